@@ -1,0 +1,1 @@
+"""Turn simulated and recorded driving into training sets."""

@@ -1,0 +1,1 @@
+"""Recording, storing, reading and exporting runs, and building datasets from them."""

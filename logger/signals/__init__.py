@@ -1,0 +1,1 @@
+"""From stored streams to standard channels: time, mapping and resampling."""

@@ -1,0 +1,1 @@
+"""Runs on disk: the journal, sealed Parquet, recovery and the logs folder."""

@@ -1,0 +1,1 @@
+"""Scenario grids and the simulators that drive them."""

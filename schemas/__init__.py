@@ -1,0 +1,1 @@
+"""What data means: channels, units, tags, mappings, manifests and errors."""

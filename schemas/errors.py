@@ -1,0 +1,49 @@
+"""The errors that simlog raises. Each says what is wrong, where, and what to do about it."""
+
+import difflib
+import importlib.util
+from collections.abc import Iterable
+
+
+class SimlogError(Exception):
+    """The root of every error that bad input or a bad environment can cause."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem}\n{self.remedy}".rstrip()
+
+
+class UsageError(SimlogError):
+    """An argument is wrong, whatever the data. The command line exits with status 2."""
+
+
+class DamagedRunError(SimlogError):
+    """A stored run cannot be read. Commands over many runs name it and go on."""
+
+
+class DiskError(SimlogError):
+    """The disk refused a write. What was written before is kept."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `name`, or else lists them."""
+    names = {choice.casefold(): choice for choice in valid}
+    if close := difflib.get_close_matches(name.casefold(), names, n=1):
+        return f'Did you mean "{names[close[0]]}"?'
+    if not names:
+        return "There are none to choose from."
+    listed = list(names.values())
+    return f"Choose from: {', '.join(listed[:40])}{', ...' if len(listed) > 40 else '.'}"
+
+
+def require_extra(module: str, extra: str) -> None:
+    """Raise an error that names the extra to install, unless `module` can be imported."""
+    if importlib.util.find_spec(module) is None:
+        raise SimlogError(
+            f"this needs {module}, which is not installed.",
+            f'In the simlog folder, run: pip install ".[{extra}]"',
+        )

@@ -1,0 +1,87 @@
+"""`run.json`: everything about a run but its samples."""
+
+from datetime import datetime, timezone
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from simlog.schemas.mapping import Clock, Mapping
+from simlog.schemas.tags import TagValue
+
+RUN_FORMAT = 1
+
+Status = Literal["recording", "complete", "recovered", "truncated"]
+"""`recovered` was sealed after its recorder died; `truncated` came from a cut-off file."""
+
+
+class Stored(BaseModel):
+    """Part of a manifest that simlog writes."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Losses(Stored):
+    """Messages that the source sent and the run does not hold."""
+
+    causes: dict[str, int] = Field(default_factory=dict)
+    basis: Literal["counted", "estimated"] = "counted"
+    """`estimated` comes from holes in the stamps, where the source numbers nothing."""
+
+    @property
+    def total(self) -> int | None:
+        """An estimate cannot prove that nothing was lost, so it is never zero."""
+        total = sum(self.causes.values())
+        return None if self.basis == "estimated" and total == 0 else total
+
+
+class StreamInfo(Stored):
+    kind: Literal["table", "frames"] = "table"
+    """A `frames` stream holds encoded pictures in its `image` column."""
+    type: str | None = None
+    """The source's name for the rows' type, such as sensor_msgs/msg/Imu."""
+    folder: str = ""
+    """Below the run's `streams` folder. The store sets it, as it does `parts` and `rows`."""
+    parts: list[int] = Field(default_factory=list)
+    rows: int = 0
+    lost: int | None = None
+    """The total of `losses`; null where the source cannot tell."""
+    losses: Losses | None = None
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+    """Whatever else the source knows of the stream, such as its QoS."""
+
+
+class TimeBase(Stored):
+    """The clock that gives a run's `t_ns`."""
+
+    clock: Clock
+    reason: str
+    reference: str | None = None
+    """For `sim`: the stream through which unstamped streams get their simulation time."""
+    stamped: list[str] = Field(default_factory=list)
+    """For `sim`: the streams whose header stamps are simulation time."""
+
+
+class RunManifest(Stored):
+    format: int = RUN_FORMAT
+    id: str = ""
+    source: str
+    """Where the run came from, such as ros2, bag or python."""
+    status: Status = "complete"
+    created: datetime = Field(default_factory=lambda: datetime.now(timezone.utc))
+    simulated: bool | None = None
+    """Null where the source cannot tell. The tag `origin` overrides it."""
+    cell: str | None = None
+    """The grid cell that was driven. The newest run of a cell, source and car is current."""
+    tags: dict[str, TagValue] = Field(default_factory=dict)
+    streams: dict[str, StreamInfo] = Field(default_factory=dict)
+    definitions: dict[str, str] = Field(default_factory=dict)
+    """The text that defines each stream's `type`."""
+    mapping: Mapping = Field(default_factory=Mapping)
+    alternatives: dict[str, list[str]] = Field(default_factory=dict)
+    """For a channel that several fields offer, those that the source's mapping passed over."""
+    time: TimeBase | None = None
+    """The automatic choice, made when the run is sealed. `mapping.time` overrides it."""
+    notes: list[str] = Field(default_factory=list)
+    """What a user should know about this run, in sentences."""
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+    """Whatever else the source knows of the run, such as the name of the imported file."""

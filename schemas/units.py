@@ -1,0 +1,38 @@
+"""Conversion of a source's units to SI, through pint."""
+
+from functools import cache
+from typing import Any
+
+
+@cache
+def _registry() -> Any:
+    import pint
+
+    registry: Any = pint.UnitRegistry(on_redefinition="ignore")
+    # In a vehicle log, g is never a gram.
+    registry.define("g = standard_gravity = G")
+    registry.define("kmh = kilometer / hour")
+    return registry
+
+
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+
+
+@cache
+def factor(unit: str | None, target: str) -> float:
+    """What a value in `unit` is multiplied by to be in `target`. No unit means `target`."""
+    if unit is None or unit == target:
+        return 1.0
+    if target == "s" and unit in _SECONDS:  # Loading pint takes longer than most commands.
+        return _SECONDS[unit]
+    registry = _registry()
+    try:
+        # Lower case, because KM/H and Deg are typed often and no channel is in mega-anything.
+        given = registry.Quantity(1.0, unit.strip().lower().replace("°", "deg"))
+        wanted = registry.Quantity(1.0, target)
+    except Exception as error:  # pint's parser raises many unrelated types.
+        raise ValueError(f'the unit "{unit}" is not known. Write it like "{target}".') from error
+    # Root units keep the radian, so that Hz is not taken for rad/s, nor percent for an angle.
+    if given.to_root_units().units != wanted.to_root_units().units:
+        raise ValueError(f'"{unit}" cannot be converted to {target or "a plain number"}.')
+    return float(given.to(wanted.units).magnitude)

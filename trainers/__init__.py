@@ -1,0 +1,1 @@
+"""What feeds datasets to PyTorch."""
