@@ -1,0 +1,147 @@
+"""Image messages as frames, and back.
+
+A frame's `image` is always a file that Pillow opens. A raw picture becomes a lossless PNG in RGB
+order, and a compressed one is kept as it came. Anything else (Bayer, YUV, float depth, video) has
+its bytes wrapped in a grey PNG, with a `format` that starts with "bytes", so that nothing is lost.
+"""
+
+import io
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+RAW = "sensor_msgs/msg/Image"
+COMPRESSED = "sensor_msgs/msg/CompressedImage"
+FRAME_TYPES = frozenset({RAW, COMPRESSED})
+
+_WRAPPED = "bytes"
+_PICTURES = {  # encoding: Pillow's mode, its name for the bytes' order, bytes per pixel
+    "rgb8": ("RGB", "RGB", 3),
+    "bgr8": ("RGB", "BGR", 3),
+    "8UC3": ("RGB", "BGR", 3),
+    "rgba8": ("RGBA", "RGBA", 4),
+    "bgra8": ("RGBA", "BGRA", 4),
+    "8UC4": ("RGBA", "BGRA", 4),
+    "mono8": ("L", "L", 1),
+    "8UC1": ("L", "L", 1),
+    "mono16": ("I;16", "I;16", 2),
+    "16UC1": ("I;16", "I;16", 2),
+}
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"BM", b"RIFF", b"GIF8")
+_LAYOUT = ("height", "width", "encoding", "is_bigendian", "step")
+_RUN_LENGTHS = 3
+"""zlib's Z_RLE: on filtered camera rows it is both quicker and smaller than its lowest level."""
+
+
+def _is_plain(layout: dict[str, Any], size: int) -> bool:
+    if layout["encoding"] not in _PICTURES:
+        return False
+    row = layout["width"] * _PICTURES[layout["encoding"]][2]
+    return bool(0 < row <= layout["step"] and 0 < size == layout["step"] * layout["height"])
+
+
+def _swapped(data: bytes, layout: dict[str, Any]) -> bytes:
+    """Tightly packed pixels, between the message's byte order and little-endian."""
+    if _PICTURES[layout["encoding"]][2] == 2 and layout["is_bigendian"]:
+        return np.frombuffer(data, np.uint16).byteswap().tobytes()
+    return data
+
+
+def _png(mode: str, order: str, size: tuple[int, int], data: bytes, compress: bool) -> bytes:
+    from PIL import Image
+
+    file = io.BytesIO()
+    options = {"compress_level": 1, "compress_type": _RUN_LENGTHS} if compress else {}
+    picture = Image.frombytes(mode, size, data, "raw", order)
+    picture.save(file, "png", **(options or {"compress_level": 0}))
+    return file.getvalue()
+
+
+def _wrap(data: bytes, rows: int, compress: bool) -> bytes | None:
+    rows = rows if rows and len(data) % rows == 0 else 1
+    return _png("L", "L", (len(data) // rows, rows), data, compress) if data else None
+
+
+def _from_raw(data: bytes, layout: dict[str, Any], compress: bool) -> tuple[bytes | None, str]:
+    if not _is_plain(layout, len(data)):
+        return _wrap(data, layout["height"], compress), _WRAPPED
+    mode, order, depth = _PICTURES[layout["encoding"]]
+    width, height = layout["width"], layout["height"]
+    if layout["step"] != width * depth:
+        data = np.frombuffer(data, np.uint8).reshape(height, -1)[:, : width * depth].tobytes()
+    return _png(mode, order, (width, height), _swapped(data, layout), compress), "png"
+
+
+def _from_compressed(data: bytes, name: str, compress: bool) -> tuple[bytes | None, str]:
+    if data.startswith(_SIGNATURES):
+        return data, name
+    return _wrap(data, 1, compress), f"{_WRAPPED}; {name}"
+
+
+def _layouts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    return list(batch.select(_LAYOUT).to_pylist())
+
+
+def _replace(batch: pa.RecordBatch, old: set[str], new: dict[str, pa.Array]) -> pa.RecordBatch:
+    kept = {name: batch[name] for name in batch.schema.names if name not in old}
+    return pa.RecordBatch.from_pydict(kept | new)
+
+
+def to_frames(batch: pa.RecordBatch, type_name: str, compress: bool = True) -> pa.RecordBatch:
+    """A decoded batch of image messages, with `image` and `format` in place of `data`.
+
+    An empty message has a null `image`. Without `compress`, the PNGs are large and quick to make.
+    """
+    datas = (value.as_py() or b"" for value in batch["data"])
+    if type_name == RAW:
+        made = [_from_raw(*pair, compress) for pair in zip(datas, _layouts(batch), strict=True)]
+    else:
+        names = (name or "" for name in batch["format"].to_pylist())
+        made = [_from_compressed(*pair, compress) for pair in zip(datas, names, strict=True)]
+    columns = {
+        "image": pa.array([image for image, _ in made], pa.binary()),
+        "format": pa.array([name for _, name in made], pa.string()),
+    }
+    return _replace(batch, {"data", "format"}, columns)
+
+
+def _pixels(image: bytes | None, layout: dict[str, Any] | None) -> bytes:
+    """The bytes that went into `image`: a plain picture's if it has a layout, else wrapped ones."""
+    from PIL import Image
+
+    if image is None:
+        return b""
+    picture = Image.open(io.BytesIO(image))
+    if layout is None:
+        return picture.tobytes()
+    mode, order, _ = _PICTURES[layout["encoding"]]
+    picture = picture if picture.mode == mode else picture.convert(mode)  # type: ignore[assignment]
+    rows = np.frombuffer(_swapped(picture.tobytes("raw", order), layout), np.uint8)
+    packed = rows.reshape(layout["height"], -1)
+    return np.pad(packed, ((0, 0), (0, layout["step"] - packed.shape[1]))).tobytes()
+
+
+def from_frames(batch: pa.RecordBatch, type_name: str) -> pa.RecordBatch:
+    """The inverse of `to_frames`. The padding at the end of a picture's rows comes back zero."""
+    pairs = list(zip(batch["image"].to_pylist(), batch["format"].to_pylist(), strict=True))
+    columns = {}
+    if type_name == RAW:
+        datas = [
+            _pixels(image, None if name == _WRAPPED else layout)
+            for (image, name), layout in zip(pairs, _layouts(batch), strict=True)
+        ]
+    else:
+        mark = f"{_WRAPPED}; "
+        datas = [_pixels(image, None) if name.startswith(mark) else image for image, name in pairs]
+        columns["format"] = pa.array([name.removeprefix(mark) for _, name in pairs], pa.string())
+    return _replace(batch, {"image", "format"}, columns | {"data": pa.array(datas, pa.binary())})
+
+
+def has_pictures(batch: pa.RecordBatch) -> bool:
+    """Whether any image message of a batch is a picture, before or after `to_frames`."""
+    if "image" in batch.schema.names:
+        return any(not name.startswith(_WRAPPED) for name in batch["format"].to_pylist())
+    if "encoding" in batch.schema.names:
+        return any(name in _PICTURES for name in batch["encoding"].to_pylist())
+    return any((value.as_py() or b"").startswith(_SIGNATURES) for value in batch["data"])
