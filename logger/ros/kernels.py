@@ -1,0 +1,58 @@
+"""Loops that run in plain Python until loading numba pays for itself.
+
+Loading a compiled loop takes about half a second, and compiling it the first time a little more.
+A small bag is read in less, and a live recording should not stall for it.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+_PATIENCE_S = 0.15
+_BUSY_SHARE = 0.1
+_MANY_STEPS = 300_000
+
+
+class Kernel:
+    """A function of integers and flat integer arrays, written in the Python that numba compiles.
+
+    It must check every index itself, as the compiled form checks none.
+    """
+
+    compiling: ClassVar[bool] = False
+    """Once one kernel has loaded numba, the others follow at little cost."""
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._function = function
+        self._compiled: Callable[..., int] | None = None
+        self._spent = 0.0
+        self._first_call: float | None = None
+
+    def __call__(self, *arguments: Any, steps: int) -> int:
+        """Run the loop. `steps` is a rough count of its turns."""
+        if Kernel.compiling or steps > _MANY_STEPS:
+            Kernel.compiling = True
+            if self._compiled is None:
+                self._compiled = self._compile()
+            return self._compiled(*arguments)
+        began = time.perf_counter()
+        self._first_call = self._first_call or began
+        # Items of a memoryview are Python integers: quicker than numpy's, and they never wrap.
+        result = self._function(*(a.data if isinstance(a, np.ndarray) else a for a in arguments))
+        now = time.perf_counter()
+        self._spent += now - began
+        if self._spent > max(_PATIENCE_S, _BUSY_SHARE * (now - self._first_call)):
+            Kernel.compiling = True
+        return result
+
+    def _compile(self) -> Callable[..., int]:
+        import numba
+
+        compiled: Callable[..., int]
+        try:
+            compiled = numba.njit(cache=True, nogil=True)(self._function)
+        except RuntimeError:  # No folder is writable, so there is nowhere to cache it.
+            compiled = numba.njit(nogil=True)(self._function)
+        return compiled
