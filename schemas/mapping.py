@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from simlog.schemas import units
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS, ChannelName
+from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import UserModel, load
 
 Clock = Literal["header", "source", "receive", "sim"]
@@ -26,12 +27,6 @@ class TimeSource(UserModel):
     """A clock (header, source, receive or sim), or a column that every mapped stream has."""
     unit: str | None = None
     """The unit of that column, such as "s" or "ms". A clock needs none."""
-
-    @field_validator("unit")
-    @classmethod
-    def _is_time(cls, unit: str | None) -> str | None:
-        units.factor(unit, "s")
-        return unit
 
     @property
     def clock(self) -> Clock | None:
@@ -89,10 +84,6 @@ class Mapping(UserModel):
         for name, entry in channels.items():
             if entry is None:
                 continue
-            try:
-                units.factor(entry.unit, CHANNELS[name].unit)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
             if entry.gravity and name not in ACCELERATIONS:
                 raise ValueError(f"{name}: only ax, ay and az can feel gravity.")
             if entry.quaternion and name not in ("roll", "pitch", "yaw"):
@@ -123,4 +114,20 @@ MappingLike = Mapping | abc.Mapping[str, Any] | str | Path
 
 def load_mapping(source: MappingLike | None) -> Mapping | None:
     """A mapping from a TOML file or a dict of the same shape."""
-    return None if source is None else load(Mapping, source)
+    if source is None:
+        return None
+    mapping = load(Mapping, source)
+    # Checked here and not in the model, so that reading a manifest never loads pint.
+    wanted = [("time", mapping.time.unit, "s")] if mapping.time else []
+    wanted += [
+        (f"channels.{name}", entry.unit, CHANNELS[name].unit)
+        for name, entry in mapping.channels.items()
+        if entry
+    ]
+    for place, unit, target in wanted:
+        try:
+            units.factor(unit, target)
+        except ValueError as error:
+            origin = source if isinstance(source, str | Path) else "mapping"
+            raise SimlogError(f"{origin}: {place}.unit: {error}") from None
+    return mapping

@@ -1,9 +1,9 @@
 """`run.json`: everything about a run but its samples."""
 
 from datetime import datetime, timezone
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_serializer
 
 from simlog.schemas.mapping import Clock, Mapping
 from simlog.schemas.tags import TagValue
@@ -11,7 +11,7 @@ from simlog.schemas.tags import TagValue
 RUN_FORMAT = 1
 
 Status = Literal["recording", "complete", "recovered", "truncated"]
-"""`recovered` was sealed after its recorder died; `truncated` came from a cut-off file."""
+"""`recovered` was sealed after its recorder died. `truncated` ended in an error or a cut file."""
 
 
 class Stored(BaseModel):
@@ -85,3 +85,7 @@ class RunManifest(Stored):
     """What a user should know about this run, in sentences."""
     details: dict[str, JsonValue] = Field(default_factory=dict)
     """Whatever else the source knows of the run, such as the name of the imported file."""
+
+    @field_serializer("mapping")
+    def _as_typed(self, mapping: Mapping) -> dict[str, Any]:
+        return mapping.model_dump(mode="json", by_alias=True, exclude_defaults=True)

@@ -32,7 +32,7 @@ def factor(unit: str | None, target: str) -> float:
         wanted = registry.Quantity(1.0, target)
     except Exception as error:  # pint's parser raises many unrelated types.
         raise ValueError(f'the unit "{unit}" is not known. Write it like "{target}".') from error
-    # Root units keep the radian, so that Hz is not taken for rad/s, nor percent for an angle.
+    # Root units keep the radian, so that 1/s is not taken for rad/s, nor percent for an angle.
     if given.to_root_units().units != wanted.to_root_units().units:
         raise ValueError(f'"{unit}" cannot be converted to {target or "a plain number"}.')
     return float(given.to(wanted.units).magnitude)

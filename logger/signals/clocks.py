@@ -1,0 +1,235 @@
+"""Choosing a run's clock, and reading each stream's time on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.signals.episodes import NO_TIME, arrival_order, find_resets
+from simlog.logger.signals.fields import Ints, bindings, time_column, to_floats
+from simlog.logger.store.reader import RunReader
+from simlog.schemas import units
+from simlog.schemas.mapping import Clock, clock_column
+from simlog.schemas.run import TimeBase
+
+HEADER, RECEIVE, SIM = clock_column("header"), clock_column("receive"), clock_column("sim")
+CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
+
+_SECOND = 10**9
+_VALID_SHARE = 0.9
+_AGREE_NS = _SECOND
+_SAME_PACE = 0.1
+
+
+def to_times(column: pa.ChunkedArray) -> Ints:
+    """Integer nanoseconds, NO_TIME where null."""
+    if column.null_count:
+        column = column.cast(pa.int64()).fill_null(NO_TIME)
+    return np.asarray(column.to_numpy(), np.int64)
+
+
+def header_times(column: pa.ChunkedArray) -> Ints:
+    """A zero stamp means unset, unless the next shows that a simulation has just begun."""
+    times = to_times(column)
+    unset = times == 0
+    if not unset.any():
+        return times
+    unset[:-1] &= ~((times[1:] > 0) & (times[1:] <= _SECOND))
+    return np.where(unset, NO_TIME, times)
+
+
+@dataclass(frozen=True)
+class Ticks:
+    """A clock's readings, and when each arrived."""
+
+    arrival: Ints
+    time: Ints
+
+    @staticmethod
+    def of(receive: Ints, time: Ints) -> "Ticks":
+        known = (time != NO_TIME) & (receive != NO_TIME)
+        return Ticks(arrival_order(receive)[known], time[known])
+
+    @property
+    def pace(self) -> float:
+        """Seconds on this clock for each second of arrival, leaving out pauses and resets."""
+        span = max(1, len(self.time) // 8)
+        waited = self.arrival[span:] - self.arrival[:-span]
+        passed = self.time[span:] - self.time[:-span]
+        moving = (waited > 0) & (passed > 0)
+        return float(np.median(passed[moving] / waited[moving])) if moving.any() else 1.0
+
+    def at(self, arrival: Ints) -> Ints:
+        """The clock at each arrival. NO_TIME before its first tick, and once it has stopped."""
+        if not len(self.time):
+            return np.full(len(arrival), NO_TIME)
+        waits, steps = np.diff(self.arrival, append=self.arrival[-1]), np.diff(self.time)
+        usual = max(1, int(np.quantile(waits, 0.9)))
+        last = np.append(steps < 0, True)
+        before = np.searchsorted(self.arrival, arrival, "right") - 1
+        tick = np.maximum(before, 0)
+        since = arrival - self.arrival[tick]
+        share = np.minimum(since / np.maximum(waits[tick], 1), 1)
+        gained = np.where(last[tick], since * self.pace, share * np.append(steps, 0)[tick])
+        unknown = (before < 0) | (last[tick] & (since > 2 * usual))
+        return np.where(
+            unknown, NO_TIME, self.time[tick] + np.where(unknown, 0, gained).astype(int)
+        )
+
+    def agrees_with(self, other: "Ticks") -> bool:
+        """Whether both show the same time at the same moment, transport delays aside."""
+        dense, sparse = sorted((self, other), key=lambda ticks: -len(ticks.time))
+        probes = slice(None, None, max(1, len(sparse.time) // 500))
+        arrival, time = sparse.arrival[probes], sparse.time[probes]
+        nearest = np.minimum(np.searchsorted(dense.arrival, arrival), len(dense.time) - 1)
+        pace, apart = dense.pace, (arrival - dense.arrival[nearest]).astype(float)
+        error = np.abs((time - dense.time[nearest]) - apart * pace)
+        # Far from any tick of the other clock, its pace says less.
+        return bool(np.median(error - 0.5 * np.abs(apart) * pace) <= _AGREE_NS * max(1.0, pace))
+
+    def keeps_pace_with(self, other: "Ticks") -> bool:
+        """Whether both run equally fast and restart together, whatever their offset."""
+        restarts = {len(find_resets(ticks.time)) > 0 for ticks in (self, other)}
+        return len(restarts) == 1 and abs(self.pace / other.pace - 1) <= _SAME_PACE
+
+
+def clock_stream(reader: RunReader) -> str | None:
+    """The stream of a simulator's /clock, if it has ticks."""
+    streams = reader.manifest.streams
+    found = [name for name, info in streams.items() if info.type == CLOCK_TYPE and info.rows > 1]
+    return min(found, key=lambda name: (len(name), name), default=None)
+
+
+def _ticks(table: pa.Table) -> Ticks:
+    stamps = to_times(table[SIM]) if SIM in table.column_names else header_times(table[HEADER])
+    return Ticks.of(to_times(table[RECEIVE]), stamps)
+
+
+def _sample(reader: RunReader, stream: str, columns: list[str]) -> pa.Table:
+    """The first, middle and last parts, so that choosing needs the same memory for any run."""
+    parts = reader.info(stream).parts
+    chosen = sorted({parts[0], parts[len(parts) // 2], parts[-1]})
+    return pa.concat_tables(reader.read_part(stream, part, columns) for part in chosen)
+
+
+def _header_ticks(reader: RunReader, stream: str) -> Ticks | None:
+    """A stream's header stamps, if they are set and move. Leading zeros only await a clock."""
+    if HEADER not in reader.columns(stream):
+        return None
+    table = _sample(reader, stream, [RECEIVE, HEADER])
+    known = header_times(table[HEADER]) != NO_TIME
+    if not known.any() or known[known.argmax() :].mean() < _VALID_SHARE or known.mean() < 0.5:
+        return None
+    ticks = _ticks(table)
+    # Stamps in whole seconds, or set once and reused, do not tell messages apart.
+    moved = np.count_nonzero(np.diff(ticks.time))
+    return ticks if moved >= 0.25 * (len(ticks.time) - 1) else None
+
+
+def choose_clock(reader: RunReader) -> TimeBase:
+    """Header stamps if they are valid and agree, else simulation time, else receive time."""
+    mapped = sorted({binding.stream for binding in bindings(reader)})
+    if mapped and all(SIM in reader.columns(stream) for stream in mapped):
+        return TimeBase(clock="sim", reason="the source gives simulation time")
+    if not mapped or any(RECEIVE not in reader.columns(stream) for stream in mapped):
+        return _any_common_clock(reader, mapped)
+
+    valid = {s: ticks for s in mapped if (ticks := _header_ticks(reader, s)) is not None}
+    lead = max(valid, key=lambda stream: len(valid[stream].time), default=None)
+    agreeing = [s for s in valid if lead and (s == lead or valid[s].agrees_with(valid[lead]))]
+    if unstamped := [stream for stream in mapped if stream not in valid]:
+        fault = f"{unstamped[0]} has no valid header stamps"
+    elif others := [stream for stream in mapped if stream not in agreeing]:
+        fault = f"the header stamps of {lead} and {others[0]} disagree"
+    else:
+        fault = ""
+
+    if (clock := clock_stream(reader)) is not None:
+        sim = _ticks(_sample(reader, clock, [RECEIVE, SIM]))
+        if len(sim.time) > 1 and sim.time.min() < sim.time.max():
+            stamped = [stream for stream in valid if valid[stream].agrees_with(sim)]
+            if not fault and lead and lead not in stamped and not sim.keeps_pace_with(valid[lead]):
+                fault = f"header stamps do not follow {clock}"
+            if fault:
+                return TimeBase(clock="sim", reason=fault, reference=clock, stamped=stamped)
+    if not fault:
+        return TimeBase(clock="header", reason="header stamps are valid and agree")
+    if lead and _is_simulated(valid[lead]):
+        reason = f"{fault}, and the stamps of {lead} do not run in real time"
+        return TimeBase(clock="sim", reason=reason, reference=lead, stamped=agreeing)
+    return TimeBase(clock="receive", reason=fault)
+
+
+def _is_simulated(ticks: Ticks) -> bool:
+    enough = len(ticks.time) >= 50
+    return enough and (abs(ticks.pace - 1) > _SAME_PACE or len(find_resets(ticks.time)) > 0)
+
+
+def _any_common_clock(reader: RunReader, mapped: list[str]) -> TimeBase:
+    clocks: tuple[Clock, ...] = ("receive", "header", "source")
+    for clock in clocks:
+        if mapped and all(clock_column(clock) in reader.columns(stream) for stream in mapped):
+            return TimeBase(clock=clock, reason="the only clock that the mapped streams share")
+    return TimeBase(clock="receive", reason="no mapped stream offers another")
+
+
+def time_base(reader: RunReader) -> TimeBase:
+    """The clock in force: the mapping's, or else the automatic choice."""
+    automatic = reader.manifest.time or choose_clock(reader)
+    chosen = reader.manifest.mapping.time
+    if chosen is None or chosen.clock in (None, automatic.clock):
+        return automatic
+    assert chosen.clock is not None
+    return TimeBase(clock=chosen.clock, reason="set by the mapping", reference=clock_stream(reader))
+
+
+def ticks_of(reader: RunReader, stream: str) -> Ticks:
+    column = SIM if SIM in reader.columns(stream) else HEADER
+    return _ticks(reader.read(stream, [RECEIVE, column]))
+
+
+class StreamClock:
+    """Reads the time of any of a run's streams, on the clock in force."""
+
+    def __init__(self, reader: RunReader) -> None:
+        self._reader = reader
+        self._chosen = reader.manifest.mapping.time
+        self.base = base = time_base(reader)
+        self.reference = base.reference
+        self.ticks: Callable[[], Ticks] = cache(lambda: ticks_of(reader, str(base.reference)))
+
+    def column(self, stream: str) -> str:
+        """The column that a stream's time is read from, or else derived from."""
+        if self._chosen is not None and self._chosen.clock is None:
+            return time_column(self._reader, stream, self._chosen)
+        column = clock_column(self.base.clock)
+        if column == SIM and SIM not in self._reader.columns(stream):
+            return HEADER if stream in self.base.stamped else RECEIVE
+        return column
+
+    def through_reference(self, stream: str) -> bool:
+        return self.base.clock == "sim" and self.column(stream) == RECEIVE
+
+    def times(self, stream: str, table: pa.Table) -> Ints:
+        column = self.column(stream)
+        if self._chosen is not None and self._chosen.clock is None:
+            return _column_times(table[column], self._chosen.unit or "ns")
+        if self.through_reference(stream):
+            return self.ticks().at(arrival_order(to_times(table[RECEIVE])))
+        return header_times(table[column]) if column == HEADER else to_times(table[column])
+
+
+def _column_times(column: pa.ChunkedArray, unit: str) -> Ints:
+    if pa.types.is_temporal(column.type):
+        column, unit = column.cast(pa.int64()), column.type.unit
+    gain = units.factor(unit, "s") * _SECOND
+    whole = round(gain)
+    if pa.types.is_integer(column.type) and abs(gain - whole) < 1e-6 * gain:
+        times = to_times(column)
+        fits = (times != NO_TIME) & (np.abs(times) < 2**62 // whole)
+        return np.where(fits, times * whole, NO_TIME)
+    with np.errstate(invalid="ignore", over="ignore"):
+        scaled = np.rint(to_floats(column) * gain)
+        return np.where(np.abs(scaled) < 2.0**62, scaled.astype(np.int64), NO_TIME)

@@ -1,0 +1,247 @@
+"""Finding and reading the fields that a mapping names."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from simlog.logger.store.reader import RunReader
+from simlog.schemas import units
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
+from simlog.schemas.mapping import ChannelSource, TimeSource, clock_column
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+_ITEM = re.compile(r"(.+)\[(\d{1,9})\]")
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column, or one item of a list column."""
+
+    column: str
+    item: int | None = None
+
+    def read(self, table: pa.Table) -> Floats:
+        """The field as floats, NaN where it is null or its list is too short."""
+        column = table.column(self.column)
+        if self.item is None:
+            return to_floats(column)
+        lists = column.combine_chunks()
+        if pa.types.is_fixed_size_list(lists.type):
+            edges = (np.arange(len(lists) + 1) + lists.offset) * lists.type.list_size
+        else:
+            edges = lists.offsets.to_numpy()
+        there = edges[:-1] + self.item < edges[1:]
+        values = np.full(len(lists), np.nan)
+        values[there] = to_floats(lists.values)[edges[:-1][there] + self.item]
+        return values
+
+
+def to_floats(column: pa.Array | pa.ChunkedArray) -> Floats:
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        column = column.cast(pa.float64())
+    return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A channel's entry, tied to a stream and columns that exist."""
+
+    name: str
+    entry: ChannelSource
+    stream: str
+    fields: tuple[Field, ...]
+    absent: Field | None
+
+    @property
+    def columns(self) -> list[str]:
+        if self.name == "frame":  # Frames are addressed by row; their pictures stay on disk.
+            return []
+        return [field.column for field in (*self.fields, self.absent) if field]
+
+    def read(self, table: pa.Table, rows: int) -> Floats:
+        """The channel in SI, one value a row, NaN where there is none."""
+        if self.name == "frame":
+            return np.arange(rows, dtype=np.float64)
+        entry = self.entry
+        read = [field.read(table) for field in self.fields]
+        values = _euler_angle(self.name, *read) if entry.quaternion else read[0]
+        gain = entry.sign * entry.scale * units.factor(entry.unit, CHANNELS[self.name].unit)
+        if gain != 1 or entry.offset:
+            values = values * gain + entry.offset
+        if self.absent and entry.absent:
+            values = np.where(self.absent.read(table) == entry.absent.equals, np.nan, values)
+        return values
+
+
+def _euler_angle(name: str, x: Floats, y: Floats, z: Floats, w: Floats) -> Floats:
+    """ISO 8855 angles: yaw, then pitch, then roll. An all-zero quaternion is no attitude."""
+    with np.errstate(all="ignore"):
+        norm = x * x + y * y + z * z + w * w
+        if name == "roll":
+            angle = np.arctan2(2 * (w * x + y * z), norm - 2 * (x * x + y * y))
+        elif name == "pitch":
+            angle = np.arcsin(np.clip(2 * (w * y - z * x) / norm, -1, 1))
+        else:
+            angle = np.arctan2(2 * (w * z + x * y), norm - 2 * (y * y + z * z))
+        return np.where(norm > 1e-12, angle, np.nan)
+
+
+def find_column(reader: RunReader, stream: str, name: str) -> str:
+    columns = reader.columns(stream)
+    if name in columns:
+        return name
+    alike = [c for c in columns if c.strip().casefold() == name.strip().casefold()]
+    if len(alike) != 1:
+        raise SimlogError(f'stream "{stream}" has no field "{name}".', suggest(name, columns))
+    return alike[0]
+
+
+def _find_field(reader: RunReader, stream: str, name: str) -> Field:
+    if name not in reader.columns(stream) and (item := _ITEM.fullmatch(name)):
+        return Field(find_column(reader, stream, item[1]), int(item[2]))
+    return Field(find_column(reader, stream, name))
+
+
+def split_source(reader: RunReader, source: str, suffix: str = "") -> tuple[str, str]:
+    """The stream and field of "stream:field", or of a field that only one stream has."""
+    streams = reader.manifest.streams
+    named = [stream for stream in streams if source.startswith(f"{stream}:")]
+    if named:
+        stream = max(named, key=len)
+        return stream, source[len(stream) + 1 :]
+    wanted = {source.strip().casefold() + suffix, _ITEM.sub(r"\1", source).casefold()}
+    having = [s for s in streams if wanted & {c.strip().casefold() for c in reader.columns(s)}]
+    if len(having) > 1:
+        raise SimlogError(
+            f'{len(having)} streams have a field "{source}".',
+            f'Name the stream too, like "{having[0]}:{source}".',
+        )
+    if having:
+        return having[0], source
+    if ":" in source:
+        stream, _, field = source.partition(":")
+        return reader.stream_name(stream.strip()), field.strip()
+    fields = [f"{stream}:{column}" for stream in streams for column in reader.columns(stream)]
+    only = reader.columns(next(iter(streams))) if len(streams) == 1 else fields
+    raise SimlogError(f'no stream has a field "{source}".', suggest(source, only))
+
+
+def bind(reader: RunReader, name: str, entry: ChannelSource) -> Binding:
+    if entry.source is None:
+        raise SimlogError("the run has no such channel to adjust.", 'Add from = "stream:field".')
+    stream, field = split_source(reader, entry.source, ".w" if entry.quaternion else "")
+    if not reader.info(stream).rows:
+        raise SimlogError(f'stream "{stream}" has no rows.', "Map a stream that has some.")
+    names = [f"{field}.{axis}" for axis in "xyzw"] if entry.quaternion else [field]
+    fields = tuple(_find_field(reader, stream, each) for each in names)
+    absent = _find_field(reader, stream, entry.absent.field) if entry.absent else None
+    return Binding(name, entry, stream, fields, absent)
+
+
+def _check_types(reader: RunReader, binding: Binding) -> None:
+    schema = reader.schema(binding.stream)
+    for field in binding.fields:
+        kind = schema.field(field.column).type
+        is_list = pa.types.is_nested(kind) and hasattr(kind, "value_type")
+        if is_list and field.item is None:
+            raise SimlogError(f'"{field.column}" is a list.', f'Pick an item: "{field.column}[0]".')
+        if field.item is not None and not is_list:
+            raise SimlogError(f'"{field.column}" is not a list.', f"Remove the [{field.item}].")
+        kind = kind.value_type if is_list else kind
+        if binding.name == "frame":
+            if not (pa.types.is_binary(kind) or pa.types.is_large_binary(kind)):
+                raise SimlogError(f'"{field.column}" holds no images.', "Map an encoded picture.")
+        elif not _is_number(kind):
+            raise SimlogError(f'"{field.column}" holds {kind}, not numbers.', "Map another field.")
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    checks = ("is_integer", "is_floating", "is_boolean", "is_decimal", "is_null")
+    return any(getattr(pa.types, check)(kind) for check in checks)
+
+
+def time_column(reader: RunReader, stream: str, time: TimeSource) -> str:
+    """The column of a stream that a mapping's `[time]` names, where that is not a clock."""
+    column = find_column(reader, stream, time.source.removeprefix(f"{stream}:"))
+    kind = reader.schema(stream).field(column).type
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        return column
+    if not _is_number(kind):
+        raise SimlogError(f'"{column}" holds {kind}, not times.', "Name another column.")
+    if time.unit is None and not column.endswith("_ns"):
+        raise SimlogError(f'the unit of "{column}" is not given.', 'Add one, like unit = "s".')
+    return column
+
+
+def _check_time(reader: RunReader, streams: set[str], time: TimeSource) -> None:
+    columns = {column for stream in reader.manifest.streams for column in reader.columns(stream)}
+    for stream in sorted(streams):
+        if time.clock is None:
+            time_column(reader, stream, time)
+        elif clock_column(time.clock) not in reader.columns(stream) and not (
+            time.clock == "sim" and clock_column("sim") in columns
+        ):
+            raise SimlogError(
+                f'stream "{stream}" has no {time.clock} clock.',
+                "Choose a clock that every mapped stream has, or remove [time].",
+            )
+
+
+def check_mapping(reader: RunReader, strict: bool) -> None:
+    """Tie a run's mapping to its streams, spelling each source as "stream:field".
+
+    An entry that does not fit is an error if `strict`. Otherwise it is left out with a note,
+    since a recording must be kept whatever its mapping says.
+    """
+    mapping = reader.manifest.mapping
+
+    def refuse(place: str, error: SimlogError) -> None:
+        if isinstance(error, DamagedRunError):
+            raise error
+        if strict:
+            raise SimlogError(f"mapping: {place}: {error.problem}", error.remedy) from None
+        reader.manifest.notes.append(f"Mapping of {place} left out: {error.problem} {error.remedy}")
+
+    channels: dict[str, ChannelSource | None] = {}
+    streams = set()
+    for name in CHANNELS:
+        if (entry := mapping.channels.get(name)) is None:
+            continue
+        try:
+            binding = bind(reader, name, entry)
+            _check_types(reader, binding)
+        except SimlogError as error:
+            refuse(f"channels.{name}", error)
+            continue
+        field = binding.fields[0]
+        spelt = field.column.removesuffix(".x") if entry.quaternion else field.column
+        spelt += "" if field.item is None else f"[{field.item}]"
+        channels[name] = entry.model_copy(update={"source": f"{binding.stream}:{spelt}"})
+        streams.add(binding.stream)
+    time = mapping.time
+    try:
+        if time is not None:
+            _check_time(reader, streams, time)
+    except SimlogError as error:
+        refuse("time", error)
+        time = None
+    reader.manifest.mapping = mapping.model_copy(update={"channels": channels, "time": time})
+
+
+def bindings(reader: RunReader) -> list[Binding]:
+    """The run's mapped channels. An unsealed run may name streams that have yet to come."""
+    bound = []
+    for name, entry in reader.manifest.mapping.channels.items():
+        try:
+            if entry is not None:
+                bound.append(bind(reader, name, entry))
+        except SimlogError as error:
+            if reader.manifest.status != "recording" or isinstance(error, DamagedRunError):
+                raise
+    return bound

@@ -1,0 +1,107 @@
+"""The journal: checksummed Arrow batches, appended to one file for each part of a recording.
+
+A record is a header (mark, kind, length of the stream's name, length of the body, CRC-32), the
+name, and an Arrow IPC message. A stream's schema comes before its first batch in every file.
+"""
+
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+_MARK = b"\x89SLJ"
+_FIELDS = struct.Struct("<4sBHQ")
+_CRC = struct.Struct("<I")
+_HEADER_SIZE = _FIELDS.size + _CRC.size
+_SCHEMA, _BATCH = 1, 2
+
+
+def journal_path(run_folder: Path, part: int) -> Path:
+    return run_folder / f"{part:06d}.journal"
+
+
+def journal_parts(run_folder: Path) -> list[int]:
+    return sorted(int(path.stem) for path in run_folder.glob("*.journal") if path.stem.isdecimal())
+
+
+class JournalWriter:
+    """Unbuffered, so that what `append` has returned from survives a kill."""
+
+    def __init__(self, run_folder: Path, part: int) -> None:
+        self.part = part
+        self.size = 0
+        self.batches = 0
+        self._file = journal_path(run_folder, part).open("xb", buffering=0)
+        self._described: set[str] = set()
+
+    def append(self, stream: str, table: pa.Table) -> None:
+        pieces = []
+        if stream not in self._described:
+            pieces += _record(_SCHEMA, stream, table.schema.serialize())
+        for batch in table.to_batches():
+            pieces += _record(_BATCH, stream, batch.serialize())
+            self.batches += 1
+        left = memoryview(b"".join(pieces))
+        self.size += len(left)
+        while left:
+            left = left[self._file.write(left) :]
+        self._described.add(stream)
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _record(kind: int, stream: str, body: pa.Buffer) -> list[bytes]:
+    name = stream.encode()
+    fields = _FIELDS.pack(_MARK, kind, len(name), body.size)
+    return [fields, _CRC.pack(zlib.crc32(body, zlib.crc32(fields + name))), name, body]
+
+
+@dataclass
+class Journal:
+    tables: dict[str, pa.Table] = field(default_factory=dict)
+    damaged_bytes: int = 0
+    """Unreadable bytes before the last good record. A torn end is expected, and not counted."""
+
+
+def read_journal(path: Path) -> Journal:
+    """Every whole record of a journal file, which may be torn, damaged or still growing."""
+    journal = Journal()
+    schemas: dict[str, pa.Schema] = {}
+    batches: dict[str, list[pa.RecordBatch]] = {}
+    for skipped, kind, stream, body in _records(path.read_bytes()):
+        journal.damaged_bytes += skipped
+        if kind == _SCHEMA:
+            schemas[stream] = pa.ipc.read_schema(body)
+        elif stream in schemas:
+            batches.setdefault(stream, []).append(pa.ipc.read_record_batch(body, schemas[stream]))
+        else:
+            journal.damaged_bytes += body.size
+    for stream, schema in schemas.items():
+        journal.tables[stream] = pa.Table.from_batches(batches.get(stream, []), schema)
+    return journal
+
+
+def _records(data: bytes) -> Iterator[tuple[int, int, str, pa.Buffer]]:
+    view = memoryview(data)
+    good_until = start = 0
+    while 0 <= (start := data.find(_MARK, start)) <= len(data) - _HEADER_SIZE:
+        _, kind, name_size, body_size = _FIELDS.unpack_from(data, start)
+        (crc,) = _CRC.unpack_from(data, start + _FIELDS.size)
+        name = start + _HEADER_SIZE
+        body = name + name_size
+        end = body + body_size
+        fields = view[start : start + _FIELDS.size]
+        if end > len(data) or zlib.crc32(view[name:end], zlib.crc32(fields)) != crc:
+            start += 1
+            continue
+        # The body is copied because Arrow wants its buffers aligned.
+        yield start - good_until, kind, data[name:body].decode(), pa.py_buffer(data[body:end])
+        good_until = start = end

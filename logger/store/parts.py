@@ -1,0 +1,73 @@
+"""Sealed Parquet: one file for each part of each stream."""
+
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.run import RunManifest, StreamInfo
+
+Rows = pa.RecordBatch | pa.Table
+
+_ROW_GROUP_BYTES = {"table": 32 * 2**20, "frames": 2**20}
+
+
+def declare(manifest: RunManifest, name: str, info: StreamInfo | None = None) -> StreamInfo:
+    """Add a stream to a manifest, unless it is there. Its folder is safe on every system."""
+    if name not in manifest.streams:
+        readable = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:40]
+        folder = f"{readable or 'stream'}-{xxhash.xxh3_64_hexdigest(name.encode())[:10]}"
+        manifest.streams[name] = info = info or StreamInfo()
+        info.folder, info.parts, info.rows = folder, [], 0
+    return manifest.streams[name]
+
+
+def part_path(run_folder: Path, info: StreamInfo, part: int) -> Path:
+    return run_folder.joinpath("streams", info.folder, f"{part:06d}.parquet")
+
+
+def conform(name: str, rows: Rows, schemas: dict[str, pa.Schema]) -> pa.Table:
+    """Rows in their stream's schema, which the first rows set and `schemas` remembers."""
+    table = rows if isinstance(rows, pa.Table) else pa.Table.from_batches([rows])
+    if name not in schemas:
+        if len(set(table.column_names)) < table.num_columns:
+            raise SimlogError(f'stream "{name}" repeats a column name.', "Rename one of them.")
+        schemas[name] = pa.schema(
+            field.with_type(_stored_type(field.type)) for field in table.schema
+        )
+    schema = schemas[name]
+    if table.schema.equals(schema):
+        return table
+    remedy = "A stream keeps the columns and types of its first rows. Use another stream."
+    if changed := set(table.column_names) ^ set(schema.names):
+        raise SimlogError(f'stream "{name}" changed its columns: {sorted(changed)}.', remedy)
+    try:
+        return table.select(schema.names).cast(schema)
+    except (pa.ArrowException, ValueError) as error:
+        raise SimlogError(f'stream "{name}" changed a column\'s type: {error}.', remedy) from None
+
+
+def _stored_type(given: pa.DataType) -> pa.DataType:
+    """Dictionaries and views, as Polars makes them, are stored plainly."""
+    if pa.types.is_dictionary(given):
+        return _stored_type(given.value_type)
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(given, given)
+
+
+def write_part(path: Path, table: pa.Table, kind: str) -> None:
+    row_bytes = max(1, table.nbytes // max(1, table.num_rows))
+    plain = [f.name for f in table.schema if pa.types.is_primitive(f.type)]
+    text = [f.name for f in table.schema if pa.types.is_string(f.type)]
+    with pa.OSFile(str(path), "wb") as file:
+        pq.write_table(
+            table,
+            file,
+            row_group_size=max(1, _ROW_GROUP_BYTES[kind] // row_bytes),
+            compression="none" if kind == "frames" else "zstd",
+            use_dictionary=text,
+            write_statistics=[name for name in plain if name.endswith("_ns")],
+            write_page_checksum=True,
+        )

@@ -1,0 +1,146 @@
+"""A run's rows as they lie on disk: sealed Parquet, and any journal read in place."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from simlog.logger.store.journal import journal_parts, journal_path, read_journal
+from simlog.logger.store.manifests import RESTORE, read_manifest
+from simlog.logger.store.parts import declare, part_path
+from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
+from simlog.schemas.run import RunManifest, StreamInfo
+
+
+class RunReader:
+    """A view of a run at the moment it was opened. It never writes."""
+
+    def __init__(self, folder: Path, manifest: RunManifest | None = None) -> None:
+        self.folder = folder
+        self.manifest = manifest or read_manifest(folder)
+        self._held: dict[tuple[str, int], pa.Table] = {}
+        self._footers: dict[tuple[str, int], pq.FileMetaData] = {}
+        self._columns: dict[str, list[str]] = {}
+        if manifest is None and self.manifest.status == "recording":
+            self._read_journals()
+
+    def _read_journals(self) -> None:
+        # Newest first and the manifest last: a part sealed meanwhile is then in one or the other.
+        journals = {}
+        for part in reversed(journal_parts(self.folder)):
+            with suppress(FileNotFoundError):
+                journals[part] = read_journal(journal_path(self.folder, part))
+        self.manifest = read_manifest(self.folder)
+        for part, journal in journals.items():
+            for name, table in journal.tables.items():
+                if part not in declare(self.manifest, name).parts:
+                    self.hold(name, part, table)
+                    info = self.manifest.streams[name]
+                    info.parts = sorted([*info.parts, part])
+                    info.rows += table.num_rows
+
+    def hold(self, name: str, part: int, table: pa.Table) -> None:
+        """Serve a part from memory."""
+        self._held[name, part] = table
+
+    def stream_name(self, name: str) -> str:
+        """The stream that `name` means. A topic's leading slash and case may differ."""
+        streams = self.manifest.streams
+        if name in streams:
+            return name
+        alike = [s for s in streams if s.lstrip("/").casefold() == name.lstrip("/").casefold()]
+        if len(alike) != 1:
+            raise SimlogError(f'there is no stream "{name}".', suggest(name, streams))
+        return alike[0]
+
+    def info(self, name: str) -> StreamInfo:
+        return self.manifest.streams[name]
+
+    def schema(self, name: str) -> pa.Schema:
+        for part in self.info(name).parts:
+            if (name, part) in self._held:
+                return self._held[name, part].schema
+            with self._open(name, part) as file:
+                return file.schema_arrow
+        return pa.schema([])
+
+    def columns(self, name: str) -> list[str]:
+        if name not in self._columns:
+            self._columns[name] = self.schema(name).names
+        return self._columns[name]
+
+    def read_part(self, name: str, part: int, columns: Sequence[str] | None = None) -> pa.Table:
+        if (name, part) in self._held:
+            table = self._held[name, part]
+            return table if columns is None else table.select(columns)
+        with self._open(name, part) as file:
+            return _exactly(file.read(columns, use_threads=False), columns)
+
+    def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """A whole stream, in arrival order."""
+        info = self.info(name)
+        if not info.parts:
+            return pa.table({})
+        tables = [self.read_part(name, part, columns) for part in info.parts]
+        table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+        if table.num_columns and table.num_rows != info.rows:
+            raise DamagedRunError(
+                f'{self.folder}: stream "{name}" has {table.num_rows} rows, not {info.rows}.',
+                RESTORE,
+            )
+        return table
+
+    def batches(
+        self, name: str, columns: Sequence[str] | None = None, rows: int = 65536
+    ) -> Iterator[pa.RecordBatch]:
+        """A stream in pieces of at most `rows`, one row group in memory at a time."""
+        for part in self.info(name).parts:
+            if (name, part) in self._held:
+                yield from self.read_part(name, part, columns).to_batches(rows)
+                continue
+            with self._open(name, part) as file:
+                for group in range(file.num_row_groups):
+                    table = file.read_row_group(group, columns)
+                    yield from _exactly(table, columns).to_batches(rows)
+
+    def verify(self) -> None:
+        """A quick look for missing or cut files. Damage inside one shows when it is read."""
+        for name, info in self.manifest.streams.items():
+            for part in info.parts:
+                if (name, part) not in self._held:
+                    path = part_path(self.folder, info, part)
+                    with _damage(path), path.open("rb") as file:
+                        file.seek(max(0, file.seek(0, 2) - 4))
+                        if file.read() != b"PAR1":
+                            raise ValueError("the file is cut short")
+
+    @contextmanager
+    def _open(self, name: str, part: int) -> Iterator[pq.ParquetFile]:
+        path = part_path(self.folder, self.info(name), part)
+        with _damage(path), pa.OSFile(str(path)) as source:
+            file = pq.ParquetFile(
+                source,
+                metadata=self._footers.get((name, part)),
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
+            if part == self.info(name).parts[0]:
+                self._footers[name, part] = file.metadata
+            yield file
+
+
+def _exactly(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+    return table if columns is None or table.column_names == columns else table.select(columns)
+
+
+@contextmanager
+def _damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise DamagedRunError(f"{path}: the file is missing.", RESTORE) from None
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        cause = str(error).strip().splitlines()[0].rstrip(".")
+        raise DamagedRunError(f"{path}: cannot be read: {cause}.", RESTORE) from None

@@ -1,0 +1,132 @@
+"""A stored run, as users open it."""
+
+from collections import abc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simlog.logger.signals.clocks import time_base
+from simlog.logger.store.atomic import disk_errors
+from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
+from simlog.logger.store.reader import RunReader
+from simlog.logger.store.sealing import recover, settle
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.mapping import MappingLike, load_mapping
+from simlog.schemas.run import RunManifest
+from simlog.schemas.tags import TagValue, clean_tags
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Run:
+    """One recording, import or simulation. Opening it seals it if its recorder has died."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        manifest = read_manifest(self.folder)
+        unsealed = manifest.status == "recording"
+        self._alive = unsealed and not recover(self.folder)
+        self.reader = RunReader(self.folder, None if unsealed else manifest)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def manifest(self) -> RunManifest:
+        return self.reader.manifest
+
+    @property
+    def id(self) -> str:
+        return self.manifest.id
+
+    @property
+    def tags(self) -> dict[str, TagValue]:
+        return self.manifest.tags
+
+    @property
+    def status(self) -> str:
+        """The manifest's status, or `interrupted` for a dead run that cannot be sealed here."""
+        status = self.manifest.status
+        return "interrupted" if status == "recording" and not self._alive else status
+
+    @property
+    def clock(self) -> str:
+        """Where `t_ns` comes from, and why."""
+        chosen = self.manifest.mapping.time
+        if chosen is not None:
+            return f"{chosen.source} (set by the mapping)"
+        base = time_base(self.reader)
+        return f"{base.clock} ({base.reason})"
+
+    def summary(self) -> dict[str, Any]:
+        """The run's entry in `simlog ls --json`."""
+        return {
+            "id": self.id,
+            "status": self.status,
+            "source": self.manifest.source,
+            "created": self.manifest.created.isoformat(),
+            "tags": self.tags,
+            "streams": {
+                name: {
+                    "rows": info.rows,
+                    "lost": info.lost,
+                    "type": info.type,
+                    "losses": info.losses and info.losses.model_dump(),
+                }
+                for name, info in self.manifest.streams.items()
+            },
+            "channels": {n: e.source for n, e in self.manifest.mapping.channels.items() if e},
+            "notes": self.manifest.notes,
+        }
+
+    def stream(self, name: str, columns: Sequence[str] | None = None) -> "pl.DataFrame":
+        """A stream as recorded: every field, one row a message, in arrival order."""
+        import polars as pl
+
+        from simlog.logger.signals.tables import stream_table
+
+        return pl.DataFrame(stream_table(self.reader, name, columns))
+
+    def channels(
+        self, names: Sequence[str] | None = None, rate: float | None = None
+    ) -> "pl.DataFrame":
+        """`t_ns`, `episode` and the standard channels, at `rate` or at the fastest stream's rows."""
+        import polars as pl
+
+        from simlog.logger.signals.tables import channel_table
+
+        return pl.DataFrame(channel_table(self.reader, names, rate))
+
+    @contextmanager
+    def edit(self) -> Iterator[RunManifest]:
+        """Change `run.json` under the run's lock. Samples are never edited."""
+        with disk_errors(self.folder):
+            lock = lock_run(self.folder, wait_s=0 if self._alive else 10)
+            if lock is None:
+                raise SimlogError(f"run {self.id} is being recorded.", "Try again when it ends.")
+            try:
+                manifest = read_manifest(self.folder)
+                yield manifest
+                write_manifest(self.folder, manifest)
+            finally:
+                lock.release()
+        self.reader = RunReader(self.folder)
+
+    def update(
+        self,
+        tags: abc.Mapping[str, object] | None = None,
+        mapping: MappingLike | None = None,
+        untag: Sequence[str] = (),
+    ) -> None:
+        """Add or change tags, remove those in `untag`, and lay a mapping over the run's own."""
+        changes, overrides = clean_tags(tags), load_mapping(mapping)
+        if not (changes or overrides or untag):
+            return
+        with self.edit() as manifest:
+            gone = {name.strip().lower() for name in untag}
+            manifest.tags = {k: v for k, v in manifest.tags.items() if k not in gone} | changes
+            if overrides is not None:
+                manifest.mapping = manifest.mapping.overridden_by(overrides)
+                settle(RunReader(self.folder, manifest), strict=True)

@@ -1,0 +1,81 @@
+"""Turning journals into Parquet, while a recording runs or after its recorder has died.
+
+The order makes each step safe to repeat: Parquet by rename, then `run.json`, and only then is
+the journal deleted.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from simlog.logger.signals.clocks import choose_clock
+from simlog.logger.signals.fields import check_mapping
+from simlog.logger.store.atomic import TEMPORARY, replacing, sync_folder
+from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
+from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
+from simlog.logger.store.parts import declare, part_path, write_part
+from simlog.logger.store.reader import RunReader
+from simlog.schemas.run import RunManifest, Status
+
+
+def write_parquet(folder: Path, manifest: RunManifest, part: int, journal: Journal) -> None:
+    for name, table in journal.tables.items():
+        info = declare(manifest, name)
+        if part not in info.parts:
+            path = part_path(folder, info, part)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as temporary:
+                write_part(temporary, table, info.kind)
+    sync_folder(folder / "streams")
+
+
+def count_part(manifest: RunManifest, part: int, journal: Journal) -> None:
+    for name, table in journal.tables.items():
+        info = manifest.streams[name]
+        if part not in info.parts:
+            info.parts = sorted([*info.parts, part])
+            info.rows += table.num_rows
+    note = f"{journal.damaged_bytes} damaged bytes of journal part {part} were skipped."
+    if journal.damaged_bytes and note not in manifest.notes:
+        manifest.notes.append(note)
+
+
+def settle(reader: RunReader, strict: bool) -> None:
+    """Check a whole run's mapping against its streams, and choose its clock."""
+    check_mapping(reader, strict)
+    reader.manifest.time = choose_clock(reader)
+
+
+def finish(folder: Path, manifest: RunManifest, status: Status) -> None:
+    """Seal all that is left. The caller holds the run's lock."""
+    for leftover in folder.rglob(f".*{TEMPORARY}"):
+        leftover.unlink()
+    for part in journal_parts(folder):
+        journal = read_journal(journal_path(folder, part))
+        write_parquet(folder, manifest, part, journal)
+        count_part(manifest, part, journal)
+        write_manifest(folder, manifest)
+        drop_journal(folder, part)
+    settle(RunReader(folder, manifest), strict=False)
+    manifest.status = status
+    write_manifest(folder, manifest)
+
+
+def drop_journal(folder: Path, part: int) -> None:
+    # On Windows a reader may have it open. Left behind, it is ignored: its part is sealed.
+    with suppress(PermissionError):
+        journal_path(folder, part).unlink()
+
+
+def recover(folder: Path) -> bool:
+    """Seal a run whose recorder is dead, if the disk allows. False if its recorder is alive."""
+    with suppress(OSError):  # On a full or read-only disk the journal is read in place.
+        lock = lock_run(folder)
+        if lock is None:
+            return False
+        try:
+            manifest = read_manifest(folder)
+            if manifest.status == "recording":
+                finish(folder, manifest, "recovered")
+        finally:
+            lock.release()
+    return True
