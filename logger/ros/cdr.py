@@ -68,11 +68,12 @@ class Decoder:
     A nested field is a dotted column. Each array or sequence above or at a field makes its column
     a list, and a sequence of bytes is binary. A message that does not fit the type becomes a row
     of nulls with its bytes in `_undecoded`; so are kept the bytes of one whose text is not UTF-8.
+    Bytes after the last field are ignored, as ROS does, unless the decoder is `strict`.
     """
 
-    def __init__(self, message: MessageType) -> None:
+    def __init__(self, message: MessageType, *, strict: bool = False) -> None:
         self.message = message
-        self._layout = Layout(message)
+        self._layout = Layout(message, strict)
         self.schema = pa.schema(
             [*((c.name, _arrow_type(c)) for c in self._layout.columns), (UNDECODED, pa.binary())]
         )

@@ -53,7 +53,10 @@ class Walk:
 
 
 class Layout:
-    def __init__(self, message: MessageType) -> None:
+    """With `strict`, a message that goes on after its last field does not fit."""
+
+    def __init__(self, message: MessageType, strict: bool = False) -> None:
+        self._strict = strict
         self.columns: list[Column] = []
         self.steps: list[list[int]] = []
         self._add_message(message, "", ())
@@ -127,7 +130,7 @@ class Layout:
             if len(at):
                 used = {BLOCK: size, TEXT: counts[-1], VALUES: size * counts[-1]}.get(kind, 0)
                 end = max(end, at[-1] + used)
-        if starts[0] + length - end > 3:
+        if self._strict and starts[0] + length - end > 3:
             steering += [np.arange(end, starts[0] + length)]
         places = np.concatenate(steering)
         return bool((data[starts[:, None] + (places - starts[0])] == data[places]).all())
@@ -137,10 +140,8 @@ class Layout:
         turns = np.zeros(len(self.steps), np.int64)
         state = np.zeros(2, np.int64)
         tape = np.empty(3 * (min(len(self.steps), 32) * len(starts) + 64), np.int64)
-        while _walk(
-            *(self._program, data, starts, lengths, int(big_endian), fits, turns, tape, state),
-            steps=len(tape) // 6,
-        ):
+        given = (self._program, data, starts, lengths, int(big_endian), int(self._strict))
+        while _walk(*given, fits, turns, tape, state, steps=len(tape) // 6):
             tape = np.concatenate([tape, np.empty(3 * len(tape), np.int64)])
         steps, positions, counts = tape[: state[1]].reshape(-1, 3).T
         order = np.argsort(steps.astype(np.min_scalar_type(len(self.steps))), kind="stable")
@@ -157,6 +158,7 @@ def _walk(
     starts: Any,
     lengths: Any,
     big: int,
+    strict: int,
     fits: Any,
     turns: Any,
     tape: Any,
@@ -174,6 +176,7 @@ def _walk(
         at = origin
         step = 0
         count = 0
+        padding = 3
         while step < last:
             kind = program[3 * step]
             size = program[3 * step + 2]
@@ -192,6 +195,7 @@ def _walk(
                 size = 0
             elif kind == VALUES:
                 size *= count
+                padding += 8
             elif kind != BLOCK:
                 if at + 4 > end:
                     break
@@ -215,9 +219,9 @@ def _walk(
             step += 1
         if step < last:
             continue
-        # Up to three bytes of padding may hold anything. More that are not zero mean that the
-        # message was written by another definition.
-        if end - at > 3:
+        # Fast DDS sends its estimate of the size, which is too high for each empty sequence, with
+        # junk at the end. Any more that is not zero was written by another definition.
+        if strict and end - at > padding:
             while at < end and data[at] == 0:
                 at += 1
             if at < end:

@@ -30,14 +30,16 @@ class TopicDecoder:
     """Makes the batches of one topic, all with the same schema.
 
     Without a `message` type, each payload is kept whole in the column `data`. With `sequenced`,
-    the stream has a column of sequence numbers.
+    the stream has a column of sequence numbers. `strict` is for a definition that is a guess.
     """
 
-    def __init__(self, message: MessageType | None, *, sequenced: bool = False) -> None:
+    def __init__(
+        self, message: MessageType | None, *, sequenced: bool = False, strict: bool = False
+    ) -> None:
         self.message = message
         self.undecoded = 0
         """How many messages so far did not fit the type."""
-        self._decoder = Decoder(message) if message else None
+        self._decoder = Decoder(message, strict=strict) if message else None
         self._sequenced = sequenced
         fields = self._decoder.schema if self._decoder else pa.schema([(RAW, pa.binary())])
         stamps = {"header": ("header.stamp", "stamp")}
