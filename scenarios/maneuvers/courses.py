@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -41,13 +42,24 @@ class _ConeCourse(Maneuver):
             acceleration=self.acceleration,
         )
 
-    def _lanes(self, lanes: Sequence[_Lane], end: float, flying: bool = False) -> Plan:
-        """A course through lanes of cones. A change of lane starts and ends inside them."""
-        knots, gates = [(0.0, 0.0)], []
-        for start, length, middle, width in lanes:
-            inside = min(5.0, length / 2)
-            knots += [(start + inside, middle), (start + length - inside, middle)]
-            gates += [Gate(start + share * length, middle, width) for share in (0, 0.5, 1)]
+    def _lanes(self, lanes: Sequence[_Lane], end: float, car: Car, flying: bool = False) -> Plan:
+        """A course through lanes of cones."""
+        knots = [(0.0, 0.0)]
+        for (start, length, old, old_width), (stop, _, new, new_width) in pairwise(lanes):
+            if new == old:
+                continue
+            # A change of lane starts and ends inside the lanes, using half of the room in each.
+            early, late = (
+                math.acos(1 - min((width - car.body.width) / 2 / abs(new - old), 0.2)) / math.pi
+                for width in (old_width, new_width)
+            )
+            span = (stop - start - length) / (1 - early - late)
+            knots += [(start + length - early * span, old), (stop + late * span, new)]
+        gates = [
+            Gate(start + share * length, middle, width)
+            for start, length, middle, width in lanes
+            for share in (0, 0.5, 1)
+        ]
         return self._course([*knots, (end, lanes[-1][2])], gates, flying)
 
 
@@ -72,7 +84,7 @@ class LaneChange(_ConeCourse):
             for number, gap in enumerate((25, 20, 15), 1)
             for lane in _double_lane_change(number * self.spacing_m, (15, gap, 25, gap, 15), car)
         ]
-        return self._lanes(lanes, 3 * self.spacing_m + 150)
+        return self._lanes(lanes, 3 * self.spacing_m + 150, car)
 
 
 class Iso3888Part1(_ConeCourse):
@@ -81,7 +93,7 @@ class Iso3888Part1(_ConeCourse):
     speed_kph: SpeedKph = 80.0
 
     def lay_out(self, car: Car) -> Plan:
-        return self._lanes(_double_lane_change(50, (15, 30, 25, 25, 30), car), 225, flying=True)
+        return self._lanes(_double_lane_change(50, (15, 30, 25, 25, 30), car), 225, car, flying=True)
 
 
 class Iso3888Part2(_ConeCourse):
@@ -97,7 +109,7 @@ class Iso3888Part2(_ConeCourse):
             (75.5, 11.0, (entry + side) / 2 + 1, side),
             (99.0, 12.0, (last - entry) / 2, last),  # Its right edge is in line with the entry's.
         ]
-        return self._lanes(lanes, 160, flying=True)
+        return self._lanes(lanes, 160, car, flying=True)
 
 
 class Slalom18(_ConeCourse):

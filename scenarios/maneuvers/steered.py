@@ -24,7 +24,7 @@ class JTurn(Maneuver):
     steer_deg: float = 60.0
     """At the steering wheel. A negative angle turns right first."""
     ramp_s: _Seconds = 0.5
-    hold_s: _Seconds = 12.0
+    hold_s: _Seconds = 14.0
     recover_s: _Seconds = 5.0
 
     def lay_out(self, car: Car) -> Plan:
