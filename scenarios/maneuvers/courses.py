@@ -93,7 +93,9 @@ class Iso3888Part1(_ConeCourse):
     speed_kph: SpeedKph = 80.0
 
     def lay_out(self, car: Car) -> Plan:
-        return self._lanes(_double_lane_change(50, (15, 30, 25, 25, 30), car), 225, car, flying=True)
+        return self._lanes(
+            _double_lane_change(50, (15, 30, 25, 25, 30), car), 225, car, flying=True
+        )
 
 
 class Iso3888Part2(_ConeCourse):

@@ -11,6 +11,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # No fastmath: it would let results depend on the processor.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
 
 SOURCES = xxhash.xxh3_64_hexdigest(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -20,7 +21,7 @@ SOURCES = xxhash.xxh3_64_hexdigest(
 
 def inner(function: _Function) -> _Function:
     """Compile a function that only compiled code calls."""
-    return cast(_Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(_Function, numba.njit(**_OPTIONS, **_INLINED)(function))
 
 
 def entry(function: _Function) -> _Function:

@@ -17,16 +17,18 @@ from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import Mapping, clock_column
 from simlog.schemas.tags import TagValue, tag_value
 
-TUNE = dict(k_prev=0.2,k_prev0=0.0,k_w=1.6,k_lim=1.0,k_r=0.15,k_c=0.8,k_c0=0.5,k_f=1.2,s_min=0.3,s_t=0.3,s_room=0.5,s_v=0.8,s_beta=0.25)
 _COLUMNS = (
     *LOGGED,
     *(f"{quantity}_{wheel}" for quantity in ("wheel_speed", "load") for wheel in WHEEL_NAMES),
 )
 _POINT = np.dtype(
-    [(name, "f8") for name in ("x", "y", "heading", "cos", "sin", "curvature", "speed", "acceleration")]
+    [
+        (name, "f8")
+        for name in ("x", "y", "heading", "cos", "sin", "curvature", "speed", "acceleration")
+    ]
 )
 # The shares of the grip that a driver plans to use in corners, and to brake for them.
-_CORNERING = {"careful": 0.72, "sliding": 0.72}
+_CORNERING = 0.72
 _BRAKING = 0.45
 
 
@@ -54,7 +56,6 @@ def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> Drive:
         **dict.fromkeys(("row", "index", "passed", "along", "trim", "stopping", "done"), 0.0),
         outcome=driver.OK,
         outcome_time=0.0,
-        **TUNE,
     )[0]
     inputs = (
         state,
@@ -119,7 +120,7 @@ def _path(plan: Plan, car: Car) -> Records:
         mu = min([plan.mu, *(mu for _, mu in plan.mu_changes)]) * car.tyre.grip
         grip = STANDARD_GRAVITY * min(mu, car.front.track / 2 / car.body.cg_height)
         bend = np.maximum(np.abs(track.curvature), 1e-9)
-        squared = np.minimum(plan.speed**2, _CORNERING[plan.driver] * grip / bend)
+        squared = np.minimum(plan.speed**2, _CORNERING * grip / bend)
         squared = np.tile(squared, 1 + track.closed)  # The next lap's first corner counts too.
         shed = 2 * _BRAKING * grip * track.spacing * np.arange(len(squared))
         squared = np.minimum.accumulate((squared + shed)[::-1])[::-1] - shed
@@ -138,7 +139,9 @@ def _gates_missed(plan: Plan, car: Car, x: Floats, y: Floats) -> int:
 
 def _streams(columns: dict[str, NDArray[Any]]) -> dict[str, pa.Table]:
     time = np.arange(len(columns["x"]), dtype=np.int64) * (10**9 // RATE_HZ)
-    state = {name: _column(values) for name, values in {clock_column("sim"): time, **columns}.items()}
+    state = {
+        name: _column(values) for name, values in {clock_column("sim"): time, **columns}.items()
+    }
     imu = {clock_column("sim"): state[clock_column("sim")]}
     imu |= {name: state.pop(f"imu_{name}") for name in ("ax", "ay", "az")}
     imu |= {name: state[name] for name in ("roll_rate", "pitch_rate", "yaw_rate")}

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from simlog.scenarios.simulator import RATE_HZ
 from simlog.scenarios.simulator.compiled import entry, inner
-from simlog.scenarios.simulator.dynamics import advance, clip, drive_torque, tipped_over
+from simlog.scenarios.simulator.dynamics import advance, drive_torque
 from simlog.scenarios.simulator.records import LOGGED, Record, Records
+from simlog.scenarios.simulator.wheel import clip
 from simlog.scenarios.tracks import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 
@@ -20,7 +21,7 @@ _LOGGED = len(LOGGED)
 _SPUN_SIDESLIP = math.radians(45)
 _LOST = 25.0  # This far beyond the road's edge, the driver gives up, m.
 _HAND_SPEED = math.radians(900)  # The fastest that the driver turns the wheel, rad/s.
-
+_WANTED_SLIDE = 0.11  # The rear slip angle up to which the sliding driver pulls the lever, rad.
 
 
 @inner
@@ -55,44 +56,44 @@ def _ahead(job: Record, path: Records, metres: float) -> Record:
 
 @inner
 def _follow(body: Record, wheels: Records, car: Record, job: Record, path: Records) -> float:
-    """The steering wheel angle that follows the path. The sliding driver pulls the handbrake too."""
+    """The next steering wheel angle along the path. The sliding driver works the handbrake too."""
     speed = body.speed if body.speed > 3 else 3.0
-    grip = wheels[0].mu * car.grip * (STANDARD_GRAVITY + car.downforce * speed * speed / car.mass)
-    here, soon = path[int(job.index)], _ahead(job, path, job.k_prev * speed + job.k_prev0)
+    friction = wheels[0].mu * car.grip
+    grip = friction * (STANDARD_GRAVITY + car.downforce * speed * speed / car.mass)
+    lag = 0.03 + speed / (car.cornering_stiffness * STANDARD_GRAVITY)  # Of hands and tyres.
+    here, soon = path[int(job.index)], _ahead(job, path, lag * speed)
 
-    # Ask for the lateral acceleration of the path just ahead, plus what returns the car to it.
+    # Ask for the lateral acceleration of the path just ahead, plus a damped spring towards it.
     course = body.yaw + body.sideslip - here.heading - here.curvature * job.along
     drift = speed * math.sin(course)
-    eager = clip(speed / 4, 0.0, job.k_w)
-    back = clip(eager / 1.8 * body.path_offset, -0.5 * grip, 0.5 * grip)
-    wanted = soon.curvature * speed * speed - 1.8 * eager * (drift + back)
-    wanted = clip(wanted, -job.k_lim * grip, job.k_lim * grip)
+    frequency = clip(speed / 4, 0.0, 2.2)
+    approach = clip(frequency / 1.8 * body.path_offset, -0.5 * grip, 0.5 * grip)
+    cornering = soon.curvature * speed * speed
+    wanted = clip(cornering - 1.8 * frequency * (drift + approach), -grip, grip)
     steer = (car.wheelbase / (speed * speed) + car.understeer) * wanted
-    steer += job.k_r * (wanted / speed - body.yaw_rate)
+    steer += 0.2 * (wanted / speed - body.yaw_rate)
 
-    # Steer into a slide, by as much as the rear tyres are past what holds them.
-    peak_slip = 2.5 * wheels[0].mu * car.grip / car.cornering_stiffness
+    # Steer into a slide, once the rear tyres are over halfway to their peak.
+    peak_slip = 2.5 * friction / car.cornering_stiffness
     rear = (body.v + wheels[2].x * body.yaw_rate) / speed
-    steer += job.k_c * (rear - clip(rear, -job.k_c0 * peak_slip, job.k_c0 * peak_slip))
-    # Past their peak, the front tyres give nothing for more lock.
-    front = math.atan2(body.v + wheels[0].x * body.yaw_rate, body.u if body.u > 3 else 3.0)
-    if body.speed > 3:
-        steer = clip(steer, front - job.k_f * peak_slip, front + job.k_f * peak_slip)
+    steer += 0.8 * (rear - clip(rear, -0.5 * peak_slip, 0.5 * peak_slip))
+    if body.speed > 3:  # Past their own peak, the front tyres give nothing for more lock.
+        front = math.atan2(body.v + wheels[0].x * body.yaw_rate, body.u if body.u > 3 else 3.0)
+        steer = clip(steer, front - 1.2 * peak_slip, front + 1.2 * peak_slip)
 
     pull = 0.0
-    if job.sliding and body.speed > 6:
-        inward = 1.0 if soon.curvature > 0 else -1.0
-        cornering = inward * soon.curvature * speed * speed > job.s_min * grip
-        # The slide as it will be in a moment, so that the lever is let go in time.
-        slide = -inward * (rear + job.s_t * (body.ay / speed - body.yaw_rate))
-        in_line = abs(body.path_offset + 0.7 * drift) < job.s_room * job.half_width
-        turning = inward * body.yaw_rate * speed > 0.15 * grip
-        if cornering and in_line and turning and body.speed > job.s_v * job.target:
-            pull = 1.0 if slide < job.s_beta else 0.0
+    if job.sliding and speed > 6 and speed > 0.8 * job.target and abs(cornering) > 0.3 * grip:
+        inward = 1.0 if cornering > 0 else -1.0
+        turned_in = inward * body.yaw_rate * speed > 0.15 * grip
+        has_room = abs(body.path_offset + 0.7 * drift) < 0.5 * job.half_width
+        # The slide as it will be in 0.4 s, so that the lever is let go in time.
+        slide = -inward * (rear + 0.4 * (body.ay / speed - body.yaw_rate))
+        pull = 1.0 if turned_in and has_room and slide < _WANTED_SLIDE else 0.0
     body.handbrake += clip(pull - body.handbrake, -10 * _DT, 10 * _DT)
 
-    move = (steer * car.steering_ratio - body.steering_wheel_angle) * (_DT / 0.05)
-    return body.steering_wheel_angle + clip(move, -_HAND_SPEED * _DT, _HAND_SPEED * _DT)  # type: ignore[no-any-return]
+    angle: float = body.steering_wheel_angle
+    rate = (steer * car.steering_ratio - angle) / 0.05
+    return angle + _DT * clip(rate, -_HAND_SPEED, _HAND_SPEED)
 
 
 @inner
@@ -164,7 +165,7 @@ def drive(
         fine_log[2, row], fine_log[3, row] = wheels[0].mu, progress
 
         outcome = OK
-        if tipped_over(body, car):
+        if body.tipped:
             outcome = ROLLED_OVER
         elif abs(body.sideslip) > _SPUN_SIDESLIP and body.speed > 2:
             outcome = SPUN

@@ -18,6 +18,8 @@ Record = Any
 
 WHEEL_NAMES = ("fl", "fr", "rl", "rr")
 AIR_DENSITY = 1.2
+BUMP_STOP = 10.0
+"""Its rate, as a multiple of the spring's."""
 CURVE_STEPS = 1024
 CURVE_KNEE = 3.0
 
@@ -32,8 +34,14 @@ STATE = np.dtype(
     [
         (name, "f8")
         # u, v and w are the velocity along the heading, to its left and up, level with the road.
-        for name in (*LOGGED, "u", "v", "w")
+        for name in (*LOGGED, "u", "v", "w", "tipped")
     ]
+)
+_WHEEL_STATE = (
+    *("angle", "travel", "slip_x", "slip_y", "side_force"),
+    # What one stage of a step hands to the next.
+    *("sine", "cosine", "stiffness", "nx", "ny", "nz", "px", "py", "vx", "vy"),
+    *("push", "along", "side"),
 )
 
 
@@ -69,7 +77,9 @@ def tyre_curves(car: Car) -> Floats:
 def _spin_frequency(car: Car) -> float:
     """Of the most loaded wheel, twisting against its tyre, rad/s."""
     tyre = car.tyre
-    downforce = AIR_DENSITY / 8 * car.body.downforce_area * (car.powertrain.top_speed_kph / 3.6) ** 2
+    downforce = (
+        AIR_DENSITY / 8 * car.body.downforce_area * (car.powertrain.top_speed_kph / 3.6) ** 2
+    )
     load = max(load for _, load in car.axles) + max(downforce, 0.0)
     stiffness = tyre.slip_stiffness * load / tyre.longitudinal_relaxation
     return tyre.radius * math.sqrt(stiffness / tyre.inertia)
@@ -87,7 +97,7 @@ def stable_substeps(car: Car) -> int:
     )
     rates = [_spin_frequency(car) / 0.5]
     for axle, _ in car.axles:
-        stiffest = 11 * axle.spring + 2 * axle.anti_roll / axle.track**2
+        stiffest = (1 + BUMP_STOP) * axle.spring + 2 * axle.anti_roll / axle.track**2
         rates += [2 * math.sqrt(stiffest / mass), 4 * axle.damper / mass]
     return max(4, math.ceil(max(rates) / RATE_HZ))
 
@@ -157,11 +167,7 @@ def wheel_records(car: Car, speed: float) -> Records:
                 spin=speed / car.tyre.radius,
                 load=load,
                 peak=car.tyre.grip,
-                side_force=0.0,
-                angle=0.0,
-                slip_x=0.0,
-                slip_y=0.0,
-                travel=0.0,
+                **dict.fromkeys(_WHEEL_STATE, 0.0),
             )
             for side in (1, -1)
         ]
