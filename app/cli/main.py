@@ -3,6 +3,9 @@
 import typer
 
 from simlog.cli.common import warn
+from simlog.cli.importing import import_
+from simlog.cli.record import record
+from simlog.cli.scenarios import app as scenarios
 
 app = typer.Typer(
     help="Turn simulated and recorded driving into training sets.",
@@ -10,6 +13,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(record, name="record")
+app.add_typer(scenarios, name="scenarios")
+app.command("import")(import_)
 
 
 @app.callback()

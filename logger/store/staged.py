@@ -1,6 +1,7 @@
 """A run that is written from a source that can be read again: an import or a simulation."""
 
 import shutil
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -63,8 +64,13 @@ class StagedRun:
             self._wait()
             self._pending = self._writer.submit(self._write_part, *self._take(largest))
 
-    def commit(self, run_id: str, replace: bool = False) -> Run:
-        """Make the run appear. If one has this id already, it stays, unless `replace` is set."""
+    def commit(
+        self, run_id: str, replace: bool = False, review: Callable[[RunReader], None] | None = None
+    ) -> Run:
+        """Make the run appear. If one has this id already, it stays, unless `replace` is set.
+
+        `review` sees the finished run first, and may add to its manifest or raise.
+        """
         target = run_folder(self._logs, run_id)
         manifest = self.manifest
         manifest.id = run_id
@@ -76,6 +82,8 @@ class StagedRun:
             reader.hold(name, part, table)
         self._wait()
         settle(reader, strict=True)
+        if review is not None:
+            review(reader)
         with disk_errors(self._logs):
             (self._folder / MANIFEST).write_bytes(encode_manifest(manifest))
             for path in self._folder.rglob("*"):

@@ -1,0 +1,44 @@
+"""The built-in simulator, as a sweep runs it."""
+
+from typing import TYPE_CHECKING
+
+from simlog.scenarios import simulator
+from simlog.scenarios.maneuvers import MANEUVERS, maneuver_class, maneuver_for
+from simlog.scenarios.plugins import load_installed
+from simlog.scenarios.simulators import Parameters, Simulator, refuse_unused
+from simlog.schemas.errors import SimlogError, suggest
+
+if TYPE_CHECKING:
+    from simlog.logger.store.staged import StagedRun
+
+
+class BuiltIn(Simulator):
+    name = "builtin"
+
+    def validate(self, cell: Parameters) -> None:
+        if "maneuver" not in cell:
+            raise SimlogError("it names no maneuver.", suggest("", MANEUVERS))
+        name = str(cell["maneuver"]).lower()
+        if name not in MANEUVERS:
+            load_installed()
+        fields = maneuver_class(name).model_fields
+        refuse_unused(cell, ["maneuver", *(f.alias or key for key, f in fields.items())], name)
+
+    def fingerprint(self, cell: Parameters) -> str:
+        return simulator.fingerprint(cell)
+
+    def drive(self, cell: Parameters, run: "StagedRun") -> None:
+        driven = simulator.simulate(cell)
+        manifest = run.manifest
+        manifest.mapping = driven.mapping
+        manifest.tags.setdefault("car", maneuver_for(cell).car)
+        manifest.tags.update(driven.tags)
+        manifest.details["simulator_version"] = simulator.VERSION
+        for name, table in driven.streams.items():
+            run.write(name, table)
+
+    def speed_is_cap(self, cell: Parameters) -> bool:
+        return super().speed_is_cap(cell) or maneuver_for(cell).plan().slow_for_corners
+
+    def friction_varies(self, cell: Parameters) -> bool:
+        return bool(maneuver_for(cell).plan().mu_changes)

@@ -1,0 +1,90 @@
+"""A worker's part in a sweep: drive one cell, check it and store it."""
+
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simlog.logger.store.atomic import disk_errors, rename
+from simlog.scenarios.maneuvers import MANEUVERS
+from simlog.scenarios.simulators import Simulator
+from simlog.scenarios.status import (
+    WRITTEN,
+    CellStatus,
+    file_marks,
+    intact_manifest,
+    run_id,
+    stored_status,
+)
+from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
+from simlog.schemas.run import RunManifest
+from simlog.schemas.tags import clean_tags
+
+if TYPE_CHECKING:
+    from simlog.logger.store.reader import RunReader
+
+REPLACED = ".replaced"
+
+
+class Job:
+    """Sent to each worker, with the maneuvers that the user has registered.
+
+    `token` is a folder that the sweep made below `logs`. A worker that cannot see it would
+    store its runs where nobody looks.
+    """
+
+    def __init__(self, simulator: Simulator, logs: Path, token: Path) -> None:
+        self._simulator = simulator
+        self._logs = logs
+        self._token = token
+        self._maneuvers = dict(MANEUVERS)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        MANEUVERS.update(self._maneuvers)
+
+    def __call__(self, asked: CellStatus) -> tuple[CellStatus, bool]:
+        """The cell's new status, and whether it was driven here."""
+        from simlog.logger.store.staged import StagedRun
+        from simlog.scenarios.measured import check_tags
+
+        cell, name, simulator = asked.cell, str(asked.run), self._simulator
+        if not self._token.is_dir():
+            raise DiskError(
+                f"{self._logs}: a worker does not see this folder.",
+                "Mount the same storage at the same path on every worker.",
+            )
+        # Another sweep, or a worker that died just after storing it, may have got there first.
+        if asked.state != "rejected" and (there := self._stored(name)):
+            return stored_status(cell, there), False
+        if run_id(cell, simulator) != name:
+            raise SimlogError(
+                "its car, maneuver or simulator is not the one that the sweep began with.",
+                "Run the sweep again. On a cluster, install the same simlog on every worker.",
+            )
+
+        def review(reader: "RunReader") -> None:
+            if not any(info.rows for info in manifest.streams.values()):
+                raise SimlogError(f"{simulator.name} gave no data.", "Call run.write in drive.")
+            manifest.tags = {"outcome": "ok"} | clean_tags(manifest.tags) | cell.tags
+            check_tags(reader, cell.parameters, simulator)
+            manifest.details[WRITTEN] = file_marks(reader.folder)
+            if asked.state == "rejected" or not self._stored(name):
+                self._set_aside(name)
+
+        manifest = RunManifest(source=simulator.name, simulated=True, cell=cell.id, tags=cell.tags)
+        with StagedRun(self._logs, manifest) as staged:
+            simulator.drive(cell.parameters, staged)
+            return stored_status(cell, staged.commit(name, review=review).manifest), True
+
+    def _stored(self, name: str) -> RunManifest | None:
+        with suppress(DamagedRunError):
+            return intact_manifest(self._logs / name)
+        return None
+
+    def _set_aside(self, name: str) -> None:
+        """A damaged or rejected run is kept, out of sight: it may be a person's only drive."""
+        if (self._logs / name).exists():
+            with disk_errors(self._logs), suppress(FileNotFoundError):
+                (self._logs / REPLACED).mkdir(exist_ok=True)
+                rename(self._logs / name, self._logs / REPLACED / f"{name}-{uuid.uuid4().hex[:8]}")

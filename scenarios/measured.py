@@ -1,0 +1,86 @@
+"""Whether a run's measured friction and speed are those of its tags."""
+
+import numpy as np
+
+from simlog.logger.signals.series import Series, read_signals
+from simlog.logger.store.reader import RunReader
+from simlog.scenarios.simulators import Parameters, Simulator
+
+MU_TOLERANCE = 0.011
+LEAST_TOLERANCE_KPH = 1.5
+_HELD_NS = 500_000_000
+_SLIDE = np.radians(10)
+_MOVING_KPH = 0.5
+_STEERABLE = 3.0  # m/s. Below it, a large sideslip is a tight turn or noise.
+
+
+def check_tags(reader: RunReader, cell: Parameters, simulator: Simulator) -> None:
+    """Tag the run `rejected` if its channels contradict the cell. Note what cannot be checked."""
+    manifest = reader.manifest
+    series = read_signals(reader, ("mu", "speed", "vx", "sideslip")).series
+    speed = series.get("speed") or series.get("vx")
+    faults = []
+    for name, channel in (("mu", series.get("mu")), ("speed_kph", speed)):
+        target = cell.get(name)
+        if target is None or isinstance(target, bool | str):
+            continue
+        if channel is None:
+            manifest.notes.append(f"The tag {name} is unchecked: no channel measures it.")
+        elif name == "mu":
+            mishap = manifest.tags.get("outcome", "ok") != "ok"
+            faults.append(_friction_fault(channel.known(), target, mishap, cell, simulator))
+        else:
+            sideslip = series.get("sideslip")
+            faults.append(_speed_fault(channel.known(), sideslip, target, cell, simulator))
+    if any(faults):
+        manifest.tags["rejected"] = "; ".join(filter(None, faults))
+
+
+def _friction_fault(
+    mu: Series, target: float, mishap: bool, cell: Parameters, simulator: Simulator
+) -> str:
+    values = mu.values[mu.values > 0]  # A wheel that has yet to touch the road reports 0.
+    if not len(values):
+        return f"mu is 0, not {target:g}"
+    right = np.abs(values - target) <= MU_TOLERANCE
+    after = cell.get("mu_after")
+    changes = isinstance(after, int | float) and not mishap
+    if changes and np.abs(values - after).min() > MU_TOLERANCE:
+        return f"mu never changes to {after}"
+    # A car that has left the road, or a road that is meant to change, need only start right.
+    if right.mean() >= 0.9 or (right[0] and (mishap or simulator.friction_varies(cell))):
+        return ""
+    wrong = np.sort(values[~right])
+    return f"mu is {wrong[len(wrong) // 2]:.3g}, not {target:g}"
+
+
+def _speed_fault(
+    speed: Series, sideslip: Series | None, target: float, cell: Parameters, simulator: Simulator
+) -> str:
+    """The top speed before any slide must be the target, or the car must cruise at it."""
+    tolerance = max(simulator.speed_tolerance * target, LEAST_TOLERANCE_KPH)
+    kph = np.abs(speed.values) * 3.6
+    entry = kph[: _rows_before_slide(speed, sideslip)]
+    held = int(np.clip(_HELD_NS / (speed.timeline.period or _HELD_NS), 1, len(entry)))
+    top = float(np.partition(entry, -held)[-held])
+    if abs(top - target) <= tolerance:
+        return ""
+    excess = kph[kph > _MOVING_KPH] - target
+    if not len(excess):
+        return "the car never moved"
+    if (np.abs(excess) <= tolerance).mean() >= 0.5:
+        return ""
+    if (excess > tolerance).mean() <= 0.1 and simulator.speed_is_cap(cell):
+        return ""
+    return f"speed is {top:.0f} km/h, not {target:g}"
+
+
+def _rows_before_slide(speed: Series, sideslip: Series | None) -> int:
+    """Once the car slides, its driver no longer sets the speed."""
+    if sideslip is None:
+        return len(speed.values)
+    angle = sideslip.values
+    if sideslip.timeline is not speed.timeline:
+        angle = sideslip.known().between(speed.timeline)
+    sliding = (np.abs(angle) > _SLIDE) & (np.abs(speed.values) > _STEERABLE)
+    return int(sliding.argmax()) + 1 if sliding.any() else len(sliding)

@@ -1,0 +1,56 @@
+"""Loading users' maneuvers and simulators. A plugin registers them when it is imported."""
+
+import importlib.util
+import sys
+import traceback
+from functools import cache
+from pathlib import Path
+
+import xxhash
+
+from simlog.schemas.errors import SimlogError
+
+ENTRY_POINTS = "simlog.plugins"
+
+
+def load_plugin(file: str | Path) -> None:
+    """Import a Python file. Its classes travel to workers by value, so they need no copy of it."""
+    import cloudpickle
+
+    path = Path(file).resolve()
+    name = f"simlog_plugin_{xxhash.xxh3_64_hexdigest(bytes(path))}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not (path.is_file() and spec and spec.loader):
+        raise SimlogError(f"{file}: there is no such Python file.", "A plugin's name ends in .py")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise SimlogError(
+            f"{file}{lines[-1] if lines else ''}: {explain(error)}", "Mend the plugin."
+        ) from error
+    cloudpickle.register_pickle_by_value(module)
+
+
+@cache
+def load_installed() -> None:
+    """Import the modules that installed packages list under the entry point `simlog.plugins`."""
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            entry.load()
+        except Exception as error:
+            raise SimlogError(
+                f'the installed plugin "{entry.name}" cannot be loaded: {explain(error)}',
+                "Mend it or uninstall it.",
+            ) from error
+
+
+def explain(error: Exception) -> str:
+    """An error of simlog's or of a user's code, as a message."""
+    return str(error) if isinstance(error, SimlogError) else f"{type(error).__name__}: {error}"

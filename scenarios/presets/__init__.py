@@ -1,0 +1,1 @@
+"""The grids that come with simlog, as TOML files."""

@@ -1,0 +1,58 @@
+"""The values along one parameter of a grid, and seeded samples across several."""
+
+import math
+import warnings
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from simlog.schemas.grid import Range, Sample
+from simlog.schemas.tags import TagValue, tag_value
+
+_DIGITS = 6
+
+
+class Axis:
+    """A parameter's values. Ranges are counted without being listed."""
+
+    def __init__(self, parts: Sequence[TagValue | Range]) -> None:
+        self._parts = parts
+        self.continuous = any(isinstance(part, Range) and part.continuous for part in parts)
+        sizes = (p.size if isinstance(p, Range) and not p.continuous else 1 for p in parts)
+        self._starts = [0, *accumulate(sizes)]
+        self.size = self._starts[-1]
+
+    def values(self) -> list[TagValue]:
+        return [self._at(index, 0.0) for index in range(self.size)]
+
+    def pick(self, share: float) -> TagValue:
+        """The value at a share of the way along. A continuous range weighs as one value."""
+        index, within = divmod(share * self.size, 1)
+        return self._at(min(int(index), self.size - 1), within)
+
+    def _at(self, index: int, within: float) -> TagValue:
+        place = bisect_right(self._starts, index) - 1
+        part = self._parts[place]
+        if not isinstance(part, Range):
+            return part
+        if not part.continuous:
+            return part.at(index - self._starts[place])
+        low, high = sorted((part.start, part.to))
+        decimals = _DIGITS - math.floor(math.log10(high - low or 1))
+        return tag_value(min(max(round(low + within * (high - low), decimals), low), high))
+
+
+def draw(sample: Sample, axes: dict[str, Axis]) -> list[dict[str, TagValue]]:
+    """`sample.count` points. Axes are taken by name, so their order in the file does not matter."""
+    import numpy as np
+    from scipy.stats import qmc
+
+    names = sorted(axes)
+    engine = qmc.Sobol if sample.method == "sobol" else qmc.LatinHypercube
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The balance properties of Sobol")
+        points = engine(len(names), rng=np.random.default_rng(sample.seed)).random(sample.count)
+    return [
+        {name: axes[name].pick(share) for name, share in zip(names, point, strict=True)}
+        for point in points.tolist()
+    ]

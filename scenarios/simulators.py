@@ -1,0 +1,169 @@
+"""What a sweep asks of a simulator, and simulators by name."""
+
+import importlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import xxhash
+
+from simlog.scenarios.plugins import load_installed
+from simlog.schemas.errors import SimlogError, UsageError, suggest
+from simlog.schemas.tags import TagValue
+
+if TYPE_CHECKING:
+    from simlog.logger.store.run import Run
+    from simlog.logger.store.staged import StagedRun
+
+Parameters = Mapping[str, TagValue]
+"""A cell without its id. Files are named by their absolute paths."""
+
+
+class SimulatorLostError(SimlogError):
+    """No further cell can be driven. Unlike other errors of `drive`, this ends the sweep."""
+
+
+class Simulator(ABC):
+    """Drives cells. The sweep does the rest: ids, tags, checks, storing and resuming.
+
+    The constructor takes the simulator's options. It must not connect to anything, since
+    `status` makes one too.
+    """
+
+    name: str = ""
+    """The `source` of its runs. Registering sets it."""
+    version: str = ""
+    """Change it when the same cell would give other data, and all cells are driven again."""
+    parameters: Collection[str] = ()
+    """The names that a cell may have."""
+    parallel: bool = True
+    """Whether copies may drive at once in other processes. If not, this one drives in order."""
+    speed_tolerance: float = 0.05
+    """The share by which the measured speed may miss `speed_kph`."""
+    _source_text = ""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.fingerprint is Simulator.fingerprint:
+            with suppress(OSError, TypeError):  # A class typed at a prompt has no file.
+                cls._source_text += inspect.getsource(cls)
+
+    def validate(self, cell: Parameters) -> None:
+        """Raise SimlogError for a parameter that would not be used. No cell is then driven."""
+        refuse_unused(cell, self.parameters, self.name)
+
+    def fingerprint(self, cell: Parameters) -> str:
+        """All that shapes a cell's run besides the cell itself. An error fails this cell alone.
+
+        By default: `version`, the class's source text, the options that `get_simulator` was
+        given, and the content of each file that the cell names.
+        """
+        digest = xxhash.xxh3_128(f"{self.version} {self._source_text} {self._options}".encode())
+        for name in sorted(cell):
+            if isinstance(value := cell[name], str) and Path(value).is_absolute():
+                with suppress(IsADirectoryError):
+                    digest.update(Path(value).read_bytes())
+        return digest.hexdigest()
+
+    _options = ""
+
+    def session(self) -> AbstractContextManager[object]:
+        """Entered once around all driving, in the sweep's own process, if there is any to do."""
+        return nullcontext()
+
+    @abstractmethod
+    def drive(self, cell: Parameters, run: "StagedRun") -> None:
+        """Drive one cell and hand its data to `run.write(stream, rows)`.
+
+        `run.manifest` has the cell's id and tags; add `mapping`, notes and tags such as `car`
+        and `outcome`. `run.scratch` is a folder for temporary files. The sweep commits the run.
+        """
+
+    def speed_is_cap(self, cell: Parameters) -> bool:
+        """Whether `speed_kph` is only the most that the driver allows."""
+        return str(cell.get("maneuver")).lower() in ("race-track", "steady-circle")
+
+    def friction_varies(self, cell: Parameters) -> bool:
+        """Whether `mu` is only the friction at the start."""
+        return "mu_after" in cell
+
+
+def refuse_unused(cell: Parameters, used: Collection[str], user: str) -> None:
+    for name in cell:
+        if name not in used:
+            raise SimlogError(f'{user} does not use "{name}".', suggest(name, used))
+
+
+def copy_run(recorded: "Run", run: "StagedRun") -> None:
+    """Make a recording or an import, stored under `run.scratch`, the data of a cell's run."""
+    source, manifest = recorded.manifest, run.manifest
+    if recorded.status != "complete":
+        raise SimlogError(f"the result is {recorded.status}. {' '.join(source.notes)}".strip())
+    for name, info in source.streams.items():
+        run.declare(name, info.model_copy(deep=True))
+        for part in info.parts:
+            run.write(name, recorded.reader.read_part(name, part))
+    manifest.mapping = source.mapping
+    manifest.tags = source.tags | manifest.tags
+    manifest.definitions |= source.definitions
+    manifest.alternatives |= source.alternatives
+    manifest.details |= source.details
+    manifest.notes += source.notes
+
+
+_SHIPPED = {
+    "builtin": "simlog.scenarios.builtin:BuiltIn",
+}
+_REGISTERED: dict[str, type[Simulator]] = {}
+
+_Class = TypeVar("_Class", bound=type[Simulator])
+
+
+def register_simulator(name: str) -> Callable[[_Class], _Class]:
+    """A class decorator that makes a `Simulator` subclass known as `name`."""
+    if not isinstance(name, str) or not name.strip():
+        raise SimlogError("a simulator needs a name.", 'Write @register_simulator("mine").')
+    key = name.strip().lower()
+    if key in _SHIPPED:
+        raise SimlogError(f'"{name}" is one of simlog\'s simulators.', "Give yours another name.")
+
+    def register(simulator: _Class) -> _Class:
+        is_simulator = isinstance(simulator, type) and issubclass(simulator, Simulator)
+        if not is_simulator or inspect.isabstract(simulator):
+            raise SimlogError(f'"{name}" must be a subclass of Simulator that defines drive.')
+        simulator.name = key
+        _REGISTERED[key] = simulator
+        return simulator
+
+    return register
+
+
+def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Simulator:
+    """A simulator by name, made with `options`. One that is already made is returned as it is."""
+    if isinstance(name, Simulator):
+        name.name = name.name or type(name).__name__.lower()
+        return name
+    key = name.strip().lower()
+    if key in _SHIPPED:
+        module, _, attribute = _SHIPPED[key].partition(":")
+        kind: type[Simulator] = getattr(importlib.import_module(module), attribute)
+    else:
+        if key not in _REGISTERED:
+            load_installed()
+        if key not in _REGISTERED:
+            raise UsageError(
+                f'there is no simulator "{name}".',
+                f"{suggest(key, [*_SHIPPED, *_REGISTERED])} Load your own with --plugin FILE.py",
+            )
+        kind = _REGISTERED[key]
+    try:
+        inspect.signature(kind).bind(**options)
+    except TypeError as error:
+        known = ", ".join(inspect.signature(kind).parameters) or "none"
+        raise UsageError(f"the simulator {key}: {error}.", f"Its options: {known}.") from None
+    simulator = kind(**options)
+    simulator.name, simulator._options = key, repr(sorted(options.items()))
+    return simulator

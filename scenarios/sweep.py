@@ -1,0 +1,97 @@
+"""Driving the cells of a grid that have no run yet."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from datetime import datetime, timedelta, timezone
+from itertools import chain
+from pathlib import Path
+
+from simlog.logger.store.atomic import disk_errors
+from simlog.logger.store.scratch import scratch_folder
+from simlog.logger.workers import Workers
+from simlog.scenarios.grid import GridLike, expand
+from simlog.scenarios.job import Job
+from simlog.scenarios.plugins import explain
+from simlog.scenarios.simulators import Simulator, SimulatorLostError, get_simulator
+from simlog.scenarios.status import CellStatus, Ledger, SweepStatus
+from simlog.schemas.errors import DiskError, UsageError
+
+SWEEPS = ".sweeps"
+
+
+def run_sweep(
+    specs: GridLike | Sequence[GridLike],
+    logs: str | Path = "logs",
+    simulator: str | Simulator = "builtin",
+    *,
+    workers: int | None = None,
+    cluster: str | None = None,
+    retry_rejected: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+    warn: Callable[[str], None] | None = None,
+) -> SweepStatus:
+    """Give every cell a run in `logs`. A cell that fails is named in the result; the rest go on.
+
+    `workers` defaults to all cores, and 0 drives in this process. `cluster` is the address of a
+    Dask scheduler. `progress` is told how many cells are settled, and how many there are.
+    """
+    simulator = get_simulator(simulator)
+    if not simulator.parallel:
+        if cluster is not None or (workers or 1) > 1:
+            raise UsageError(
+                f"{simulator.name} drives one cell at a time.", "Leave out workers and cluster."
+            )
+        workers = 0
+    ledger = Ledger(Path(logs).absolute(), simulator)
+    cells = ledger.accept(expand(specs, warn))
+    settled: dict[str, CellStatus] = {}
+    kept = ("done",) if retry_rejected else ("done", "rejected")
+    driven = 0
+
+    def settle(status: CellStatus) -> None:
+        if status.state != "failed":
+            _make_current(ledger, status)
+        settled[status.cell.id] = status
+        if progress:
+            progress(len(settled), len(cells))
+
+    def missing() -> Iterator[CellStatus]:
+        for cell in cells:
+            status = ledger.look_up(cell)
+            if status.run is None or status.state in kept:
+                settle(status)
+            else:
+                yield status
+
+    if progress:
+        progress(0, len(cells))
+    with ExitStack() as stack:
+        pool = stack.enter_context(Workers(workers, cluster))
+        waiting = missing()
+        if (first := next(waiting, None)) is not None:
+            with disk_errors(ledger.logs):
+                token = stack.enter_context(scratch_folder(ledger.logs / SWEEPS))
+            stack.enter_context(simulator.session())
+            stack.enter_context(pool)  # Workers end before the session and the token do.
+            job = Job(simulator, ledger.logs, token)
+            for finished in pool.map(job, chain([first], waiting)):
+                if isinstance(error := finished.error, DiskError | SimulatorLostError):
+                    raise error
+                if error is None:
+                    status, stored = finished.result()
+                    driven += stored
+                else:
+                    asked = finished.item
+                    status = CellStatus(asked.cell, "failed", asked.run, explain(error))
+                ledger.remember(status, finished.trace)
+                settle(status)
+    return SweepStatus([settled[cell.id] for cell in cells], driven)
+
+
+def _make_current(ledger: Ledger, status: CellStatus) -> None:
+    """Datasets take a cell's newest run, so one that is right again must become the newest."""
+    if (newest := ledger.superseded_at(status)) is not None:
+        from simlog.logger.store.run import Run
+
+        with Run(ledger.logs / str(status.run)).edit() as manifest:
+            manifest.created = max(datetime.now(timezone.utc), newest + timedelta(milliseconds=1))
