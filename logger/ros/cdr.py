@@ -37,6 +37,11 @@ class Payloads:
     def pick(self, rows: Any) -> "Payloads":
         return Payloads(self.data, self.starts[rows], self.lengths[rows])
 
+    def packed(self) -> "Payloads":
+        """A copy that holds these messages and nothing else."""
+        data = np.frombuffer(self.binary().buffers()[2] or b"", np.uint8, int(self.lengths.sum()))
+        return Payloads(data, self.lengths.cumsum() - self.lengths, self.lengths)
+
     def binary(self) -> pa.Array:
         """A copy of each message's bytes."""
         # Taking every other value of an array of the messages and the gaps between them copies

@@ -5,7 +5,9 @@ A small bag is read in less, and a live recording should not stall for it.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +15,17 @@ import numpy as np
 _PATIENCE_S = 0.15
 _BUSY_SHARE = 0.1
 _MANY_STEPS = 300_000
+_may_compile = ContextVar("may_compile", default=True)
+
+
+@contextmanager
+def never_compiling() -> Iterator[None]:
+    """In this thread, use compiled loops only if they are already loaded."""
+    token = _may_compile.set(False)
+    try:
+        yield
+    finally:
+        _may_compile.reset(token)
 
 
 class Kernel:
@@ -32,7 +45,7 @@ class Kernel:
 
     def __call__(self, *arguments: Any, steps: int) -> int:
         """Run the loop. `steps` is a rough count of its turns."""
-        if Kernel.compiling or steps > _MANY_STEPS:
+        if (Kernel.compiling or steps > _MANY_STEPS) and (self._compiled or _may_compile.get()):
             Kernel.compiling = True
             if self._compiled is None:
                 self._compiled = self._compile()

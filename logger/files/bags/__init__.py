@@ -1,0 +1,1 @@
+"""Reading ROS 2 bags: MCAP and SQLite, whole or damaged."""

@@ -1,0 +1,197 @@
+"""Fills a run from a ROS 2 bag."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from simlog.logger.files.bags import finding, mcap_file, sqlite_pages
+from simlog.logger.files.bags.blocks import ZSTD_MAGIC, DataFile, UnreadableError, ros1_error
+from simlog.logger.files.bags.finding import Bag
+from simlog.logger.files.bags.sqlite_file import SqliteFile
+from simlog.logger.files.bags.streams import Definitions, Stream, Streams
+from simlog.logger.files.importers import Job
+from simlog.logger.ros.cdr import UNDECODED
+from simlog.logger.ros.frames import FRAME_TYPES, to_frames
+from simlog.logger.ros.mappings import TopicMapper
+from simlog.logger.ros.named_channels import named_mapping
+from simlog.logger.ros.topics import CLOCK_TYPE, RAW
+from simlog.logger.ros.types import TypeLibrary, full_name
+from simlog.logger.store.atomic import disk_errors
+from simlog.logger.store.staged import StagedRun
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.run import Losses, RunManifest, StreamInfo
+
+
+class BagImporter:
+    source = "bag"
+    reads = "ROS 2 bags (folders, .mcap, .db3)"
+
+    def find(self, files: Sequence[Path], whole_folder: bool) -> list[Bag]:
+        return finding.find_bags(files, whole_folder)
+
+    def can_improve(self, bag: Bag, stored: RunManifest, job: Job) -> bool:
+        """Whether the user's folders define a type that the stored run could not decode."""
+        wanted = [info for info in stored.streams.values() if info.details.get("undecoded")]
+        return bool(wanted and job.msg_paths and TypeLibrary(job.msg_paths).files)
+
+    def fill(self, bag: Bag, staged: StagedRun, job: Job) -> None:
+        earlier = job.stored.definitions if job.stored else {}
+        reading = BagReading(bag, Definitions(TypeLibrary(job.msg_paths), earlier), staged.scratch)
+        manifest, mapper = staged.manifest, TopicMapper()
+        for stream, batch in reading.batches():
+            info = staged.declare(stream.name, _describe(stream, batch))
+            mapper.observe(stream.name, str(info.type), batch)
+            if info.kind == "frames":
+                batch = to_frames(batch, str(info.type))
+            if batch.num_rows or not info.rows:
+                staged.write(stream.name, batch)
+            job.progress(reading.share)
+        manifest.streams = dict(sorted(manifest.streams.items()))
+        manifest.mapping, manifest.alternatives = mapper.mapping(), mapper.alternatives()
+        _report_damage(bag, reading, manifest)
+        for stream in sorted(reading.streams.all, key=lambda stream: stream.name):
+            _report_stream(stream, manifest)
+        if any(info.type == CLOCK_TYPE and info.rows for info in manifest.streams.values()):
+            manifest.simulated = True
+
+
+def read_bag(path: str | Path, msg_paths: Iterable[str | Path] = ()) -> dict[str, pa.Table]:
+    """Each topic of a whole, undamaged bag as a table in memory, without making a run."""
+    path = Path(path)
+    files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
+    bags = finding.find_bags(files, path.is_dir())
+    if len(bags) != 1:
+        raise SimlogError(f"{path}: holds {len(bags)} bags.", "Name one bag's folder or file.")
+    batches: dict[str, list[pa.RecordBatch]] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        reading = BagReading(bags[0], Definitions(TypeLibrary(msg_paths)), Path(scratch))
+        for stream, batch in reading.batches():
+            batches.setdefault(stream.name, []).append(batch)
+    if reading.faults:
+        raise SimlogError(f"{path}: {reading.faults[0]}.", "Import it to get what is readable.")
+    return {name: pa.Table.from_batches(some) for name, some in batches.items()}
+
+
+class BagReading:
+    """One pass over the data files of a bag."""
+
+    def __init__(self, bag: Bag, definitions: Definitions, scratch: Path) -> None:
+        self.streams = Streams(definitions)
+        self.faults: list[str] = [f"{name} is missing" for name in bag.missing]
+        self.counts: Counter[str] = Counter()
+        """How many messages the data files say that each stream has."""
+        self.share = 0.0
+        self._bag, self._scratch = bag, scratch
+
+    def batches(self) -> Iterator[tuple[Stream, pa.RecordBatch]]:
+        """Every message, decoded. Those of one stream come in the order of the files."""
+        unreadable = []
+        for done, part in enumerate(self._bag.parts):
+            with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
+                try:
+                    file = self._open(part, Path(scratch))
+                    for block in file.blocks():
+                        self.share = (done + file.share) / len(self._bag.parts)
+                        yield from self.streams.add(block, file.topics)
+                except UnreadableError as error:
+                    unreadable.append(error)
+                    self.faults.append(f"{part.name} cannot be read")
+                    continue
+            for channel in file.topics:
+                stream = self.streams.all[self.streams.number(file.topics, channel)]
+                self.counts[stream.name] += file.counts.get(channel, 0)
+            self.faults += [f"{part.name} {fault}" for fault in file.faults]
+        if unreadable and not self.streams.all:
+            raise unreadable[0]
+        if self.faults and not self.streams.all:
+            raise UnreadableError(
+                f"{self._bag.path}: no message can be read: {self.faults[0]}.",
+                "Copy the bag again from where it was recorded.",
+            )
+        yield from self.streams.finish()
+
+    def _open(self, part: Path, scratch: Path) -> DataFile:
+        path, first = part, finding.first_bytes(part)
+        if first.startswith(ZSTD_MAGIC):
+            path = scratch / "decompressed"
+            _decompress(part, path)
+            first = finding.first_bytes(path)
+        if first.startswith(finding.ROS1_MAGIC):
+            raise ros1_error(part)
+        if first.startswith(sqlite_pages.MAGIC):
+            return SqliteFile(path, scratch, part)
+        if first.startswith(mcap_file.MAGIC) or ".db3" not in part.name.lower():
+            return mcap_file.McapFile(path, part)
+        return SqliteFile(path, scratch, part)
+
+
+def _decompress(source: Path, target: Path) -> None:
+    """Write all that can be decompressed. The reader of the copy notices if it stops early."""
+    import zstandard
+
+    with source.open("rb") as packed, disk_errors(target.parent), target.open("wb") as plain:
+        reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+        try:
+            while piece := reader.read1(2**17):
+                plain.write(piece)
+        except zstandard.ZstdError as error:
+            if "checksum" in str(error):
+                raise UnreadableError(
+                    f"{source}: its checksum does not match.", "Copy the bag again."
+                ) from None
+
+
+def _describe(stream: Stream, batch: pa.RecordBatch) -> StreamInfo:
+    topic = stream.topic
+    info = StreamInfo(type=full_name(topic.type) or None)
+    names = set(batch.schema.names)
+    layout = {"height", "width", "encoding", "is_bigendian", "step"}
+    if info.type in FRAME_TYPES and "data" in names and ("format" in names or layout <= names):
+        info.kind = "frames"
+    details = {"offered_qos_profiles": topic.qos, "type_hash": topic.type_hash}
+    details |= {"topic": topic.name} if topic.name != stream.name else {}
+    details |= {"encoding": topic.encoding} if topic.encoding != "cdr" else {}
+    info.details.update((key, value) for key, value in details.items() if value)
+    return info
+
+
+def _report_stream(stream: Stream, manifest: RunManifest) -> None:
+    info, decoder = manifest.streams[stream.name], stream.decoder
+    assert decoder is not None
+    if decoder.message is None:
+        if info.rows and stream.problem:
+            info.details["undecoded"] = info.rows
+            why = f"{stream.problem.problem} {stream.problem.remedy}".strip()
+            manifest.notes.append(f'{stream.name} is kept as bytes in the column "{RAW}": {why}')
+        return
+    definition = decoder.message.definition
+    if manifest.definitions.setdefault(decoder.message.name, definition) != definition:
+        info.details["definition"] = definition  # Two topics have two versions of one type.
+    if decoder.undecoded:
+        info.details["undecoded"] = decoder.undecoded
+        manifest.notes.append(
+            f"{decoder.undecoded} of {info.rows} messages on {stream.name} do not fit {info.type};"
+            f' their bytes are in the column "{UNDECODED}".'
+            + ("" if stream.topic.definition else " If its definition differs, give --msg DIR.")
+        )
+    if info.rows:
+        named = named_mapping(stream.name, decoder.message)
+        manifest.mapping = manifest.mapping.overridden_by(named)
+
+
+def _report_damage(bag: Bag, reading: BagReading, manifest: RunManifest) -> None:
+    if not reading.faults:
+        return
+    manifest.status = "truncated"
+    rows = sum(info.rows for info in manifest.streams.values())
+    manifest.notes.append(
+        f"The bag is truncated: {'; '.join(reading.faults)}."
+        f" The {rows} messages that could be read were imported."
+    )
+    for name, info in manifest.streams.items():
+        lost = max(reading.counts[name], bag.counts[name]) - info.rows
+        if lost > 0:
+            info.losses = Losses(causes={"unreadable": lost})

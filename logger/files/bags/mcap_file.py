@@ -1,0 +1,294 @@
+"""Reads an MCAP file front to back, so that it needs no index and no end.
+
+The summary, where there is one, adds the channels whose own record is lost, the true counts, and
+the places at which to go on after damage. See https://mcap.dev/spec for the records.
+"""
+
+import io
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from simlog.logger.files.bags.blocks import (
+    BLOCK_BYTES,
+    MAX_RECORD_BYTES,
+    Block,
+    Topic,
+    UnreadableError,
+    ros1_error,
+    too_large_error,
+)
+from simlog.logger.ros.cdr import Payloads
+from simlog.logger.ros.kernels import Kernel
+from simlog.logger.ros.layout import Ints
+from simlog.schemas.errors import SimlogError
+
+MAGIC = b"\x89MCAP0\r\n"
+
+_HEADER, _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK = range(1, 7)
+_CHUNK_INDEX, _STATISTICS, _DATA_END = 0x08, 0x0B, 0x0F
+_RECORD = struct.Struct("<BQ")
+_FOOT = struct.Struct("<BQQQI8s")
+_MESSAGE_HEAD = np.dtype(
+    {
+        "names": ["length", "channel", "sequence", "log", "publish"],
+        "formats": ["<i8", "<u2", "<u4", "<i8", "<i8"],
+        "offsets": [1, 9, 11, 15, 23],
+    }
+)
+_UNCHUNKED_READ = 2**18
+
+
+class _Fields:
+    """The fields of a record, in turn. Raises struct.error if it is too short."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._data = data
+        self.at = 0
+
+    def number(self, code: str) -> int:
+        (value,) = struct.unpack_from(f"<{code}", self._data, self.at)
+        self.at += struct.calcsize(f"<{code}")
+        return int(value)
+
+    def blob(self) -> bytes:
+        size = self.number("I")
+        if size > len(self._data) - self.at:
+            raise struct.error("a field runs past its record")
+        self.at += size
+        return bytes(self._data[self.at - size : self.at])
+
+    def text(self) -> str:
+        return self.blob().decode(errors="replace")
+
+    def texts(self) -> dict[str, str]:
+        pairs, found = _Fields(self.blob()), {}
+        while pairs.at < len(pairs._data):
+            key = pairs.text()
+            found[key] = pairs.text()
+        return found
+
+
+class McapFile:
+    def __init__(self, path: Path, origin: Path | None = None) -> None:
+        """`origin` is the user's file, where `path` is a decompressed copy of it."""
+        self.topics: dict[int, Topic] = {}
+        self.counts: dict[int, int] = {}
+        self.faults: list[str] = []
+        self.share = 0.0
+        self._path, self._origin = path, origin or path
+        self._size = path.stat().st_size
+        self._schemas: dict[int, tuple[str, str | None]] = {}
+        self._chunk_starts: list[int] = []
+        self._damaged = 0
+        # Whole records gather in the slab, and `_found` has the place of each message in it.
+        self._slab = np.empty(2 * BLOCK_BYTES, np.uint8)
+        self._used = 0
+        self._found: list[Ints] = []
+
+    def blocks(self) -> Iterator[Block]:
+        with self._path.open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                raise UnreadableError(
+                    f"{self._origin}: {'not an MCAP file' if self._size else 'the file is empty'}.",
+                    "Copy the bag again from where it was recorded.",
+                )
+            has_end = self._read_summary(file)
+            at: int | None = len(MAGIC)
+            while at is not None:
+                try:
+                    at = self._read_record(file, at)
+                except (struct.error, EOFError):
+                    self._damaged += has_end
+                    at = self._next_chunk(at)
+                    if at is None and not has_end:
+                        self.faults.append("is cut short")
+                if self._used >= BLOCK_BYTES or at is None:
+                    self.share = (at or self._size) / self._size
+                    yield self._take_block()
+        if self._damaged:
+            self.faults.append(f"is damaged in {self._damaged} place{'s' * (self._damaged > 1)}")
+
+    def _next_chunk(self, at: int) -> int | None:
+        later = bisect_right(self._chunk_starts, at)
+        return self._chunk_starts[later] if later < len(self._chunk_starts) else None
+
+    def _read_summary(self, file: io.BufferedReader) -> bool:
+        """Returns whether the file has its end."""
+        foot = self._size - _FOOT.size
+        if foot < len(MAGIC):
+            return False
+        file.seek(foot)
+        kind, _, start, _, checksum, magic = _FOOT.unpack(file.read(_FOOT.size))
+        if (kind, magic) != (_FOOTER, MAGIC):
+            return False
+        if start and 0 < foot - start < MAX_RECORD_BYTES:
+            file.seek(start)
+            summary = memoryview(file.read(self._size - start - len(MAGIC) - 4))
+            at = 0
+            with suppress(struct.error):
+                while at < foot - start and (at or checksum in (0, crc32(summary))):
+                    kind, length = _RECORD.unpack_from(summary, at)
+                    at += _RECORD.size + length
+                    self._note(kind, summary[at - length : at])
+            self._chunk_starts = sorted(place for place in self._chunk_starts if place < start)
+        return True
+
+    def _read_record(self, file: io.BufferedReader, at: int) -> int | None:
+        """Returns where the next record starts, or None after the last of the data."""
+        file.seek(at)
+        kind, length = _RECORD.unpack(file.read(_RECORD.size))
+        end: int = at + _RECORD.size + length
+        if kind == _CHUNK:
+            self._read_chunk(file, end)
+        limit = self._next_chunk(at) or self._size
+        if kind == 0 or end > limit:
+            raise EOFError
+        if kind in (_HEADER, _SCHEMA, _CHANNEL, _MESSAGE):
+            file.seek(at)
+            room = self._room(min(max(end - at, _UNCHUNKED_READ * (kind == _MESSAGE)), limit - at))
+            if taken := self._scan(file.readinto(room)):
+                return at + taken
+            raise EOFError
+        if kind in (_DATA_END, _FOOTER):
+            if length != (4 if kind == _DATA_END else 20):
+                raise EOFError
+            return None
+        return end
+
+    def _read_chunk(self, file: io.BufferedReader, end: int) -> None:
+        _, _, size, checksum, name_length = struct.unpack("<QQQII", file.read(32))
+        compression = file.read(min(name_length, 64))
+        (stored,) = struct.unpack("<Q", file.read(8))
+        stored = min(stored, self._size - file.tell())
+        cut = end > self._size
+        if compression not in (b"", b"zstd", b"lz4") or name_length > 64:
+            if compression.isalnum() and not self._chunk_starts[1:]:
+                raise SimlogError(
+                    f'{self._origin}: its chunks are compressed with "{compression.decode()}".',
+                    "Write the bag again with zstd, lz4 or no compression.",
+                )
+            raise EOFError
+        if cut and self._chunk_starts:
+            raise EOFError
+        if cut:  # A writer that died may not have filled in the sizes.
+            stored = stored or self._size - file.tell()
+            size = size if compression and 0 < size <= MAX_RECORD_BYTES else stored
+        elif stored > end - file.tell() or (not compression and stored != size):
+            raise EOFError
+        if size > max(MAX_RECORD_BYTES, 1000 * stored):  # Far likelier damaged than true.
+            raise EOFError
+        room = self._room(size)
+        if compression:
+            got = _decompress(compression, file.read(min(stored, MAX_RECORD_BYTES)), room)
+        else:
+            got = file.readinto(room)
+        if cut:
+            self._scan(got)
+        elif got < size or (checksum and checksum != crc32(room)) or self._scan(size) < size:
+            self._damaged += 1
+
+    def _room(self, size: int) -> memoryview:
+        if size > MAX_RECORD_BYTES:
+            raise too_large_error(self._origin)
+        if self._used + size > len(self._slab):
+            kept, self._slab = self._slab[: self._used], np.empty(BLOCK_BYTES + size, np.uint8)
+            self._slab[: self._used] = kept
+        return self._slab.data[self._used : self._used + size]
+
+    def _scan(self, size: int) -> int:
+        """Take in the whole records among the slab's next bytes. Returns how many bytes that is."""
+        start, end = self._used, self._used + size
+        places = np.empty(size // _MESSAGE_HEAD.itemsize + 2, np.int64)
+        view = self._slab.data[:end]
+        while True:
+            count = _find_messages(self._slab, self._used, end, places, steps=self._size // 1000)
+            self._found.append(places[:count].copy())
+            self._used = int(places[count])
+            if self._used + _RECORD.size > end:
+                break
+            kind, length = _RECORD.unpack_from(view, self._used)
+            after = self._used + _RECORD.size + length
+            if after > end or not (kind in (_HEADER, _SCHEMA, _CHANNEL) or kind >= 0x80):
+                break
+            with suppress(struct.error):  # Its messages are then kept as bytes.
+                self._note(kind, view[after - length : after])
+            self._used = after
+        return self._used - start
+
+    def _note(self, kind: int, record: memoryview) -> None:
+        fields = _Fields(record)
+        if kind == _HEADER and fields.text() == "ros1":
+            raise ros1_error(self._origin)
+        if kind == _SCHEMA:
+            number, name, encoding = fields.number("H"), fields.text(), fields.text()
+            text = fields.text() if encoding in ("ros2msg", "ros2idl") else None
+            self._schemas.setdefault(number, (name, text))
+        elif kind == _CHANNEL:
+            number, schema = fields.number("H"), fields.number("H")
+            name, encoding, extra = fields.text(), fields.text(), fields.texts()
+            type_name, text = self._schemas.get(schema, ("", None))
+            qos, digest = (extra.get(k, "") for k in ("offered_qos_profiles", "topic_type_hash"))
+            self.topics.setdefault(number, Topic(name, type_name, encoding, text, qos, digest))
+        elif kind == _CHUNK_INDEX:
+            fields.at = 16
+            self._chunk_starts.append(fields.number("Q"))
+        elif kind == _STATISTICS:
+            fields.at = 42
+            self.counts = dict(struct.iter_unpack("<HQ", fields.blob()))
+
+    def _take_block(self) -> Block:
+        places = np.concatenate([np.empty(0, np.int64), *self._found])
+        size = _MESSAGE_HEAD.itemsize
+        windows = np.ndarray(len(self._slab) - size + 1, f"V{size}", self._slab, strides=(1,))
+        heads = windows[places].view(_MESSAGE_HEAD)
+        self._used, self._found = 0, []
+        return Block(
+            Payloads(self._slab, places + size, heads["length"] + _RECORD.size - size),
+            *(heads[name].astype(np.int64) for name in ("channel", "log", "publish", "sequence")),
+        )
+
+
+def _decompress(compression: bytes, data: bytes, room: memoryview) -> int:
+    """Fill `room` as far as the data allow. Returns how far that is, or 0 if they are damaged."""
+    if compression == b"lz4":
+        import lz4.frame
+
+        with suppress(RuntimeError):
+            plain = lz4.frame.LZ4FrameDecompressor().decompress(data, max_length=len(room))
+            room[: len(plain)] = plain
+            return len(plain)
+        return 0
+    import zstandard
+
+    got = 0
+    try:
+        reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+        while got < len(room) and (more := reader.readinto(room[got:])):
+            got += more
+    except zstandard.ZstdError:
+        return 0
+    return got
+
+
+@Kernel
+def _find_messages(data: Any, at: int, end: int, places: Any) -> int:
+    """List the whole message records from `at` on, and then the place where they stop."""
+    count = 0
+    while at + 31 <= end and data[at] == 5 and count < len(places) - 1:
+        length = data[at + 1] + 256 * (data[at + 2] + 256 * (data[at + 3] + 256 * data[at + 4]))
+        if length < 22 or length > end - at - 9:
+            break
+        if data[at + 5] or data[at + 6] or data[at + 7] or data[at + 8]:
+            break
+        places[count] = at
+        count += 1
+        at += 9 + length
+    places[count] = at
+    return count

@@ -1,0 +1,266 @@
+"""Writes a run's stream, or its standard channels, as a ROS 2 bag in one MCAP file."""
+
+import json
+import keyword
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from mcap.writer import Writer
+
+from simlog.logger.ros.encode import Encoder
+from simlog.logger.ros.frames import COMPRESSED, from_frames
+from simlog.logger.ros.layout import Ints
+from simlog.logger.ros.named_channels import CHANNELS_TOPIC, CHANNELS_TYPE, channels_text
+from simlog.logger.ros.topics import RAW, SEQUENCE, column_name
+from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
+from simlog.logger.signals.clocks import StreamClock, to_times
+from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.run import Run
+from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.mapping import clock_column
+
+_RECEIVE, _SOURCE = clock_column("receive"), clock_column("source")
+_ROWS = 16384
+
+
+@dataclass(frozen=True)
+class _Messages:
+    payloads: list[bytes]
+    log_ns: Ints
+    publish_ns: Ints | None = None
+    sequence: Ints | None = None
+
+
+@dataclass(frozen=True)
+class _Topic:
+    name: str
+    type: str
+    definition: str | None
+    messages: Iterable[_Messages]
+    encoding: str = "cdr"
+    qos: str = ""
+
+
+def write_mcap(
+    run: Run, path: str | Path, stream: str | None = None, channels: pa.Table | None = None
+) -> None:
+    """Write `stream` as recorded, or else `channels`: `t_ns`, `episode` and standard channels."""
+    if stream is not None:
+        topics = _stream_topics(run, run.reader.stream_name(stream))
+    elif channels is not None:
+        topics = [_channels_topic(run, channels)]
+    else:
+        raise TypeError("give a stream or a table of channels")
+    with disk_errors(Path(path)), replacing(Path(path)) as temporary, temporary.open("wb") as file:
+        writer = Writer(file)
+        writer.start(profile="ros2", library="simlog")
+        for topic in topics:
+            _write_topic(writer, topic)
+        writer.add_metadata("simlog", {"run": run.id, "tags": json.dumps(run.tags)})
+        writer.finish()  # type: ignore[no-untyped-call]
+
+
+def _write_topic(writer: Writer, topic: _Topic) -> None:
+    form = "unknown" if topic.definition is None else "ros2msg"  # As rosbag2 has it.
+    schema = writer.register_schema(topic.type, form, (topic.definition or "").encode())
+    extra = {"offered_qos_profiles": topic.qos}
+    channel = writer.register_channel(topic.name, topic.encoding, schema, extra)
+    for some in topic.messages:
+        log = np.maximum(some.log_ns, 0)  # MCAP's times have no sign.
+        publish = log if some.publish_ns is None else some.publish_ns
+        sequence = np.zeros_like(log) if some.sequence is None else some.sequence
+        numbers = (log, np.where(publish > 0, publish, log), np.maximum(sequence, 0) % 2**32)
+        for payload, logged, published, number in zip(
+            some.payloads, *(each.tolist() for each in numbers), strict=True
+        ):
+            writer.add_message(channel, logged, payload, published, number)
+
+
+def _header(times: Ints) -> dict[str, pa.Array]:
+    seconds, rest = np.divmod(np.where(np.abs(times // 10**9) < 2**31, times, 0), 10**9)
+    return {
+        "header.stamp.sec": pa.array(seconds),
+        "header.stamp.nanosec": pa.array(rest),
+        "header.frame_id": pa.repeat("", len(times)),
+    }
+
+
+def _channels_topic(run: Run, table: pa.Table) -> _Topic:
+    names = [name for name in table.column_names if name in CHANNELS]
+    entries = run.manifest.mapping.channels
+    felt = [n for n in names if n in ACCELERATIONS and (entry := entries.get(n)) and entry.gravity]
+    message = parse_definition(CHANNELS_TYPE, channels_text(names, felt))
+    encoder = Encoder(message)
+
+    def messages() -> Iterator[_Messages]:
+        for batch in table.to_batches(_ROWS):
+            times = to_times(batch["t_ns"])
+            columns = _header(times) | {"t_ns": batch["t_ns"], "episode": batch["episode"]}
+            columns |= {name: batch[name].cast(pa.float64()) for name in names}
+            yield _Messages(encoder.encode(pa.RecordBatch.from_pydict(columns)), times)
+
+    return _Topic(CHANNELS_TOPIC, message.name, message.definition, messages())
+
+
+def _stream_topics(run: Run, stream: str) -> list[_Topic]:
+    info, columns = run.reader.info(stream), run.reader.columns(stream)
+    definition = info.details.get("definition") or run.manifest.definitions.get(str(info.type))
+    from_ros = _RECEIVE in columns or not columns
+    if from_ros and definition is not None and re.fullmatch(r"\w+/\w+/\w+", str(info.type)):
+        return [_ros_topic(run, stream, parse_definition(str(info.type), str(definition)))]
+    if run.manifest.source in ("bag", "ros2") and RAW in columns:
+        return [_ros_topic(run, stream, None)]
+    topic = "/" + "/".join(_identifier(part, "stream") for part in stream.strip("/").split("/"))
+    if info.kind != "frames":
+        return [_table_topic(run, stream, topic, columns)]
+    topics = [_frames_topic(run, stream, topic)]
+    if any(not re.fullmatch(r"image|format|t_\w+_ns", name) for name in columns):
+        rest = [name for name in columns if name != "image"]
+        topics.append(_table_topic(run, stream, f"{topic}/info", rest))
+    return topics
+
+
+def _messages(run: Run, stream: str, batch: pa.RecordBatch, payloads: list[bytes]) -> _Messages:
+    names = batch.schema.names
+    optional = (to_times(batch[name]) if name in names else None for name in (_SOURCE, SEQUENCE))
+    return _Messages(payloads, _times(run, stream, batch, _RECEIVE), *optional)
+
+
+def _times(run: Run, stream: str, batch: pa.RecordBatch, preferred: str | None = None) -> Ints:
+    """The preferred column, else the run's clock, else any clock, else zero."""
+    if preferred in batch.schema.names:
+        return to_times(batch[preferred])
+    try:
+        return StreamClock(run.reader).times(stream, pa.Table.from_batches([batch]))
+    except (KeyError, SimlogError) as error:  # This stream does not have the run's clock.
+        if isinstance(error, DamagedRunError):
+            raise
+    clocks = [name for name in batch.schema.names if re.fullmatch(r"t_(\w+_)?ns", name)]
+    return to_times(batch[clocks[0]]) if clocks else np.zeros(len(batch), np.int64)
+
+
+def _ros_topic(run: Run, stream: str, message: MessageType | None) -> _Topic:
+    info = run.reader.info(stream)
+    encoder = message and Encoder(message)
+
+    def messages() -> Iterator[_Messages]:
+        for stored in run.reader.batches(stream, rows=_ROWS):
+            batch = from_frames(stored, str(info.type)) if info.kind == "frames" else stored
+            if encoder is None or message is None:
+                yield _messages(run, stream, stored, batch[RAW].to_pylist())
+                continue
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            renamed = [f.name for f in message.fields if column_name(f.name) != f.name]
+            columns |= {name: batch[column_name(name)] for name in renamed}
+            payloads = encoder.encode(pa.RecordBatch.from_pydict(columns))
+            yield _messages(run, stream, stored, payloads)
+
+    return _Topic(
+        str(info.details.get("topic", stream)),
+        info.type or "",
+        message.definition if message else None,
+        messages(),
+        str(info.details.get("encoding", "cdr")),
+        str(info.details.get("offered_qos_profiles", "")),
+    )
+
+
+def _frames_topic(run: Run, stream: str, topic: str) -> _Topic:
+    message = TypeLibrary().get(COMPRESSED)
+    encoder = Encoder(message)
+
+    def messages() -> Iterator[_Messages]:
+        for batch in run.reader.batches(stream, rows=_ROWS):
+            images = [image or b"" for image in batch["image"].to_pylist()]
+            forms = ["png" if image.startswith(b"\x89PNG") else "jpeg" for image in images]
+            columns = _header(_times(run, stream, batch))
+            columns |= {"format": pa.array(forms), "data": pa.array(images, pa.binary())}
+            yield _messages(run, stream, batch, encoder.encode(pa.RecordBatch.from_pydict(columns)))
+
+    return _Topic(topic, message.name, message.definition, messages())
+
+
+def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topic:
+    """Any other stream, as a type made from its columns."""
+    schema = run.reader.schema(stream)
+    # ROS has no null, so a column of integers or flags that holds any becomes floats with NaN.
+    gappy = {
+        name
+        for batch in run.reader.batches(stream, columns)
+        for name in columns
+        if batch[name].null_count
+    }
+    fields: dict[str, tuple[str, str]] = {}
+    for column in columns:
+        if column not in (_RECEIVE, _SOURCE, SEQUENCE):
+            name = base = _identifier(column, "field")
+            number = 1
+            while name in fields or name == "header":
+                name = f"{base}_{(number := number + 1)}"
+            fields[name] = column, _ros_type(schema.field(column).type, column in gappy)
+    lines = (f"{kind} {name}  # {json.dumps(column)}\n" for name, (column, kind) in fields.items())
+    type_name = f"simlog_msgs/msg/{_identifier(topic, 'stream').title().replace('_', '')}Row"
+    message = parse_definition(type_name, "std_msgs/Header header\n" + "".join(lines))
+    encoder = Encoder(message)
+
+    def messages() -> Iterator[_Messages]:
+        for batch in run.reader.batches(stream, columns, _ROWS):
+            made = _header(_times(run, stream, batch))
+            made |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
+            yield _messages(run, stream, batch, encoder.encode(pa.RecordBatch.from_pydict(made)))
+
+    return _Topic(topic, message.name, message.definition, messages())
+
+
+def _identifier(name: str, prefix: str) -> str:
+    """A name that ROS accepts, and that the Python readers can make an attribute of."""
+    made = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+    usable = made[:1].isalpha() and not keyword.iskeyword(made) and made != "self"
+    return made if usable else f"{prefix}_{made}".rstrip("_")
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _ros_type(kind: pa.DataType, gappy: bool) -> str:
+    """The nearest ROS type. What has none becomes JSON, in a string."""
+    if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
+        return "uint8[]"
+    if _is_list(kind) and (
+        pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)
+    ):
+        return f"{_ros_type(kind.value_type, False)}[]"
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return "float32" if kind == pa.float32() else "float64"
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return "float64" if gappy else str(kind)
+    return "string"
+
+
+def _filled(array: pa.Array, kind: str) -> pa.Array:
+    """A column as its ROS type, with something empty in place of each null."""
+    if kind == "string" and array.type not in (pa.string(), pa.large_string()):
+        if pa.types.is_nested(array.type):
+            texts = [json.dumps(value, default=str) for value in array.to_pylist()]
+            return pa.array(texts, pa.string())
+        array = array.cast(pa.string())
+    if kind == "string":
+        return array.fill_null("")
+    if kind == "uint8[]" and _is_list(array.type):
+        return pa.array(
+            [bytes(v or 0 for v in row or ()) for row in array.to_pylist()], pa.binary()
+        )
+    if kind == "uint8[]":
+        return array.cast(pa.large_binary()).fill_null(b"")
+    if kind.endswith("[]"):
+        edges = np.append(0, array.value_lengths().fill_null(0).to_numpy().cumsum())
+        values = array.flatten()
+        values = values if kind.startswith("float") else values.fill_null(0)
+        return pa.LargeListArray.from_arrays(edges.astype(np.int64), values)
+    return array.cast(pa.float64(), safe=False) if kind == "float64" else array

@@ -1,0 +1,38 @@
+"""The message type in which simlog exports its standard channels, and its way back."""
+
+import re
+from collections.abc import Iterable
+
+from simlog.logger.ros.types import MessageType
+from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.mapping import Mapping
+
+CHANNELS_TYPE = "simlog_msgs/msg/Channels"
+CHANNELS_TOPIC = "/simlog/channels"
+
+
+def channels_text(names: Iterable[str], with_gravity: Iterable[str]) -> str:
+    """The `.msg` text of a type with these channels as its fields."""
+    lines = ["# SI units and ISO 8855 axes. NaN means that there is no value."]
+    lines += [f"bool {name.upper()}_FEELS_GRAVITY=true" for name in with_gravity]
+    lines += ["std_msgs/Header header", "int64 t_ns", "int64 episode"]
+    lines += [f"float64 {name}  # {CHANNELS[name].unit or 'no unit'}" for name in names]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def named_mapping(stream: str, message: MessageType) -> Mapping | None:
+    """The mapping of a stream that simlog exported, or None for any other."""
+    if message.name != CHANNELS_TYPE:
+        return None
+    channels = {
+        field.name: {
+            "from": f"{stream}:{field.name}",
+            "gravity": field.name in ACCELERATIONS
+            and bool(re.search(rf"\b{field.name.upper()}_FEELS_GRAVITY *= *true", message.text)),
+        }
+        for field in message.fields
+        # A frame's number means nothing without the frames.
+        if field.name in CHANNELS and field.name != "frame" and field.type == "float64"
+        if not field.many
+    }
+    return Mapping.model_validate({"channels": channels})
