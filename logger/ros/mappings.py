@@ -148,7 +148,21 @@ def _family(type_name: str) -> str | None:
 
 
 def _numbers(column: pa.Array) -> Any:
-    return column.to_numpy(zero_copy_only=False)
+    """A float column's values, NaN where null. Arrow's own conversion would import pandas."""
+    valid, data = column.buffers()
+    span = slice(column.offset, column.offset + len(column))
+    values = np.frombuffer(data, f"f{column.type.bit_width // 8}", span.stop)[span]
+    if not column.null_count:
+        return values
+    given = np.unpackbits(np.frombuffer(valid, np.uint8), bitorder="little")[span]
+    return np.where(given, values, np.nan)
+
+
+def _elements(lists: pa.Array, place: int) -> Any:
+    """The item at that place of each list, NaN where there is none."""
+    edges = np.frombuffer(lists.buffers()[1], np.int32)[lists.offset :][: len(lists) + 1]
+    items = np.append(_numbers(lists.values), np.nan)
+    return items[np.where(np.diff(edges) > place, edges[:-1] + place, -1)]
 
 
 @dataclass
@@ -169,9 +183,7 @@ class _Seen:
             return
         given = np.ones(batch.num_rows, bool)
         if offer.absent:
-            import pyarrow.compute as pc
-
-            given = _numbers(pc.list_element(batch[offer.absent[0]], offer.absent[1])) != -1
+            given = _elements(batch[offer.absent[0]], offer.absent[1]) != -1
         if offer.group is ANGLES:
             parts = np.array([_numbers(batch[f"{offer.fields['yaw']}.{part}"]) for part in "xyzw"])
             parts = parts[:, given & np.isfinite(parts).all(axis=0)]
@@ -222,19 +234,21 @@ class TopicMapper:
         self._topics: dict[str, _Topic | None] = {}
         self._named: dict[str, ChannelSource] = {}
 
-    def observe(self, topic: str, type_name: str, batch: pa.RecordBatch) -> None:
-        """Take note of a batch, before or after `to_frames`. It is free once all is known."""
+    def observe(self, topic: str, type_name: str, batch: pa.RecordBatch) -> bool:
+        """Take note of a batch, before or after `to_frames`. True if the choice may be new."""
         if not batch.num_rows:
-            return
-        if topic not in self._topics:
+            return False
+        if first := topic not in self._topics:
             self._topics[topic] = self._first(topic, type_name, batch)
         if (known := self._topics[topic]) is None:
-            return
+            return first
+        before = [(len(seen.present), seen.filled) for seen in known.seen]
         try:
             for seen in known.seen:
                 seen.observe(batch)
         except KeyError:  # A type of a standard name with other fields, or one kept as bytes.
             self._topics[topic] = None
+        return before != [(len(seen.present), seen.filled) for seen in known.seen]
 
     def _first(self, topic: str, type_name: str, batch: pa.RecordBatch) -> _Topic | None:
         named = type_name == "sensor_msgs/msg/JointState" and topic.startswith(NAMED_CHANNELS)

@@ -1,0 +1,147 @@
+"""`simlog record`"""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simlog.cli.common import DEFAULT_LOGS, Logs, MappingFile, Tags, console, say, show, table, warn
+
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.table import Table
+
+    from simlog.logger.bridges.ros2 import RecordingStatus
+    from simlog.logger.store.run import Run
+    from simlog.schemas.run import Losses
+
+record = typer.Typer(help="Record a live source into a run.", no_args_is_help=True)
+
+Duration = Annotated[
+    float | None,
+    typer.Option("--duration", metavar="S", help="Stop after this long, instead of at Ctrl+C."),
+]
+
+
+@record.command()
+def ros2(
+    topics: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TOPIC]...",
+            help="Names or quoted patterns. With none: all but images and point clouds.",
+        ),
+    ] = None,
+    duration: Duration = None,
+    mapping: MappingFile = None,
+    tag: Tags = None,
+    logs: Logs = DEFAULT_LOGS,
+) -> None:
+    """Record ROS 2 topics."""
+    from simlog.logger.bridges.ros2 import record_ros2
+    from simlog.schemas.tags import parse_tags
+
+    display = _Display()
+    try:
+        run = record_ros2(
+            topics or (),
+            duration_s=duration,
+            logs=logs,
+            mapping=mapping,
+            tags=parse_tags(tag),
+            watch=display.update,
+        )
+    finally:
+        display.close()
+    for note in run.manifest.notes:
+        display.warn_once(note)
+    show_recorded(run)
+
+
+def show_recorded(run: "Run") -> None:
+    say(f"Recorded run {run.id} in {run.folder}")
+    show_contents(run)
+
+
+def show_contents(run: "Run") -> None:
+    """What a run holds, what it lost, and where its channels and time come from."""
+    manifest = run.manifest
+    streams = table("stream", "type", "rows>", "lost")
+    for name, info in sorted(manifest.streams.items()):
+        streams.add_row(name, info.type, f"{info.rows:,}", _lost(info.losses))
+    show(streams)
+    channels = table("channel", "from", "passed over")
+    for name, entry in manifest.mapping.channels.items():
+        if entry:
+            others = (one for one in manifest.alternatives.get(name, []) if one != entry.source)
+            channels.add_row(name, entry.source, ", ".join(one.split(":")[0] for one in others))
+    if channels.rows:
+        show(channels)
+    else:
+        say("No topic gives a standard channel. Name their fields with --mapping.")
+    say(f"clock: {run.clock}")
+
+
+def _lost(losses: "Losses | None") -> str:
+    if losses is None or losses.total is None:
+        return "unknown"
+    causes = ", ".join(f"{cause} {count:,}" for cause, count in losses.causes.items())
+    estimated = " estimated" if losses.basis == "estimated" else ""
+    return f"{losses.total:,}{estimated} ({causes})" if losses.total else "0"
+
+
+class _Display:
+    """The ready line and warnings anywhere, and a live table at a terminal."""
+
+    def __init__(self) -> None:
+        self._ready = False
+        self._live: Live | None = None
+        self._warned: set[str] = set()
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            if self._live:
+                self._live.console.print(f"warning: {text}", style="yellow")
+            else:
+                warn(text)
+
+    def update(self, status: "RecordingStatus") -> None:
+        with suppress(OSError):  # A closed terminal is no reason to stop recording.
+            if not self._ready:
+                self._begin(status)
+            for note in status.notes:
+                self.warn_once(note)
+            if self._live:
+                self._live.update(_status_table(status), refresh=True)
+
+    def _begin(self, status: "RecordingStatus") -> None:
+        self._ready = True
+        say(f"Recording {len(status.topics)} topics into run {status.run_id}. Ctrl+C stops it.")
+        for sentence in status.missing:
+            warn(f"{sentence} It is recorded as soon as it appears.")
+        if console(stderr=True).is_terminal:
+            from rich.live import Live
+
+            self._live = Live(console=console(stderr=True), auto_refresh=False, transient=True)
+            self._live.start()
+
+    def close(self) -> None:
+        live, self._live = self._live, None
+        if live:
+            with suppress(OSError):
+                live.stop()
+
+
+def _status_table(status: "RecordingStatus") -> "Table":
+    made = table("topic", "rows>", "Hz>", "lost", "")
+    for one in status.topics:
+        state = "quiet" if one.quiet else "" if one.rows else "waiting"
+        style = "yellow" if one.quiet or (one.losses and one.losses.total) else None
+        cells = f"{one.rows:,}", f"{one.rate_hz:,.1f}", _lost(one.losses)
+        made.add_row(one.topic, *cells, state, style=style)
+    made.caption = f"{status.seconds:,.0f} s"
+    if (left := status.disk_seconds_left) is not None:
+        span = f"{left / 3600:,.0f} h" if left > 7200 else f"{left / 60:.0f} min"
+        made.caption += f", disk full in {span} or more"
+    return made

@@ -1,0 +1,366 @@
+"""Recording ROS 2 topics into a run.
+
+Each job has a thread, so that none waits for another: one watches the graph, one empties the
+middleware's queues, one decodes and journals, and one does the same for images and point clouds.
+A message reaches the journal within `TAKE_S + STORE_S` and the time to decode it.
+"""
+
+import shutil
+import sys
+import threading
+import time
+from collections import abc
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from simlog.logger.bridges.discovery import Discovery
+from simlog.logger.bridges.ros_node import import_rclpy, ros_node
+from simlog.logger.bridges.selection import Selection
+from simlog.logger.bridges.subscriptions import can_take
+from simlog.logger.bridges.topic_stream import TopicStatus, TopicStream
+from simlog.logger.ros.kernels import never_compiling
+from simlog.logger.ros.mappings import TopicMapper
+from simlog.logger.ros.topics import CLOCK_TYPE
+from simlog.logger.store.live import LiveRun
+from simlog.logger.store.run import Run
+from simlog.logger.store.stopping import stop_requests
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.mapping import MappingLike, load_mapping
+from simlog.schemas.run import RunManifest, Status
+from simlog.schemas.tags import clean_tags
+
+TAKE_S = 0.025
+STORE_S = 0.075
+_UNSTAMPED_TAKE_S = 0.002
+"""Only Fast DDS stamps a message on arrival. Elsewhere its receive time is when it is taken."""
+_BULKY_STORE_S = 0.01
+_LOOK_S = 0.05
+_REVIEW_S = 0.5
+_SETTLED_S = 0.5
+_DISCOVERY_S = 3.0
+_SWITCH_S = 0.0002
+"""By default a busy Python thread makes each Arrow call of another wait 5 ms for its turn."""
+_MAX_NOTES = 200
+
+
+@dataclass(frozen=True)
+class RecordingStatus:
+    run_id: str
+    seconds: float
+    topics: list[TopicStatus]
+    notes: list[str]
+    """Only ever added to."""
+    missing: list[str]
+    disk_seconds_left: float | None
+
+
+class Ros2Recorder:
+    """Records topics in the background, from `start` until `stop`, or within a `with` block.
+
+    `topics` are names and patterns; none means all but images and point clouds.
+    """
+
+    run: Run
+    """The sealed run, once stopped."""
+
+    def __init__(
+        self,
+        topics: Iterable[str] = (),
+        *,
+        logs: str | Path = "logs",
+        mapping: MappingLike | None = None,
+        tags: abc.Mapping[str, object] | None = None,
+        cell: str | None = None,
+        run_id: str = "",
+        source: str = "ros2",
+        simulated: bool | None = None,
+    ) -> None:
+        self._logs = logs
+        self._mapping = load_mapping(mapping)
+        entries = self._mapping.channels.values() if self._mapping else ()
+        sources = [entry.source or "" for entry in entries if entry]
+        mapped = [one.partition(":")[0] for one in sources if one.startswith("/") and ":" in one]
+        self._selection = Selection(topics, also=mapped)
+        self._manifest = RunManifest(
+            id=run_id, source=source, tags=clean_tags(tags), cell=cell, simulated=simulated
+        )
+        self._mapper = TopicMapper()
+        self._mapping_lock = threading.Lock()
+        self._notes: dict[str, None] = {}
+        self._late: set[str] = set()
+        self._failure: BaseException | None = None
+        self._stopping = threading.Event()
+        self._taken = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._resources = ExitStack()
+        self._began = 0.0
+
+    @property
+    def failed(self) -> bool:
+        """Whether the recording has stopped by itself, as on a full disk. `stop` says why."""
+        return self._failure is not None
+
+    def start(self) -> "Ros2Recorder":
+        """Subscribe, and return once the publishers that exist now are being recorded."""
+        with ExitStack() as resources:
+            self._node = resources.enter_context(ros_node("recorder"))
+            middleware = import_rclpy().get_rmw_implementation_identifier()
+            self._callbacks = not can_take(self._node)
+            self._take_s = TAKE_S if "fastrtps" in middleware else _UNSTAMPED_TAKE_S
+            self._manifest.details["middleware"] = middleware
+            self._live = LiveRun(self._logs, self._manifest, self._mapping)
+            self._discovery = Discovery(
+                self._node, self._selection, self._callbacks, self._declare, self._note
+            )
+            if (interval := sys.getswitchinterval()) > 2 * _SWITCH_S:
+                sys.setswitchinterval(_SWITCH_S)
+                resources.callback(sys.setswitchinterval, interval)
+            self._resources = resources.pop_all()
+        jobs = (self._look, self._take, partial(self._store, False), partial(self._store, True))
+        self._threads = [
+            threading.Thread(target=self._guarded, args=(job,), name="simlog-ros2", daemon=True)
+            for job in jobs
+        ]
+        for thread in self._threads:
+            thread.start()
+        self._wait(self._settled, _DISCOVERY_S)
+        self._began = time.monotonic()
+        return self
+
+    def wait_until_matched(self, timeout_s: float = 10.0) -> None:
+        """Return once every named topic is connected to a publisher, or raise naming the rest."""
+
+        def problems() -> list[str]:
+            found = self._discovery
+            skipped = [t for t in found.skipped if t not in found.streams]
+            waiting = [t for t, stream in found.streams.items() if not stream.inbox.matched()]
+            return [
+                *found.missing(),
+                *(
+                    f"{topic} has the type {found.skipped[topic]}, which is not installed."
+                    for topic in filter(self._selection.names, skipped)
+                ),
+                *(f"{topic} does not connect." for topic in filter(self._selection.names, waiting)),
+            ]
+
+        self._wait(lambda: self._settled() and not problems(), timeout_s)
+        if left := problems():
+            raise SimlogError(
+                f"after {timeout_s:g} s: {' '.join(left)}",
+                "Start the publishers, with the same ROS_DOMAIN_ID and their workspace sourced.",
+            )
+
+    def status(self) -> RecordingStatus:
+        seconds = time.monotonic() - self._began
+        written = self._live.bytes_written
+        return RecordingStatus(
+            self._live.id,
+            seconds,
+            [stream.status() for _, stream in sorted(self._discovery.streams.items())],
+            list(self._notes),
+            self._discovery.missing(),
+            self._live.free_bytes() * seconds / written if written and seconds > 1 else None,
+        )
+
+    def stop(self, status: Status = "complete") -> Run:
+        """Store what has arrived and seal the run. With no message at all, no run is kept."""
+        if not self._threads:
+            return self.run
+        self._stopping.set()
+        while self._threads:
+            self._threads.pop().join()
+        self._resources.close()
+        streams = self._discovery.streams.values()
+        self._last_notes(streams)
+        with self._live.edit() as manifest:
+            for stream in streams:
+                if not stream.rows and not self._selection.names(stream.topic):
+                    del manifest.streams[stream.topic]
+        self.run = self._live.close("truncated" if self._failure else status)
+        if self._failure:
+            raise self._failure
+        if not any(stream.rows for stream in streams):
+            shutil.rmtree(self.run.folder)
+            raise SimlogError(
+                " ".join(["no message arrived, so no run was kept.", *self._notes]),
+                "Check that the publishers are running, with the same ROS_DOMAIN_ID.",
+            )
+        return self.run
+
+    def __enter__(self) -> "Ros2Recorder":
+        return self.start()
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            self.stop("truncated" if isinstance(error, Exception) else "complete")
+        except SimlogError:
+            if error is None:
+                raise
+
+    def _wait(self, done: Callable[[], bool], timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
+        while not done() and time.monotonic() < deadline and not self._stopping.wait(0.02):
+            pass
+
+    def _settled(self) -> bool:
+        return time.monotonic() - self._discovery.changed > _SETTLED_S
+
+    def _guarded(self, job: Callable[[], None]) -> None:
+        try:
+            with never_compiling():
+                job()
+        except BaseException as error:
+            self._failure = self._failure or error
+            self._stopping.set()
+
+    def _note(self, text: str) -> None:
+        if text not in self._notes and len(self._notes) < _MAX_NOTES:
+            self._notes[text] = None
+            with self._live.edit() as manifest:
+                manifest.notes.append(text)
+
+    def _declare(self, stream: TopicStream) -> None:
+        if self._began:
+            self._late.add(stream.topic)
+        self._live.declare(stream.topic, stream.declared())
+        with self._live.edit() as manifest:
+            manifest.definitions[stream.type] = stream.message.definition
+
+    def _look(self) -> None:
+        while True:
+            began = time.thread_time()
+            self._discovery.look()
+            spent = time.thread_time() - began  # A large graph is looked at less often.
+            fresh = not self._settled()
+            if self._stopping.wait(_LOOK_S / 2 if fresh else min(max(_LOOK_S, 30 * spent), 0.5)):
+                return
+
+    def _take(self) -> None:
+        try:
+            pause: Callable[[float], Any] = time.sleep
+            if self._callbacks:
+                from rclpy.executors import SingleThreadedExecutor
+
+                executor = SingleThreadedExecutor(context=self._node.context)
+                executor.add_node(self._node)
+                self._resources.callback(executor.shutdown)
+                pause = partial(_spin, executor)
+            last = False
+            while not last:
+                last = self._stopping.is_set()
+                pause(self._take_s)
+                for stream in self._discovery.streams.values():
+                    stream.inbox.take()
+        finally:
+            self._taken.set()
+
+    def _store(self, bulky: bool) -> None:
+        last, began, reviewed = False, 0.0, 0.0
+        streams: list[TopicStream] = []
+        while not last:
+            period = _BULKY_STORE_S if bulky and streams else STORE_S
+            last = self._taken.wait(began + period - time.monotonic())
+            began = time.monotonic()
+            streams = [one for one in self._discovery.streams.values() if one.bulky == bulky]
+            for stream in streams:
+                if (batch := stream.batch()) is not None:
+                    self._live.write(stream.topic, batch)
+                    self._observe(stream, batch)
+            if last or began - reviewed > _REVIEW_S:
+                reviewed = began
+                for stream in streams:
+                    self._review(stream, last)
+
+    def _observe(self, stream: TopicStream, batch: Any) -> None:
+        with self._mapping_lock:
+            if self._mapper.observe(stream.topic, stream.type, batch):
+                with self._live.edit() as manifest:
+                    manifest.mapping = self._mapper.mapping()
+                    manifest.alternatives = self._mapper.alternatives()
+        if stream.type == CLOCK_TYPE and self._manifest.simulated is None:
+            with self._live.edit() as manifest:
+                manifest.simulated = True
+
+    def _review(self, stream: TopicStream, final: bool) -> None:
+        was_quiet = stream.quiet
+        stream.review(final)
+        if stream.quiet and not was_quiet:
+            at = max(stream.heard - self._began, 0)
+            self._note(f"{stream.topic} went quiet {at:.1f} s into the recording.")
+        info, details = self._manifest.streams[stream.topic], stream.details()
+        if (info.losses, info.details) != (stream.losses, details):
+            with self._live.edit():
+                info.losses, info.details = stream.losses, details
+                info.lost = stream.losses.total if stream.losses else None
+
+    def _last_notes(self, streams: Iterable[TopicStream]) -> None:
+        for sentence in self._discovery.missing():
+            self._note(sentence)
+        for stream in streams:
+            topic = stream.topic
+            if not stream.rows and self._selection.names(topic):
+                self._note(f"{topic} has a publisher, but no message arrived.")
+            if stream.before_first and topic in self._late:
+                self._note(f"{topic} sent {stream.before_first} messages before it was found.")
+            if count := stream.decoder.undecoded:
+                self._note(
+                    f"{topic}: {count} messages do not fit the installed {stream.type}, and are "
+                    "kept as bytes. Source the workspace that its publisher was built in."
+                )
+            if stream.bulky and stream.losses and stream.losses.total:
+                self._note(
+                    f"{topic} lost large messages. Publish them reliably, compressed or smaller, "
+                    "or enlarge the middleware's buffers."
+                )
+
+
+def _spin(executor: Any, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        executor.spin_once(timeout_sec=left)
+
+
+def record_ros2(
+    topics: Iterable[str] = (),
+    *,
+    duration_s: float | None = None,
+    logs: str | Path = "logs",
+    mapping: MappingLike | None = None,
+    tags: abc.Mapping[str, object] | None = None,
+    watch: Callable[[RecordingStatus], None] | None = None,
+) -> Run:
+    """Record for `duration_s`, or until Ctrl+C or SIGTERM, and return the sealed run.
+
+    `watch` is called once recording is ready and then twice a second, from a thread of its own:
+    if it blocks or fails, the recording goes on.
+    """
+    if duration_s is not None and not duration_s > 0:
+        raise UsageError(f"the duration is {duration_s:g} s.", "Give a number above zero.")
+    recorder = Ros2Recorder(topics, logs=logs, mapping=mapping, tags=tags)
+    done = threading.Event()
+
+    def report() -> None:
+        while watch and not done.is_set():
+            watch(recorder.status())
+            done.wait(_REVIEW_S)
+
+    with stop_requests() as requested, recorder:
+        deadline = time.monotonic() + (duration_s or float("inf"))
+        watcher = threading.Thread(target=report, name="simlog-watch", daemon=True)
+        watcher.start()
+        while not recorder.failed and (left := deadline - time.monotonic()) > 0:
+            if requested.wait(min(left, 0.25)):
+                break
+        done.set()
+        watcher.join(0.1)
+    return recorder.run

@@ -1,0 +1,148 @@
+"""The user's rclpy: importing it, a node of simlog's own, and the installed message types."""
+
+import importlib
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from simlog.logger.ros.types import SEPARATOR, MessageType, parse_definition
+from simlog.schemas.errors import SimlogError
+
+_WHEELS = 'pip install "ros-rclpy[fastrtps]==9.1.2" ros-sensor-msgs ros-nav-msgs'
+_IDL_NAMES = {"boolean": "bool", "octet": "byte", "float": "float32", "double": "float64"}
+
+
+def import_rclpy() -> Any:
+    """rclpy with its compiled part, or an error that says how to get it."""
+    try:
+        rclpy = importlib.import_module("rclpy")
+        importlib.import_module("rclpy.node")
+    except ImportError as error:
+        raise _no_rclpy(error) from None
+    return rclpy
+
+
+def _no_rclpy(error: ImportError) -> SimlogError:
+    ours = "{}.{}".format(*sys.version_info)
+    spec = importlib.util.find_spec("rclpy")
+    if spec is None or spec.origin is None:
+        setup = max(Path("/opt/ros").glob("*/setup.bash"), default="/opt/ros/DISTRO/setup.bash")
+        return SimlogError(
+            "this needs rclpy, ROS 2's Python library, which this Python cannot find.",
+            f"With ROS 2 installed, run: source {setup}\n"
+            f"Without it, on Linux x86-64, run: {_WHEELS}\n"
+            "Importing a bag needs no ROS: simlog import BAG",
+        )
+    folder = Path(spec.origin).parent
+    built = {
+        f"3.{found[1]}"
+        for path in folder.glob("_rclpy_pybind11*")
+        if (found := re.search(r"\.cp(?:ython-)?3(\d+)", path.name))
+    }
+    if built and ours not in built:
+        return SimlogError(
+            f"the rclpy in {folder} is built for Python {max(built)}, and this is Python {ours}.",
+            f"Install simlog with that Python. In the simlog folder, run: python{max(built)} -m "
+            "venv --system-site-packages .venv && .venv/bin/pip install .",
+        )
+    return SimlogError(
+        f"the rclpy in {folder} does not load: {str(error).splitlines()[0]}",
+        f"Source your ROS 2 setup file in this shell. For the pip wheels, run: {_WHEELS}",
+    )
+
+
+@contextmanager
+def ros_node(role: str) -> Iterator[Any]:
+    """A node in a context of its own, which leaves the caller's nodes and signals alone."""
+    rclpy = import_rclpy()
+    context = rclpy.Context()
+    try:
+        context.init([], initialize_logging=False)
+        node = rclpy.create_node(
+            f"simlog_{role}_{os.getpid()}",
+            context=context,
+            enable_rosout=False,
+            start_parameter_services=False,
+        )
+    except RuntimeError as error:
+        context.try_shutdown()
+        raise SimlogError(
+            f"ROS 2 does not start: {str(error).splitlines()[0]}",
+            "Check ROS_DOMAIN_ID and RMW_IMPLEMENTATION.",
+        ) from None
+    try:
+        for publisher in list(node.publishers):  # Its own /parameter_events is nobody's data.
+            node.destroy_publisher(publisher)
+        yield node
+    finally:
+        node.destroy_node()
+        context.try_shutdown()
+
+
+def qos_profile(depth: int, reliable: bool, latched: bool) -> Any:
+    qos = importlib.import_module("rclpy.qos")
+    return qos.QoSProfile(
+        depth=depth,
+        reliability=qos.ReliabilityPolicy["RELIABLE" if reliable else "BEST_EFFORT"],
+        durability=qos.DurabilityPolicy["TRANSIENT_LOCAL" if latched else "VOLATILE"],
+    )
+
+
+def message_class(type_name: str) -> Any:
+    """The installed class of a type, such as sensor_msgs/msg/Imu, with its type support loaded."""
+    from rclpy.type_support import check_for_type_support
+
+    package, _, name = type_name.replace("/", ".").rpartition(".")
+    try:
+        if not re.fullmatch(r"\w+\.(msg|srv|action)", package):
+            raise ImportError(type_name)
+        module = importlib.import_module(package)
+        # An action's messages are not exported by its package.
+        inner = (one for key, one in list(sys.modules.items()) if key.startswith(f"{package}._"))
+        found = next(getattr(one, name) for one in (module, *inner) if hasattr(one, name))
+        check_for_type_support(found)
+    except Exception:  # Generated packages fail in many ways when built for another ROS.
+        raise SimlogError(
+            f"its type {type_name} is not installed.",
+            f"Source the workspace that builds {type_name.partition('/')[0]}, and start again.",
+        ) from None
+    return found
+
+
+def installed_type(type_name: str) -> MessageType:
+    """The definition of an installed type: its `.msg` file, or else what its class declares."""
+    texts: dict[str, str] = {}
+    waiting = [type_name]
+    while waiting:
+        if (name := waiting.pop()) not in texts:
+            cls = message_class(name)
+            lines = [
+                f"{_spell(slot, waiting)} {field}\n"
+                for field, slot in zip(
+                    cls.get_fields_and_field_types(), cls.SLOT_TYPES, strict=False
+                )
+            ]
+            above = Path(str(sys.modules[cls.__module__].__file__)).parents
+            files = (prefix / "share" / f"{name}.msg" for prefix in above)
+            file = next(filter(Path.is_file, files), None)
+            texts[name] = file.read_text("utf-8", "replace") if file else "".join(lines)
+    own = texts.pop(type_name)
+    nested = (f"\n{SEPARATOR}\nMSG: {name}\n{text}" for name, text in texts.items())
+    return parse_definition(type_name, own + "".join(nested))
+
+
+def _spell(slot: Any, nested: list[str]) -> str:
+    """A `rosidl_parser` type as a `.msg` file spells it. Message types are added to `nested`."""
+    if hasattr(slot, "value_type"):
+        return f"{_spell(slot.value_type, nested)}[{getattr(slot, 'size', '')}]"
+    if hasattr(slot, "namespaces"):
+        nested.append("/".join([*slot.namespaces, slot.name]))
+        return nested[-1].replace("/msg/", "/")
+    if hasattr(slot, "typename"):
+        return _IDL_NAMES.get(slot.typename, str(slot.typename))
+    return "wstring" if "WString" in type(slot).__name__ else "string"

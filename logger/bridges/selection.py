@@ -1,0 +1,60 @@
+"""Which topics a recording takes."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+
+from simlog.schemas.errors import UsageError
+
+CLOCK_TOPIC = "/clock"
+
+_BULKY = re.compile(r".*(Image|PointCloud2?|CompressedVideo)|\w*image_transport\w*/.*")
+_NAME = re.compile(r"(/[A-Za-z_]\w*)+", re.ASCII)
+
+
+def is_bulky(type_name: str) -> bool:
+    """Images and point clouds, which are recorded only on request."""
+    return bool(_BULKY.fullmatch(type_name))
+
+
+class Selection:
+    """Topic names, shell patterns (`/vehicle/*`) and regular expressions (`/imu|/odom.*`).
+
+    With none, it takes every topic but the bulky ones. It always takes /clock, and `also`.
+    """
+
+    def __init__(self, words: Iterable[str] = (), also: Iterable[str] = ()) -> None:
+        words = [words] if isinstance(words, str) else list(words)
+        self.everything = not words
+        self.patterns = {word: _pattern(word.strip()) for word in words}
+        self.patterns |= {name: re.compile(re.escape(name)) for name in also}
+
+    def names(self, topic: str) -> bool:
+        return any(pattern.fullmatch(topic) for pattern in self.patterns.values())
+
+    def takes(self, topic: str, type_name: str) -> bool:
+        unasked = topic == CLOCK_TOPIC or (self.everything and not is_bulky(type_name))
+        return unasked or self.names(topic)
+
+    def unmatched(self, topics: Iterable[str]) -> list[str]:
+        """The words that none of these topics answers."""
+        topics = list(topics)
+        return [word for word, one in self.patterns.items() if not any(map(one.fullmatch, topics))]
+
+
+def _pattern(word: str) -> re.Pattern[str]:
+    try:
+        # No topic's name holds any of these signs, so they tell the three forms apart.
+        if re.search(r"[.+^$|(\\]", word):
+            return re.compile(f"/?(?:{word})")
+        name = word if word.startswith(("/", "*")) else f"/{word}"
+        if re.search(r"[*?\[]", name):
+            return re.compile(fnmatch.translate(name))
+        if _NAME.fullmatch(name := name.rstrip("/")):
+            return re.compile(name)
+    except re.error:
+        pass
+    raise UsageError(
+        f'"{word}" is neither a topic nor a pattern.',
+        "Separate topics by spaces, and quote patterns: /imu '/vehicle/*'",
+    )

@@ -1,0 +1,171 @@
+"""Taking a topic's raw messages from the middleware, as cheaply as rclpy allows."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from simlog.logger.bridges.ros_node import message_class, qos_profile
+from simlog.logger.bridges.selection import is_bulky
+
+DEPTH = 5000
+"""Fast DDS holds no more than this, and refuses new messages if the depth is greater."""
+BULKY_DEPTH = 64
+BACKLOG_BYTES = 128 * 2**20
+_OVERHEAD_BYTES = 700
+_REMEMBERED = 4 * DEPTH
+
+Message = tuple[bytes, dict[str, Any]]
+"""The serialised message, and rclpy's message info."""
+
+
+@dataclass
+class Taken:
+    lane: int
+    messages: list[Message]
+    overflowed: bool
+    """Whether older messages were pushed out of a queue before these were taken."""
+    size: int
+    at: float
+
+
+class Inbox:
+    """The subscriptions of one topic, and the messages that wait to be stored.
+
+    A subscription that suits every publisher would give up resending and latched messages, so
+    there is one (a lane) for each kind of publisher. Lanes overlap: see `Duplicates`.
+    """
+
+    def __init__(self, node: Any, topic: str, type_name: str, callbacks: bool) -> None:
+        self.topic = topic
+        self.kinds: list[tuple[bool, bool]] = []
+        """Whether each lane is reliable, and whether it is latched."""
+        self._node = node
+        self._class = message_class(type_name)
+        self._depth = BULKY_DEPTH if is_bulky(type_name) else DEPTH
+        self._callbacks = callbacks
+        self._lanes: list[tuple[Any, deque[Message]]] = []
+        self._waiting: deque[Taken] = deque()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def follow(self, publishers: Iterable[Any]) -> None:
+        """Open a lane for each kind of publisher that has none."""
+        for publisher in publishers:
+            offered = publisher.qos_profile
+            kind = offered.reliability.name == "RELIABLE", offered.durability.name != "VOLATILE"
+            if kind not in self.kinds:
+                called: deque[Message] = deque()
+                subscription = self._node.create_subscription(
+                    self._class,
+                    self.topic,
+                    _callback(called),
+                    qos_profile(self._depth, *kind),
+                    raw=True,
+                )
+                self.kinds.append(kind)
+                self._lanes.append((subscription, called))
+
+    def matched(self) -> bool:
+        """Whether each lane has met a publisher. Humble cannot tell, and is taken at its word."""
+        counts = (getattr(one, "get_publisher_count", None) for one, _ in self._lanes)
+        return bool(self._lanes) and all(count is None or count() for count in counts)
+
+    def take(self) -> None:
+        """Empty the middleware's queues. Past `BACKLOG_BYTES`, the oldest messages give way."""
+        for lane, (subscription, called) in enumerate(self._lanes):
+            if self._callbacks:
+                messages = [called.popleft() for _ in range(len(called))]
+            else:
+                messages = self._drain(subscription)
+            if not messages:
+                continue
+            size = sum([len(payload) for payload, _ in messages]) + _OVERHEAD_BYTES * len(messages)
+            taken = Taken(lane, messages, len(messages) >= self._depth, size, time.monotonic())
+            with self._lock:
+                self._waiting.append(taken)
+                self._size += size
+                while self._size > BACKLOG_BYTES and len(self._waiting) > len(self._lanes):
+                    self._size -= self._waiting.popleft().size
+                    self._waiting[0].overflowed = True
+
+    def _drain(self, subscription: Any) -> list[Message]:
+        take, cls = subscription.handle.take_message, self._class
+        messages = []
+        for _ in range(self._depth):
+            if (message := take(cls, True)) is None:
+                break
+            messages.append(message)
+        if messages and not messages[0][1].get("received_timestamp"):  # Cyclone DDS gives none.
+            now = time.time_ns()
+            for _, info in messages:
+                info["received_timestamp"] = now
+        return messages
+
+    def collect(self) -> list[Taken]:
+        with self._lock:
+            waiting, self._waiting, self._size = self._waiting, deque(), 0
+        return list(waiting)
+
+
+def _callback(called: deque[Message]) -> Callable[..., None]:
+    from rclpy.subscription import Subscription
+
+    def with_info(payload: bytes, info: dict[str, Any]) -> None:
+        info["received_timestamp"] = info.get("received_timestamp") or time.time_ns()
+        called.append((payload, info))
+
+    if hasattr(Subscription, "CallbackType"):
+        return with_info
+    return lambda payload: with_info(payload, {})
+
+
+def can_take(node: Any) -> bool:
+    """Whether this rclpy has `take_message`, which is not public, in the form known here."""
+    cls = message_class("builtin_interfaces/msg/Time")
+    probe = node.create_subscription(cls, "~/_probe", _callback(deque()), 1, raw=True)
+    try:
+        return probe.handle.take_message(cls, True) is None
+    except (AttributeError, TypeError):
+        return False
+    finally:
+        node.destroy_subscription(probe)
+
+
+class Duplicates:
+    """Keeps one copy of a message that reaches several lanes.
+
+    A message is known by the time at which it was sent, or else by its bytes. Equal ones may be
+    different messages, so a lane's nth copy is new unless another lane has already had n.
+    """
+
+    def __init__(self) -> None:
+        self._alone: deque[int] = deque(maxlen=_REMEMBERED)
+        self._counts: dict[int, list[int]] = {}
+        self._older: dict[int, list[int]] = {}
+
+    def merge(self, waiting: list[Taken], lanes: int) -> list[Message]:
+        if lanes == 1:
+            messages = [message for taken in waiting for message in taken.messages]
+            # A lane that opens later may be sent these again, as latched history.
+            self._alone.extend([info.get("source_timestamp", 0) for _, info in messages])
+            return messages
+        while self._alone:
+            self._is_new(self._alone.popleft(), 0)
+        messages = [
+            (payload, info)
+            for taken in waiting
+            for payload, info in taken.messages
+            if self._is_new(info.get("source_timestamp") or hash(payload), taken.lane)
+        ]
+        return sorted(messages, key=lambda message: message[1]["received_timestamp"])
+
+    def _is_new(self, key: int, lane: int) -> bool:
+        if len(self._counts) > _REMEMBERED:
+            self._older, self._counts = self._counts, {}
+        counts = self._counts.setdefault(key, self._older.get(key) or [0, 0, 0, 0])
+        new = counts[lane] == max(counts)
+        counts[lane] += 1
+        return new

@@ -1,0 +1,158 @@
+"""One recorded topic: from taken messages to rows in the run, with its losses and its pulse."""
+
+import time
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.bridges.losses import SequenceLosses, StampLosses, Stamps
+from simlog.logger.bridges.ros_node import installed_type
+from simlog.logger.bridges.selection import is_bulky
+from simlog.logger.bridges.subscriptions import Duplicates, Inbox, Message
+from simlog.logger.ros.frames import FRAME_TYPES, to_frames
+from simlog.logger.ros.topics import TopicDecoder
+from simlog.schemas.mapping import clock_column
+from simlog.schemas.run import Losses, StreamInfo
+
+QUIET_S = 2.0
+_QUIET_PERIODS = 10
+_RATE_WINDOW_S = 2.0
+_COMPRESS_S = 0.05
+_COMPRESSED_BYTES_PER_S = 40e6
+
+
+@dataclass(frozen=True)
+class TopicStatus:
+    topic: str
+    type: str
+    rows: int
+    rate_hz: float
+    losses: Losses | None
+    quiet: bool
+
+
+class TopicStream:
+    """Only `batch` and `review` change it, and one thread calls both."""
+
+    def __init__(self, node: Any, topic: str, type_name: str, callbacks: bool) -> None:
+        self.topic = topic
+        self.type = type_name
+        self.bulky = is_bulky(type_name)
+        self.message = installed_type(type_name)
+        self.inbox = Inbox(node, topic, type_name, callbacks)
+        self.decoder = TopicDecoder(self.message, sequenced=True)
+        self.publishers: set[bytes] = set()
+        self.type_hash: str | None = None
+        self.rows = 0
+        self.losses: Losses | None = None
+        self.quiet = False
+        self.heard = 0.0
+        """When the last message was taken, by `time.monotonic`."""
+        self._first_heard = 0.0
+        self._arrivals = 0
+        self._recent: deque[tuple[float, int]] = deque()
+        self._rate_hz = 0.0
+        self._duplicates = Duplicates()
+        self._numbered: SequenceLosses | None = None
+        self._estimated: StampLosses | None = None
+        self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Decode an empty message, so that what loads late is loaded before any real one waits."""
+        batch = self.decoder.batch([b"\0\1" + bytes(126)] * 2, [1, 1])
+        if self.type in FRAME_TYPES:
+            import PIL.PngImagePlugin  # noqa: F401
+
+            to_frames(batch, self.type)
+        self.decoder.undecoded = 0
+
+    def declared(self) -> StreamInfo:
+        return StreamInfo(kind="frames" if self.type in FRAME_TYPES else "table", type=self.type)
+
+    def batch(self) -> pa.RecordBatch | None:
+        """The rows of all the messages that wait."""
+        waiting = self.inbox.collect()
+        messages = self._duplicates.merge(waiting, len(self.inbox.kinds))
+        if not messages:
+            return None
+        payloads = [payload for payload, _ in messages]
+        received = _stamps(messages, "received_timestamp")
+        sent = _stamps(messages, "source_timestamp")
+        numbers = _stamps(messages, "publication_sequence_number")
+        numbered = bool(numbers.all())
+        batch = self.decoder.batch(payloads, received, sent, numbers if numbered else None)
+        overflowed = any(taken.overflowed for taken in waiting)
+        sent = sent if sent.all() else received
+        if numbered:
+            named = messages[0][1].get("publisher_gid")
+            gids = [info["publisher_gid"]["data"] for _, info in messages] if named else None
+            self._numbered = self._numbered or SequenceLosses()
+            self._numbered.add(numbers, sent, gids, overflowed)
+        else:
+            self._estimated = self._estimated or StampLosses()
+            self._estimated.add(_own_stamps(batch, sent), overflowed)
+        self.rows += len(messages)
+        self._arrivals += len(waiting)
+        self.heard = waiting[-1].at
+        self._first_heard = self._first_heard or waiting[0].at
+        if self.type not in FRAME_TYPES:
+            return batch
+        # Pictures that would keep the disk waiting are stored as they are.
+        needed = sum(map(len, payloads)) / _COMPRESSED_BYTES_PER_S
+        return to_frames(batch, self.type, time.monotonic() - waiting[0].at + needed < _COMPRESS_S)
+
+    def review(self, final: bool = False) -> None:
+        """Bring the losses, the rate and `quiet` up to date."""
+        now = time.monotonic()
+        if self._numbered:
+            self._numbered.settle(None if final or now - self.heard > QUIET_S / 2 else 0)
+            self.losses = self._numbered.losses(len(self.publishers))
+        elif self._estimated:
+            self.losses = self._estimated.losses()
+        self._recent.append((now, self.rows))
+        while now - self._recent[0][0] > _RATE_WINDOW_S:
+            self._recent.popleft()
+        then, rows = self._recent[0]
+        self._rate_hz = (self.rows - rows) / (now - then) if now > then else 0.0
+        # Logs, events and latched topics come in bursts, and their silence means nothing.
+        flowed = self._arrivals >= 5 and not self.type.startswith("rcl_interfaces/")
+        period = (self.heard - self._first_heard) / max(self._arrivals - 1, 1)
+        self.quiet = flowed and now - self.heard > max(QUIET_S, _QUIET_PERIODS * period)
+
+    @property
+    def before_first(self) -> int | None:
+        return self._numbered.before_first if self._numbered else None
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "qos": [
+                {
+                    "reliability": "reliable" if reliable else "best_effort",
+                    "durability": "transient_local" if latched else "volatile",
+                }
+                for reliable, latched in list(self.inbox.kinds)
+            ],
+            "publishers": len(self.publishers),
+            "type_hash": self.type_hash,
+            "sent_before_first": self.before_first,
+        }
+
+    def status(self) -> TopicStatus:
+        return TopicStatus(self.topic, self.type, self.rows, self._rate_hz, self.losses, self.quiet)
+
+
+def _stamps(messages: list[Message], key: str) -> Stamps:
+    return np.array([info.get(key) or 0 for _, info in messages], np.int64)
+
+
+def _own_stamps(batch: pa.RecordBatch, otherwise: Stamps) -> Stamps:
+    """The messages' own stamps, which are steadier than the times at which they were sent."""
+    for name in map(clock_column, ("header", "sim")):
+        if name in batch.schema.names and not batch[name].null_count:
+            stamps = np.frombuffer(batch[name].buffers()[1], np.int64, len(batch))
+            if stamps.any():
+                return stamps
+    return otherwise

@@ -1,0 +1,119 @@
+"""Real ROS 2 processes, in a network namespace that has nothing but loopback.
+
+DDS discovery multicasts, so every process that starts ROS goes through `Network`.
+"""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parents[1]
+_SET_UP = "ip link set lo up && mount -t tmpfs tmpfs /dev/shm && echo ready && exec cat"
+
+
+class Unavailable(Exception):
+    pass
+
+
+class Network:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self._started = []
+        if sys.platform != "linux" or importlib.util.find_spec("rclpy") is None:
+            raise Unavailable("rclpy is not installed")
+        root = os.geteuid() == 0
+        self._env = os.environ | {
+            "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(TESTS), os.getenv("PYTHONPATH")])),
+            "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+            "ROS_HOME": str(self.folder / "ros"),
+        }
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = ["unshare", *([] if root else ["-r"]), "-n", "-m", "sh", "-c", _SET_UP]
+        try:
+            self._holder = subprocess.Popen(command, env=self._env, text=True, **pipes)
+        except OSError as error:
+            raise Unavailable(f"no network namespace: {error}") from None
+        if self._holder.stdout.readline() != "ready\n":
+            raise Unavailable(f"no network namespace: {self._holder.communicate()[1].strip()}")
+        user = [] if root else ["-U", "--preserve-credentials"]
+        self._enter = ["nsenter", "-t", str(self._holder.pid), *user, "-n", "-m"]
+
+    def start(self, *command, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            [*self._enter, f"--wd={self.folder}", *map(str, command)],
+            **({"env": self._env, "text": True} | pipes | options),
+        )
+        self._started.append(process)
+        return process
+
+    def python(self, *arguments, **options):
+        return self.start(sys.executable, *arguments, **options)
+
+    def simlog(self, *arguments, like=None, **options):
+        """`like` names a variant of rclpy in `ros_variants`."""
+        module = ["support.ros_variants", like] if like else ["simlog"]
+        return self.python("-m", *module, *arguments, **options)
+
+    def record(self, *arguments, like=None):
+        """Start `simlog record ros2`, and return once it says that it is ready."""
+        return Recording(self.simlog("record", "ros2", *arguments, like=like))
+
+    def peer(self):
+        return Peer(self.python("-m", "support.ros_peer", stderr=None))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in (*self._started, self._holder):
+            process.kill()
+            process.wait()
+            for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+                with suppress(OSError):
+                    pipe.close()
+
+
+class Recording:
+    def __init__(self, process):
+        self.process = process
+        line = process.stdout.readline()
+        assert line.startswith("Recording "), line + process.communicate()[1]
+        self.id = line.partition(" run ")[2].partition(".")[0]
+
+    def finish(self, status=0):
+        self.out, self.err = self.process.communicate(timeout=120)
+        assert "Traceback" not in self.err, self.err
+        assert self.process.returncode == status, self.out + self.err
+
+    def stop(self, number=signal.SIGINT, status=0):
+        time.sleep(0.2)  # A best-effort message is not acknowledged, so nobody can wait for it.
+        self.process.send_signal(number)
+        self.finish(status)
+
+
+class Peer:
+    """Calls the methods of a `ros_peer.Publishers` in another process."""
+
+    def __init__(self, process):
+        self.process = process
+
+    def send(self, method, *arguments, **options):
+        print(json.dumps([method, arguments, options]), file=self.process.stdin, flush=True)
+
+    def reply(self):
+        return json.loads(self.process.stdout.readline())
+
+    def __getattr__(self, method):
+        def call(*arguments, **options):
+            self.send(method, *arguments, **options)
+            return self.reply()
+
+        return call

@@ -1,0 +1,115 @@
+"""A real rclpy node that publishes what lines of JSON on its input tell it to."""
+
+import importlib
+import json
+import sqlite3
+import struct
+import sys
+import time
+
+import rclpy
+from rclpy.duration import Duration
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.serialization import serialize_message
+
+IMU = "sensor_msgs/msg/Imu"
+
+
+def _class(type_name):
+    package, _, name = type_name.replace("/", ".").rpartition(".")
+    return getattr(importlib.import_module(package), name)
+
+
+def _message(cls, fields):
+    message = cls()
+    for path, value in fields.items():
+        *above, name = path.split(".")
+        target = message
+        for part in above:
+            target = getattr(target, part)
+        setattr(target, name, value)
+    return message
+
+
+def _sleep_until(moment):
+    if (left := moment - time.monotonic()) > 0:
+        time.sleep(left)
+
+
+class Publishers:
+    """A publisher is named by its topic, with "#something" after it if the topic has several."""
+
+    def __init__(self):
+        self.node = rclpy.create_node("peer", enable_rosout=False, start_parameter_services=False)
+        self.publishers = {}
+
+    def advertise(self, name, type_name=IMU, reliable=True, latched=False, depth=1000):
+        qos = QoSProfile(
+            depth=depth,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        topic = name.partition("#")[0]
+        self.publishers[name] = self.node.create_publisher(_class(type_name), topic, qos)
+
+    def destroy(self, name):
+        self.node.destroy_publisher(self.publishers.pop(name))
+
+    def matched(self, *names, subscriptions=1):
+        deadline = time.monotonic() + 30
+        while any(self.publishers[n].get_subscription_count() < subscriptions for n in names):
+            assert time.monotonic() < deadline, f"nobody subscribes to {names}"
+            time.sleep(0.01)
+        time.sleep(0.2)  # The subscription hears of the match a moment later.
+
+    def _acknowledged(self, names):
+        for name in names:
+            self.publishers[name].wait_for_all_acked(Duration(seconds=10))
+
+    def one(self, name, fields):
+        self.publishers[name].publish(_message(self.publishers[name].msg_type, fields))
+        self._acknowledged([name])
+
+    def series(self, names, count, hz, start_s=1.0, step_s=0.01, fields=None, skip=(), wait=True):
+        """Publish `count` rounds at `hz`. A type that starts with a stamp gets a steady one.
+
+        Returns the messages sent in each second.
+        """
+        made = []
+        for name in names:
+            publisher = self.publishers[name]
+            cls = publisher.msg_type
+            data = serialize_message(_message(cls, (fields or {}).get(name, {})))
+            stamped = next(iter(cls.get_fields_and_field_types())) in ("header", "clock")
+            made.append((publisher, data[:4], data[12:]) if stamped else (publisher, data, None))
+        began, skip = time.monotonic(), set(skip)
+        for index in range(count):
+            _sleep_until(began + index / hz)
+            stamp = struct.pack("<iI", *divmod(round((start_s + index * step_s) * 1e9), 10**9))
+            for publisher, head, tail in made if index not in skip else ():
+                publisher.publish(head if tail is None else head + stamp + tail)
+        rate = count * len(names) / max(time.monotonic() - began, 1e-9)
+        self._acknowledged(names if wait else ())
+        return rate
+
+    def bag(self, path, topics, speed):
+        """Publish the bytes of a db3 bag's topics."""
+        database = sqlite3.connect(f"file:{path}?immutable=1", uri=True)
+        rows = database.execute(
+            "select name, timestamp, data from messages join topics on topic_id = topics.id"
+            " order by timestamp"
+        ).fetchall()
+        began = time.monotonic()
+        for topic, stamp, data in rows:
+            if topic in topics:
+                _sleep_until(began + (stamp - rows[0][1]) / 1e9 / speed)
+                self.publishers[topic].publish(data)
+        self._acknowledged(topics)
+
+
+if __name__ == "__main__":
+    rclpy.init()
+    peer = Publishers()
+    for line in sys.stdin:
+        method, arguments, options = json.loads(line)
+        print(json.dumps(getattr(peer, method)(*arguments, **options)), flush=True)
