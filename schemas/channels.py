@@ -1,11 +1,12 @@
 """The standard channels: SI units and ISO 8855 axes (x forward, y left, z up)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, WithJsonSchema
 
-from simlog.schemas.errors import suggest
+from simlog.schemas.errors import UsageError, suggest
 
 Rule = Literal["linear", "angle", "heading", "hold", "frame"]
 """How a channel is resampled.
@@ -78,6 +79,18 @@ def channel_name(name: str) -> str:
     standard = name.strip().lower()
     if standard not in CHANNELS:
         raise ValueError(f'"{name}" is not a standard channel. {suggest(standard, CHANNELS)}')
+    return standard
+
+
+def channel_names(names: Iterable[str]) -> list[str]:
+    """A caller's channels in their standard spelling, each once. Text is split at commas."""
+    typed = names.replace(";", ",").split(",") if isinstance(names, str) else names
+    try:
+        standard = list(dict.fromkeys(channel_name(name) for name in typed if name.strip()))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    if not standard:
+        raise UsageError("no channel is named.", "Name some, like ay,yaw_rate.")
     return standard
 
 

@@ -60,6 +60,15 @@ class ChannelSource(UserModel):
     """For roll, pitch and yaw: the field is a quaternion with x, y, z and w below it."""
     absent: Absent | None = None
 
+    @property
+    def conversion(self) -> str:
+        """The keys that are not at their defaults, like "unit=g sign=-1"."""
+        keys = self.model_dump(exclude_defaults=True, exclude={"source", "absent", "quaternion"})
+        return " ".join(f"{key}={'true' if v is True else v}" for key, v in keys.items())
+
+    def __str__(self) -> str:
+        return f"{self.source} {self.conversion}".rstrip()
+
 
 def _entry(value: Any) -> Any:
     return {"from": value} if isinstance(value, str) else None if value is False else value

@@ -3,21 +3,16 @@
 from datetime import datetime, timezone
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_serializer
+from pydantic import Field, JsonValue, field_serializer
 
 from simlog.schemas.mapping import Clock, Mapping
+from simlog.schemas.stored import Stored, Versioned
 from simlog.schemas.tags import TagValue
 
 RUN_FORMAT = 1
 
 Status = Literal["recording", "complete", "recovered", "truncated"]
 """`recovered` was sealed after its recorder died. `truncated` ended in an error or a cut file."""
-
-
-class Stored(BaseModel):
-    """Part of a manifest that simlog writes."""
-
-    model_config = ConfigDict(defer_build=True)
 
 
 class Losses(Stored):
@@ -61,7 +56,7 @@ class TimeBase(Stored):
     """For `sim`: the streams whose header stamps are simulation time."""
 
 
-class RunManifest(Stored):
+class RunManifest(Versioned):
     format: int = RUN_FORMAT
     id: str = ""
     source: str

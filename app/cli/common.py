@@ -1,6 +1,9 @@
 """Options and output that commands share."""
 
 import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -66,6 +69,19 @@ def table(*headers: str) -> "Table":
 
 def show(made: "Table") -> None:
     console().print(made, soft_wrap=False)
+
+
+@contextmanager
+def stage_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A callback that takes a stage's name, the steps done and the steps in all."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    with progress_bar() as bar:
+        task = bar.add_task("", total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )
 
 
 def progress_bar() -> "Progress":

@@ -1,10 +1,16 @@
 """The `simlog` command."""
 
+import io
+import sys
+from typing import Annotated
+
 import typer
 
-from simlog.cli.common import warn
+from simlog.cli import datasets, runs
+from simlog.cli.common import print_json, say, warn
 from simlog.cli.importing import import_
 from simlog.cli.record import record
+from simlog.cli.replay import replay
 from simlog.cli.scenarios import app as scenarios
 
 app = typer.Typer(
@@ -16,14 +22,47 @@ app = typer.Typer(
 app.add_typer(record, name="record")
 app.add_typer(scenarios, name="scenarios")
 app.command("import")(import_)
+app.command()(replay)
+app.command("ls")(runs.ls)
+app.command("show")(runs.show_run)
+app.command("tag")(runs.tag)
+app.command("map")(runs.mend)
+app.command("export")(runs.export)
+app.command("build-dataset")(datasets.build)
+
+
+@app.command()
+def schema(
+    kind: Annotated[str, typer.Argument(help="mapping, grid, recipe, car, run or dataset")],
+) -> None:
+    """Print the JSON Schema of one of simlog's files."""
+    from simlog.schemas.json_schema import json_schema
+
+    print_json(json_schema(kind))
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"simlog {version('simlog')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     pass
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # A name that the terminal's encoding lacks must not fail a command whose work is done.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="simlog")
     except OSError as error:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.signals.episodes import NO_TIME, arrival_order, find_resets
-from simlog.logger.signals.fields import Ints, bindings, time_column, to_floats
+from simlog.logger.signals.fields import Ints, bindings, time_column, to_floats, to_numpy
 from simlog.logger.store.reader import RunReader
 from simlog.schemas import units
 from simlog.schemas.mapping import Clock, clock_column
@@ -27,7 +27,7 @@ def to_times(column: pa.ChunkedArray) -> Ints:
     """Integer nanoseconds, NO_TIME where null."""
     if column.null_count:
         column = column.cast(pa.int64()).fill_null(NO_TIME)
-    return np.asarray(column.to_numpy(), np.int64)
+    return np.asarray(to_numpy(column), np.int64)
 
 
 def header_times(column: pa.ChunkedArray) -> Ints:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +46,16 @@ class Field:
 def to_floats(column: pa.Array | pa.ChunkedArray) -> Floats:
     if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
         column = column.cast(pa.float64())
-    return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
+    return np.asarray(to_numpy(column), np.float64)
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """Arrow's own conversion imports pandas where that is installed, which takes 0.3 s."""
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+    if not plain or column.null_count or not len(column):
+        return np.asarray(column.to_numpy(zero_copy_only=False))
+    return np.from_dlpack(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks))
 
 
 @dataclass(frozen=True)

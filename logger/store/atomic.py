@@ -27,6 +27,12 @@ def sync_folder(path: Path) -> None:
             os.close(handle)
 
 
+def sync_tree(folder: Path) -> None:
+    for path in folder.rglob("*"):
+        (sync_folder if path.is_dir() else sync_file)(path)
+    sync_folder(folder)
+
+
 def rename(source: Path, target: Path) -> None:
     """Windows refuses a rename while a reader or a virus scanner has either name open."""
     for _ in range(100 if os.name == "nt" else 0):

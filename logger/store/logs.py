@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from simlog.logger.store.manifests import MANIFEST, run_folder
 from simlog.logger.store.run import Run
@@ -17,6 +18,14 @@ class Listing:
     """Oldest first."""
     damaged: dict[str, DamagedRunError] = field(default_factory=dict)
     """The runs that cannot be opened, by id."""
+
+    def summary(self) -> list[dict[str, Any]]:
+        """What `simlog ls --json` prints."""
+        blank = {"status": "damaged", "source": None, "tags": {}, "streams": {}}
+        return [run.summary() for run in self.runs] + [
+            {"id": run_id, **blank, "error": error.problem}
+            for run_id, error in self.damaged.items()
+        ]
 
 
 def run_ids(logs: str | Path) -> list[str]:

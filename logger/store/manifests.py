@@ -1,17 +1,13 @@
 """Reading and replacing `run.json`, and the lock that its one writer holds."""
 
-import json
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from pydantic import ValidationError
 
 from simlog.logger.store.atomic import replacing
 from simlog.schemas.errors import DamagedRunError, UsageError
 from simlog.schemas.run import RUN_FORMAT, RunManifest
-from simlog.schemas.userfiles import describe_invalid
+from simlog.schemas.stored import parse_stored
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -27,25 +23,7 @@ def run_folder(logs: str | Path, run_id: str) -> Path:
 
 
 def read_manifest(folder: Path) -> RunManifest:
-    path = folder / MANIFEST
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise DamagedRunError(f"{path}: {error.strerror}.", RESTORE) from None
-    try:
-        manifest = RunManifest.model_validate_json(data)
-        version = manifest.format
-    except ValidationError as error:
-        version = RUN_FORMAT
-        with suppress(ValueError, LookupError, TypeError, RecursionError):
-            version = int(json.loads(data)["format"])
-        if version <= RUN_FORMAT:
-            raise DamagedRunError(f"{path}: {describe_invalid(error)}", RESTORE) from None
-    if version > RUN_FORMAT:
-        raise DamagedRunError(
-            f"{path}: run format {version} is newer than this simlog's {RUN_FORMAT}.",
-            "Upgrade simlog.",
-        )
+    manifest = parse_stored(RunManifest, folder / MANIFEST, RUN_FORMAT, DamagedRunError, RESTORE)
     manifest.id = folder.name  # A folder that its user copied or renamed stays a run of its own.
     return manifest
 

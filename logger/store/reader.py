@@ -41,6 +41,12 @@ class RunReader:
                     info.parts = sorted([*info.parts, part])
                     info.rows += table.num_rows
 
+    def copy(self) -> "RunReader":
+        """The same view with caches of its own, which go when it does."""
+        other = RunReader(self.folder, self.manifest)
+        other._held = self._held
+        return other
+
     def hold(self, name: str, part: int, table: pa.Table) -> None:
         """Serve a part from memory."""
         self._held[name, part] = table

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simlog.logger.signals.clocks import time_base
+from simlog.logger.signals.series import Timing, read_signals
 from simlog.logger.store.atomic import disk_errors
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.reader import RunReader
@@ -92,12 +93,16 @@ class Run:
     def channels(
         self, names: Sequence[str] | None = None, rate: float | None = None
     ) -> "pl.DataFrame":
-        """`t_ns`, `episode` and the standard channels, at `rate` or at the fastest stream's rows."""
+        """`t_ns`, `episode` and the standard channels, at `rate` or the fastest stream's rows."""
         import polars as pl
 
         from simlog.logger.signals.tables import channel_table
 
         return pl.DataFrame(channel_table(self.reader, names, rate))
+
+    def timing(self) -> dict[str, Timing]:
+        """Each mapped stream's rate, gaps and faults of time."""
+        return read_signals(self.reader, ()).timing
 
     @contextmanager
     def edit(self) -> Iterator[RunManifest]:

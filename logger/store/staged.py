@@ -10,7 +10,7 @@ from types import TracebackType
 import pyarrow as pa
 
 from simlog.logger.store import parts
-from simlog.logger.store.atomic import disk_errors, rename, sync_file, sync_folder
+from simlog.logger.store.atomic import disk_errors, rename, sync_folder, sync_tree
 from simlog.logger.store.manifests import MANIFEST, encode_manifest, run_folder
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
@@ -86,9 +86,7 @@ class StagedRun:
             review(reader)
         with disk_errors(self._logs):
             (self._folder / MANIFEST).write_bytes(encode_manifest(manifest))
-            for path in self._folder.rglob("*"):
-                (sync_folder if path.is_dir() else sync_file)(path)
-            sync_folder(self._folder)
+            sync_tree(self._folder)
             if replace:
                 with suppress(FileNotFoundError):
                     rename(target, self.scratch / "replaced")

@@ -1,0 +1,145 @@
+"""Commands on stored runs: ls, show, tag, map and export."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simlog.cli.common import DEFAULT_LOGS, Json, Logs, RunId, print_json, say, show, table, warn
+
+if TYPE_CHECKING:
+    from simlog.logger.store.run import Run
+    from simlog.schemas.run import StreamInfo
+
+
+def _tags(run: "Run") -> str:
+    return " ".join(f"{name}={value}" for name, value in run.tags.items())
+
+
+def _lost(infos: "list[StreamInfo]") -> str:
+    known = [info for info in infos if info.lost is not None]
+    total = sum(info.lost or 0 for info in known)
+    if not known or (total == 0 and len(known) < len(infos)):
+        return "unknown"
+    estimated = any(info.losses and info.losses.basis == "estimated" for info in known)
+    return f"{'about ' if estimated else ''}{total:,}"
+
+
+def describe(run: "Run") -> None:
+    """Print a run's streams, the source of each channel, its clock and its notes."""
+    manifest = run.manifest
+    say(f"run {run.id}: {run.status}, from {manifest.source}  {_tags(run)}".rstrip())
+    streams = table("stream", "type", "rows>", "lost>", "")
+    for name, info in manifest.streams.items():
+        causes = info.losses.causes if info.losses else {}
+        why = ", ".join(f"{cause} {count:,}" for cause, count in causes.items() if count)
+        streams.add_row(name, info.type or "", f"{info.rows:,}", _lost([info]), why)
+    show(streams)
+    channels = table("channel", "from", "", "passed over")
+    for name, entry in manifest.mapping.channels.items():
+        if entry is not None:
+            others = [s for s in manifest.alternatives.get(name, []) if s != entry.source]
+            channels.add_row(name, entry.source, entry.conversion, ", ".join(others))
+    if channels.rows:
+        show(channels)
+        say(f"time: {run.clock}")
+    else:
+        say(f"No standard channel is mapped. Add some with: simlog map {run.id} FILE")
+    for note in manifest.notes:
+        say(f"note: {note}")
+
+
+def ls(logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
+    """List the runs, and seal any whose recorder died."""
+    from simlog.logger.store.logs import list_runs
+
+    listing = list_runs(logs)
+    if as_json:
+        print_json(listing.summary())
+    elif not listing.runs and not listing.damaged:
+        say(f"No runs in {logs}. Add some with `simlog import` or `simlog record`.")
+    else:
+        # Padded by hand: a rich table takes seconds for ten thousand rows.
+        rows = [("id", "status", "source", "streams", "rows", "lost", "tags")]
+        for run in listing.runs:
+            infos = list(run.manifest.streams.values())
+            counts = (str(len(infos)), f"{sum(info.rows for info in infos):,}", _lost(infos))
+            rows.append((run.id, run.status, run.manifest.source, *counts, _tags(run)))
+        rows += [(run_id, "damaged", "", "", "", "", "") for run_id in listing.damaged]
+        widths = [max(len(row[column]) for row in rows) for column in range(6)]
+        line = "  ".join(
+            f"{{:{side}{width}}}" for side, width in zip("<<<>>>", widths, strict=True)
+        )
+        say("\n".join(f"{line}  {{}}".format(*row).rstrip() for row in rows))
+    for error in listing.damaged.values():
+        warn(error)
+
+
+def show_run(run: RunId, logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
+    """Show a run's streams, channels, clock and timing."""
+    from dataclasses import asdict
+
+    from simlog.logger.store.logs import open_run
+
+    opened = open_run(run, logs)
+    timing = opened.timing()
+    if as_json:
+        print_json(opened.summary() | {"timing": {s: asdict(t) for s, t in timing.items()}})
+        return
+    describe(opened)
+    counts = ("episodes", "gaps", "untimed", "reordered", "repeated")
+    made = table("mapped stream", "Hz>", "seconds>", *(f"{name}>" for name in counts))
+    for name, each in timing.items():
+        numbers = (f"{getattr(each, count):,}" for count in counts)
+        made.add_row(name, f"{each.rate_hz:.4g}", f"{each.duration_s:.1f}", *numbers)
+    if timing:
+        show(made)
+
+
+def tag(
+    run: RunId,
+    tags: Annotated[list[str] | None, typer.Argument(metavar="K=V...")] = None,
+    remove: Annotated[
+        list[str] | None, typer.Option("--remove", metavar="K", help="A tag to take off.")
+    ] = None,
+    logs: Logs = DEFAULT_LOGS,
+) -> None:
+    """Add, change or remove a run's tags."""
+    from simlog.logger.store.logs import open_run
+    from simlog.schemas.tags import parse_tags
+
+    opened = open_run(run, logs)
+    opened.update(tags=parse_tags(tags), untag=remove or ())
+    say(f"{opened.id}  {_tags(opened)}")
+
+
+def mend(
+    run: RunId,
+    mapping: Annotated[Path, typer.Argument(metavar="FILE", help="A mapping file.")],
+    logs: Logs = DEFAULT_LOGS,
+) -> None:
+    """Lay a mapping over a run's own, to mend a sign, unit, source or clock."""
+    from simlog.logger.store.logs import open_run
+
+    opened = open_run(run, logs)
+    opened.update(mapping=mapping)
+    describe(opened)
+
+
+def export(
+    run: RunId,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .parquet, .csv or .mcap.")],
+    stream: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Write this stream as recorded.")
+    ] = None,
+    rate: Annotated[float | None, typer.Option(metavar="HZ", help="Resample to this rate.")] = None,
+    channels: Annotated[str | None, typer.Option(metavar="A,B", help="Only these.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace any file at --out.")] = False,
+    logs: Logs = DEFAULT_LOGS,
+) -> None:
+    """Write a run's standard channels, or one stream, to a file."""
+    from simlog.logger.files.exporting import export_run
+    from simlog.logger.store.logs import open_run
+
+    rows = export_run(open_run(run, logs), out, stream, rate, channels, force)
+    say(f"Wrote {rows:,} rows to {out}")

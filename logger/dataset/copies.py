@@ -1,0 +1,138 @@
+"""Finding copies of one drive, such as a live recording and the bag of it, by their values.
+
+Times and file formats differ between copies, and one may be a part of the other. So each channel
+is reduced to hashes of a few values in a row, and two runs are copies when they share many of
+those hashes in every channel that both have.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.logger.signals.fields import Floats
+from simlog.logger.signals.series import Series
+
+Hashes = NDArray[np.uint64]
+
+_SHARED = 0.2
+"""Of the shorter run. Lost messages break some hashes, and an overlap may be partial."""
+_KEPT = 64
+_MOST = 4096
+_WINDOW_BITS = 8  # Each value is shifted out of a 64-bit hash after eight more.
+
+
+@dataclass(frozen=True)
+class Trace:
+    hashes: Hashes
+    """Sorted: all of the channel's hashes up to `limit`."""
+    limit: int
+    level: float
+    """The last value, by which a channel that barely changes is compared."""
+
+
+Sketch = dict[str, Trace]
+
+
+def sketch(series: dict[str, Series], episode: int | None) -> Sketch:
+    traces = {}
+    for name, each in series.items():
+        rows = slice(None) if episode is None else each.timeline.episodes.get(episode)
+        if name != "frame" and rows is not None:
+            values = each.values[rows].view()
+            values.flags.writeable = False
+            hashes, limit, level = _hash(values)
+            hashes.sort()
+            traces[name] = Trace(hashes, limit, level)
+    return traces
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _hash(values: Floats) -> tuple[Hashes, int, float]:
+    hashes = np.empty(len(values), np.uint64)
+    single = np.empty(1, np.float32)  # A copy may have passed through 32-bit fields.
+    bits = single.view(np.uint32)
+    mix, half = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+    window, level = np.uint64(0), np.float32(np.inf)
+    count = changes = 0
+    for value in values:
+        single[0] = value
+        if single[0] == level or value != value:
+            continue
+        level = single[0]
+        mixed = np.uint64(bits[0]) * mix
+        window = (window << np.uint64(_WINDOW_BITS)) + (mixed ^ (mixed >> half))
+        changes += 1
+        if changes >= 64 // _WINDOW_BITS:
+            hashes[count] = ((window ^ (window >> half)) * mix) >> np.uint64(1)
+            count += 1
+    limit = np.uint64(2**63 - 1)
+    if count > _KEPT:
+        limit = limit // np.uint64(count) * np.uint64(min(max(_KEPT, count // 32), _MOST))
+    kept = 0
+    for index in range(count):
+        if hashes[index] <= limit:
+            hashes[kept] = hashes[index]
+            kept += 1
+    return hashes[:kept].copy(), int(limit), float(level)
+
+
+def _same_drive(one: Sketch, other: Sketch) -> bool:
+    proven = False
+    for name in one.keys() & other.keys():
+        a, b = one[name], other[name]
+        limit = np.uint64(min(a.limit, b.limit))
+        mine, theirs = set(a.hashes[a.hashes <= limit]), set(b.hashes[b.hashes <= limit])
+        if mine and theirs:
+            if len(mine & theirs) < _SHARED * min(len(mine), len(theirs)):
+                return False
+            proven = True
+        elif not len(a.hashes) and not len(b.hashes) and a.level != b.level:
+            return False
+    return proven
+
+
+def group_copies(sketches: Sequence[Sketch], whole: Callable[[int], Sketch]) -> list[int]:
+    """For each sketch, the lowest index among its copies and itself.
+
+    `whole` gives a sketch of all of a run's channels, to confirm a likeness in the chosen ones.
+    """
+    whole = cache(whole)
+    root = list(range(len(sketches)))
+
+    def find(index: int) -> int:
+        while root[index] != index:
+            root[index] = index = root[root[index]]
+        return index
+
+    for a, b in _suspects(sketches):
+        if (
+            find(a) != find(b)
+            and _same_drive(sketches[a], sketches[b])
+            and _same_drive(whole(a), whole(b))
+        ):
+            low, high = sorted((find(a), find(b)))
+            root[high] = low
+    return [find(index) for index in range(len(sketches))]
+
+
+def _suspects(sketches: Sequence[Sketch]) -> list[tuple[int, int]]:
+    """Pairs that share hashes. Only neighbours in a sorted list pair up, so the cost is linear."""
+    votes: Counter[int] = Counter()
+    count = len(sketches)
+    for name in {name for each in sketches for name in each}:
+        having = [index for index, each in enumerate(sketches) if name in each]
+        parts = [sketches[index][name].hashes for index in having]
+        hashes, owners = np.concatenate(parts), np.repeat(having, [len(part) for part in parts])
+        ordered = np.sort(hashes)
+        if not (ordered[1:] == ordered[:-1]).any():
+            continue
+        owners = owners[np.argsort(hashes, kind="stable")]
+        same = (ordered[1:] == ordered[:-1]) & (owners[1:] != owners[:-1])
+        pairs, seen = np.unique(owners[:-1][same] * count + owners[1:][same], return_counts=True)
+        votes.update(dict(zip(pairs.tolist(), seen.tolist(), strict=True)))
+    return [divmod(pair, count) for pair in sorted(votes)]

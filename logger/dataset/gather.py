@@ -1,0 +1,79 @@
+"""Preparing many runs, here or on a cluster, and keeping their rows until they are written."""
+
+import os
+import pickle
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from simlog.logger.dataset.prepare import Prepared, Rows, prepare
+from simlog.logger.store.reader import RunReader
+from simlog.logger.store.run import Run
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.recipe import Recipe
+
+MEMORY_BYTES = 128 * 2**20
+_THREADS = 4
+
+Outcome = tuple[Prepared, Rows | None]
+
+
+class Spool:
+    """Rows stay in memory up to a limit, and beyond it wait in files."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._held: dict[str, Rows] = {}
+        self._bytes = 0
+
+    def put(self, run_id: str, rows: Rows) -> None:
+        self._bytes += rows.values.nbytes + 3 * rows.missing.nbytes
+        if self._bytes <= MEMORY_BYTES:
+            self._held[run_id] = rows
+        else:
+            with (self._folder / f"{run_id}.rows").open("wb") as file:
+                pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
+
+    def take(self, run_id: str) -> Rows:
+        if run_id in self._held:
+            return self._held.pop(run_id)
+        path = self._folder / f"{run_id}.rows"
+        with path.open("rb") as file:
+            rows: Rows = pickle.load(file)
+        path.unlink()
+        return rows
+
+
+def prepare_all(
+    runs: Sequence[Run], recipe: Recipe, frames: bool, cluster: str | None
+) -> Iterator[Outcome]:
+    """Each run's outcome, in order."""
+    if cluster is not None:
+        from simlog.logger.workers import map_items
+
+        work = partial(_prepare_elsewhere, recipe=recipe, frames=frames)
+        folders = [run.folder.resolve() for run in runs]
+        for finished in map_items(work, folders, cluster=cluster, ordered=True):
+            yield finished.result()
+        return
+    # Threads, since reading and filtering release the GIL and processes take long to start.
+    count = min(_THREADS, os.cpu_count() or 1)
+    with ThreadPoolExecutor(count, "simlog-prepare") as pool:
+        flying: deque[Future[Outcome]] = deque()
+        for run in runs:
+            flying.append(pool.submit(prepare, run.reader.copy(), recipe, frames))
+            if len(flying) > 2 * count:
+                yield flying.popleft().result()
+        while flying:
+            yield flying.popleft().result()
+
+
+def _prepare_elsewhere(folder: Path, recipe: Recipe, frames: bool) -> Outcome:
+    if not folder.is_dir():
+        raise SimlogError(
+            f"{folder}: a worker cannot see this run.",
+            "Mount the logs folder at the same path on every worker.",
+        )
+    return prepare(RunReader(folder), recipe, frames)

@@ -1,0 +1,151 @@
+"""Reading a dataset as Polars frames, or as windows of numpy arrays."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from simlog.logger.dataset.folder import MANIFEST, finish_swap
+from simlog.schemas.channels import channel_names
+from simlog.schemas.dataset import DATASET_FORMAT, DatasetManifest
+from simlog.schemas.errors import SimlogError, UsageError, suggest
+from simlog.schemas.recipe import SPLITS
+from simlog.schemas.stored import parse_stored
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_REBUILD = "Build it again with `simlog build-dataset`."
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Stretches of consecutive rows. `windows[i]` has the shape (length, channels).
+
+    Rows are held once, and a window is cut when it is asked for. An array or slice of indices
+    gives a batch, and `numpy.asarray(windows)` gives all.
+    """
+
+    rows: NDArray[Any]
+    starts: NDArray[np.int64]
+    """The first row of each window, as a row number of the split's frame."""
+    length: int
+    channels: list[str]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self), self.length, len(self.channels)
+
+    def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> NDArray[Any]:
+        cut: NDArray[Any] = self.rows[np.add.outer(self.starts[index], np.arange(self.length))]
+        return cut
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+
+class Dataset:
+    """A folder that `build_dataset` wrote."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        path = self.folder / MANIFEST
+        if not self.folder.exists():
+            with suppress(OSError):
+                finish_swap(self.folder.resolve())
+        if not path.is_file():
+            raise SimlogError(
+                f"{folder} is not a dataset: it has no {MANIFEST}.",
+                "Name the folder that `simlog build-dataset --out` wrote.",
+            )
+        self.manifest = parse_stored(DatasetManifest, path, DATASET_FORMAT, SimlogError, _REBUILD)
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.folder)!r})"
+
+    @property
+    def channels(self) -> list[str]:
+        return self.manifest.channels
+
+    def files(self, split: str) -> list[Path]:
+        if split not in SPLITS:
+            raise UsageError(f'there is no split "{split}".', suggest(split, SPLITS))
+        files = [self.folder / name for name in self.manifest.splits[split].files]
+        for path in files:
+            if not path.is_file():
+                raise SimlogError(f"{path}: the file is missing.", _REBUILD)
+        return files
+
+    def scan(self, split: str = "train") -> "pl.LazyFrame":
+        """A split as a lazy frame, for one that is larger than memory."""
+        import polars as pl
+
+        return pl.scan_parquet(self.files(split), glob=False, hive_partitioning=False)
+
+    def read(self, split: str = "train", columns: Sequence[str] | None = None) -> "pl.DataFrame":
+        """A split as a frame, in order of run, episode and time."""
+        import polars as pl
+
+        try:
+            rows = self.scan(split)
+            for name in columns or ():
+                if name not in (present := rows.collect_schema().names()):
+                    raise UsageError(f'{self.folder} has no "{name}".', suggest(name, present))
+            return (rows if columns is None else rows.select(columns)).collect()
+        except pl.exceptions.PolarsError as error:
+            raise SimlogError(f"{self.folder / split}: cannot be read: {error}", _REBUILD) from None
+
+    def windows(
+        self,
+        split: str = "train",
+        length: int = 1,
+        channels: Sequence[str] | None = None,
+        *,
+        stride: int = 1,
+        normalize: bool = False,
+        dtype: DTypeLike = np.float32,
+    ) -> Windows:
+        """Windows that never cross a run, an episode, a gap or a missing value.
+
+        `normalize` applies the mean and standard deviation of train, whatever the split.
+        """
+        import polars as pl
+
+        if length < 1 or stride < 1:
+            raise UsageError("a window's length and stride must be 1 or more.")
+        numeric = [name for name in self.channels if name != "frame"]
+        names = numeric if channels is None else channel_names(channels)
+        if "frame" in names or not names:
+            raise UsageError("windows hold numbers, not frames.", 'Use read(split)["frame"].')
+        table = self.read(split, ["run_id", "episode", "t_ns", *names])
+        follows = table.select(
+            (pl.col("run_id") == pl.col("run_id").shift())
+            & (pl.col("episode").diff() == 0)
+            & (pl.col("t_ns").diff() <= self.manifest.max_step_ns)
+        )
+        rows = np.empty((len(table), len(names)), dtype)
+        whole = np.ones(len(table), bool)
+        for place, name in enumerate(names):
+            values = table[name].cast(pl.Float64).to_numpy()
+            if normalize:
+                if (train := self.manifest.statistics.get(name)) is None:
+                    raise SimlogError(f"{self.folder}: train has no {name} to normalize by.")
+                values = (values - train.mean) / (train.std or 1.0)
+            rows[:, place] = values
+            whole &= np.isfinite(values)
+        joined = follows.to_series().fill_null(False).to_numpy() & np.roll(whole, 1)
+        index = np.arange(len(table))
+        spare = index - np.maximum.accumulate(np.where(joined, 0, index)) - (length - 1)
+        ends = np.flatnonzero(whole & (spare >= 0) & (spare % stride == 0))
+        return Windows(rows, ends - (length - 1), length, names)
+
+
+def open_dataset(folder: str | Path) -> Dataset:
+    return Dataset(folder)

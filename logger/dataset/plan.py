@@ -1,0 +1,137 @@
+"""From prepared runs to a plan: the channels, and the split of every run or episode."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from simlog.logger.dataset import selection, splits
+from simlog.logger.dataset.copies import Sketch, group_copies, sketch
+from simlog.logger.dataset.prepare import BIT, Prepared
+from simlog.logger.dataset.selection import Ledger
+from simlog.logger.dataset.splits import Unit
+from simlog.logger.signals.series import offered_channels, read_signals
+from simlog.logger.store.run import Run
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.recipe import Recipe
+from simlog.schemas.tags import TagValue
+
+
+@dataclass
+class Plan:
+    units: list[Unit]
+    channels: list[str]
+    skipped_channels: dict[str, str]
+    gravity: bool | None
+    required: int
+    """The BIT of each channel that a row must have."""
+
+
+@dataclass
+class _Candidate:
+    run: Run
+    tags: dict[str, TagValue]
+
+
+def select_runs(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
+    """The runs worth reading. Tags that come from channels can only be judged afterwards."""
+    kept = selection.screen(runs, recipe, ledger)
+    if kept and not recipe.tag_channels:
+        candidates = [
+            _Candidate(r, r.tags | selection.derive_tags(recipe, r.tags, {})) for r in kept
+        ]
+        kept = []
+        for candidate, reason in selection.by_tags(candidates, recipe, ledger):
+            if reason:
+                ledger.leave_out(candidate.run.id, reason)
+            else:
+                kept.append(candidate.run)
+        selection.refuse_mixture((run.manifest for run in kept), recipe)
+    if not kept:
+        raise ledger.nothing_left()
+    return kept
+
+
+def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: Ledger) -> Plan:
+    units = [
+        Unit(run, each, piece, selection.derive_tags(recipe, run.tags, piece.measured))
+        for run, each in prepared
+        for piece in each.pieces
+    ]
+    if units and recipe.tag_channels:
+        judged = selection.by_tags(units, recipe, ledger)
+        units = _without(judged, ledger)
+        selection.refuse_mixture((unit.run.manifest for unit in units), recipe)
+    if not units:
+        raise ledger.nothing_left()
+    for name, rule in recipe.tags.items():
+        for source in [rule.tag] if rule.tag else rule.join:
+            selection.require_tag(f"tags.{name}", source, units)
+
+    channels, skipped = _common_channels(units, recipe)
+    if unused := [name for name in recipe.noise if name not in channels]:
+        raise SimlogError(
+            f"noise.{unused[0]}: the dataset has no such channel.",
+            f"Its channels are {', '.join(channels)}.",
+        )
+    gravity = selection.settle_gravity((unit.run.manifest for unit in units), channels, recipe)
+    every = sum(BIT[name] for name in channels)
+    required = every if recipe.missing == "drop" else every & BIT["frame"]
+    for unit in units:
+        unit.rows = sum(n for bits, n in unit.piece.patterns.items() if not bits & required)
+    empty = "its channels never all have a value at the same time"
+    units = _without([(unit, None if unit.rows else empty) for unit in units], ledger)
+    if not units:
+        raise ledger.nothing_left()
+    units = splits.assign(_copies(units), recipe, ledger)
+    units.sort(key=lambda unit: (unit.run.id, unit.piece.episode or 0))
+    return Plan(units, channels, skipped, gravity, required)
+
+
+def _without(judged: Sequence[tuple[Unit, str | None]], ledger: Ledger) -> list[Unit]:
+    for unit, reason in judged:
+        if reason:
+            ledger.leave_out(unit.run.id, reason, unit.piece.episode)
+    return [unit for unit, reason in judged if not reason]
+
+
+def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], dict[str, str]]:
+    if recipe.channels:
+        return list(dict.fromkeys(recipe.channels)), {}
+    having = {unit.run.id: unit.prepared.channels for unit in units}
+    counts = Counter(name for channels in having.values() for name in channels)
+    mapped = {name for unit in units for name in offered_channels(unit.run.manifest.mapping)}
+    common, skipped = [], {}
+    for name in (name for name in CHANNELS if name in mapped):
+        lacking = [run_id for run_id, channels in having.items() if name not in channels]
+        if not lacking:
+            common.append(name)
+        elif counts[name] or name == "frame":
+            skipped[name] = f"not in every run, such as {lacking[0]}"
+        elif name == "sideslip":
+            skipped[name] = "no values: vy is a constant, or the car never moves"
+        else:
+            skipped[name] = "no values"
+    if not common:
+        shown = ", ".join(f"{name} ({count})" for name, count in counts.most_common())
+        raise SimlogError(
+            f"no channel is in all {len(having)} runs. The runs that have each: {shown}.",
+            "Name the channels with --channels; runs that lack one are then left out.",
+        )
+    return common, skipped
+
+
+def _copies(units: Sequence[Unit]) -> list[list[Unit]]:
+    def whole(index: int) -> Sketch:
+        unit = units[index]
+        try:
+            return sketch(read_signals(unit.run.reader.copy()).series, unit.piece.episode)
+        except DamagedRunError:  # In a channel that the dataset does not use.
+            return unit.piece.sketch
+
+    groups: dict[int, list[Unit]] = {}
+    roots = group_copies([unit.piece.sketch for unit in units], whole)
+    for unit, root in zip(units, roots, strict=True):
+        groups.setdefault(root, []).append(unit)
+        unit.copy_of = None if unit is units[root] else units[root].key
+    return list(groups.values())

@@ -1,0 +1,218 @@
+"""Which runs go into a dataset, and the reason for each that does not."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from simlog.logger.signals.series import offered_channels
+from simlog.logger.store.run import Run
+from simlog.schemas.channels import ACCELERATIONS
+from simlog.schemas.dataset import LeftOut
+from simlog.schemas.errors import SimlogError, suggest
+from simlog.schemas.recipe import Match, Range, Recipe, describe_match, holds, matches
+from simlog.schemas.run import RunManifest
+from simlog.schemas.tags import TagValue, tag_key, tag_value
+
+
+class Tagged(Protocol):
+    @property
+    def tags(self) -> Mapping[str, TagValue]: ...
+
+
+Item = TypeVar("Item", bound=Tagged)
+
+
+@dataclass
+class Ledger:
+    """What a build has to tell its user."""
+
+    left_out: list[LeftOut] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, run_id: str, reason: str, episode: int | None = None) -> None:
+        self.left_out.append(LeftOut(id=run_id, episode=episode, reason=reason))
+
+    def nothing_left(self) -> SimlogError:
+        counts = Counter(entry.reason for entry in self.left_out)
+        examples = {entry.reason: entry.id for entry in self.left_out}
+        lines = [f"  {n} such as {examples[why]}: {why}" for why, n in counts.most_common(5)]
+        return SimlogError(
+            "\n".join(["no run is left for the dataset.", *lines]),
+            "Change the recipe or the channels, or mend the runs' mappings.",
+        )
+
+
+def derive_tags(
+    recipe: Recipe, tags: Mapping[str, TagValue], measured: Mapping[str, float]
+) -> dict[str, TagValue]:
+    """The recipe's tags, in its order. `measured` holds each channel tag's statistic."""
+    known = dict(tags)
+    derived: dict[str, TagValue] = {}
+    for name, rule in recipe.tags.items():
+        value = measured.get(name) if rule.channel else known.get(rule.tag or "")
+        if rule.join and all(part in known for part in rule.join):
+            value = "/".join(str(known[part]) for part in rule.join)
+        if value is None:
+            continue
+        if not isinstance(value, str | bool):
+            # Six digits, so that a friction sent as a 32-bit float equals the grid's.
+            number = float(f"{value * rule.scale:.6g}") if rule.channel else value * rule.scale
+            number = round(number / rule.step) * rule.step if rule.step else number
+            value = rule.labels[bisect_right(rule.edges, number)] if rule.labels else number
+        known[name] = derived[name] = tag_value(value)
+    return derived
+
+
+def feels_gravity(manifest: RunManifest, name: str) -> bool | None:
+    entry = manifest.mapping.channels.get(name)
+    return entry.gravity if entry and name in ACCELERATIONS else None
+
+
+def screen(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
+    """Leave out what `run.json` alone rules out."""
+    ids = [run.id for run in runs]
+    named = set()
+    for start in recipe.select.runs:
+        found = [run_id for run_id in ids if run_id.startswith(start)]
+        if not found:
+            raise SimlogError(f'select.runs: there is no run "{start}".', suggest(start, ids))
+        named.update([start] if start in found else found)
+    newest = {_slot(run): run for run in runs if run.manifest.cell and run.status == "complete"}
+    kept = []
+    for run in runs:
+        if named and run.id not in named:
+            reason: str | None = "not named in select.runs"
+        else:
+            reason = _unfit(run, recipe, newest.get(_slot(run), run))
+        if reason:
+            ledger.leave_out(run.id, reason)
+        else:
+            kept.append(run)
+    return sorted(kept, key=lambda run: run.id)
+
+
+def _slot(run: Run) -> tuple[object, ...]:
+    return run.manifest.source, run.manifest.cell, run.tags.get("car")
+
+
+def _unfit(run: Run, recipe: Recipe, newest: Run) -> str | None:
+    select, manifest = recipe.select, run.manifest
+    if run.status == "recording":
+        return "it is still being recorded"
+    if "superseded" not in select.include:
+        if newest is not run:
+            return f"superseded by {newest.id}"
+        if run.tags.get("superseded"):
+            return "tagged as superseded"
+    if "model-driven" not in select.include and holds(["model"], run.tags.get("driver")):
+        return "model-driven"
+    if "rejected" not in select.include and (why := run.tags.get("rejected")):
+        return f"rejected: {why}"
+    offered = offered_channels(manifest.mapping)
+    if not offered:
+        return "it maps no standard channel"
+    needed = dict.fromkeys([*(recipe.channels or ()), *recipe.rule_channels])
+    if lacking := [name for name in needed if name not in offered]:
+        return f"it has no {', '.join(lacking)}"
+    if select.max_loss is not None:
+        sources = [entry.source or "" for entry in manifest.mapping.channels.values() if entry]
+        for name, info in manifest.streams.items():
+            share = info.lost / (info.rows + info.lost) if info.lost else 0
+            if share > select.max_loss and any(s.startswith(f"{name}:") for s in sources):
+                return f"{name} lost {share:.2%} of its messages, over select.max_loss"
+    return None
+
+
+def by_tags(items: Sequence[Item], recipe: Recipe, ledger: Ledger) -> list[tuple[Item, str | None]]:
+    """Each item, with the reason why the recipe's conditions leave it out, or None."""
+    select = recipe.select
+    for name, condition in select.tags.items():
+        for part in [condition] if isinstance(condition, Range) else [[v] for v in condition]:
+            require_match("select.tags", {name: part}, items)
+    if select.tags:
+        require_match("select.tags", select.tags, items)
+    for match in select.exclude:
+        require_match("select.exclude", match, items, None if recipe.strict else ledger)
+
+    def reason(item: Item) -> str | None:
+        for name, condition in select.tags.items():
+            if not holds(condition, item.tags.get(name)):
+                return f"select.tags asks for {describe_match({name: condition})}"
+        hit = next((match for match in select.exclude if matches(match, item.tags)), None)
+        return (hit and f"excluded: {describe_match({n: [item.tags[n]] for n in hit})}") or None
+
+    return [(item, reason(item)) for item in items]
+
+
+def require_tag(place: str, name: str, items: Iterable[Tagged]) -> None:
+    names = {each for item in items for each in item.tags}
+    if name not in names:
+        raise SimlogError(f'{place}: no run has the tag "{name}".', suggest(name, sorted(names)))
+
+
+def require_match(
+    place: str, match: Match, items: Sequence[Tagged], lenient: Ledger | None = None
+) -> None:
+    """A condition that matches nothing is most likely mistyped."""
+    if any(matches(match, item.tags) for item in items):
+        return
+    problem = f"{place}: no run has {describe_match(match)}."
+    if lenient is not None:
+        lenient.notes.append(problem)
+        return
+    present = []
+    for name in match:
+        require_tag(place, name, items)
+        values = sorted({item.tags[name] for item in items if name in item.tags}, key=tag_key)
+        present.append(f"{name} = {', '.join(map(str, values[:20]))}")
+    raise SimlogError(problem, f"The runs have {'; '.join(present)}.")
+
+
+def refuse_mixture(manifests: Iterable[RunManifest], recipe: Recipe) -> None:
+    origins: dict[bool, str] = {}
+    cars: dict[object, str] = {}
+    for manifest in manifests:
+        origin = manifest.tags.get("origin", "simulated" if manifest.simulated else "real")
+        origins.setdefault(holds(["simulated", "simulation", "sim"], origin), manifest.id)
+        if (car := manifest.tags.get("car")) is not None:
+            cars.setdefault(tag_key(car), f"{car} (run {manifest.id})")
+    if len(origins) > 1 and "origins" not in recipe.select.mix:
+        raise SimlogError(
+            f"the runs mix simulated driving (run {origins[True]}) with real (run {origins[False]}).",
+            'Select one kind in a recipe, or allow both there with [select] mix = ["origins"].\n'
+            "If a run is taken for the wrong kind: simlog tag RUN origin=simulated (or real)",
+        )
+    if len(cars) > 1 and "cars" not in recipe.select.mix:
+        raise SimlogError(
+            f"the runs mix different cars: {', '.join(list(cars.values())[:5])}.",
+            'Select one in a recipe with [select] tags = { car = "NAME" }, or allow all there with '
+            '[select] mix = ["cars"].',
+        )
+
+
+def settle_gravity(
+    manifests: Iterable[RunManifest], channels: Sequence[str], recipe: Recipe
+) -> bool | None:
+    """Whether the dataset's accelerations feel gravity. The two kinds are never mixed."""
+    kinds = {
+        felt: f"{name} of run {manifest.id}"
+        for manifest in manifests
+        for name in channels
+        if (felt := feels_gravity(manifest, name)) is not None
+    }
+    if not kinds or recipe.gravity:
+        return True if kinds else None
+    if True in kinds and recipe.gravity is False:
+        raise SimlogError(
+            f"{kinds[True]} feels gravity, and the recipe says gravity = false.",
+            "Taking gravity out needs the true attitude, which would leak a label into an input. "
+            "Remove that key, or leave such runs out.",
+        )
+    if len(kinds) > 1:
+        raise SimlogError(
+            f"{kinds[True]} feels gravity, and {kinds[False]} does not.",
+            "Put gravity = true in a recipe to add it from roll and pitch, or select one kind.",
+        )
+    return True in kinds

@@ -1,0 +1,114 @@
+"""Writing one split's Parquet files, a row group at a time."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from simlog.logger.dataset.splits import Unit
+from simlog.logger.dataset.statistics import Summary
+from simlog.logger.signals.fields import Floats
+from simlog.logger.signals.tables import channel_array, channel_field
+from simlog.logger.signals.timeline import Timeline
+from simlog.schemas.dataset import SplitInfo
+
+GROUP_BYTES = 16 * 2**20
+FRAME_GROUP_BYTES = 2**20
+FILE_BYTES = 512 * 2**20
+
+
+@dataclass
+class Block:
+    unit: int
+    moments: Timeline
+    values: Floats
+    pictures: pa.Array | None = None
+
+
+class Layout:
+    """The one schema of all splits, and the columns that are constant within a unit."""
+
+    def __init__(self, units: Sequence[Unit], channels: Sequence[str]) -> None:
+        self.channels = list(channels)
+        self.constants = {"run_id": pa.array([unit.run.id for unit in units], pa.string())}
+        for name in sorted({name for unit in units for name in unit.tags}):
+            values = [unit.tags.get(name) for unit in units]
+            kinds = {type(value) for value in values if value is not None}
+            if kinds == {bool}:
+                column = pa.array(values, pa.bool_())
+            elif kinds <= {int, float}:
+                column = pa.array(values, pa.float64())
+            else:
+                column = pa.array([None if v is None else str(v) for v in values], pa.string())
+            self.constants[f"tag.{name}"] = column
+        run_id, *tags = (pa.field(name, column.type) for name, column in self.constants.items())
+        fields = [
+            pa.field(name, pa.binary()) if name == "frame" else channel_field(name)
+            for name in channels
+        ]
+        times = [pa.field("episode", pa.int32()), pa.field("t_ns", pa.int64())]
+        self.schema = pa.schema([run_id, *times, *fields, *tags])
+
+
+class SplitWriter:
+    def __init__(self, folder: Path, layout: Layout) -> None:
+        folder.mkdir()
+        self.info = SplitInfo()
+        self.summary = Summary(layout.channels)
+        self._folder = folder
+        self._layout = layout
+        self._limit = FRAME_GROUP_BYTES if "frame" in layout.channels else GROUP_BYTES
+        self._blocks: list[Block] = []
+        self._buffered = self._written = 0
+        self._file = ExitStack()
+        self._writer = self._next_file()
+
+    def add(self, block: Block) -> None:
+        self._blocks.append(block)
+        self._buffered += block.values.nbytes + (block.pictures.nbytes if block.pictures else 0)
+        if self._buffered >= self._limit:
+            self.flush()
+
+    def flush(self) -> None:
+        blocks, layout = self._blocks, self._layout
+        if not blocks:
+            return
+        if self._written >= FILE_BYTES:
+            self._writer = self._next_file()
+        values = np.concatenate([block.values for block in blocks], axis=1)
+        self.summary.add(values)
+        owners = np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks])
+        columns = {name: column.take(owners) for name, column in layout.constants.items()}
+        columns["episode"] = np.concatenate([b.moments.episode for b in blocks]).astype(np.int32)
+        columns["t_ns"] = np.concatenate([b.moments.time for b in blocks])
+        for name, row in zip(layout.channels, values, strict=True):
+            if name == "frame":
+                columns[name] = pa.concat_arrays([block.pictures for block in blocks])
+            else:
+                columns[name] = channel_array(name, row)
+        self._writer.write_table(pa.table(columns, schema=layout.schema))
+        self.info.rows += len(owners)
+        self._written += self._buffered
+        self._blocks, self._buffered = [], 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _next_file(self) -> pq.ParquetWriter:
+        self._file.close()
+        name = f"part-{len(self.info.files):05d}.parquet"
+        self.info.files.append(f"{self._folder.name}/{name}")
+        self._written = 0
+        repeating = [*self._layout.constants, "episode"]
+        writer = pq.ParquetWriter(
+            self._file.enter_context(pa.OSFile(str(self._folder / name), "wb")),
+            self._layout.schema,
+            compression="snappy",
+            use_dictionary=repeating,
+            write_statistics=repeating,
+        )
+        return self._file.enter_context(writer)

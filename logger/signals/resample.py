@@ -1,0 +1,148 @@
+"""Bringing channels to common moments, each by its own rule."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from simlog.logger.signals.fields import Floats
+from simlog.logger.signals.series import Series
+from simlog.logger.signals.timeline import Timeline
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.errors import SimlogError, UsageError
+
+MIN_RATE, MAX_RATE = 0.001, 100_000
+MAX_ROWS = 200_000_000
+LOOKAHEAD = 2
+"""In output periods."""
+
+
+@dataclass(frozen=True)
+class Rate:
+    hz: float
+    lookahead: int = LOOKAHEAD
+
+    def __post_init__(self) -> None:
+        if not MIN_RATE <= self.hz <= MAX_RATE:
+            raise UsageError(
+                f"a rate of {self.hz:g} Hz is not possible.",
+                f"Choose one from {MIN_RATE} to {MAX_RATE}.",
+            )
+
+    @property
+    def period_ns(self) -> float:
+        return 1e9 / self.hz
+
+    def grid(self, timelines: Iterable[Timeline], filtered: bool = True) -> Timeline:
+        """The multiples of 1/rate at which any of the timelines could give a value."""
+        margin = int(self.lookahead * self.period_ns) if filtered else 0
+        p, q = (10**9 / Fraction(self.hz).limit_denominator(1000)).as_integer_ratio()
+        spans = set()
+        for line in timelines:
+            firsts, lasts = line.stretches(self.period_ns / 2 if filtered else math.inf)
+            starts, ends = line.time[firsts].tolist(), line.time[lasts].tolist()
+            for episode, start, end in zip(
+                line.episode[firsts].tolist(), starts, ends, strict=True
+            ):
+                spans.add((episode, -(-(start + margin) * q // p), (end - margin) * q // p + 1))
+        merged: list[list[int]] = []
+        for episode, start, stop in sorted(span for span in spans if span[1] < span[2]):
+            if merged and merged[-1][0] == episode and start <= merged[-1][2]:
+                merged[-1][2] = max(stop, merged[-1][2])
+            else:
+                merged.append([episode, start, stop])
+        episodes, begins, stops = np.array(merged, np.int64).reshape(-1, 3).T
+        counts = stops - begins
+        if (total := counts.sum()) > MAX_ROWS:
+            raise SimlogError(
+                f"{self.hz:g} Hz would give {total:,} rows; the limit for a run is {MAX_ROWS:,}.",
+                "Choose a lower rate, or check the unit of the run's time.",
+            )
+        ticks = np.arange(total) + np.repeat(stops - counts.cumsum(), counts)
+        time = ticks * p if q == 1 else ticks // q * p + (ticks % q * p + q // 2) // q
+        return Timeline(time, np.repeat(episodes, counts))
+
+
+@dataclass
+class Aligned:
+    moments: Timeline
+    values: dict[str, Floats]
+    latency_ns: int = 0
+    """The furthest that any row looked ahead."""
+
+
+def on_grid(series: dict[str, Series], rate: Rate) -> Aligned:
+    """All channels at the multiples of 1/rate."""
+    moving = {id(s.timeline): s.timeline for n, s in series.items() if CHANNELS[n].continuous}
+    lines = moving.values() or [each.timeline for each in series.values()]
+    return align(series, rate.grid(lines, filtered=bool(moving)), rate)
+
+
+def align(series: dict[str, Series], moments: Timeline, rate: Rate | None) -> Aligned:
+    """All channels at `moments`: through the low-pass of `rate`, or else interpolated."""
+    aligned = Aligned(moments, {})
+    groups: dict[int, tuple[Timeline, dict[str, Floats]]] = {}
+    for name, each in series.items():
+        rule = CHANNELS[name].resample
+        if each.timeline is moments and (rate is None or rule == "frame"):
+            aligned.values[name] = each.values
+        elif rule == "hold":
+            aligned.values[name] = _held(each.known(), moments)
+        elif rule == "frame":
+            aligned.values[name] = each.between(moments, hold=True)
+        else:
+            known = each.known()
+            line = known.timeline
+            values = known.values if rule == "linear" else _unwrapped(known)
+            if rate is None:
+                between = Series(line, values).between(moments)
+                aligned.values[name] = _in_range(name, between, known.values, keep_turns=False)
+            else:
+                groups.setdefault(id(line), (line, {}))[1][name] = values
+    for line, members in groups.values():
+        from simlog.logger.signals.lowpass import lowpass  # Loads numba.
+
+        assert rate is not None
+        stacked = np.array(list(members.values()))
+        filtered, looked = lowpass(line, stacked, moments, rate.period_ns, rate.lookahead)
+        aligned.latency_ns = max(aligned.latency_ns, looked)
+        for (name, source), values in zip(members.items(), filtered, strict=True):
+            aligned.values[name] = _in_range(name, values, source, keep_turns=True)
+    aligned.values = {name: aligned.values[name] for name in series}
+    return aligned
+
+
+def _held(series: Series, moments: Timeline) -> Floats:
+    """The last value set. An episode that never sets one inherits it, as from a latched topic."""
+    line = series.timeline
+    before = line.last_before(moments)
+    for episode, rows in moments.episodes.items():
+        if episode not in line.episodes:
+            before[rows] = np.searchsorted(line.episode, episode) - 1
+    return np.append(series.values, np.nan)[before]
+
+
+def _unwrapped(series: Series) -> Floats:
+    values = series.values
+    if len(values) < 2 or values.max() - values.min() <= np.pi:
+        return values
+    # Whole turns are counted, not summed as floats, so that no rounding builds up.
+    turns = np.concatenate(([0], np.rint(np.diff(values) / (2 * np.pi)).cumsum()))
+    for rows in series.timeline.episodes.values():
+        turns[rows] -= turns[rows.start]
+    return values - 2 * np.pi * turns
+
+
+def _in_range(name: str, values: Floats, source: Floats, keep_turns: bool) -> Floats:
+    channel = CHANNELS[name]
+    if channel.bounds is not None:
+        # The filter may ring past a pedal's stop. A source that is out of range stays visibly so.
+        low, high = channel.bounds
+        return np.clip(values, min(low, source.min()), max(high, source.max()))
+    # Between samples, a heading stays as its source gave it: wrapped, or counting turns.
+    wrapped = channel.resample == "heading" and not keep_turns and np.abs(source).max() <= np.pi
+    if channel.resample == "angle" or wrapped:
+        return values - 2 * np.pi * np.rint(values / (2 * np.pi))
+    return values

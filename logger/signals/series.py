@@ -1,0 +1,174 @@
+"""A run's standard channels, each at the moments of its own stream."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from simlog.logger.signals.clocks import RECEIVE, StreamClock, to_times
+from simlog.logger.signals.episodes import NO_TIME, Stamps, arrival_order, assign_episodes
+from simlog.logger.signals.fields import Binding, Floats, Ints, bindings
+from simlog.logger.signals.timeline import Timeline
+from simlog.logger.store.reader import RunReader
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.mapping import Mapping
+
+SIDESLIP_MIN_SPEED = 1.0
+"""In m/s. Below it, the direction of travel is noise."""
+
+
+@dataclass(frozen=True)
+class Series:
+    """One channel in SI. A value that is missing is NaN."""
+
+    timeline: Timeline
+    values: Floats
+
+    def known(self) -> "Series":
+        """Without the missing values, so that a long run of them is a gap."""
+        finite = np.isfinite(self.values)
+        return self if finite.all() else Series(self.timeline.where(finite), self.values[finite])
+
+    def between(self, moments: Timeline, hold: bool = False) -> Floats:
+        """Interpolated linearly, or held. NaN outside the channel's span and across its gaps."""
+        line, values = self.timeline, self.values
+        if not len(line):
+            return np.full(len(moments), np.nan)
+        before = line.last_before(moments)
+        after = np.minimum(before + 1, len(line) - 1)
+        since = moments.time - line.time[before]
+        share = 0.0 if hold else since / np.maximum(line.time[after] - line.time[before], 1)
+        broken = np.append(line.breaks(), True)[before] & (since > 0)
+        between = values[before] + share * (values[after] - values[before])
+        return np.where((before < 0) | broken, np.nan, between)
+
+
+@dataclass
+class Timing:
+    """How a stream's rows lie in time."""
+
+    untimed: int = 0
+    """Rows with no time on the run's clock. They stay in the stream, and give no channel."""
+    reordered: int = 0
+    repeated: int = 0
+    gaps: int = 0
+    episodes: int = 0
+    rate_hz: float = 0.0
+    duration_s: float = 0.0
+
+
+@dataclass
+class Signals:
+    series: dict[str, Series] = field(default_factory=dict)
+    """In the order of the standard channels. One that has no value at all is left out."""
+    timelines: dict[str, Timeline] = field(default_factory=dict)
+    """Of every mapped stream."""
+    faults: dict[str, Timing] = field(default_factory=dict)
+    """What it took to put each stream in order."""
+
+    @property
+    def timing(self) -> dict[str, Timing]:
+        return {
+            stream: replace(
+                self.faults[stream],
+                gaps=int(np.count_nonzero(line.breaks() & (line.steps >= 0))),
+                episodes=len(line.episodes),
+                rate_hz=1e9 / line.period if line.period else 0.0,
+                duration_s=float(line.steps[line.steps > 0].sum()) / 1e9,
+            )
+            for stream, line in self.timelines.items()
+        }
+
+
+def offered_channels(mapping: Mapping) -> list[str]:
+    """The mapped channels and those that may follow from them, without reading any data."""
+    mapped = {name for name, entry in mapping.channels.items() if entry}
+    derived = {"speed", "sideslip"} if {"vx", "vy"} <= mapped else set()
+    return [name for name in CHANNELS if name in mapped | derived]
+
+
+def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signals:
+    """Read the named channels, or all. Times and episodes are the same whichever are named."""
+    bound = {binding.name: binding for binding in bindings(reader)}
+    wanted = set(CHANNELS if names is None else names)
+    derived = wanted & {"speed", "sideslip"} - set(bound)
+    needed = wanted | ({"vx", "vy"} if derived else set())
+    by_stream: dict[str, list[Binding]] = {binding.stream: [] for binding in bound.values()}
+    for name in needed & set(bound):
+        by_stream[bound[name].stream].append(bound[name])
+
+    clock = StreamClock(reader)
+    times, values = {}, {}
+    for stream, members in by_stream.items():
+        columns = {clock.column(stream), *(c for member in members for c in member.columns)}
+        table = reader.read(stream, sorted(columns))
+        times[stream] = clock.times(stream, table)
+        values |= {member.name: member.read(table, table.num_rows) for member in members}
+
+    signals, series = Signals(), {}
+    for stream, (rows, timeline, faults) in _order(reader, clock, times).items():
+        signals.timelines[stream], signals.faults[stream] = timeline, faults
+        for member in by_stream[stream]:
+            series[member.name] = Series(timeline, values.pop(member.name)[rows])
+    if derived and "vx" in series and "vy" in series:
+        series = _from_velocity(series["vx"], series["vy"]) | series
+    signals.series = {
+        name: series[name]
+        for name in CHANNELS
+        if name in wanted and name in series and np.isfinite(series[name].values).any()
+    }
+    return signals
+
+
+def _order(
+    reader: RunReader, clock: StreamClock, times: dict[str, Ints]
+) -> dict[str, tuple[Ints | slice, Timeline, Timing]]:
+    """For each stream: which rows have a time, sorted by it, and their timeline."""
+    in_order = {stream: bool((time[1:] > time[:-1]).all()) for stream, time in times.items()}
+    timed: dict[str, Ints | slice] = {
+        stream: np.flatnonzero(time != NO_TIME) if time.min() == NO_TIME else slice(None)
+        for stream, time in times.items()
+    }
+    episodes: dict[str, Ints | None] = dict.fromkeys(times)
+    if not all(in_order.values()) or clock.reference is not None:
+        stamps = {}
+        for stream, time in times.items():
+            arrival = None
+            if RECEIVE in reader.columns(stream):
+                receive = to_times(reader.read(stream, [RECEIVE])[RECEIVE])
+                arrival = arrival_order(receive)[timed[stream]]
+            stamps[stream] = Stamps(time[timed[stream]], arrival)
+        if clock.reference is not None and clock.reference not in stamps:
+            stamps[clock.reference] = Stamps(clock.ticks().time, clock.ticks().arrival)
+        episodes = assign_episodes(stamps)
+
+    ordered = {}
+    for stream, all_times in times.items():
+        rows, episode = timed[stream], episodes[stream]
+        time = all_times[rows]
+        timeline = Timeline(time, np.zeros(len(time), np.int64) if episode is None else episode)
+        faults = Timing(untimed=len(all_times) - len(time))
+        if not in_order[stream]:
+            same_episode = timeline.episode[1:] == timeline.episode[:-1]
+            faults.reordered = int(np.count_nonzero((time[1:] < time[:-1]) & same_episode))
+            if faults.reordered:
+                order = np.lexsort((time, timeline.episode))
+                rows, timeline = np.arange(len(all_times))[rows][order], timeline.where(order)
+            faults.repeated = int(np.count_nonzero(timeline.steps == 0))
+        ordered[stream] = rows, timeline, faults
+    return ordered
+
+
+def _from_velocity(vx: Series, vy: Series) -> dict[str, Series]:
+    known = vy.known()
+    if not len(known.values):
+        return {}
+    across = vy.values if vy.timeline is vx.timeline else known.between(vx.timeline)
+    with np.errstate(over="ignore"):
+        speed = np.sqrt(vx.values * vx.values + across * across)
+    derived = {"speed": Series(vx.timeline, speed)}
+    # A constant vy is a model's assumption, not a measurement.
+    if known.values.min() < known.values.max():
+        angle = np.where(speed >= SIDESLIP_MIN_SPEED, np.arctan2(across, vx.values), np.nan)
+        derived["sideslip"] = Series(vx.timeline, angle)
+    return derived

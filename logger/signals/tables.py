@@ -1,0 +1,86 @@
+"""A run as Arrow tables: one stream as recorded, or the standard channels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.signals.clocks import RECEIVE, SIM, clock_stream, ticks_of, to_times
+from simlog.logger.signals.episodes import NO_TIME, arrival_order
+from simlog.logger.signals.fields import Floats, find_column
+from simlog.logger.signals.resample import Rate, align, on_grid
+from simlog.logger.signals.series import offered_channels, read_signals
+from simlog.logger.store.reader import RunReader
+from simlog.schemas.channels import CHANNELS, channel_names
+from simlog.schemas.errors import SimlogError
+
+
+def channel_field(name: str) -> pa.Field:
+    channel = CHANNELS[name]
+    kind = pa.int64() if channel.integer else pa.float64()
+    return pa.field(name, kind, metadata={"unit": channel.unit, "meaning": channel.meaning})
+
+
+def channel_array(name: str, values: Floats) -> pa.Array:
+    """Missing is null."""
+    missing = ~np.isfinite(values)
+    if CHANNELS[name].integer:
+        return pa.array(np.rint(np.where(missing, 0, values)).astype(np.int64), mask=missing)
+    return pa.array(values, mask=missing if missing.any() else None)
+
+
+def channel_table(
+    reader: RunReader, names: Sequence[str] | None = None, rate: float | None = None
+) -> pa.Table:
+    """`t_ns`, `episode` and channels, at `rate` or else at the fastest mapped stream's rows."""
+    grid = None if rate is None else Rate(rate)
+    wanted = None if names is None else channel_names(names)
+    offered = offered_channels(reader.manifest.mapping)
+    run = reader.manifest.id
+    if not offered:
+        raise SimlogError(
+            f"run {run} maps no standard channel.",
+            f"Give it a mapping with `simlog map {run} FILE`, or read one stream as recorded.",
+        )
+    signals = read_signals(reader, wanted)
+    if lacking := [name for name in wanted or () if name not in signals.series]:
+        has = ", ".join(read_signals(reader).series)
+        raise SimlogError(f"run {run} has no values for {', '.join(lacking)}.", f"It has: {has}.")
+    series = {name: signals.series[name] for name in wanted or signals.series}
+    if grid is not None:
+        aligned = on_grid(series, grid)
+    elif signals.timelines:
+        # The stream with the most rows, and not the shortest period: a brief burst does not win.
+        aligned = align(series, max(signals.timelines.values(), key=len), None)
+    else:
+        raise SimlogError(f"run {run} has no mapped rows yet.", "Try again in a moment.")
+    fields = [pa.field("t_ns", pa.int64()), pa.field("episode", pa.int32())]
+    arrays = [pa.array(aligned.moments.time), pa.array(aligned.moments.episode, pa.int32())]
+    fields += [channel_field(name) for name in series]
+    arrays += [channel_array(name, values) for name, values in aligned.values.items()]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def simulation_times(reader: RunReader, stream: str) -> pa.Array | None:
+    """What /clock showed as each row arrived, for a stream that has no such column itself."""
+    clock = clock_stream(reader)
+    columns = reader.columns(stream)
+    if clock is None or SIM in columns or RECEIVE not in columns:
+        return None
+    arrival = arrival_order(to_times(reader.read(stream, [RECEIVE])[RECEIVE]))
+    times = ticks_of(reader, clock).at(arrival)
+    return pa.array(times, mask=times == NO_TIME)
+
+
+def stream_table(reader: RunReader, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """A stream as recorded. In a run with /clock it gains `t_sim_ns`."""
+    stream = reader.stream_name(name)
+    times = simulation_times(reader, stream) if columns is None or SIM in columns else None
+    stored = columns and [
+        find_column(reader, stream, column) for column in columns if times is None or column != SIM
+    ]
+    if times is None:
+        return reader.read(stream, stored)
+    if stored == []:
+        return pa.table({SIM: times})
+    return reader.read(stream, stored).append_column(SIM, times)

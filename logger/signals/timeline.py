@@ -1,0 +1,91 @@
+"""When a stream's rows happened: sorted, in episodes, and split at gaps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.logger.signals.episodes import Ints
+
+GAP_PERIODS = 3.5
+_BURST = 16
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Moments in order of episode, then time."""
+
+    time: Ints
+    episode: Ints
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def where(self, keep: NDArray[np.bool_] | Ints | slice) -> "Timeline":
+        return Timeline(self.time[keep], self.episode[keep])
+
+    @cached_property
+    def episodes(self) -> dict[int, slice]:
+        """The rows of each episode."""
+        if not len(self):
+            return {}
+        if self.episode[0] == self.episode[-1]:
+            return {int(self.episode[0]): slice(0, len(self))}
+        starts = [0, *(np.flatnonzero(np.diff(self.episode)) + 1).tolist()]
+        ends = [*starts[1:], len(self)]
+        return {int(self.episode[a]): slice(a, b) for a, b in zip(starts, ends, strict=True)}
+
+    @cached_property
+    def steps(self) -> Ints:
+        """The time from each row to the next; -1 at an episode's edge."""
+        steps = self.time[1:] - self.time[:-1]
+        for rows in list(self.episodes.values())[1:]:
+            steps[rows.start - 1] = -1
+        return steps
+
+    @cached_property
+    def _spacing(self) -> tuple[float, float]:
+        steps = self.steps if len(self.episodes) == 1 else self.steps[self.steps >= 0]
+        if not len(steps) or (longest := steps.max()) == 0:
+            return 0.0, 0.0
+        if longest == steps.min():
+            return float(longest), GAP_PERIODS * longest
+        # Averaged over a few rows, since messages may arrive in bursts or share a stamp.
+        span = max(1, min(_BURST, len(steps) // 8))
+        means = steps[: len(steps) // span * span].reshape(-1, span).sum(axis=1) / span
+        period = _rank(means[means > 0], 0.5) if means.any() else float(longest)
+        limit = GAP_PERIODS * period
+        if longest > limit and len(steps) >= 100:
+            limit = max(limit, 1.5 * _rank(steps, 0.9))  # A wait this common is no gap.
+        return period, limit
+
+    @property
+    def period(self) -> float:
+        """The usual time between rows, in nanoseconds. Zero if there is none."""
+        return self._spacing[0]
+
+    def breaks(self, bridge_ns: float = 0) -> NDArray[np.bool_]:
+        """Whether each step crosses a gap or an edge. A hole up to `bridge_ns` is no gap."""
+        return (self.steps > max(self._spacing[1], bridge_ns)) | (self.steps < 0)
+
+    def stretches(self, bridge_ns: float = 0) -> tuple[Ints, Ints]:
+        """The first and last row of each unbroken stretch."""
+        if not len(self):
+            return self.time, self.time
+        lasts = np.flatnonzero(self.breaks(bridge_ns))
+        return np.concatenate(([0], lasts + 1)), np.concatenate((lasts, [len(self) - 1]))
+
+    def last_before(self, moments: "Timeline") -> Ints:
+        """For each moment, the last row at or before it in its episode, or else -1."""
+        found = np.full(len(moments), -1)
+        for episode, asked in moments.episodes.items():
+            if (rows := self.episodes.get(episode)) is not None:
+                count = np.searchsorted(self.time[rows], moments.time[asked], "right")
+                found[asked] = np.where(count > 0, rows.start + count - 1, -1)
+        return found
+
+
+def _rank(values: NDArray[np.float64] | Ints, share: float) -> float:
+    place = int(share * (len(values) - 1))
+    return float(np.partition(values, place)[place])

@@ -1,0 +1,80 @@
+"""`dataset.json`: what a dataset's rows mean, and where each came from."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from simlog.schemas.recipe import SplitName
+from simlog.schemas.stored import Stored, Versioned
+from simlog.schemas.tags import TagValue
+
+DATASET_FORMAT = 1
+
+
+class Statistics(Stored):
+    count: int
+    mean: float
+    std: float
+    min: float
+    max: float
+
+
+class SplitInfo(Stored):
+    rows: int = 0
+    runs: int = 0
+    files: list[str] = Field(default_factory=list)
+
+
+class Share(Stored):
+    """The rows that a run, or one episode of it, gave to a split."""
+
+    split: SplitName
+    rows: int
+    episode: int | None = None
+    tags: dict[str, TagValue] = Field(default_factory=dict)
+    """The tags that the recipe derived."""
+    copy_of: str | None = None
+
+
+class DatasetRun(Stored):
+    id: str
+    source: str
+    cell: str | None
+    tags: dict[str, TagValue]
+    clock: str
+    sources: dict[str, str]
+    """The mapping of each channel, as it stood at the build."""
+    shares: list[Share] = Field(default_factory=list)
+    dropped: dict[str, int] = Field(default_factory=dict)
+    """Rows that were dropped, by cause."""
+
+
+class LeftOut(Stored):
+    id: str
+    episode: int | None = None
+    reason: str
+
+
+class DatasetManifest(Versioned):
+    format: int = DATASET_FORMAT
+    rate_hz: float
+    lookahead: int
+    """In periods. With the rate, it fixes the low-pass."""
+    latency_s: float
+    """The furthest that any row looks ahead."""
+    max_step_ns: int
+    """Rows of an episode that are further apart than this have a gap between them."""
+    gravity: bool | None
+    """Whether the accelerations feel gravity; null if there are none."""
+    channels: list[str]
+    units: dict[str, str]
+    skipped_channels: dict[str, str]
+    """Channels that some runs have and the dataset does not, each with the reason."""
+    split_by: Literal["run", "episode", "time"]
+    splits: dict[SplitName, SplitInfo]
+    statistics: dict[str, Statistics]
+    """From the train split alone."""
+    notes: list[str]
+    recipe: dict[str, JsonValue]
+    runs: list[DatasetRun]
+    left_out: list[LeftOut]

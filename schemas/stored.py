@@ -1,0 +1,45 @@
+"""What the manifests that simlog writes have in common."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.userfiles import describe_invalid
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Versioned(Stored):
+    format: int
+
+
+Manifest = TypeVar("Manifest", bound=Versioned)
+
+
+def parse_stored(
+    model: type[Manifest], path: Path, newest: int, failure: type[SimlogError], remedy: str
+) -> Manifest:
+    """Read a manifest. One of a newer format is refused by name, whether or not it parses."""
+    try:
+        data = path.read_bytes()
+        manifest = model.model_validate_json(data)
+        version = manifest.format
+    except OSError as error:
+        raise failure(f"{path}: {error.strerror}.", remedy) from None
+    except ValidationError as error:
+        version = newest
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            version = int(json.loads(data)["format"])
+        if version <= newest:
+            raise failure(f"{path}: {describe_invalid(error).splitlines()[0]}", remedy) from None
+    if version > newest:
+        raise failure(
+            f"{path}: format {version} is newer than this simlog's {newest}.", "Upgrade simlog."
+        )
+    return manifest
