@@ -17,7 +17,7 @@ from simlog.logger.files.carmaker.importer import ErgImporter
 from simlog.logger.files.importers import Importer, Job, Recording
 from simlog.logger.ros.types import TypeLibrary
 from simlog.logger.store.logs import find_run, recover_all
-from simlog.logger.store.manifests import MANIFEST, run_folder
+from simlog.logger.store.manifests import MANIFEST
 from simlog.logger.store.run import Run
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
@@ -125,6 +125,8 @@ def _recordings(
             problem = "not a regular file" if path.exists() else "no such file or folder"
             failed[path] = SimlogError(f"{path}: {problem}.", "Check the path.")
     for (folder, whole), named in groups.items():
+        if not whole and (folder, True) in groups:
+            continue
         failures = len(failed)
         if whole:
             found = [
@@ -179,15 +181,14 @@ def _import(
 ) -> Imported:
     job.progress(0.0)
     run_id = content_id(importer.source, recording.files)
-    stored = None
-    with suppress(DamagedRunError):  # A damaged run is mended by reading its source again.
-        if (run := find_run(logs, run_id)) is not None:
-            stored = run.manifest
+    run = find_run(logs, run_id)
+    stored = run.manifest if run else None
+    with suppress(DamagedRunError):  # Damaged Parquet is mended by reading the source again.
+        if run is not None:
             run.reader.verify()
-            if not importer.can_improve(recording, stored, job):
+            if not importer.can_improve(recording, run.manifest, job):
                 run.update(tags=tags, mapping=job.mapping)
                 return Imported(recording.path, run, "known")
-    existed = run_folder(logs, run_id).exists()
     manifest = RunManifest(source=importer.source)
     with StagedRun(logs, manifest, mapping=job.mapping) as staged:
         importer.fill(recording, staged, replace(job, stored=stored))
@@ -200,8 +201,8 @@ def _import(
             _keep_edits(manifest, stored)
         manifest.tags |= tags
         manifest.notes = list(map(_text, manifest.notes))
-        run = staged.commit(run_id, replace=existed)
-    return Imported(recording.path, run, "replaced" if existed else "new")
+        run = staged.commit(run_id, replace=stored is not None)
+    return Imported(recording.path, run, "replaced" if stored else "new")
 
 
 def _text(name: object) -> str:

@@ -12,10 +12,11 @@ import pyarrow as pa
 from mcap.writer import Writer
 
 from simlog.logger.ros.encode import Encoder
-from simlog.logger.ros.frames import COMPRESSED, from_frames
+from simlog.logger.ros.frames import COMPRESSED
 from simlog.logger.ros.layout import Ints
 from simlog.logger.ros.named_channels import CHANNELS_TOPIC, CHANNELS_TYPE, channels_text
-from simlog.logger.ros.topics import RAW, SEQUENCE, column_name
+from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns
+from simlog.logger.ros.topics import RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.signals.clocks import StreamClock, to_times
 from simlog.logger.store.atomic import disk_errors, replacing
@@ -81,15 +82,6 @@ def _write_topic(writer: Writer, topic: _Topic) -> None:
             writer.add_message(channel, logged, payload, published, number)
 
 
-def _header(times: Ints) -> dict[str, pa.Array]:
-    seconds, rest = np.divmod(np.where(np.abs(times // 10**9) < 2**31, times, 0), 10**9)
-    return {
-        "header.stamp.sec": pa.array(seconds),
-        "header.stamp.nanosec": pa.array(rest),
-        "header.frame_id": pa.repeat("", len(times)),
-    }
-
-
 def _channels_topic(run: Run, table: pa.Table) -> _Topic:
     names = [name for name in table.column_names if name in CHANNELS]
     entries = run.manifest.mapping.channels
@@ -100,7 +92,7 @@ def _channels_topic(run: Run, table: pa.Table) -> _Topic:
     def messages() -> Iterator[_Messages]:
         for batch in table.to_batches(_ROWS):
             times = to_times(batch["t_ns"])
-            columns = _header(times) | {"t_ns": batch["t_ns"], "episode": batch["episode"]}
+            columns = header_columns(times) | {"t_ns": batch["t_ns"], "episode": batch["episode"]}
             columns |= {name: batch[name].cast(pa.float64()) for name in names}
             yield _Messages(encoder.encode(pa.RecordBatch.from_pydict(columns)), times)
 
@@ -146,18 +138,11 @@ def _times(run: Run, stream: str, batch: pa.RecordBatch, preferred: str | None =
 
 def _ros_topic(run: Run, stream: str, message: MessageType | None) -> _Topic:
     info = run.reader.info(stream)
-    encoder = message and Encoder(message)
+    encoder = message and TopicEncoder(message, info.kind == "frames")
 
     def messages() -> Iterator[_Messages]:
         for stored in run.reader.batches(stream, rows=_ROWS):
-            batch = from_frames(stored, str(info.type)) if info.kind == "frames" else stored
-            if encoder is None or message is None:
-                yield _messages(run, stream, stored, batch[RAW].to_pylist())
-                continue
-            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-            renamed = [f.name for f in message.fields if column_name(f.name) != f.name]
-            columns |= {name: batch[column_name(name)] for name in renamed}
-            payloads = encoder.encode(pa.RecordBatch.from_pydict(columns))
+            payloads = encoder.encode(stored) if encoder else stored[RAW].to_pylist()
             yield _messages(run, stream, stored, payloads)
 
     return _Topic(
@@ -176,10 +161,8 @@ def _frames_topic(run: Run, stream: str, topic: str) -> _Topic:
 
     def messages() -> Iterator[_Messages]:
         for batch in run.reader.batches(stream, rows=_ROWS):
-            images = [image or b"" for image in batch["image"].to_pylist()]
-            forms = ["png" if image.startswith(b"\x89PNG") else "jpeg" for image in images]
-            columns = _header(_times(run, stream, batch))
-            columns |= {"format": pa.array(forms), "data": pa.array(images, pa.binary())}
+            columns = header_columns(_times(run, stream, batch))
+            columns |= picture_columns(batch["image"].to_pylist())
             yield _messages(run, stream, batch, encoder.encode(pa.RecordBatch.from_pydict(columns)))
 
     return _Topic(topic, message.name, message.definition, messages())
@@ -210,7 +193,7 @@ def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topi
 
     def messages() -> Iterator[_Messages]:
         for batch in run.reader.batches(stream, columns, _ROWS):
-            made = _header(_times(run, stream, batch))
+            made = header_columns(_times(run, stream, batch))
             made |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
             yield _messages(run, stream, batch, encoder.encode(pa.RecordBatch.from_pydict(made)))
 

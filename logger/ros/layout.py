@@ -133,7 +133,7 @@ class Layout:
         if self._strict and starts[0] + length - end > 3:
             steering += [np.arange(end, starts[0] + length)]
         places = np.concatenate(steering)
-        return bool((data[starts[:, None] + (places - starts[0])] == data[places]).all())
+        return bool((data.take((places - starts[0])[:, None] + starts) == data[places, None]).all())
 
     def _walk_each(self, data: Bytes, starts: Ints, lengths: Ints, big_endian: bool) -> Walk:
         fits = np.zeros(len(starts), np.bool_)

@@ -195,7 +195,8 @@ def _sections(name: str, definition: str) -> dict[str, str]:
         service = name.removesuffix("_Event")
         halves = re.split(r"^---\s*$", texts.get(service) or texts[name], flags=re.MULTILINE)
         if len(halves) == 2:  # A bag defines a service's events by the service's own text.
-            texts[f"{service}_Request"], texts[f"{service}_Response"] = halves
+            service = service.replace("/srv/", "/")
+            texts[full_name(f"{service}_Request")], texts[full_name(f"{service}_Response")] = halves
             texts[name] = (
                 "service_msgs/ServiceEventInfo info\n"
                 f"{service}_Request[<=1] request\n{service}_Response[<=1] response\n"

@@ -57,8 +57,9 @@ def find_bags(files: Sequence[Path], whole_folder: bool) -> list[Bag]:
     # A recorder that dies while it compresses a file leaves both forms.
     plain = {file.name for file in data if file.name == _plain(file.name)}
     data = sorted((f for f in data if f.name in plain or _plain(f.name) not in plain), key=_order)
-    if not data:
-        return []
+    if not data:  # Metadata alone is a bag whose data are missing, which deserves an error.
+        described = (file for file in files if file.name == METADATA)
+        return [Bag(f.parent, [], names) for f in described if (names := _read_metadata(f).files)]
     folder = data[0].parent
     metadata = _read_metadata(folder / METADATA) if whole_folder or data[1:] else Metadata()
     groups: list[list[Path]] = []

@@ -1,8 +1,10 @@
 """Fills a run from a ROS 2 bag."""
 
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -44,10 +46,9 @@ class BagImporter:
         for stream, batch in reading.batches():
             info = staged.declare(stream.name, _describe(stream, batch))
             mapper.observe(stream.name, str(info.type), batch)
-            if info.kind == "frames":
-                batch = to_frames(batch, str(info.type))
             if batch.num_rows or not info.rows:
-                staged.write(stream.name, batch)
+                rows = _frames(batch, str(info.type)) if info.kind == "frames" else batch
+                staged.write(stream.name, rows)
             job.progress(reading.share)
         manifest.streams = dict(sorted(manifest.streams.items()))
         manifest.mapping, manifest.alternatives = mapper.mapping(), mapper.alternatives()
@@ -142,6 +143,15 @@ def _decompress(source: Path, target: Path) -> None:
                 raise UnreadableError(
                     f"{source}: its checksum does not match.", "Copy the bag again."
                 ) from None
+
+
+def _frames(batch: pa.RecordBatch, type_name: str) -> pa.Table:
+    """Making PNGs is nearly all the work of a camera's topic, and Pillow frees the GIL for it."""
+    workers = min(8, os.cpu_count() or 1)
+    size = max(1, -(-len(batch) // workers))
+    shares = [batch.slice(first, size) for first in range(0, max(1, len(batch)), size)]
+    with ThreadPoolExecutor(workers) as pool:
+        return pa.Table.from_batches(list(pool.map(to_frames, shares, [type_name] * workers)))
 
 
 def _describe(stream: Stream, batch: pa.RecordBatch) -> StreamInfo:

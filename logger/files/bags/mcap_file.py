@@ -7,13 +7,15 @@ the places at which to go on after damage. See https://mcap.dev/spec for the rec
 import io
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 import numpy as np
+import pyarrow as pa
 
 from simlog.logger.files.bags.blocks import (
     BLOCK_BYTES,
@@ -32,7 +34,7 @@ from simlog.schemas.errors import SimlogError
 MAGIC = b"\x89MCAP0\r\n"
 
 _HEADER, _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK = range(1, 7)
-_CHUNK_INDEX, _STATISTICS, _DATA_END = 0x08, 0x0B, 0x0F
+_MESSAGE_INDEX, _CHUNK_INDEX, _STATISTICS, _DATA_END = 0x07, 0x08, 0x0B, 0x0F
 _RECORD = struct.Struct("<BQ")
 _FOOT = struct.Struct("<BQQQI8s")
 _MESSAGE_HEAD = np.dtype(
@@ -88,11 +90,23 @@ class McapFile:
         self._chunk_starts: list[int] = []
         self._damaged = 0
         # Whole records gather in the slab, and `_found` has the place of each message in it.
-        self._slab = np.empty(2 * BLOCK_BYTES, np.uint8)
+        self._slab, self._spare = (np.empty(2 * BLOCK_BYTES, np.uint8) for _ in range(2))
         self._used = 0
         self._found: list[Ints] = []
 
     def blocks(self) -> Iterator[Block]:
+        """The next block is read, decompressed and checked while the caller decodes this one."""
+        read = 0
+        with closing(self._blocks()) as blocks, ThreadPoolExecutor(1, "simlog-read") as reader:
+            coming = reader.submit(next, blocks, None)
+            while (block := coming.result()) is not None:
+                coming = reader.submit(next, blocks, None)
+                read += len(block.channels)
+                yield block
+        if not self.faults and read < sum(self.counts.values()):
+            self.faults.append("holds fewer messages than its summary counts")
+
+    def _blocks(self) -> Generator[Block, None, None]:
         with self._path.open("rb") as file:
             if file.read(len(MAGIC)) != MAGIC:
                 raise UnreadableError(
@@ -186,13 +200,40 @@ class McapFile:
             raise EOFError
         room = self._room(size)
         if compression:
-            got = _decompress(compression, file.read(min(stored, MAX_RECORD_BYTES)), room)
+            got = _decompress(compression, file.read(min(stored, MAX_RECORD_BYTES)), room, not cut)
         else:
             got = file.readinto(room)
         if cut:
             self._scan(got)
-        elif got < size or (checksum and checksum != crc32(room)) or self._scan(size) < size:
+        elif got < size or (checksum and checksum != crc32(room)):
             self._damaged += 1
+        elif not self._follow_index(file, end, size):
+            self._damaged += self._scan(size) < size
+
+    def _follow_index(self, file: io.BufferedReader, at: int, size: int) -> bool:
+        """Take in a chunk without walking it, if its index lists messages that tile it exactly."""
+        file.seek(at)
+        entries = []
+        with suppress(struct.error):
+            kind, length = _RECORD.unpack(file.read(_RECORD.size))
+            while kind == _MESSAGE_INDEX and length % 16 == 6 and length <= size:
+                entries.append(file.read(length)[6:])
+                kind, length = _RECORD.unpack(file.read(_RECORD.size))
+        listed = b"".join(entries)
+        if not listed or len(listed) % 16:
+            return False
+        places = np.sort(np.frombuffer(listed, "<i8")[1::2], kind="stable")
+        if places[0] != 0 or places[-1] > size - _MESSAGE_HEAD.itemsize:
+            return False
+        lengths = np.diff(places, append=size)
+        places += self._used
+        stated = np.ndarray(len(self._slab) - 8, "<i8", self._slab, 1, (1,))[places]
+        fit = (stated == lengths - _RECORD.size) & (lengths >= _MESSAGE_HEAD.itemsize)
+        if not (fit & (self._slab[places] == _MESSAGE)).all():
+            return False
+        self._found.append(places)
+        self._used += size
+        return True
 
     def _room(self, size: int) -> memoryview:
         if size > MAX_RECORD_BYTES:
@@ -207,8 +248,9 @@ class McapFile:
         start, end = self._used, self._used + size
         places = np.empty(size // _MESSAGE_HEAD.itemsize + 2, np.int64)
         view = self._slab.data[:end]
+        steps = (size if self._chunk_starts else self._size) // 1000
         while True:
-            count = _find_messages(self._slab, self._used, end, places, steps=self._size // 1000)
+            count = _find_messages(self._slab, self._used, end, places, steps=steps)
             self._found.append(places[:count].copy())
             self._used = int(places[count])
             if self._used + _RECORD.size > end:
@@ -248,14 +290,14 @@ class McapFile:
         size = _MESSAGE_HEAD.itemsize
         windows = np.ndarray(len(self._slab) - size + 1, f"V{size}", self._slab, strides=(1,))
         heads = windows[places].view(_MESSAGE_HEAD)
-        self._used, self._found = 0, []
+        self._slab, self._spare, self._used, self._found = self._spare, self._slab, 0, []
         return Block(
-            Payloads(self._slab, places + size, heads["length"] + _RECORD.size - size),
+            Payloads(self._spare, places + size, heads["length"] + _RECORD.size - size),
             *(heads[name].astype(np.int64) for name in ("channel", "log", "publish", "sequence")),
         )
 
 
-def _decompress(compression: bytes, data: bytes, room: memoryview) -> int:
+def _decompress(compression: bytes, data: bytes, room: memoryview, whole: bool) -> int:
     """Fill `room` as far as the data allow. Returns how far that is, or 0 if they are damaged."""
     if compression == b"lz4":
         import lz4.frame
@@ -264,6 +306,11 @@ def _decompress(compression: bytes, data: bytes, room: memoryview) -> int:
             plain = lz4.frame.LZ4FrameDecompressor().decompress(data, max_length=len(room))
             room[: len(plain)] = plain
             return len(plain)
+        return 0
+    if whole:  # Quicker, but it gives all or nothing.
+        with suppress(OSError):
+            room[:] = memoryview(pa.decompress(data, len(room), "zstd")).cast("B")
+            return len(room)
         return 0
     import zstandard
 

@@ -22,6 +22,7 @@ from simlog.schemas.errors import SimlogError
 
 _ROW_BYTES = 64
 """Counted for each row besides its payload, so that a block of tiny messages is bounded too."""
+_DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError)
 _MESSAGES = "SELECT id, topic_id, timestamp, data FROM messages ORDER BY id"
 
 
@@ -62,7 +63,7 @@ class SqliteFile:
         copy = self._scratch / "replayed.db3"
         for file in (self._path, *logs):
             shutil.copyfile(file, f"{copy}{file.name.removeprefix(self._path.name)}")
-        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(copy)) as database:
+        with suppress(*_DAMAGE), closing(sqlite3.connect(copy)) as database:
             database.execute("PRAGMA journal_mode = DELETE")
         self._path = copy
         self.faults.append("was not closed by its recorder")
@@ -81,7 +82,7 @@ class SqliteFile:
                 self._read_topics(database)
                 # SQLite reads the missing end of a cut page as zeros, so it gets only whole files.
                 if not pages.cut:
-                    with suppress(sqlite3.DatabaseError):
+                    with suppress(*_DAMAGE):
                         for row in database.execute(_MESSAGES):
                             if not (type(row[1]) is type(row[2]) is int and type(row[3]) is bytes):
                                 break
@@ -94,7 +95,7 @@ class SqliteFile:
 
     def _read_topics(self, database: sqlite3.Connection) -> None:
         def table(name: str) -> Iterator[dict[str, Any]]:
-            with suppress(sqlite3.DatabaseError):  # Keep the rows before any damage.
+            with suppress(*_DAMAGE):  # Keep the rows before any damage.
                 cursor = database.execute(f"SELECT * FROM {name}")
                 names = [column[0] for column in cursor.description]
                 yield from (dict(zip(names, row, strict=True)) for row in cursor)
@@ -105,7 +106,7 @@ class SqliteFile:
             database.execute("PRAGMA writable_schema = ON")
             query = "SELECT name FROM sqlite_master WHERE type = 'table'"
             tables = {name for (name,) in database.execute(query)}
-        except (sqlite3.DatabaseError, UnicodeDecodeError):
+        except _DAMAGE:
             tables = set()
         if not tables:
             raise self._unreadable("its list of tables is empty or damaged")

@@ -1,0 +1,107 @@
+import io
+import math
+
+import pyarrow as pa
+import pytest
+from mcap.reader import make_reader
+from mcap_ros2.decoder import DecoderFactory
+from PIL import Image
+from rosbags.highlevel import AnyReader
+
+from simlog.logger.files.mcap_export import write_mcap
+from simlog.logger.store.staged import StagedRun
+from simlog.schemas.run import RunManifest, StreamInfo
+from support.bags import imu_messages, write_db3
+
+
+def read_with_both(path):
+    """The messages as each of the two public readers decodes them."""
+    with path.open("rb") as file:
+        reader = make_reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()])
+        first = [decoded for *_, decoded in reader.iter_decoded_messages()]
+    with AnyReader([path]) as reader:
+        return first, [reader.deserialize(raw, c.msgtype) for c, _, raw in reader.messages()]
+
+
+def python_run(logs, name, columns, kind="table"):
+    with StagedRun(logs, RunManifest(source="python")) as staged:
+        staged.declare(name, StreamInfo(kind=kind))
+        staged.write(name, pa.table(columns))
+        return staged.commit("made")
+
+
+@pytest.mark.parametrize(
+    "bag",
+    [
+        "vehicle_steer_imu_db3",
+        "all_types_mcap",
+        "custom_types_jazzy_mcap",
+        "rosbag2_cdr_test_db3",
+        "file_zstd_db3",
+        "radar_custom_type_db3",
+        "rosbag2_services_mcap",
+    ],
+)
+def test_a_ros_stream_comes_back_as_it_was_recorded(samples, tmp_path, imported, bag):
+    run, path = imported(samples / "ros2" / bag), tmp_path / "out.mcap"
+    for name, info in run.manifest.streams.items():
+        write_mcap(run, path, stream=name)
+        back = imported(path)
+        assert back.reader.read(name) == run.reader.read(name)
+        assert back.manifest.streams[name].type == info.type
+        # Neither reader can decode a type without a definition, nor any service's events.
+        if info.type in run.manifest.definitions and "/srv/" not in info.type:
+            assert [len(messages) for messages in read_with_both(path)] == [info.rows] * 2
+
+
+def test_messages_that_did_not_decode_are_exported_unchanged(tmp_path, imported):
+    messages = imu_messages(3)
+    messages[1] = (*messages[1][:3], b"\0\1\0\0short")
+    write_mcap(imported(write_db3(tmp_path / "a.db3", messages)), tmp_path / "out.mcap", "/imu")
+    with (tmp_path / "out.mcap").open("rb") as file:
+        written = [(m.log_time, m.data) for *_, m in make_reader(file).iter_messages()]
+    assert written == [message[2:] for message in messages]
+
+
+def test_channels_come_back_as_channels(tmp_path, imported):
+    run, path = imported(write_db3(tmp_path / "a.db3", imu_messages(3))), tmp_path / "out.mcap"
+    channels = {"t_ns": [0, 10**7, 2 * 10**7], "episode": [0] * 3, "ay": [1.0, None, 3.0]}
+    channels |= {"gear": [1, 2, 2]}
+    write_mcap(run, path, channels=pa.table(channels))
+    for messages in read_with_both(path):
+        assert [(m.t_ns, m.gear) for m in messages] == [(0, 1), (10**7, 2), (2 * 10**7, 2)]
+        assert math.isnan(messages[1].ay)
+    back = imported(path)
+    assert back.manifest.mapping.channels["ay"].gravity
+    assert back.channels(["ay", "gear"]).to_dict(as_series=False) == channels
+
+
+def test_any_table_is_exported_as_a_type_of_its_own(tmp_path, logs):
+    columns = {
+        "t_receive_ns": [5, 6],
+        "Car.v [m/s]": [1.5, None],
+        "car_v_m_s": [1, None],
+        "2nd": ["a", None],
+        "class": [True, False],
+        "header": [[1.0, 2.0], None],
+        "blob": [b"ab", None],
+        "nested": [{"a": [1]}, None],
+    }
+    write_mcap(python_run(logs, "My Table", columns), tmp_path / "out.mcap", "My Table")
+    for first, second in read_with_both(tmp_path / "out.mcap"):
+        assert (first.car_v_m_s, first.car_v_m_s_2, first.field_2nd) == (1.5, 1, "a")
+        assert (first.field_class, list(first.header_2), bytes(first.blob)) == (True, [1, 2], b"ab")
+        assert (first.nested, second.header.stamp.nanosec) == ('{"a": [1]}', 6)
+        assert math.isnan(second.car_v_m_s_2)
+        assert (second.field_2nd, len(second.header_2)) == ("", 0)
+
+
+def test_frames_are_exported_as_compressed_images(tmp_path, logs, imported):
+    Image.new("RGB", (4, 3), "red").save(file := io.BytesIO(), "jpeg")
+    run = python_run(logs, "cam", {"t_receive_ns": [5], "image": [file.getvalue()]}, "frames")
+    write_mcap(run, tmp_path / "out.mcap", "cam")
+    for (message,) in read_with_both(tmp_path / "out.mcap"):
+        assert (message.format, bytes(message.data)) == ("jpeg", file.getvalue())
+    assert (
+        imported(tmp_path / "out.mcap").reader.read("/cam")["image"][0].as_py() == file.getvalue()
+    )

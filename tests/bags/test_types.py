@@ -1,0 +1,86 @@
+import sys
+from pathlib import Path
+
+import pytest
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+from simlog.logger.ros.cdr import Decoder
+from simlog.logger.ros.types import SEPARATOR, DefinitionError, TypeLibrary, parse_definition
+from support.bags import leaf_names
+
+IDL = """
+#include "builtin_interfaces/msg/Time.idl"
+module car_msgs { module msg {
+  typedef double double__4[4];
+  module Wheels_Constants { const uint8 FRONT = 1; };
+  @verbatim (language="comment", text="Speeds.")
+  struct Wheels {
+    builtin_interfaces::msg::Time stamp;
+    double__4 speeds;
+    sequence<string<8>, 4> names;
+  };
+}; };
+"""
+
+
+def columns(message):
+    return Decoder(message).schema.names[:-1]
+
+
+def test_every_standard_type_is_built_in_and_its_text_is_readable_by_rosbags():
+    store, library = get_typestore(Stores.ROS2_JAZZY), TypeLibrary()
+    for name in store.fielddefs:
+        message = library.get(name)
+        assert columns(message) == list(leaf_names(store, name))
+        assert columns(parse_definition(name, message.definition)) == columns(message)
+        assert name in get_types_from_msg(message.definition, name)
+
+
+def test_installed_definitions_agree_with_the_built_in_ones():
+    share = Path(sys.prefix, "share")
+    if not (share / "nav_msgs").is_dir():
+        pytest.skip("ROS is not installed here")
+    installed = TypeLibrary([share]).get("nav_msgs/Odometry")
+    assert "#" in installed.text
+    assert Decoder(installed).schema == Decoder(TypeLibrary().get("nav_msgs/Odometry")).schema
+
+
+@pytest.mark.parametrize("head", ["", f"{SEPARATOR}\nIDL: car_msgs/msg/Wheels\n"])
+def test_idl_defines_a_type(head):
+    message = parse_definition("car_msgs/msg/Wheels", head + IDL)
+    assert columns(message) == ["stamp.sec", "stamp.nanosec", "speeds", "names"]
+
+
+@pytest.mark.parametrize("given", [".", "src", "src/repo", "src/repo/msg"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_package_is_found_from_any_level_however_its_files_were_saved(tmp_path, given, encoding):
+    package = tmp_path / "src" / "repo"
+    (package / "msg" / "parts").mkdir(parents=True)
+    (package / "package.xml").write_text("<package><name>car_msgs</name></package>")
+    text = '# in °\r\nint8 LOW = 1\r\n\r\n\tHeader header\r\nstring s "a # b=c"\r\nWheels w # c\r\n'
+    (package / "msg" / "Car.msg").write_bytes(text.encode(encoding))
+    (package / "msg" / "parts" / "Wheels.idl").write_text(IDL)
+    message = TypeLibrary([tmp_path / given]).get("car_msgs/Car")
+    assert columns(message)[2:6] == ["header.frame_id", "s", "w.stamp.sec", "w.stamp.nanosec"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("other_msgs/Part part", "no definition of other_msgs/msg/Part, which p/msg/T uses"),
+        ("T[] children", "contains itself"),
+        ("float64", "wrong or repeated line"),
+        ("int8 a\nint8 a", "wrong or repeated line"),
+        ("module p { nonsense", "IDL cannot be read"),
+    ],
+)
+def test_a_bad_definition_names_its_fault(text, cause):
+    with pytest.raises(DefinitionError, match=cause):
+        parse_definition("p/T", text)
+
+
+def test_a_type_of_absurd_width_is_refused_before_it_is_expanded():
+    levels = [f"{SEPARATOR}\nMSG: p/T{n}\nT{n + 1} a\nT{n + 1} b\n" for n in range(28)]
+    text = "".join(["T0 a\n", *levels, f"{SEPARATOR}\nMSG: p/T28\nint8 a\n"])
+    with pytest.raises(DefinitionError, match="columns"):
+        Decoder(parse_definition("p/Top", text))
