@@ -1,3 +1,5 @@
+from .logger.bridges.replay import replay as replay
+from .logger.bridges.ros2 import Ros2Recorder as Ros2Recorder
 from .logger.bridges.ros2 import record_ros2 as record_ros2
 from .logger.dataset.build import build_dataset as build_dataset
 from .logger.dataset.loading import Dataset as Dataset

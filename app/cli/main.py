@@ -27,6 +27,7 @@ app.command("ls")(runs.ls)
 app.command("show")(runs.show_run)
 app.command("tag")(runs.tag)
 app.command("map")(runs.mend)
+app.command("mark")(runs.mark)
 app.command("export")(runs.export)
 app.command("build-dataset")(datasets.build)
 

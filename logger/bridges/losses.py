@@ -21,6 +21,7 @@ STAMP_GAPS = "stamp_gaps"
 _PATIENCE_NS = 2_000_000_000
 """How long a hole may wait for a message that was sent again."""
 _PUBLISHERS_KEPT = 256
+_SHORTEST_PERIOD_NS = 100_000
 
 
 @dataclass(eq=False)
@@ -33,6 +34,18 @@ class _Stretch:
     began: int
     ended: int
     cause: str
+
+    @property
+    def period(self) -> float | None:
+        return (
+            (self.ended - self.began) / (self.last - self.first) if self.last > self.first else None
+        )
+
+
+def _within_reach(earlier: _Stretch, later: _Stretch) -> bool:
+    """Whether one publisher, at up to ten times its pace, had time to send all that lies between."""
+    period = earlier.period or later.period or _SHORTEST_PERIOD_NS
+    return (later.first - earlier.last - 1) * period <= 10 * (later.began - earlier.ended)
 
 
 class SequenceLosses:
@@ -48,6 +61,8 @@ class SequenceLosses:
         self._young: list[_Stretch] = []
         self._publishers: list[_Stretch] = []
         self._causes: Counter[str] = Counter()
+        self.expected = 1
+        """How many publishers the ROS graph has shown."""
         self.before_first = 0
         """Messages that publishers had sent before the first one that arrived."""
 
@@ -86,6 +101,8 @@ class SequenceLosses:
             and one.last < stretch.first
             and (one.gid is not None or one.ended <= stretch.began)
         ]
+        if stretch.gid is None and self.expected > len(self._publishers):
+            below = [one for one in below if _within_reach(one, stretch)]
         # A publisher that had stopped before another started was restarted, and is gone.
         newest = max((one.began for one in below), default=0)
         alive = (one for one in below if one.ended >= newest)
@@ -100,7 +117,7 @@ class SequenceLosses:
                 continue
             if earlier := self._continued(stretch):
                 self._causes[stretch.cause] += stretch.first - earlier.last - 1
-                stretch.began = earlier.began
+                stretch.first, stretch.began = earlier.first, earlier.began
                 self._publishers.remove(earlier)
                 self._forget(earlier)
             else:
@@ -111,10 +128,10 @@ class SequenceLosses:
                 self._publishers.remove(gone)
                 self._forget(gone)
 
-    def losses(self, publishers: int) -> Losses:
+    def losses(self) -> Losses:
         causes = +self._causes
         unnamed = any(one.gid is None for one in self._publishers)
-        guessed = bool(causes) and unnamed and max(publishers, len(self._publishers)) > 1
+        guessed = bool(causes) and unnamed and max(self.expected, len(self._publishers)) > 1
         return Losses(causes=dict(causes), basis="estimated" if guessed else "counted")
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from simlog.schemas.errors import UsageError
 
 CLOCK_TOPIC = "/clock"
+TOPIC_NAME = re.compile(r"(/[A-Za-z_]\w*)+", re.ASCII)
 
 _BULKY = re.compile(r".*(Image|PointCloud2?|CompressedVideo)|\w*image_transport\w*/.*")
-_NAME = re.compile(r"(/[A-Za-z_]\w*)+", re.ASCII)
 
 
 def is_bulky(type_name: str) -> bool:
@@ -50,7 +50,7 @@ def _pattern(word: str) -> re.Pattern[str]:
         name = word if word.startswith(("/", "*")) else f"/{word}"
         if re.search(r"[*?\[]", name):
             return re.compile(fnmatch.translate(name))
-        if _NAME.fullmatch(name := name.rstrip("/")):
+        if TOPIC_NAME.fullmatch(name := name.rstrip("/")):
             return re.compile(name)
     except re.error:
         pass

@@ -21,6 +21,10 @@ Message = tuple[bytes, dict[str, Any]]
 """The serialised message, and rclpy's message info."""
 
 
+def queue_depth(type_name: str) -> int:
+    return BULKY_DEPTH if is_bulky(type_name) else DEPTH
+
+
 @dataclass
 class Taken:
     lane: int
@@ -44,7 +48,7 @@ class Inbox:
         """Whether each lane is reliable, and whether it is latched."""
         self._node = node
         self._class = message_class(type_name)
-        self._depth = BULKY_DEPTH if is_bulky(type_name) else DEPTH
+        self._depth = queue_depth(type_name)
         self._callbacks = callbacks
         self._lanes: list[tuple[Any, deque[Message]]] = []
         self._waiting: deque[Taken] = deque()

@@ -90,6 +90,7 @@ class TopicStream:
             named = messages[0][1].get("publisher_gid")
             gids = [info["publisher_gid"]["data"] for _, info in messages] if named else None
             self._numbered = self._numbered or SequenceLosses()
+            self._numbered.expected = len(self.publishers)
             self._numbered.add(numbers, sent, gids, overflowed)
         else:
             self._estimated = self._estimated or StampLosses()
@@ -109,7 +110,7 @@ class TopicStream:
         now = time.monotonic()
         if self._numbered:
             self._numbered.settle(None if final or now - self.heard > QUIET_S / 2 else 0)
-            self.losses = self._numbered.losses(len(self.publishers))
+            self.losses = self._numbered.losses()
         elif self._estimated:
             self.losses = self._estimated.losses()
         self._recent.append((now, self.rows))

@@ -15,6 +15,10 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 _SET_UP = "ip link set lo up && mount -t tmpfs tmpfs /dev/shm && echo ready && exec cat"
+_EAGER = """<profiles xmlns="http://www.eprosima.com">
+<data_writer profile_name="eager" is_default_profile="true"><times>
+<heartbeat_period><sec>0</sec><nanosec>30000000</nanosec></heartbeat_period>
+</times></data_writer></profiles>"""
 
 
 class Unavailable(Exception):
@@ -66,8 +70,17 @@ class Network:
         """Start `simlog record ros2`, and return once it says that it is ready."""
         return Recording(self.simlog("record", "ros2", *arguments, like=like))
 
-    def peer(self):
-        return Peer(self.python("-m", "support.ros_peer", stderr=None))
+    def peer(self, stock=False):
+        """A node that publishes on request. Unless `stock`, it is acknowledged without delay."""
+        env = self._env if stock else self.eager()
+        return Peer(self.python("-m", "support.ros_peer", stderr=None, env=env))
+
+    def eager(self):
+        """The environment of a publisher that asks for acknowledgements often, not every 3 s."""
+        profile = self.folder / "eager.xml"
+        if not profile.exists():
+            profile.write_text(_EAGER)
+        return self._env | {"FASTDDS_DEFAULT_PROFILES_FILE": str(profile)}
 
     def __enter__(self):
         return self

@@ -1,0 +1,163 @@
+"""Live recording beside typed rclpy callbacks that write CSV.
+
+    python benchmarks/ros2_live.py [cpu] [rate] [--seconds 60]
+
+A publisher in another process sends Imu and Odometry, reliably. Every process runs in a
+loopback-only network namespace. The peer writes only the scalars that a notebook would use, and
+simlog keeps every field.
+"""
+
+import argparse
+import csv
+import os
+import signal
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+TOPICS = {"/imu": "sensor_msgs/msg/Imu", "/odom": "nav_msgs/msg/Odometry"}
+FIELDS = {"/imu": "linear_acceleration.y", "/odom": "twist.twist.linear.x"}
+VALUE = 1.25
+USUAL_DEPTH = 10
+RATES = (500, 1000, 2000, 3000, 4000, 6000, 10_000, 20_000, 30_000, 40_000, 60_000, 80_000)
+
+
+def typed_csv(folder, depth):
+    """The recorder of the tutorials. Each row is a stamp, the checked field, and the others."""
+    import rclpy
+    from nav_msgs.msg import Odometry
+    from rclpy.executors import ExternalShutdownException
+    from sensor_msgs.msg import Imu
+
+    def stamp(m):
+        return m.header.stamp.sec * 10**9 + m.header.stamp.nanosec
+
+    def on_imu(m):
+        a, w, q = m.linear_acceleration, m.angular_velocity, m.orientation
+        imu.writerow([stamp(m), a.y, a.x, a.z, w.x, w.y, w.z, q.x, q.y, q.z, q.w])
+
+    def on_odom(m):
+        p, q = m.pose.pose.position, m.pose.pose.orientation
+        v, w = m.twist.twist.linear, m.twist.twist.angular
+        odom.writerow([stamp(m), v.x, v.y, v.z, w.x, w.y, w.z, p.x, p.y, p.z, q.x, q.y, q.z, q.w])
+
+    rclpy.init()
+    node = rclpy.create_node("csv_recorder")
+    with Path(folder, "imu.csv").open("w") as one, Path(folder, "odom.csv").open("w") as other:
+        imu, odom = csv.writer(one), csv.writer(other)
+        node.create_subscription(Imu, "/imu", on_imu, depth)
+        node.create_subscription(Odometry, "/odom", on_odom, depth)
+        print("Recording", flush=True)
+        try:
+            rclpy.spin(node)
+        except (KeyboardInterrupt, ExternalShutdownException):
+            return
+
+
+@dataclass
+class Trial:
+    sent: int
+    stored: int
+    rate: float
+    steady_cpu_s: float
+    whole_cpu_s: float
+
+
+def stored_values(who, folder, topic):
+    if who == "simlog":
+        import simlog
+
+        (run,) = simlog.list_runs(folder).runs
+        return run.stream(topic, [FIELDS[topic]])[FIELDS[topic]].to_list()
+    with Path(folder, f"{topic[1:]}.csv").open() as file:
+        return [float(row[1]) for row in csv.reader(file)]
+
+
+def trial(who, rate, seconds, depth=USUAL_DEPTH):
+    """Record `rate` messages a second, half on each topic."""
+    import psutil
+
+    from support.ros import Network
+
+    with tempfile.TemporaryDirectory() as folder, Network(folder) as network:
+        peer = network.peer(stock=True)
+        for topic, type_name in TOPICS.items():
+            peer.advertise(topic, type_name)
+        if who == "simlog":
+            recorder = network.simlog("record", "ros2", *TOPICS, "--logs", folder)
+        else:
+            recorder = network.python(Path(__file__).resolve(), "--peer", folder, depth)
+        assert recorder.stdout.readline().startswith("Recording"), recorder.stderr.read()
+        peer.matched(*TOPICS)
+        time.sleep(0.5)
+        usage = psutil.Process(recorder.pid)
+        before, count = sum(usage.cpu_times()[:2]), round(rate * seconds / 2)
+        fields = {topic: {field: VALUE} for topic, field in FIELDS.items()}
+        reached = peer.series(list(TOPICS), count, rate / 2, step_s=2 / rate, fields=fields)
+        time.sleep(0.5)
+        steady = sum(usage.cpu_times()[:2]) - before
+        recorder.send_signal(signal.SIGINT)
+        spent = os.wait4(recorder.pid, 0)[2]
+        values = [value for topic in TOPICS for value in stored_values(who, folder, topic)]
+        assert set(values) == {VALUE}
+        return Trial(2 * count, len(values), reached, steady, spent.ru_utime + spent.ru_stime)
+
+
+def cpu(seconds):
+    print(f"Imu + Odometry at 1 kHz each for {seconds:g} s")
+    # The peer gets a deep queue here, so that it loses nothing and does the same work.
+    ours, theirs = trial("simlog", 2000, seconds), trial("peer", 2000, seconds, depth=1000)
+    for who, one in (("simlog", ours), ("typed + csv", theirs)):
+        assert one.stored == one.sent, f"{who} stored {one.stored} of {one.sent}"
+        print(
+            f"  {who:12} {one.whole_cpu_s:6.2f} CPU s from start to exit,"
+            f" {one.steady_cpu_s / one.sent * 1e6:5.0f} us a message while recording"
+        )
+    print(
+        f"  ratio {theirs.whole_cpu_s / ours.whole_cpu_s:.1f}x from start to exit,"
+        f" {theirs.steady_cpu_s / ours.steady_cpu_s:.1f}x while recording (target 5x)"
+    )
+
+
+def highest_lossless(who):
+    """The best rate before two trials in a row lose messages, or the publisher falls short."""
+    best = 0.0
+    for rate in RATES:
+        for _ in range(2):
+            one = trial(who, rate, 3)
+            print(f"  {who:6} {one.rate:8,.0f}/s: lost {one.sent - one.stored:,} of {one.sent:,}")
+            if one.stored == one.sent:
+                break
+        else:
+            return best
+        best = max(best, one.rate)
+        if one.rate < 0.9 * rate:
+            break
+    return best
+
+
+def rate():
+    print("Highest lossless rate, in trials of 3 s")
+    ours, theirs = highest_lossless("simlog"), highest_lossless("peer")
+    print(f"  simlog {ours:,.0f}/s (target 20,000/s)")
+    floor = theirs or RATES[0]
+    print(f"  typed + csv at depth {USUAL_DEPTH}: {'' if theirs else 'below '}{floor:,.0f}/s")
+    print(f"  ratio {'' if theirs else 'over '}{ours / floor:.1f}x (target 10x)")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--peer"]:
+        typed_csv(sys.argv[2], int(sys.argv[3]))
+    else:
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("parts", nargs="*", default=["cpu", "rate"])
+        parser.add_argument("--seconds", type=float, default=60)
+        options = parser.parse_args()
+        if "cpu" in options.parts:
+            cpu(options.seconds)
+        if "rate" in options.parts:
+            rate()

@@ -1,0 +1,170 @@
+"""Standard channels as standard ROS 2 messages, in the form that `ros.mappings` reads back.
+
+What a run lacks is NaN, an all-zero quaternion, or marked absent by a covariance of -1.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.ros.cdr import UNDECODED, Decoder
+from simlog.logger.ros.encode import Encoder
+from simlog.logger.ros.mappings import ANGLES, NAMED_CHANNELS, POSITIONS, RATES, VELOCITIES
+from simlog.logger.ros.rows import header_columns
+from simlog.logger.ros.types import TypeLibrary
+from simlog.logger.signals.fields import Floats, Ints
+from simlog.schemas.channels import ACCELERATIONS
+
+IMU = "sensor_msgs/msg/Imu"
+ODOMETRY = "nav_msgs/msg/Odometry"
+ACCEL = "geometry_msgs/msg/AccelStamped"
+JOINTS = "sensor_msgs/msg/JointState"
+BODY_FRAME = "base_link"
+
+_ROWS = 1024
+_TOPICS = {IMU: "/imu", ODOMETRY: "/odom", ACCEL: "/accel"}
+_VECTORS = {
+    IMU: {"linear_acceleration": ACCELERATIONS, "angular_velocity": RATES},
+    ODOMETRY: {
+        "pose.pose.position": POSITIONS,
+        "twist.twist.linear": VELOCITIES,
+        "twist.twist.angular": RATES,
+    },
+    ACCEL: {"accel.linear": ACCELERATIONS, "accel.angular": ("", "", "")},
+}
+_ORIENTATIONS = {IMU: "orientation", ODOMETRY: "pose.pose.orientation"}
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Channels that share their moments."""
+
+    time: Ints
+    arrival: Ints
+    values: dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Track:
+    """The messages of one topic, and when each is due."""
+
+    topic: str
+    type: str
+    arrival: Ints
+    payloads: Iterator[bytes]
+    latched: bool = False
+
+
+@cache
+def _codec(type_name: str) -> tuple[Encoder, pa.RecordBatch]:
+    """A type's encoder, and a row of its zeros."""
+    message = TypeLibrary().get(type_name)
+    zeros = Decoder(message).decode([b"\0\1" + bytes(1022)]).drop_columns([UNDECODED])
+    return Encoder(message), zeros
+
+
+def encode(type_name: str, columns: dict[str, pa.Array]) -> list[bytes]:
+    """Messages with these fields, and zero in the others."""
+    encoder, zeros = _codec(type_name)
+    rest = zeros.take(np.zeros(len(next(iter(columns.values()))), np.int64))
+    whole = dict(zip(rest.schema.names, rest.columns, strict=True)) | columns
+    return encoder.encode(pa.RecordBatch.from_pydict(whole))
+
+
+def standard_tracks(sources: list[Samples], gravity: set[str]) -> list[Track]:
+    """/imu, /odom and /accel, each from the source that fills most of it, and the rest by name.
+
+    Only accelerations that feel `gravity` go into the Imu.
+    """
+    tracks, carried = [], set[str]()
+    reasons = {
+        IMU: {*RATES, *gravity},
+        ODOMETRY: {*POSITIONS, *VELOCITIES},
+        ACCEL: set(ACCELERATIONS) - gravity,
+    }
+    for type_name, own in reasons.items():
+        source = max(sources, key=lambda one: len(own & set(one.values)), default=None)
+        if source is None or not own & set(source.values):
+            continue
+        names = own | (set(RATES) if type_name == ODOMETRY else set())
+        if type_name in _ORIENTATIONS and set(ANGLES) <= set(source.values):
+            names |= set(ANGLES)
+        values = {name: one for name, one in source.values.items() if name in names}
+        carried |= set(values) & {*own, *ANGLES}
+        tracks.append(_track(_TOPICS[type_name], type_name, source, values))
+    return tracks + named_tracks(sources, carried, taken=set())
+
+
+def named_tracks(sources: list[Samples], carried: set[str], taken: set[str]) -> list[Track]:
+    """The channels that are not yet `carried`, as joints that bear their names."""
+    names = (f"{NAMED_CHANNELS}signals{f'_{n}' if n > 1 else ''}" for n in itertools.count(1))
+    free = (name for name in names if name not in taken)
+    tracks = []
+    for source in sources:
+        if values := {name: one for name, one in source.values.items() if name not in carried}:
+            tracks.append(_track(next(free), JOINTS, source, values))
+    return tracks
+
+
+def _track(topic: str, type_name: str, source: Samples, values: dict[str, Floats]) -> Track:
+    def payloads() -> Iterator[bytes]:
+        for start in range(0, len(source.time), _ROWS):
+            time = source.time[start : start + _ROWS]
+            some = {name: one[start : start + _ROWS] for name, one in values.items()}
+            columns = header_columns(time, "odom" if type_name == ODOMETRY else BODY_FRAME)
+            yield from encode(type_name, columns | _fields(type_name, some, len(time)))
+
+    return Track(topic, type_name, source.arrival, payloads())
+
+
+def _lists(table: Floats) -> pa.Array:
+    edges = np.arange(len(table) + 1, dtype=np.int32) * table.shape[1]
+    return pa.ListArray.from_arrays(edges, table.ravel())
+
+
+def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, pa.Array]:
+    if type_name == JOINTS:
+        return {
+            "name": pa.repeat(pa.scalar(list(values)), rows),
+            "position": _lists(np.column_stack(list(values.values()))),
+        }
+    unknown = np.full(rows, np.nan)
+    parts = {
+        path: np.array([values.get(name, unknown) for name in group])
+        for path, group in _VECTORS[type_name].items()
+    }
+    absent = {path: np.isnan(part).all(axis=0) for path, part in parts.items()}
+    if path := _ORIENTATIONS.get(type_name):
+        quaternion = _quaternion(*(values.get(name, unknown) for name in ANGLES))
+        absent[path] = np.isnan(quaternion).any(axis=0)
+        parts[path] = np.where(absent[path], 0, quaternion)
+    columns = {
+        f"{path}.{axis}": pa.array(one)
+        for path, part in parts.items()
+        for axis, one in zip("xyzw", part, strict=False)
+    }
+    if type_name == ODOMETRY:
+        columns["child_frame_id"] = pa.repeat(BODY_FRAME, rows)
+    if type_name == IMU:
+        for path, missing in absent.items():
+            covariance = np.zeros((rows, 9))
+            covariance[missing, 0] = -1
+            columns[f"{path}_covariance"] = _lists(covariance)
+    return columns
+
+
+def _quaternion(roll: Floats, pitch: Floats, yaw: Floats) -> Floats:
+    halves = np.array([roll, pitch, yaw]) / 2
+    (cr, cp, cy), (sr, sp, sy) = np.cos(halves), np.sin(halves)
+    return np.array(
+        [
+            sr * cp * cy - cr * sp * sy,
+            cr * sp * cy + sr * cp * sy,
+            cr * cp * sy - sr * sp * cy,
+            cr * cp * cy + sr * sp * sy,
+        ]
+    )

@@ -1,0 +1,45 @@
+"""Stored rows as ROS 2 messages again, for export and replay."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.ros.encode import Encoder
+from simlog.logger.ros.frames import from_frames
+from simlog.logger.ros.layout import Ints
+from simlog.logger.ros.topics import column_name
+from simlog.logger.ros.types import MessageType
+
+
+def header_columns(times: Ints, frame_id: str = "") -> dict[str, pa.Array]:
+    """A `std_msgs/Header` for each time. One that a stamp cannot hold becomes zero."""
+    seconds, rest = np.divmod(np.where(np.abs(times // 10**9) < 2**31, times, 0), 10**9)
+    return {
+        "header.stamp.sec": pa.array(seconds),
+        "header.stamp.nanosec": pa.array(rest),
+        "header.frame_id": pa.repeat(frame_id, len(times)),
+    }
+
+
+def picture_columns(images: Sequence[bytes | None]) -> dict[str, pa.Array]:
+    """The fields of a `CompressedImage` for each frame."""
+    datas = [image or b"" for image in images]
+    forms = ["png" if data.startswith(b"\x89PNG") else "jpeg" for data in datas]
+    return {"format": pa.array(forms, pa.string()), "data": pa.array(datas, pa.binary())}
+
+
+class TopicEncoder:
+    """The inverse of `TopicDecoder`, and of `to_frames` for a stream of `frames`."""
+
+    def __init__(self, message: MessageType, frames: bool) -> None:
+        self._message = message
+        self._frames = frames
+        self._encoder = Encoder(message)
+
+    def encode(self, stored: pa.RecordBatch) -> list[bytes]:
+        batch = from_frames(stored, self._message.name) if self._frames else stored
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        renamed = [f.name for f in self._message.fields if column_name(f.name) != f.name]
+        columns |= {name: batch[column_name(name)] for name in renamed}
+        return self._encoder.encode(pa.RecordBatch.from_pydict(columns))

@@ -1,0 +1,125 @@
+"""`simlog replay` into `simlog record ros2`, and a bag live beside the same bag imported."""
+
+import io
+import re
+import time
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from PIL import Image
+from polars.testing import assert_frame_equal
+
+from simlog import Recorder
+from simlog.logger.store.logs import open_run, run_ids
+
+
+def through_ros(ros, logs, run_id, speed, *topics):
+    recording = ros.record(*topics, "--logs", "again")
+    options = "--speed", speed, "--wait", 30, "--logs", logs
+    replay = ros.simlog("replay", run_id, *options, env=ros.eager())
+    out, err = replay.communicate(timeout=120)
+    assert replay.returncode == 0, err
+    recording.stop()
+    again = open_run(recording.id, logs.parent / "again")
+    assert {info.lost for info in again.manifest.streams.values()} == {0}
+    return again, out + err
+
+
+def two_episodes(logs, names, mapping=None):
+    with Recorder(logs, mapping=mapping) as recorder:
+        for episode in range(2):
+            t = np.arange(300) / 100
+            columns = {name: 0.4 * np.sin(t + episode + n) for n, name in enumerate(names)}
+            columns |= {"gear": np.full(300, 2 + episode), "t_ns": np.arange(300) * 10**7}
+            recorder.write("state", pa.table(columns))
+    return recorder.run
+
+
+WHOLE = "ax ay az vx vy vz x y z roll pitch yaw roll_rate pitch_rate yaw_rate throttle"
+
+
+@pytest.mark.parametrize(
+    ("names", "gravity"), [(WHOLE, False), ("ay yaw_rate roll speed steering_wheel_angle", True)]
+)
+def test_any_run_comes_back_with_its_channels_gravity_time_and_episodes(ros, logs, names, gravity):
+    felt = {"channels": {"ay": {"gravity": True}}} if gravity else None
+    run = two_episodes(logs, names.split(), felt)
+    again, _ = through_ros(ros, logs, run.id, 10)
+
+    assert_frame_equal(again.channels(), run.channels())
+    assert again.channels()["episode"].max() == 1
+    assert again.manifest.mapping.channels["ay"].gravity == gravity
+    assert again.manifest.simulated
+    clock = again.stream("/clock")
+    assert clock["t_sim_ns"].to_list() == run.channels()["t_ns"].to_list()
+
+
+def test_speed_scales_the_run_s_own_clock_and_frames_come_along(ros, logs):
+    with Recorder(logs) as recorder:
+        for step in range(40):
+            file = io.BytesIO()
+            Image.new("RGB", (8, 4), (step, 0, 0)).save(file, "png")
+            row = pa.table({"frame": [file.getvalue()], "steering_input": [step / 40]})
+            recorder.write("camera", row, t_s=step / 10)
+    again, said = through_ros(ros, logs, recorder.id, 4, "/camera/*", "/simlog/*")
+
+    assert_frame_equal(again.channels(), recorder.run.channels())
+    frames = again.stream("/camera/image/compressed")
+    assert frames["image"].to_list() == recorder.run.stream("camera")["frame"].to_list()
+    assert float(re.search(r"at ([\d.]+)x", said)[1]) <= 4
+    assert "3.9 s" in said
+
+
+def test_a_bag_is_replayed_under_its_own_topics_and_types(ros, logs, cli, samples):
+    cli("import", samples / "ros2" / "vehicle_steer_imu_db3")
+    run = open_run(run_ids(logs)[0], logs)
+    again, said = through_ros(ros, logs, run.id, 20)
+
+    assert "/steering is not published" in said
+    for topic in ("/vehicle_state", "/vehicle_velocity"):
+        fields = pl.exclude("t_receive_ns", "t_source_ns", "t_sim_ns", "_sequence")
+        assert_frame_equal(again.stream(topic).select(fields), run.stream(topic).select(fields))
+    assert_frame_equal(again.channels(rate=20), run.channels(rate=20))
+
+
+def test_a_bag_gives_the_same_dataset_imported_and_published_live(ros, cli, samples, tmp_path):
+    (bag,) = (samples / "ros2" / "vehicle_steer_imu_db3").glob("*.db3")
+    topics = {
+        "/vehicle_state": "sensor_msgs/msg/Imu",
+        "/vehicle_velocity": "geometry_msgs/msg/TwistStamped",
+    }
+    peer = ros.peer()
+    for topic, type_name in topics.items():
+        peer.advertise(topic, type_name, depth=5000)
+    recording = ros.record("--logs", "live")
+    peer.matched(*topics)
+    peer.bag(str(bag), list(topics), 20)
+    recording.stop()
+    cli("import", bag.parent, "--logs", "imported")
+
+    rows = {}
+    for way in ("live", "imported"):
+        cli("build-dataset", "--logs", way, "--out", f"{way}-set", "--channels", "vx,yaw_rate,ay")
+        files = sorted((tmp_path / f"{way}-set").glob("*/*.parquet"))
+        rows[way] = pl.read_parquet(files).select("t_ns", "vx", "yaw_rate", "ay").sort("t_ns")
+    assert_frame_equal(rows["live"], rows["imported"], check_exact=True)
+    assert len(rows["live"]) > 700
+    assert rows["live"]["t_ns"].diff().min() == 50_000_000
+    assert rows["live"]["vx"].max() > 8
+
+
+def test_ctrl_c_ends_a_replay_cleanly(ros, logs):
+    run = two_episodes(logs, ["vx"])
+    replay = ros.simlog("replay", run.id, "--speed", 0.01, "--wait", 0)
+    assert replay.stdout.readline().startswith("Replaying")
+    time.sleep(0.2)
+    replay.terminate()
+    out, err = replay.communicate(timeout=60)
+    assert (replay.returncode, err) == (0, "")
+    assert "stopped before the end" in out
+
+
+def test_a_speed_of_zero_is_wrong_usage(cli):
+    assert "above zero" in cli("replay", "any", "--speed", 0, status=2).stderr
