@@ -59,7 +59,7 @@ class Track:
     @property
     def distance(self) -> Floats:
         """Of each point from the first, m."""
-        return np.arange(len(self.x)) * self.spacing
+        return np.arange(len(self.x), dtype=np.float64) * self.spacing
 
     @property
     def clockwise(self) -> bool:

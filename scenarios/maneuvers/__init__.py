@@ -68,7 +68,7 @@ def maneuver_class(name: str) -> type[Maneuver]:
 
 def maneuver_for(cell: Mapping[str, object]) -> Maneuver:
     """A cell's maneuver with its parameters. A parameter that it does not use is refused."""
-    parameters = dict(cell)
+    parameters = dict(getattr(cell, "parameters", cell))  # A grid's cell also holds its id.
     if "maneuver" not in parameters:
         raise SimlogError("the cell names no maneuver.", suggest("", MANEUVERS))
     name = str(parameters.pop("maneuver"))

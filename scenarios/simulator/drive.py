@@ -36,8 +36,8 @@ def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> Drive:
     """Drive a plan. `substeps` is the number of integration steps in each logged 10 ms."""
     track = plan.path
     path = _path(plan, car)
-    start = (track.x[0], track.y[0], track.heading[0]) if track else (0.0, 0.0, 0.0)
-    state = records.initial_state(car, *start, plan.start_speed)
+    x, y, yaw = (track.x[0], track.y[0], track.heading[0]) if track else (0.0, 0.0, 0.0)
+    state = records.initial_state(car, x, y, yaw, plan.start_speed)
     steering = np.empty(0)
     if plan.steering:
         time = np.arange(round(plan.duration * RATE_HZ) + 1) / RATE_HZ
@@ -73,7 +73,8 @@ def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> Drive:
     if track:
         seconds += plan.length * (np.mean(1 / path["speed"]) - 1 / plan.speed)
     size = len(steering) or round((1.15 * seconds + 5) * RATE_HZ)
-    logs, fine_logs = [], []
+    logs: list[NDArray[np.float32]] = []
+    fine_logs: list[Floats] = []
     while not job["done"]:
         if len(logs) == 10:
             raise SimlogError(
@@ -118,7 +119,7 @@ def _path(plan: Plan, car: Car) -> Records:
     if plan.slow_for_corners:
         # The driver plans for the least grip on the road, and for no more than keeps the car up.
         mu = min([plan.mu, *(mu for _, mu in plan.mu_changes)]) * car.tyre.grip
-        grip = STANDARD_GRAVITY * min(mu, car.front.track / 2 / car.body.cg_height)
+        grip = STANDARD_GRAVITY * min(mu, 0.8 * car.front.track / 2 / car.body.cg_height)
         bend = np.maximum(np.abs(track.curvature), 1e-9)
         squared = np.minimum(plan.speed**2, _CORNERING * grip / bend)
         squared = np.tile(squared, 1 + track.closed)  # The next lap's first corner counts too.

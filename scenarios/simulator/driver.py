@@ -21,7 +21,7 @@ _LOGGED = len(LOGGED)
 _SPUN_SIDESLIP = math.radians(45)
 _LOST = 25.0  # This far beyond the road's edge, the driver gives up, m.
 _HAND_SPEED = math.radians(900)  # The fastest that the driver turns the wheel, rad/s.
-_WANTED_SLIDE = 0.11  # The rear slip angle up to which the sliding driver pulls the lever, rad.
+_WANTED_SLIDE = 0.2  # The rear slip angle at which the sliding driver has let go, rad.
 
 
 @inner
@@ -88,8 +88,10 @@ def _follow(body: Record, wheels: Records, car: Record, job: Record, path: Recor
         has_room = abs(body.path_offset + 0.7 * drift) < 0.5 * job.half_width
         # The slide as it will be in 0.4 s, so that the lever is let go in time.
         slide = -inward * (rear + 0.4 * (body.ay / speed - body.yaw_rate))
-        pull = 1.0 if turned_in and has_room and slide < _WANTED_SLIDE else 0.0
-    body.handbrake += clip(pull - body.handbrake, -10 * _DT, 10 * _DT)
+        if turned_in and has_room:
+            locking = friction * wheels[2].static_load * car.radius
+            pull = (_WANTED_SLIDE - slide) / 0.12 * locking / (wheels[2].handbrake_torque + 1e-9)
+    body.handbrake += clip(clip(pull, 0.0, 1.0) - body.handbrake, -10 * _DT, 5 * _DT)
 
     angle: float = body.steering_wheel_angle
     rate = (steer * car.steering_ratio - angle) / 0.05
@@ -112,6 +114,8 @@ def _pedals(body: Record, wheels: Records, car: Record, wanted: float) -> None:
         spare = 0.9 * limit * limit - wheel.side_force * wheel.side_force
         least = 0.2 * limit * limit
         spare = car.radius * math.sqrt(spare if spare > least else least)
+        # Ease off if the wheel slips past its peak all the same.
+        spare *= clip(2 - abs(wheel.slip_x) * car.slip_stiffness / (2.5 * wheel.peak), 0.2, 1.0)
         if spare < most_drive * wheel.drive_share:
             most_drive = spare / wheel.drive_share
         if spare < most_brake * wheel.brake_torque:

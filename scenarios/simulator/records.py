@@ -60,7 +60,7 @@ def magic_formula(slip: Floats, shape: float, curvature: float) -> Floats:
 def _curve(shape: float, curvature: float) -> Floats:
     """The Magic Formula divided by slip, at even steps of slip / (slip + CURVE_KNEE).
 
-    Looking it up is several times quicker than a sine and two arctangents, and within 1e-5.
+    Looking it up is several times quicker than a sine and two arctangents, and within 1e-4.
     """
     share = np.arange(1, CURVE_STEPS) / CURVE_STEPS
     slip = CURVE_KNEE * share / (1 - share)

@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from simlog.scenarios.cars import load_car
 from simlog.scenarios.simulator import RATE_HZ, records
 from simlog.scenarios.simulator.dynamics import advance
@@ -63,10 +65,10 @@ class Vehicle:
         are 0 to 1. Controls beyond their range are clipped. `mu` is one friction, or four: front
         left, front right, rear left, rear right.
         """
-        frictions = [mu] * 4 if isinstance(mu, float | int) else list(mu)
+        frictions = np.ravel(mu).tolist()
         if not math.isfinite(steering_input + throttle + brake + handbrake):
             raise SimlogError("a control is not a finite number.")
-        if len(frictions) != 4 or not all(0 < value <= 2 for value in frictions):
+        if len(frictions) not in (1, 4) or not all(0 < value <= 2 for value in frictions):
             raise SimlogError(f"mu = {mu} is not one or four frictions above 0 and up to 2.")
         if not 0 < seconds <= 3600:
             raise SimlogError(f"cannot step by {seconds} s.", "Give more than 0, up to 3600.")
