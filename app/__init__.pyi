@@ -1,6 +1,8 @@
 from .logger.bridges.replay import replay as replay
 from .logger.bridges.ros2 import Ros2Recorder as Ros2Recorder
 from .logger.bridges.ros2 import record_ros2 as record_ros2
+from .logger.check.runs import check_runs as check_runs
+from .logger.check.runs import waive as waive
 from .logger.dataset.build import build_dataset as build_dataset
 from .logger.dataset.loading import Dataset as Dataset
 from .logger.dataset.loading import Windows as Windows
@@ -30,6 +32,7 @@ from .scenarios.tracks import load_track as load_track
 from .schemas.channels import CHANNELS as CHANNELS
 from .schemas.errors import SimlogError as SimlogError
 from .schemas.grid import Grid as Grid
+from .schemas.findings import Finding as Finding
 from .schemas.json_schema import json_schema as json_schema
 from .schemas.mapping import Mapping as Mapping
 from .schemas.recipe import Recipe as Recipe

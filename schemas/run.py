@@ -56,6 +56,15 @@ class TimeBase(Stored):
     """For `sim`: the streams whose header stamps are simulation time."""
 
 
+class Mark(Stored):
+    """A stretch of bad driving, which datasets leave out. Times are on the run's clock."""
+
+    episode: int
+    start_ns: int
+    end_ns: int
+    reason: str = ""
+
+
 class RunManifest(Versioned):
     format: int = RUN_FORMAT
     id: str = ""
@@ -76,6 +85,9 @@ class RunManifest(Versioned):
     """For a channel that several fields offer, those that the source's mapping passed over."""
     time: TimeBase | None = None
     """The automatic choice, made when the run is sealed. `mapping.time` overrides it."""
+    marks: list[Mark] = Field(default_factory=list)
+    waived: dict[str, str] = Field(default_factory=dict)
+    """The findings of `simlog check` that the user accepts, by key, each with a reason."""
     notes: list[str] = Field(default_factory=list)
     """What a user should know about this run, in sentences."""
     details: dict[str, JsonValue] = Field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Checks of a run against its clock, its sensors' limits and physics."""
