@@ -7,6 +7,7 @@ from .logger.dataset.build import build_dataset as build_dataset
 from .logger.dataset.loading import Dataset as Dataset
 from .logger.dataset.loading import Windows as Windows
 from .logger.dataset.loading import open_dataset as open_dataset
+from .logger.files.bags.importer import read_bag as read_bag
 from .logger.files.exporting import export_run as export_run
 from .logger.files.importing import import_paths as import_paths
 from .logger.recorder import Recorder as Recorder

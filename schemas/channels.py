@@ -72,6 +72,14 @@ CHANNELS: dict[str, Channel] = {
 }
 
 ACCELERATIONS = ("ax", "ay", "az")
+CONTROLS = (
+    "steering_wheel_angle",
+    "road_wheel_angle",
+    "steering_input",
+    "throttle",
+    "brake",
+    "gear",
+)
 
 
 def channel_name(name: str) -> str:

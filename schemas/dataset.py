@@ -1,7 +1,5 @@
 """`dataset.json`: what a dataset's rows mean, and where each came from."""
 
-from typing import Literal
-
 from pydantic import Field, JsonValue
 
 from simlog.schemas.recipe import SplitName
@@ -26,11 +24,12 @@ class SplitInfo(Stored):
 
 
 class Share(Stored):
-    """The rows that a run, or one episode of it, gave to a split."""
+    """The rows that a run, or one episode or lap of it, gave to a split."""
 
     split: SplitName
     rows: int
     episode: int | None = None
+    lap: int | None = None
     tags: dict[str, TagValue] = Field(default_factory=dict)
     """The tags that the recipe derived."""
     copy_of: str | None = None
@@ -62,6 +61,8 @@ class DatasetManifest(Versioned):
     """In periods. With the rate, it fixes the low-pass."""
     latency_s: float
     """The furthest that any row looks ahead."""
+    delay_s: float
+    """How much later than a row its controls were taken."""
     max_step_ns: int
     """Rows of an episode that are further apart than this have a gap between them."""
     gravity: bool | None
@@ -70,7 +71,8 @@ class DatasetManifest(Versioned):
     units: dict[str, str]
     skipped_channels: dict[str, str]
     """Channels that some runs have and the dataset does not, each with the reason."""
-    split_by: Literal["run", "episode", "time"]
+    split_by: str
+    """run, episode, lap, time, or a tag's name."""
     splits: dict[SplitName, SplitInfo]
     statistics: dict[str, Statistics]
     """From the train split alone."""

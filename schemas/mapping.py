@@ -1,18 +1,25 @@
 """Mappings: how the standard channels follow from a run's streams."""
 
+import math
 from collections import abc
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from simlog.schemas import units
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS, ChannelName
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.userfiles import UserModel, load
+from simlog.schemas.userfiles import Model, UserModel, load
 
 Clock = Literal["header", "source", "receive", "sim"]
 CLOCKS: tuple[Clock, ...] = ("header", "source", "receive", "sim")
+
+RATES = ("roll_rate", "pitch_rate", "yaw_rate")
+VELOCITIES = ("vx", "vy", "vz")
+ANGLES = ("roll", "pitch", "yaw")
+_NEGLIGIBLE = 0.1  # The share of an unmeasured axis that a tilt of 6 degrees mixes in.
 
 
 def clock_column(clock: str) -> str:
@@ -35,6 +42,15 @@ class TimeSource(UserModel):
         return next(named, None) if self.unit in (None, "ns") else None
 
 
+class StreamTime(TimeSource):
+    """One stream's own time, where a run's streams are on different clocks."""
+
+    source: str = Field(default="", alias="from")
+    """This stream's time column. Leave it out to use the run's."""
+    shift_s: float = Field(default=0.0, ge=-4e9, le=4e9)
+    """Added to this stream's times."""
+
+
 class Absent(UserModel):
     """The mark by which a message says that it carries no value."""
 
@@ -43,22 +59,46 @@ class Absent(UserModel):
     equals: float
 
 
+def _one_or_more(schema: dict[str, Any]) -> None:
+    schema["anyOf"].append({"type": "array", "items": {"type": "string"}, "minItems": 1})
+
+
 class ChannelSource(UserModel):
     """channel = sign * (field in SI) * scale + offset"""
 
-    source: str | None = Field(default=None, alias="from")
-    """"stream:field", or a column's name. Leave it out to adjust the run's present source."""
+    source: str | None = Field(default=None, alias="from", json_schema_extra=_one_or_more)
+    """"stream:field", a column's name, or a list of them to combine. Leave it out to adjust the
+    run's present source."""
+    others: list[str] = Field(default_factory=list, alias="with")
+    """The rest of a list in `from`."""
+    combine: Literal["mean", "sum", "difference", "norm"] | None = None
     unit: str | None = None
     """The field's unit. The default is the channel's SI unit."""
     sign: Literal[1, -1] = 1
     scale: float = 1.0
     offset: float = 0.0
     """Added last, in the channel's SI unit."""
+    shift_s: float = Field(default=0.0, ge=-3600, le=3600)
+    """Added to this channel's times: -0.1 mends a sensor that is 0.1 s late."""
     gravity: bool = False
     """Whether this acceleration includes gravity, as an IMU's does."""
     quaternion: bool = False
     """For roll, pitch and yaw: the field is a quaternion with x, y, z and w below it."""
     absent: Absent | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_list(cls, data: Any) -> Any:
+        for key, value in data.items() if isinstance(data, abc.Mapping) else ():
+            if str(key).lower() == "from" and isinstance(value, list) and value:
+                return {**data, key: value[0], "with": value[1:]}
+        return data
+
+    @model_validator(mode="after")
+    def _can_combine(self) -> "ChannelSource":
+        if self.others and (self.combine is None or self.quaternion):
+            raise ValueError('several fields need combine = "mean", "sum", "difference" or "norm".')
+        return self
 
     @property
     def conversion(self) -> str:
@@ -70,8 +110,59 @@ class ChannelSource(UserModel):
         return f"{self.source} {self.conversion}".rstrip()
 
 
+class Sensor(UserModel):
+    """Where a sensor sits. Its channels are turned to the car's axes and moved to its centre."""
+
+    channels: list[ChannelName] = Field(min_length=1)
+    position_m: tuple[float, float, float] = (0, 0, 0)
+    """Forward, left and up from the centre of gravity."""
+    orientation_deg: tuple[float, float, float] = (0, 0, 0)
+    """The sensor's roll, pitch and yaw in the car's axes. Upside down is [180, 0, 0]."""
+
+    @model_validator(mode="after")
+    def _has_what_it_needs(self) -> "Sensor":
+        triples = (ACCELERATIONS, RATES, VELOCITIES, ANGLES)
+        for name in self.channels:
+            if name != "sideslip" and not any(name in triple for triple in triples):
+                raise ValueError(f"{name} does not depend on a mounting. Take it off the list.")
+        if any(self.orientation_deg):
+            matrix = rotation(*map(math.radians, self.orientation_deg))
+            for triple in triples:
+                for (row, name), (column, other) in product(enumerate(triple), repeat=2):
+                    matters = triple is ANGLES or abs(matrix[row, column]) > _NEGLIGIBLE
+                    if name in self.channels and other not in self.channels and matters:
+                        raise ValueError(f"turning {name} needs {other}. Map it and list it too.")
+        return self
+
+
+def rotation(roll: Any, pitch: Any, yaw: Any) -> Any:
+    """The matrices parent_from_child of ISO 8855 angles: yaw, then pitch, then roll."""
+    import numpy as np
+
+    (cr, cp, cy), (sr, sp, sy) = np.cos([roll, pitch, yaw]), np.sin([roll, pitch, yaw])
+    rows = [
+        [cy * cp, cy * sp * sr - sy * cr, cy * sp * cr + sy * sr],
+        [sy * cp, sy * sp * sr + cy * cr, sy * sp * cr - cy * sr],
+        [-sp, cp * sr, cp * cr],
+    ]
+    return np.moveaxis(np.array(rows), (0, 1), (-2, -1))
+
+
+class Invalid(UserModel):
+    """A state, such as being in the pits, in which driving is left out of datasets."""
+
+    source: str = Field(alias="from")
+    min: float | None = None
+    """The state holds while the field is from `min` to `max`. With neither: while it is not 0."""
+    max: float | None = None
+
+
+def _off(value: Any) -> Any:
+    return None if value is False else value
+
+
 def _entry(value: Any) -> Any:
-    return {"from": value} if isinstance(value, str) else None if value is False else value
+    return {"from": value} if isinstance(value, str) else _off(value)
 
 
 _Entry = Annotated[
@@ -86,6 +177,14 @@ class Mapping(UserModel):
     time: TimeSource | None = None
     channels: dict[ChannelName, _Entry] = Field(default_factory=dict)
     """Each channel's source. `false` removes a channel that the run maps now."""
+    streams: dict[str, StreamTime] = Field(default_factory=dict)
+    sensors: dict[str, Sensor] = Field(default_factory=dict)
+    invalid: dict[
+        str,
+        Annotated[
+            Invalid | None, BeforeValidator(_off, json_schema_input_type=Invalid | Literal[False])
+        ],
+    ] = Field(default_factory=dict)
 
     @field_validator("channels")
     @classmethod
@@ -95,7 +194,7 @@ class Mapping(UserModel):
                 continue
             if entry.gravity and name not in ACCELERATIONS:
                 raise ValueError(f"{name}: only ax, ay and az can feel gravity.")
-            if entry.quaternion and name not in ("roll", "pitch", "yaw"):
+            if entry.quaternion and name not in ANGLES:
                 raise ValueError(f"{name}: only roll, pitch and yaw come from a quaternion.")
         return channels
 
@@ -110,12 +209,31 @@ class Mapping(UserModel):
         channels = dict(self.channels)
         for name, entry in other.channels.items():
             base = channels.get(name)
-            if entry and base and entry.source in (None, base.source):
-                entry = base.model_copy(
-                    update={key: getattr(entry, key) for key in entry.model_fields_set - {"source"}}
-                )
+            same = entry and base and (entry.source, entry.others) == (base.source, base.others)
+            if entry and base and (same or entry.source is None):
+                entry = _changed(base, entry)
             channels[name] = entry
-        return Mapping(time=other.time or self.time, channels=channels)
+        streams = {
+            name: _changed(self.streams.get(name, time), time)
+            for name, time in other.streams.items()
+        }
+        return Mapping(
+            time=other.time or self.time,
+            channels=channels,
+            streams=self.streams | streams,
+            sensors=self.sensors | other.sensors,
+            invalid=self.invalid | other.invalid,
+        )
+
+    def time_of(self, stream: str) -> TimeSource | None:
+        """What this mapping says of a stream's time, if anything."""
+        own = self.streams.get(stream)
+        return own if own is not None and own.source else self.time
+
+
+def _changed(base: Model, changes: Model) -> Model:
+    given = {key: getattr(changes, key) for key in changes.model_fields_set}
+    return base.model_copy(update={key: v for key, v in given.items() if key != "source" or v})
 
 
 MappingLike = Mapping | abc.Mapping[str, Any] | str | Path
@@ -128,6 +246,7 @@ def load_mapping(source: MappingLike | None) -> Mapping | None:
     mapping = load(Mapping, source)
     # Checked here and not in the model, so that reading a manifest never loads pint.
     wanted = [("time", mapping.time.unit, "s")] if mapping.time else []
+    wanted += [(f"streams.{name}", time.unit, "s") for name, time in mapping.streams.items()]
     wanted += [
         (f"channels.{name}", entry.unit, CHANNELS[name].unit)
         for name, entry in mapping.channels.items()

@@ -161,8 +161,10 @@ class Noise(UserModel):
 
 
 class Split(UserModel):
-    by: Annotated[Literal["run", "episode", "time"] | None, Word] = None
-    """The default is episode where a tag comes from a channel, and otherwise run."""
+    by: TagName | None = None
+    """What is kept whole: run (or session), episode, lap, or all runs with one value of a tag,
+    such as track. "time" cuts every run. The default is episode where a tag comes from a
+    channel, and otherwise run."""
     train: float | None = Field(default=None, ge=0)
     validation: float | None = Field(default=None, ge=0)
     test: float | None = Field(default=None, ge=0)
@@ -173,7 +175,7 @@ class Split(UserModel):
     ] = Field(default_factory=dict)
     """Runs that match go to this split, and no others do."""
     guard_s: float = Field(default=2.0, ge=0, le=1e9)
-    """Left out between the stretches of a split by time."""
+    """Left out between neighbouring stretches or laps that go to different splits."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> "Split":
@@ -184,6 +186,11 @@ class Split(UserModel):
             raise ValueError("a split by time cuts every run, so it needs no stratify.")
         self.shares()
         return self
+
+    @property
+    def tag(self) -> str | None:
+        """The tag that `by` names, if it names one."""
+        return None if self.by in ("run", "session", "episode", "lap", "time") else self.by
 
     def shares(self) -> dict[SplitName, float]:
         """The share of each split that takes one. Train takes what the others leave."""
@@ -207,6 +214,8 @@ class Recipe(UserModel):
     """Rows a second."""
     channels: Annotated[list[ChannelName], Field(min_length=1)] | None = None
     """The default is those that every selected run has."""
+    optional: list[ChannelName] = Field(default_factory=list)
+    """Added to `channels` where every selected run has them."""
     seed: int = 0
     """Decides the split and the noise."""
     lookahead: int = Field(default=2, ge=2, le=16)
@@ -215,6 +224,10 @@ class Recipe(UserModel):
     """Whether accelerations feel gravity. True adds it from attitude where a run's do not."""
     missing: Annotated[Literal["drop", "keep"], Word] = "drop"
     """What happens to a row in which a channel has no value."""
+    delay_s: float = Field(default=0, ge=0, le=10)
+    """A reaction time: each row takes the steering, pedals and gear of this much later."""
+    keep_invalid: Annotated[list[str], OneOrMore] = Field(default_factory=list)
+    """States under a mapping's [invalid] whose rows stay, such as "pit"."""
     strict: bool = True
     """False lets an exclusion or a hold-out match nothing, for a recipe that serves many logs."""
     select: Select = Field(default_factory=Select)
@@ -243,5 +256,10 @@ class Recipe(UserModel):
         return [*self.filter, *(self.idle.below if self.idle else ()), *self.tag_channels]
 
     @property
-    def by_episode(self) -> bool:
-        return self.split.by == "episode" or (self.split.by != "run" and bool(self.tag_channels))
+    def piece(self) -> Literal["run", "episode", "lap"]:
+        """The smallest thing that is given tags and a split."""
+        if self.split.by in ("run", "session"):
+            return "run"
+        if self.split.by == "lap":
+            return "lap"
+        return "episode" if self.split.by == "episode" or self.tag_channels else "run"

@@ -18,8 +18,8 @@ def describe_dataset(dataset: "Dataset") -> None:
     for name, info in manifest.splits.items():
         say(f"  {name:<10} {info.rows:>11,} rows from {info.runs:,} run{'s' * (info.runs != 1)}")
     say(f"channels: {' '.join(manifest.channels)}")
-    for name, reason in manifest.skipped_channels.items():
-        say(f"without {name}: {reason}")
+    for channel, reason in manifest.skipped_channels.items():
+        say(f"without {channel}: {reason}")
     reasons = Counter(entry.reason for entry in manifest.left_out)
     examples = {entry.reason: entry.id for entry in manifest.left_out}
     for reason, count in reasons.most_common(8):

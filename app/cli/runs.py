@@ -126,6 +126,34 @@ def mend(
     describe(opened)
 
 
+def mark(
+    run: RunId,
+    start: Annotated[
+        float | None, typer.Option("--from", metavar="S", help="Seconds into the episode.")
+    ] = None,
+    end: Annotated[float | None, typer.Option("--to", metavar="S")] = None,
+    episode: Annotated[int, typer.Option(metavar="N")] = 0,
+    reason: Annotated[str, typer.Option(metavar="TEXT")] = "",
+    remove: Annotated[int | None, typer.Option(metavar="N", help="Take back this mark.")] = None,
+    logs: Logs = DEFAULT_LOGS,
+) -> None:
+    """Keep a stretch of bad driving out of datasets, take a mark back, or list the marks."""
+    from simlog.logger.store.logs import open_run
+
+    opened = open_run(run, logs)
+    if remove is not None:
+        opened.unmark(remove)
+    if start is not None or end is not None:
+        opened.mark(start or 0, float("inf") if end is None else end, episode, reason)
+    spans = opened.episodes()
+    for number, each in enumerate(opened.manifest.marks, 1):
+        first = spans.get(each.episode, (0, 0))[0]
+        seconds = f"{(each.start_ns - first) / 1e9:.2f} to {(each.end_ns - first) / 1e9:.2f} s"
+        say(f"mark {number}: episode {each.episode}, {seconds}  {each.reason}".rstrip())
+    if not opened.manifest.marks:
+        say(f"Run {opened.id} has no marks.")
+
+
 def export(
     run: RunId,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .parquet, .csv or .mcap.")],

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from simlog.logger.dataset.card import dropped_rows, write_card
+from simlog.logger.dataset.contact_sheet import CONTACT_SHEET, write_contact_sheet
 from simlog.logger.dataset.folder import CARD, MANIFEST, replacing_dataset
 from simlog.logger.dataset.frames import pictures
 from simlog.logger.dataset.gather import Spool, prepare_all
@@ -17,7 +18,7 @@ from simlog.logger.dataset.noise import sensor_error
 from simlog.logger.dataset.plan import Plan, make_plan, select_runs
 from simlog.logger.dataset.prepare import BIT, Rows
 from simlog.logger.dataset.selection import Ledger
-from simlog.logger.dataset.splits import Unit, cut_by_time
+from simlog.logger.dataset.splits import Unit, cut_by_time, guard_rows
 from simlog.logger.dataset.statistics import histograms
 from simlog.logger.dataset.writer import Block, Layout, SplitWriter
 from simlog.logger.signals.fields import Ints
@@ -57,7 +58,7 @@ def build_dataset(
     if rate is not None:
         rules = rules.model_copy(update={"rate": float(Rate(rate).hz)})
     if channels is not None:
-        rules = rules.model_copy(update={"channels": channel_names(channels)})
+        rules = rules.model_copy(update={"channels": channel_names(channels), "optional": []})
     listing, ledger = list_runs(logs, verify=False), Ledger()
     if not listing.runs and not listing.damaged:
         raise SimlogError(
@@ -96,9 +97,12 @@ def _write_rows(
         writers = {n: files.enter_context(closing(SplitWriter(folder / n, layout))) for n in SPLITS}
         for run, members in groupby(enumerate(plan.units), lambda pair: pair[1].run):
             rows, entry = spool.take(run.id), _trace(run, plan.channels)
+            previous = None
             for number, unit in members:
                 entry.dropped = unit.prepared.dropped | entry.dropped
-                for split, picked in _pick(unit, rows, plan, recipe, entry.dropped).items():
+                shares = _pick(unit, previous, rows, plan, recipe, entry.dropped)
+                previous = unit
+                for split, picked in shares.items():
                     for block in _blocks(number, unit, rows, picked, plan.channels, recipe):
                         writers[split].add(block)
                     entry.shares.append(
@@ -106,6 +110,7 @@ def _write_rows(
                             split=split,
                             rows=len(picked),
                             episode=unit.piece.episode,
+                            lap=unit.piece.lap,
                             tags=unit.derived,
                             copy_of=unit.copy_of,
                         )
@@ -132,7 +137,12 @@ def _trace(run: Run, channels: Sequence[str]) -> DatasetRun:
 
 
 def _pick(
-    unit: Unit, rows: Rows, plan: Plan, recipe: Recipe, dropped: dict[str, int]
+    unit: Unit,
+    previous: Unit | None,
+    rows: Rows,
+    plan: Plan,
+    recipe: Recipe,
+    dropped: dict[str, int],
 ) -> dict[SplitName, Ints]:
     """The unit's rows for each split. What is dropped is counted in `dropped`."""
 
@@ -145,9 +155,14 @@ def _pick(
     for bits, number in unit.piece.patterns.items():
         if lacking := [name for name in plan.channels if bits & plan.required & BIT[name]]:
             count(f"no {lacking[0]}", number)
-    if unit.split is not None:
-        return {unit.split: whole}
-    cut = cut_by_time(whole, recipe, unit.prepared.step_ns)
+    step_ns = unit.prepared.step_ns
+    follows = previous is not None and previous.piece.episode == unit.piece.episode
+    # A lap that follows one in another split starts after a guard gap.
+    apart = (
+        follows and previous is not None and (unit.split is None or previous.split != unit.split)
+    )
+    rest = whole[guard_rows(len(whole), recipe, step_ns) :] if apart else whole
+    cut = cut_by_time(rest, recipe, step_ns) if unit.split is None else {unit.split: rest}
     count("guard gap", len(whole) - sum(map(len, cut.values())))
     return {split: picked for split, picked in cut.items() if len(picked)}
 
@@ -194,12 +209,13 @@ def _write_description(
         rate_hz=recipe.rate,
         lookahead=recipe.lookahead,
         latency_s=max(unit.prepared.latency_ns for unit in plan.units) / 1e9,
+        delay_s=recipe.delay_s,
         max_step_ns=round(1.75 * step_ns),
         gravity=plan.gravity,
         channels=plan.channels,
         units={name: CHANNELS[name].unit for name in plan.channels},
         skipped_channels=plan.skipped_channels,
-        split_by="time" if by_time else "episode" if recipe.by_episode else "run",
+        split_by="time" if by_time else recipe.split.tag or recipe.piece,
         splits={name: writer.info for name, writer in writers.items()},
         statistics=statistics["train"],
         notes=ledger.notes,
@@ -210,9 +226,11 @@ def _write_description(
     if "train" in recipe.split.shares() and not manifest.splits["train"].rows:
         raise SimlogError("the split leaves no rows for train.", "Hold out fewer runs.")
     manifest.notes += _remarks(manifest, recipe)
-    counts = histograms(
-        (folder / name for name in manifest.splits["train"].files), statistics["train"]
-    )
+    train = manifest.splits["train"]
+    files = [folder / name for name in train.files]
+    counts = histograms(files, statistics["train"])
+    if "frame" in plan.channels and train.rows:
+        write_contact_sheet(folder / CONTACT_SHEET, files, train.rows, plan.channels)
     (folder / CARD).write_bytes(write_card(manifest, statistics, counts).encode())
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from simlog.logger.dataset.contact_sheet import CONTACT_SHEET
 from simlog.logger.signals.fields import Ints
 from simlog.schemas.dataset import DatasetManifest, Statistics
 from simlog.schemas.recipe import SplitName
@@ -56,6 +57,8 @@ def write_card(
         *(f"- {_text(note)}" for note in manifest.notes),
         "",
     ]
+    if "frame" in manifest.channels:
+        lines += [f"![Frames from across train, with their controls]({CONTACT_SHEET})", ""]
     lines += _table(
         "Splits",
         ("split", "rows", "share", "runs"),

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.logger.signals.fields import Floats
-from simlog.logger.signals.series import Series
+from simlog.logger.signals.timeline import Series, Timeline
 
 Hashes = NDArray[np.uint64]
 
@@ -38,11 +38,23 @@ class Trace:
 Sketch = dict[str, Trace]
 
 
-def sketch(series: dict[str, Series], episode: int | None) -> Sketch:
+Scope = tuple[int, int, int] | None
+"""An episode, a first moment and the moment after the last. None is a whole run."""
+
+
+def rows_in(line: Timeline, scope: Scope) -> slice:
+    if scope is None:
+        return slice(0, len(line))
+    rows = line.episodes.get(scope[0], slice(0, 0))
+    start, stop = rows.start + line.time[rows].searchsorted(scope[1:])
+    return slice(int(start), int(stop))
+
+
+def sketch(series: dict[str, Series], scope: Scope) -> Sketch:
     traces = {}
     for name, each in series.items():
-        rows = slice(None) if episode is None else each.timeline.episodes.get(episode)
-        if name != "frame" and rows is not None:
+        rows = rows_in(each.timeline, scope)
+        if name != "frame" and rows.stop > rows.start:
             values = each.values[rows].view()
             values.flags.writeable = False
             hashes, limit, level = _hash(values)

@@ -12,7 +12,9 @@ from simlog.schemas.errors import SimlogError
 
 MANIFEST = "dataset.json"
 CARD = "README.md"
-_OURS = re.compile(r"dataset\.json|README\.md|(train|validation|test)/part-\d+\.parquet|cache/.*")
+_OURS = re.compile(
+    r"dataset\.json|README\.md|contact-sheet\.jpg|(train|validation|test)/part-\d+\.parquet|cache/.*"
+)
 
 
 def _previous(out: Path) -> Path:

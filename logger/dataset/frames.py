@@ -1,5 +1,6 @@
 """Choosing a run's frames for a dataset, and fetching their pictures."""
 
+import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,8 +8,10 @@ import pyarrow as pa
 
 from simlog.logger.signals.fields import Ints, bindings
 from simlog.logger.signals.resample import Rate
-from simlog.logger.signals.series import Series
+from simlog.logger.signals.timeline import Series
 from simlog.logger.store.reader import RunReader
+
+_BLACK = 4
 
 
 def _picture_batches(reader: RunReader) -> Iterator[pa.Array]:
@@ -17,24 +20,34 @@ def _picture_batches(reader: RunReader) -> Iterator[pa.Array]:
         yield batch.column(0).cast(pa.binary())
 
 
-def kept_frames(reader: RunReader, frames: Series, rate: Rate) -> Series:
-    """The frame nearest to each multiple of 1/rate, at its own time. An empty one is missing."""
-    import pyarrow.compute as pc
+def _is_sound(picture: bytes | None) -> bool:
+    """Whether a picture decodes to its end, and is not black."""
+    from PIL import Image
 
-    sizes = [pc.binary_length(batch).fill_null(0).to_numpy() for batch in _picture_batches(reader)]
-    filled = np.concatenate(sizes)[frames.values.astype(np.int64)] > 0
-    line, values = frames.timeline, np.where(filled, frames.values, np.nan)
-    if line.period >= 0.9 * rate.period_ns:
-        return Series(line, values)  # At about the rate already; jitter must not cost frames.
-    period = round(rate.period_ns)
-    tick = (line.time + period // 2) // period
-    order = np.lexsort((np.abs(line.time - tick * period), ~filled, tick, line.episode))
-    first = np.append(True, (np.diff(tick[order]) != 0) | (np.diff(line.episode[order]) != 0))
-    return Series(line.where(order[first]), values[order[first]])
+    try:
+        with Image.open(io.BytesIO(picture or b"")) as image:
+            image.draft("L", (1, 1))  # A JPEG is read whole, and decoded at an eighth of its size.
+            return bool(np.asarray(image.convert("L")).max() > _BLACK)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
+
+
+def kept_frames(reader: RunReader, frames: Series, rate: Rate) -> Series:
+    """The frame nearest to each multiple of 1/rate, at its own time. A bad one is missing."""
+    line, values = frames.timeline, frames.values
+    if line.period < 0.9 * rate.period_ns:  # At about the rate, jitter must not cost frames.
+        period = round(rate.period_ns)
+        tick = (line.time + period // 2) // period
+        order = np.lexsort((np.abs(line.time - tick * period), tick, line.episode))
+        first = np.append(True, (np.diff(tick[order]) != 0) | (np.diff(line.episode[order]) != 0))
+        line, values = line.where(order[first]), values[order[first]]
+    pieces = pictures(reader, values.astype(np.int64))
+    sound = [_is_sound(picture) for piece in pieces for picture in piece.to_pylist()]
+    return Series(line, np.where(sound, values, np.nan))
 
 
 def pictures(reader: RunReader, wanted: Ints) -> Iterator[pa.Array]:
-    """The pictures of these rows of the frame stream, in pieces. Row -1 gives a null."""
+    """The pictures of these rows of the frame stream, in pieces."""
     batches = _picture_batches(reader)
     held: dict[int, bytes] = {}
     needed, asked = set(wanted.tolist()), wanted.tolist()
@@ -46,7 +59,7 @@ def pictures(reader: RunReader, wanted: Ints) -> Iterator[pa.Array]:
             rows = needed.intersection(range(read, read + len(batch)))
             held |= {each: batch[each - read].as_py() for each in rows}
             read += len(batch)
-        piece.append(held.pop(row, None))
+        piece.append(held.pop(row))
         if len(piece) == 32:
             yield pa.array(piece, pa.binary())
             piece = []

@@ -15,7 +15,8 @@ def _scramble(bits: Bits) -> Bits:
     """The SplitMix64 finaliser."""
     bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
+    bits ^= bits >> 31
+    return bits
 
 
 def _normal(keys: Bits) -> Floats:

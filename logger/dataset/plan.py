@@ -84,7 +84,7 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
     if not units:
         raise ledger.nothing_left()
     units = splits.assign(_copies(units), recipe, ledger)
-    units.sort(key=lambda unit: (unit.run.id, unit.piece.episode or 0))
+    units.sort(key=lambda unit: (unit.run.id, unit.piece.rows.start))
     return Plan(units, channels, skipped, gravity, required)
 
 
@@ -96,16 +96,20 @@ def _without(judged: Sequence[tuple[Unit, str | None]], ledger: Ledger) -> list[
 
 
 def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], dict[str, str]]:
-    if recipe.channels:
-        return list(dict.fromkeys(recipe.channels)), {}
     having = {unit.run.id: unit.prepared.channels for unit in units}
     counts = Counter(name for channels in having.values() for name in channels)
     mapped = {name for unit in units for name in offered_channels(unit.run.manifest.mapping)}
+    unfit = {
+        name: f"run {u.run.id}: {why}" for u in units for name, why in u.prepared.skipped.items()
+    }
+    wanted = [*recipe.channels, *recipe.optional] if recipe.channels else list(CHANNELS)
     common, skipped = [], {}
-    for name in (name for name in CHANNELS if name in mapped):
+    for name in (name for name in dict.fromkeys(wanted) if name in mapped):
         lacking = [run_id for run_id, channels in having.items() if name not in channels]
         if not lacking:
             common.append(name)
+        elif name in unfit:
+            skipped[name] = unfit[name]
         elif counts[name] or name == "frame":
             skipped[name] = f"not in every run, such as {lacking[0]}"
         elif name == "sideslip":
@@ -125,7 +129,7 @@ def _copies(units: Sequence[Unit]) -> list[list[Unit]]:
     def whole(index: int) -> Sketch:
         unit = units[index]
         try:
-            return sketch(read_signals(unit.run.reader.copy()).series, unit.piece.episode)
+            return sketch(read_signals(unit.run.reader.copy()).series, unit.piece.scope)
         except DamagedRunError:  # In a channel that the dataset does not use.
             return unit.piece.sketch
 

@@ -1,26 +1,26 @@
 """The work on one run that needs no other: resample, add gravity, trim and filter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simlog.logger.dataset.copies import Sketch, sketch
+from simlog.logger.dataset.copies import Scope, Sketch, rows_in, sketch
 from simlog.logger.dataset.frames import kept_frames
+from simlog.logger.dataset.rules import rows_to_keep
 from simlog.logger.dataset.selection import feels_gravity
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.resample import Aligned, Rate, align, on_grid
 from simlog.logger.signals.series import Signals, offered_channels, read_signals
 from simlog.logger.signals.timeline import Timeline
 from simlog.logger.store.reader import RunReader
-from simlog.schemas.channels import ACCELERATIONS, CHANNELS, STANDARD_GRAVITY
+from simlog.schemas.channels import ACCELERATIONS, CHANNELS, CONTROLS, STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.recipe import Idle, Recipe, Trim
-
-Mask = NDArray[np.bool_]
+from simlog.schemas.recipe import Recipe
 
 BIT = {name: 1 << index for index, name in enumerate(CHANNELS)}
+_FOREVER = 2**63 - 1
 
 _STATISTICS: dict[str, Callable[[Floats], float]] = {
     "median": np.median,
@@ -45,19 +45,26 @@ class Rows:
 
 @dataclass
 class Piece:
-    """What is split as a whole: a run, or one episode of it."""
+    """What is split as a whole: a run, or one episode or lap of it."""
 
-    episode: int | None
+    scope: Scope
+    lap: int | None
     rows: slice
     patterns: dict[int, int]
     """How many rows have each value of `Rows.missing`."""
     measured: dict[str, float]
     sketch: Sketch
 
+    @property
+    def episode(self) -> int | None:
+        return self.scope[0] if self.scope else None
+
 
 @dataclass
 class Prepared:
     channels: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """Why a mapped channel is unfit."""
     pieces: list[Piece] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     latency_ns: int = 0
@@ -75,24 +82,14 @@ def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, 
 
 
 def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows]:
-    offered = offered_channels(reader.manifest.mapping)
-    chosen = recipe.channels or [name for name in offered if frames or name != "frame"]
-    weightless = [
-        name for name in chosen if recipe.gravity and feels_gravity(reader.manifest, name) is False
-    ]
-    attitude = ["roll", "pitch"] if weightless else []
-    signals = read_signals(reader, [*chosen, *recipe.rule_channels, *attitude])
-    series = signals.series
-    if lacking := [n for n in (*(recipe.channels or ()), *recipe.rule_channels) if n not in series]:
-        raise SimlogError(f"it has no values for {', '.join(dict.fromkeys(lacking))}")
-    if lacking := [name for name in attitude if name not in series]:
-        raise SimlogError(f"it has no {' or '.join(lacking)} to add gravity from")
-    chosen = [name for name in chosen if name in series]
-    if not chosen or (frames and "frame" not in chosen):
-        raise SimlogError("its mapped channels have no values")
+    chosen, signals, skipped = _read(reader, recipe, frames)
+    series = dict(signals.series)
+    delay_ns = round(recipe.delay_s * 1e9)
+    if delay_ns:
+        series |= {name: series[name].shifted(-delay_ns) for name in CONTROLS if name in series}
 
     rate = Rate(recipe.rate, recipe.lookahead)
-    prepared = Prepared(chosen, step_ns=rate.period_ns)
+    prepared = Prepared(chosen, skipped, step_ns=rate.period_ns)
     if frames:
         prepared.step_ns = max(rate.period_ns, series["frame"].timeline.period)
         kept = kept_frames(reader, series["frame"], rate)
@@ -101,10 +98,12 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
         aligned = on_grid(series, rate)
     if not len(aligned.moments):
         raise SimlogError(f"no unbroken stretch of it is long enough for a row at {rate.hz:g} Hz")
-    prepared.latency_ns = aligned.latency_ns
-    _add_gravity(aligned.values, weightless)
+    entries = (reader.manifest.mapping.channels.get(name) for name in chosen)
+    late = max([0.0, *(-entry.shift_s for entry in entries if entry)])
+    prepared.latency_ns = aligned.latency_ns + round(late * 1e9)
+    _add_gravity(aligned.values, _weightless(reader, recipe, chosen))
 
-    keep = _apply_rules(aligned, signals, recipe, prepared.dropped)
+    keep = rows_to_keep(aligned, signals, reader.manifest.marks, recipe, prepared.dropped)
     moments, values = aligned.moments, np.array([aligned.values[name] for name in chosen])
     if prepared.dropped:
         moments, values = moments.where(keep), values[:, keep]
@@ -112,19 +111,58 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
         raise SimlogError(f"all of its rows fell to {', '.join(prepared.dropped)}")
     missing = np.array([BIT[name] for name in chosen]) @ ~np.isfinite(values)
 
-    whole: dict[int | None, slice] = {None: slice(0, len(moments))}
-    for episode, rows in (moments.episodes if recipe.by_episode else whole).items():
-        patterns, counts = np.unique(missing[rows], return_counts=True)
-        prepared.pieces.append(
-            Piece(
-                episode,
-                rows,
-                dict(zip(patterns.tolist(), counts.tolist(), strict=True)),
-                _measure(aligned, episode, recipe),
-                sketch(series, episode),
-            )
-        )
+    for scope, lap in _scopes(aligned, recipe):
+        rows = rows_in(moments, scope)
+        if rows.stop > rows.start:
+            patterns, counts = np.unique(missing[rows], return_counts=True)
+            found = dict(zip(patterns.tolist(), counts.tolist(), strict=True))
+            measured = _measure(aligned, rows_in(aligned.moments, scope), recipe)
+            prepared.pieces.append(Piece(scope, lap, rows, found, measured, sketch(series, scope)))
     return prepared, Rows(Timeline(moments.time, moments.episode), values, missing)
+
+
+def _read(
+    reader: RunReader, recipe: Recipe, frames: bool
+) -> tuple[list[str], Signals, dict[str, str]]:
+    """The channels that the run can give, its signals, and why it cannot give others."""
+    offered = offered_channels(reader.manifest.mapping)
+    chosen = [name for name in offered if frames or name != "frame"]
+    if recipe.channels:
+        chosen = [name for name in chosen if name in (*recipe.channels, *recipe.optional)]
+    attitude = ["roll", "pitch"] if _weightless(reader, recipe, chosen) else []
+    laps = ["lap"] if recipe.piece == "lap" else []
+    signals = read_signals(reader, [*chosen, *recipe.rule_channels, *attitude, *laps])
+    skipped: dict[str, str] = {}
+    for name in (*(recipe.channels or ()), *recipe.rule_channels, *attitude):
+        if name not in signals.series:
+            purpose = ", to add gravity from" if name in attitude else ""
+            raise SimlogError(skipped.get(name, f"it has no values for {name}{purpose}"))
+    chosen = [name for name in chosen if name in signals.series]
+    if not chosen or (frames and "frame" not in chosen):
+        raise SimlogError(next(iter(skipped.values()), "its mapped channels have no values"))
+    return chosen, signals, skipped
+
+
+def _weightless(reader: RunReader, recipe: Recipe, chosen: list[str]) -> list[str]:
+    """The accelerations to which the recipe adds gravity."""
+    return [n for n in chosen if recipe.gravity and feels_gravity(reader.manifest, n) is False]
+
+
+def _scopes(aligned: Aligned, recipe: Recipe) -> Iterator[tuple[Scope, int | None]]:
+    """Each piece's extent and lap. In a run without laps, an episode stands for one."""
+    if recipe.piece == "run":
+        yield None, None
+        return
+    for episode, rows in aligned.moments.episodes.items():
+        if recipe.piece != "lap" or "lap" not in aligned.values:
+            yield (episode, -_FOREVER, _FOREVER), None
+            continue
+        # A count that flickers at the line, or has yet to come, starts no new lap.
+        laps = np.maximum.accumulate(np.nan_to_num(aligned.values["lap"][rows], nan=-1))
+        firsts = np.flatnonzero(np.diff(laps, prepend=-np.inf))
+        edges = [-_FOREVER, *aligned.moments.time[rows][firsts[1:]].tolist(), _FOREVER]
+        for lap, (start, stop) in zip(laps[firsts], pairwise(edges), strict=True):
+            yield (episode, start, stop), int(lap)
 
 
 def _add_gravity(values: dict[str, Floats], names: list[str]) -> None:
@@ -136,54 +174,8 @@ def _add_gravity(values: dict[str, Floats], names: list[str]) -> None:
             values[name] = values[name] + STANDARD_GRAVITY * up[ACCELERATIONS.index(name)]
 
 
-def _apply_rules(
-    aligned: Aligned, signals: Signals, recipe: Recipe, dropped: dict[str, int]
-) -> Mask:
-    """Which rows stay. Each dropped row is counted under the first rule that drops it."""
-    rules = {}
-    if recipe.trim.start_s or recipe.trim.end_s:
-        rules["trim"] = _untrimmed(aligned.moments, signals, recipe.trim)
-    for name, allowed in recipe.filter.items():
-        values = aligned.values[name]
-        rules[f"filter.{name}"] = (values >= allowed.low) & (values <= allowed.high)
-    if recipe.idle is not None:
-        rules["idle"] = _near_action(aligned, recipe.idle)
-    keep = np.ones(len(aligned.moments), bool)
-    for cause, passes in rules.items():
-        if count := int(np.count_nonzero(keep & ~passes)):
-            dropped[cause] = count
-            keep &= passes
-    return keep
-
-
-def _untrimmed(moments: Timeline, signals: Signals, trim: Trim) -> Mask:
-    keep = np.zeros(len(moments), bool)
-    lines = list(signals.timelines.values())
-    # A latched setting may have come long before the driving began.
-    lines = [line for line in lines if len(line) * 1000 >= max(map(len, lines)) and line.period]
-    for episode, rows in moments.episodes.items():
-        time = moments.time[rows]
-        spans = [line.time[line.episodes[episode]] for line in lines if episode in line.episodes]
-        start = min(span[0] for span in spans or [time]) + round(trim.start_s * 1e9)
-        end = max(span[-1] for span in spans or [time]) - round(trim.end_s * 1e9)
-        keep[rows] = (time >= start) & (time <= end)
-    return keep
-
-
-def _near_action(aligned: Aligned, idle: Idle) -> Mask:
-    active = np.any([np.abs(aligned.values[n]) >= size for n, size in idle.below.items()], axis=0)
-    reach = round(idle.keep_s * 1e9)
-    keep = np.zeros(len(active), bool)
-    for rows in aligned.moments.episodes.values():
-        time = aligned.moments.time[rows]
-        action = time[active[rows]]
-        keep[rows] = action.searchsorted(time + reach, "right") > action.searchsorted(time - reach)
-    return keep
-
-
-def _measure(aligned: Aligned, episode: int | None, recipe: Recipe) -> dict[str, float]:
+def _measure(aligned: Aligned, rows: slice, recipe: Recipe) -> dict[str, float]:
     """The statistic behind each tag that comes from a channel, before any row is dropped."""
-    rows = slice(None) if episode is None else aligned.moments.episodes[episode]
     measured = {}
     for name, rule in recipe.tags.items():
         if rule.channel is not None:

@@ -180,7 +180,7 @@ def refuse_mixture(manifests: Iterable[RunManifest], recipe: Recipe) -> None:
             cars.setdefault(tag_key(car), f"{car} (run {manifest.id})")
     if len(origins) > 1 and "origins" not in recipe.select.mix:
         raise SimlogError(
-            f"the runs mix simulated driving (run {origins[True]}) with real (run {origins[False]}).",
+            f"the runs mix simulated driving ({origins[True]}) with real ({origins[False]}).",
             'Select one kind in a recipe, or allow both there with [select] mix = ["origins"].\n'
             "If a run is taken for the wrong kind: simlog tag RUN origin=simulated (or real)",
         )

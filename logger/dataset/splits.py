@@ -12,6 +12,7 @@ from simlog.logger.dataset.selection import Ledger, require_match, require_tag
 from simlog.logger.signals.fields import Ints
 from simlog.logger.signals.lowpass import reach_back
 from simlog.logger.store.run import Run
+from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe, SplitName, matches
 from simlog.schemas.tags import TagValue, tag_key
 
@@ -37,7 +38,8 @@ class Unit:
 
     @property
     def key(self) -> str:
-        return self.run.id if self.piece.episode is None else f"{self.run.id}/{self.piece.episode}"
+        parts = (self.run.id, self.piece.episode, self.piece.lap)
+        return "/".join(str(part) for part in parts if part is not None)
 
 
 def draw(seed: int, *names: str) -> int:
@@ -51,7 +53,8 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
     units = [unit for group in groups for unit in group]
     for name in rules.stratify:
         require_tag("split.stratify", name, units)
-    free = groups
+    free = groups if rules.tag is None else _joined(groups, rules.tag, ledger)
+    units = [unit for group in free for unit in group]
     for split in sorted(rules.hold_out):  # What both would take goes to test.
         conditions = rules.hold_out[split]
         for match in conditions:
@@ -63,9 +66,14 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
             _give(group, split if is_held else None)
         free = [group for group in free if group[0].split is None]
 
+    if rules.tag is not None and 0 < len(free) < len(shares):
+        raise SimlogError(
+            f"split.by: {len(shares)} splits need as many values of {rules.tag}, not {len(free)}.",
+            "Record more, give fewer splits a share, or split by run or lap.",
+        )
     if rules.by == "time" or 0 < len(free) < len(shares):
         if rules.by != "time":
-            kind = "episode" if recipe.by_episode else "run"
+            kind = recipe.piece
             ledger.notes.append(
                 f"Too few {kind}s ({len(free)}) to split by {kind}, so each is split by time, with "
                 f"a guard gap of up to {rules.guard_s:g} s. Held-out scores will be optimistic."
@@ -73,15 +81,33 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
         unlike = {id(unit) for group in free for unit in _unlike_copies(group, ledger)}
         return [unit for unit in units if id(unit) not in unlike]
 
-    free.sort(key=lambda group: draw(recipe.seed, group[0].key))
+    def place(group: list[Unit]) -> float:
+        name = group[0].key if rules.tag is None else str(tag_key(group[0].tags[rules.tag])[1])
+        return draw(recipe.seed, name) / 2**64
+
+    free.sort(key=place)
     if rules.stratify:
         free.sort(key=lambda group: [tag_key(group[0].tags.get(n, "")) for n in rules.stratify])
         names = _dealt(len(free), shares)
     else:
-        names = _hashed([draw(recipe.seed, group[0].key) / 2**64 for group in free], shares)
+        names = _hashed([place(group) for group in free], shares)
     for group, split_name in zip(free, names, strict=True):
         _give(group, split_name)
     return units
+
+
+def _joined(groups: list[list[Unit]], tag: str, ledger: Ledger) -> list[list[Unit]]:
+    """One group for each value of a tag. Copies follow the first of them that has a value."""
+    require_tag("split.by", tag, (unit for group in groups for unit in group))
+    joined: dict[object, list[Unit]] = {}
+    for group in groups:
+        group = sorted(group, key=lambda unit: tag not in unit.tags)
+        if tag in group[0].tags:
+            joined.setdefault(tag_key(group[0].tags[tag]), []).extend(group)
+            continue
+        for unit in group:
+            ledger.leave_out(unit.run.id, f"it has no tag {tag} to split by", unit.piece.episode)
+    return list(joined.values())
 
 
 def _give(group: list[Unit], split: SplitName | None) -> None:
@@ -124,16 +150,21 @@ def _dealt(count: int, shares: Shares) -> list[SplitName]:
     return names
 
 
-def cut_by_time(rows: Ints, recipe: Recipe, step_ns: float) -> dict[SplitName, Ints]:
-    """Stretches of `rows` in the order train, validation, test, with a guard gap between."""
-    shares = recipe.split.shares()
-    # Rows on either side of a gap must share no sample through the low-pass. A short run gets
-    # a shorter gap, down to that floor.
-    floor = reach_back(recipe.lookahead) + recipe.lookahead + 1
+def guard_rows(rows: int, recipe: Recipe, step_ns: float) -> int:
+    """The rows to leave out between two splits in a stretch of this length.
+
+    Rows on either side must share no sample through the low-pass. Unless the recipe sets the
+    gap, a short stretch gets a shorter one, down to that floor.
+    """
     guard = round(recipe.split.guard_s * 1e9 / step_ns)
     if "guard_s" not in recipe.split.model_fields_set:
-        guard = min(guard, len(rows) // 10)
-    guard = max(guard, floor)
+        guard = min(guard, rows // 10)
+    return max(guard, reach_back(recipe.lookahead) + recipe.lookahead + 1)
+
+
+def cut_by_time(rows: Ints, recipe: Recipe, step_ns: float) -> dict[SplitName, Ints]:
+    """Stretches of `rows` in the order train, validation, test, with a guard gap between."""
+    shares, guard = recipe.split.shares(), guard_rows(len(rows), recipe, step_ns)
     usable = len(rows) - guard * (len(shares) - 1)
     if usable < len(shares):
         return {next(iter(shares)): rows}

@@ -1,17 +1,24 @@
 """Choosing a run's clock, and reading each stream's time on it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from simlog.logger.signals.episodes import NO_TIME, arrival_order, find_resets
-from simlog.logger.signals.fields import Ints, bindings, time_column, to_floats, to_numpy
+from simlog.logger.signals.fields import (
+    Ints,
+    bindings,
+    invalid_bindings,
+    time_column,
+    to_floats,
+    to_numpy,
+)
 from simlog.logger.store.reader import RunReader
 from simlog.schemas import units
-from simlog.schemas.mapping import Clock, clock_column
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.mapping import Clock, TimeSource, clock_column
 from simlog.schemas.run import TimeBase
 
 HEADER, RECEIVE, SIM = clock_column("header"), clock_column("receive"), clock_column("sim")
@@ -130,7 +137,7 @@ def _header_ticks(reader: RunReader, stream: str) -> Ticks | None:
 
 def choose_clock(reader: RunReader) -> TimeBase:
     """Header stamps if they are valid and agree, else simulation time, else receive time."""
-    mapped = sorted({binding.stream for binding in bindings(reader)})
+    mapped = sorted({binding.stream for binding in bindings(reader) + invalid_bindings(reader)})
     if mapped and all(SIM in reader.columns(stream) for stream in mapped):
         return TimeBase(clock="sim", reason="the source gives simulation time")
     if not mapped or any(RECEIVE not in reader.columns(stream) for stream in mapped):
@@ -195,30 +202,45 @@ class StreamClock:
 
     def __init__(self, reader: RunReader) -> None:
         self._reader = reader
-        self._chosen = reader.manifest.mapping.time
-        self.base = base = time_base(reader)
-        self.reference = base.reference
-        self.ticks: Callable[[], Ticks] = cache(lambda: ticks_of(reader, str(base.reference)))
+        self._mapping = reader.manifest.mapping
+        self.base = time_base(reader)
+        self.reference = self.base.reference
+
+    @cached_property
+    def ticks(self) -> Ticks:
+        """Of the reference stream."""
+        return ticks_of(self._reader, str(self.reference))
+
+    def _named_column(self, stream: str) -> TimeSource | None:
+        time = self._mapping.time_of(stream)
+        return None if time is self._mapping.time and time and time.clock else time
 
     def column(self, stream: str) -> str:
         """The column that a stream's time is read from, or else derived from."""
-        if self._chosen is not None and self._chosen.clock is None:
-            return time_column(self._reader, stream, self._chosen)
+        if (time := self._named_column(stream)) is not None:
+            return time_column(self._reader, stream, time)
         column = clock_column(self.base.clock)
-        if column == SIM and SIM not in self._reader.columns(stream):
-            return HEADER if stream in self.base.stamped else RECEIVE
+        if column == SIM and SIM not in self._reader.columns(stream) and self.reference:
+            column = HEADER if stream in self.base.stamped else RECEIVE
+        if column not in self._reader.columns(stream):
+            raise SimlogError(
+                f'stream "{stream}" has no {self.base.clock} clock.',
+                "Name its time under [time] in a mapping.",
+            )
         return column
-
-    def through_reference(self, stream: str) -> bool:
-        return self.base.clock == "sim" and self.column(stream) == RECEIVE
 
     def times(self, stream: str, table: pa.Table) -> Ints:
         column = self.column(stream)
-        if self._chosen is not None and self._chosen.clock is None:
-            return _column_times(table[column], self._chosen.unit or "ns")
-        if self.through_reference(stream):
-            return self.ticks().at(arrival_order(to_times(table[RECEIVE])))
-        return header_times(table[column]) if column == HEADER else to_times(table[column])
+        if (time := self._named_column(stream)) is not None:
+            times = _column_times(table[column], time.unit or "ns")
+        elif self.base.clock == "sim" and column == RECEIVE:
+            times = self.ticks.at(arrival_order(to_times(table[RECEIVE])))
+        else:
+            times = header_times(table[column]) if column == HEADER else to_times(table[column])
+        own = self._mapping.streams.get(stream)
+        if own is None or not own.shift_s:
+            return times
+        return np.where(times == NO_TIME, NO_TIME, times + round(own.shift_s * _SECOND))
 
 
 def _column_times(column: pa.ChunkedArray, unit: str) -> Ints:

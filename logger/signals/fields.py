@@ -1,6 +1,7 @@
 """Finding and reading the fields that a mapping names."""
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from simlog.logger.store.reader import RunReader
 from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
-from simlog.schemas.mapping import ChannelSource, TimeSource, clock_column
+from simlog.schemas.mapping import ChannelSource, TimeSource
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -80,13 +81,28 @@ class Binding:
             return np.arange(rows, dtype=np.float64)
         entry = self.entry
         read = [field.read(table) for field in self.fields]
-        values = _euler_angle(self.name, *read) if entry.quaternion else read[0]
-        gain = entry.sign * entry.scale * units.factor(entry.unit, CHANNELS[self.name].unit)
+        values = _euler_angle(self.name, *read) if entry.quaternion else _combined(read, entry)
+        gain = entry.sign * entry.scale
+        if entry.unit is not None:
+            gain *= units.factor(entry.unit, CHANNELS[self.name].unit)
         if gain != 1 or entry.offset:
             values = values * gain + entry.offset
         if self.absent and entry.absent:
             values = np.where(self.absent.read(table) == entry.absent.equals, np.nan, values)
         return values
+
+
+def _combined(fields: list[Floats], entry: ChannelSource) -> Floats:
+    if entry.combine is None:
+        return fields[0]
+    ways: dict[str, Callable[[], Floats]] = {
+        "mean": lambda: np.mean(fields, axis=0),
+        "sum": lambda: np.sum(fields, axis=0),
+        "difference": lambda: fields[0] - np.sum(fields[1:], axis=0),
+        "norm": lambda: np.linalg.norm(fields, axis=0),
+    }
+    with np.errstate(all="ignore"):
+        return ways[entry.combine]()
 
 
 def _euler_angle(name: str, x: Floats, y: Floats, z: Floats, w: Floats) -> Floats:
@@ -149,12 +165,13 @@ def bind(reader: RunReader, name: str, entry: ChannelSource) -> Binding:
     if not reader.info(stream).rows:
         raise SimlogError(f'stream "{stream}" has no rows.', "Map a stream that has some.")
     names = [f"{field}.{axis}" for axis in "xyzw"] if entry.quaternion else [field]
+    names += [other.removeprefix(f"{stream}:") for other in entry.others]
     fields = tuple(_find_field(reader, stream, each) for each in names)
     absent = _find_field(reader, stream, entry.absent.field) if entry.absent else None
     return Binding(name, entry, stream, fields, absent)
 
 
-def _check_types(reader: RunReader, binding: Binding) -> None:
+def check_types(reader: RunReader, binding: Binding) -> None:
     schema = reader.schema(binding.stream)
     for field in binding.fields:
         kind = schema.field(field.column).type
@@ -189,65 +206,10 @@ def time_column(reader: RunReader, stream: str, time: TimeSource) -> str:
     return column
 
 
-def _check_time(reader: RunReader, streams: set[str], time: TimeSource) -> None:
-    columns = {column for stream in reader.manifest.streams for column in reader.columns(stream)}
-    for stream in sorted(streams):
-        if time.clock is None:
-            time_column(reader, stream, time)
-        elif clock_column(time.clock) not in reader.columns(stream) and not (
-            time.clock == "sim" and clock_column("sim") in columns
-        ):
-            raise SimlogError(
-                f'stream "{stream}" has no {time.clock} clock.',
-                "Choose a clock that every mapped stream has, or remove [time].",
-            )
-
-
-def check_mapping(reader: RunReader, strict: bool) -> None:
-    """Tie a run's mapping to its streams, spelling each source as "stream:field".
-
-    An entry that does not fit is an error if `strict`. Otherwise it is left out with a note,
-    since a recording must be kept whatever its mapping says.
-    """
-    mapping = reader.manifest.mapping
-
-    def refuse(place: str, error: SimlogError) -> None:
-        if isinstance(error, DamagedRunError):
-            raise error
-        if strict:
-            raise SimlogError(f"mapping: {place}: {error.problem}", error.remedy) from None
-        reader.manifest.notes.append(f"Mapping of {place} left out: {error.problem} {error.remedy}")
-
-    channels: dict[str, ChannelSource | None] = {}
-    streams = set()
-    for name in CHANNELS:
-        if (entry := mapping.channels.get(name)) is None:
-            continue
-        try:
-            binding = bind(reader, name, entry)
-            _check_types(reader, binding)
-        except SimlogError as error:
-            refuse(f"channels.{name}", error)
-            continue
-        field = binding.fields[0]
-        spelt = field.column.removesuffix(".x") if entry.quaternion else field.column
-        spelt += "" if field.item is None else f"[{field.item}]"
-        channels[name] = entry.model_copy(update={"source": f"{binding.stream}:{spelt}"})
-        streams.add(binding.stream)
-    time = mapping.time
-    try:
-        if time is not None:
-            _check_time(reader, streams, time)
-    except SimlogError as error:
-        refuse("time", error)
-        time = None
-    reader.manifest.mapping = mapping.model_copy(update={"channels": channels, "time": time})
-
-
-def bindings(reader: RunReader) -> list[Binding]:
-    """The run's mapped channels. An unsealed run may name streams that have yet to come."""
+def _bind_all(reader: RunReader, entries: Mapping[str, ChannelSource | None]) -> list[Binding]:
+    """An unsealed run may name streams that have yet to come."""
     bound = []
-    for name, entry in reader.manifest.mapping.channels.items():
+    for name, entry in entries.items():
         try:
             if entry is not None:
                 bound.append(bind(reader, name, entry))
@@ -255,3 +217,15 @@ def bindings(reader: RunReader) -> list[Binding]:
             if reader.manifest.status != "recording" or isinstance(error, DamagedRunError):
                 raise
     return bound
+
+
+def bindings(reader: RunReader) -> list[Binding]:
+    """The run's mapped channels."""
+    return _bind_all(reader, reader.manifest.mapping.channels)
+
+
+def invalid_bindings(reader: RunReader) -> list[Binding]:
+    """The fields behind the mapping's `[invalid]` states, each named like "invalid.pit"."""
+    states = reader.manifest.mapping.invalid.items()
+    entries = {f"invalid.{n}": ChannelSource(source=state.source) for n, state in states if state}
+    return _bind_all(reader, entries)

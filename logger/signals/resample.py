@@ -8,8 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from simlog.logger.signals.fields import Floats
-from simlog.logger.signals.series import Series
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError, UsageError
 
@@ -89,7 +88,7 @@ def align(series: dict[str, Series], moments: Timeline, rate: Rate | None) -> Al
         if each.timeline is moments and (rate is None or rule == "frame"):
             aligned.values[name] = each.values
         elif rule == "hold":
-            aligned.values[name] = _held(each.known(), moments)
+            aligned.values[name] = held(each.known(), moments)
         elif rule == "frame":
             aligned.values[name] = each.between(moments, hold=True)
         else:
@@ -114,7 +113,7 @@ def align(series: dict[str, Series], moments: Timeline, rate: Rate | None) -> Al
     return aligned
 
 
-def _held(series: Series, moments: Timeline) -> Floats:
+def held(series: Series, moments: Timeline) -> Floats:
     """The last value set. An episode that never sets one inherits it, as from a latched topic."""
     line = series.timeline
     before = line.last_before(moments)

@@ -2,45 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from simlog.logger.signals.clocks import RECEIVE, StreamClock, to_times
 from simlog.logger.signals.episodes import NO_TIME, Stamps, arrival_order, assign_episodes
-from simlog.logger.signals.fields import Binding, Floats, Ints, bindings
+from simlog.logger.signals.fields import Binding, Floats, Ints, bindings, invalid_bindings
+from simlog.logger.signals.mounting import needed_for, to_car
+from simlog.logger.signals.timeline import Series as Series
 from simlog.logger.signals.timeline import Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import CHANNELS
-from simlog.schemas.mapping import Mapping
+from simlog.schemas.mapping import Invalid, Mapping
 
 SIDESLIP_MIN_SPEED = 1.0
 """In m/s. Below it, the direction of travel is noise."""
-
-
-@dataclass(frozen=True)
-class Series:
-    """One channel in SI. A value that is missing is NaN."""
-
-    timeline: Timeline
-    values: Floats
-
-    def known(self) -> "Series":
-        """Without the missing values, so that a long run of them is a gap."""
-        finite = np.isfinite(self.values)
-        return self if finite.all() else Series(self.timeline.where(finite), self.values[finite])
-
-    def between(self, moments: Timeline, hold: bool = False) -> Floats:
-        """Interpolated linearly, or held. NaN outside the channel's span and across its gaps."""
-        line, values = self.timeline, self.values
-        if not len(line):
-            return np.full(len(moments), np.nan)
-        before = line.last_before(moments)
-        after = np.minimum(before + 1, len(line) - 1)
-        since = moments.time - line.time[before]
-        share = 0.0 if hold else since / np.maximum(line.time[after] - line.time[before], 1)
-        broken = np.append(line.breaks(), True)[before] & (since > 0)
-        between = values[before] + share * (values[after] - values[before])
-        return np.where((before < 0) | broken, np.nan, between)
 
 
 @dataclass
@@ -65,6 +42,20 @@ class Signals:
     """Of every mapped stream."""
     faults: dict[str, Timing] = field(default_factory=dict)
     """What it took to put each stream in order."""
+    invalid: dict[str, Series] = field(default_factory=dict)
+    """Each of the mapping's invalid states: 1 while it holds, else 0."""
+
+    @cached_property
+    def spans(self) -> dict[int, tuple[int, int]]:
+        """Each episode's first and last moment. A latched setting from long before is not one."""
+        spans: dict[int, tuple[int, int]] = {}
+        for line in sorted(self.timelines.values(), key=len, reverse=True):
+            for episode, rows in line.episodes.items():
+                start, end = int(line.time[rows.start]), int(line.time[rows.stop - 1])
+                known = spans.setdefault(episode, (start, end))
+                if end - start >= (known[1] - known[0]) / 10 and rows.stop - rows.start >= 10:
+                    spans[episode] = min(start, known[0]), max(end, known[1])
+        return dict(sorted(spans.items()))
 
     @property
     def timing(self) -> dict[str, Timing]:
@@ -89,16 +80,19 @@ def offered_channels(mapping: Mapping) -> list[str]:
 
 def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signals:
     """Read the named channels, or all. Times and episodes are the same whichever are named."""
-    bound = {binding.name: binding for binding in bindings(reader)}
+    mapping = reader.manifest.mapping
+    bound = {binding.name: binding for binding in bindings(reader) + invalid_bindings(reader)}
     wanted = set(CHANNELS if names is None else names)
     derived = wanted & {"speed", "sideslip"} - set(bound)
     needed = wanted | ({"vx", "vy"} if derived else set())
+    needed |= needed_for(mapping, needed) | (bound.keys() - CHANNELS)
     by_stream: dict[str, list[Binding]] = {binding.stream: [] for binding in bound.values()}
     for name in needed & set(bound):
         by_stream[bound[name].stream].append(bound[name])
 
     clock = StreamClock(reader)
-    times, values = {}, {}
+    times: dict[str, Ints] = {}
+    values: dict[str, Floats] = {}
     for stream, members in by_stream.items():
         columns = {clock.column(stream), *(c for member in members for c in member.columns)}
         table = reader.read(stream, sorted(columns))
@@ -110,6 +104,12 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
         signals.timelines[stream], signals.faults[stream] = timeline, faults
         for member in by_stream[stream]:
             series[member.name] = Series(timeline, values.pop(member.name)[rows])
+            if member.entry.shift_s:
+                series[member.name] = series[member.name].shifted(round(member.entry.shift_s * 1e9))
+    to_car(series, mapping)
+    for name, state in mapping.invalid.items():
+        if state is not None and (read := series.get(f"invalid.{name}")) is not None:
+            signals.invalid[name] = _state(read.known(), state)
     if derived and "vx" in series and "vy" in series:
         series = _from_velocity(series["vx"], series["vy"]) | series
     signals.series = {
@@ -139,7 +139,7 @@ def _order(
                 arrival = arrival_order(receive)[timed[stream]]
             stamps[stream] = Stamps(time[timed[stream]], arrival)
         if clock.reference is not None and clock.reference not in stamps:
-            stamps[clock.reference] = Stamps(clock.ticks().time, clock.ticks().arrival)
+            stamps[clock.reference] = Stamps(clock.ticks.time, clock.ticks.arrival)
         episodes = assign_episodes(stamps)
 
     ordered = {}
@@ -159,11 +159,20 @@ def _order(
     return ordered
 
 
+def _state(field: Series, state: Invalid) -> Series:
+    low = -np.inf if state.min is None else state.min
+    high = np.inf if state.max is None else state.max
+    holds = (field.values >= low) & (field.values <= high)
+    if state.min is None and state.max is None:
+        holds = field.values != 0
+    return Series(field.timeline, holds.astype(np.float64))
+
+
 def _from_velocity(vx: Series, vy: Series) -> dict[str, Series]:
     known = vy.known()
     if not len(known.values):
         return {}
-    across = vy.values if vy.timeline is vx.timeline else known.between(vx.timeline)
+    across = vy.at(vx.timeline)
     with np.errstate(over="ignore"):
         speed = np.sqrt(vx.values * vx.values + across * across)
     derived = {"speed": Series(vx.timeline, speed)}

@@ -1,5 +1,6 @@
-"""When a stream's rows happened: sorted, in episodes, and split at gaps."""
+"""When a stream's rows happened (sorted, in episodes, split at gaps), and values at those times."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.logger.signals.episodes import Ints
+from simlog.logger.signals.fields import Floats
 
 GAP_PERIODS = 3.5
 _BURST = 16
@@ -76,6 +78,15 @@ class Timeline:
         lasts = np.flatnonzero(self.breaks(bridge_ns))
         return np.concatenate(([0], lasts + 1)), np.concatenate((lasts, [len(self) - 1]))
 
+    def within(self, spans: Iterable[tuple[int, int, int]]) -> NDArray[np.bool_]:
+        """Whether each row lies in any (episode, first moment, last moment)."""
+        inside = np.zeros(len(self), bool)
+        for episode, start, end in spans:
+            if (rows := self.episodes.get(episode)) is not None:
+                time = self.time[rows]
+                inside[rows][time.searchsorted(start) : time.searchsorted(end, "right")] = True
+        return inside
+
     def last_before(self, moments: "Timeline") -> Ints:
         """For each moment, the last row at or before it in its episode, or else -1."""
         found = np.full(len(moments), -1)
@@ -86,6 +97,40 @@ class Timeline:
         return found
 
 
-def _rank(values: NDArray[np.float64] | Ints, share: float) -> float:
+@dataclass(frozen=True)
+class Series:
+    """One channel in SI. A value that is missing is NaN."""
+
+    timeline: Timeline
+    values: Floats
+
+    def known(self) -> "Series":
+        """Without the missing values, so that a long run of them is a gap."""
+        finite = np.isfinite(self.values)
+        return self if finite.all() else Series(self.timeline.where(finite), self.values[finite])
+
+    def at(self, moments: Timeline) -> Floats:
+        """As they are at the channel's own moments, and otherwise interpolated."""
+        return self.values if moments is self.timeline else self.known().between(moments)
+
+    def shifted(self, nanoseconds: int) -> "Series":
+        line = self.timeline
+        return Series(Timeline(line.time + nanoseconds, line.episode), self.values)
+
+    def between(self, moments: Timeline, hold: bool = False) -> Floats:
+        """Interpolated linearly, or held. NaN outside the channel's span and across its gaps."""
+        line, values = self.timeline, self.values
+        if not len(line):
+            return np.full(len(moments), np.nan)
+        before = line.last_before(moments)
+        after = np.minimum(before + 1, len(line) - 1)
+        since = moments.time - line.time[before]
+        share = 0.0 if hold else since / np.maximum(line.time[after] - line.time[before], 1)
+        broken = np.append(line.breaks(), True)[before] & (since > 0)
+        between = values[before] + share * (values[after] - values[before])
+        return np.where((before < 0) | broken, np.nan, between)
+
+
+def _rank(values: Floats | Ints, share: float) -> float:
     place = int(share * (len(values) - 1))
     return float(np.partition(values, place)[place])

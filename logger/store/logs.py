@@ -21,7 +21,7 @@ class Listing:
 
     def summary(self) -> list[dict[str, Any]]:
         """What `simlog ls --json` prints."""
-        blank = {"status": "damaged", "source": None, "tags": {}, "streams": {}}
+        blank: dict[str, Any] = {"status": "damaged", "source": None, "tags": {}, "streams": {}}
         return [run.summary() for run in self.runs] + [
             {"id": run_id, **blank, "error": error.problem}
             for run_id, error in self.damaged.items()

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ import xxhash
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.run import RunManifest, StreamInfo
 
-Rows = pa.RecordBatch | pa.Table
+Rows: TypeAlias = pa.RecordBatch | pa.Table
 
 _ROW_GROUP_BYTES = {"table": 32 * 2**20, "frames": 2**20}
 

@@ -12,9 +12,9 @@ from simlog.logger.store.atomic import disk_errors
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.sealing import recover, settle
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
-from simlog.schemas.run import RunManifest
+from simlog.schemas.run import Mark, RunManifest
 from simlog.schemas.tags import TagValue, clean_tags
 
 if TYPE_CHECKING:
@@ -56,6 +56,8 @@ class Run:
     def clock(self) -> str:
         """Where `t_ns` comes from, and why."""
         chosen = self.manifest.mapping.time
+        if own := [f"{s}:{t.source}" for s, t in self.manifest.mapping.streams.items() if t.source]:
+            return f"{', '.join(own)} (set by the mapping)"
         if chosen is not None:
             return f"{chosen.source} (set by the mapping)"
         base = time_base(self.reader)
@@ -79,6 +81,7 @@ class Run:
                 for name, info in self.manifest.streams.items()
             },
             "channels": {n: e.source for n, e in self.manifest.mapping.channels.items() if e},
+            "marks": [mark.model_dump() for mark in self.manifest.marks],
             "notes": self.manifest.notes,
         }
 
@@ -103,6 +106,10 @@ class Run:
     def timing(self) -> dict[str, Timing]:
         """Each mapped stream's rate, gaps and faults of time."""
         return read_signals(self.reader, ()).timing
+
+    def episodes(self) -> dict[int, tuple[int, int]]:
+        """Each episode's first and last `t_ns`."""
+        return read_signals(self.reader, ()).spans
 
     @contextmanager
     def edit(self) -> Iterator[RunManifest]:
@@ -133,5 +140,42 @@ class Run:
             gone = {name.strip().lower() for name in untag}
             manifest.tags = {k: v for k, v in manifest.tags.items() if k not in gone} | changes
             if overrides is not None:
+                before = _time_settings(manifest)
                 manifest.mapping = manifest.mapping.overridden_by(overrides)
                 settle(RunReader(self.folder, manifest), strict=True)
+                if manifest.marks and _time_settings(manifest) != before:
+                    raise SimlogError(
+                        f"this mapping changes the time of run {self.id}, which has marks.",
+                        "Remove them with `simlog mark RUN --remove N`, and set them again after.",
+                    )
+
+    def mark(self, start_s: float, end_s: float, episode: int = 0, reason: str = "") -> Mark:
+        """Keep a stretch out of datasets. Seconds count from the start of the episode."""
+        spans = self.episodes()
+        if episode not in spans:
+            raise UsageError(f"run {self.id} has no episode {episode}.", f"It has {list(spans)}.")
+        first, last = spans[episode]
+        length = (last - first) / 1e9
+        if not (0 <= start_s < end_s and start_s <= length):
+            raise UsageError(
+                f"{start_s:g} to {end_s:g} s is not a stretch of episode {episode}.",
+                f"Give a start and a later end, from 0 to {length:.1f} s.",
+            )
+        start, end = (first + round(min(seconds, length) * 1e9) for seconds in (start_s, end_s))
+        made = Mark(episode=episode, start_ns=start, end_ns=end, reason=reason)
+        with self.edit() as manifest:
+            manifest.marks.append(made)
+        return made
+
+    def unmark(self, number: int) -> None:
+        """Take back a mark. The first is number 1."""
+        with self.edit() as manifest:
+            if not 1 <= number <= len(manifest.marks):
+                raise UsageError(
+                    f"run {self.id} has no mark {number}.", f"It has {len(manifest.marks)}."
+                )
+            del manifest.marks[number - 1]
+
+
+def _time_settings(manifest: RunManifest) -> object:
+    return manifest.mapping.time, manifest.mapping.streams, manifest.time and manifest.time.clock

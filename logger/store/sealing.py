@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from simlog.logger.signals.clocks import choose_clock
-from simlog.logger.signals.fields import check_mapping
+from simlog.logger.signals.fitting import check_mapping
 from simlog.logger.store.atomic import TEMPORARY, replacing, sync_folder
 from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest

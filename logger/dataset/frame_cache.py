@@ -1,0 +1,146 @@
+"""Random access to a split's frames, through memory maps in the dataset's `cache/`."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+from numpy.typing import NDArray
+from PIL import Image
+
+from simlog.logger.dataset.loading import Dataset
+from simlog.logger.store.atomic import TEMPORARY, disk_errors, replacing
+from simlog.logger.store.manifests import try_lock
+from simlog.schemas.errors import SimlogError, UsageError
+
+Pixels = NDArray[np.uint8]
+
+DECODED_BYTES = 8 * 2**30
+"""By default, frames that would take more than this as pixels stay encoded in the cache."""
+
+
+def decode(picture: bytes, size: tuple[int, int], gray: bool) -> Pixels:
+    """(height, width, colours). Training and driving both see a frame through this."""
+    mode = "L" if gray else "RGB"
+    image: Image.Image = Image.open(io.BytesIO(picture))
+    if image.mode != mode:
+        image = image.convert(mode)
+    if image.size != size:
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(size[1], size[0], -1)
+
+
+class Frames:
+    """`frames[rows]` gives uint8 pixels of the shape (rows, height, width, colours).
+
+    `size` is (width, height), by default the first frame's. The cache holds pixels if `decoded`,
+    which by default they are when they fit; otherwise a frame is decoded each time it is read.
+    Safe to pickle: a worker process opens the same maps.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: str = "train",
+        size: tuple[int, int] | None = None,
+        gray: bool = False,
+        decoded: bool | None = None,
+    ) -> None:
+        if "frame" not in dataset.channels:
+            raise UsageError(f"{dataset.folder} has no frames.", "Build it with the channel frame.")
+        self._files = dataset.files(split)
+        self._count = next(i.rows for name, i in dataset.manifest.splits.items() if name == split)
+        self.size = size or _first_size(dataset.files("train") + self._files)
+        self.gray = gray
+        self.shape = (self._count, self.size[1], self.size[0], 1 if gray else 3)
+        self._map: Pixels | None = None
+
+        stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in self._files]
+        key = xxhash.xxh3_64_hexdigest(repr((dataset.folder.resolve(), stamps)).encode())
+        folder = _cache_folder(dataset.folder)
+        pixels = folder / f"{split}-{key}-{'x'.join(map(str, self.shape[1:]))}.pixels"
+        with disk_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            if decoded is None:
+                room = min(DECODED_BYTES, shutil.disk_usage(folder).free // 2)
+                decoded = pixels.exists() or bool(np.prod(self.shape) <= room)
+            self._decoded = decoded
+            self._path = (pixels if decoded else folder / f"{split}-{key}.encoded").resolve()
+            if self._count and not self._path.exists():
+                self._build()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_map": None}
+
+    def __getitem__(self, rows: Sequence[int] | NDArray[Any]) -> Pixels:
+        if not len(rows):
+            return np.empty((0, *self.shape[1:]), np.uint8)
+        if self._map is None:
+            self._map = np.asarray(np.memmap(self._path, np.uint8, "r"))
+        if self._decoded:
+            return self._map.reshape(self.shape).take(rows, axis=0)
+        # The file ends with the offset of each frame, and of its own end.
+        edges = self._map[-8 * (self._count + 1) :].view(np.int64)
+        spans = zip(edges[:-1][rows], edges[1:][rows], strict=True)
+        return np.stack([decode(self._map[a:b].tobytes(), self.size, self.gray) for a, b in spans])
+
+    def _build(self) -> None:
+        lock = try_lock(self._path.with_name(".lock"), wait_s=-1)
+        assert lock is not None
+        try:
+            for leftover in self._path.parent.glob(f".*{TEMPORARY}"):
+                leftover.unlink()
+            if not self._path.exists():
+                with replacing(self._path) as temporary, temporary.open("wb") as file:
+                    (self._write_pixels if self._decoded else self._write_encoded)(file)
+        finally:
+            lock.release()
+
+    def _write_pixels(self, file: io.BufferedWriter) -> None:
+        def pixels(picture: bytes) -> Pixels:
+            return decode(picture, self.size, self.gray)
+
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            for pictures in _pictures(self._files):
+                file.writelines(each.data for each in pool.map(pixels, pictures))
+
+    def _write_encoded(self, file: io.BufferedWriter) -> None:
+        sizes = [0]
+        for pictures in _pictures(self._files):
+            file.writelines(pictures)
+            sizes += map(len, pictures)
+        file.write(np.cumsum(sizes, dtype=np.int64).tobytes())
+
+
+def _cache_folder(dataset: Path) -> Path:
+    if os.access(dataset, os.W_OK):
+        return dataset / "cache"
+    from platformdirs import user_cache_path
+
+    return user_cache_path("simlog") / "frames"
+
+
+def _pictures(files: Sequence[Path]) -> Iterator[list[bytes]]:
+    for path in files:
+        try:
+            with pa.OSFile(str(path)) as source:
+                file = pq.ParquetFile(source)
+                for group in range(file.num_row_groups):
+                    yield file.read_row_group(group, ["frame"])["frame"].to_pylist()
+        except (OSError, pa.ArrowException) as error:
+            raise SimlogError(f"{path}: cannot be read: {error}", "Build it again.") from None
+
+
+def _first_size(files: Sequence[Path]) -> tuple[int, int]:
+    first = next((pictures[0] for pictures in _pictures(files) if pictures), None)
+    return (1, 1) if first is None else Image.open(io.BytesIO(first)).size

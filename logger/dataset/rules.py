@@ -1,0 +1,62 @@
+"""The rules that drop rows: marks, invalid states, trims, filters and idle stretches."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.logger.signals.resample import Aligned, held
+from simlog.logger.signals.series import Signals
+from simlog.logger.signals.timeline import Series, Timeline
+from simlog.schemas.recipe import Idle, Recipe
+from simlog.schemas.run import Mark
+
+Mask = NDArray[np.bool_]
+
+
+def rows_to_keep(
+    aligned: Aligned, signals: Signals, marks: list[Mark], recipe: Recipe, dropped: dict[str, int]
+) -> Mask:
+    """Which rows stay. Each other row is counted in `dropped`, under the first rule it fails."""
+    moments, rules = aligned.moments, {}
+    reach = round(recipe.lookahead / recipe.rate * 1e9)
+    if marks:
+        rules["marked"] = ~moments.within((m.episode, m.start_ns, m.end_ns) for m in marks)
+    for name, state in signals.invalid.items():
+        if name not in recipe.keep_invalid:
+            rules[name] = ~_touched(state, moments, reach, reach + round(recipe.delay_s * 1e9))
+    if recipe.trim.start_s or recipe.trim.end_s:
+        early, late = round(recipe.trim.start_s * 1e9), round(recipe.trim.end_s * 1e9)
+        spans = signals.spans.items()
+        rules["trim"] = moments.within((e, start + early, end - late) for e, (start, end) in spans)
+    for name, allowed in recipe.filter.items():
+        values = aligned.values[name]
+        rules[f"filter.{name}"] = (values >= allowed.low) & (values <= allowed.high)
+    if recipe.idle is not None:
+        rules["idle"] = _near_action(aligned, recipe.idle)
+    keep = np.ones(len(moments), bool)
+    for cause, passes in rules.items():
+        if count := int(np.count_nonzero(keep & ~passes)):
+            dropped[cause] = count
+            keep &= passes
+    return keep
+
+
+def _touched(state: Series, moments: Timeline, before: int, after: int) -> Mask:
+    """Whether a state holds at any time that a row's values draw on."""
+    holding = state.timeline.where(state.values > 0)
+    early = Timeline(moments.time - before, moments.episode)
+    late = Timeline(moments.time + after, moments.episode)
+    touched: Mask = (held(state, early) > 0) | (
+        holding.last_before(late) > holding.last_before(early)
+    )
+    return touched
+
+
+def _near_action(aligned: Aligned, idle: Idle) -> Mask:
+    active = np.any([np.abs(aligned.values[n]) >= size for n, size in idle.below.items()], axis=0)
+    reach = round(idle.keep_s * 1e9)
+    keep = np.zeros(len(active), bool)
+    for rows in aligned.moments.episodes.values():
+        time = aligned.moments.time[rows]
+        action = time[active[rows]]
+        keep[rows] = action.searchsorted(time + reach, "right") > action.searchsorted(time - reach)
+    return keep

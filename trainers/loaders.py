@@ -1,0 +1,91 @@
+"""A dataset's windows and frames for PyTorch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from simlog.logger.dataset.frame_cache import Frames
+from simlog.logger.dataset.loading import Dataset
+from simlog.schemas.channels import channel_names
+from simlog.schemas.errors import require_extra
+
+require_extra("torch", "train")
+
+import torch  # noqa: E402
+from torch.utils import data  # noqa: E402
+
+Pair = tuple[torch.Tensor, torch.Tensor]
+
+
+class WindowDataset(data.Dataset[Pair]):
+    """Pairs of float32 tensors: inputs (length, channels), and the targets at the window's end.
+
+    With `normalize`, inputs are scaled by train's statistics. Targets stay in SI.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | str | Path,
+        split: str = "train",
+        *,
+        inputs: Sequence[str],
+        targets: Sequence[str],
+        length: int = 1,
+        stride: int = 1,
+        normalize: bool = True,
+    ) -> None:
+        source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        self.inputs, self.targets = channel_names(inputs), channel_names(targets)
+        names = channel_names([*self.inputs, *self.targets])
+        windows = source.windows(split, length, names, stride=stride, normalize=normalize)
+        ends = windows.starts + length - 1
+        self._length = length
+        self._starts = windows.starts
+        self._rows = torch.from_numpy(windows.rows[:, : len(self.inputs)].copy())
+        self._targets = torch.tensor(source.read(split, self.targets).to_numpy()[ends]).float()
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: int) -> Pair:
+        start = self._starts[index]
+        # Copies, since windows overlap and a caller may change one in place.
+        return self._rows[start : start + self._length].clone(), self._targets[index].clone()
+
+
+class FrameDataset(data.Dataset[Pair]):
+    """Pairs of a uint8 frame (colours, height, width) and float32 `targets` in SI.
+
+    An index may also be a list of rows, which gives a whole batch in one copy: `batches` does so.
+    The other arguments are those of `Frames`. Safe for DataLoader workers, under spawn too.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset | str | Path,
+        split: str = "train",
+        *,
+        targets: Sequence[str],
+        size: tuple[int, int] | None = None,
+        gray: bool = False,
+        decoded: bool | None = None,
+    ) -> None:
+        source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        self.targets = channel_names(targets)
+        labelled = source.windows(split, 1, self.targets)
+        self._rows, self._targets = labelled.starts, labelled.rows
+        self.frames = Frames(source, split, size, gray, decoded)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int | list[int]) -> Pair:
+        rows = self._rows[index if isinstance(index, list) else [index]]
+        pixels = torch.from_numpy(self.frames[rows]).permute(0, 3, 1, 2)
+        targets = torch.from_numpy(self._targets[rows])
+        return (pixels, targets) if isinstance(index, list) else (pixels[0], targets[0])
+
+    def batches(self, size: int = 64, seed: int = 0, workers: int = 0) -> data.DataLoader[Pair]:
+        """Batches in a new order each epoch. Workers help only where frames stay encoded."""
+        order = data.RandomSampler(self, generator=torch.Generator().manual_seed(seed))
+        sampler = data.BatchSampler(order, size, drop_last=False)
+        return data.DataLoader(self, batch_size=None, sampler=sampler, num_workers=workers)
