@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simlog.cli import scenarios_export as carmaker
 from simlog.cli.common import (
     DEFAULT_LOGS,
     Json,
@@ -80,13 +81,37 @@ def run(
     options: Options = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
+    project: carmaker.Project = None,
+    template: carmaker.Template = None,
+    vehicle: carmaker.Vehicle = None,
+    carmaker_version: carmaker.Version = None,
+    topics: carmaker.Topics = None,
+    mapping: carmaker.Mapping = None,
+    manual: carmaker.Manual = None,
+    port: carmaker.Port = None,
+    timeout_s: carmaker.Timeout = None,
 ) -> None:
     """Drive the cells that have no run yet."""
     from simlog.scenarios.sweep import run_sweep
 
     with _stdout_free(as_json):
-        simulator = _simulator(sim, plugins, options)
+        simulator = _simulator(
+            sim,
+            plugins,
+            options,
+            project=project,
+            template=template,
+            vehicle=vehicle,
+            carmaker_version=carmaker_version,
+            topics=topics,
+            mapping=mapping,
+            manual=manual,
+            port=port,
+            timeout_s=timeout_s,
+        )
         with progress_bar() as bar:
+            if manual:
+                bar.stop()  # It would draw over the prompts.
             task = bar.add_task("Driving", total=None)
             result = run_sweep(
                 specs,
@@ -113,12 +138,33 @@ def status(
     options: Options = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
+    project: carmaker.Project = None,
+    template: carmaker.Template = None,
+    vehicle: carmaker.Vehicle = None,
+    carmaker_version: carmaker.Version = None,
+    topics: carmaker.Topics = None,
+    mapping: carmaker.Mapping = None,
+    manual: carmaker.Manual = None,
+    port: carmaker.Port = None,
 ) -> None:
     """Show which cells are done, failed and rejected, by friction and speed."""
     from simlog.scenarios.status import sweep_status
 
     with _stdout_free(as_json):
-        result = sweep_status(specs, logs, _simulator(sim, plugins, options), warn=warn)
+        simulator = _simulator(
+            sim,
+            plugins,
+            options,
+            project=project,
+            template=template,
+            vehicle=vehicle,
+            carmaker_version=carmaker_version,
+            topics=topics,
+            mapping=mapping,
+            manual=manual,
+            port=port,
+        )
+        result = sweep_status(specs, logs, simulator, warn=warn)
     if not as_json:
         for name in ("mu", "speed_kph"):
             if groups := result.by(name):
@@ -129,6 +175,9 @@ def status(
                 say("")
         say(_totals(result))
     _report(result, as_json)
+
+
+app.command()(carmaker.export)
 
 
 def _simulator(

@@ -1,0 +1,1 @@
+"""Driving a grid in IPG CarMaker: its TestRuns and roads, and its command port."""
