@@ -14,7 +14,9 @@ from .logger.recorder import Recorder as Recorder
 from .logger.store.logs import list_runs as list_runs
 from .logger.store.logs import open_run as open_run
 from .logger.store.run import Run as Run
+from .scenarios.carmaker.runner import CarMaker as CarMaker
 from .scenarios.cars import load_car as load_car
+from .scenarios.export import export_scenarios as export_scenarios
 from .scenarios.grid import expand as expand
 from .scenarios.grid import load_grid as load_grid
 from .scenarios.maneuvers import Maneuver as Maneuver
@@ -32,8 +34,8 @@ from .scenarios.tracks import Track as Track
 from .scenarios.tracks import load_track as load_track
 from .schemas.channels import CHANNELS as CHANNELS
 from .schemas.errors import SimlogError as SimlogError
-from .schemas.grid import Grid as Grid
 from .schemas.findings import Finding as Finding
+from .schemas.grid import Grid as Grid
 from .schemas.json_schema import json_schema as json_schema
 from .schemas.mapping import Mapping as Mapping
 from .schemas.recipe import Recipe as Recipe

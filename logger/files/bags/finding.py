@@ -105,7 +105,8 @@ def _read_metadata(path: Path) -> Metadata:
     """Empty if it is absent or damaged: a bag is read without it."""
     if not path.is_file():
         return Metadata()
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         info = YAML(typ="safe").load(read_text(path))["rosbag2_bagfile_information"]

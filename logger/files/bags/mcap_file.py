@@ -7,9 +7,8 @@ the places at which to go on after damage. See https://mcap.dev/spec for the rec
 import io
 import struct
 from bisect import bisect_right
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -90,23 +89,12 @@ class McapFile:
         self._chunk_starts: list[int] = []
         self._damaged = 0
         # Whole records gather in the slab, and `_found` has the place of each message in it.
-        self._slab, self._spare = (np.empty(2 * BLOCK_BYTES, np.uint8) for _ in range(2))
+        self._slab = np.empty(2 * BLOCK_BYTES, np.uint8)
         self._used = 0
         self._found: list[Ints] = []
 
     def blocks(self) -> Iterator[Block]:
-        """The next block is read, decompressed and checked while the caller decodes this one."""
         read = 0
-        with closing(self._blocks()) as blocks, ThreadPoolExecutor(1, "simlog-read") as reader:
-            coming = reader.submit(next, blocks, None)
-            while (block := coming.result()) is not None:
-                coming = reader.submit(next, blocks, None)
-                read += len(block.channels)
-                yield block
-        if not self.faults and read < sum(self.counts.values()):
-            self.faults.append("holds fewer messages than its summary counts")
-
-    def _blocks(self) -> Generator[Block, None, None]:
         with self._path.open("rb") as file:
             if file.read(len(MAGIC)) != MAGIC:
                 raise UnreadableError(
@@ -116,18 +104,22 @@ class McapFile:
             has_end = self._read_summary(file)
             at: int | None = len(MAGIC)
             while at is not None:
+                record = at
                 try:
-                    at = self._read_record(file, at)
+                    at = self._read_record(file, record)
                 except (struct.error, EOFError):
                     self._damaged += has_end
-                    at = self._next_chunk(at)
+                    at = self._next_chunk(record)
                     if at is None and not has_end:
                         self.faults.append("is cut short")
                 if self._used >= BLOCK_BYTES or at is None:
                     self.share = (at or self._size) / self._size
+                    read += sum(map(len, self._found))
                     yield self._take_block()
         if self._damaged:
             self.faults.append(f"is damaged in {self._damaged} place{'s' * (self._damaged > 1)}")
+        elif read < sum(self.counts.values()):
+            self.faults.append("holds fewer messages than its summary counts")
 
     def _next_chunk(self, at: int) -> int | None:
         later = bisect_right(self._chunk_starts, at)
@@ -290,9 +282,9 @@ class McapFile:
         size = _MESSAGE_HEAD.itemsize
         windows = np.ndarray(len(self._slab) - size + 1, f"V{size}", self._slab, strides=(1,))
         heads = windows[places].view(_MESSAGE_HEAD)
-        self._slab, self._spare, self._used, self._found = self._spare, self._slab, 0, []
+        self._used, self._found = 0, []
         return Block(
-            Payloads(self._spare, places + size, heads["length"] + _RECORD.size - size),
+            Payloads(self._slab, places + size, heads["length"] + _RECORD.size - size),
             *(heads[name].astype(np.int64) for name in ("channel", "log", "publish", "sequence")),
         )
 
