@@ -149,7 +149,7 @@ class Recorder:
                 f'stream "{stream}": a {type(batch).__name__} has no declared types.',
                 "Pass a pydantic model, or an Arrow batch, table or Polars frame.",
             )
-        table = samples.flatten(pa.table(batch))
+        table = samples.flatten(pa.table(batch.to_arrow() if hasattr(batch, "to_arrow") else batch))
         if SIM not in table.column_names:
             if t_ns is not None:
                 table = table.append_column(SIM, pa.array(np.full(len(table), t_ns, np.int64)))

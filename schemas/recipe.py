@@ -5,7 +5,14 @@ from collections import abc
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    GetJsonSchemaHandler,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
 
 from simlog.schemas.channels import CHANNELS, ChannelName
 from simlog.schemas.tags import TagName, TagValue, tag_key, tag_value
@@ -23,8 +30,16 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+class _OneOrMore(BeforeValidator):
+    """A list of one may be written without its brackets."""
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> Any:
+        listed = handler(schema)
+        return {"anyOf": [listed["items"], listed]}
+
+
 Word = BeforeValidator(_lower)
-OneOrMore = BeforeValidator(_listed)
+OneOrMore = _OneOrMore(_listed)
 
 
 class Range(UserModel):

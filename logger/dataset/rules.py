@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.logger.signals.lowpass import reach_back
 from simlog.logger.signals.resample import Aligned, held
 from simlog.logger.signals.series import Signals
 from simlog.logger.signals.timeline import Series, Timeline
@@ -17,12 +18,13 @@ def rows_to_keep(
 ) -> Mask:
     """Which rows stay. Each other row is counted in `dropped`, under the first rule it fails."""
     moments, rules = aligned.moments, {}
-    reach = round(recipe.lookahead / recipe.rate * 1e9)
+    before = round(reach_back(recipe.lookahead) / recipe.rate * 1e9)
+    after = round((recipe.lookahead / recipe.rate + recipe.delay_s) * 1e9)
     if marks:
         rules["marked"] = ~moments.within((m.episode, m.start_ns, m.end_ns) for m in marks)
     for name, state in signals.invalid.items():
         if name not in recipe.keep_invalid:
-            rules[name] = ~_touched(state, moments, reach, reach + round(recipe.delay_s * 1e9))
+            rules[name] = ~_touched(state, moments, before, after)
     if recipe.trim.start_s or recipe.trim.end_s:
         early, late = round(recipe.trim.start_s * 1e9), round(recipe.trim.end_s * 1e9)
         spans = signals.spans.items()

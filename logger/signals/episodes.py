@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,29 +71,69 @@ def assign_episodes(streams: dict[str, Stamps]) -> dict[str, Ints | None]:
     if len(counts) == 1 or len(arrivals) < len(streams):
         return {name: count_resets(resets[name], len(s.time)) for name, s in streams.items()}
 
-    # Each reset happened between two arrivals. Explain them all with the fewest edges.
-    sightings = sorted(
-        (int(arrivals[name][row]), int(arrivals[name][row - 1]), name)
-        for name, rows in resets.items()
-        for row in rows
-    )
-    edges: list[int] = []
-    crossed: dict[str, list[int]] = {name: [] for name in streams}
-    for after, before, name in sightings:
-        unused = crossed[name][-1] + 1 if crossed[name] else 0
-        edge = max(bisect_left(edges, before), unused)
-        if edge == len(edges):
-            if unused < edge and edges[-1] >= before - _SKEW_NS:
-                edge -= 1  # This stream's last old row was overtaken by another's first new one.
-            else:
-                edges.append(after)
-        crossed[name].append(edge)
-
+    edges, crossed = _edges(streams, arrivals, resets)
     episodes: dict[str, Ints | None] = {}
     for name, arrival in arrivals.items():
         stretch = count_resets(resets[name], len(arrival))
         own = np.array(crossed[name], np.int64)
         earliest, latest = np.append(0, own + 1), np.append(own, len(edges))
-        by_arrival = np.searchsorted(edges, arrival, "right")
-        episodes[name] = np.clip(by_arrival, earliest[stretch], latest[stretch])
+        guessed = _by_arrival(streams[name].time, arrival, edges)
+        episodes[name] = np.clip(guessed, earliest[stretch], latest[stretch])
     return episodes
+
+
+class _Edge(NamedTuple):
+    """The first row after a reset and the last row before it: arrival, and time on the clock."""
+
+    after: int
+    new_time: int
+    before: int
+    old_time: int
+
+
+def _edges(
+    streams: dict[str, Stamps], arrivals: dict[str, Ints], resets: dict[str, Ints]
+) -> tuple[list[_Edge], dict[str, list[int]]]:
+    """The fewest edges that explain every stream's resets, and which each stream saw."""
+    sightings = []
+    for name, rows in resets.items():
+        arrival, time = arrivals[name], streams[name].time
+        around = np.stack([arrival[rows], time[rows], arrival[rows - 1], time[rows - 1]], axis=1)
+        sightings += [(_Edge(*values), name) for values in around.tolist()]
+    edges: list[_Edge] = []
+    crossed: dict[str, list[int]] = {name: [] for name in streams}
+    for seen, name in sorted(sightings):
+        unused = crossed[name][-1] + 1 if crossed[name] else 0
+        index = max(bisect_left(edges, seen.before, key=lambda edge: edge.after), unused)
+        if index == len(edges) > unused and edges[-1].after >= seen.before - _SKEW_NS:
+            index -= 1  # This stream's last old row was overtaken by another's first new one.
+        if index == len(edges):
+            edges.append(seen)
+        elif seen.before > edges[index].before:
+            edges[index] = edges[index]._replace(before=seen.before, old_time=seen.old_time)
+        crossed[name].append(index)
+    return edges, crossed
+
+
+def _by_arrival(time: Ints, arrival: Ints, edges: list[_Edge]) -> Ints:
+    """The episode in which each row arrived. Right at an edge, its own time decides."""
+    after, new_time, before, old_time = np.array(edges).T
+    episode = np.searchsorted(after, arrival, "right")
+    coming, passed = np.minimum(episode, len(edges) - 1), np.maximum(episode - 1, 0)
+    nearer_coming = (episode == 0) | (after[coming] - arrival < arrival - after[passed])
+    early = (
+        (episode < len(edges))
+        & (nearer_coming | (arrival > before[coming]))
+        & (arrival >= before[coming] - _SKEW_NS)
+        & (time < np.minimum(new_time + RESET_NS, old_time - RESET_NS)[coming])
+    )
+    late = (
+        (episode > 0)
+        & (arrival <= after[passed] + _SKEW_NS)
+        & (
+            np.abs(time - old_time[passed])
+            < np.minimum(RESET_NS, time - new_time[passed] - RESET_NS)
+        )
+    )
+    guessed: Ints = episode + early - (late & ~early)
+    return guessed

@@ -61,6 +61,8 @@ class LiveRun:
         self._editing = threading.RLock()
         self._saving = threading.Lock()
         self._wake = threading.Event()
+        # Arrow loads pandas and its kernels at first use, which must not hold up the first rows.
+        pa.array([0]).cast(pa.float64())
         with disk_errors(Path(logs)):
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = lock_run(self.folder, wait_s=1)

@@ -1,0 +1,119 @@
+import io
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import simlog
+from simlog.schemas.run import StreamInfo
+from support.runs import picture, sim, store, ticks, wander
+
+
+@pytest.fixture
+def broken_up(logs, tmp_path):
+    """Two runs of two episodes. Each has a gap, and a stretch in which only y is missing."""
+    t = np.tile(np.r_[ticks(3), ticks(4, start=5)], 2)
+    for run in range(2):
+        x = t + 100 * (np.arange(len(t)) >= len(t) // 2) + 1000 * run
+        store(logs, {"s": sim(t, x=x, y=np.where(abs(t - 7) < 0.2, np.nan, -x))})
+    recipe = {"missing": "keep", "split": {"train": 1}}
+    return simlog.build_dataset(recipe, out=tmp_path / "set [1]", logs=logs)
+
+
+def test_windows_never_cross_a_run_an_episode_a_gap_or_a_missing_value(broken_up):
+    windows = np.asarray(broken_up.windows(length=10, dtype=float))
+    assert np.diff(windows[:, :, 0]) == pytest.approx(0.05)
+    assert windows[:, :, 1] == pytest.approx(-windows[:, :, 0])
+    assert broken_up.windows(length=10, channels=["x"]).shape == (4 * (48 + 68), 10, 1)
+    assert len(broken_up.windows(length=10, channels=["x"], stride=10)) == 4 * (5 + 7)
+    assert broken_up.windows("test", 10)[:].shape == (0, 10, 2)
+
+
+def test_torch_pairs_are_normalized_inputs_and_targets_at_the_windows_end(broken_up):
+    pairs = simlog.WindowDataset(broken_up.folder, inputs=["x"], targets=["y"], length=5)
+    inputs, targets = next(iter(torch.utils.data.DataLoader(pairs, len(pairs))))
+    train = broken_up.manifest.statistics["x"]
+    assert inputs.shape == (len(pairs), 5, 1) and inputs.dtype == targets.dtype == torch.float32
+    assert torch.allclose(inputs[:, -1] * train.std + train.mean, -targets, atol=1e-3)
+
+
+def film(logs, seconds=24, fps=10, harm=None, **options):
+    """Frame number n has the shade n, and the wheel angle is the time in hundreds of seconds."""
+    t = ticks(seconds)
+    shot = ticks(seconds - 1, fps, 0.5)
+    shot = shot + np.random.default_rng(0).uniform(-0.2, 0.2, len(shot)) / fps
+    images = [(harm or {}).get(n, picture(n % 256)) for n in range(len(shot))]
+    streams = {
+        "car": sim(
+            t, steering_wheel_angle=t / 100, throttle=wander(t, len(options)) ** 2, lap=t // 6
+        ),
+        "camera": sim(shot) | {"image": images},
+    }
+    infos = {"camera": StreamInfo(kind="frames")}
+    store(logs, streams, mapping={"channels": {"frame": "image"}}, infos=infos, **options)
+    return shot
+
+
+def test_each_frame_is_paired_with_the_controls_at_its_capture(logs, tmp_path):
+    shot = film(logs)
+    for delay in (0, 0.2):
+        recipe = {"rate": 10, "delay_s": delay, "split": {"train": 1}}
+        rows = simlog.build_dataset(recipe, out=tmp_path / "set", logs=logs).read()
+        shades = [Image.open(io.BytesIO(frame)).getpixel((0, 0))[0] for frame in rows["frame"]]
+        assert shades == list(range(len(shot)))
+        assert rows["steering_wheel_angle"].to_numpy() == pytest.approx((shot + delay) / 100)
+
+
+def test_a_faster_camera_is_thinned_to_the_rate(logs, tmp_path):
+    film(logs, 8, fps=30)
+    dataset = simlog.build_dataset(
+        {"rate": 10, "split": {"train": 1}}, out=tmp_path / "s", logs=logs
+    )
+    assert np.diff(dataset.read()["t_ns"]) / 1e9 == pytest.approx(0.1, abs=0.02)
+
+
+def test_ignition_drops_bad_frames_and_splits_by_lap_with_a_guard(logs, tmp_path):
+    black = io.BytesIO()
+    Image.new("RGB", (64, 36)).save(black, "JPEG")
+    film(
+        logs, harm={3: b"", 4: None, 5: picture(9, (640, 360), "JPEG")[:-900], 6: black.getvalue()}
+    )
+    dataset = simlog.build_dataset("ignition", out=tmp_path / "set", logs=logs)
+    assert dataset.channels == ["frame", "steering_wheel_angle", "throttle", "lap"]
+    assert dataset.manifest.runs[0].dropped["no frame"] == 4
+    splits = [dataset.read(name) for name in ("train", "validation", "test")]
+    assert sorted(lap for rows in splits for lap in set(rows["lap"])) == [0, 1, 2, 3]
+    for one, other in ((0, 1), (0, 2), (1, 2)):
+        assert (
+            np.abs(
+                np.subtract.outer(splits[one]["t_ns"].to_numpy(), splits[other]["t_ns"].to_numpy())
+            ).min()
+            > 0.7e9
+        )
+    assert Image.open(dataset.folder / "contact-sheet.jpg").width == 1440
+
+
+@pytest.mark.parametrize("decoded", [True, False])
+def test_frames_have_random_access_also_in_spawned_workers(logs, tmp_path, decoded):
+    shot = film(logs, 6)
+    dataset = simlog.build_dataset(
+        {"rate": 10, "split": {"train": 1}}, out=tmp_path / "s", logs=logs
+    )
+    frames = simlog.FrameDataset(
+        dataset, targets=["steering_wheel_angle"], size=(32, 18), decoded=decoded
+    )
+    image, target = frames[17]
+    assert image.shape == (3, 18, 32) and image[:, 0, 0].tolist() == [17, 100, 200]
+    assert len(pickle.dumps(frames)) < 5000
+    loader = frames.batches(16)
+    if decoded:
+        loader = torch.utils.data.DataLoader(
+            frames, 16, True, num_workers=1, multiprocessing_context="spawn"
+        )
+    images, targets = map(torch.cat, zip(*loader, strict=True))
+    order = images[:, 0, 0, 0].tolist()
+    assert order != sorted(order) == list(range(len(shot)))
+    assert targets[:, 0].numpy() == pytest.approx(shot[order] / 100)
+    assert target.item() == pytest.approx(shot[17] / 100)
