@@ -10,6 +10,7 @@ from .logger.dataset.loading import open_dataset as open_dataset
 from .logger.files.bags.importer import read_bag as read_bag
 from .logger.files.exporting import export_run as export_run
 from .logger.files.importing import import_paths as import_paths
+from .logger.files.merging import merge_paths as merge_paths
 from .logger.recorder import Recorder as Recorder
 from .logger.store.logs import list_runs as list_runs
 from .logger.store.logs import open_run as open_run

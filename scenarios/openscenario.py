@@ -16,7 +16,7 @@ from simlog.scenarios.exported import file_stem
 from simlog.scenarios.grid import Cell, spell
 from simlog.scenarios.maneuvers import Plan, maneuver_for
 from simlog.scenarios.roadway import Roadway, circuit, ramps, roadway
-from simlog.scenarios.simulator.drive import _path as driven_path
+from simlog.scenarios.simulator.drive import driven_path
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError

@@ -6,7 +6,6 @@ an empty line. An empty result is the empty line alone.
 
 import socket
 import time
-from types import TracebackType
 
 from simlog.scenarios.carmaker import tcl
 from simlog.schemas.errors import SimlogError
@@ -123,12 +122,7 @@ class CommandPort:
     def __enter__(self) -> "CommandPort":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def _line(self, deadline: float, most: int) -> bytes:

@@ -35,7 +35,7 @@ _BRAKING = 0.45
 def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> Drive:
     """Drive a plan. `substeps` is the number of integration steps in each logged 10 ms."""
     track = plan.path
-    path = _path(plan, car)
+    path = driven_path(plan, car)
     x, y, yaw = (track.x[0], track.y[0], track.heading[0]) if track else (0.0, 0.0, 0.0)
     state = records.initial_state(car, x, y, yaw, plan.start_speed)
     steering = np.empty(0)
@@ -106,7 +106,7 @@ def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
-def _path(plan: Plan, car: Car) -> Records:
+def driven_path(plan: Plan, car: Car) -> Records:
     """The plan's path, with the speed that the driver allows at each point."""
     track = plan.path
     if track is None:

@@ -121,6 +121,16 @@ KeyValues.2.Value = 1300.0"""
     assert "some" not in run.manifest.model_dump_json()
 
 
+@pytest.mark.parametrize(("road", "rejected"), [(0.4, None), (1.0, "mu is 1, not 0.4")])
+def test_a_series_result_on_another_friction_than_its_label_is_rejected(
+    tmp_path, logs, road, rejected
+):
+    columns = {"Time": np.arange(3.0), "Car.muRoadFL": np.array([0, road, road], "f4")}
+    named = {"mu": "0.4", "simlog_cell": "cell-12345678901234e5"}
+    run = imported(write_erg(tmp_path / "a.erg", columns, named=named), logs)
+    assert (run.manifest.cell, run.tags.get("rejected")) == ("12345678901234e5", rejected)
+
+
 def test_factor_offset_and_units_are_applied(tmp_path, logs):
     columns = {"Time": np.arange(3.0), "Car.Roll": np.array([0, 90, 180], "i2")}
     columns["DM.GearNo"] = np.array([-9, 0, 1], "i4")

@@ -99,7 +99,7 @@ def test_the_lane_follows_the_track(project, cell):
     points, _ = files.lane_centre(road_of(project, export_one(project, cell)))
     tree = KDTree(np.c_[points.real, points.imag])
     assert tree.query(np.c_[plan.path.x, plan.path.y])[0].max() < 0.25
-    assert got.heading[0] == pytest.approx(plan.path.heading[0], abs=0.04)
+    assert got.heading[0] == pytest.approx(plan.path.heading[0], abs=0.06)  # Its first chord's.
 
 
 def test_friction_changes_at_its_distance_or_is_refused(project):

@@ -26,6 +26,7 @@ CELL_NAME = "simlog_cell"
 
 _NUMBERS = re.compile(r"[-+.\deE ]+")
 _CORNERING = 2.0  # m/s^2
+_MU_TOLERANCE = 0.011
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class ErgImporter:
         tags = scenario_tags(erg.info)
         if (cell := tags.pop(CELL_NAME, None)) is not None:
             staged.manifest.cell = str(cell).removeprefix("cell-")
+            tags |= _contradiction(erg, tags.get("mu"))
         staged.manifest.tags |= tags
 
     def can_improve(self, recording: Result, stored: RunManifest, job: Job, /) -> bool:
@@ -124,6 +126,19 @@ def anonymous(text: str) -> str:
     if path.name.startswith(".tmp_"):
         return ""
     return path.name if path.root or text.startswith(("~/", "SimOutput/")) else text
+
+
+def _contradiction(erg: Erg, mu: TagValue | None) -> dict[str, TagValue]:
+    """A series only labels its runs, so the road that CarMaker used may have another friction."""
+    first = next(erg.batches(2**20))
+    name = next((name for name in QUANTITIES["mu"] if name in first.column_names), None)
+    if name is None or mu is None or isinstance(mu, str):
+        return {}
+    measured = to_floats(first[name])
+    measured = measured[measured > 0]  # A wheel that has yet to touch the road reports 0.
+    if not len(measured) or abs(measured[0] - mu) <= _MU_TOLERANCE:
+        return {}
+    return {"rejected": f"mu is {measured[0]:.3g}, not {mu:g}"}
 
 
 def _listed(info: InfoFile, group: str, name: str) -> Iterator[tuple[str, str]]:
