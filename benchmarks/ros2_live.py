@@ -21,6 +21,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 TOPICS = {"/imu": "sensor_msgs/msg/Imu", "/odom": "nav_msgs/msg/Odometry"}
 FIELDS = {"/imu": "linear_acceleration.y", "/odom": "twist.twist.linear.x"}
+MOVING = {
+    "/imu": ["angular_velocity.z", "orientation.z"],
+    "/odom": ["pose.pose.position.x", "pose.pose.orientation.z", "twist.twist.angular.z"],
+}
 VALUE = 1.25
 USUAL_DEPTH = 10
 RATES = (500, 1000, 2000, 3000, 4000, 6000, 10_000, 20_000, 30_000, 40_000, 60_000, 80_000)
@@ -96,7 +100,9 @@ def trial(who, rate, seconds, depth=USUAL_DEPTH):
         time.sleep(0.5)
         usage = psutil.Process(recorder.pid)
         before, count = sum(usage.cpu_times()[:2]), round(rate * seconds / 2)
-        fields = {topic: {field: VALUE} for topic, field in FIELDS.items()}
+        fields = {
+            topic: dict.fromkeys([field, *MOVING[topic]], VALUE) for topic, field in FIELDS.items()
+        }
         reached = peer.series(list(TOPICS), count, rate / 2, step_s=2 / rate, fields=fields)
         time.sleep(0.5)
         steady = sum(usage.cpu_times()[:2]) - before

@@ -1,5 +1,6 @@
 """`simlog record`"""
 
+import os
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,6 +39,7 @@ def ros2(
     logs: Logs = DEFAULT_LOGS,
 ) -> None:
     """Record ROS 2 topics."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy's idle threads spin at its start.
     from simlog.logger.bridges.ros2 import record_ros2
     from simlog.schemas.tags import parse_tags
 
@@ -74,7 +76,9 @@ def show_contents(run: "Run") -> None:
     for name, entry in manifest.mapping.channels.items():
         if entry:
             others = (one for one in manifest.alternatives.get(name, []) if one != entry.source)
-            channels.add_row(name, entry.source, ", ".join(one.split(":")[0] for one in others))
+            if len(manifest.streams) > 1:  # The stream alone tells them apart.
+                others = (one.split(":")[0] for one in others)
+            channels.add_row(name, entry.source, ", ".join(others))
     if channels.rows:
         show(channels)
     else:

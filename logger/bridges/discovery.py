@@ -8,6 +8,9 @@ from simlog.logger.bridges.selection import Selection
 from simlog.logger.bridges.topic_stream import TopicStream
 from simlog.schemas.errors import SimlogError, suggest
 
+_RECOUNT_S = 1.0
+"""One publisher may replace another between two looks."""
+
 
 class Discovery:
     """`added` gets each new stream before it is subscribed, and `note` each topic passed over."""
@@ -33,15 +36,23 @@ class Discovery:
         self._note = note
         self._chosen: dict[str, bool] = {}
         self._published: set[str] = set()
+        self._counts: dict[str, int] = {}
+        self._counted = 0.0
 
     def look(self) -> None:
+        """Counting publishers is cheap and describing them is not, so that waits for a change."""
+        if time.monotonic() - self._counted > _RECOUNT_S:
+            self._counts, self._counted = {}, time.monotonic()
         for topic, type_names in self._node.get_topic_names_and_types():
             if topic not in self._chosen:
                 self._chosen[topic] = any(self._selection.takes(topic, one) for one in type_names)
                 self.changed = time.monotonic()
             if self._chosen[topic]:
-                if publishers := self._node.get_publishers_info_by_topic(topic):
-                    self._follow(topic, publishers)
+                if self._node.count_publishers(topic) != self._counts.get(topic, 0):
+                    publishers = self._node.get_publishers_info_by_topic(topic)
+                    self._counts[topic] = len(publishers)
+                    if publishers:
+                        self._follow(topic, publishers)
             elif topic not in self._published and self._node.count_publishers(topic):
                 self._published.add(topic)
                 if self._selection.everything:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +44,7 @@ class _Stretch:
 
 
 def _within_reach(earlier: _Stretch, later: _Stretch) -> bool:
-    """Whether one publisher, at up to ten times its pace, had time to send all that lies between."""
+    """Whether one publisher, at up to ten times its pace, had time to send what lies between."""
     period = earlier.period or later.period or _SHORTEST_PERIOD_NS
     return (later.first - earlier.last - 1) * period <= 10 * (later.began - earlier.ended)
 
@@ -71,7 +72,7 @@ class SequenceLosses:
     ) -> None:
         broken = numbers[1:] - numbers[:-1] != 1
         if gids and len(set(gids)) > 1:
-            broken |= [one != other for one, other in zip(gids, gids[1:], strict=False)]
+            broken |= [one != other for one, other in pairwise(gids)]
         starts = [0, *(np.flatnonzero(broken) + 1).tolist()]
         for start, end in zip(starts, [*starts[1:], len(numbers)], strict=True):
             gid, first = gids[start] if gids else None, int(numbers[start])

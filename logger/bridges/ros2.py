@@ -1,8 +1,9 @@
 """Recording ROS 2 topics into a run.
 
-Each job has a thread, so that none waits for another: one watches the graph, one empties the
-middleware's queues, one decodes and journals, and one does the same for images and point clouds.
-A message reaches the journal within `TAKE_S + STORE_S` and the time to decode it.
+Each job has a thread, so that none waits for another: one watches the graph, one takes, decodes
+and journals, one does the same for images and point clouds, and one empties the queues that
+those two do not reach in time.
+A message reaches the journal within `STORE_S` and the time to decode it.
 """
 
 import shutil
@@ -34,8 +35,8 @@ from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import RunManifest, Status
 from simlog.schemas.tags import clean_tags
 
-TAKE_S = 0.025
-STORE_S = 0.075
+TAKE_S = 0.04
+STORE_S = 0.12
 _UNSTAMPED_TAKE_S = 0.002
 """Only Fast DDS stamps a message on arrival. Elsewhere its receive time is when it is taken."""
 _BULKY_STORE_S = 0.01
@@ -111,7 +112,8 @@ class Ros2Recorder:
             self._node = resources.enter_context(ros_node("recorder"))
             middleware = import_rclpy().get_rmw_implementation_identifier()
             self._callbacks = not can_take(self._node)
-            self._take_s = TAKE_S if "fastrtps" in middleware else _UNSTAMPED_TAKE_S
+            stamped = "fastrtps" in middleware or self._callbacks
+            self._take_s = TAKE_S if stamped else _UNSTAMPED_TAKE_S
             self._manifest.details["middleware"] = middleware
             self._live = LiveRun(self._logs, self._manifest, self._mapping)
             self._discovery = Discovery(
@@ -260,7 +262,9 @@ class Ros2Recorder:
                 last = self._stopping.is_set()
                 pause(self._take_s)
                 for stream in self._discovery.streams.values():
-                    stream.inbox.take()
+                    # Otherwise it is cheaper to leave it to `_store`, which takes them all at once.
+                    if self._take_s < TAKE_S or stream.inbox.pressing(STORE_S + TAKE_S):
+                        stream.inbox.take()
         finally:
             self._taken.set()
 

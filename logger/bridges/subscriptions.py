@@ -15,6 +15,7 @@ DEPTH = 5000
 BULKY_DEPTH = 64
 BACKLOG_BYTES = 128 * 2**20
 _OVERHEAD_BYTES = 700
+_BRIEF_S = 0.005
 _REMEMBERED = 4 * DEPTH
 
 Message = tuple[bytes, dict[str, Any]]
@@ -53,6 +54,8 @@ class Inbox:
         self._lanes: list[tuple[Any, deque[Message]]] = []
         self._waiting: deque[Taken] = deque()
         self._size = 0
+        self._emptied = 0.0
+        self._rate_hz = 0.0
         self._lock = threading.Lock()
 
     def follow(self, publishers: Iterable[Any]) -> None:
@@ -79,6 +82,16 @@ class Inbox:
 
     def take(self) -> None:
         """Empty the middleware's queues. Past `BACKLOG_BYTES`, the oldest messages give way."""
+        with self._lock:
+            self._take()
+
+    def pressing(self, patience_s: float) -> bool:
+        """Whether the queues fill quickly, or have not been emptied for that long."""
+        waited = time.monotonic() - self._emptied
+        return waited > patience_s or self._rate_hz * patience_s > self._depth / 4
+
+    def _take(self) -> None:
+        now, most = time.monotonic(), 0
         for lane, (subscription, called) in enumerate(self._lanes):
             if self._callbacks:
                 messages = [called.popleft() for _ in range(len(called))]
@@ -86,14 +99,17 @@ class Inbox:
                 messages = self._drain(subscription)
             if not messages:
                 continue
+            most = max(most, len(messages))
             size = sum([len(payload) for payload, _ in messages]) + _OVERHEAD_BYTES * len(messages)
-            taken = Taken(lane, messages, len(messages) >= self._depth, size, time.monotonic())
-            with self._lock:
-                self._waiting.append(taken)
-                self._size += size
-                while self._size > BACKLOG_BYTES and len(self._waiting) > len(self._lanes):
-                    self._size -= self._waiting.popleft().size
-                    self._waiting[0].overflowed = True
+            taken = Taken(lane, messages, len(messages) >= self._depth, size, now)
+            self._waiting.append(taken)
+            self._size += size
+            while self._size > BACKLOG_BYTES and len(self._waiting) > len(self._lanes):
+                self._size -= self._waiting.popleft().size
+                self._waiting[0].overflowed = True
+        if now - self._emptied > _BRIEF_S:
+            self._rate_hz = most / (now - self._emptied)
+        self._emptied = now
 
     def _drain(self, subscription: Any) -> list[Message]:
         take, cls = subscription.handle.take_message, self._class
@@ -109,7 +125,9 @@ class Inbox:
         return messages
 
     def collect(self) -> list[Taken]:
+        """All that has arrived up to now."""
         with self._lock:
+            self._take()
             waiting, self._waiting, self._size = self._waiting, deque(), 0
         return list(waiting)
 

@@ -68,7 +68,8 @@ def test_an_imu_feels_gravity_and_offers_nothing_that_it_marks_absent():
         (
             TWIST,
             "/cmd_vel /robot1/cmd_vel_nav /cmdVel /diff_drive_controller/cmd_vel_out /joy_vel"
-            " /mavros/setpoint_velocity/x /teleop /twist_mux/output /target_velocity /control/twist",
+            " /mavros/setpoint_velocity/x /teleop /twist_mux/output"
+            " /target_velocity /control/twist",
             "/vehicle_velocity /twist /control/current_twist /gnss/vel /carla/ego_vehicle/speed",
         ),
         (POSE, "/goal_pose /initialpose /move_base_simple/goal /set_pose", "/amcl_pose /pose"),
