@@ -17,6 +17,7 @@ from .logger.store.logs import open_run as open_run
 from .logger.store.run import Run as Run
 from .scenarios.carmaker.runner import CarMaker as CarMaker
 from .scenarios.cars import load_car as load_car
+from .scenarios.demo import run_demo as run_demo
 from .scenarios.export import export_scenarios as export_scenarios
 from .scenarios.grid import expand as expand
 from .scenarios.grid import load_grid as load_grid
@@ -40,5 +41,10 @@ from .schemas.grid import Grid as Grid
 from .schemas.json_schema import json_schema as json_schema
 from .schemas.mapping import Mapping as Mapping
 from .schemas.recipe import Recipe as Recipe
+from .trainers.evaluation import evaluate as evaluate
+from .trainers.export import export_onnx as export_onnx
+from .trainers.folder import Model as Model
+from .trainers.folder import open_model as open_model
 from .trainers.loaders import FrameDataset as FrameDataset
 from .trainers.loaders import WindowDataset as WindowDataset
+from .trainers.training import train as train

@@ -9,6 +9,7 @@ from simlog.schemas.dataset import DatasetManifest
 from simlog.schemas.errors import UsageError, suggest
 from simlog.schemas.grid import Grid
 from simlog.schemas.mapping import Mapping
+from simlog.schemas.model import ModelManifest
 from simlog.schemas.recipe import Recipe
 from simlog.schemas.run import RunManifest
 
@@ -19,6 +20,7 @@ MODELS: dict[str, type[BaseModel]] = {
     "car": Car,
     "run": RunManifest,
     "dataset": DatasetManifest,
+    "model": ModelManifest,
 }
 
 

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from simlog.cli import datasets, runs
+from simlog.cli import datasets, runs, training
 from simlog.cli.common import print_json, say, warn
+from simlog.cli.demo import demo
 from simlog.cli.importing import import_
 from simlog.cli.record import record
 from simlog.cli.replay import replay
@@ -19,6 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo)
 app.add_typer(record, name="record")
 app.add_typer(scenarios, name="scenarios")
 app.command("import")(import_)
@@ -30,6 +32,10 @@ app.command("map")(runs.mend)
 app.command("mark")(runs.mark)
 app.command("export")(runs.export)
 app.command("build-dataset")(datasets.build)
+app.command("train")(training.train)
+app.command("evaluate")(training.evaluate)
+app.command("export-onnx")(training.export_onnx)
+app.add_typer(training.study, name="study")
 
 
 @app.command()

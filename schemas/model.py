@@ -1,0 +1,123 @@
+"""A model's folder: `model.json`, the lines of `curves.jsonl`, and saved evaluations."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field, JsonValue
+
+from simlog.schemas.dataset import Statistics
+from simlog.schemas.stored import Stored, Versioned
+
+MODEL_FORMAT = 1
+
+
+class InputMeaning(Stored):
+    """What a model's inputs mean. Input that means something else is converted or refused."""
+
+    channels: list[str]
+    units: dict[str, str]
+    rate_hz: float
+    lookahead: int
+    """In periods. With the rate, it fixes the low-pass."""
+    latency_s: float
+    delay_s: float
+    gravity: bool | None
+    """Whether the accelerations feel gravity; null if the model reads none."""
+
+
+class Stretch(Stored):
+    """Both ends are included."""
+
+    episode: int
+    start_ns: int
+    end_ns: int
+
+
+class SeenRun(Stored):
+    id: str
+    stretches: list[Stretch] | None = None
+    """Null if the whole run was for training."""
+
+
+class ModelManifest(Versioned):
+    format: int = MODEL_FORMAT
+    model: str
+    family: str
+    status: Literal["training", "done"] = "training"
+    seed: int
+    settings: dict[str, JsonValue]
+    dataset: str
+    dataset_digest: str
+    parent: str | None = None
+    """The model that this one was fine-tuned from."""
+    parent_digest: str | None = None
+    device: str
+    inputs: InputMeaning
+    outputs: list[str]
+    normalization: dict[str, Statistics]
+    details: dict[str, JsonValue] = Field(default_factory=dict)
+    """What only the model's family understands."""
+    seen: list[SeenRun]
+    """A parent's runs are included."""
+
+
+class Sample(Stored):
+    """Some predictions beside the truth, in SI."""
+
+    run_id: str
+    episode: int
+    t_ns: list[int]
+    truth: dict[str, list[float]]
+    predicted: dict[str, list[float]]
+
+
+class CurvePoint(Stored):
+    """A line of `curves.jsonl`."""
+
+    model_config = ConfigDict(ser_json_inf_nan="null")
+
+    epoch: int
+    """How many epochs are done, of `epochs`."""
+    epochs: int
+    step: int
+    elapsed_s: float = 0
+    stage: str | None = None
+    """For a training in several parts, such as a curriculum's teacher and learner."""
+    metrics: dict[str, float | None]
+    """`train_loss`, and whatever else is measured."""
+    classes: list[str] | None = None
+    """The classes that a curriculum trained on in this epoch."""
+    samples: list[Sample] = Field(default_factory=list)
+
+
+class WorstError(Stored):
+    output: str
+    run_id: str
+    episode: int
+    t_ns: int
+    truth: float
+    predicted: float
+
+
+class Evaluation(Versioned):
+    format: int = MODEL_FORMAT
+    model: str
+    dataset: str
+    split: str
+    rows: int
+    runs: int
+    held_out: bool
+    """Whether the model trained on none of the rows that were scored."""
+    seen_rows: int
+    """Rows of the split that the model trained on. They are scored only in `train`."""
+    metrics: dict[str, dict[str, JsonValue]]
+    """For each output, its figures."""
+    conditions: dict[str, dict[str, dict[str, JsonValue]]] = Field(default_factory=dict)
+    """The same figures for each value of each tag."""
+    worst: list[WorstError] = Field(default_factory=list)
+    plots: list[str] = Field(default_factory=list)
+    """File names, in the evaluation's folder."""
+    notes: list[str] = Field(default_factory=list)
+
+    def flat(self) -> dict[str, JsonValue]:
+        """As `evaluate --json` prints it: each output's figures at the top."""
+        return {**self.metrics, **self.model_dump(mode="json", exclude={"metrics"})}

@@ -1,0 +1,79 @@
+"""Nested training state in one safetensors file: arrays as tensors, the rest as JSON. No pickle."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simlog.logger.store.atomic import replacing
+from simlog.schemas.errors import SimlogError, require_extra
+
+
+def _is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _array(value: Any) -> NDArray[Any]:
+    return np.array(value.detach().cpu().numpy() if _is_tensor(value) else value, order="C")
+
+
+def save_arrays(
+    path: Path, arrays: Mapping[str, Any], metadata: dict[str, str] | None = None
+) -> None:
+    require_extra("safetensors", "train")
+    from safetensors.numpy import save
+
+    with replacing(path) as temporary:
+        temporary.write_bytes(save({name: _array(each) for name, each in arrays.items()}, metadata))
+
+
+def save_state(path: Path, state: Mapping[str, Any]) -> None:
+    """`state` nests dicts, lists, tuples, JSON's values, numpy arrays and PyTorch tensors.
+
+    So a module's and an optimizer's `state_dict()`, and a generator's state, go in as they are.
+    """
+    arrays: dict[str, Any] = {}
+
+    def outline(value: Any) -> Any:
+        if isinstance(value, np.ndarray) or _is_tensor(value):
+            arrays[name := str(len(arrays))] = value
+            return {"tensor" if _is_tensor(value) else "array": name}
+        if isinstance(value, Mapping):
+            return {"dict": [[key, outline(each)] for key, each in value.items()]}
+        if isinstance(value, list | tuple):
+            return {"list" if isinstance(value, list) else "tuple": list(map(outline, value))}
+        return value.item() if isinstance(value, np.generic) else value
+
+    text = json.dumps(outline(state))
+    save_arrays(path, arrays, {"state": text})
+
+
+def load_state(path: Path) -> dict[str, Any]:
+    """What `save_state` was given. Tensors come back on the CPU."""
+    from safetensors import SafetensorError, safe_open
+
+    def restore(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        ((kind, content),) = value.items()
+        if kind == "dict":
+            return {key: restore(each) for key, each in content}
+        if kind in ("list", "tuple"):
+            return (list if kind == "list" else tuple)(map(restore, content))
+        if kind == "array":
+            return np.array(file.get_tensor(content))
+        import torch
+
+        return torch.tensor(file.get_tensor(content))
+
+    try:
+        with safe_open(path, "numpy") as file:
+            return dict(restore(json.loads(file.metadata()["state"])))
+    except (SafetensorError, ValueError, LookupError, TypeError) as error:
+        raise SimlogError(
+            f"{path}: cannot be read: {error}.", "Delete it to train from the start."
+        ) from None

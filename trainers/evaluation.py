@@ -1,0 +1,122 @@
+"""Scoring any model on the rows of a dataset that it has not trained on."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from simlog.logger.dataset.loading import Dataset
+from simlog.logger.store.atomic import disk_errors
+from simlog.schemas.errors import DiskError, SimlogError
+from simlog.schemas.model import Evaluation, WorstError
+from simlog.trainers.folder import EVALUATION, EVALUATIONS, Model, open_model, write_stored
+from simlog.trainers.registry import family_of
+from simlog.trainers.seen import was_seen
+from simlog.trainers.training import dataset_digest
+
+KEYS = ["run_id", "episode", "t_ns"]
+
+
+@dataclass
+class Scores:
+    """A family's part of an `Evaluation`."""
+
+    metrics: dict[str, dict[str, Any]]
+    conditions: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    worst: list[WorstError] = field(default_factory=list)
+    plots: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def worst_errors(
+    rows: pl.DataFrame, output: str, truth: NDArray[Any], predicted: NDArray[Any], count: int = 10
+) -> list[WorstError]:
+    """The largest errors, at most one in any five seconds of a run. `rows` has `KEYS`."""
+    ranked = (
+        rows.select(KEYS)
+        .with_columns(truth=truth, predicted=predicted, size=np.abs(predicted - truth))
+        .drop_nans("size")
+        .top_k(20_000, by="size")
+        .sort("size", *KEYS, descending=True)
+        .drop("size")
+    )
+    found: list[WorstError] = []
+    for row in ranked.iter_rows(named=True):
+        place = row["run_id"], row["episode"]
+        if all((o.run_id, o.episode) != place or abs(o.t_ns - row["t_ns"]) > 5e9 for o in found):
+            found.append(WorstError(output=output, **row))
+            if len(found) == count:
+                break
+    return found
+
+
+def evaluate(
+    model: Model | str | Path,
+    dataset: Dataset | str | Path,
+    split: str | None = None,
+    *,
+    out: str | Path | None = None,
+    plots: bool = True,
+) -> Evaluation:
+    """Score a model on `split`: by default test, or validation where test is empty.
+
+    Rows that the model trained on are left out, unless the split is train. The result and its
+    plots are saved in `out`, by default a folder below the model's `evaluations`.
+    """
+    trained = open_model(model)
+    source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+    filled = [name for name, info in source.manifest.splits.items() if info.rows]
+    default = "validation" if "test" not in filled and "validation" in filled else "test"
+    split = split.strip().lower() if split else default
+    source.files(split)
+    if split not in filled:
+        raise SimlogError(
+            f"{source.folder}: {split} has no rows.", f"Choose --split from: {', '.join(filled)}."
+        )
+    rows = source.read(split, KEYS)
+    seen = was_seen(trained.manifest.seen, rows)
+    scored = ~seen | (split == "train")
+    if not scored.any():
+        raise SimlogError(
+            f"{trained.folder} trained on every row of {split} in {source.folder}.",
+            "Evaluate it on runs that it has not seen.",
+        )
+    notes = []
+    if seen.any():
+        fate = "so these are not held-out figures" if split == "train" else "which are left out"
+        notes.append(f"the model trained on {seen.sum():,} of the {len(rows):,} rows, {fate}")
+
+    folder: Path | None = evaluation_folder(trained, source, split) if out is None else Path(out)
+    try:
+        assert folder is not None
+        with disk_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+    except DiskError as error:
+        if out is not None:
+            raise
+        folder = None  # A model on a read-only disk can still be scored.
+        notes.append(f"nothing is saved: {error.problem}")
+    family = family_of(trained.manifest.model)
+    scores = family.evaluate(trained, source, split, scored, folder if plots else None)
+    result = Evaluation(
+        model=trained.manifest.model,
+        dataset=str(source.folder.resolve()),
+        split=split,
+        rows=int(scored.sum()),
+        runs=rows.filter(scored)["run_id"].n_unique(),
+        held_out=not (seen & scored).any(),
+        seen_rows=int(seen.sum()),
+        **vars(scores) | {"notes": notes + scores.notes},
+    )
+    if folder is not None:
+        with disk_errors(folder):
+            write_stored(folder / EVALUATION, result)
+    return result
+
+
+def evaluation_folder(model: Model, dataset: Dataset, split: str) -> Path:
+    name = f"{dataset.folder.resolve().name[:100]}-{dataset_digest(dataset)[:6]}-{split}"
+    return model.folder / EVALUATIONS / name

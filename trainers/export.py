@@ -1,0 +1,28 @@
+"""Exporting any model to ONNX."""
+
+from pathlib import Path
+
+from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.schemas.errors import SimlogError, require_extra
+from simlog.trainers.folder import Model, open_model
+from simlog.trainers.registry import family_of
+
+
+def export_onnx(model: Model | str | Path, out: str | Path, *, overwrite: bool = False) -> Path:
+    """Write a model, with its preprocessing, as one file. Its metadata say what the inputs mean."""
+    require_extra("onnx", "train")
+    import onnx
+
+    trained, path = open_model(model), Path(out)
+    if path.exists() and not overwrite:
+        raise SimlogError(f"{path} exists.", "Name a new file, or replace it with --overwrite.")
+    with disk_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as temporary:
+            family_of(trained.manifest.model).export(trained, temporary)
+            graph = onnx.load_model_from_string(temporary.read_bytes())
+            meaning = trained.manifest.model_dump_json(include={"model", "inputs", "outputs"})
+            graph.metadata_props.add(key="simlog", value=meaning)
+            onnx.checker.check_model(graph)
+            temporary.write_bytes(graph.SerializeToString())
+    return path

@@ -1,0 +1,66 @@
+"""Which family trains, evaluates and exports each model."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+from simlog.schemas.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from simlog.logger.dataset.loading import Dataset
+    from simlog.schemas.userfiles import UserModel
+    from simlog.trainers.evaluation import Scores
+    from simlog.trainers.folder import Model
+    from simlog.trainers.training import Training
+
+MODELS: dict[str, str] = {
+    "estimator": "stability",
+    "paper-mlp": "stability",
+    "ekf": "stability",
+}
+"""A model's family `f` is the module `simlog.trainers.f.family`."""
+
+
+class Family(Protocol):
+    """The functions of a family's module."""
+
+    def settings(self, model: str) -> "type[UserModel]":
+        """The model's settings, each with a default."""
+
+    def channels(
+        self, model: str, dataset: "Dataset", settings: Any, parent: "Model | None"
+    ) -> tuple[list[str], list[str]]:
+        """The model's inputs and outputs on this dataset. Raises if the dataset is unfit."""
+
+    def train(self, training: "Training") -> dict[str, Any]:
+        """Train, or go on from `training.resume()`, and return the weights: arrays or tensors."""
+
+    def evaluate(
+        self,
+        model: "Model",
+        dataset: "Dataset",
+        split: str,
+        scored: "pl.Series",
+        plots: Path | None,
+    ) -> "Scores":
+        """Score the rows of the split at which `scored` is true. Plots go in the given folder."""
+
+    def export(self, model: "Model", path: Path) -> None:
+        """Write the model as one ONNX file."""
+
+
+def model_name(typed: str) -> str:
+    name = typed.strip().lower().replace("_", "-")
+    if name not in MODELS:
+        raise UsageError(f'there is no model "{typed}".', suggest(name, MODELS))
+    return name
+
+
+def default_model(dataset: "Dataset") -> str:
+    return "driver" if "frame" in dataset.channels and "driver" in MODELS else "estimator"
+
+
+def family_of(model: str) -> Family:
+    return cast(Family, import_module(f"simlog.trainers.{MODELS[model_name(model)]}.family"))

@@ -1,0 +1,1 @@
+"""Estimating roll and sideslip from a car's low-cost sensors."""

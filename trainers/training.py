@@ -1,0 +1,234 @@
+"""Training any model into a folder, so that a killed training goes on where it was."""
+
+import hashlib
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from simlog.logger.dataset.loading import Dataset
+from simlog.logger.store.atomic import TEMPORARY, disk_errors, replacing
+from simlog.logger.store.manifests import try_lock
+from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.errors import SimlogError, UsageError, require_extra
+from simlog.schemas.model import CurvePoint, InputMeaning, ModelManifest
+from simlog.schemas.userfiles import validate
+from simlog.trainers import folder as names
+from simlog.trainers.checkpoint import load_state, save_arrays, save_state
+from simlog.trainers.device import Device, choose_device
+from simlog.trainers.folder import Model, open_model, read_curves, write_stored
+from simlog.trainers.registry import MODELS, default_model, family_of, model_name
+from simlog.trainers.seen import seen_runs
+
+Progress = Callable[[str, int, int], None]
+"""Takes a stage's name, the steps done and the steps in all."""
+Notify = Callable[[str], None]
+
+_LOCK = ".lock"
+_IDENTITY = {
+    "model": "model",
+    "seed": "seed",
+    "settings": "setting",
+    "dataset_digest": "dataset",
+    "parent_digest": "starting model",
+}
+
+
+def quiet(*_: object) -> None:
+    pass
+
+
+@dataclass
+class Training:
+    """What a family's `train` works with. It may add to `manifest.details`."""
+
+    folder: Path
+    dataset: Dataset
+    manifest: ModelManifest
+    settings: Any
+    parent: Model | None = None
+    asked_device: str = "auto"
+    progress: Progress = quiet
+    notify: Notify = quiet
+    _points: int = 0
+    _began: float = field(default_factory=time.monotonic)
+
+    def device(self, cpu_because: str | None = None) -> Device:
+        """Choose the device, and tell the user. A model may give a reason to prefer the CPU."""
+        if cpu_because and self.asked_device.strip().lower() == "auto":
+            device = Device("cpu", f"cpu ({cpu_because})")
+        else:
+            device = choose_device(self.asked_device)
+        self.manifest.device = device.description
+        self.notify(f"device: {device.description}")
+        if device.warning:
+            self.notify(f"warning: {device.warning}")
+        return device
+
+    def resume(self) -> dict[str, Any] | None:
+        """The state last given to `checkpoint`, if any. The curve log is cut back to match."""
+        path = self.folder / names.CHECKPOINT
+        saved = load_state(path) if path.exists() else {"points": 0, "state": None}
+        points = read_curves(self.folder / names.CURVES)[: saved["points"]]
+        with replacing(self.folder / names.CURVES) as temporary:
+            temporary.write_bytes(b"".join(map(_line, points)))
+        self._points = len(points)
+        if points:
+            self._began -= points[-1].elapsed_s
+            self.notify(f"resuming after epoch {points[-1].epoch} of {points[-1].epochs}")
+        state: dict[str, Any] | None = saved["state"]
+        return state
+
+    def log(self, point: CurvePoint) -> None:
+        """Append to the curve log, and show progress."""
+        point.elapsed_s = round(time.monotonic() - self._began, 2)
+        with (self.folder / names.CURVES).open("ab") as file:
+            file.write(_line(point))
+        self._points += 1
+        loss = point.metrics.get("train_loss")
+        stage = point.stage or self.manifest.model
+        self.progress(f"{stage}, loss {loss:.4g}" if loss else stage, point.epoch, point.epochs)
+
+    def checkpoint(self, state: Mapping[str, Any]) -> None:
+        """Save all that is needed to go on; see `save_state`. Call it after `log`."""
+        save_state(self.folder / names.CHECKPOINT, {"points": self._points, "state": state})
+
+
+def _line(point: CurvePoint) -> bytes:
+    return point.model_dump_json(exclude_defaults=True).encode() + b"\n"
+
+
+def dataset_digest(dataset: Dataset) -> str:
+    """The manifest names every run and mapping and has train's statistics, so it is enough."""
+    return hashlib.sha256(dataset.manifest.model_dump_json().encode()).hexdigest()[:16]
+
+
+def input_meaning(dataset: Dataset, channels: list[str]) -> InputMeaning:
+    source = dataset.manifest
+    return InputMeaning(
+        channels=channels,
+        units={name: CHANNELS[name].unit for name in channels},
+        rate_hz=source.rate_hz,
+        lookahead=source.lookahead,
+        latency_s=source.latency_s,
+        delay_s=source.delay_s,
+        gravity=source.gravity if set(channels) & set(ACCELERATIONS) else None,
+    )
+
+
+def train(
+    dataset: Dataset | str | Path,
+    model: str | None = None,
+    *,
+    out: str | Path,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    start_from: Model | str | Path | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    progress: Progress = quiet,
+    notify: Notify = quiet,
+) -> Model:
+    """Train a model on a dataset's train split. `start_from` is a model to fine-tune.
+
+    The same call again resumes a training that was cut short, or returns the finished model.
+    Another model in `out` is replaced only with `overwrite`.
+    """
+    require_extra("safetensors", "train")
+    source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+    parent = None if start_from is None else open_model(start_from)
+    name = model_name(model or (parent.manifest.model if parent else default_model(source)))
+    folder = Path(out)
+    if parent and parent.manifest.model != name:
+        raise UsageError(
+            f"{parent.folder} is a {parent.manifest.model}, so it cannot start a {name}.",
+            "Leave out --model.",
+        )
+    if parent and parent.folder.resolve() == folder.resolve():
+        raise UsageError(f"{folder} is the model to start from.", "Name another folder in --out.")
+    if not 0 <= seed < 2**32:
+        raise UsageError(f"the seed {seed} is out of range.", f"Choose one from 0 to {2**32 - 1}.")
+    if not source.manifest.splits["train"].rows:
+        raise SimlogError(f"{source.folder}: train has no rows.", "Give it a share in the recipe.")
+
+    family = family_of(name)
+    try:
+        given = {key.replace("-", "_"): value for key, value in (settings or {}).items()}
+        chosen = validate(family.settings(name), given, f"settings of {name}")
+    except SimlogError as error:
+        raise UsageError(error.problem, error.remedy) from None
+    inputs, outputs = family.channels(name, source, chosen, parent)
+    statistics = source.manifest.statistics
+    manifest = ModelManifest(
+        model=name,
+        family=MODELS[name],
+        seed=seed,
+        settings=chosen.model_dump(mode="json"),
+        dataset=str(source.folder.resolve()),
+        dataset_digest=dataset_digest(source),
+        parent=str(parent.folder.resolve()) if parent else None,
+        parent_digest=parent.digest() if parent else None,
+        device="",
+        inputs=input_meaning(source, inputs),
+        outputs=outputs,
+        normalization={key: statistics[key] for key in (*inputs, *outputs) if key in statistics},
+        seen=seen_runs(source, parent.manifest.seen if parent else ()),
+    )
+    with _claimed(folder, manifest, overwrite) as finished:
+        if finished:
+            notify(f"{folder} already holds this model, trained to the end")
+        else:
+            training = Training(folder, source, manifest, chosen, parent, device, progress, notify)
+            save_arrays(folder / names.WEIGHTS, family.train(training))
+            manifest.status = "done"
+            write_stored(folder / names.MANIFEST, manifest)
+        (folder / names.CHECKPOINT).unlink(missing_ok=True)
+    return Model(folder)
+
+
+@contextmanager
+def _claimed(folder: Path, manifest: ModelManifest, overwrite: bool) -> Iterator[bool]:
+    """Lock the folder for this training, and yield whether it has already finished."""
+    path = folder / names.MANIFEST
+    with disk_errors(folder, "The last checkpoint is kept."):
+        if folder.exists() and not path.is_file() and (folder.is_file() or _holds_files(folder)):
+            raise SimlogError(
+                f"{folder} exists, and is not a model.", "Name a new or empty folder."
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        if (lock := try_lock(folder / _LOCK)) is None:
+            raise SimlogError(f"{folder}: another process is training there.", "Wait for it.")
+        try:
+            for leftover in folder.glob(f".*{TEMPORARY}"):
+                leftover.unlink()
+            earlier = Model(folder).manifest if path.is_file() else None
+            changed = [
+                word
+                for key, word in _IDENTITY.items()
+                if earlier and getattr(earlier, key) != getattr(manifest, key)
+            ]
+            # A training that was refused before its first checkpoint has nothing to lose.
+            has_work = any((folder / name).exists() for name in (names.WEIGHTS, names.CHECKPOINT))
+            if changed and has_work and not overwrite:
+                raise SimlogError(
+                    f"{folder} holds a training with another {changed[0]}.",
+                    "Name another folder in --out, or replace it with --overwrite.",
+                )
+            if earlier and earlier.status == "done" and not (changed or overwrite):
+                yield True
+                return
+            if changed or overwrite:
+                for name in (names.CHECKPOINT, names.WEIGHTS, names.CURVES):
+                    (folder / name).unlink(missing_ok=True)
+                shutil.rmtree(folder / names.EVALUATIONS, ignore_errors=True)
+            write_stored(path, manifest)
+            yield False
+        finally:
+            lock.release()
+
+
+def _holds_files(folder: Path) -> bool:
+    return any(path.name != _LOCK and path.suffix != TEMPORARY for path in folder.iterdir())
