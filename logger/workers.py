@@ -33,11 +33,15 @@ PATIENCE_S = 300.0
 """How long a cluster may be without workers."""
 
 _IN_FLIGHT = 4  # For each worker.
+# A Dask task costs its scheduler over 1 ms, so quick items travel together.
+_BATCH_S = 0.2
+_MAX_BATCH = 32
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 _START = "import sys; sys.path[:] = sys.argv[1:]; import simlog.logger.workers as w; w._serve()"
 _READY = b"simlog worker ready\n"
 
 _Reply = tuple[Any, Exception | None, str]
+_Packed = tuple[bytes, str, str]
 
 
 class WorkerDiedError(SimlogError):
@@ -92,31 +96,54 @@ class Workers:
         """Yield each item's outcome as it comes, or in the items' order.
 
         Items are taken as there is room: a few for each worker are in flight, waiting results
-        included. An error, or a worker's death, is the outcome of that one item.
+        included (on a cluster, a few batches). An error, or a worker's death, is the outcome of
+        that one item.
         """
         if self._pool is None:
             yield from (Finished(item, *_attempt(partial(function, item))) for item in items)
             return
         import cloudpickle
 
-        code, remaining = cloudpickle.dumps(function), iter(items)
-        flying: dict[Future[bytes], Item] = {}
-        try:
-            while True:
-                room = _IN_FLIGHT * self._pool.size - len(flying)
-                for item in islice(remaining, max(room, 0)):
-                    flying[self._pool.submit(code, cloudpickle.dumps(item))] = item
-                if not flying:
-                    return
-                # The time-out also lets Ctrl+C through on Windows.
-                awaited = list(islice(flying, 1 if ordered else None))
-                if not wait(awaited, 0.5, FIRST_COMPLETED).done:
-                    self._pool.check()
-                for future in filter(Future.done, awaited):
-                    yield Finished(flying.pop(future), *self._pool.reply(future))
-        finally:
-            for future in flying:
-                future.cancel()
+        yield from _spread(self._pool, cloudpickle.dumps(function), iter(items), ordered)
+
+
+def _spread(
+    pool: "_Processes | _Cluster",
+    code: bytes,
+    items: Iterator[Item],
+    ordered: bool,
+    singly: bool = False,
+) -> Iterator[Finished[Item, Any]]:
+    import cloudpickle
+
+    flying: dict[Future[bytes], list[Item]] = {}
+    try:
+        while True:
+            for _ in range(_IN_FLIGHT * pool.size - len(flying)):
+                if not (batch := list(islice(items, 1 if singly else pool.batch))):
+                    break
+                flying[pool.submit(code, list(map(cloudpickle.dumps, batch)))] = batch
+            if not flying:
+                return
+            awaited = list(islice(flying, 1 if ordered else None))
+            # The time-out also lets Ctrl+C through on Windows.
+            if not wait(awaited, 0.5, FIRST_COMPLETED).done:
+                pool.check()
+            for future in filter(Future.done, awaited):
+                batch = flying.pop(future)
+                try:
+                    replies = pool.replies(future)
+                except WorkerDiedError as error:
+                    if len(batch) == 1:
+                        yield Finished(batch[0], error=error)
+                    else:  # Find the item that is to blame.
+                        yield from _spread(pool, code, iter(batch), ordered, singly=True)
+                    continue
+                for item, reply in zip(batch, replies, strict=True):
+                    yield Finished(item, *_unpack(reply))
+    finally:
+        for future in flying:
+            future.cancel()
 
 
 def map_items(
@@ -142,6 +169,8 @@ def core_count() -> int:
 class _Processes:
     """One thread for each process hands it one item at a time, so a death names its item."""
 
+    batch = 1
+
     def __init__(self, size: int) -> None:
         self.size = size
         self._threads = ThreadPoolExecutor(size, "simlog-worker")
@@ -150,17 +179,14 @@ class _Processes:
         self._starting = threading.Lock()
         self._closed = False
 
-    def submit(self, code: bytes, item: bytes) -> Future[bytes]:
-        return self._threads.submit(self._ask, code, item)
+    def submit(self, code: bytes, batch: list[bytes]) -> Future[bytes]:
+        return self._threads.submit(self._ask, code, batch)
 
     def check(self) -> None:
         pass
 
-    def reply(self, future: Future[bytes]) -> _Reply:
-        try:
-            return _unpack(future.result())
-        except WorkerDiedError as error:
-            return None, error, ""
+    def replies(self, future: Future[bytes]) -> list[_Packed]:
+        return list(pickle.loads(future.result())[0])
 
     def close(self) -> None:
         with self._starting:
@@ -172,7 +198,7 @@ class _Processes:
         for process in started:
             self._bury(process)
 
-    def _ask(self, code: bytes, item: bytes) -> bytes:
+    def _ask(self, code: bytes, batch: list[bytes]) -> bytes:
         process = getattr(self._own, "process", None)
         if process is not None and process.poll() is not None:
             self._bury(process)
@@ -182,10 +208,11 @@ class _Processes:
             self._own.code = None
         assert process.stdin and process.stdout
         try:
-            _send(process.stdin, (None if code is self._own.code else code, item))
+            _send(process.stdin, (None if code is self._own.code else code, batch))
             self._own.code = code
             return cast(bytes, pickle.load(process.stdout))
         except (EOFError, OSError, pickle.UnpicklingError):
+            _kill(process.pid)
             status = self._bury(process)
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise WorkerDiedError(
@@ -225,6 +252,7 @@ class _Cluster:
         from distributed import Client
 
         self._address = address
+        self.batch = 1
         try:
             self._client = Client(address, timeout=CONNECT_S, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
@@ -242,10 +270,10 @@ class _Cluster:
             self.check()
         return max(self._threads, 1)
 
-    def submit(self, code: bytes, item: bytes) -> Future[bytes]:
+    def submit(self, code: bytes, batch: list[bytes]) -> Future[bytes]:
         if self._client.status != "running":
             raise self._lost()
-        return cast(Future[bytes], self._executor.submit(_call, code, item))
+        return cast(Future[bytes], self._executor.submit(_call, code, batch))
 
     def check(self) -> None:
         self._threads = self._count()
@@ -258,19 +286,22 @@ class _Cluster:
                 f"Start some with: dask worker {self._address}",
             )
 
-    def reply(self, future: Future[bytes]) -> _Reply:
+    def replies(self, future: Future[bytes]) -> list[_Packed]:
         from distributed import KilledWorker
 
         if future.cancelled() or isinstance(error := future.exception(), CancelledError):
             raise self._lost()
         if isinstance(error, KilledWorker):
-            return None, WorkerDiedError("each Dask worker that took this up died."), ""
+            raise WorkerDiedError("each Dask worker that took this up died.")
         if error is not None:
             raise SimlogError(
                 f"{self._address}: a worker cannot run simlog: {error}.",
                 "Install the same simlog and Python on every worker.",
             )
-        return _unpack(future.result())
+        replies, seconds = pickle.loads(future.result())
+        fitting = int(_BATCH_S * len(replies) / max(seconds, 1e-6))
+        self.batch = max(1, min(fitting, 2 * len(replies), _MAX_BATCH))
+        return list(replies)
 
     def close(self) -> None:
         self._client.close()
@@ -301,19 +332,25 @@ def _attempt(work: Callable[[], Any]) -> _Reply:
 _load = lru_cache(maxsize=2)(pickle.loads)
 
 
-def _call(code: bytes, item: bytes) -> bytes:
-    """Runs in a worker. An error travels with its text, since not all survive pickling."""
+def _call(code: bytes, batch: list[bytes]) -> bytes:
+    """Runs in a worker. Gives each item's reply, and the time that they took."""
+    start = time.monotonic()
+    return pickle.dumps(([_pack(code, item) for item in batch], time.monotonic() - start))
+
+
+def _pack(code: bytes, item: bytes) -> _Packed:
+    """An error travels with its text, since not all survive pickling."""
     import cloudpickle
 
     value, error, trace = _attempt(lambda: cloudpickle.dumps(_load(code)(pickle.loads(item))))
     if error is None:
-        return pickle.dumps((value, "", ""))
+        return value, "", ""
     packed, _, _ = _attempt(lambda: cloudpickle.dumps(error))
-    return pickle.dumps((packed, f"{type(error).__name__}: {error}", trace))
+    return packed, f"{type(error).__name__}: {error}", trace
 
 
-def _unpack(reply: bytes) -> _Reply:
-    packed, fault, trace = pickle.loads(reply)
+def _unpack(reply: _Packed) -> _Reply:
+    packed, fault, trace = reply
     if not fault:
         return pickle.loads(packed), None, ""
     error, _, _ = _attempt(lambda: pickle.loads(packed))
@@ -340,7 +377,7 @@ def _serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr
-    inbox: queue.SimpleQueue[tuple[bytes | None, bytes]] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[tuple[bytes | None, list[bytes]]] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
@@ -355,7 +392,7 @@ def _serve() -> None:
         replies.write(_READY)
         replies.flush()
         while True:
-            new_code, item = inbox.get()
+            new_code, batch = inbox.get()
             code = new_code or code
-            _send(replies, _call(code, item))
+            _send(replies, _call(code, batch))
     _kill(os.getpid())

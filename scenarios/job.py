@@ -16,7 +16,9 @@ from simlog.scenarios.status import (
     run_id,
     stored_status,
 )
+from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
+from simlog.schemas.mapping import CLOCKS, ChannelSource, TimeSource, clock_column
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 
@@ -64,12 +66,13 @@ class Job:
             )
 
         def review(reader: "RunReader") -> None:
-            if not any(info.rows for info in manifest.streams.values()):
-                raise SimlogError(f"{simulator.name} gave no data.", "Call run.write in drive.")
+            _complete_mapping(reader)
             manifest.tags = {"outcome": "ok"} | clean_tags(manifest.tags) | cell.tags
             check_tags(reader, cell.parameters, simulator)
             manifest.details[WRITTEN] = file_marks(reader.folder)
-            if asked.state == "rejected" or not self._stored(name):
+            # In this order, so that a run which another sweep stores just now is left alone.
+            taken = (self._logs / name).exists()
+            if taken and (asked.state == "rejected" or not self._stored(name)):
                 self._set_aside(name)
 
         manifest = RunManifest(source=simulator.name, simulated=True, cell=cell.id, tags=cell.tags)
@@ -84,7 +87,30 @@ class Job:
 
     def _set_aside(self, name: str) -> None:
         """A damaged or rejected run is kept, out of sight: it may be a person's only drive."""
-        if (self._logs / name).exists():
-            with disk_errors(self._logs), suppress(FileNotFoundError):
-                (self._logs / REPLACED).mkdir(exist_ok=True)
-                rename(self._logs / name, self._logs / REPLACED / f"{name}-{uuid.uuid4().hex[:8]}")
+        with disk_errors(self._logs), suppress(FileNotFoundError):
+            (self._logs / REPLACED).mkdir(exist_ok=True)
+            rename(self._logs / name, self._logs / REPLACED / f"{name}-{uuid.uuid4().hex[:8]}")
+
+
+def _complete_mapping(reader: "RunReader") -> None:
+    """Where a simulator gives no mapping, columns with the names of channels are those channels."""
+    from simlog.logger.store.sealing import settle
+
+    manifest = reader.manifest
+    streams = [name for name, info in manifest.streams.items() if info.rows]
+    if not streams:
+        raise SimlogError(f"{manifest.source} gave no data.", "Call run.write in drive.")
+    if manifest.mapping.channels:
+        return
+    channels: dict[str, ChannelSource | None] = {}
+    time = manifest.mapping.time
+    for stream in streams:
+        columns = reader.columns(stream)
+        for name in CHANNELS.keys() & columns:
+            channels.setdefault(name, ChannelSource(source=f"{stream}:{name}"))
+            if time is None and not any(clock_column(clock) in columns for clock in CLOCKS):
+                if "t_ns" not in columns:
+                    raise SimlogError(f'stream "{stream}" has no time.', "Add a column t_ns.")
+                time = TimeSource(source="t_ns")
+    manifest.mapping = manifest.mapping.model_copy(update={"time": time, "channels": channels})
+    settle(reader, strict=True)

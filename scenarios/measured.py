@@ -44,8 +44,7 @@ def _friction_fault(
         return f"mu is 0, not {target:g}"
     right = np.abs(values - target) <= MU_TOLERANCE
     after = cell.get("mu_after")
-    changes = isinstance(after, int | float) and not mishap
-    if changes and np.abs(values - after).min() > MU_TOLERANCE:
+    if isinstance(after, int | float) and not mishap and abs(values - after).min() > MU_TOLERANCE:
         return f"mu never changes to {after}"
     # A car that has left the road, or a road that is meant to change, need only start right.
     if right.mean() >= 0.9 or (right[0] and (mishap or simulator.friction_varies(cell))):
@@ -70,7 +69,9 @@ def _speed_fault(
         return "the car never moved"
     if (np.abs(excess) <= tolerance).mean() >= 0.5:
         return ""
-    if (excess > tolerance).mean() <= 0.1 and simulator.speed_is_cap(cell):
+    # Out of a corner or a slide, a driver overshoots a cap a little.
+    heeded = np.median(excess) <= tolerance and (excess > 2 * tolerance).mean() <= 0.1
+    if heeded and simulator.speed_is_cap(cell):
         return ""
     return f"speed is {top:.0f} km/h, not {target:g}"
 

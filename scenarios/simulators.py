@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -44,12 +45,21 @@ class Simulator(ABC):
     speed_tolerance: float = 0.05
     """The share by which the measured speed may miss `speed_kph`."""
     _source_text = ""
+    _options = ""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.fingerprint is Simulator.fingerprint:
             with suppress(OSError, TypeError):  # A class typed at a prompt has no file.
                 cls._source_text += inspect.getsource(cls)
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        made = super().__new__(cls)
+        with suppress(TypeError, ValueError):  # The constructor names wrong arguments itself.
+            bound = inspect.signature(cls.__init__).bind(made, *args, **options)
+            bound.apply_defaults()
+            made._options = json.dumps(list(bound.arguments.values())[1:], default=_path_text)
+        return made
 
     def validate(self, cell: Parameters) -> None:
         """Raise SimlogError for a parameter that would not be used. No cell is then driven."""
@@ -58,17 +68,14 @@ class Simulator(ABC):
     def fingerprint(self, cell: Parameters) -> str:
         """All that shapes a cell's run besides the cell itself. An error fails this cell alone.
 
-        By default: `version`, the class's source text, the options that `get_simulator` was
-        given, and the content of each file that the cell names.
+        By default: `version`, the class's source text, the constructor's plain arguments, and
+        the content of each file that the cell names.
         """
         digest = xxhash.xxh3_128(f"{self.version} {self._source_text} {self._options}".encode())
         for name in sorted(cell):
-            if isinstance(value := cell[name], str) and Path(value).is_absolute():
-                with suppress(IsADirectoryError):
-                    digest.update(Path(value).read_bytes())
+            if (path := Path(str(cell[name]))).is_absolute() and path.is_file():
+                digest.update(path.read_bytes())
         return digest.hexdigest()
-
-    _options = ""
 
     def session(self) -> AbstractContextManager[object]:
         """Entered once around all driving, in the sweep's own process, if there is any to do."""
@@ -78,8 +85,9 @@ class Simulator(ABC):
     def drive(self, cell: Parameters, run: "StagedRun") -> None:
         """Drive one cell and hand its data to `run.write(stream, rows)`.
 
-        `run.manifest` has the cell's id and tags; add `mapping`, notes and tags such as `car`
-        and `outcome`. `run.scratch` is a folder for temporary files. The sweep commits the run.
+        `run.manifest` has the cell's id and tags; add notes, tags such as `car` and `outcome`,
+        and a `mapping` unless the columns are `t_ns` and standard channels. `run.scratch` is a
+        folder for temporary files. The sweep commits the run.
         """
 
     def speed_is_cap(self, cell: Parameters) -> bool:
@@ -89,6 +97,10 @@ class Simulator(ABC):
     def friction_varies(self, cell: Parameters) -> bool:
         """Whether `mu` is only the friction at the start."""
         return "mu_after" in cell
+
+
+def _path_text(argument: object) -> str | None:
+    return str(argument) if isinstance(argument, Path) else None
 
 
 def refuse_unused(cell: Parameters, used: Collection[str], user: str) -> None:
@@ -116,6 +128,7 @@ def copy_run(recorded: "Run", run: "StagedRun") -> None:
 
 _SHIPPED = {
     "builtin": "simlog.scenarios.builtin:BuiltIn",
+    "carmaker": "simlog.scenarios.carmaker.runner:CarMaker",
 }
 _REGISTERED: dict[str, type[Simulator]] = {}
 
@@ -159,11 +172,13 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
                 f"{suggest(key, [*_SHIPPED, *_REGISTERED])} Load your own with --plugin FILE.py",
             )
         kind = _REGISTERED[key]
+    own = kind.__init__ if kind.__init__ is not object.__init__ else lambda self: None
+    signature = inspect.signature(own)
     try:
-        inspect.signature(kind).bind(**options)
+        signature.bind(None, **options)
     except TypeError as error:
-        known = ", ".join(inspect.signature(kind).parameters) or "none"
+        known = ", ".join(list(signature.parameters)[1:]) or "none"
         raise UsageError(f"the simulator {key}: {error}.", f"Its options: {known}.") from None
-    simulator = kind(**options)
-    simulator.name, simulator._options = key, repr(sorted(options.items()))
+    simulator: Simulator = kind(**options)
+    simulator.name = key
     return simulator

@@ -1,0 +1,87 @@
+"""What the tests of sweeps share: a user's plugin, and watching real processes."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+
+from simlog.logger.store.logs import list_runs
+
+PLUGIN = '''
+import os, time
+from pathlib import Path
+import numpy as np, pyarrow as pa
+from simlog.scenarios.maneuvers import Maneuver, Plan, Steering, register_maneuver
+from simlog.scenarios.simulators import Simulator, register_simulator
+
+@register_maneuver("flick")
+class Flick(Maneuver):
+    flick_deg: float = 30
+
+    def lay_out(self, car):
+        steering = Steering.from_degrees([0, 1, 1.2, 1.4, 3], [0, 0, self.flick_deg, 0, 0])
+        return Plan(self.speed, self.mu, steering=steering, start_speed=self.speed)
+
+@register_simulator("toy")
+class Toy(Simulator):
+    """`act` goes wrong for as long as the file `trouble` lies beside this one."""
+
+    parameters = ("n", "act", "speed_kph")
+
+    def __init__(self, pause=0):
+        self.pause = pause
+
+    def drive(self, cell, run):
+        print("driving", cell["n"])
+        time.sleep(self.pause)
+        if Path(__file__).with_name("trouble").exists():
+            if cell.get("act") == "raise":
+                raise ValueError("the tyre came off")
+            if cell.get("act") == "die":
+                os._exit(9)
+            if cell.get("act") == "hang":
+                time.sleep(600)
+        t = np.arange(200)
+        run.write("state", pa.table({"t_ns": t * 10**7, "speed": t * 0 + 10.0, "x": t * cell["n"]}))
+'''
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return found
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def started(folder, module, *args):
+    """A Python module's command in the background. It is killed at the end of the block."""
+    command = [sys.executable, "-m", module, *map(str, args)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    if module == "dask":
+        pipes = dict.fromkeys(pipes, subprocess.DEVNULL)
+    with subprocess.Popen(command, cwd=folder, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def contents(logs):
+    """Each run's tags and Parquet bytes, by its id."""
+    listing = list_runs(logs)
+    assert not listing.damaged
+    return {
+        run.id: (run.tags, [path.read_bytes() for path in sorted(run.folder.rglob("*.parquet"))])
+        for run in listing.runs
+    }

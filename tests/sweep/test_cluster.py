@@ -1,0 +1,121 @@
+"""A real `dask scheduler` and real `dask worker` processes, on loopback."""
+
+import json
+import os
+import socket
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from simlog.logger import workers
+from simlog.logger.store.logs import run_ids
+from simlog.logger.workers import Workers, map_items
+from simlog.scenarios.grid import expand
+from simlog.scenarios.job import Job
+from simlog.scenarios.simulators import get_simulator
+from simlog.scenarios.status import CellStatus
+from simlog.schemas.errors import DiskError, SimlogError
+from support.sweeps import contents, started, until
+
+distributed = pytest.importorskip("distributed")
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Starts a scheduler and workers in a folder of their own. Gives its address and them."""
+    folder = tmp_path / "dask"
+    folder.mkdir()
+    with ExitStack() as stack:
+
+        def start(count):
+            def dask(*args):
+                return stack.enter_context(started(folder, "dask", *args, *LOOPBACK))
+
+            card = folder / "scheduler.json"
+            processes = [dask("scheduler", "--port", 0, "--scheduler-file", card)]
+            until(lambda: card.exists() and card.read_text().endswith("}"))
+            address = json.loads(card.read_text())["address"]
+            options = ["--nthreads", 1, "--no-nanny", "--local-directory", folder]
+            processes += [dask("worker", address, *options) for _ in range(count)]
+            with distributed.Client(address) as client:
+                until(lambda: len(client.nthreads()) == count)
+            return address, processes
+
+        yield start
+
+
+def test_a_sweep_that_loses_a_worker_gives_the_local_runs_data(cli, cluster, toy, tmp_path, logs):
+    (tmp_path / "grid.toml").write_text(
+        "[vary]\nmu = { from = 0.3, to = 1, step = 0.05 }\nspeed_kph = [30, 50, 70]\n"
+        '[[cases]]\nmaneuver = ["flick", "j-turn", "slalom-18"]'
+    )
+    args = ["scenarios", "run", "grid.toml", "--plugin", "plugin.py"]
+    address, (_, doomed, _) = cluster(2)
+    with started(tmp_path, "simlog", *args, "--cluster", address) as sweep:
+        until(lambda: len(run_ids(logs)) >= 20 or sweep.poll() is not None)
+        doomed.kill()
+        assert len(run_ids(logs)) < 135
+        printed, errors = sweep.communicate(timeout=300)
+    assert sweep.returncode == 0, errors
+    assert "135 planned, 135 done" in printed
+    cli(*args, "--logs", "local")
+    assert contents(logs) == contents(tmp_path / "local")
+
+    cli("build-dataset", "--out", "far", "--cluster", address)
+    cli("build-dataset", "--out", "near", "--logs", "local")
+    far, near = (sorted((tmp_path / name).rglob("*.parquet")) for name in ("far", "near"))
+    assert [path.read_bytes() for path in far] == [path.read_bytes() for path in near] != []
+
+    failing = cli("scenarios", "run", *toy(2, "raise"), "--cluster", address, status=1)
+    assert "2 done, 1 failed" in failing.stdout
+    assert "the tyre came off" in failing.stderr
+
+
+def test_a_cluster_keeps_order_and_reports_the_loss_of_its_scheduler(cluster, monkeypatch):
+    monkeypatch.setattr(workers, "CONNECT_S", 2)
+    address, (scheduler, worker) = cluster(1)
+    with Workers(cluster=address) as pool:
+        results = pool.map(lambda n: (n, os.getpid()), range(10**6), ordered=True)
+        assert [next(results).result() for _ in range(30)] == [(n, worker.pid) for n in range(30)]
+        scheduler.kill()
+        with pytest.raises(SimlogError, match="scheduler is gone"):
+            list(results)
+
+
+def test_an_item_that_kills_dask_workers_spares_the_rest_of_its_batch(cluster, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    address, _ = cluster(3)
+
+    def work(n):
+        if n == 399:
+            time.sleep(1)  # Dask also blames what the worker has finished and not yet reported.
+            os._exit(1)
+        return n
+
+    done = map_items(work, range(400), cluster=address, ordered=True)
+    assert [one.value for one in done] == [*range(399), None]
+
+
+def test_a_cluster_without_workers_is_given_up(cluster, monkeypatch):
+    monkeypatch.setattr(workers, "PATIENCE_S", 0.5)
+    with pytest.raises(SimlogError, match="no workers"):
+        list(map_items(abs, [1], cluster=cluster(0)[0]))
+
+
+def test_an_address_with_no_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr(workers, "CONNECT_S", 0.5)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(SimlogError, match="no Dask scheduler answers"):
+            Workers(cluster=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_a_worker_with_a_disk_of_its_own_stores_nothing(logs):
+    logs.mkdir()
+    job = Job(get_simulator(), logs, logs / "made-on-another-disk")
+    with pytest.raises(DiskError, match="does not see this folder"):
+        job(CellStatus(expand("lateral-stability")[0], "waiting", "run"))
+    assert not any(logs.iterdir())
