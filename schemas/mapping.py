@@ -30,10 +30,24 @@ def clock_column(clock: str) -> str:
 class TimeSource(UserModel):
     """Where a run's time comes from."""
 
-    source: str = Field(alias="from")
+    source: str = Field(default="", alias="from")
     """A clock (header, source, receive or sim), or a column that every mapped stream has."""
     unit: str | None = None
     """The unit of that column, such as "s" or "ms". A clock needs none."""
+    rate_hz: float | None = Field(default=None, ge=1e-3, le=1e7)
+    """For evenly spaced rows with no time. With `from`, that column counts samples."""
+
+    @property
+    def given(self) -> bool:
+        return bool(self.source or self.rate_hz)
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> "TimeSource":
+        if self.rate_hz and self.unit:
+            raise ValueError("give a unit or rate_hz, not both.")
+        if not self.given and type(self) is TimeSource:
+            raise ValueError('name the time with from = "Time", or give the rows\' rate_hz.')
+        return self
 
     @property
     def clock(self) -> Clock | None:
@@ -228,7 +242,7 @@ class Mapping(UserModel):
     def time_of(self, stream: str) -> TimeSource | None:
         """What this mapping says of a stream's time, if anything."""
         own = self.streams.get(stream)
-        return own if own is not None and own.source else self.time
+        return own if own is not None and own.given else self.time
 
 
 def _changed(base: Model, changes: Model) -> Model:

@@ -51,6 +51,14 @@ def warn(text: object, label: str = "warning") -> None:
     typer.echo(str(text), err=True)
 
 
+def quoted(path: Path) -> str:
+    """A path as it is typed in this system's shell."""
+    import shlex
+    import subprocess
+
+    return subprocess.list2cmdline([path]) if sys.platform == "win32" else shlex.quote(str(path))
+
+
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2))
 

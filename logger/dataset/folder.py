@@ -13,7 +13,8 @@ from simlog.schemas.errors import SimlogError
 MANIFEST = "dataset.json"
 CARD = "README.md"
 _OURS = re.compile(
-    r"dataset\.json|README\.md|contact-sheet\.jpg|(train|validation|test)/part-\d+\.parquet|cache/.*"
+    r"dataset\.json|README\.md|contact-sheet\.jpg|overview\.png|"
+    r"(train|validation|test)/part-\d+\.parquet|cache/.*"
 )
 
 

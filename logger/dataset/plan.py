@@ -41,7 +41,7 @@ def select_runs(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
             _Candidate(r, r.tags | selection.derive_tags(recipe, r.tags, {})) for r in kept
         ]
         kept = []
-        for candidate, reason in selection.by_tags(candidates, recipe, ledger):
+        for candidate, reason in selection.by_tags(candidates, recipe):
             if reason:
                 ledger.leave_out(candidate.run.id, reason)
             else:
@@ -59,7 +59,7 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
         for piece in each.pieces
     ]
     if units and recipe.tag_channels:
-        judged = selection.by_tags(units, recipe, ledger)
+        judged = selection.by_tags(units, recipe)
         units = _without(judged, ledger)
         selection.refuse_mixture((unit.run.manifest for unit in units), recipe)
     if not units:

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from simlog.logger.check.runs import findings
 from simlog.logger.dataset.copies import Scope, Sketch, rows_in, sketch
 from simlog.logger.dataset.frames import kept_frames
 from simlog.logger.dataset.rules import rows_to_keep
@@ -13,7 +14,7 @@ from simlog.logger.dataset.selection import feels_gravity
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.resample import Aligned, Rate, align, on_grid
 from simlog.logger.signals.series import Signals, offered_channels, read_signals
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS, CONTROLS, STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
@@ -132,7 +133,7 @@ def _read(
     attitude = ["roll", "pitch"] if _weightless(reader, recipe, chosen) else []
     laps = ["lap"] if recipe.piece == "lap" else []
     signals = read_signals(reader, [*chosen, *recipe.rule_channels, *attitude, *laps])
-    skipped: dict[str, str] = {}
+    skipped = _apply_findings(reader, signals)
     for name in (*(recipe.channels or ()), *recipe.rule_channels, *attitude):
         if name not in signals.series:
             purpose = ", to add gravity from" if name in attitude else ""
@@ -141,6 +142,34 @@ def _read(
     if not chosen or (frames and "frame" not in chosen):
         raise SimlogError(next(iter(skipped.values()), "its mapped channels have no values"))
     return chosen, signals, skipped
+
+
+def _apply_findings(reader: RunReader, signals: Signals) -> dict[str, str]:
+    """Mask each local fault, and take out each channel with an error. Returns why, by channel."""
+    skipped: dict[str, str] = {}
+    mapped = reader.manifest.mapping.channels
+    for finding in findings(reader):
+        if finding.channel is None:
+            if finding.condemns:
+                raise SimlogError(f"check: {finding.message}")
+            continue
+        names = [finding.channel]
+        if finding.channel in ("vx", "vy"):
+            names += [name for name in ("speed", "sideslip") if name not in mapped]
+        for name in signals.series.keys() & names:
+            series = signals.series[name]
+            if finding.condemns:
+                del signals.series[name]
+                mend = (
+                    f" To mend it, map: {'; '.join(finding.mend.splitlines())}"
+                    if finding.mend
+                    else ""
+                )
+                skipped[name] = f"check: {finding.message}{mend}"
+            elif finding.masks:
+                values = np.where(series.timeline.within(finding.spans), np.nan, series.values)
+                signals.series[name] = Series(series.timeline, values)
+    return skipped
 
 
 def _weightless(reader: RunReader, recipe: Recipe, chosen: list[str]) -> list[str]:

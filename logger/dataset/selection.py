@@ -40,7 +40,8 @@ class Ledger:
         lines = [f"  {n} such as {examples[why]}: {why}" for why, n in counts.most_common(5)]
         return SimlogError(
             "\n".join(["no run is left for the dataset.", *lines]),
-            "Change the recipe or the channels, or mend the runs' mappings.",
+            "Change the recipe or the channels. For a fault that `simlog check` found, mend the "
+            "mapping with `simlog map`, or accept it with `simlog waive`.",
         )
 
 
@@ -125,7 +126,7 @@ def _unfit(run: Run, recipe: Recipe, newest: Run) -> str | None:
     return None
 
 
-def by_tags(items: Sequence[Item], recipe: Recipe, ledger: Ledger) -> list[tuple[Item, str | None]]:
+def by_tags(items: Sequence[Item], recipe: Recipe) -> list[tuple[Item, str | None]]:
     """Each item, with the reason why the recipe's conditions leave it out, or None."""
     select = recipe.select
     for name, condition in select.tags.items():
@@ -133,8 +134,8 @@ def by_tags(items: Sequence[Item], recipe: Recipe, ledger: Ledger) -> list[tuple
             require_match("select.tags", {name: part}, items)
     if select.tags:
         require_match("select.tags", select.tags, items)
-    for match in select.exclude:
-        require_match("select.exclude", match, items, None if recipe.strict else ledger)
+    for match in select.exclude if recipe.strict else ():
+        require_match("select.exclude", match, items)
 
     def reason(item: Item) -> str | None:
         for name, condition in select.tags.items():

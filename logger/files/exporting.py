@@ -17,6 +17,8 @@ from simlog.logger.store.run import Run
 from simlog.schemas.errors import SimlogError, UsageError
 
 FORMATS = (".parquet", ".csv", ".mcap")
+EXPORT_KEY = b"simlog.export"
+"""In a Parquet export's metadata: what importing it again needs, as JSON."""
 _MADE_BY = b"simlog.run"
 _FORMULA = r"^([=+\-@\t\r])"
 
@@ -64,8 +66,34 @@ def export_run(
             elif ending == ".csv":
                 _write_csv(temporary, schema, batches)
             else:
-                _write_parquet(temporary, schema.with_metadata({_MADE_BY: run.id}), batches)
+                about = {_MADE_BY: run.id, EXPORT_KEY: _about(run, stream, schema.names)}
+                _write_parquet(temporary, schema.with_metadata(about), batches)
     return int(rows)
+
+
+def _about(run: Run, stream: str | None, columns: Sequence[str]) -> str:
+    """Whether the run is simulated, and the mapping of the exported table."""
+    mapping = run.manifest.mapping
+    entries = {name: entry for name, entry in mapping.channels.items() if entry}
+    time: dict[str, object] | None = {"from": "t_ns"}
+    channels: dict[str, object] = {
+        name: {"from": name, "gravity": name in entries and entries[name].gravity}
+        for name in columns[2:]
+        if name != "frame"
+    }
+    if stream is not None:
+        own, prefix = mapping.time_of(stream), f"{stream}:"
+        time = own and own.model_dump(include={"source", "unit", "rate_hz"})
+        mounted = {name for sensor in mapping.sensors.values() for name in sensor.channels}
+        channels = {
+            name: entry.model_dump(exclude_defaults=True)
+            | {"source": str(entry.source).removeprefix(prefix)}
+            | {"others": [other.removeprefix(prefix) for other in entry.others]}
+            for name, entry in entries.items()
+            if str(entry.source).startswith(prefix) and name not in mounted
+        }
+    exported = {"time": time, "channels": channels}
+    return json.dumps({"simulated": run.manifest.simulated, "mapping": exported})
 
 
 def _is_export(path: Path) -> bool:

@@ -1,7 +1,8 @@
 """Choosing a run's clock, and reading each stream's time on it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from simlog.logger.signals.fields import (
     Ints,
     bindings,
     invalid_bindings,
+    seconds_per_count,
     time_column,
     to_floats,
     to_numpy,
@@ -232,7 +234,9 @@ class StreamClock:
     def times(self, stream: str, table: pa.Table) -> Ints:
         column = self.column(stream)
         if (time := self._named_column(stream)) is not None:
-            times = _column_times(table[column], time.unit or "ns")
+            count = partial(seconds_per_count, self._reader, stream, column, time)
+            counts = table[column] if time.source else pa.chunked_array([np.arange(len(table))])
+            times = _column_times(counts, count)
         elif self.base.clock == "sim" and column == RECEIVE:
             times = self.ticks.at(arrival_order(to_times(table[RECEIVE])))
         else:
@@ -243,15 +247,20 @@ class StreamClock:
         return np.where(times == NO_TIME, NO_TIME, times + round(own.shift_s * _SECOND))
 
 
-def _column_times(column: pa.ChunkedArray, unit: str) -> Ints:
+def _column_times(column: pa.ChunkedArray, count: Callable[[], float]) -> Ints:
     if pa.types.is_temporal(column.type):
-        column, unit = column.cast(pa.int64()), column.type.unit
-    gain = units.factor(unit, "s") * _SECOND
+        column, gain = column.cast(pa.int64()), units.factor(column.type.unit, "s") * _SECOND
+    else:
+        gain = count() * _SECOND
     whole = round(gain)
-    if pa.types.is_integer(column.type) and abs(gain - whole) < 1e-6 * gain:
+    if pa.types.is_integer(column.type) and abs(gain - whole) < 1e-12 * gain:
         times = to_times(column)
         fits = (times != NO_TIME) & (np.abs(times) < 2**62 // whole)
         return np.where(fits, times * whole, NO_TIME)
     with np.errstate(invalid="ignore", over="ignore"):
         scaled = np.rint(to_floats(column) * gain)
-        return np.where(np.abs(scaled) < 2.0**62, scaled.astype(np.int64), NO_TIME)
+        times = scaled.astype(np.int64)
+        if (coarse := np.abs(scaled) > 2.0**59).any():
+            # A float holds Unix time to a quarter of a microsecond. The rest is rounding noise.
+            times = np.where(coarse, (times + 500) // 1000 * 1000, times)
+        return np.where(np.abs(scaled) < 2.0**62, times, NO_TIME)

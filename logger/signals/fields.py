@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from simlog.logger.store.reader import RunReader
 from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
+from simlog.schemas.headers import name_key, split_header, stated_unit
 from simlog.schemas.mapping import ChannelSource, TimeSource
 
 Floats = NDArray[np.float64]
@@ -122,10 +124,42 @@ def find_column(reader: RunReader, stream: str, name: str) -> str:
     columns = reader.columns(stream)
     if name in columns:
         return name
-    alike = [c for c in columns if c.strip().casefold() == name.strip().casefold()]
-    if len(alike) != 1:
+    alike = _alike(reader, stream, name)
+    if len(alike) > 1:
+        choices = " or ".join(f'"{column}"' for column in alike[:5])
+        raise SimlogError(f'several fields could be "{name}".', f"Write {choices}.")
+    if not alike:
         raise SimlogError(f'stream "{stream}" has no field "{name}".', suggest(name, columns))
     return alike[0]
+
+
+def _alike(reader: RunReader, stream: str, name: str) -> list[str]:
+    """The columns that `name` may mean: in any case and spacing, with or without their unit."""
+    columns, key = reader.columns(stream), name_key(name)
+    if alike := [column for column in columns if name_key(column) == key]:
+        return alike
+    bare, unit = split_header(name)
+    return [
+        column
+        for column in columns
+        if name_key(split_header(column)[0]) == name_key(bare)
+        and (unit is None or name_key(unit) == name_key(unit_of(reader, stream, column) or ""))
+    ]
+
+
+def unit_of(reader: RunReader, stream: str, column: str) -> str | None:
+    """The unit that the source states for a column."""
+    return stated_unit(_noted(reader, stream, "units", column))
+
+
+def _noted(reader: RunReader, stream: str, topic: str, column: str) -> str:
+    noted = reader.info(stream).details.get(topic)
+    return str(noted.get(column) or "") if isinstance(noted, dict) else ""
+
+
+def _refuse_if_ambiguous(reader: RunReader, stream: str, column: str) -> None:
+    if doubt := _noted(reader, stream, "ambiguous", column):
+        raise SimlogError(doubt)
 
 
 def _find_field(reader: RunReader, stream: str, name: str) -> Field:
@@ -143,6 +177,7 @@ def split_source(reader: RunReader, source: str, suffix: str = "") -> tuple[str,
         return stream, source[len(stream) + 1 :]
     wanted = {source.strip().casefold() + suffix, _ITEM.sub(r"\1", source).casefold()}
     having = [s for s in streams if wanted & {c.strip().casefold() for c in reader.columns(s)}]
+    having = having or [s for s in streams if _alike(reader, s, source + suffix)]
     if len(having) > 1:
         raise SimlogError(
             f'{len(having)} streams have a field "{source}".',
@@ -185,6 +220,7 @@ def check_types(reader: RunReader, binding: Binding) -> None:
             if not (pa.types.is_binary(kind) or pa.types.is_large_binary(kind)):
                 raise SimlogError(f'"{field.column}" holds no images.', "Map an encoded picture.")
         elif not _is_number(kind):
+            _refuse_if_ambiguous(reader, binding.stream, field.column)
             raise SimlogError(f'"{field.column}" holds {kind}, not numbers.', "Map another field.")
 
 
@@ -195,15 +231,28 @@ def _is_number(kind: pa.DataType) -> bool:
 
 def time_column(reader: RunReader, stream: str, time: TimeSource) -> str:
     """The column of a stream that a mapping's `[time]` names, where that is not a clock."""
+    if not time.source:  # A rate needs only the number of rows, which any column gives.
+        return reader.columns(stream)[0]
     column = find_column(reader, stream, time.source.removeprefix(f"{stream}:"))
     kind = reader.schema(stream).field(column).type
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         return column
     if not _is_number(kind):
+        _refuse_if_ambiguous(reader, stream, column)
         raise SimlogError(f'"{column}" holds {kind}, not times.', "Name another column.")
-    if time.unit is None and not column.endswith("_ns"):
-        raise SimlogError(f'the unit of "{column}" is not given.', 'Add one, like unit = "s".')
+    seconds_per_count(reader, stream, column, time)
     return column
+
+
+def seconds_per_count(reader: RunReader, stream: str, column: str, time: TimeSource) -> float:
+    """What one in a numeric time column lasts, by the mapping or else by the file."""
+    if time.rate_hz:
+        return 1 / time.rate_hz
+    unit = time.unit or unit_of(reader, stream, column) or column.endswith("_ns") * "ns"
+    with suppress(ValueError):
+        if unit:
+            return units.factor(unit, "s")
+    raise SimlogError(f'the unit of "{column}" is not given.', 'Add one, like unit = "s".')
 
 
 def _bind_all(reader: RunReader, entries: Mapping[str, ChannelSource | None]) -> list[Binding]:

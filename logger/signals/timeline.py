@@ -127,7 +127,8 @@ class Series:
         since = moments.time - line.time[before]
         share = 0.0 if hold else since / np.maximum(line.time[after] - line.time[before], 1)
         broken = np.append(line.breaks(), True)[before] & (since > 0)
-        between = values[before] + share * (values[after] - values[before])
+        first = values[..., before]  # Several channels may share the timeline, one in each row.
+        between = first + share * (values[..., after] - first)
         return np.where((before < 0) | broken, np.nan, between)
 
 

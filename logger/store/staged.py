@@ -64,6 +64,15 @@ class StagedRun:
             self._wait()
             self._pending = self._writer.submit(self._write_part, *self._take(largest))
 
+    def discard(self, name: str) -> None:
+        """Forget a stream and its rows, so that it can be written again in other types."""
+        self._wait()
+        if name in self._buffered:
+            self._take(name)
+        self._schemas.pop(name, None)
+        folder = parts.part_path(self._folder, self.manifest.streams.pop(name), 0).parent
+        shutil.rmtree(folder, ignore_errors=True)
+
     def commit(
         self, run_id: str, replace: bool = False, review: Callable[[RunReader], None] | None = None
     ) -> Run:

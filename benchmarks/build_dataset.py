@@ -1,0 +1,80 @@
+"""`simlog build-dataset` on 500 runs, beside the pandas script in dataset_peer.py.
+
+    python benchmarks/build_dataset.py [RUNS]
+
+Each run is a minute of three ROS topics with jittered stamps. Both are whole commands, and the
+best of three counts. An import leaves its check's findings in the run's cache; the first build
+here has to make them, and is shown apart.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.runs import WALL, ros, store, ticks, wander
+
+TARGET = 3
+CHANNELS = ["ax", "ay", "roll_rate", "yaw_rate", "road_wheel_angle", "vx", "vy"]
+
+
+def write_runs(logs, count):
+    for seed in range(count):
+        rng = np.random.default_rng(seed)
+
+        def topic(hz, spare, names, rng=rng, seed=seed):
+            t = ticks(60, hz)
+            t = t + rng.normal(0, 1e-4, len(t))
+            vx, yaw_rate = 20 + wander(t, seed + 10**6), 0.2 * wander(t, seed)
+            values = {
+                "ax": np.gradient(vx, t),
+                "ay": vx * yaw_rate,
+                "roll_rate": 0.1 * np.gradient(yaw_rate, t),
+                "yaw_rate": yaw_rate,
+                "road_wheel_angle": 0.15 * yaw_rate,
+                "vx": vx,
+                "vy": -0.5 * yaw_rate,
+            }
+            noisy = {name: values[name] + rng.normal(0, 1e-3, len(t)) for name in names}
+            return ros(t, WALL + t, **noisy, **{f"other{n}": 0.0 for n in range(spare)})
+
+        streams = {
+            "/imu": topic(100, 12, CHANNELS[:4]),
+            "/steering": topic(100, 7, CHANNELS[4:5]),
+            "/odom": topic(50, 17, CHANNELS[5:]),
+        }
+        store(logs, streams, f"run{seed}", tags={"mu": 0.4 + seed % 7 / 10, "maneuver": "free"})
+
+
+def timed(*command):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def main(count):
+    with tempfile.TemporaryDirectory() as name:
+        logs, ours, theirs = (Path(name, part) for part in ("logs", "ours", "theirs"))
+        write_runs(logs, count)
+        build = ["-m", "simlog", "build-dataset", "--logs", logs, "--out", ours]
+        build += ["--channels", ",".join(CHANNELS)]
+        script = [Path(__file__).with_name("dataset_peer.py"), logs, theirs, *CHANNELS]
+        first = timed(*build)
+        simlog_s, pandas_s = np.min([(timed(*build), timed(*script)) for _ in range(3)], axis=0)
+        a, b = (
+            pl.read_parquet(out / "*/*.parquet").sort("run_id", "t_ns") for out in (ours, theirs)
+        )
+        assert a["t_ns"].equals(b["t_ns"]) and (a["ay"] - b["ay"]).abs().max() < 0.05
+    print(f"{count} runs, {len(a):,} rows")
+    print(f"pandas {pandas_s:.2f} s, simlog {simlog_s:.2f} s: {pandas_s / simlog_s:.1f}x", end=" ")
+    print(f"(target {TARGET}x); with every run to check first, {first:.2f} s")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500)
