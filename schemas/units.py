@@ -1,5 +1,6 @@
 """Conversion of a source's units to SI, through pint."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -11,10 +12,15 @@ def _registry() -> Any:
     registry: Any = pint.UnitRegistry(on_redefinition="ignore")
     # In a vehicle log, g is never a gram.
     registry.define("g = standard_gravity = G")
-    registry.define("kmh = kilometer / hour")
+    # Nor is kmph a thousand miles an hour, or Grad a hundredth of a right angle.
+    registry.define("kmh = kilometer / hour = _ = kmph")
+    registry.define("grad = degree")
+    registry.define("dps = degree / second")
+    registry.define("sek = second")
     return registry
 
 
+_BARE_POWER = re.compile(r"(?<=[a-z])2$")
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
@@ -28,7 +34,9 @@ def factor(unit: str | None, target: str) -> float:
     registry = _registry()
     try:
         # Lower case, because KM/H and Deg are typed often and no channel is in mega-anything.
-        given = registry.Quantity(1.0, unit.strip().lower().replace("°", "deg"))
+        given = registry.Quantity(
+            1.0, _BARE_POWER.sub("^2", unit.strip().lower().replace("°", "deg"))
+        )
         wanted = registry.Quantity(1.0, target)
     except Exception as error:  # pint's parser raises many unrelated types.
         raise ValueError(f'the unit "{unit}" is not known. Write it like "{target}".') from error

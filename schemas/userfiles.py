@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from simlog.schemas.errors import SimlogError, suggest
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 MAX_BYTES = 16 * 2**20
 
@@ -44,12 +47,22 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def decode_text(data: bytes, origin: object) -> str:
     """The text of a file as editors and Windows tools save it."""
+    return str(_best_match(data, origin))
+
+
+def text_encoding(data: bytes, origin: object) -> str:
+    """The codec of a file that starts with `data`."""
+    return _best_match(data, origin).encoding
+
+
+def _best_match(data: bytes, origin: object) -> "CharsetMatch":
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    codecs = ["utf_8", "utf_16", "cp1252", *["utf_16_le", "utf_16_be"] * (b"\0" in data)]
+    match = from_bytes(data, cp_isolation=codecs, threshold=1.0).best()
     if match is None:
         raise SimlogError(f"{origin}: this is not a text file.", "Save it as UTF-8 text.")
-    return str(match)
+    return match
 
 
 def read_text(path: Path) -> str:

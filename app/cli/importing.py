@@ -1,7 +1,10 @@
 """`simlog import`."""
 
+import os
+import shlex
+import subprocess
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,7 +12,6 @@ from simlog.cli.common import (
     DEFAULT_LOGS,
     Json,
     Logs,
-    MappingFile,
     Tags,
     print_json,
     progress_bar,
@@ -18,6 +20,9 @@ from simlog.cli.common import (
 )
 from simlog.cli.record import show_contents
 
+if TYPE_CHECKING:
+    from simlog.logger.store.run import Run
+
 _OUTCOMES = {"new": "Imported", "known": "Already imported", "replaced": "Imported again"}
 
 
@@ -25,10 +30,20 @@ def import_(
     paths: Annotated[
         list[Path],
         typer.Argument(
-            metavar="PATH...", help="A bag, a bare data file, or a folder of them.", readable=False
+            metavar="PATH...", help="A bag, table or log, or a folder of them.", readable=False
         ),
     ],
-    mapping: MappingFile = None,
+    mapping: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--mapping",
+            metavar="FILE",
+            help="Adds to or overrides the built-in mapping. With --merge, one for each file.",
+        ),
+    ] = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Join the files of one drive into one run.")
+    ] = False,
     tag: Tags = None,
     msg: Annotated[
         list[Path] | None,
@@ -40,32 +55,50 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Store recordings as runs. Importing one again only applies the new tags and mapping."""
-    from simlog.logger.files.importing import import_paths
+    from simlog.logger.files.importing import ImportReport, import_paths
     from simlog.schemas.tags import parse_tags
 
     with progress_bar() as bar:
         task = bar.add_task("", total=1.0)
-        report = import_paths(
-            paths,
-            logs,
-            mapping,
-            parse_tags(tag),
-            msg or (),
-            lambda path, share: bar.update(task, description=path.name, completed=share),
-        )
+
+        def progress(path: Path, share: float) -> None:
+            bar.update(task, description=path.name, completed=share)
+
+        given, tags, msgs = mapping or [], parse_tags(tag), msg or ()
+        if merge:
+            from simlog.logger.files.merging import merge_paths
+
+            report = ImportReport([merge_paths(paths, logs, given, tags, msgs, progress)])
+        elif len(given) > 1:
+            raise typer.BadParameter("only --merge takes several.", param_hint="--mapping")
+        else:
+            report = import_paths(paths, logs, next(iter(given), None), tags, msgs, progress)
     if as_json:
         print_json(
             [
                 {"path": str(each.path), "outcome": each.outcome, **each.run.summary()}
+                | ({"draft": str(each.draft)} if each.draft else {})
                 for each in report.imported
             ]
         )
     for each in () if as_json else report.imported:
         say(f"{_OUTCOMES[each.outcome]} {typer.format_filename(each.path)} as run {each.run.id}")
-        show_contents(each.run)
+        if each.draft is None:
+            show_contents(each.run)
         for note in each.run.manifest.notes:
             say(f"note: {note}")
+        if each.draft is not None:
+            _show_draft(each.run, each.draft, logs)
     for error in report.failed.values():
         warn(error, "error")
     if report.failed:
         raise typer.Exit(1)
+
+
+def _show_draft(run: "Run", draft: Path, logs: Path) -> None:
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    words = ["simlog", "map", run.id, str(draft), *["--logs", str(logs)] * (logs != DEFAULT_LOGS)]
+    rows = sum(info.rows for info in run.manifest.streams.values())
+    say(f"All {rows:,} rows are stored. The source is not known, so no channel is mapped yet.")
+    say(f"A draft mapping is in {typer.format_filename(draft)}. Check it, then confirm it with:")
+    say(f"    {typer.format_filename(join(words))}")

@@ -83,7 +83,7 @@ def _about(run: Run, stream: str | None, columns: Sequence[str]) -> str:
     }
     if stream is not None:
         own, prefix = mapping.time_of(stream), f"{stream}:"
-        time = own and own.model_dump(include={"source", "unit", "rate_hz"})
+        time = own.model_dump(include={"source", "unit", "rate_hz"}) if own else None
         mounted = {name for sensor in mapping.sensors.values() for name in sensor.channels}
         channels = {
             name: entry.model_dump(exclude_defaults=True)

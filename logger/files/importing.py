@@ -14,7 +14,13 @@ import xxhash
 from simlog.logger.files.bags.finding import METADATA
 from simlog.logger.files.bags.importer import BagImporter
 from simlog.logger.files.carmaker.importer import ErgImporter
+from simlog.logger.files.donkey import DonkeyImporter
 from simlog.logger.files.importers import Importer, Job, Recording
+from simlog.logger.files.mdf import MdfImporter
+from simlog.logger.files.motec import MotecImporter
+from simlog.logger.files.tables.draft import write_draft
+from simlog.logger.files.tables.importer import TableImporter
+from simlog.logger.files.udacity import UdacityImporter
 from simlog.logger.ros.types import TypeLibrary
 from simlog.logger.store.logs import find_run, recover_all
 from simlog.logger.store.manifests import MANIFEST
@@ -31,7 +37,8 @@ Progress = Callable[[Path, float], None]
 
 def importers() -> list[Importer[Any]]:
     """Every format. A file goes to the first importer that wants it."""
-    return [BagImporter(), ErgImporter()]
+    folders: list[Importer[Any]] = [BagImporter(), UdacityImporter(), DonkeyImporter()]
+    return [*folders, ErgImporter(), MotecImporter(), MdfImporter(), TableImporter()]
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class Imported:
     run: Run
     outcome: Literal["new", "known", "replaced"]
     """A `known` run was stored already. A `replaced` one was read again, to mend or improve it."""
+    draft: Path | None = None
+    """For a table of an unknown source: a mapping for the user to check and confirm."""
 
 
 @dataclass
@@ -71,17 +80,17 @@ def import_paths(
     A recording that is stored already only gets the new `tags` and `mapping`. `msg_paths` are
     folders of ROS `.msg` files. `progress` is told each recording's path and the share read.
     """
-    folders = _as_paths(msg_paths)
+    folders = as_paths(msg_paths)
     TypeLibrary(folders)  # A mistyped folder fails before any work is done.
     job = Job(load_mapping(mapping), folders, lambda share: None)
     cleaned, report = clean_tags(tags), ImportReport()
     recover_all(Path(logs))
-    for importer, recording in _recordings(_as_paths(paths), report.failed):
+    for importer, recording in find_recordings(as_paths(paths), report.failed):
         told = replace(job, progress=partial(progress, recording.path)) if progress else job
         try:
-            report.imported.append(_import(importer, recording, Path(logs), cleaned, told))
+            report.imported.append(import_one(importer, recording, Path(logs), cleaned, told))
         except (SimlogError, OSError) as error:
-            report.failed[recording.path] = _naming(recording.path, error)
+            report.failed[recording.path] = naming(recording.path, error)
     return report
 
 
@@ -97,11 +106,11 @@ def content_id(source: str, files: Iterable[Path]) -> str:
     return f"{source}-{whole.hexdigest()}"
 
 
-def _as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
-def _naming(path: Path, error: SimlogError | OSError) -> SimlogError:
+def naming(path: Path, error: SimlogError | OSError) -> SimlogError:
     if isinstance(error, OSError):
         problem = f"{error.filename or path}: {error.strerror or error}."
         return SimlogError(problem, "Check the path, its rights and the disk.")
@@ -110,7 +119,7 @@ def _naming(path: Path, error: SimlogError | OSError) -> SimlogError:
     return type(error)(f"{path}: {error.problem}", error.remedy)
 
 
-def _recordings(
+def find_recordings(
     paths: Sequence[Path], failed: dict[Path, SimlogError]
 ) -> Iterator[tuple[Importer[Any], Recording]]:
     remedy = f"simlog imports {'; '.join(importer.reads for importer in importers())}."
@@ -148,7 +157,7 @@ def _walk(top: Path, failed: dict[Path, SimlogError]) -> Iterator[list[Path]]:
     """The files of each folder. Hidden ones and simlog's own runs are passed over."""
 
     def refused(error: OSError) -> None:
-        failed[Path(error.filename)] = _naming(top, error)
+        failed[Path(error.filename)] = naming(top, error)
 
     seen = set()
     for folder, children, names in os.walk(top, onerror=refused, followlinks=True):
@@ -176,7 +185,7 @@ def _offer(
     return found
 
 
-def _import(
+def import_one(
     importer: Importer[Any], recording: Recording, logs: Path, tags: dict[str, TagValue], job: Job
 ) -> Imported:
     job.progress(0.0)
@@ -188,7 +197,7 @@ def _import(
             run.reader.verify()
             if not importer.can_improve(recording, run.manifest, job):
                 run.update(tags=tags, mapping=job.mapping)
-                return Imported(recording.path, run, "known")
+                return Imported(recording.path, run, "known", write_draft(run, recording.path.stem))
     manifest = RunManifest(source=importer.source)
     with StagedRun(logs, manifest, mapping=job.mapping) as staged:
         importer.fill(recording, staged, replace(job, stored=stored))
@@ -202,7 +211,8 @@ def _import(
         manifest.tags |= tags
         manifest.notes = list(map(_text, manifest.notes))
         run = staged.commit(run_id, replace=stored is not None)
-    return Imported(recording.path, run, "replaced" if stored else "new")
+    draft = write_draft(run, recording.path.stem)
+    return Imported(recording.path, run, "replaced" if stored else "new", draft)
 
 
 def _text(name: object) -> str:
@@ -224,6 +234,8 @@ def _keep_edits(manifest: RunManifest, stored: RunManifest) -> None:
         for name in (*own.channels, *edited.channels)
         if entry(own, name) != entry(edited, name)
     }
-    manifest.mapping = Mapping(
-        time=edited.time or manifest.mapping.time, channels=manifest.mapping.channels | changed
-    )
+    fresh = manifest.mapping
+    fresh.time, fresh.channels = edited.time or fresh.time, fresh.channels | changed
+    for part in ("streams", "sensors", "invalid"):
+        before, after = getattr(own, part), getattr(edited, part)
+        getattr(fresh, part).update({k: v for k, v in after.items() if before.get(k) != v})

@@ -41,7 +41,7 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding, newline)
         ("[chanels]", 'm.toml: unknown key "chanels". Did you mean "channels"'),
         ('[channels]\nay = { from = "a", scale = 0,5 }', r"(?s)line 2.*scale = 0,5.*with a point"),
         ('[channels]\nay = { from = "a", sign = 2 }', "channels.ay.sign: .*found 2"),
-        ("[time]\nunit = 's'", "time.from: this key is required"),
+        ("[time]\nunit = 's'", "time: name the time with from"),
         ("a = " + "[" * 100_000, "not valid TOML"),
     ],
     ids=range(5),

@@ -1,0 +1,90 @@
+"""A 1 GB CSV log to Parquet: `simlog import` beside pandas, as whole processes.
+
+python benchmarks/import_csv.py [MEGABYTES]
+
+simlog is timed twice: storing the table, which is all that pandas does, and with a mapping,
+when it also checks the run.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from erg_import import measure
+
+SPEED_TARGET, MEMORY_TARGET = 3.0, 0.25
+ROUNDS = 3
+PEER = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_parquet(sys.argv[2])"
+MAPPING = """\
+[time]
+from = "Time"
+[channels]
+speed = "Speed"
+ax = "AccX"
+ay = "AccY"
+yaw_rate = "YawRate"
+steering_wheel_angle = "Steering"
+"""
+
+
+def write_log(path: Path, megabytes: float) -> None:
+    """A test drive at 1 kHz: motion, analogue inputs with 2 to 6 decimals, and state flags."""
+    random, rows, first = np.random.default_rng(0), 5_000, 0
+    with path.open("wb") as file:
+        while file.tell() < megabytes * 1e6:
+            t = (first + np.arange(rows)) / 1000
+            speed, turn = 20 + 8 * np.sin(t / 7), 0.2 * np.sin(t / 2) * np.sin(t / 31)
+            measured = {
+                "Speed [km/h]": speed * 3.6,
+                "AccX [m/s^2]": 8 / 7 * np.cos(t / 7),
+                "AccY [m/s^2]": speed * turn,
+                "YawRate [deg/s]": np.degrees(turn),
+                "Steering [deg]": np.degrees(turn * 2.7 * 15 / speed),
+            } | {f"Analog{n} [V]": 5 * np.sin(t * (n + 1) / 9) for n in range(30)}
+            columns = {"Time [s]": t}
+            for n, (name, values) in enumerate(measured.items()):
+                columns[name] = np.round(values + random.normal(0, 0.02, rows), 2 + n % 5)
+            columns |= {f"State{n}": (t // (3 + n) % 6).astype(int) for n in range(4)}
+            pl.DataFrame(columns).write_csv(file, include_header=first == 0)
+            first += rows
+
+
+def totals(files: object) -> tuple[float, ...]:
+    table = pl.scan_parquet(files).cast(pl.Float64)
+    return table.select(pl.len(), pl.all().abs().sum()).collect(engine="streaming").row(0)
+
+
+def compare(folder: Path, megabytes: float) -> None:
+    log, logs, table = folder / "drive.csv", folder / "logs", folder / "peer.parquet"
+    write_log(log, megabytes)
+    (mapping := folder / "drive.toml").write_text(MAPPING)
+    importing = ("-m", "simlog", "import", log, "--logs", logs)
+    commands = {
+        "pandas": ("-c", PEER, log, table),
+        "simlog": importing,
+        "simlog with a mapping": (*importing, "--mapping", mapping),
+    }
+    found: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
+    for _ in range(ROUNDS):
+        for name, command in commands.items():
+            shutil.rmtree(logs, ignore_errors=True)
+            found[name].append(measure(*command))
+    assert np.allclose(totals(sorted(logs.glob("*/streams/*/*.parquet"))), totals(table), rtol=1e-9)
+
+    print(f"{log.stat().st_size / 1e6:,.0f} MB, best of {ROUNDS}")
+    peer_seconds, peer_memory = min(found["pandas"])
+    for name, (seconds, memory) in ((name, min(runs)) for name, runs in found.items()):
+        ratios = (
+            f"{peer_seconds / seconds:.1f}x as fast (target {SPEED_TARGET:g}x), "
+            f"{memory / peer_memory:.2f} of the memory (target {MEMORY_TARGET:g})"
+        )
+        print(f"  {name:22} {seconds:6.2f} s {memory:6.0f} MB  {ratios * (name != 'pandas')}")
+
+
+if __name__ == "__main__":
+    for size in [float(word) for word in sys.argv[1:]] or [1000]:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(Path(scratch), size)

@@ -1,0 +1,162 @@
+"""A CSV file or its kin, read block by block."""
+
+from bisect import bisect
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from itertools import accumulate, islice
+from pathlib import Path
+
+import polars as pl
+
+from simlog.logger.files.tables.conversion import Converter
+from simlog.logger.files.tables.dialect import Dialect, candidates, split_lines
+from simlog.logger.files.tables.layout import Layout, column_names, find_layout
+from simlog.logger.files.tables.text import text_blocks
+from simlog.schemas.errors import SimlogError
+
+HEAD_LINES = 2000
+_HEAD_CELLS = 20_000
+_SAMPLE_CELLS = 40_000
+
+
+class NoTableError(SimlogError):
+    """The file is text, and no table is in it."""
+
+
+class Delimited:
+    def __init__(self, path: Path, dialect: Dialect | None = None) -> None:
+        self.path = path
+        with closing(text_blocks(path)) as blocks:  # type: ignore[type-var]
+            lines = split_lines(b"".join(islice(blocks, 2))[: 4 * 2**20])[:HEAD_LINES]
+        if not any(line.strip() for line in lines):
+            raise NoTableError("the file is empty.", "Export it again.")
+        self.dialect, self.layout, self._skip, rows = _choose(lines, dialect)
+        width = len(self.layout.header)
+        rows = [row for row in rows if not any(row[width:])][: max(50, _SAMPLE_CELLS // width)]
+        cells = _frame(rows, [str(at) for at in range(width)])
+        self.names = column_names(self.layout.header, [not each.count() for each in cells])
+        cells.columns = self.names
+        self.converter = Converter.judging(cells, self.layout.header, self.dialect.separator)
+        self.short = self.long = 0
+        """Rows with fields missing at their end, and rows left out for having too many."""
+        self.cut = False
+        """Whether the file ends inside a row, which is left out."""
+
+    def frames(
+        self, progress: Callable[[float], None] = lambda share: None
+    ) -> Iterator[pl.DataFrame]:
+        self.short = self.long = 0
+        skip, held = self._skip, b""
+        for block in text_blocks(self.path, progress):
+            if skip:
+                lines = block.splitlines(keepends=True)
+                block, skip = b"".join(lines[skip:]), max(0, skip - len(lines))
+            if not block.endswith(b"\n"):
+                held += self._last_line(block)
+            else:
+                if held:
+                    yield self.converter.convert(self._cells(held), last=False)
+                held = block
+        if held.strip():
+            yield self.converter.convert(self._cells(held), last=True)
+
+    def _last_line(self, line: bytes) -> bytes:
+        rows = [row for _, row in self.dialect.rows(split_lines(line))]
+        needed = max(at + 1 for at, c in enumerate(self.converter.columns) if len(c.sample))
+        self.cut = len(rows) == 1 and len(rows[0]) < needed and rows[0][:1] != [] and _digit(line)
+        return b"" if self.cut else line
+
+    def _cells(self, block: bytes) -> pl.DataFrame:
+        """Polars reads a clean block as numbers and a soiled one as text. Python does the rest."""
+        separator = self.dialect.separator.encode()
+        quoted = b'"' in block
+        if not (self.dialect.wrapped or separator == b" " or (quoted and b' "' in block)):
+            for schema in (self.converter.schema(), dict.fromkeys(self.names, pl.String())):
+                with suppress(pl.exceptions.PolarsError):
+                    frame = pl.read_csv(
+                        block,
+                        has_header=False,
+                        separator=self.dialect.separator,
+                        schema=schema,
+                        encoding="utf8-lossy",
+                    )
+                    # Polars fills a short row with nulls, and they must be counted.
+                    whole = block.count(separator) if frame[:, -1].has_nulls() else None
+                    if whole is not None and whole < len(frame) * (frame.width - 1):
+                        break
+                    return _trimmed(frame)
+        return self._ragged(block)
+
+    def _ragged(self, block: bytes) -> pl.DataFrame:
+        width, rows = len(self.names), []
+        named = max((at + 1 for at, cell in enumerate(self.layout.header) if cell), default=width)
+        for _, row in self.dialect.rows(split_lines(block.replace(b"\0", b""))):
+            if row and not _digit(row[0].encode()) and row[0].startswith(("#", "//", "%")):
+                row = row if len(row) == width else [" ".join(row)]
+            elif any(row[width:]):
+                self.long += 1
+                continue
+            elif len(row) < named and any(map(str.isdigit, "".join(row[:2])[:2])):
+                self.short += 1
+            rows.append(row)
+        return _frame(rows, self.names)
+
+
+def _digit(text: bytes) -> bool:
+    return text.lstrip(b' \t,;"+-')[:1].isdigit()
+
+
+def _frame(rows: list[list[str]], names: list[str]) -> pl.DataFrame:
+    width = len(names)
+    padded = (row if len(row) == width else [*row, *[""] * width][:width] for row in rows)
+    cells = list(zip(*padded, strict=True)) or [()] * width
+    schema = dict.fromkeys(names, pl.String)
+    return _trimmed(pl.DataFrame(dict(zip(names, cells, strict=True)), schema=schema))
+
+
+def _trimmed(frame: pl.DataFrame) -> pl.DataFrame:
+    if pl.String not in frame.dtypes:
+        return frame
+    return frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
+
+
+def _choose(
+    lines: list[str], given: Dialect | None
+) -> tuple[Dialect, Layout, int, list[list[str]]]:
+    """The dialect under which the lines look most like a table, the table's layout, the lines
+    above its data, and its first rows."""
+    found, refusals = [], []
+    for dialect in [given] if given else candidates(lines):
+        try:
+            numbered = list(dialect.rows(lines))
+            rows = [row for _, row in numbered]
+            # A wide table shows its layout in fewer rows.
+            shown = bisect(list(accumulate(map(len, rows))), _HEAD_CELLS)
+            if layout := find_layout(rows[: max(shown, 100)]):
+                above = numbered[layout.start - 1][0] if layout.start else 0
+                found.append((dialect, layout, above, rows[layout.start :]))
+        except SimlogError as error:
+            refusals.append(error)
+    if refusals and not any(layout.named for _, layout, _, _ in found):
+        raise refusals[0]
+    if not found:
+        raise NoTableError(
+            f"no rows of numbers were found in the first {min(len(lines), HEAD_LINES):,} lines.",
+            "A table needs a row of names, and below it a row of numbers for each moment.",
+        )
+
+    def merit(dialect: Dialect, layout: Layout) -> tuple[bool, bool, float]:
+        return len(layout.header) > 1 or not _divisible(layout), layout.named, round(layout.fit, 1)
+
+    best = max(found, key=lambda each: merit(*each[:2]))
+    if best[1].problem:
+        raise SimlogError(
+            best[1].problem,
+            "Name every column. If decimals have commas, separate the cells with semicolons.",
+        )
+    return best
+
+
+def _divisible(layout: Layout) -> bool:
+    """Whether a table of one column looks like the wrong separator's doing."""
+    return not layout.named or any(mark in layout.header[0] for mark in ",;|\t") or layout.fit < 1

@@ -1,0 +1,53 @@
+"""How a text file's lines divide into cells."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from simlog.schemas.errors import SimlogError
+
+SEPARATORS = ("\t", ";", "|", ",", " ")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    """A space stands for any run of blanks."""
+    wrapped: bool = False
+    """Lines are quoted whole, as a spreadsheet saves a file that it could not divide."""
+
+    def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+        """Each row's cells, and how many lines have been read by its end."""
+        if self.separator == " ":
+            lines = (line.replace("\t", " ").strip() for line in lines)
+        reader = self._reader(lines)
+        try:
+            for row in reader:
+                if self.wrapped and row and not any(row[1:]):
+                    row = next(self._reader([row[0].replace("\n", " ")]), [])
+                yield reader.line_num, [cell.strip() for cell in row]
+        except csv.Error as error:
+            raise SimlogError(
+                f"the text cannot be divided into cells: {error}.", "Look for an unclosed quote."
+            ) from None
+
+    def _reader(self, lines: Iterable[str]) -> "csv._reader":  # type: ignore[name-defined]
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+
+
+def candidates(lines: Sequence[str]) -> list[Dialect]:
+    """The dialects that these lines could be in, most telling separator first."""
+    tail = [line for line in lines[-20:] if line.strip()]
+    found = []
+    for separator in SEPARATORS:
+        if any(separator in line.strip("\r\n ") for line in tail):
+            whole = re.compile(rf'"(?:[^"]|"")*"{re.escape(separator)}*\s*')
+            wrapped = sum(bool(whole.fullmatch(line)) for line in tail) > len(tail) / 2
+            found += [Dialect(separator), *([Dialect(separator, True)] if wrapped else [])]
+    return found if any(each.separator == "\t" for each in found) else [*found, Dialect("\t")]
+
+
+def split_lines(block: bytes) -> list[str]:
+    return io.StringIO(block.decode(errors="replace"), newline="").readlines()

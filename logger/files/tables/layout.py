@@ -1,0 +1,201 @@
+"""Finding the table in a file's first rows: its title block, names, units and first data row."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby, zip_longest
+
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.headers import split_header, stated_unit
+
+Row = Sequence[str]
+
+MAX_COLUMNS = 20_000
+BLANK = r"(?i)^(-+|\?|n\.?/?a\.?|null|none|nil|#[A-Z/0]+[!?]?)$"
+"""What people and spreadsheets write where there is no value."""
+
+_VALUE = re.compile(
+    r"""[-+\u2212(\[']*(\d|[.,]\d)([\d.,:/'\s)\]+\-TZ\u2019]|e[-+]?\d|[ap]m$|utc$)*
+    | [-+]?(nan|inf|infinity) | true | false
+    | (\d{1,2}[ .-]+[a-z]{3,9}|[a-z]{3,9}\ \d{1,2}),?[ .-]+\d{4}.*""",
+    re.I | re.X,
+)
+_UNIT = re.compile(
+    r"""\[.*\] | \(.*\) | .{0,2}[°%].{0,4} | [a-zµ1]{1,4}/(s|sec|hr?|min|m|km)[\^\d²³/s]{0,2}
+    | [mµun]?s | m?sec | seconds? | min | h | [mck]?m | g | deg\w{0,4} | grad | rad\w{0,4}
+    | rpm | n[.*]m
+    | k?mph | kph | kmh | [mk]?(bar|pa|n|nm|v|a|w|hz) | psi | c | k | l | kg | percent | bool""",
+    re.I | re.X,
+)
+_NAMES_LABEL = re.compile(r"#\s*names?:?", re.I)
+_UNITS_LABEL = re.compile(r"#?\s*(units?|einheit(en)?):?", re.I)
+_WORD, _NUMBER, _NOTHING = 1, 2, 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    start: int
+    """The first row of data."""
+    header: list[str]
+    """A cell for each field of a data row, as the file has it. Empty where it has none."""
+    units: list[str | None]
+    title: list[Row]
+    """The rows above the names."""
+    named: bool
+    fit: float
+    """The share of cells that are values. The right separator gives the highest."""
+    problem: str = ""
+
+
+@lru_cache(4096)
+def _kind(cell: str) -> int:
+    if not cell or re.match(BLANK, cell):
+        return _NOTHING
+    return _NUMBER if _VALUE.fullmatch(cell[:200]) else _WORD
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell) for cell in row)
+
+
+def _reach(row: Row) -> int:
+    return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
+
+
+def find_layout(rows: Sequence[Row]) -> Layout | None:
+    """None if no column holds numbers or times."""
+    numbers = [at for at, row in enumerate(rows) if any(row)]
+    stretches = [
+        list(members)
+        for valued, members in groupby(numbers, lambda at: _NUMBER in map(_kind, rows[at]))
+        if valued
+    ]
+    if not stretches:
+        return None
+    largest = max(stretches, key=lambda members: sum(_filled(rows[at]) for at in members[-200:]))
+    body = [rows[at] for at in largest[len(largest) // 3 :][-30:]]
+    columns = [Counter(map(_kind, cells)) for cells in zip_longest(*body, fillvalue="")]
+    valued = [at for at, kinds in enumerate(columns) if kinds[_NUMBER] > kinds[_WORD]]
+    if not valued:
+        return None
+    if len(columns) > MAX_COLUMNS:
+        raise SimlogError(f"more than {MAX_COLUMNS:,} columns.", "Is each row a moment in time?")
+    usual = sorted(map(_filled, body))[len(body) // 2]
+
+    def is_data(at: int) -> bool:
+        kinds = Counter(_kind(rows[at][column]) for column in valued if column < len(rows[at]))
+        # A title row that mixes words and figures is told apart by its words.
+        return kinds[_NUMBER] > kinds[_WORD] or (kinds[_NUMBER] > 0 and at in largest[1:])
+
+    heading, start = _find_heading(rows, numbers, is_data, usual, largest[0], valued)
+    if start is None:
+        return None
+    names, units, top = _read_heading(rows, heading, usual, start)
+    if names and _NAMES_LABEL.fullmatch(names[0]):
+        # CarMaker labels its header lines. Its data rows start with an empty field, or without.
+        lead = [""] if not any(row[0] for row in body) and _reach(body[0]) == _reach(names) else []
+        names, units = lead + names[1:], lead + units[1:]
+    elif names:
+        names[0] = re.sub(r"^(#|%|//)+\s*(?=\S)", "", names[0])
+        if names[0] in ("#", "%", "//") and _reach(names) > max(map(_reach, body)):
+            names = names[1:]
+
+    problem = ""
+    if names and sum(_reach(row) > len(names) for row in body) > len(body) / 2:
+        problem = f"the header has {len(names)} fields, and rows have {_reach(body[0])}."
+    width = max(_reach(names), Counter(map(len, body)).most_common(1)[0][0])
+    names, units = ([*row, *[""] * width][:width] for row in (names, units))
+    return Layout(
+        start=start,
+        header=names,
+        units=[stated_unit(u) or split_header(n)[1] for n, u in zip(names, units, strict=True)],
+        title=[row for row in rows[:top] if any(row)],
+        named=any(names) and not problem,
+        fit=sum(kinds[_NUMBER] for kinds in columns) / sum(map(_filled, body)),
+        problem=problem,
+    )
+
+
+def _find_heading(
+    rows: Sequence[Row],
+    numbers: Sequence[int],
+    is_data: Callable[[int], bool],
+    usual: int,
+    latest: int,
+    valued: Sequence[int],
+) -> tuple[list[int], int | None]:
+    """The rows of words just above the data, and the first data row."""
+    heading: list[int] = []
+    loose: list[int] = []
+    for place, at in enumerate(numbers):
+        if not is_data(at):
+            heading.append(at)
+            continue
+        # Above the main stretch, figures may be a title's. Data is as wide as the rows below.
+        following = [one for one in numbers[place : place + 3] if is_data(one)]
+        whole = all(_reach(rows[one]) > valued[len(valued) // 2] for one in following)
+        wide = 2 * _filled(rows[at]) > usual
+        sparse = len(following) == 3 and any(_filled(rows[one]) >= usual for one in heading)
+        if at >= latest or (whole and (wide or sparse)):
+            if any(_is_names(rows[one], usual) for one in heading):
+                return heading, at
+            loose.append(at)
+            if at >= latest or len(loose) == 3:
+                return [], loose[0]
+        heading = []
+    return [], None
+
+
+def _is_names(row: Row, usual: int) -> bool:
+    kinds = Counter(map(_kind, row))
+    return 2 * kinds[_WORD] >= usual + (usual < 4) and kinds[_WORD] > 2 * kinds[_NUMBER]
+
+
+def _is_units(row: Row) -> bool:
+    cells = [cell for cell in row if stated_unit(cell)]
+    labelled = bool(row) and _UNITS_LABEL.fullmatch(row[0])
+    return bool(labelled) or 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
+
+
+def _read_heading(
+    rows: Sequence[Row], heading: Sequence[int], usual: int, start: int
+) -> tuple[list[str], list[str], int]:
+    """The names, the units, and the row of the names."""
+    wide = [at for at in heading if _is_names(rows[at], usual)]
+    if not wide:
+        return [], [], start
+    most = max(_filled(rows[at]) for at in wide)
+    plain = [at for at in wide if _filled(rows[at]) == most and not _is_units(rows[at])]
+    labelled = [at for at in wide if _NAMES_LABEL.fullmatch(rows[at][0])]
+    # Of a title and a header that are equally wide, the header is nearer to the data.
+    top = max(labelled or plain or wide[:1], key=lambda at: (len(set(rows[at]) - {""}), at))
+    below = (list(rows[at]) for at in heading if at > top and _is_units(rows[at]))
+    units = max(below, key=_filled, default=[])
+    if units:
+        units[0] = "" if _UNITS_LABEL.fullmatch(units[0]) else units[0].lstrip("# ")
+    return list(rows[top]), units, top
+
+
+def column_names(header: Sequence[str], empty: Sequence[bool]) -> list[str]:
+    """A name of its own for each column.
+
+    An export of nested messages names a vector in an empty column, then its axes: `acc,x,y,z`
+    becomes `acc.x`, `acc.y` and `acc.z`. Other repeats are numbered: `speed`, `speed#2`.
+    """
+    repeats, taken = Counter(header), Counter[str]()
+    names, vector = [], ""
+    for at, cell in enumerate(header):
+        name = " ".join(cell.split()) or f"column_{at + 1}"
+        if vector and cell in ("x", "y", "z", "w") and repeats[cell] > 1:
+            name = f"{vector}.{cell}"
+        else:
+            vector = cell if empty[at] else ""
+        first = name
+        while taken[name]:
+            taken[first] += 1
+            name = f"{first}#{taken[first]}"
+        taken[name] += 1
+        names.append(name)
+    return names

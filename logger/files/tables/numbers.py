@@ -1,0 +1,63 @@
+"""Numbers, flags and vectors from the text of cells. A cell that is none becomes null."""
+
+import polars as pl
+
+_GROUP = r" '\u00a0\u202f\u2019"
+
+
+def plain(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.Float64, strict=False)
+
+
+def integers(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.Int64, strict=False)
+
+
+def unsigned(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.UInt64, strict=False)
+
+
+def with_decimal(cells: pl.Series, mark: str) -> pl.Series:
+    """Numbers with this decimal mark, perhaps with grouped thousands or a typeset sign."""
+    other = "," if mark == "." else "."
+
+    def parse(texts: pl.Series) -> pl.Series:
+        if mark == ".":
+            return plain(texts)
+        pointed = texts.str.contains(".", literal=True).fill_null(False)
+        return plain(texts.str.replace(",", ".", literal=True)).set(pointed, None)
+
+    values = parse(cells)
+    if values.null_count() == cells.null_count():
+        return values
+    signed = (
+        cells.str.normalize("NFKC")
+        .str.replace("^[\u2212\u2013]", "-")
+        .str.replace(r"^\((.*)\)$", "-$1")
+        .str.replace(r"^(.*\d)-$", "-$1")
+    )
+    grouped = signed.str.contains(
+        rf"^[-+]?[1-9]\d{{0,2}}([{other}{_GROUP}]\d{{3}})+([{mark}]\d*)?$"
+    )
+    return parse(signed.str.replace_all(f"[{other}{_GROUP}]", "").zip_with(grouped, signed))
+
+
+def preferring(cells: pl.Series, mark: str) -> pl.Series:
+    """As `with_decimal`. A cell that only the other mark explains is read with that."""
+    values = with_decimal(cells, mark)
+    if values.null_count() == cells.null_count():
+        return values
+    return values.zip_with(values.is_not_null(), with_decimal(cells, "," if mark == "." else "."))
+
+
+def flags(cells: pl.Series) -> pl.Series:
+    known = {"true": True, "false": False}
+    return cells.str.to_lowercase().replace_strict(known, default=None, return_dtype=pl.Boolean)
+
+
+def vectors(cells: pl.Series) -> pl.Series:
+    """`[1, 2, 3]`, or `1:2:3:` as some loggers of Assetto Corsa write it."""
+    number = r"\s*(?:[-+]?(?:[\d.]+(?:e[-+]?\d+)?|nan|inf|infinity)|null)\s*"
+    listed = cells.str.extract(rf"(?i)^(\[{number}(?:,{number})*\]|(?:{number}:){{2,}})$")
+    items = listed.str.extract_all(r"[^\[\]:,\s]+")
+    return items.list.eval(pl.element().cast(pl.Float64, strict=False))

@@ -1,0 +1,85 @@
+"""Dates and clock times from the text of cells. A cell that is none becomes null."""
+
+import polars as pl
+
+SECOND = 10**9
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
+
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-. ]+\pL{3,9}[-. ]+\d{4}|\pL{3,9} \d{1,2},? \d{4}"
+_STAMP = (
+    rf"(?i)^(?<date>{_DATE})(?:[T_ ,]+(?<clock>\d[\d:.,]+(?: ?[ap]m)?)"
+    r" ?(?:Z|UTC|GMT|(?<sign>[-+])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?$"
+)
+_CLOCK = (
+    r"(?i)^(?<a>\d{1,4}):(?<b>[0-5]?\d)(?::(?<c>[0-5]?\d|60))?"
+    r"(?:[.,](?<fraction>\d{1,9})\d*|:(?<ms>\d{3}))? ?(?<half>[ap]m)?$"
+)
+
+
+def clock_times(cells: pl.Series, short: str = "hours") -> pl.Series:
+    """`13:53:59.85`, `1:53:59 PM`, `53:59.85` or `1:20:868`, as durations.
+
+    `short` says what the 12 of `12:30` counts, hours or minutes.
+    """
+    parts = cells.str.extract_groups(_CLOCK).struct.unnest()
+    a, b, c = (pl.col(name).cast(pl.Int64) for name in "abc")
+    half, digits = pl.col("half").str.to_lowercase(), pl.coalesce("fraction", "ms")
+    hour = pl.when(half.is_null()).then(a).otherwise(a % 12 + 12 * (half == "pm").cast(pl.Int64))
+    in_minutes = c.is_null() & half.is_null() & (digits.is_not_null() | (short == "minutes"))
+    seconds = pl.when(in_minutes).then(a * 60 + b).otherwise(hour * 3600 + b * 60 + c.fill_null(0))
+    total = seconds * SECOND + digits.fill_null("").str.pad_end(9, "0").cast(pl.Int64)
+    return parts.select(total.cast(pl.Duration("ns"))).to_series()
+
+
+def timestamps(cells: pl.Series, order: str = "day") -> pl.Series:
+    """Dates, with or without a time of day. A time with a zone becomes UTC.
+
+    `order` says what comes first in `01/02/2024`, day or month. With dots it is always the day.
+    """
+    parts = cells.str.extract_groups(_STAMP).struct.unnest()
+    numeric = ["%d{0}%m{0}", "%m{0}%d{0}"][order == "month"]
+    heads = ["%d.%m.", numeric.format("/"), numeric.format("-")]
+    formats = {
+        r"^\d{4}\D": ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"],
+        r"^\d\d?\D\d\d?\D\d{4}$": [f"{head}%Y" for head in heads],
+        r"^\d\d?\D\d\d?\D\d\d$": [f"{head}%y" for head in heads],
+        r"\pL": ["%d %B %Y", "%d-%B-%Y", "%d. %B %Y", "%B %d, %Y", "%B %d %Y"],
+    }
+    written = parts["date"].drop_nulls().unique()
+    days = written.to_frame().select(
+        pl.coalesce(
+            pl.when(pl.col("date").str.contains(shape)).then(
+                pl.col("date").str.to_date(form, strict=False)
+            )
+            for shape, forms in formats.items()
+            for form in forms
+        ).cast(pl.Int64)
+    )
+    day = pl.col("date").replace_strict(written, days.to_series(), default=None).cast(pl.Int64)
+    zone = pl.col("hours").cast(pl.Int64) * 60 + pl.col("minutes").cast(pl.Int64).fill_null(0)
+    zone = pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone).fill_null(0)
+    since = pl.when(pl.col("clock").is_null()).then(0).otherwise(pl.col("since"))
+    total = pl.when(day.abs() < 100_000).then(day) * DAY + since - zone * 60 * SECOND
+    parts = parts.with_columns(since=clock_times(parts["clock"]).cast(pl.Int64))
+    return parts.select(total.cast(pl.Datetime("ns"))).to_series()
+
+
+class RunningClock:
+    """Keeps a clock counting past midnight, or past the hour if it shows only minutes."""
+
+    def __init__(self) -> None:
+        self._last: int | None = None
+        self._gained = 0
+
+    def __call__(self, times: pl.Series) -> pl.Series:
+        now = times.cast(pl.Int64)
+        held = now.fill_null(strategy="forward")
+        before = held.shift(1).fill_null(pl.lit(self._last, pl.Int64))
+        midnight = (before - now > DAY // 2) & (before < DAY)
+        hour = before.is_between(HOUR - 10 * SECOND, HOUR, "left") & (now < 10 * SECOND)
+        turns = midnight.cast(pl.Int64) * DAY + hour.cast(pl.Int64) * HOUR
+        gained = turns.fill_null(0).cum_sum() + self._gained
+        if now.null_count() < len(now):
+            self._last, self._gained = held[-1], gained[-1]
+        return (now + gained).cast(times.dtype)

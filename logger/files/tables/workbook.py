@@ -1,0 +1,46 @@
+"""Spreadsheets. Each sheet is written out as text, so that it gives what its CSV export would."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from simlog.schemas.errors import SimlogError
+
+ENDINGS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+
+
+def sheets_as_text(path: Path, scratch: Path) -> Iterator[tuple[str, Path]]:
+    """Each sheet's name, and a file of its cells with tabs between them."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
+
+    try:
+        with path.open("rb") as source:  # Opened by content, whatever its ending.
+            book = CalamineWorkbook.from_filelike(source)
+        for number, about in enumerate(book.sheets_metadata):
+            if about.typ != SheetTypeEnum.WorkSheet:
+                continue
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+            if sheet.start is None:
+                continue
+            text = scratch / f"sheet-{number}.tsv"
+            with text.open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file, delimiter="\t").writerows(map(_row, sheet.iter_rows()))
+            yield about.name, text
+    except CalamineError as error:
+        raise SimlogError(
+            f"this workbook cannot be read: {error}.", "Save it again as .xlsx, with no password."
+        ) from None
+
+
+def _row(cells: Sequence[object]) -> list[object]:
+    return [cell if type(cell) is float and cell % 1 else _text(cell) for cell in cells]
+
+
+def _text(cell: object) -> object:
+    if isinstance(cell, float) and abs(cell) < 1e19:
+        return int(cell)
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(cell.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return cell

@@ -1,0 +1,27 @@
+"""Column headers that carry a unit, like `Speed [km/h]` or `roll(rad)`."""
+
+import re
+
+_BRACKETED = re.compile(r"(.*?\S)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))")
+_BLANKS = {"", "-", "--", ".", "..", "...", "1", "no", "none", "n/a", "#", "unitless"}
+
+
+def stated_unit(text: str | None) -> str | None:
+    """A unit as a file writes it, less brackets. None for the marks that stand for no unit."""
+    text = (text or "").strip()
+    if text[:1] + text[-1:] in ("[]", "()"):
+        text = text[1:-1].strip()
+    return None if text.lower() in _BLANKS else text
+
+
+def split_header(header: str) -> tuple[str, str | None]:
+    """A column's name and unit. The number in `force[2]` is part of its name."""
+    match = _BRACKETED.fullmatch(header.strip()) if len(header) < 500 else None
+    if match is None or (inside := match[2] or match[3] or "").isdigit():
+        return header.strip(), None
+    return match[1], stated_unit(inside)
+
+
+def name_key(name: str) -> str:
+    """What names are compared by, so that `Yaw Rate`, `yaw_rate` and `YawRate` are one."""
+    return re.sub(r"[\s_]+", "", name).casefold()

@@ -1,0 +1,144 @@
+"""MoTeC, MDF, and folders with pictures."""
+
+import io
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from simlog.logger.files import mdf
+from simlog.logger.files.importing import import_paths
+from simlog.schemas.errors import SimlogError
+from support.tables import imported, write_ld
+
+CHANNELS = [
+    ("Ground Speed", "km/h", 10, np.arange(100, dtype="<i2") * 36, (0, 1, 1, 1)),
+    ("Oil Temp", "C", 10, np.full(90, 500, "<i4"), (40, 1, 2, 1)),
+    ("G Force Lat", "G", 50, np.full(500, 0.5, "<f4"), (0, 1, 1, 0)),
+]
+
+
+def test_motec_channels_are_scaled_and_drafted(tmp_path, logs):
+    (result,) = import_paths(write_ld(tmp_path / "a.ld", CHANNELS), logs).imported
+    run = result.run
+    assert run.stream("10Hz").row(5) == (500_000_000, 18, 65)
+    assert run.stream("10Hz")["Oil Temp"].null_count() == 10
+    run.update(mapping=result.draft)
+    assert run.channels(["speed", "ay"]).row(25)[2:] == pytest.approx((5, 4.903325))
+    assert run.tags == {"car": "Kart", "track": "Ring"}
+    assert "Jo Driver" not in (run.folder / "run.json").read_text()
+
+
+def test_a_cut_motec_log_keeps_what_is_there(tmp_path, logs):
+    path = write_ld(tmp_path / "a.ld", CHANNELS)
+    path.write_bytes(path.read_bytes()[:-402])
+    run = imported(path, logs)
+    assert (run.status, run.manifest.streams["50Hz"].rows) == ("truncated", 399)
+
+
+@given(st.lists(st.tuples(st.integers(2048, 2048 + 372), st.integers(0, 255)), max_size=12))
+def test_a_damaged_motec_log_imports_or_is_refused(tmp_path_factory, changes):
+    folder = tmp_path_factory.mktemp("ld")
+    data = bytearray(write_ld(folder / "a.ld", CHANNELS).read_bytes())
+    for at, value in changes:
+        data[at] = value
+    (folder / "a.ld").write_bytes(data)
+    with suppress(SimlogError):
+        run = imported(folder / "a.ld", folder / "logs")
+        assert sum(info.rows for info in run.manifest.streams.values()) <= len(data)
+
+
+def write_mdf(path, version="4.10", compression=0):
+    asammdf = pytest.importorskip("asammdf")
+    fast, slow = np.arange(1000) / 100, np.arange(100) / 10
+    file = asammdf.MDF(version=version)
+    file.header.author = "Jo Driver"
+    invalid = {"invalidation_bits": np.arange(1000) == 7} if version >= "4" else {}
+    linear, words = {"a": 0.5, "b": 1.0}, {"val_0": 0, "text_0": b"N", "val_1": 1, "text_1": b"D"}
+    file.append(
+        [
+            asammdf.Signal(
+                np.arange(1000, dtype=">i2"), fast, "deg/s", "YawRate", linear, **invalid
+            ),
+            asammdf.Signal(np.ones(1000, "u1"), fast, name="Gear", conversion=words),
+        ],
+        acq_name="chassis",
+    )
+    file.append(
+        [
+            asammdf.Signal(np.full(100, 36.0), slow, "km/h", "VehicleSpeed"),
+            asammdf.Signal(np.array([b"dry"] * 100), slow, name="road", encoding="utf-8"),
+        ],
+        acq_name="engine",
+    )
+    return file.save(path, compression=compression)
+
+
+@pytest.mark.parametrize(("version", "compression"), [("4.10", 0), ("4.10", 2), ("3.30", 0)])
+def test_mdf_groups_are_read_in_pieces(version, compression, tmp_path, logs, monkeypatch):
+    monkeypatch.setattr(mdf, "BATCH_BYTES", 4096)
+    report = import_paths(write_mdf(tmp_path / "a.mf4", version, compression), logs).check()
+    run, (fast, slow) = report.runs[0], report.runs[0].manifest.streams
+    run.update(mapping=report.imported[0].draft)
+    assert run.stream(fast)["t_source_ns"].to_list() == list(range(0, 10**10, 10**7))
+    assert run.stream(fast)["YawRate"].null_count() == (version >= "4")
+    assert run.stream(slow)["road"][99] == "dry"
+    row = run.channels(["yaw_rate", "speed", "gear"]).row(900)
+    assert row[2:] == pytest.approx((np.radians(451), 10, 1))
+    assert "Jo Driver" not in (run.folder / "run.json").read_text()
+
+
+def test_a_cut_mdf_file_is_refused_without_a_traceback(tmp_path, cli):
+    path = write_mdf(tmp_path / "a.mf4")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert "a.mf4" in cli("import", path, status=1).stderr
+
+
+def test_an_mdf_file_that_was_never_closed_is_read_and_left_as_it_is(tmp_path, logs):
+    data = bytearray((path := write_mdf(tmp_path / "a.mf4")).read_bytes())
+    data[:8], data[60] = b"UnFinMF ", 0b101  # Its counts and last length are not up to date.
+    path.write_bytes(data)
+    assert imported(path, logs).manifest.streams["chassis"].rows == 1000
+    assert path.read_bytes() == data
+
+
+def jpeg(shade):
+    Image.new("RGB", (16, 8), (shade,) * 3).save(data := io.BytesIO(), "JPEG")
+    return data.getvalue()
+
+
+def test_a_tub_leaves_out_erased_records_and_broken_pictures(tmp_path, logs):
+    (tub := tmp_path / "tub").mkdir()
+    (tub / "images").mkdir()
+    (tub / "manifest.json").write_text('["user/angle"]\n{"deleted_indexes": [2]}\n')
+    for n in range(12):
+        record = {"_index": n, "_timestamp_ms": 50 * n, "cam/image_array": f"{n}.jpg"}
+        (tub / f"catalog_{n}.catalog").write_text(json.dumps(record | {"user/angle": n / 20}))
+        (tub / "images" / f"{n}.jpg").write_bytes(jpeg(n) if n != 5 else b"")
+    (tub / "catalog_12.catalog").write_text('{"_index": 12, "_time')
+    run = imported(tub, logs)
+    assert run.stream("records")["_index"].to_list() == [0, 1, *range(3, 12)]
+    assert run.channels()["steering_input"][-1] == -0.55
+    assert (run.manifest.streams["camera"].rows, run.manifest.streams["camera"].lost) == (10, 1)
+    (tub / "images/5.jpg").write_bytes(jpeg(5))
+    assert imported(tub, logs).manifest.streams["camera"].rows == 11
+
+
+def test_udacitys_own_sample_layout_with_a_header_and_side_cameras(tmp_path, logs):
+    (tmp_path / "IMG").mkdir()
+    rows = ["center,left,right,steering,throttle,brake,speed"]
+    for n in range(3):
+        names = [
+            f"IMG/{side}_2016_12_01_13_30_48_{n}00.jpg" for side in ("center", "left", "right")
+        ]
+        for name in names:
+            (tmp_path / name).write_bytes(jpeg(n))
+        rows.append(", ".join([*names, "0.5", "1", "0", "10"]))
+    (tmp_path / "driving_log.csv").write_text("\n".join(rows))
+    run = imported(tmp_path, logs)
+    assert [info.rows for info in run.manifest.streams.values()] == [3] * 4
+    assert run.channels()["steering_input"].to_list() == [-0.5] * 3

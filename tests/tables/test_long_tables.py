@@ -1,0 +1,78 @@
+"""What comes late in a file is neither lost nor misread."""
+
+import pytest
+
+from simlog.logger.files.tables import text
+from simlog.logger.store import staged
+from support.tables import imported
+
+ROWS = 6000
+
+
+@pytest.fixture
+def stored(tmp_path, logs, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(staged, "BUFFER_BYTES", 30_000)
+
+    def store(early, late, end="\n"):
+        rows = ["t;x", *(f"{n};{early}" for n in range(ROWS)), *late]
+        (tmp_path / "long.csv").write_text("\n".join(rows) + end)
+        return imported(tmp_path / "long.csv", logs)
+
+    return store
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "first", "last"),
+    [
+        ("0", "0.25", 0, 0.25),
+        ("0", "0,25", 0, 0.25),
+        ("0", "1.234,5", 0, 1234.5),
+        ("", "0.25", None, 0.25),
+        ("", "pit", None, "pit"),
+        ("0", "9007199254740993", 0, 9007199254740993),
+        ("0", "18446744073709551615", 0, 18446744073709551615),
+        ("idle", "2", "idle", "2"),
+    ],
+)
+def test_a_late_cell_of_another_kind_is_kept(early, late, first, last, stored):
+    run = stored(early, [f"{ROWS};{late}"])
+    column = run.stream("table")["x"]
+    assert (len(column), column[0], column[-1]) == (ROWS + 1, first, last)
+    assert len(list(run.folder.rglob("*.parquet"))) == len(run.manifest.streams["table"].parts)
+
+
+def test_a_late_day_settles_the_order_of_dates(stored):
+    column = stored("12/05/2024 23:59:59", [f"{ROWS};13/05/2024 00:00:00"]).stream("table")["x"]
+    assert (column[-1] - column[0]).total_seconds() == 1
+
+
+def test_a_sensor_that_starts_late_is_still_numbers(stored):
+    run = stored("INIT", [f"{ROWS + n};1.5" for n in range(2 * ROWS)])
+    assert run.stream("table")["x"].sum() == 3 * ROWS
+    assert run.manifest.streams["table"].details["bad_cells"] == {"x": ROWS}
+
+
+def test_bad_cells_become_null_and_are_counted(stored):
+    run = stored(
+        "1.5", [f"{ROWS + n};{cell}" for n, cell in enumerate(["ERR", "#DIV/0!", "", "2"])]
+    )
+    assert run.stream("table")["x"].tail(4).to_list() == [None, None, None, 2]
+    assert run.manifest.streams["table"].details["bad_cells"] == {"x": 2}
+    assert '2 in "x", like "ERR"' in run.manifest.notes[0]
+
+
+def test_ragged_rows_are_counted(stored):
+    run = stored("1.5", ["6000", "6001;1.56002;1.5", "6003;2"])
+    assert run.stream("table").tail(2).rows() == [(6000, None), (6003, 2)]
+    info = run.manifest.streams["table"]
+    assert (info.lost, info.details["short_rows"]) == (1, 1)
+
+
+def test_a_file_that_ends_inside_a_row_is_truncated(stored):
+    run = stored("1.5", ["60"], end="\0" * 500)
+    assert (run.status, run.manifest.streams["table"].rows) == ("truncated", ROWS)
+
+
+def test_a_line_end_inside_quotes_stays_in_its_cell(stored):
+    assert set(stored('"two\nlines"', []).stream("table")["x"]) == {"two\nlines"}

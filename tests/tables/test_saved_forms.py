@@ -1,0 +1,229 @@
+"""A table gives the same run however it was saved, or an error that names the cause."""
+
+import datetime as dt
+import gzip
+import re
+
+import openpyxl
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simlog.logger.files.importing import import_paths
+from simlog.logger.files.tables import text
+from simlog.schemas.errors import SimlogError
+from support.tables import imported
+
+NAMES, UNITS = ["Zeit", "Höhe", "Quer", "Gang"], ["s", "m", "m/s²", "-"]
+ROWS = [[n / 4, 1200.5 + 3 * n, round(0.125 * n - 2, 3), n // 10] for n in range(40)]
+MAPPING = {
+    "time": {"from": "zeit", "unit": "s"},
+    "channels": {"z": "HÖHE", "ay": "Quer", "gear": "Gang"},
+}
+
+
+def lines(separator=",", number=str, header=NAMES):
+    return [separator.join(header)] + [separator.join(map(number, row)) for row in ROWS]
+
+
+def german(value):
+    return f"{value:,}".translate(str.maketrans(",.", ".,"))
+
+
+def inserted(at, *extra, base=None):
+    base = base or lines()
+    return [*base[:at], *extra, *base[at:]]
+
+
+FORMS = {
+    "semicolons and decimal commas": lines(";", lambda v: str(v).replace(".", ",")),
+    "thousands points": lines(";", german),
+    "quoted decimal commas": lines(",", lambda v: f'"{german(v)}"'),
+    "thousands commas": lines(",", lambda v: f'"{v:,}"'),
+    "thousands blanks": lines(";", lambda v: f"{v:,}".replace(",", "\u00a0")),
+    "tabs and decimal commas": lines("\t", lambda v: str(v).replace(".", ",")),
+    "bars": lines("|"),
+    "aligned with blanks": lines(" ", "{:>10}".format),
+    "padded": lines(" , "),
+    "quoted after a blank": lines(", ", '"{}"'.format),
+    "typeset minus": lines(";", lambda v: str(v).replace("-", "\u2212")),
+    "exponents": lines(",", "{:.8E}".format),
+    "trailing separator": [f"{line}," for line in lines()],
+    "trailing separator in rows alone": [lines()[0], *(f"{line}," for line in lines()[1:])],
+    "leading separator": [f",{line}" for line in lines()],
+    "lines quoted whole": [f'"{line}"' for line in lines()],
+    "units in the header": lines(header=[f"{n} [{u}]" for n, u in zip(NAMES, UNITS, strict=True)]),
+    "units line": inserted(1, ",".join(UNITS)),
+    "bracketed units line": inserted(1, "[s],[m],[m/s2],[1]"),
+    "commented header": ["# " + lines()[0], *lines()[1:]],
+    "title block": inserted(0, "Test drive", "Date,2024-05-29", "Rate,4,Hz", "Driver,Jo", ""),
+    "title block from a spreadsheet": inserted(0, "Test drive,,,", "Rate,4,Hz,", ",,,"),
+    "title of figures": inserted(0, "2024-05-29", "17"),
+    "group names": inserted(0, "Logger,Position,Motion,Motion"),
+    "separator line": ["sep=;", *lines(";")],
+    "empty rows": inserted(5, "", ",,,", "   ", base=inserted(1, "")),
+    "comments": inserted(3, "# pit stop, 20 s, new tyres", "// 1,2,3,4,5,6"),
+    "repeated header": inserted(3, lines()[0]),
+    "footer": [*lines(), "", "Total,1,2,3", "End of export"],
+}
+
+
+def values(run):
+    return run.channels(["z", "ay", "gear"]).drop("episode").rows()
+
+
+TRUTH = [(round(t * 1e9), z, ay, gear) for t, z, ay, gear in ROWS]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_layout_does_not_change_the_values(form, tmp_path, logs):
+    (path := tmp_path / "drive.csv").write_text("\n".join(FORMS[form]) + "\n", encoding="utf-8")
+    run = imported(path, logs, MAPPING)
+    assert values(run) == TRUTH
+    assert run.stream("table").shape == (40, 4)
+    assert "Jo" not in (run.folder / "run.json").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_encoding_and_line_ends_do_not_change_the_values(encoding, end, tmp_path, logs):
+    (path := tmp_path / "drive.CSV").write_bytes(end.join(FORMS["units line"]).encode(encoding))
+    assert values(imported(path, logs, MAPPING)) == TRUTH
+
+
+@settings(max_examples=40)
+@given(form=st.sampled_from(sorted(FORMS)), block=st.integers(20, 400))
+def test_block_edges_do_not_change_the_values(form, block, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("blocks")
+    (path := folder / "drive.csv").write_text(
+        "\r\n".join(FORMS[form]), encoding="utf-8", newline=""
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK_BYTES", block)
+        assert values(imported(path, folder / "logs", MAPPING)) == TRUTH
+
+
+def test_other_containers_give_the_same_values(tmp_path, logs):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Daten")
+    for row in (["Test drive"], [], NAMES, UNITS, *ROWS):
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    pl.DataFrame(ROWS, NAMES, orient="row").write_parquet(tmp_path / "b.parquet")
+    (tmp_path / "c.csv.gz").write_bytes(gzip.compress("\n".join(lines()).encode()))
+    (tmp_path / "d.txt").write_text("\n".join(lines("\t")), encoding="utf-8")
+    (tmp_path / "notes.txt").write_text("Dry, 21 degrees.\n")
+    (tmp_path / "~$a.xlsx").write_bytes(b"lock")
+    (tmp_path / "broken.csv").write_text("Zeit,Quer\n")
+    report = import_paths(tmp_path, logs, MAPPING)
+    assert [values(run) for run in report.runs] == [TRUTH] * 4
+    assert list(report.failed) == [tmp_path / "broken.csv"]
+
+
+def test_each_sheet_with_a_table_is_a_stream(tmp_path, logs):
+    book = openpyxl.Workbook()
+    for title in ("bus", "imu"):
+        sheet = book.create_sheet(title)
+        for row in (["t", title], [0, 1.5], [1, 2.5]):
+            sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert list(imported(tmp_path / "a.xlsx", logs).manifest.streams) == ["bus", "imu"]
+
+
+MOMENTS = [dt.datetime(2024, 5, 29, 23, 59, 58) + dt.timedelta(seconds=n / 4) for n in range(20)]
+EPOCH = [
+    round(moment.replace(tzinfo=dt.timezone.utc).timestamp() * 4) * 250_000_000
+    for moment in MOMENTS
+]
+
+
+def times_of(tmp_path, logs, header, form, column, moments=MOMENTS, **keys):
+    rows = [f"{moment.strftime(form)};1" for moment in moments]
+    (path := tmp_path / "drive.csv").write_text("\n".join([f"{header};v", *rows]))
+    run = imported(path, logs, {"time": {"from": column, **keys}, "channels": {"speed": "v"}})
+    return run.channels()["t_ns"].to_list()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%dT%H:%M:%S.%f", "%Y-%m-%d %H:%M:%S.%fZ", "%Y/%m/%d %H:%M:%S.%f+00:00"),
+        *("%d.%m.%Y %H:%M:%S,%f", "%d/%m/%Y %H:%M:%S.%f", "%m/%d/%y %I:%M:%S.%f %p"),
+        *("%d %b %Y %H:%M:%S.%f", "%B %d, %Y %H:%M:%S.%f"),
+    ],
+)
+def test_dates_in_any_spelling(form, tmp_path, logs):
+    assert times_of(tmp_path, logs, "when", form, "when") == EPOCH
+
+
+def test_a_zone_becomes_utc(tmp_path, logs):
+    found = times_of(tmp_path, logs, "when", "%Y-%m-%dT%H:%M:%S.%f+02:00", "when")
+    assert found == [time - 7200 * 10**9 for time in EPOCH]
+
+
+@pytest.mark.parametrize("form", ["%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S.%f %p", "%M:%S.%f"])
+def test_a_clock_keeps_counting_past_midnight(form, tmp_path, logs):
+    found = times_of(tmp_path, logs, "Time", form, "Time")
+    assert [time - found[0] for time in found] == [n * 250_000_000 for n in range(20)]
+
+
+def test_date_and_time_in_two_columns_are_joined(tmp_path, logs):
+    assert times_of(tmp_path, logs, "Date;Time", "%d.%m.%Y;%H:%M:%S.%f", "Date+Time") == EPOCH
+
+
+def test_a_workbooks_dates(tmp_path, logs):
+    book = openpyxl.Workbook()
+    for row in (["when", "clock", "v"], *([moment, moment.time(), 1] for moment in MOMENTS)):
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    run = imported(
+        tmp_path / "a.xlsx", logs, {"time": {"from": "when"}, "channels": {"speed": "v"}}
+    )
+    assert run.channels()["t_ns"].to_list() == EPOCH
+    run.update(mapping={"time": {"from": "clock"}})
+    assert set(run.channels()["t_ns"].diff().drop_nulls()) == {250_000_000}
+
+
+def test_an_ambiguous_date_is_refused_with_both_readings(tmp_path, logs):
+    early = [moment - dt.timedelta(days=27, hours=5) for moment in MOMENTS]
+    form = "%d/%m/%Y %H:%M:%S.%f"
+    with pytest.raises(SimlogError, match=r"02/05/2024.*when\.day_first.*when\.month_first"):
+        times_of(tmp_path, logs, "when", form, "when", early)
+    found = times_of(tmp_path, logs, "when", form, "when.day_first", early)
+    assert found[0] == EPOCH[0] - (27 * 24 + 5) * 3600 * 10**9
+
+
+def test_an_ambiguous_number_is_refused_with_both_readings(tmp_path, logs):
+    (path := tmp_path / "a.csv").write_text('t,x\n1,"1,234"\n2,"2,500"\n')
+    run = imported(path, logs)
+    time = {"from": "t", "unit": "s"}
+    with pytest.raises(SimlogError, match=r"1,234.*x\.thousands.*x\.decimal_comma"):
+        run.update(mapping={"time": time, "channels": {"x": "x"}})
+    run.update(mapping={"time": time, "channels": {"x": "x.thousands", "y": "x.decimal_comma"}})
+    assert run.channels(["x", "y"]).row(0)[2:] == (1234, 1.234)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", b"", "empty"),
+        ("a.csv", b"t,v\n", "no rows of numbers"),
+        ("a.csv", b"Dear all,\nthe test went well.\n", "no rows of numbers"),
+        ("a.csv", bytes(range(256)) * 9, "not a text file"),
+        ("a.csv", b"t,v\n0,1,2,5\n0,2,2,6\n0,3,2,7\n", "header has 2 fields"),
+        ("a.csv", b"t,a,b\n0,1,2\n1,1,2\nt,b,a\n2,2,1\n", "second header"),
+        ("a.xlsx", b"PK\x03\x04 cut", "workbook cannot be read"),
+        ("a.parquet", b"PAR1 cut", "Parquet"),
+        ("a.csv.gz", gzip.compress(b"t,v\n" + b"1,2\n" * 999)[:-20], "a.csv.gz"),
+        ("a.ld", b"text", "not a MoTeC log"),
+        ("a.mf4", b"text", "not an MDF file"),
+    ],
+    ids=range(11),
+)
+def test_what_is_no_table_is_refused(name, content, cause, tmp_path, logs):
+    (path := tmp_path / name).write_bytes(content)
+    error = import_paths(path, logs).failed[path]
+    assert re.search(cause, str(error)) and name in error.problem and error.remedy
+    assert not list(logs.glob("*/run.json"))
