@@ -30,6 +30,7 @@ from .scenarios.simulator import simulate as simulate
 from .scenarios.simulator.vehicle import Vehicle as Vehicle
 from .scenarios.simulators import Simulator as Simulator
 from .scenarios.simulators import register_simulator as register_simulator
+from .scenarios.coverage import coverage as coverage
 from .scenarios.status import sweep_status as sweep_status
 from .scenarios.sweep import run_sweep as run_sweep
 from .scenarios.tracks import Track as Track

@@ -30,6 +30,8 @@ class Finding(Stored):
     """What mends it: one or more lines for a mapping's `[channels]` table."""
     spans: list[Span] = Field(default_factory=list)
     """Where a local fault lies, in order."""
+    follows: str | None = None
+    """For a derived channel: the key of the finding that it inherits, and is waived with."""
     waived: bool = False
 
     @property

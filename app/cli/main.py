@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from simlog.cli import datasets, runs, training
+from simlog.cli import check, datasets, runs, training
 from simlog.cli.common import print_json, say, warn
 from simlog.cli.demo import demo
 from simlog.cli.importing import import_
@@ -30,6 +30,9 @@ app.command("show")(runs.show_run)
 app.command("tag")(runs.tag)
 app.command("map")(runs.mend)
 app.command("mark")(runs.mark)
+app.command()(check.check)
+app.command()(check.waive)
+app.command()(check.coverage)
 app.command("export")(runs.export)
 app.command("build-dataset")(datasets.build)
 app.command("train")(training.train)

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simlog.cli.check import summarize
 from simlog.cli.common import DEFAULT_LOGS, Logs, MappingFile, Tags, console, say, show, table, warn
 
 if TYPE_CHECKING:
     from rich.live import Live
     from rich.table import Table
 
-    from simlog.logger.bridges.ros2 import RecordingStatus
+    from simlog.logger.bridges.watching import RecordingStatus
     from simlog.logger.store.run import Run
     from simlog.schemas.run import Losses
 
@@ -84,6 +85,7 @@ def show_contents(run: "Run") -> None:
     else:
         say("No topic gives a standard channel. Name their fields with --mapping.")
     say(f"clock: {run.clock}")
+    summarize(run)
 
 
 def _lost(losses: "Losses | None") -> str:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simlog.cli.check import summarize
 from simlog.cli.common import DEFAULT_LOGS, Json, Logs, RunId, print_json, say, show, table, warn
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def describe(run: "Run") -> None:
         say(f"No standard channel is mapped. Add some with: simlog map {run.id} FILE")
     for note in manifest.notes:
         say(f"note: {note}")
+    summarize(run)
 
 
 def ls(logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:

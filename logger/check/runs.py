@@ -64,7 +64,8 @@ def findings(reader: RunReader) -> list[Finding]:
         if manifest.status != "recording":
             _store(Path(path), key + b"\n" + _FINDINGS.dump_json(found))
     for finding in found:
-        finding.run, finding.waived = manifest.id, finding.key in manifest.waived
+        finding.run = manifest.id
+        finding.waived = finding.key in manifest.waived or finding.follows in manifest.waived
     return found
 
 

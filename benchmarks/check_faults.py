@@ -1,0 +1,242 @@
+"""How many planted faults `simlog check` names, and whether it accuses clean runs.
+
+    python benchmarks/check_faults.py [--seed N] [--plants N] [--samples DIR] [--misses]
+
+The seed draws the simulated runs (maneuver, car, friction, speed), their sensor noise and the
+faults. One fault is planted at a time, in a channel drawn evenly from those that physics covers.
+Nothing is left out of the count: "cannot tell" and "no effect" are reported as what they are.
+"""
+
+import argparse
+import math
+import random
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import simlog
+from simlog.logger.check.examine import check_channels
+from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.timeline import Series
+from simlog.scenarios.simulator import simulate
+
+TARGET = 0.98
+STEERING = ["steering_wheel_angle", "road_wheel_angle"]
+WHEELS = [f"wheel_speed_{at}" for at in ("fl", "fr", "rl", "rr")]
+ANGLES = ["roll", "pitch", "yaw", "sideslip", "roll_rate", "pitch_rate", "yaw_rate", *STEERING]
+UNITS = {
+    **dict.fromkeys(ANGLES, (180 / math.pi,)),
+    **dict.fromkeys(("ax", "ay"), (1 / 9.80665, 9.80665)),
+    **dict.fromkeys(("vx", "vy", "speed"), (3.6, 1 / 0.44704)),
+    **dict.fromkeys(WHEELS, (30 / math.pi,)),
+}
+SWAPS = [
+    ("ax", "ay"),
+    ("vx", "vy"),
+    ("x", "y"),
+    ("roll", "pitch"),
+    ("roll", "yaw"),
+    ("roll_rate", "pitch_rate"),
+    ("roll_rate", "yaw_rate"),
+    ("pitch_rate", "yaw_rate"),
+    ("ay", "yaw_rate"),
+    tuple(STEERING),
+]
+DELAYED = ["ax", "ay", "vx", "speed", "yaw", "yaw_rate", "roll", "roll_rate", "sideslip", *STEERING]
+NOISE = {
+    **dict.fromkeys(("ax", "ay", "az"), (0.1, 0.05)),
+    **dict.fromkeys(("roll_rate", "pitch_rate", "yaw_rate"), (0.003, 0.002)),
+    **dict.fromkeys(("vx", "vy", "speed"), (0.03, 0.01)),
+    **dict.fromkeys(("roll", "pitch", "yaw", "sideslip"), (0.0005, 0.001)),
+    **dict.fromkeys(WHEELS, (0.05, 0.0)),
+    "steering_wheel_angle": (0.002, 0.01),
+}
+"""The standard deviations of each sample's noise and of a run's bias."""
+
+
+def entry(column, unit=None, **keys):
+    return {"from": column, **({"unit": unit} if unit else {}), **keys}
+
+
+def wheels(columns):
+    return {n: entry(c, scale=1 / 3.6 / 0.31) for n, c in zip(WHEELS, columns, strict=True)}
+
+
+REAL = {
+    "cars/revs_ferrari_250lm.csv": {
+        "time": entry("t", "s"),
+        "channels": {
+            "ax": "axCG", "ay": "ayCG", "yaw_rate": "yawRate", "vx": "vx", "vy": "vy",
+            "road_wheel_angle": "delta", "sideslip": "beta_true",
+        },
+    },
+    "cars/revsted_OBD_Sample.csv": {
+        "time": entry("INS_time_sec", "s"),
+        "channels": {
+            "ay": entry("LatAcc_obd", sign=-1),
+            "speed": entry("speedo_obd", "km/h"),
+            "yaw_rate": entry("yaw_rate", "deg/s"),
+            "steering_wheel_angle": entry("SW_pos_obd", "deg"),
+            "sideslip": entry("Correvit_slip_angle_COG_corrvittiltcorrected", "deg"),
+            **wheels([f"Vel{at}_obd" for at in ("FL", "FR", "RL", "RR")]),
+        },
+    },
+    "cars/iac_Putnam_park2023_run4_2.csv": {
+        "time": entry("time", "s"),
+        "channels": {
+            **{name: name for name in ("x", "y", "vx", "vy", "ax")},
+            "yaw": "phi", "yaw_rate": "omega", "road_wheel_angle": "delta",
+            "roll": entry("roll", "deg"),
+            **wheels([f"wheel_{at}" for at in ("fl", "fr", "rl", "rr")]),
+        },
+    },
+    "assetto/acc_kyalami.ld": {"channels": {"ax": {"unit": "g"}, "ay": {"unit": "g"}}},
+    "assetto/acti_barcelona_export.csv": None,
+    "assetto/shm_abu_dhabi.csv": None,
+    "carmaker/day7_final_223847.erg": {"channels": {"steering_wheel_angle": False}},
+    "carmaker/RL_Racetrack_1_132446_1400k.csv": None,
+    "ros2/autoware_ego_db3": None,
+    "ros2/vehicle_steer_imu_db3": {"channels": dict.fromkeys(("ax", "ay", "az", "yaw"), False)},
+}
+"""Each with its known faults mended."""
+
+
+def load(run):
+    entries = {name: each for name, each in run.manifest.mapping.channels.items() if each}
+    return read_signals(run.reader, entries).series, entries
+
+
+def simulated(rng, count, logs):
+    turn = {"j-turn": {"steer_deg": rng.choice([40, 70, 110])}}
+    kinds = ["lane-change", "j-turn", "slalom-18", "slalom-36", "iso-3888-1", "iso-3888-2"]
+    kinds += ["step-steer", "sine-with-dwell", "fishhook", "steady-circle", "sine-sweep"]
+    kinds += ["race-track"] * 4
+    for _ in range(count):
+        kind = rng.choice(kinds)
+        cell = {"maneuver": kind, "car": rng.choice(["compact", "suv", "race"])}
+        cell |= {"mu": rng.randint(40, 110) / 100, "speed_kph": rng.randint(30, 100)}
+        cell |= turn.get(kind, {})
+        if kind == "race-track":
+            cell |= {"driver": rng.choice(["careful", "sliding"])}
+        driven = simulate(cell)
+        with simlog.Recorder(logs, mapping=driven.mapping) as recorder:
+            recorder.write("state", driven.streams["state"])
+        yield " ".join(map(str, cell.values())), *load(recorder.run)
+
+
+def noisy(series, rng):
+    draw = np.random.default_rng(rng.getrandbits(32))
+    changed = dict(series)
+    for name in sorted(series.keys() & NOISE.keys()):
+        noise, bias = NOISE[name]
+        values = series[name].values
+        added = draw.normal(0, noise, len(values)) + draw.normal(0, bias)
+        changed[name] = Series(series[name].timeline, values + added)
+    return changed
+
+
+def plant(kind, series, entries, rng):
+    """The channels at fault, a description and the faulty series. None if the run has no place."""
+    live = {
+        name for name, each in series.items() if np.nanmax(each.values) > np.nanmin(each.values)
+    }
+    if kind == "swap":
+        pairs = [pair for pair in SWAPS if set(pair) <= live]
+        pairs = [pair for pair in pairs if not any(entries[name].quaternion for name in pair)]
+        if not pairs:
+            return None
+        one, other = rng.choice(pairs)
+        return {one, other}, f"{one}<>{other}", series | {one: series[other], other: series[one]}
+    names = {"sign": [*UNITS, "y"], "unit": list(UNITS), "delay": DELAYED}[kind]
+    names = [n for n in names if n in live and not (kind == "unit" and entries[n].quaternion)]
+    name = rng.choice(names)
+    if kind == "delay":
+        seconds = rng.uniform(0.2, 1.0)
+        late = series[name].shifted(round(seconds * 1e9))
+        return {name}, f"{name} {seconds:.2f} s", series | {name: late}
+    gain = -1 if kind == "sign" else rng.choice(UNITS[name])
+    scaled = Series(series[name].timeline, series[name].values * gain)
+    return {name}, f"{name} x {gain:.3g}", series | {name: scaled}
+
+
+def outcome(kind, names, found):
+    right = [f for f in found if f.channel in names and f.code == kind]
+    wrong = [f for f in found if f.fails and f.channel not in names and f.code != "derived"]
+    if right and any("cannot tell this from" in f.message for f in right):
+        return "one of two"
+    if wrong:
+        return "wrong channel"
+    if right:
+        return "error" if any(f.fails for f in right) else "warning"
+    if any(f.channel in names and f.severity != "note" for f in found):
+        return "other cause"
+    told = any(f.code == "cannot-tell" and f.channel in (*names, None) for f in found)
+    return "cannot tell" if told else "missed"
+
+
+COLUMNS = (
+    "error",
+    "warning",
+    "one of two",
+    "other cause",
+    "cannot tell",
+    "missed",
+    "wrong channel",
+)
+
+
+def measure(title, runs, plants, rng, misses):
+    counts = {kind: Counter() for kind in ("sign", "unit", "swap", "delay")}
+    accused = 0
+    for label, series, entries in runs:
+        if errors := [f.message for f in check_channels(series, entries) if f.fails]:
+            accused += 1
+            print(f"false error in {label}: {errors[0]}")
+        for kind, count in counts.items():
+            for _ in range(plants):
+                if (planted := plant(kind, series, entries, rng)) is None:
+                    continue
+                names, what, faulty = planted
+                found = check_channels(faulty, entries)
+                count[result := outcome(kind, names, found)] += 1
+                if misses and result not in COLUMNS[:2]:
+                    said = [f.key for f in found if f.severity != "note"]
+                    print(f"  {result}: {kind} {what} in {label}: {said}")
+    print(f"\n{title}: {len(runs)} clean runs, {accused} with a false error")
+    print(f"{'':8}" + "".join(f"{column:>14}" for column in (*COLUMNS, "named")))
+    for kind, count in (counts | {"all": sum(counts.values(), Counter())}).items():
+        named = sum(count[column] for column in COLUMNS[:3]) / count.total()
+        print(f"{kind:8}" + "".join(f"{count[c]:>14}" for c in COLUMNS) + f"{named:>14.1%}")
+    print(f"named {named:.1%} against a target of {TARGET:.0%}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--runs", type=int, default=60, help="simulated runs")
+    parser.add_argument("--plants", type=int, default=3, help="of each kind in a simulated run")
+    parser.add_argument(
+        "--samples", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "samples"
+    )
+    parser.add_argument("--misses", action="store_true", help="list the faults not named")
+    args = parser.parse_args()
+    rng = random.Random(args.seed)
+    with tempfile.TemporaryDirectory() as logs:
+        if runs := list(simulated(rng, args.runs, logs)):
+            measure("Simulated", runs, args.plants, rng, args.misses)
+            runs = [(label, noisy(series, rng), entries) for label, series, entries in runs]
+            measure("Simulated, with sensor noise and bias", runs, args.plants, rng, args.misses)
+        if args.samples.is_dir():
+            runs = []
+            for name, mapping in REAL.items():
+                report = simlog.import_paths([args.samples / name], logs, mapping)
+                for error in report.failed.values():
+                    raise error
+                runs.append((name, *load(report.imported[0].run)))
+            measure("Logs that others recorded", runs, 3 * args.plants, rng, args.misses)
+
+
+if __name__ == "__main__":
+    main()

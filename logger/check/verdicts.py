@@ -1,0 +1,216 @@
+"""A diagnosis in words, and how sure it is."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from simlog.logger.check.diagnosis import Diagnosis, Trial
+from simlog.logger.check.drive import Change
+from simlog.logger.check.faults import Entries, mending_line
+from simlog.logger.check.fits import Fit
+from simlog.logger.check.limits import LIMITS
+from simlog.logger.check.relations import STEERING, WHEELS
+from simlog.logger.check.values import is_test_signal, update_period
+from simlog.logger.signals.timeline import Series
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.findings import Finding
+
+ERROR_DELAY_S = 0.185
+_REVERSING = 8.0
+_WORTH_A_WITNESS = ("ax", "ay", "vx", "speed", "yaw_rate", "roll", "sideslip", *STEERING)
+
+
+def quantity(name: str, value: float) -> str:
+    return (
+        f"{value:.3g} {CHANNELS[name].unit}".rstrip()
+        if abs(value) < 1000
+        else f"{value:,.0f} {CHANNELS[name].unit}".rstrip()
+    )
+
+
+def corroborated(state: Diagnosis, without: set[str]) -> bool:
+    """Whether other channels show that this is a vehicle, and not a bench test."""
+    return any(
+        each.holds
+        and each.both_s
+        and relation.kind != "hint"
+        and not without & {relation.channels[0]}
+        for relation, each in state.fits.items()
+    )
+
+
+def explained(state: Diagnosis, series: dict[str, Series], stored: Entries) -> Iterator[Finding]:
+    for equals in state.faults:
+        doubt = _doubt(equals[0], state, series)
+        for trial in equals:
+            # With its own best explanation, a channel gets the line that mends all its faults.
+            entries = state.entries if trial is equals[0] else trial.entries
+            lines = [mending_line(name, stored[name], entries[name]) for name in trial.entries]
+            rivals = [" and ".join(t.fault.channels) for t in equals if t is not trial]
+            either = rivals and (
+                f"The drive cannot tell this from a fault in {' or '.join(rivals)}: mend only one."
+            )
+            for change in trial.fault.changes:
+                parts = (_claim(change, trial), _evidence(change.channel, trial), either, doubt)
+                yield Finding(
+                    severity="warning" if doubt else "error",
+                    channel=change.channel,
+                    code="unit" if trial.fault.code == "scale" else trial.fault.code,
+                    message=" ".join(part for part in parts if part),
+                    mend="\n".join(lines),
+                )
+
+
+def _claim(change: Change, trial: Trial) -> str:
+    name, source, gain, shift_s = change
+    if source != name:
+        return f"{name} is swapped with {source}."
+    if shift_s:
+        return (
+            f"{name} has a delay: it is {abs(shift_s):.2f} s {'late' if shift_s < 0 else 'early'}."
+        )
+    if abs(gain) == 1:
+        return f"{name} has the wrong sign."
+    size = (
+        f"{1 / abs(gain):.3g} times too large"
+        if abs(gain) < 1
+        else f"{abs(gain):.3g} times too small"
+    )
+    return f"{name} {'has the wrong sign and ' * (gain < 0)}is {size}: {trial.fault.guess}?"
+
+
+def _evidence(name: str, trial: Trial) -> str:
+    own = [pair for pair in trial.mended if name in pair[0].relation.channels] or trial.mended
+    parts = [
+        f"{before.relation.measured} against {before.relation.expected} is off by "
+        f"{before.misfit:.0%}, and by {after.misfit:.0%} once mended"
+        for before, after in own[:2]
+    ]
+    if name in trial.unbelievable:
+        parts.insert(0, f"it reaches {quantity(name, trial.unbelievable[name])}, which no car does")
+    return f"Evidence: {'; '.join(parts)}."
+
+
+def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
+    """The innocent explanation that remains, if any."""
+    fault, drive = trial.fault, state.drive
+    names = set(fault.channels)
+    laws = [pair for pair in trial.mended if pair[0].relation.kind == "law"]
+    if fault.code == "scale":
+        return "A banked track may look the same."
+    if fault.code == "delay" or not laws:
+        others = {name for before, _ in trial.mended for name in before.relation.channels[:1]}
+        generated = any(is_test_signal(series[name].values) for name in names)
+        if generated and not corroborated(state, names | others):
+            return "It looks like a test signal, though."
+    if fault.code == "delay":
+        return _doubt_of_delay(trial, series)
+    if fault.code == "sign" and "vx" not in drive.values and "speed" in drive.values:
+        lateral = names & {"speed", "ax", "ay", "yaw_rate", "yaw"}
+        opposed = [b for b, _ in trial.mended if "speed" in b.relation.channels]
+        slow = (
+            np.nanmax(np.abs(drive["speed"])) < _REVERSING
+            and np.nanmean(series["speed"].values) > 0
+        )
+        if slow and len(opposed) == len(trial.mended) and (lateral or names & set(STEERING)):
+            return "A car in reverse looks the same, since speed has no sign."
+    if laws or trial.unbelievable:
+        return ""
+    return _doubt_of_habit(trial, state)
+
+
+def _doubt_of_delay(trial: Trial, series: dict[str, Series]) -> str:
+    shift = abs(trial.fault.changes[0].shift_s)
+    involved = {name for before, _ in trial.mended for name in before.relation.channels}
+    own = max(update_period(series[name]) for name in trial.fault.channels)
+    if shift < ERROR_DELAY_S:
+        return "A sensor's own filter may account for that much."
+    if shift < own or any(series[name].timeline.period > shift * 1e9 for name in involved):
+        return "That is less than the time between its readings."
+
+    def beyond_doubt(before: Fit) -> bool:
+        lag = before.lag if abs(before.lag) > shift / 2 else 0.0
+        lags = (np.sign(lag) * shift,) if lag and before.relation.kind == "law" else (lag,)
+        return all(
+            before.too_late(float(each), True) for each in (lags if lag else (-shift, shift))
+        )
+
+    if not any(beyond_doubt(before) for before, _ in trial.mended):
+        return "A sensor's position, or the car's own response, may account for it."
+    return ""
+
+
+def _doubt_of_habit(trial: Trial, state: Diagnosis) -> str:
+    fault, drive = trial.fault, state.drive
+    after = min((each for _, each in trial.mended), key=lambda each: each.misfit)
+    kinds = {each.relation.measured for _, each in trial.mended}
+    expected = after.relation.sides(drive)[1]
+    both_ways = min(np.nanmax(expected), -np.nanmin(expected)) > 0.25 * np.nanmax(np.abs(expected))
+    if fault.code == "unit" and fault.doubt >= 0.3 and len(trial.mended) < 2:
+        return "An unusual vehicle may look the same."
+    if kinds == {"roll"} and not (both_ways and after.misfit < 0.15):
+        return "A banked track may look the same."
+    steered = all(kind.startswith("the turn") for kind in kinds) and fault.code == "sign"
+    if steered and not (
+        both_ways or drive.values.keys() & {"vy", "sideslip"} - drive.constants.keys()
+    ):
+        turn = after.relation.sides(drive)[0] * drive.values.get("vx", drive.values.get("speed"))
+        if np.nanmax(np.abs(turn)) > 4:
+            return "A long drift on opposite lock may look the same."
+    if (
+        len(kinds) == 1
+        and set(fault.channels) <= set(WHEELS)
+        and fault.code == "swap"
+        and not both_ways
+    ):
+        return "A slipping inner wheel may look the same."
+    return ""
+
+
+def unexplained(state: Diagnosis, accounted: set[str]) -> Iterator[Finding]:
+    """What still does not fit, apart from the channels whose fault is known."""
+    for relation, each in state.fits.items():
+        if not each.broken or relation.quiet or accounted.intersection(relation.channels):
+            continue
+        # Blame the channel that no other relation speaks for.
+        sound = {
+            n for r, f in state.fits.items() if f.holds and r.kind != "hint" for n in r.channels
+        }
+        name = next((n for n in relation.channels if n not in sound), relation.channels[0])
+        accounted = accounted | {name}
+        cause = (
+            "The road may be banked."
+            if name == "roll"
+            else "No sign, unit, swap or delay explains it."
+        )
+        yield Finding(
+            severity="warning",
+            channel=name,
+            code="mismatch",
+            message=f"{name} does not fit: {relation.measured} against {relation.expected} is off "
+            f"by {each.misfit:.0%}, and {each.ratio:.3g} times its size. {cause}",
+        )
+    for name, value in state.unbelievable.items():
+        if name not in accounted and abs(value) <= LIMITS[name][1]:
+            message = f"{name} reaches {quantity(name, value)} for longer than a car does."
+            yield Finding(severity="warning", channel=name, code="implausible", message=message)
+
+
+def untold(state: Diagnosis, accounted: set[str]) -> Iterator[Finding]:
+    """The channels for which the drive gives no evidence either way."""
+    related: set[str] = set()
+    told = set(accounted) | state.drive.constants.keys()
+    for relation, each in state.fits.items():
+        if relation.kind != "hint":
+            related.update(relation.channels)
+            if each.holds or (each.broken and not relation.quiet):
+                told.update(relation.channels)
+    for name in state.drive.values:
+        if name not in told and (name in related or name in _WORTH_A_WITNESS):
+            why = (
+                "the drive excites it too little"
+                if name in related
+                else "no other channel bears on it"
+            )
+            message = f"cannot tell whether {name} is right: {why}."
+            yield Finding(severity="note", channel=name, code="cannot-tell", message=message)

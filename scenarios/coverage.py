@@ -1,0 +1,270 @@
+"""Where real driving leaves a dataset's range, and the grid cells that would fill the holes."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simlog.logger.check.runs import findings
+from simlog.logger.dataset.loading import Dataset
+from simlog.logger.signals.fields import Floats
+from simlog.logger.signals.resample import Rate, on_grid
+from simlog.logger.signals.series import read_signals
+from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.logs import list_runs, open_run
+from simlog.logger.store.run import Run
+from simlog.scenarios.cars import load_car
+from simlog.schemas.channels import CHANNELS, STANDARD_GRAVITY
+from simlog.schemas.errors import SimlogError, UsageError
+
+SPEED_STEP_KPH = 10
+AY_STEP = 1.0
+COVERED_S = 0.2
+"""A bin in which a dataset spends less than this is a hole."""
+
+_PLACES = ("x", "y", "z", "yaw", "lap", "frame")
+"""Where a drive happens to be says nothing of what it covers."""
+_MOTION = ("speed", "vx", "ay", "yaw_rate")
+_MORE_STEERING = (1.1, 1.3, 1.6, 2.0, 2.6)
+_MOST_MU = 2.0
+
+Bin = tuple[int, int]
+Cell = dict[str, str | float]
+
+
+@dataclass(frozen=True)
+class ChannelRange:
+    channel: str
+    log: tuple[float, float]
+    dataset: tuple[float, float]
+    outside: float
+    """The share of the log's time beyond the dataset's range."""
+
+
+@dataclass(frozen=True)
+class Hole:
+    """A bin that the log visits and the dataset does not. Its edges are the lower ones."""
+
+    speed_kph: int
+    ay: float
+    seconds: float
+
+
+@dataclass
+class Coverage:
+    runs: list[str]
+    channels: list[ChannelRange]
+    visited: dict[Bin, float]
+    """The log's seconds in each bin, counted in steps of speed and of ay."""
+    covered: set[Bin]
+    car: str
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def holes(self) -> list[Hole]:
+        return [
+            Hole(speed * SPEED_STEP_KPH, ay * AY_STEP, round(seconds, 3))
+            for (speed, ay), seconds in sorted(self.visited.items())
+            if (speed, ay) not in self.covered
+        ]
+
+    @property
+    def outside(self) -> float:
+        """The share of the log's time in holes."""
+        return sum(hole.seconds for hole in self.holes) / (sum(self.visited.values()) or 1)
+
+    def summary(self) -> dict[str, Any]:
+        """What `simlog coverage --json` prints."""
+        return {
+            "runs": self.runs,
+            "outside": self.outside,
+            "channels": [asdict(each) for each in self.channels],
+            "holes": [asdict(hole) for hole in self.holes],
+            "notes": self.notes,
+        }
+
+    def chart(self) -> list[str]:
+        """Lines of text: speed across, ay up. # is a hole, o is covered, . is the dataset alone."""
+        bins = self.visited.keys() | self.covered
+        if not self.visited:
+            return []
+        speeds, ays = (range(min(axis), max(axis) + 1) for axis in zip(*bins, strict=True))
+
+        def mark(at: Bin) -> str:
+            return " .#o"[(at in self.covered) + 2 * (at in self.visited)]
+
+        lines = [
+            f"{ay * AY_STEP:>8g} |" + "".join(f"{mark((speed, ay)):>2}" for speed in speeds)
+            for ay in reversed(ays)
+        ]
+        ticks = "".join(f"{speed * SPEED_STEP_KPH:<4}" for speed in speeds[::2])
+        return ["ay m/s^2", *(line.rstrip() for line in lines), f"{'km/h':>8}   {ticks}".rstrip()]
+
+
+def _bins(values: Mapping[str, Floats], step_s: float) -> dict[Bin, float]:
+    """Seconds in each bin. Without ay, that of a steady turn stands in."""
+    speed = values.get("speed", values.get("vx"))
+    if speed is None or not values.keys() & {"ay", "yaw_rate"}:
+        return {}
+    ay = values["ay"] if "ay" in values else speed * values["yaw_rate"]
+    places = np.floor([np.abs(speed) * 3.6 / SPEED_STEP_KPH, ay / AY_STEP])
+    places = places[:, np.isfinite(places).all(axis=0)].clip(-99, 99).astype(np.int64)
+    keys, counts = np.unique(places[0] * 256 + places[1] + 128, return_counts=True)
+    pairs = zip(keys.tolist(), counts.tolist(), strict=True)
+    return {(key // 256, key % 256 - 128): count * step_s for key, count in pairs}
+
+
+def _filled(seconds: Mapping[Bin, float], least_s: float = COVERED_S) -> set[Bin]:
+    return {at for at, spent in seconds.items() if spent >= least_s - 1e-9}
+
+
+def _sound_channels(
+    run: Run, names: Collection[str], rate: Rate, notes: list[str]
+) -> dict[str, Floats]:
+    """As a dataset would take them: without the channels and stretches that the check rules out."""
+    found = findings(run.reader)
+    condemned = {str(finding.channel) for finding in found if finding.condemns} & set(names)
+    if condemned:
+        listed = ", ".join(sorted(condemned))
+        notes.append(f"Left out for errors that `simlog check {run.id}` explains: {listed}.")
+    series = read_signals(run.reader, set(names) - condemned).series
+    if not series:
+        return {}
+    aligned = on_grid(series, rate)
+    for finding in found:
+        if finding.masks and finding.channel in aligned.values:
+            aligned.values[finding.channel][aligned.moments.within(finding.spans)] = np.nan
+    return aligned.values
+
+
+def coverage(
+    dataset: str | Path | Dataset, runs: Iterable[str | Path | Run] = (), logs: str | Path = "logs"
+) -> Coverage:
+    """Compare runs with a dataset's train split. The default is every run that it does not hold."""
+    opened = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+    manifest = opened.manifest
+    chosen = [run if isinstance(run, Run) else open_run(run, logs) for run in runs]
+    if not chosen:
+        used = {run.id for run in manifest.runs}
+        chosen = [
+            run for run in list_runs(logs).runs if run.id not in used and not run.manifest.cell
+        ]
+    if not chosen:
+        raise SimlogError(
+            f"{logs} holds no log but those of the dataset and of sweeps.",
+            "Import a real log, or name the runs to compare.",
+        )
+
+    ranges = {name: s for name, s in manifest.statistics.items() if name not in _PLACES}
+    rate, step_s = Rate(manifest.rate_hz, manifest.lookahead), 1 / manifest.rate_hz
+    notes: list[str] = []
+    visited: Counter[Bin] = Counter()
+    tallies: dict[str, list[tuple[float, float, int, int]]] = {}
+    for run in chosen:
+        values = _sound_channels(run, {*ranges, *_MOTION}, rate, notes)
+        visited.update(_bins(values, step_s))
+        for name in values.keys() & ranges.keys():
+            if len(known := values[name][np.isfinite(values[name])]):
+                beyond = np.count_nonzero((known < ranges[name].min) | (known > ranges[name].max))
+                tallies.setdefault(name, []).append(
+                    (known.min(), known.max(), int(beyond), len(known))
+                )
+        entry = run.manifest.mapping.channels.get("ay")
+        if entry and manifest.gravity not in (None, entry.gravity):
+            notes.append(f"Only one of run {run.id} and the dataset feels gravity.")
+    channels = []
+    for name in (name for name in CHANNELS if name in tallies):
+        lows, highs, beyond_counts, counts = zip(*tallies[name], strict=True)
+        span, share = (float(min(lows)), float(max(highs))), sum(beyond_counts) / sum(counts)
+        channels.append(ChannelRange(name, span, (ranges[name].min, ranges[name].max), share))
+
+    train = opened.read(
+        "train", [name for name in _MOTION if name in manifest.channels] or ["t_ns"]
+    )
+    spent = _bins({name: train[name].to_numpy() for name in train.columns}, step_s)
+    if not (spent and visited):
+        side = "log" if spent else "dataset"
+        notes.append(f"The {side} needs speed or vx, and ay or yaw_rate, for speed against ay.")
+        visited.clear()
+    if not channels and not visited:
+        raise SimlogError("the runs and the dataset share no sound channel.", " ".join(notes))
+    cars = Counter(str(run.tags.get("car")) for run in manifest.runs if run.source == "builtin")
+    car = cars.most_common(1)[0][0] if cars else "compact"
+    return Coverage([run.id for run in chosen], channels, dict(visited), _filled(spent), car, notes)
+
+
+def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell], list[Hole]]:
+    """Cells for the holes, each tried in the built-in simulator, and the holes that none reaches."""
+    name = car or report.car
+    wanted = report.visited.keys() - report.covered
+    cells = []
+    for speed in sorted({speed for speed, _ in wanted}):
+        if missing := {at for at in wanted if at[0] == speed}:
+            for cell, reached in _sweeps(name, speed, max(max(ay + 1, -ay) for _, ay in missing)):
+                if reached & missing:
+                    cells.append(cell)
+                    wanted -= reached
+                    missing -= reached
+                if not missing:
+                    break
+    holes = report.holes
+    return cells, [
+        h for h in holes if (h.speed_kph // SPEED_STEP_KPH, round(h.ay / AY_STEP)) in wanted
+    ]
+
+
+def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[Bin]]]:
+    """Slow sines of growing size at one speed. Each passes through every ay below its peak."""
+    from simlog.scenarios.simulator import RATE_HZ, simulate
+
+    car, ay = load_car(car_name), steps * AY_STEP
+    # Near the top of the bin, since a car loses speed in a hard turn.
+    kph = (speed + 0.7) * SPEED_STEP_KPH
+    mu = min(_MOST_MU, max(1.0, math.ceil(12 * ay / STANDARD_GRAVITY) / 10))
+    if kph > car.powertrain.top_speed_kph:
+        return
+    for more in _MORE_STEERING:
+        angle = (
+            math.floor(
+                10 * math.degrees(min(more * car.steering_for(ay, kph / 3.6), car.full_lock))
+            )
+            / 10
+        )
+        cell: Cell = {"maneuver": "sine-sweep", "car": car_name, "mu": mu, "speed_kph": round(kph)}
+        cell |= {"steer_deg": angle, "from_hz": 0.05, "to_hz": 0.3}
+        driven = simulate(cell)
+        if driven.tags.get("outcome") != "ok":
+            return
+        state = driven.streams["state"]
+        yield (
+            cell,
+            _filled(
+                _bins({n: state[n].to_numpy() for n in ("speed", "ay")}, 1 / RATE_HZ), 2 * COVERED_S
+            ),
+        )
+
+
+def write_grid(cells: list[Cell], out: str | Path, force: bool = False) -> None:
+    """Write cells as a grid file for `simlog scenarios run`."""
+    path = Path(out)
+    if path.exists() and not force:
+        raise UsageError(f"{path} exists.", "Name another file, or pass --force to replace it.")
+    lines = ['description = "Fills the holes that simlog coverage found."']
+    for cell in cells:
+        # A grid looks for a car's file beside itself.
+        file = Path(str(cell["car"]))
+        keys = cell | {"car": str(file.resolve())} if file.is_file() else cell
+        lines += [
+            "",
+            "[[cases]]",
+            *(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in keys.items()),
+        ]
+    with disk_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as temporary:
+            temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
