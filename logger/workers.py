@@ -250,10 +250,12 @@ class _Cluster:
     def __init__(self, address: str) -> None:
         require_extra("distributed", "cluster")
         from distributed import Client
+        from distributed.comm import get_address_host_port
 
         self._address = address
         self.batch = 1
         try:
+            get_address_host_port(address)  # A Client with a malformed address hangs on exit.
             self._client = Client(address, timeout=CONNECT_S, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
             raise SimlogError(
@@ -304,7 +306,11 @@ class _Cluster:
         return list(replies)
 
     def close(self) -> None:
-        self._client.close()
+        from distributed.utils import silence_logging_cmgr
+
+        # A client that is looking for a lost scheduler logs a traceback when it is closed.
+        with silence_logging_cmgr("critical"):
+            self._client.close()
 
     def _count(self) -> int:
         if self._client.status != "running":

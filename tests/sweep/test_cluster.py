@@ -113,6 +113,23 @@ def test_an_address_with_no_scheduler_is_named(monkeypatch):
             Workers(cluster=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
 
 
+def test_a_sweep_that_loses_its_scheduler_says_so_and_keeps_its_runs(cluster, toy, tmp_path, logs):
+    address, (scheduler, _) = cluster(1)
+    args = ["scenarios", "run", *toy(5000), "--option", "pause=0.01", "--cluster", address]
+    with started(tmp_path, "simlog", *args) as sweep:
+        stored = until(lambda: run_ids(logs))
+        scheduler.kill()
+        errors = sweep.communicate(timeout=120)[1]
+    assert "scheduler is gone" in errors
+    assert "Traceback" not in errors, errors
+    assert contents(logs).keys() >= set(stored)
+
+
+def test_a_malformed_address_is_named(cli):
+    done = cli("scenarios", "run", "lateral-stability", "--cluster", "foo://127.0.0.1:1", status=1)
+    assert "unknown address scheme" in done.stderr
+
+
 def test_a_worker_with_a_disk_of_its_own_stores_nothing(logs):
     logs.mkdir()
     job = Job(get_simulator(), logs, logs / "made-on-another-disk")
