@@ -1,0 +1,7 @@
+"""A world to race in: a circuit, a bonnet camera, other cars and an oracle. See `world.World`."""
+
+VERSION = 1
+"""Part of every run's id. Raise it with any change that alters a frame or a label."""
+VIEW = "builtin-bonnet"
+"""The tag `view` of its runs."""
+WIDTH, HEIGHT = 320, 180

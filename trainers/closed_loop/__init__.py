@@ -1,0 +1,1 @@
+"""Closing the loop: capture, model, controls."""
