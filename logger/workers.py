@@ -4,6 +4,7 @@ Local workers are fresh interpreters that do not import the caller's script, so 
 `__main__` guard. Functions travel by cloudpickle, as they do on Dask.
 """
 
+import logging
 import os
 import pickle
 import queue
@@ -262,6 +263,7 @@ class _Cluster:
                 f"{address}: no Dask scheduler answers: {str(error).rstrip('.')}.",
                 "Give the address that `dask scheduler` printed, such as tcp://127.0.0.1:8786",
             ) from None
+        logging.getLogger("tornado.application").addFilter(_is_news)
         self._executor = self._client.get_executor(pure=False)
         self._counted = self._staffed = time.monotonic()
         self._threads = self._count()
@@ -324,6 +326,13 @@ class _Cluster:
         return SimlogError(
             f"{self._address}: the Dask scheduler is gone.", "Start it, and run this again."
         )
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Each result on its way from a lost scheduler logs a traceback. One error says it all."""
+    from distributed.comm import CommClosedError
+
+    return not (record.exc_info and isinstance(record.exc_info[1], CommClosedError))
 
 
 def _attempt(work: Callable[[], Any]) -> _Reply:
