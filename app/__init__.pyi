@@ -1,3 +1,7 @@
+from .logger.bridges.assetto.frames import Frames as Frames
+from .logger.bridges.assetto.install import install_ac_app as install_ac_app
+from .logger.bridges.assetto.recorder import AcRecorder as AcRecorder
+from .logger.bridges.assetto.recorder import record_ac as record_ac
 from .logger.bridges.replay import replay as replay
 from .logger.bridges.ros2 import Ros2Recorder as Ros2Recorder
 from .logger.bridges.ros2 import record_ros2 as record_ros2
@@ -15,9 +19,12 @@ from .logger.recorder import Recorder as Recorder
 from .logger.store.logs import list_runs as list_runs
 from .logger.store.logs import open_run as open_run
 from .logger.store.run import Run as Run
+from .scenarios.assetto.backup import restore_ac as restore_ac
 from .scenarios.carmaker.runner import CarMaker as CarMaker
 from .scenarios.cars import load_car as load_car
+from .scenarios.coverage import coverage as coverage
 from .scenarios.demo import run_demo as run_demo
+from .scenarios.doctor import diagnose as diagnose
 from .scenarios.export import export_scenarios as export_scenarios
 from .scenarios.grid import expand as expand
 from .scenarios.grid import load_grid as load_grid
@@ -30,7 +37,6 @@ from .scenarios.simulator import simulate as simulate
 from .scenarios.simulator.vehicle import Vehicle as Vehicle
 from .scenarios.simulators import Simulator as Simulator
 from .scenarios.simulators import register_simulator as register_simulator
-from .scenarios.coverage import coverage as coverage
 from .scenarios.status import sweep_status as sweep_status
 from .scenarios.sweep import run_sweep as run_sweep
 from .scenarios.tracks import Track as Track

@@ -127,6 +127,7 @@ def copy_run(recorded: "Run", run: "StagedRun") -> None:
 
 
 _SHIPPED = {
+    "ac": "simlog.scenarios.assetto.runner:AssettoCorsa",
     "builtin": "simlog.scenarios.builtin:BuiltIn",
     "carmaker": "simlog.scenarios.carmaker.runner:CarMaker",
 }

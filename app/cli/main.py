@@ -9,8 +9,10 @@ import typer
 from simlog.cli import check, datasets, runs, training
 from simlog.cli.common import print_json, say, warn
 from simlog.cli.demo import demo
+from simlog.cli.doctor import doctor
 from simlog.cli.importing import import_
 from simlog.cli.record import record
+from simlog.cli.record_ac import ac, install_app, restore
 from simlog.cli.replay import replay
 from simlog.cli.scenarios import app as scenarios
 
@@ -21,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo)
+record.command()(ac)
 app.add_typer(record, name="record")
 app.add_typer(scenarios, name="scenarios")
 app.command("import")(import_)
@@ -35,6 +38,9 @@ app.command()(check.waive)
 app.command()(check.coverage)
 app.command("export")(runs.export)
 app.command("build-dataset")(datasets.build)
+app.command()(doctor)
+app.command("install-ac-app")(install_app)
+app.command("restore-ac")(restore)
 app.command("train")(training.train)
 app.command("evaluate")(training.evaluate)
 app.command("export-onnx")(training.export_onnx)

@@ -44,7 +44,7 @@ def ros2(
     from simlog.logger.bridges.ros2 import record_ros2
     from simlog.schemas.tags import parse_tags
 
-    display = _Display()
+    display = Display()
     try:
         run = record_ros2(
             topics or (),
@@ -96,8 +96,10 @@ def _lost(losses: "Losses | None") -> str:
     return f"{losses.total:,}{estimated} ({causes})" if losses.total else "0"
 
 
-class _Display:
+class Display:
     """The ready line and warnings anywhere, and a live table at a terminal."""
+
+    heading = "topic"
 
     def __init__(self) -> None:
         self._ready = False
@@ -118,14 +120,23 @@ class _Display:
                 self._begin(status)
             for note in status.notes:
                 self.warn_once(note)
+            if news := self.news(status):
+                console(stderr=True).print(news)
             if self._live:
-                self._live.update(_status_table(status), refresh=True)
+                self._live.update(_status_table(status, self.heading), refresh=True)
 
-    def _begin(self, status: "RecordingStatus") -> None:
-        self._ready = True
+    def news(self, status: "RecordingStatus") -> str:
+        """A line to print above the table, if any."""
+        return ""
+
+    def greet(self, status: "RecordingStatus") -> None:
         say(f"Recording {len(status.topics)} topics into run {status.run_id}. Ctrl+C stops it.")
         for sentence in status.missing:
             warn(f"{sentence} It is recorded as soon as it appears.")
+
+    def _begin(self, status: "RecordingStatus") -> None:
+        self._ready = True
+        self.greet(status)
         if console(stderr=True).is_terminal:
             from rich.live import Live
 
@@ -139,8 +150,8 @@ class _Display:
                 live.stop()
 
 
-def _status_table(status: "RecordingStatus") -> "Table":
-    made = table("topic", "rows>", "Hz>", "lost", "")
+def _status_table(status: "RecordingStatus", heading: str) -> "Table":
+    made = table(heading, "rows>", "Hz>", "lost", "")
     for one in status.topics:
         state = "quiet" if one.quiet else "" if one.rows else "waiting"
         style = "yellow" if one.quiet or (one.losses and one.losses.total) else None

@@ -20,6 +20,7 @@ from simlog.cli.common import (
     table,
     warn,
 )
+from simlog.cli.record_ac import Documents, GameDir
 
 if TYPE_CHECKING:
     from simlog.scenarios.simulators import Simulator
@@ -89,6 +90,8 @@ def run(
     mapping: carmaker.Mapping = None,
     manual: carmaker.Manual = None,
     port: carmaker.Port = None,
+    game_dir: GameDir = None,
+    documents: Documents = None,
     timeout_s: carmaker.Timeout = None,
 ) -> None:
     """Drive the cells that have no run yet."""
@@ -107,6 +110,8 @@ def run(
             mapping=mapping,
             manual=manual,
             port=port,
+            game_dir=game_dir,
+            documents=documents,
             timeout_s=timeout_s,
         )
         with progress_bar() as bar:
@@ -146,6 +151,8 @@ def status(
     mapping: carmaker.Mapping = None,
     manual: carmaker.Manual = None,
     port: carmaker.Port = None,
+    game_dir: GameDir = None,
+    documents: Documents = None,
 ) -> None:
     """Show which cells are done, failed and rejected, by friction and speed."""
     from simlog.scenarios.status import sweep_status
@@ -163,6 +170,8 @@ def status(
             mapping=mapping,
             manual=manual,
             port=port,
+            game_dir=game_dir,
+            documents=documents,
         )
         result = sweep_status(specs, logs, simulator, warn=warn)
     if not as_json:

@@ -6,14 +6,13 @@ those two do not reach in time.
 A message reaches the journal within `STORE_S` and the time to decode it.
 """
 
+import gc
 import shutil
-import sys
 import threading
 import time
 from collections import abc
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import TracebackType
@@ -23,14 +22,20 @@ from simlog.logger.bridges.discovery import Discovery
 from simlog.logger.bridges.ros_node import import_rclpy, ros_node
 from simlog.logger.bridges.selection import Selection
 from simlog.logger.bridges.subscriptions import can_take
-from simlog.logger.bridges.topic_stream import TopicStatus, TopicStream
+from simlog.logger.bridges.topic_stream import TopicStream
+from simlog.logger.bridges.watching import (
+    RecordingStatus,
+    check_duration,
+    quick_thread_switches,
+    wait_for_end,
+)
 from simlog.logger.ros.kernels import never_compiling
 from simlog.logger.ros.mappings import TopicMapper
 from simlog.logger.ros.topics import CLOCK_TYPE
 from simlog.logger.store.live import LiveRun
 from simlog.logger.store.run import Run
 from simlog.logger.store.stopping import stop_requests
-from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import RunManifest, Status
 from simlog.schemas.tags import clean_tags
@@ -44,20 +49,7 @@ _LOOK_S = 0.05
 _REVIEW_S = 0.5
 _SETTLED_S = 0.5
 _DISCOVERY_S = 3.0
-_SWITCH_S = 0.0002
-"""By default a busy Python thread makes each Arrow call of another wait 5 ms for its turn."""
 _MAX_NOTES = 200
-
-
-@dataclass(frozen=True)
-class RecordingStatus:
-    run_id: str
-    seconds: float
-    topics: list[TopicStatus]
-    notes: list[str]
-    """Only ever added to."""
-    missing: list[str]
-    disk_seconds_left: float | None
 
 
 class Ros2Recorder:
@@ -119,9 +111,10 @@ class Ros2Recorder:
             self._discovery = Discovery(
                 self._node, self._selection, self._callbacks, self._declare, self._note
             )
-            if (interval := sys.getswitchinterval()) > 2 * _SWITCH_S:
-                sys.setswitchinterval(_SWITCH_S)
-                resources.callback(sys.setswitchinterval, interval)
+            resources.enter_context(quick_thread_switches())
+            if not gc.get_freeze_count():  # Or a full collection walks every imported module.
+                gc.freeze()
+                resources.callback(gc.unfreeze)
             self._resources = resources.pop_all()
         jobs = (self._look, self._take, partial(self._store, False), partial(self._store, True))
         self._threads = [
@@ -348,23 +341,8 @@ def record_ros2(
     `watch` is called once recording is ready and then twice a second, from a thread of its own:
     if it blocks or fails, the recording goes on.
     """
-    if duration_s is not None and not duration_s > 0:
-        raise UsageError(f"the duration is {duration_s:g} s.", "Give a number above zero.")
+    check_duration(duration_s)
     recorder = Ros2Recorder(topics, logs=logs, mapping=mapping, tags=tags)
-    done = threading.Event()
-
-    def report() -> None:
-        while watch and not done.is_set():
-            watch(recorder.status())
-            done.wait(_REVIEW_S)
-
     with stop_requests() as requested, recorder:
-        deadline = time.monotonic() + (duration_s or float("inf"))
-        watcher = threading.Thread(target=report, name="simlog-watch", daemon=True)
-        watcher.start()
-        while not recorder.failed and (left := deadline - time.monotonic()) > 0:
-            if requested.wait(min(left, 0.25)):
-                break
-        done.set()
-        watcher.join(0.1)
+        wait_for_end(recorder, requested, duration_s, watch)
     return recorder.run

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import pyarrow as pa
 from simlog.logger.bridges.losses import SequenceLosses, StampLosses, Stamps
 from simlog.logger.bridges.ros_node import installed_type
 from simlog.logger.bridges.selection import is_bulky
-from simlog.logger.bridges.subscriptions import Duplicates, Inbox, Message
+from simlog.logger.bridges.subscriptions import Duplicates, Inbox
+from simlog.logger.bridges.watching import TopicStatus
 from simlog.logger.ros.frames import FRAME_TYPES, to_frames
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.schemas.mapping import clock_column
@@ -22,16 +22,6 @@ _QUIET_PERIODS = 10
 _RATE_WINDOW_S = 2.0
 _COMPRESS_S = 0.05
 _COMPRESSED_BYTES_PER_S = 40e6
-
-
-@dataclass(frozen=True)
-class TopicStatus:
-    topic: str
-    type: str
-    rows: int
-    rate_hz: float
-    losses: Losses | None
-    quiet: bool
 
 
 class TopicStream:
@@ -64,7 +54,7 @@ class TopicStream:
         """Decode an empty message, so that what loads late is loaded before any real one waits."""
         batch = self.decoder.batch([b"\0\1" + bytes(126)] * 2, [1, 1])
         if self.type in FRAME_TYPES:
-            import PIL.PngImagePlugin  # noqa: F401
+            import PIL.Image  # noqa: F401
 
             to_frames(batch, self.type)
         self.decoder.undecoded = 0
@@ -78,17 +68,14 @@ class TopicStream:
         messages = self._duplicates.merge(waiting, len(self.inbox.kinds))
         if not messages:
             return None
-        payloads = [payload for payload, _ in messages]
-        received = _stamps(messages, "received_timestamp")
-        sent = _stamps(messages, "source_timestamp")
-        numbers = _stamps(messages, "publication_sequence_number")
+        columns: list[Any] = [[one[place] for one in messages] for place in range(5)]
+        payloads, *stamps, gids = columns
+        received, sent, numbers = np.array(stamps, np.int64)
         numbered = bool(numbers.all())
         batch = self.decoder.batch(payloads, received, sent, numbers if numbered else None)
         overflowed = any(taken.overflowed for taken in waiting)
         sent = sent if sent.all() else received
         if numbered:
-            named = messages[0][1].get("publisher_gid")
-            gids = [info["publisher_gid"]["data"] for _, info in messages] if named else None
             self._numbered = self._numbered or SequenceLosses()
             self._numbered.expected = len(self.publishers)
             self._numbered.add(numbers, sent, gids, overflowed)
@@ -143,10 +130,6 @@ class TopicStream:
 
     def status(self) -> TopicStatus:
         return TopicStatus(self.topic, self.type, self.rows, self._rate_hz, self.losses, self.quiet)
-
-
-def _stamps(messages: list[Message], key: str) -> Stamps:
-    return np.array([info.get(key) or 0 for _, info in messages], np.int64)
 
 
 def _own_stamps(batch: pa.RecordBatch, otherwise: Stamps) -> Stamps:

@@ -1,0 +1,1 @@
+"""Assetto Corsa: its shared memory, UDP telemetry, in-game app and window."""

@@ -1,0 +1,101 @@
+"""Reading the ring that the in-game app fills."""
+
+import time
+from pathlib import Path
+
+from simlog.logger.bridges.assetto import simlog_telemetry as app
+from simlog.logger.bridges.assetto.feed import STALL_NS, WAITING, Feed, Session, now_ns
+from simlog.logger.bridges.assetto.layouts import APP_CAR, APP_OPPONENT
+from simlog.logger.bridges.assetto.pages import Page, open_page
+from simlog.schemas.errors import SimlogError
+
+_POLL_S = 0.003
+_ABSENT_S = 0.05
+_REOPEN_NS = 1_000_000_000
+_CAR = APP_CAR.picker(LapCount="i", WorldPosition="f4xf")
+_LAYOUTS = {"car": APP_CAR, "opponents": APP_OPPONENT}
+
+
+class AppRing:
+    """The source. Samples that were there before it began are stale, and are passed over."""
+
+    def __init__(self, feed: Feed, folder: Path | None) -> None:
+        self._feed = feed
+        self._folder = folder
+        self._ring: Page | None = None
+        self._header = b""
+        self._session: Session | None = None
+        self._next = self._clock_us = 0
+        self._heard_ns = self._opened_ns = 0
+
+    def poll(self) -> None:
+        now = now_ns()
+        if now - self._heard_ns > STALL_NS:
+            self._feed.interrupt(WAITING)
+        if now - max(self._heard_ns, self._opened_ns) > _REOPEN_NS:
+            self.close()
+        if self._ring is None:
+            self._ring, self._opened_ns = open_page(app.NAME, self._folder), now
+        if self._ring is not None:
+            self._take(self._ring, now)
+        time.sleep(_ABSENT_S if self._ring is None else _POLL_S)
+
+    def close(self) -> None:
+        ring, self._ring = self._ring, None
+        if ring is not None:
+            ring.close()
+
+    def _take(self, ring: Page, now: int) -> None:
+        header, count = _head(ring)
+        if not any(header):
+            return
+        if header != self._header or count < self._next:
+            self._header, self._next, self._session = header, count, None
+            return
+        if count == self._next:
+            return
+        if self._session is None:
+            self._session = _session(header)
+            self._feed.begin(self._session, _LAYOUTS, counted=True)
+            self._feed.restart()
+        first = max(self._next, count - app.SLOTS)
+        slots = [
+            ring.read(app.SLOT_BYTES, app.SLOTS_AT + number % app.SLOTS * app.SLOT_BYTES)
+            for number in range(first, count)
+        ]
+        header_after, count_after = _head(ring)
+        if header_after != header or count_after < count or len(slots[-1]) < app.SLOT_BYTES:
+            return
+        # The app may have come round to the oldest of them while they were being copied.
+        slots = slots[max(0, count_after + 1 - app.SLOTS - first) :]
+        if missed := count - self._next - len(slots):
+            self._feed.lose("car", "missed", missed)
+        self._next, self._heard_ns = count, now
+        for slot in slots:
+            self._add(slot, now)
+
+    def _add(self, slot: bytes, now: int) -> None:
+        clock_us, opponents = app.SLOT.unpack_from(slot)
+        passed, self._clock_us = max(0, clock_us - self._clock_us) * 1000, clock_us
+        end = app.SLOT.size + APP_CAR.size
+        car = slot[app.SLOT.size : end]
+        laps, x, z = _CAR.unpack_from(car)
+        if moment := self._feed.step("car", car, now, passed, laps, (x, z)):
+            for number in range(min(opponents, app.MAX_OPPONENTS)):
+                start = end + number * APP_OPPONENT.size
+                moment.take.add("opponents", moment, slot[start : start + APP_OPPONENT.size])
+
+
+def _head(ring: Page) -> tuple[bytes, int]:
+    data = ring.read(app.SLOTS_AT).ljust(app.SLOTS_AT, b"\0")
+    return data[: app.HEADER.size], app.COUNT.unpack_from(data, app.COUNT_AT)[0]
+
+
+def _session(header: bytes) -> Session:
+    version, _, *names = app.HEADER.unpack(header)
+    if version.rstrip(b"\0") != app.VERSION:
+        raise SimlogError(
+            "the in-game app is from another version of simlog.",
+            "Run `simlog install-ac-app`, and start the session again.",
+        )
+    return Session("ac", *(name.rstrip(b"\0").decode(errors="replace") for name in names))

@@ -1,0 +1,104 @@
+"""The standard channels of each way in.
+
+The game's vectors are (left, up, forward), so ISO 8855 is the order (2, 0, 1). Its angles and its
+steering are positive the other way round. Its accelerations leave out gravity.
+"""
+
+import math
+from typing import Any
+
+from simlog.schemas.mapping import Mapping
+
+_G = 9.806
+_DEGREE = math.pi / 180
+_TYRES_OUT = 3
+"""Two wheels beyond the line are ordinary racing."""
+
+_Entries = dict[str, dict[str, Any]]
+
+
+def _vector(names: str, source: str, **conversion: float) -> _Entries:
+    pairs = zip(names.split(), (2, 0, 1), strict=True)
+    return {name: {"from": f"{source}[{index}]", **conversion} for name, index in pairs}
+
+
+def _common(stream: str, throttle: str, brake: str, gear: str, wheels: str) -> _Entries:
+    return {
+        "throttle": {"from": f"{stream}:{throttle}"},
+        "brake": {"from": f"{stream}:{brake}"},
+        "gear": {"from": f"{stream}:{gear}", "offset": -1},
+        "lap": {"from": f"{stream}:lap"},
+        **{
+            f"wheel_speed_{wheel}": {"from": f"{stream}:{wheels}[{index}]"}
+            for index, wheel in enumerate(("fl", "fr", "rl", "rr"))
+        },
+    }
+
+
+def _degrees(source: str, lock_deg: float | None) -> _Entries:
+    entries = {"steering_wheel_angle": {"from": source, "sign": -1, "scale": _DEGREE}}
+    if lock_deg:
+        entries["steering_input"] = {"from": source, "sign": -1, "scale": 1 / lock_deg}
+    return entries
+
+
+def _pages(game: str, lock_deg: float | None) -> tuple[_Entries, _Entries]:
+    place = "carCoordinates" if game == "ac" else "playerCoordinates"
+    steering = {"from": "physics:steerAngle", "sign": -1}
+    channels = {
+        **_vector("ax ay az", "physics:accG", scale=_G),
+        **_vector("vx vy vz", "physics:localVelocity"),
+        **_vector("x y z", f"graphics:{place}"),
+        **_vector("roll_rate pitch_rate yaw_rate", "physics:localAngularVel"),
+        **_common("physics", "gas", "brake", "gear", "wheelAngularSpeed"),
+        "speed": {"from": "physics:speedKmh", "scale": 1 / 3.6},
+        "roll": {"from": "physics:roll", "sign": -1},
+        "pitch": {"from": "physics:pitch", "sign": -1},
+        "yaw": {"from": "physics:heading", "sign": -1},
+        "steering_input": steering,
+    }
+    if lock_deg:
+        channels["steering_wheel_angle"] = steering | {"scale": lock_deg * _DEGREE}
+    return channels, {
+        "pit": {"from": "graphics:isInPit", "min": 1},
+        "pit lane": {"from": "graphics:isInPitLane", "min": 1},
+        "off track": {"from": "physics:numberOfTyresOut", "min": _TYRES_OUT},
+    }
+
+
+def _udp(lock_deg: float | None) -> tuple[_Entries, _Entries]:
+    return {
+        "ax": {"from": "car:accGFrontal", "scale": _G},
+        "ay": {"from": "car:accGHorizontal", "scale": _G},
+        "az": {"from": "car:accGVertical", "scale": _G},
+        "speed": {"from": "car:speedMs"},
+        **_vector("x y z", "car:carCoordinates"),
+        **_common("car", "gas", "brake", "gear", "wheelAngularSpeed"),
+        **_degrees("car:steer", lock_deg),
+    }, {"pit": {"from": "car:isInPit", "min": 1}}
+
+
+def _app(lock_deg: float | None) -> tuple[_Entries, _Entries]:
+    return {
+        **_vector("ax ay az", "car:AccG", scale=_G),
+        **_vector("vx vy vz", "car:LocalVelocity"),
+        **_vector("x y z", "car:WorldPosition"),
+        **_vector("roll_rate pitch_rate yaw_rate", "car:LocalAngularVelocity"),
+        **_common("car", "Gas", "Brake", "Gear", "WheelAngularSpeed"),
+        "speed": {"from": "car:SpeedMS"},
+        **_degrees("car:Steer", lock_deg),
+    }, {
+        "pit lane": {"from": "car:isCarInPitline", "min": 1},
+        "off track": {"from": "car:numberOfTyresOut", "min": _TYRES_OUT},
+    }
+
+
+def mapping_for(via: str, game: str, lock_deg: float | None, frames: bool) -> Mapping:
+    """`lock_deg` is the steering wheel's angle at full lock, to one side, if it is known."""
+    if via == "shm":
+        channels, invalid = _pages(game, lock_deg)
+    else:
+        channels, invalid = (_udp if via == "udp" else _app)(lock_deg)
+    if frames:
+        channels["frame"] = {"from": "frames:image"}
+    return Mapping.model_validate({"channels": channels, "invalid": invalid})

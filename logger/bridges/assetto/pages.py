@@ -1,0 +1,180 @@
+"""Opening the game's shared memory, and telling which game wrote it."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Protocol
+
+from simlog.logger.bridges.assetto.feed import Session
+from simlog.logger.bridges.assetto.layouts import ACC_GRAPHICS, PAGES, PHYSICS, STATIC
+from simlog.schemas.errors import SimlogError, UsageError
+
+OFF, REPLAY, LIVE, PAUSED = range(4)
+BRIDGED = Path("/dev/shm")
+"""Where a bridge such as shm-bridge puts the pages of a game under Proton."""
+
+PROCESSES = {
+    "acs.exe": "ac",
+    "acs_x86.exe": "ac",
+    "ac2-win64-shipping.exe": "acc",
+    "acr.exe": "Assetto Corsa Rally",
+}
+_MOST_CARS = 60
+_KELVIN = 200
+
+
+class Page(Protocol):
+    def read(self, size: int, start: int = 0) -> bytes:
+        """A copy. It is shorter than `size` where the page ends."""
+
+    def close(self) -> None: ...
+
+
+class _File:
+    """Read and not mapped, since a mapped file that its owner shortens kills the reader."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("rb", buffering=0)
+
+    def read(self, size: int, start: int = 0) -> bytes:
+        if sys.platform != "win32":
+            return os.pread(self._file.fileno(), size, start)
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def pages_folder(given: str | Path | None) -> Path | None:
+    """The folder that holds the pages as files. None means Windows' named mappings."""
+    if given is None:
+        return None if sys.platform == "win32" else BRIDGED
+    if not Path(given).is_dir():
+        raise UsageError(
+            f"{given}: this is not a folder.",
+            f"Give --pages the folder that holds acpmf_physics, usually {BRIDGED}.",
+        )
+    return Path(given)
+
+
+def open_page(name: str, folder: Path | None) -> Page | None:
+    """None if it does not exist. It is never created."""
+    if folder is None:
+        from simlog.logger.bridges.assetto.win32 import open_mapping
+
+        return open_mapping(name)
+    with suppress(FileNotFoundError):
+        return _File(folder / name)
+    return None
+
+
+def running_games() -> dict[int, str]:
+    """The game of each process that runs one."""
+    import psutil
+
+    names = {one.pid: (one.info["name"] or "").lower() for one in psutil.process_iter(["name"])}
+    return {pid: PROCESSES[name] for pid, name in names.items() if name in PROCESSES}
+
+
+def _refusal(game: str) -> SimlogError:
+    return SimlogError(
+        f"the shared memory is that of {game}, whose layout simlog does not decode.",
+        "simlog records Assetto Corsa 1.14 or later and Assetto Corsa Competizione. "
+        "If this is one of them, say which with --layout ac or --layout acc.",
+    )
+
+
+class Pages:
+    """The three pages. They outlive the game, so only a rising `packetId` shows that it runs.
+
+    if pages := Pages.open():
+        with pages:
+            print(pages.values("physics")["speedKmh"])
+    """
+
+    def __init__(self, pages: dict[str, Page], named: bool, layout: str | None) -> None:
+        self._pages = pages
+        self._named = named
+        self._forced = layout
+        self.game = layout or "ac"
+        """"ac" or "acc": the layout in use. `identify` sets it."""
+
+    @classmethod
+    def open(cls, folder: str | Path | None = None, layout: str | None = None) -> "Pages | None":
+        """None until all three exist at their full size."""
+        place = pages_folder(folder) if not isinstance(folder, Path) else folder
+        with ExitStack() as opened:
+            pages = {}
+            for name, form in PAGES["ac"].items():
+                if (page := open_page(f"acpmf_{name}", place)) is not None:
+                    opened.enter_context(closing(page))
+                    if len(page.read(form.size)) == form.size:
+                        pages[name] = page
+            if len(pages) == len(PAGES["ac"]):
+                opened.pop_all()
+                return cls(pages, place is None, layout)
+        if (evo := open_page("acevo_pmf_physics", place)) is not None:
+            evo.close()
+            raise _refusal("Assetto Corsa EVO")
+        return None
+
+    def reader(self, name: str) -> Callable[[], bytes]:
+        """A function that copies a page once, in the layout in use. The copy may be torn."""
+        read, size = self._pages[name].read, PAGES[self.game][name].size
+        return lambda: read(size).ljust(size, b"\0")
+
+    def copy(self, name: str) -> bytes:
+        """A page as two copies in a row have shown it."""
+        read = self.reader(name)
+        data = read()
+        for _ in range(100):
+            if data == (data := read()):
+                break
+        return data
+
+    def values(self, name: str) -> dict[str, Any]:
+        """Every field of "physics", "graphics" or "static", as it is now."""
+        return PAGES[self.game][name].values(self.copy(name))
+
+    def identify(self) -> Session:
+        """Choose the layout, or refuse it. Call it while the game is live."""
+        static = STATIC.values(self.copy("static"))
+        self.game = self._forced or self._tell(static["smVersion"])
+        layout = static["trackConfiguration"] if self.game == "ac" else ""
+        return Session(self.game, static["carModel"], static["track"], layout)
+
+    def _tell(self, version: str) -> str:
+        games = set(running_games().values()) if self._named else set()
+        if len(games) == 1 and (game := games.pop()) != "ac":
+            if game not in PAGES:
+                raise _refusal(game)
+            return game
+        # Where Competizione counts its cars, Assetto Corsa has the bits of a coordinate.
+        (cars,) = ACC_GRAPHICS.picker(activeCars="i").unpack_from(self.copy("graphics"))
+        if 0 < cars <= _MOST_CARS or (cars == 0 and version in ("1.8", "1.9")):
+            physics = PHYSICS.values(self.copy("physics"))
+            if min(physics["tyreCoreTemperature"]) > _KELVIN or physics["airTemp"] > _KELVIN:
+                raise _refusal("Assetto Corsa Rally")
+            return "acc"
+        if version not in ("1.7", ""):
+            raise _refusal(f"a game with shared memory version {version!r}")
+        return "ac"
+
+    def close(self) -> None:
+        while self._pages:
+            self._pages.popitem()[1].close()
+
+    def __enter__(self) -> "Pages":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()

@@ -1,0 +1,205 @@
+"""Following the pages at the physics rate, without ever taking a stale or a torn one."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from simlog.logger.bridges.assetto.feed import STALL_NS, WAITING, Feed, Moment, Session, now_ns
+from simlog.logger.bridges.assetto.layouts import (
+    ACC_GRAPHICS,
+    ACC_GRAPHICS_ROW,
+    GRAPHICS,
+    PAGES,
+    PHYSICS,
+)
+from simlog.logger.bridges.assetto.pages import LIVE, PAUSED, REPLAY, Pages
+
+STEP_NS = 3_000_000
+
+_POLL_S = 0.001
+_ABSENT_S = 0.05
+_SETTLED_NS = 50_000_000
+_REOPEN_NS = 1_000_000_000
+_DRAWN_NS = 20_000_000
+"""After a restart, the frame that is being drawn may still show the old place."""
+_RESUME_STEPS = 100
+_TAIL = 12
+_STATES = {PAUSED: "paused", REPLAY: "showing a replay"}
+
+_ID = PHYSICS.picker(packetId="i")
+_STEP = PHYSICS.picker(packetId="i", steerAngle="f", tyreContactPoint="f4xf")
+_STATE = GRAPHICS.picker(status="i", session="i", completedLaps="i")
+_CARS = ACC_GRAPHICS.picker(carID="60i", playerCarID="i")
+
+Mark = TypeVar("Mark")
+
+
+class WholePages(Generic[Mark]):
+    """Gives each version of a page once, when its writer has finished it.
+
+    The game copies a page from its first byte, with no lock. Two equal copies show that it was
+    not writing just then, but it may have been stopped half-way. So a version is given at once
+    only if its last bytes have changed too, and otherwise as it was last seen before the next.
+    """
+
+    def __init__(self, read: Callable[[], bytes], on_torn: Callable[[], None]) -> None:
+        self._read = read
+        self._on_torn = on_torn
+        self.page = read()
+        """The newest copy. The first is never given: it may be hours old."""
+        self.changed_ns = now_ns()
+        self._waiting: Mark | None = None
+        self._old_tail = self.page[-_TAIL:]
+        self._tail_moves = self._in_turn = False
+
+    def poll(self, now: int, mark: Mark | None, give: Callable[[bytes, Mark], None]) -> None:
+        """`mark` is given along with a version that is first seen now. None passes it over."""
+        data = self._read()
+        if data == self.page:
+            if self._waiting is not None and now - self.changed_ns > _SETTLED_NS:
+                self._finish(b"", give)
+            return
+        if data != self._read():
+            return
+        if data[:4] != self.page[:4]:
+            if self._waiting is not None:
+                self._finish(data, give)
+            self._in_turn = _ID.unpack_from(data)[0] == _ID.unpack_from(self.page)[0] + 1
+            self._tail_moves = self.page[-_TAIL:] != self._old_tail
+            self._old_tail, self._waiting, self.changed_ns = self.page[-_TAIL:], mark, now
+        self.page = data
+        if self._waiting is not None and self._in_turn and data[-_TAIL:] != self._old_tail:
+            self._finish(b"", give)
+
+    def _finish(self, following: bytes, give: Callable[[bytes, Mark], None]) -> None:
+        mark, self._waiting = self._waiting, None
+        assert mark is not None
+        tail = self.page[-_TAIL:]
+        # An end that changes in the steps before and after, but not in this one, was not written.
+        if self._tail_moves and tail == self._old_tail != following[-_TAIL:] and any(tail):
+            self._on_torn()
+        else:
+            give(self.page, mark)
+
+
+class SharedMemory:
+    """The source that reads `acpmf_physics`, `acpmf_graphics` and `acpmf_static`."""
+
+    def __init__(self, feed: Feed, folder: Path | None, layout: str | None) -> None:
+        self._feed = feed
+        self._folder = folder
+        self._layout = layout
+        self._pages: Pages | None = None
+        self._session: Session | None = None
+        self._static = b""
+        self._static_due = False
+        self._last: tuple[int, int, int] | None = None
+        self._torn = 0
+        self._left_live = False
+        self._looked_ns = 0
+        self.steering = 0.0
+        """The newest `steerAngle`."""
+
+    def poll(self) -> None:
+        if self._pages is None and not self._open():
+            self._feed.interrupt(WAITING)
+            time.sleep(_ABSENT_S)
+            return
+        now, feed = now_ns(), self._feed
+        latest = None if feed.state else feed.latest
+        drawn = latest is not None and now - latest.live_since_ns > _DRAWN_NS
+        self._graphics.poll(now, (latest, now) if latest and drawn else None, self._add_graphics)
+        status = _STATE.unpack_from(self._graphics.page)[0]
+        self._physics.poll(now, now if status == LIVE else None, self._add_physics)
+        if status != LIVE:
+            self._left_live = True
+            feed.interrupt(_STATES.get(status, WAITING))
+        elif now - self._physics.changed_ns > STALL_NS:
+            feed.interrupt(WAITING)
+        if now - self._physics.changed_ns > _REOPEN_NS and status not in _STATES:
+            self.close()  # A new game may have made new pages.
+        else:
+            time.sleep(_POLL_S)
+
+    def close(self) -> None:
+        pages, self._pages = self._pages, None
+        if pages is not None:
+            pages.close()
+
+    def _open(self) -> bool:
+        self._pages = Pages.open(self._folder, self._layout)
+        if self._pages is not None:
+            self._pages.game = self._session.game if self._session else self._pages.game
+            self._follow(self._pages)
+        return self._pages is not None
+
+    def _follow(self, pages: Pages) -> None:
+        self._physics: WholePages[int] = WholePages(pages.reader("physics"), self._count_torn)
+        self._graphics: WholePages[tuple[Moment, int]] = WholePages(
+            pages.reader("graphics"), lambda: None
+        )
+
+    def _count_torn(self) -> None:
+        self._torn += 1
+
+    def _check_session(self, pages: Pages) -> bool:
+        """Whether the pages are still being read in the right layout."""
+        if pages.copy("static") == self._static:
+            return True
+        before = pages.game
+        session = pages.identify()
+        self._static, self._static_due = pages.copy("static"), True
+        if session != self._session:
+            self._session, self._last = session, None
+        layouts = dict(PAGES[session.game])
+        if session.game == "acc":
+            layouts["graphics"] = ACC_GRAPHICS_ROW
+        self._feed.begin(session, layouts, counted=True)
+        if session.game != before:
+            self._follow(pages)
+        return session.game == before
+
+    def _add_physics(self, data: bytes, received: int) -> None:
+        feed, pages = self._feed, self._pages
+        assert pages is not None
+        packet, self.steering, x, z = _STEP.unpack_from(data)
+        if packet == 0:  # A page that the game has only just cleared.
+            return
+        _, kind, laps = _STATE.unpack_from(self._graphics.page)
+        steps = packet - self._last[0] if self._last else 1
+        if feed.state or steps < 0 or received - self._looked_ns > STALL_NS:
+            self._looked_ns = received
+            if not self._check_session(pages):
+                return
+        passed = 0
+        if self._last is not None:
+            _, last_kind, last_received = self._last
+            if steps <= 0 or kind != last_kind or (self._left_live and steps > _RESUME_STEPS):
+                feed.restart()
+            else:
+                for cause, count in (("torn", self._torn), ("missed", steps - 1 - self._torn)):
+                    if count > 0:
+                        feed.lose("physics", cause, count)
+                # How long a step of Competizione takes is not published.
+                waited = STEP_NS if feed.state else max(1, received - last_received)
+                passed = steps * STEP_NS if pages.game == "ac" else waited
+        self._last, self._torn, self._left_live = (packet, kind, received), 0, False
+        moment = feed.step("physics", data, received, passed, laps, (x, z))
+        if moment and self._static_due:
+            self._static_due = False
+            moment.take.add("static", moment, self._static)
+
+    def _add_graphics(self, data: bytes, mark: tuple[Moment, int]) -> None:
+        moment, received = mark
+        _, _, laps = state = _STATE.unpack_from(data)
+        if state[0] != LIVE:
+            return
+        if moment.take.session.game == "acc":
+            *cars, player = _CARS.unpack_from(data)
+            start = ACC_GRAPHICS.offset("carCoordinates")
+            start += 12 * cars.index(player) if player in cars else 0
+            data += data[start : start + 12]
+        moment.take.add(
+            "graphics", moment._replace(t_receive_ns=received, lap=laps % 2**30 + 1), data
+        )

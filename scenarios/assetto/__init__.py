@@ -1,0 +1,1 @@
+"""Unattended races in Assetto Corsa."""

@@ -1,0 +1,181 @@
+"""A cell as a race, and the game's settings for it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from simlog.logger.bridges.assetto.ini import Sections, read_ini, write_ini
+from simlog.logger.bridges.assetto.install import STEAM_ID, GameFolders
+from simlog.schemas.errors import SimlogError, suggest
+from simlog.schemas.userfiles import UserModel
+
+DURATION_S = 300.0
+WINDOW = (1280, 720)
+
+_RACE = 3
+_ENDLESS = 9999
+_NOON_H, _SUN_DEG_PER_H = 13, 16
+_OFF = {"ACTIVE": 0}
+_FIXED: dict[str, Sections] = {
+    "assists.ini": {
+        "ASSISTS": {
+            **dict.fromkeys(("AUTO_SHIFTER", "AUTO_CLUTCH", "AUTO_BLIP", "TYRE_BLANKETS"), 1),
+            **dict.fromkeys(("ABS", "TRACTION_CONTROL"), 1),  # As the car's maker has them.
+            **dict.fromkeys(("STABILITY_CONTROL", "IDEAL_LINE", "DAMAGE"), 0),
+            **dict.fromkeys(("FUEL_RATE", "TYRE_WEAR"), 0),
+        }
+    },
+    "video.ini": {
+        "VIDEO": {"FULLSCREEN": 0, "WIDTH": WINDOW[0], "HEIGHT": WINDOW[1]},
+        "CAMERA": {"MODE": "DEFAULT"},  # Not a headset or three screens.
+    },
+    "camera_manager.ini": {"LAST_CAMERA": {"MODE": 2, "DRIVABLE_MODE": 2}},
+    "controls.ini": {"ACTIVATE_AI": {"KEY": f"0x{ord('C'):X}"}},
+    "gameplay.ini": {
+        **dict.fromkeys(("VIRTUAL_MIRROR", "OVERLAY_LEADERBOARD"), _OFF),
+        **{
+            section: {"IS_ACTIVE": 0}
+            for section in ("TIME_DIFFERENCE", "DAMAGE_DISPLAYER", "DRIVER_NAME_DISPLAYER")
+        },
+    },
+}
+_IN_EVERY_SECTION = {"python.ini": "ACTIVE", "acos.ini": "VISIBLE"}
+"""The apps, which would paint pedals and steering into the picture."""
+
+
+def _hours(value: Any) -> Any:
+    clock = re.fullmatch(r"(\d{1,2}):([0-5]\d)(?::[0-5]\d)?", str(value).strip())
+    return int(clock[1]) + int(clock[2]) / 60 if clock else value
+
+
+def _percent(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.strip().removesuffix("%")
+    return round(value * 100, 6) if 0 < value <= 1 else value
+
+
+Name = Annotated[str, BeforeValidator(str), Field(pattern=r"^[^\x00-\x1f;/\\:]*$", max_length=100)]
+
+
+class Race(UserModel):
+    """Names are those of folders below the game's `content`."""
+
+    track: Name
+    car: Name
+    track_layout: Name = ""
+    opponents: int = Field(default=0, ge=0, le=63)
+    grip: Annotated[float, BeforeValidator(_percent)] = Field(default=100, ge=50, le=100)
+    weather: Name = "3_clear"
+    time_of_day: Annotated[float, BeforeValidator(_hours)] = Field(default=13, ge=8, le=18)
+    ai_level: int = Field(default=100, ge=70, le=100)
+    air_c: int = Field(default=22, ge=0, le=45)
+    duration_s: float | None = Field(default=None, gt=0, le=86_400)
+    laps: int | None = Field(default=None, ge=1, le=1000)
+    repeat: int = 0
+    """Only tells cells apart, to drive the same race several times."""
+
+    @property
+    def seconds(self) -> float:
+        """The most driving to record."""
+        return self.duration_s or (1800.0 * self.laps if self.laps else DURATION_S)
+
+    def installed(self, folders: GameFolders) -> "Race":
+        """With names as the game spells them. Raises an error for what the game lacks."""
+        content = folders.game / "content"
+        track = _folder(content / "tracks", self.track, "track")
+        place = content / "tracks" / track
+        layouts = [one.parent.name for one in place.glob("*/ai")]
+        layout = self.track_layout and _choose(layouts, self.track_layout, f"layout of {track}")
+        if not layout and layouts and not (place / "ai").is_dir():
+            raise SimlogError(f"{track} needs a track_layout.", suggest("", layouts))
+        car = _folder(content / "cars", self.car, "car")
+        weather = _folder(content / "weather", self.weather, "weather")
+        names = {"track": track, "track_layout": layout, "car": car, "weather": weather}
+        return self.model_copy(update=names)
+
+
+def _choose(names: list[str], name: str, what: str) -> str:
+    for one in names:
+        if one.casefold() == name.strip().casefold():
+            return one
+    raise SimlogError(f'the game has no {what} "{name}".', suggest(name, sorted(names)))
+
+
+def _folder(parent: Path, name: str, what: str) -> str:
+    return _choose([one.name for one in parent.glob("*") if one.is_dir()], name, what)
+
+
+def changed_files(folders: GameFolders) -> list[Path]:
+    names = ("race.ini", *_FIXED, *_IN_EVERY_SECTION)
+    return [folders.game / "steam_appid.txt", *(folders.cfg / name for name in names)]
+
+
+def configure(folders: GameFolders, race: Race) -> None:
+    """Write all of `changed_files`. The game rewrites some as it leaves, so do it at each start."""
+    (folders.game / "steam_appid.txt").write_text(STEAM_ID, "ascii")
+    write_ini(folders.cfg / "race.ini", _race_ini(folders, race), fresh=True)
+    for name, sections in _FIXED.items():
+        write_ini(folders.cfg / name, sections)
+    for name, key in _IN_EVERY_SECTION.items():
+        path = folders.cfg / name
+        if having := [section for section, keys in read_ini(path).items() if key in keys]:
+            write_ini(path, {section: {key: 0} for section in having})
+
+
+def _race_ini(folders: GameFolders, race: Race) -> Sections:
+    found = (folders.game / "content/cars" / race.car / "skins").glob("*")
+    skins = sorted(one.name for one in found if one.is_dir()) or [""]
+    cars = {
+        f"CAR_{number}": {
+            "MODEL": race.car if number else "-",
+            "MODEL_CONFIG": "",
+            "SKIN": skins[number % len(skins)],
+            "SETUP": "",
+            "DRIVER_NAME": f"Car {number}",
+            "NATIONALITY": "",
+            **dict.fromkeys(("BALLAST", "RESTRICTOR", "AI_AGGRESSION"), 0),
+            "AI_LEVEL": 100,  # It multiplies the race's level.
+        }
+        for number in range(race.opponents + 1)
+    }
+    return {
+        "RACE": {
+            "TRACK": race.track,
+            "CONFIG_TRACK": race.track_layout,
+            "MODEL": race.car,
+            "MODEL_CONFIG": "",
+            "SKIN": skins[0],
+            "CARS": len(cars),
+            "AI_LEVEL": race.ai_level,
+            "RACE_LAPS": _ENDLESS,
+            **dict.fromkeys(("FIXED_SETUP", "PENALTIES", "JUMP_START_PENALTY", "DRIFT_MODE"), 0),
+        },
+        **cars,
+        # A race, since in other sessions the AI may wait minutes before it leaves the pits.
+        "SESSION_0": {
+            "NAME": "Race",
+            "TYPE": _RACE,
+            "LAPS": _ENDLESS,
+            "DURATION_MINUTES": 0,
+            "SPAWN_SET": "START",
+            "STARTING_POSITION": len(cars),
+        },
+        "DYNAMIC_TRACK": {
+            "SESSION_START": f"{race.grip:g}",
+            "RANDOMNESS": 0,
+            "LAP_GAIN": _ENDLESS,  # Laps for each percent of grip gained.
+            "SESSION_TRANSFER": 0,
+        },
+        "TEMPERATURE": {"AMBIENT": race.air_c, "ROAD": race.air_c + 8},
+        "WEATHER": {"NAME": race.weather},
+        "LIGHTING": {
+            "SUN_ANGLE": f"{(race.time_of_day - _NOON_H) * _SUN_DEG_PER_H:.2f}",
+            "TIME_MULT": 0,
+            "CLOUD_SPEED": 0.2,
+        },
+        "WIND": dict.fromkeys(("SPEED_KMH_MIN", "SPEED_KMH_MAX", "DIRECTION_DEG"), 0),
+        **dict.fromkeys(("REMOTE", "REPLAY", "BENCHMARK"), _OFF),
+        "GHOST_CAR": {"RECORDING": 0, "PLAYING": 0},
+    }
