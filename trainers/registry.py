@@ -19,6 +19,10 @@ MODELS: dict[str, str] = {
     "estimator": "stability",
     "paper-mlp": "stability",
     "ekf": "stability",
+    "driver": "driving",
+    "paper-cnn": "driving",
+    "paper-cnn-speed": "driving",
+    "paper-resnet": "driving",
 }
 """A model's family `f` is the module `simlog.trainers.f.family`."""
 
@@ -59,7 +63,7 @@ def model_name(typed: str) -> str:
 
 
 def default_model(dataset: "Dataset") -> str:
-    return "driver" if "frame" in dataset.channels and "driver" in MODELS else "estimator"
+    return "driver" if "frame" in dataset.channels else "estimator"
 
 
 def family_of(model: str) -> Family:

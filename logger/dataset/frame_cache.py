@@ -3,8 +3,10 @@
 import io
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +28,12 @@ DECODED_BYTES = 8 * 2**30
 """By default, frames that would take more than this as pixels stay encoded in the cache."""
 
 
-def decode(picture: bytes, size: tuple[int, int], gray: bool) -> Pixels:
+def decode(picture: bytes | Pixels, size: tuple[int, int], gray: bool) -> Pixels:
     """(height, width, colours). Training and driving both see a frame through this."""
     mode = "L" if gray else "RGB"
-    image: Image.Image = Image.open(io.BytesIO(picture))
+    image: Image.Image = (
+        Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else Image.fromarray(picture)
+    )
     if image.mode != mode:
         image = image.convert(mode)
     if image.size != size:
@@ -42,6 +46,7 @@ class Frames:
 
     `size` is (width, height), by default the first frame's. The cache holds pixels if `decoded`,
     which by default they are when they fit; otherwise a frame is decoded each time it is read.
+    A `decoder` takes the place of `decode`; its repr names its cache.
     Safe to pickle: a worker process opens the same maps.
     """
 
@@ -52,6 +57,7 @@ class Frames:
         size: tuple[int, int] | None = None,
         gray: bool = False,
         decoded: bool | None = None,
+        decoder: Callable[[bytes], Pixels] | None = None,
     ) -> None:
         if "frame" not in dataset.channels:
             raise UsageError(f"{dataset.folder} has no frames.", "Build it with the channel frame.")
@@ -61,9 +67,10 @@ class Frames:
         self.gray = gray
         self.shape = (self._count, self.size[1], self.size[0], 1 if gray else 3)
         self._map: Pixels | None = None
+        self._decode = decoder or partial(decode, size=self.size, gray=gray)
 
         stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in self._files]
-        key = xxhash.xxh3_64_hexdigest(repr((dataset.folder.resolve(), stamps)).encode())
+        key = xxhash.xxh3_64_hexdigest(repr((dataset.folder.resolve(), stamps, decoder)).encode())
         folder = _cache_folder(dataset.folder)
         pixels = folder / f"{split}-{key}-{'x'.join(map(str, self.shape[1:]))}.pixels"
         with disk_errors(folder):
@@ -92,7 +99,7 @@ class Frames:
         # The file ends with the offset of each frame, and of its own end.
         edges = self._map[-8 * (self._count + 1) :].view(np.int64)
         spans = zip(edges[:-1][rows], edges[1:][rows], strict=True)
-        return np.stack([decode(self._map[a:b].tobytes(), self.size, self.gray) for a, b in spans])
+        return np.stack([self._decode(self._map[a:b].tobytes()) for a, b in spans])
 
     def _build(self) -> None:
         lock = try_lock(self._path.with_name(".lock"), wait_s=-1)
@@ -107,12 +114,9 @@ class Frames:
             lock.release()
 
     def _write_pixels(self, file: io.BufferedWriter) -> None:
-        def pixels(picture: bytes) -> Pixels:
-            return decode(picture, self.size, self.gray)
-
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             for pictures in _pictures(self._files):
-                file.writelines(each.data for each in pool.map(pixels, pictures))
+                file.writelines(each.data for each in pool.map(self._decode, pictures))
 
     def _write_encoded(self, file: io.BufferedWriter) -> None:
         sizes = [0]
@@ -120,6 +124,16 @@ class Frames:
             file.writelines(pictures)
             sizes += map(len, pictures)
         file.write(np.cumsum(sizes, dtype=np.int64).tobytes())
+
+
+def sample_frames(dataset: Dataset, count: int, size: tuple[int, int] | None = None) -> Pixels:
+    """About `count` RGB frames from all over train, with no cache built."""
+    files = dataset.files("train")
+    size = size or _first_size(files)
+    rows = dataset.manifest.splits["train"].rows
+    step = max(1, rows // count)
+    chosen = islice(chain.from_iterable(_pictures(files)), 0, step * (count - 1) + 1, step)
+    return np.stack([decode(picture, size, False) for picture in chosen])
 
 
 def _cache_folder(dataset: Path) -> Path:

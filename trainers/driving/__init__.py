@@ -1,0 +1,21 @@
+"""Models that turn camera frames into controls."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from simlog.trainers.driving.policy import ModelPolicy
+    from simlog.trainers.folder import Model
+
+
+def load_policy(model: "Model | str | Path", device: str = "cpu") -> "ModelPolicy":
+    """A trained driving model, ready to turn frames into controls."""
+    from simlog.schemas.errors import require_extra
+
+    require_extra("torch", "train")
+    from simlog.trainers.device import choose_device
+    from simlog.trainers.driving.learner import Learner
+    from simlog.trainers.driving.policy import ModelPolicy
+    from simlog.trainers.folder import open_model
+
+    return ModelPolicy(Learner.load(open_model(model)).to(choose_device(device).name))

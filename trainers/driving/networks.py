@@ -1,0 +1,102 @@
+"""What every driving network provides, and the paper's two regression models."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from simlog.trainers.driving.controls import RANGE_DEG
+
+
+class Batch(NamedTuple):
+    image: Tensor
+    """(rows, colours, height, width), from 0 to 255."""
+    speed: Tensor
+    """In m/s; zero for a model that does not read it."""
+    controls: Tensor
+    bucket: Tensor
+    pedal: Tensor
+    ahead: Tensor
+    """How steering and speed go on; see `examples.AHEAD_S`. NaN where that is not known."""
+
+
+class Network(nn.Module, ABC):
+    """Its normalization is in buffers, so it is saved and exported with the weights."""
+
+    pixel_mean: Tensor
+    pixel_std: Tensor
+    speed_mean: Tensor
+    speed_std: Tensor
+
+    def __init__(self, colours: int) -> None:
+        super().__init__()
+        self.register_buffer("pixel_mean", torch.full((1, colours, 1, 1), 128.0))
+        self.register_buffer("pixel_std", torch.tensor(64.0))
+        self.register_buffer("speed_mean", torch.tensor(0.0))
+        self.register_buffer("speed_std", torch.tensor(1.0))
+
+    def forward(self, image: Tensor, speed: Tensor) -> Tensor:
+        image = (image - self.pixel_mean).div_(self.pixel_std)
+        return self.outputs(image, ((speed - self.speed_mean) / self.speed_std)[:, None])
+
+    @abstractmethod
+    def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
+        """Raw outputs in float32, from normalized inputs."""
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor: ...
+
+    @abstractmethod
+    def controls(self, outputs: Tensor) -> Tensor:
+        """Rows of (steering in degrees, throttle, brake)."""
+
+    @abstractmethod
+    def leanings(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Smooth stand-ins for steering and pedal, whose gradients are the saliency."""
+
+
+class PaperCnn(Network):
+    """Bojarski et al.'s network, regressing three controls scaled from `low` to `high`."""
+
+    spans: Tensor
+    floors: Tensor
+
+    def __init__(self, shape: tuple[int, int, int], speed: bool, low: float, high: float) -> None:
+        height, width, colours = shape
+        super().__init__(colours)
+        layers: list[nn.Module] = []
+        for out, kernel, stride in ((24, 5, 2), (36, 5, 2), (48, 5, 2), (64, 3, 1), (64, 3, 1)):
+            layers += [nn.Conv2d(colours, out, kernel, stride), nn.ReLU(inplace=True)]
+            colours, height, width = out, *((n - kernel) // stride + 1 for n in (height, width))
+        self.features = nn.Sequential(*layers, nn.Flatten())
+        self.head = nn.Sequential(
+            *(nn.Linear(colours * height * width + speed, 100), nn.ReLU()),
+            *(nn.Linear(100, 50), nn.ReLU()),
+            *(nn.Linear(50, 10), nn.ReLU()),
+            nn.Linear(10, 3),
+        )
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        self.reads_speed, self.low, self.high = speed, low, high
+        self.register_buffer("floors", torch.tensor([-RANGE_DEG, 0, 0]), persistent=False)
+        self.register_buffer("spans", torch.tensor([2 * RANGE_DEG, 1, 1]), persistent=False)
+
+    def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
+        features = self.features(image).float()
+        with torch.autocast(image.device.type, enabled=False):
+            joined = torch.cat([features, speed], 1) if self.reads_speed else features
+            return torch.as_tensor(self.head(joined))
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        share = ((batch.controls - self.floors) / self.spans).clamp(0, 1)
+        return functional.mse_loss(outputs, self.low + share * (self.high - self.low))
+
+    def controls(self, outputs: Tensor) -> Tensor:
+        share = ((outputs - self.low) / (self.high - self.low)).clamp(0, 1)
+        return self.floors + share * self.spans
+
+    def leanings(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs[:, 0], outputs[:, 1] - outputs[:, 2]

@@ -1,0 +1,52 @@
+"""A driving model as one ONNX graph, from the camera's pixels to controls."""
+
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from simlog.trainers.driving.controls import DEGREES_PER_UNIT
+from simlog.trainers.driving.learner import Learner
+from simlog.trainers.driving.view import LUMA
+
+
+class _Whole(nn.Module):
+    def __init__(self, learner: Learner) -> None:
+        super().__init__()
+        self.network, self.view = learner.network, learner.view
+        self.channels = learner.manifest.outputs
+        self.down, self.across = map(torch.tensor, self.view.matrices())
+
+    def forward(self, frame: Tensor, speed: Tensor | None = None) -> tuple[Tensor, ...]:
+        pixels = frame.float()
+        if self.view.gray:
+            pixels = pixels @ torch.tensor(LUMA)[:, None]
+        image = pixels.permute(0, 3, 1, 2)
+        if self.view.camera != self.view.size or self.view.rows:
+            image = self.down @ image @ self.across.T
+        speed = pixels[:, 0, 0, 0] * 0 if speed is None else speed
+        outputs = self.network((image + 0.5).floor(), speed)
+        degrees, *pedals = self.network.controls(outputs).unbind(1)
+        steering = degrees / DEGREES_PER_UNIT[self.channels[0]]
+        if self.channels[0] == "steering_input":
+            steering = steering.clamp(-1, 1)
+        return (steering, *pedals)[: len(self.channels)]
+
+
+def write_onnx(learner: Learner, path: Path) -> None:
+    """`frame` is uint8 (rows, height, width, 3). The rest are float32 (rows), named by channel."""
+    inputs, outputs = learner.manifest.inputs.channels, learner.manifest.outputs
+    example = torch.zeros((2, *learner.view.camera[::-1], 3), dtype=torch.uint8), torch.zeros(2)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Tracing is deprecated, but needs no further package.
+        torch.onnx.export(
+            _Whole(learner).eval(),
+            example[: len(inputs)],
+            str(path),
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_axes={name: {0: "rows"} for name in (*inputs, *outputs)},
+            opset_version=17,
+            dynamo=False,
+        )

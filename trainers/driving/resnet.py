@@ -1,0 +1,68 @@
+"""The paper's last model: ResNet-18 on grayscale, choosing a steering bucket and a pedal."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from simlog.schemas.errors import SimlogError, require_extra
+from simlog.trainers.driving.controls import BRAKE, BUCKET_DEG, BUCKETS, PEDALS, RANGE_DEG, THROTTLE
+from simlog.trainers.driving.networks import Batch, Network
+
+_SHAPE = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
+
+
+class PaperResNet(Network):
+    def __init__(self) -> None:
+        require_extra("transformers", "train")
+        from transformers import ResNetConfig, ResNetModel
+
+        super().__init__(colours=1)
+        self.backbone = ResNetModel(ResNetConfig.from_dict(_SHAPE | {"num_channels": 1}))
+        self.head = nn.Sequential(
+            nn.Linear(512 + 1, 256), nn.ReLU(), nn.Linear(256, BUCKETS + len(PEDALS))
+        )
+
+    def load_pretrained(self, source: str) -> None:
+        """Start the backbone from a model on the Hugging Face hub, or in a folder."""
+        from transformers import ResNetModel
+        from transformers.utils import logging
+
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity_error()  # It would report the classifier, which is not wanted.
+        remedy = "Name a ResNet-18 in the format of transformers, such as microsoft/resnet-18."
+        try:
+            given, loading = ResNetModel.from_pretrained(
+                source, use_safetensors=True, output_loading_info=True
+            )
+        except (OSError, ValueError, RuntimeError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise SimlogError(f"{source}: its weights cannot be loaded: {cause}", remedy) from None
+        finally:
+            logging.set_verbosity(verbosity)
+        weights = given.state_dict()
+        first = "embedder.embedder.convolution.weight"
+        weights[first] = weights[first].sum(1, keepdim=True)  # As if gray were given thrice.
+        wanted = {name: each.shape for name, each in self.backbone.state_dict().items()}
+        if loading["missing_keys"] or {k: each.shape for k, each in weights.items()} != wanted:
+            raise SimlogError(f"{source} is not a ResNet-18.", remedy)
+        self.backbone.load_state_dict(weights)
+
+    def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
+        features = self.backbone(image).last_hidden_state.mean((2, 3))
+        with torch.autocast(image.device.type, enabled=False):
+            return torch.as_tensor(self.head(torch.cat([features.float(), speed], 1)))
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        steering = functional.cross_entropy(outputs[:, :BUCKETS], batch.bucket)
+        return steering + functional.cross_entropy(outputs[:, BUCKETS:], batch.pedal)
+
+    def controls(self, outputs: Tensor) -> Tensor:
+        steering = (outputs[:, :BUCKETS].argmax(1) + 0.5) * BUCKET_DEG - RANGE_DEG
+        pedal = outputs[:, BUCKETS:].argmax(1)
+        return torch.stack([steering, (pedal == THROTTLE).float(), (pedal == BRAKE).float()], 1)
+
+    def leanings(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        buckets = torch.arange(BUCKETS, device=outputs.device)
+        pedals = outputs[:, BUCKETS:]
+        steering = (outputs[:, :BUCKETS].softmax(1) * buckets).sum(1)
+        return steering, pedals[:, THROTTLE] - pedals[:, BRAKE]

@@ -1,0 +1,63 @@
+"""What can be set on each driving model, with `--set` or in Python."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from simlog.schemas.userfiles import UserModel
+
+Word = BeforeValidator(lambda text: str(text).strip().lower())
+
+
+class Settings(UserModel):
+    epochs: int | None = Field(default=5, ge=1, le=100_000)
+    batch: int = Field(default=64, ge=2, le=4096)
+    learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    frames: int | None = Field(default=None, ge=2)
+    """Train on only so many frames, drawn at random."""
+    mirror: bool = True
+    jitter: int = Field(default=5, ge=0, le=30)
+    """The most that a frame is shifted each way, in pixels of the model's input."""
+    blur: float = Field(default=1.0, ge=0, le=5)
+    """The largest standard deviation of the Gaussian blur, in pixels."""
+    light: float = Field(default=0.0, ge=0, le=0.9)
+    """The largest change of brightness, as a share. Each colour varies by a third of it."""
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], Word] = "auto"
+    """`auto` is bfloat16 where the hardware has it."""
+
+
+class CnnSettings(Settings):
+    targets: Annotated[Literal["100", "unit"], Word] = "100"
+    """The controls are scaled to -100..100, or to 0..1."""
+
+
+class ResNetSettings(Settings):
+    speed: bool = True
+    pretrained: str | None = None
+    """A ResNet-18 on the Hugging Face hub, such as microsoft/resnet-18, or a folder with one."""
+
+
+class DriverSettings(Settings):
+    epochs: int | None = Field(default=None, ge=1, le=100_000)
+    """By default as many as show it `SHOWINGS` frames, and at most `MOST_EPOCHS`."""
+    batch: int = Field(default=256, ge=2, le=4096)
+    learning_rate: float = Field(default=5e-3, gt=0, le=1)
+    jitter: int = Field(default=0, ge=0, le=30)
+    blur: float = Field(default=0.0, ge=0, le=5)
+    light: float = Field(default=0.15, ge=0, le=0.9)
+    width: int = Field(default=16, ge=2, le=256)
+    """The channels of the first convolution. The others grow with it."""
+    rows: int = Field(default=48, ge=16, le=180)
+    columns: int = Field(default=128, ge=32, le=320, multiple_of=32)
+    """The size of the model's input."""
+
+
+SHOWINGS = 1_500_000
+MOST_EPOCHS = 60
+
+SETTINGS: dict[str, type[Settings]] = {
+    "driver": DriverSettings,
+    "paper-cnn": CnnSettings,
+    "paper-cnn-speed": CnnSettings,
+    "paper-resnet": ResNetSettings,
+}

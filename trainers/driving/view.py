@@ -1,0 +1,124 @@
+"""What a model sees of a frame. Training, driving and the ONNX file share this."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import model_validator
+
+from simlog.logger.dataset.frame_cache import Frames, Pixels, decode
+from simlog.logger.dataset.loading import Dataset
+from simlog.schemas.stored import Stored
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+class View(Stored):
+    """A frame is resized to `size`, then averaged over the cells between `rows` and `columns`."""
+
+    camera: tuple[int, int]
+    """The width and height of the frames that the model trained on."""
+    size: tuple[int, int]
+    gray: bool = False
+    rows: list[int] | None = None
+    columns: list[int] | None = None
+
+    @model_validator(mode="after")
+    def _check_edges(self) -> "View":
+        if self.rows is not None or self.columns is not None:
+            for edges, end in zip((self.columns, self.rows), self.size, strict=True):
+                if (
+                    not edges
+                    or edges[0] < 0
+                    or edges[-1] > end
+                    or min(np.diff(edges), default=0) < 1
+                ):
+                    raise ValueError("the cells' edges must rise, and lie inside the picture.")
+        return self
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Height, width and colours of the model's input."""
+        colours = 1 if self.gray else 3
+        if self.rows and self.columns:
+            return len(self.rows) - 1, len(self.columns) - 1, colours
+        return self.size[1], self.size[0], colours
+
+    def __call__(self, frame: bytes | Pixels) -> Pixels:
+        """The model's input, from an encoded picture or from RGB pixels."""
+        pixels = decode(frame, self.size, self.gray)
+        if not (self.rows and self.columns):
+            return pixels
+        cells: Pixels = _average(pixels, np.array(self.rows), np.array(self.columns))
+        return cells
+
+    def frames(self, dataset: Dataset, split: str) -> Frames:
+        height, width, _ = self.shape
+        return Frames(dataset, split, (width, height), self.gray, decoder=self)
+
+    def matrices(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """`down @ frame @ across.T` is the input, up to rounding, for a frame of the camera."""
+        across, down = map(_matrix, self.camera, self.size, (self.columns, self.rows))
+        return down, across
+
+
+def _matrix(given: int, resized: int, edges: list[int] | None) -> NDArray[np.float32]:
+    identity = Image.fromarray(np.eye(given, dtype=np.float32))
+    matrix = np.array(identity.resize((given, resized), Image.Resampling.BILINEAR))
+    if edges is None:
+        return matrix
+    sums = np.add.reduceat(matrix[: edges[-1]], edges[:-1])
+    return np.asarray(sums / np.diff(edges)[:, None], np.float32)
+
+
+@njit(cache=True, nogil=True)
+def _average(pixels: Any, rows: Any, columns: Any) -> Any:
+    height, width, colours = pixels.shape
+    lines = pixels.reshape(height, width * colours)
+    cells = np.empty((len(rows) - 1, len(columns) - 1, colours), np.uint8)
+    sums = np.empty(width * colours, np.uint32)
+    for i in range(len(rows) - 1):
+        sums[:] = 0
+        for row in range(rows[i], rows[i + 1]):
+            line = lines[row]
+            for k in range(len(sums)):
+                sums[k] += line[k]
+        for j in range(len(columns) - 1):
+            share = 1 / ((rows[i + 1] - rows[i]) * (columns[j + 1] - columns[j]))
+            for colour in range(colours):
+                total = 0
+                for column in range(columns[j], columns[j + 1]):
+                    total += sums[column * colours + colour]
+                cells[i, j, colour] = int(total * share + 0.5)
+    return cells
+
+
+def cell_edges(weights: NDArray[Any], count: int) -> list[int]:
+    """Edges of `count` cells of whole pixels, each with about the same share of the weights."""
+    share = weights / weights.sum() * count
+    for _ in range(count):  # No cell is under a pixel, so what is over goes to the others.
+        full = share >= 1
+        if full.all() or share.max() <= 1:
+            break
+        share = np.where(full, 1, share * (count - full.sum()) / share[~full].sum())
+    marks = np.interp(np.arange(count + 1), np.append(0, share.cumsum()), np.arange(len(share) + 1))
+    steps = np.arange(count + 1)
+    spare = np.clip(np.round(marks).astype(int) - steps, 0, len(share) - count)
+    return list(map(int, np.maximum.accumulate(spare) + steps))
+
+
+def focused(sample: Pixels, camera: tuple[int, int], width: int, height: int) -> View:
+    """A view that spends its pixels where a sample of frames has detail that changes.
+
+    A far corner is a few rows at the horizon, while sky and bonnet say nothing. Columns are
+    finest in the middle, and symmetric, so that a mirrored input is that of the mirrored frame.
+    """
+    gray = sample.astype(np.float32) @ np.float32(LUMA)
+    detail = np.abs(np.gradient(gray - gray.mean(0), axis=1)).mean((0, 2))
+    rows = cell_edges(detail + 0.1 * detail.mean() + 1e-6, height)
+    middle = sample.shape[2] // 2
+    half = np.array(cell_edges(1 / (1 + 2 * np.linspace(0, 1, middle)), width // 2))
+    columns = [*map(int, middle - half[:0:-1]), *map(int, middle + half)]
+    return View(camera=camera, size=(sample.shape[2], sample.shape[1]), rows=rows, columns=columns)
