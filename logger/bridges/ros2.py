@@ -47,6 +47,7 @@ _UNSTAMPED_TAKE_S = 0.002
 _BULKY_STORE_S = 0.01
 _LOOK_S = 0.05
 _REVIEW_S = 0.5
+_FIRST_SIGHT_S = 1.2
 _SETTLED_S = 0.5
 _DISCOVERY_S = 3.0
 _MAX_NOTES = 200
@@ -123,6 +124,8 @@ class Ros2Recorder:
         ]
         for thread in self._threads:
             thread.start()
+        found = self._discovery
+        self._wait(lambda: bool(found.streams) and not found.missing(), _FIRST_SIGHT_S)
         self._wait(self._settled, _DISCOVERY_S)
         self._began = time.monotonic()
         return self

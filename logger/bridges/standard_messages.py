@@ -96,6 +96,8 @@ def standard_tracks(sources: list[Samples], gravity: set[str]) -> list[Track]:
         values = {name: one for name, one in source.values.items() if name in names}
         carried |= set(values) & {*own, *ANGLES}
         tracks.append(_track(_TOPICS[type_name], type_name, source, values))
+    if any((np.abs(one.values.get("yaw", 0.0)) > np.pi).any() for one in sources):
+        carried.discard("yaw")  # A quaternion forgets whole turns.
     return tracks + named_tracks(sources, carried, taken=set())
 
 

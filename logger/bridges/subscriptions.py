@@ -18,8 +18,23 @@ _OVERHEAD_BYTES = 700
 _BRIEF_S = 0.005
 _REMEMBERED = 4 * DEPTH
 
-Message = tuple[bytes, dict[str, Any]]
-"""The serialised message, and rclpy's message info."""
+Message = tuple[bytes, int, int, int, bytes | None]
+"""Its bytes, when it was received and sent, its sequence number, and its publisher's gid.
+
+A number that the middleware does not give is zero. Python's collector skips such flat tuples,
+where a backlog of rclpy's dicts would stop every thread for a tenth of a second.
+"""
+
+
+def _flat(payload: bytes, info: dict[str, Any]) -> Message:
+    publisher = info.get("publisher_gid")
+    return (
+        payload,
+        info.get("received_timestamp") or time.time_ns(),  # Cyclone DDS gives none.
+        info.get("source_timestamp") or 0,
+        info.get("publication_sequence_number") or 0,
+        publisher["data"] if publisher else None,
+    )
 
 
 def queue_depth(type_name: str) -> int:
@@ -100,7 +115,7 @@ class Inbox:
             if not messages:
                 continue
             most = max(most, len(messages))
-            size = sum([len(payload) for payload, _ in messages]) + _OVERHEAD_BYTES * len(messages)
+            size = sum([len(one[0]) for one in messages]) + _OVERHEAD_BYTES * len(messages)
             taken = Taken(lane, messages, len(messages) >= self._depth, size, now)
             self._waiting.append(taken)
             self._size += size
@@ -117,11 +132,7 @@ class Inbox:
         for _ in range(self._depth):
             if (message := take(cls, True)) is None:
                 break
-            messages.append(message)
-        if messages and not messages[0][1].get("received_timestamp"):  # Cyclone DDS gives none.
-            now = time.time_ns()
-            for _, info in messages:
-                info["received_timestamp"] = now
+            messages.append(_flat(*message))
         return messages
 
     def collect(self) -> list[Taken]:
@@ -136,8 +147,7 @@ def _callback(called: deque[Message]) -> Callable[..., None]:
     from rclpy.subscription import Subscription
 
     def with_info(payload: bytes, info: dict[str, Any]) -> None:
-        info["received_timestamp"] = info.get("received_timestamp") or time.time_ns()
-        called.append((payload, info))
+        called.append(_flat(payload, info))
 
     if hasattr(Subscription, "CallbackType"):
         return with_info
@@ -172,17 +182,17 @@ class Duplicates:
         if lanes == 1:
             messages = [message for taken in waiting for message in taken.messages]
             # A lane that opens later may be sent these again, as latched history.
-            self._alone.extend([info.get("source_timestamp", 0) for _, info in messages])
+            self._alone.extend([message[2] for message in messages])
             return messages
         while self._alone:
             self._is_new(self._alone.popleft(), 0)
         messages = [
-            (payload, info)
+            message
             for taken in waiting
-            for payload, info in taken.messages
-            if self._is_new(info.get("source_timestamp") or hash(payload), taken.lane)
+            for message in taken.messages
+            if self._is_new(message[2] or hash(message[0]), taken.lane)
         ]
-        return sorted(messages, key=lambda message: message[1]["received_timestamp"])
+        return sorted(messages, key=lambda message: message[1])
 
     def _is_new(self, key: int, lane: int) -> bool:
         if len(self._counts) > _REMEMBERED:

@@ -6,6 +6,8 @@ its bytes wrapped in a grey PNG, with a `format` that starts with "bytes", so th
 """
 
 import io
+import struct
+import zlib
 from typing import Any
 
 import numpy as np
@@ -30,8 +32,8 @@ _PICTURES = {  # encoding: Pillow's mode, its name for the bytes' order, bytes p
 }
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"BM", b"RIFF", b"GIF8")
 _LAYOUT = ("height", "width", "encoding", "is_bigendian", "step")
-_RUN_LENGTHS = 3
-"""zlib's Z_RLE: on filtered camera rows it is both quicker and smaller than its lowest level."""
+_PNG_KINDS = {"L": (8, 0), "I;16": (16, 0), "RGB": (8, 2), "RGBA": (8, 6)}  # bits, colour type
+_PNG_UP = 2
 
 
 def _is_plain(layout: dict[str, Any], size: int) -> bool:
@@ -49,13 +51,27 @@ def _swapped(data: bytes, layout: dict[str, Any]) -> bytes:
 
 
 def _png(mode: str, order: str, size: tuple[int, int], data: bytes, compress: bool) -> bytes:
+    """Pillow tries every filter on every row, which is too slow to keep up with a camera."""
     from PIL import Image
 
-    file = io.BytesIO()
-    options = {"compress_level": 1, "compress_type": _RUN_LENGTHS} if compress else {}
-    picture = Image.frombytes(mode, size, data, "raw", order)
-    picture.save(file, "png", **(options or {"compress_level": 0}))
-    return file.getvalue()
+    if order != mode or mode == "I;16":
+        picture = Image.frombytes(mode, size, data, "raw", order)
+        data = picture.tobytes("raw", "I;16B" if mode == "I;16" else mode)
+    rows = np.frombuffer(data, np.uint8).reshape(size[1], -1)
+    lines = np.empty((size[1], rows.shape[1] + 1), np.uint8)
+    lines[:, 0], lines[0, 1:] = _PNG_UP, rows[0]
+    np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
+    packer = zlib.compressobj(int(compress), strategy=zlib.Z_RLE)
+    chunks = {
+        b"IHDR": struct.pack(">IIBBxxx", *size, *_PNG_KINDS[mode]),
+        b"IDAT": packer.compress(lines.data) + packer.flush(),
+        b"IEND": b"",
+    }
+    pieces = [b"\x89PNG\r\n\x1a\n"]
+    for name, body in chunks.items():
+        check = zlib.crc32(body, zlib.crc32(name))
+        pieces += [struct.pack(">I", len(body)), name, body, struct.pack(">I", check)]
+    return b"".join(pieces)
 
 
 def _wrap(data: bytes, rows: int, compress: bool) -> bytes | None:

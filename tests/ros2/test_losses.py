@@ -87,13 +87,12 @@ def test_late_messages_resets_pauses_and_events_are_not_taken_for_losses():
 
 def test_equal_messages_are_kept_and_copies_from_another_lane_are_not():
     def taken(lane, *sent):
-        infos = [{"source_timestamp": one, "received_timestamp": 1} for one in sent]
-        return Taken(lane, [(b"same", info) for info in infos], False, 0, 0.0)
+        return Taken(lane, [(b"same", 1, one, 0, None) for one in sent], False, 0, 0.0)
 
     duplicates = Duplicates()
     assert len(duplicates.merge([taken(0, 1, 2)], lanes=1)) == 2
     merged = duplicates.merge([taken(0, 3, 3), taken(1, 1, 2, 3, 3, 4), taken(0, 4)], lanes=2)
-    assert [info["source_timestamp"] for _, info in merged] == [3, 3, 4]
+    assert [message[2] for message in merged] == [3, 3, 4]
 
 
 @pytest.mark.parametrize(

@@ -207,7 +207,7 @@ from simlog import Ros2Recorder, SimlogError
 for name in ("one", "two"):
     with Ros2Recorder(["/imu"], run_id=name, cell="c1", tags={"mu": 1}) as recorder:
         try:
-            recorder.wait_until_matched(0.1)
+            recorder.wait_until_matched(0.1 if name == "one" else 30)
         except SimlogError as error:
             print(error.problem, flush=True)
         recorder.wait_until_matched(30)

@@ -101,13 +101,16 @@ def test_a_bag_gives_the_same_dataset_imported_and_published_live(ros, cli, samp
 
     rows = {}
     for way in ("live", "imported"):
-        cli("build-dataset", "--logs", way, "--out", f"{way}-set", "--channels", "vx,yaw_rate,ay")
+        cli("build-dataset", "--logs", way, "--out", f"{way}-set")
         files = sorted((tmp_path / f"{way}-set").glob("*/*.parquet"))
-        rows[way] = pl.read_parquet(files).select("t_ns", "vx", "yaw_rate", "ay").sort("t_ns")
+        rows[way] = pl.read_parquet(files).drop("run_id").sort("t_ns")
+    # Its steering is of a type that cannot be installed.
+    rows["imported"] = rows["imported"].drop("road_wheel_angle")
     assert_frame_equal(rows["live"], rows["imported"], check_exact=True)
     assert len(rows["live"]) > 700
     assert rows["live"]["t_ns"].diff().min() == 50_000_000
     assert rows["live"]["vx"].max() > 8
+    assert rows["live"]["yaw_rate"].std() > 0.01
 
 
 def test_ctrl_c_ends_a_replay_cleanly(ros, logs):
