@@ -25,8 +25,8 @@ from simlog.trainers.evaluation import Scores, worst_errors  # noqa: E402
 from simlog.trainers.folder import Model  # noqa: E402
 from simlog.trainers.training import Training  # noqa: E402
 
-_SHAPING = ("width", "rows", "columns", "targets", "speed")
-"""Settings that a fine-tuned model must share with the one that it starts from."""
+_SHAPING = {"width", "rows", "columns", "targets", "speed"}
+"""Settings that a fine-tuned model takes from the one that it starts from."""
 _MOST_CONDITIONS = 12
 
 
@@ -51,9 +51,11 @@ def channels(
                 "Build it from runs with frames and controls: simlog build-dataset ignition",
             )
     if parent:
-        for name in _SHAPING:
-            if (was := parent.manifest.settings.get(name)) != getattr(settings, name, None):
-                raise UsageError(f"{parent.folder} has another {name}.", f"Add --set {name}={was}")
+        for name in _SHAPING & parent.manifest.settings.keys():
+            was = parent.manifest.settings[name]
+            if name in settings.model_fields_set and getattr(settings, name) != was:
+                raise UsageError(f"{parent.folder} has {name}={was}.", "Leave that setting out.")
+            setattr(settings, name, was)
         return parent.manifest.inputs.channels, parent.manifest.outputs
     speed = first("speed", "vx") if _wants_speed(model, settings) else []
     return ["frame", *speed], [*first(*DEGREES_PER_UNIT), "throttle", *first("brake")]

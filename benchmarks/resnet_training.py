@@ -1,0 +1,82 @@
+"""Training steps of the paper's ResNet-18, beside a plain float32 PyTorch loop.
+
+    python benchmarks/resnet_training.py [BATCH] [STEPS] [DEVICE]
+
+All start from the same weights and take the same batches of 320x180 frames. simlog's time includes
+jitter, blur and mirroring; the peer is handed its batches ready. simlog's float32 path is what a
+CPU without bfloat16 runs.
+"""
+
+import copy
+import statistics
+import sys
+import time
+
+import numpy as np
+import polars as pl
+import torch
+
+from simlog.trainers.driving.batches import make_batch
+from simlog.trainers.driving.examples import Examples
+from simlog.trainers.driving.fitting import Stepper
+from simlog.trainers.driving.learner import has_bfloat16
+from simlog.trainers.driving.resnet import PaperResNet
+from simlog.trainers.driving.settings import ResNetSettings
+
+RATE = 1e-4
+
+
+def main(size=64, steps=5, device="cpu"):
+    size, steps, device = int(size), int(steps), torch.device(device)
+    chance = np.random.default_rng(0)
+    examples = Examples(
+        pictures=chance.integers(0, 256, (size, 180, 320, 1), np.uint8),
+        table=pl.DataFrame(),
+        speed=chance.random(size, np.float32),
+        controls=chance.random((size, 3), np.float32) * np.float32([90, 1, 1]),
+        ahead=np.zeros((size, 6), np.float32),
+        rows=np.arange(size),
+    )
+
+    def batch(step):
+        augment = ResNetSettings(), np.random.default_rng(step)
+        return make_batch(examples, examples.rows, device, augment)
+
+    torch.manual_seed(0)
+    network = PaperResNet().to(device).train()
+    steppers = {
+        precision: Stepper(copy.deepcopy(network).to(memory_format=torch.channels_last), precision)
+        for precision in ("auto", "float32")
+    }
+    optimizer = torch.optim.Adam(network.parameters(), RATE)
+    ready = [batch(step) for step in range(steps + 1)]
+    images = [torch.empty(each.image.shape, device=device).copy_(each.image) for each in ready]
+
+    def plain(step):
+        optimizer.zero_grad()
+        loss = network.loss(network(images[step], ready[step].speed), ready[step])
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    ways = {"plain": plain} | {
+        name: lambda step, stepper=stepper: stepper.step(batch(step), RATE)
+        for name, stepper in steppers.items()
+    }
+    seconds, losses = {name: [] for name in ways}, {name: [] for name in ways}
+    for step in range(steps + 1):
+        for name, way in ways.items():
+            start = time.perf_counter()
+            losses[name].append(float(way(step)))
+            seconds[name].append(time.perf_counter() - start)
+    rates = {name: size / statistics.median(each[1:]) for name, each in seconds.items()}
+    print(f"plain float32 PyTorch: {rates['plain']:,.1f} frames/s")
+    for name in steppers:
+        np.testing.assert_allclose(losses[name], losses["plain"], rtol=0.05)
+        fast = name == "auto" and device.type == "cpu" and has_bfloat16(device)
+        ratio = rates[name] / rates["plain"]
+        print(f"simlog, {name}: {rates[name]:,.1f} frames/s, {ratio:.2f}x (target {1 + fast}x)")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
