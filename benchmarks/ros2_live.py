@@ -163,7 +163,13 @@ if __name__ == "__main__":
         parser.add_argument("parts", nargs="*", default=["cpu", "rate"])
         parser.add_argument("--seconds", type=float, default=60)
         options = parser.parse_args()
-        if "cpu" in options.parts:
-            cpu(options.seconds)
-        if "rate" in options.parts:
-            rate()
+        # Both start from bytecode, as after `pip install`, whatever this environment keeps.
+        with tempfile.TemporaryDirectory() as bytecode:
+            os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+            os.environ["PYTHONPYCACHEPREFIX"] = bytecode
+            for who in ("simlog", "peer"):
+                trial(who, RATES[0], 0.2)
+            if "cpu" in options.parts:
+                cpu(options.seconds)
+            if "rate" in options.parts:
+                rate()
