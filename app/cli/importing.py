@@ -1,8 +1,5 @@
 """`simlog import`."""
 
-import os
-import shlex
-import subprocess
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,10 +12,11 @@ from simlog.cli.common import (
     Tags,
     print_json,
     progress_bar,
+    quoted,
     say,
     warn,
 )
-from simlog.cli.record import show_contents
+from simlog.cli.runs import describe
 
 if TYPE_CHECKING:
     from simlog.logger.store.run import Run
@@ -84,10 +82,8 @@ def import_(
     for each in () if as_json else report.imported:
         say(f"{_OUTCOMES[each.outcome]} {typer.format_filename(each.path)} as run {each.run.id}")
         if each.draft is None:
-            show_contents(each.run)
-        for note in each.run.manifest.notes:
-            say(f"note: {note}")
-        if each.draft is not None:
+            describe(each.run)
+        else:
             _show_draft(each.run, each.draft, logs)
     for error in report.failed.values():
         warn(error, "error")
@@ -96,9 +92,10 @@ def import_(
 
 
 def _show_draft(run: "Run", draft: Path, logs: Path) -> None:
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    words = ["simlog", "map", run.id, str(draft), *["--logs", str(logs)] * (logs != DEFAULT_LOGS)]
+    for note in run.manifest.notes:
+        say(f"note: {note}")
+    elsewhere = f" --logs {quoted(logs)}" * (logs != DEFAULT_LOGS)
     rows = sum(info.rows for info in run.manifest.streams.values())
     say(f"All {rows:,} rows are stored. The source is not known, so no channel is mapped yet.")
     say(f"A draft mapping is in {typer.format_filename(draft)}. Check it, then confirm it with:")
-    say(f"    {typer.format_filename(join(words))}")
+    say(typer.format_filename(f"    simlog map {run.id} {quoted(draft)}{elsewhere}"))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simlog.cli.check import summarize
-from simlog.cli.common import DEFAULT_LOGS, Logs, MappingFile, Tags, console, say, show, table, warn
+from simlog.cli.common import DEFAULT_LOGS, Logs, MappingFile, Tags, console, say, table, warn
+from simlog.cli.runs import describe
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from simlog.logger.bridges.watching import RecordingStatus
     from simlog.logger.store.run import Run
-    from simlog.schemas.run import Losses
 
 record = typer.Typer(help="Record a live source into a run.", no_args_is_help=True)
 
@@ -63,37 +62,7 @@ def ros2(
 
 def show_recorded(run: "Run") -> None:
     say(f"Recorded run {run.id} in {run.folder}")
-    show_contents(run)
-
-
-def show_contents(run: "Run") -> None:
-    """What a run holds, what it lost, and where its channels and time come from."""
-    manifest = run.manifest
-    streams = table("stream", "type", "rows>", "lost")
-    for name, info in sorted(manifest.streams.items()):
-        streams.add_row(name, info.type, f"{info.rows:,}", _lost(info.losses))
-    show(streams)
-    channels = table("channel", "from", "passed over")
-    for name, entry in manifest.mapping.channels.items():
-        if entry:
-            others = (one for one in manifest.alternatives.get(name, []) if one != entry.source)
-            if len(manifest.streams) > 1:  # The stream alone tells them apart.
-                others = (one.split(":")[0] for one in others)
-            channels.add_row(name, entry.source, ", ".join(others))
-    if channels.rows:
-        show(channels)
-    else:
-        say("No topic gives a standard channel. Name their fields with --mapping.")
-    say(f"clock: {run.clock}")
-    summarize(run)
-
-
-def _lost(losses: "Losses | None") -> str:
-    if losses is None or losses.total is None:
-        return "unknown"
-    causes = ", ".join(f"{cause} {count:,}" for cause, count in losses.causes.items())
-    estimated = " estimated" if losses.basis == "estimated" else ""
-    return f"{losses.total:,}{estimated} ({causes})" if losses.total else "0"
+    describe(run, notes=False)
 
 
 class Display:

@@ -23,30 +23,32 @@ def _lost(infos: "list[StreamInfo]") -> str:
     if not known or (total == 0 and len(known) < len(infos)):
         return "unknown"
     estimated = any(info.losses and info.losses.basis == "estimated" for info in known)
-    return f"{'about ' if estimated else ''}{total:,}"
+    return f"{total:,}{' estimated' if estimated else ''}"
 
 
-def describe(run: "Run") -> None:
-    """Print a run's streams, the source of each channel, its clock and its notes."""
+def describe(run: "Run", notes: bool = True) -> None:
+    """Print what a run holds and lost, where its channels and time come from, and its check."""
     manifest = run.manifest
-    say(f"run {run.id}: {run.status}, from {manifest.source}  {_tags(run)}".rstrip())
-    streams = table("stream", "type", "rows>", "lost>", "")
-    for name, info in manifest.streams.items():
+    streams = table("stream", "type", "rows>", "lost")
+    for name, info in sorted(manifest.streams.items()):
         causes = info.losses.causes if info.losses else {}
         why = ", ".join(f"{cause} {count:,}" for cause, count in causes.items() if count)
-        streams.add_row(name, info.type or "", f"{info.rows:,}", _lost([info]), why)
+        lost = f"{_lost([info])} ({why})" if why else _lost([info])
+        streams.add_row(name, info.type or "", f"{info.rows:,}", lost)
     show(streams)
-    channels = table("channel", "from", "", "passed over")
+    channels = table("channel", "from", "with", "passed over")
     for name, entry in manifest.mapping.channels.items():
         if entry is not None:
             others = [s for s in manifest.alternatives.get(name, []) if s != entry.source]
+            if len(manifest.streams) > 1:  # The stream alone tells them apart.
+                others = [other.partition(":")[0] for other in others]
             channels.add_row(name, entry.source, entry.conversion, ", ".join(others))
     if channels.rows:
         show(channels)
-        say(f"time: {run.clock}")
+        say(f"clock: {run.clock}")
     else:
         say(f"No standard channel is mapped. Add some with: simlog map {run.id} FILE")
-    for note in manifest.notes:
+    for note in manifest.notes if notes else ():
         say(f"note: {note}")
     summarize(run)
 
@@ -88,6 +90,7 @@ def show_run(run: RunId, logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> No
     if as_json:
         print_json(opened.summary() | {"timing": {s: asdict(t) for s, t in timing.items()}})
         return
+    say(f"run {opened.id}: {opened.status}, from {opened.manifest.source}  {_tags(opened)}".strip())
     describe(opened)
     counts = ("episodes", "gaps", "untimed", "reordered", "repeated")
     made = table("mapped stream", "Hz>", "seconds>", *(f"{name}>" for name in counts))

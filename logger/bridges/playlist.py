@@ -76,14 +76,7 @@ def make_playlist(reader: RunReader, check: Check) -> Playlist:
             " ".join([f"run {reader.manifest.id} has nothing to publish.", *notes]),
             "It needs topics of installed types, or a mapping to standard channels.",
         )
-    return Playlist(_scheduled(tracks, ticks, _pace(ticks) if from_ros else 1.0), notes)
-
-
-def _pace(ticks: Ticks) -> float:
-    """How much faster than real time the run was recorded, however often its clock was reset."""
-    steps = np.diff(ticks.time, prepend=ticks.time[:1])
-    steps[find_resets(ticks.time)] = 0
-    return Ticks(ticks.arrival, steps.cumsum()).pace
+    return Playlist(_scheduled(tracks, ticks, ticks.pace if from_ros else 1.0), notes)
 
 
 def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:

@@ -221,8 +221,9 @@ def _text(name: object) -> str:
 
 
 def _keep_edits(manifest: RunManifest, stored: RunManifest) -> None:
-    """Carry over what a user gave the stored run: its tags, and its changes to the mapping."""
+    """Carry over what a user gave the stored run: tags, marks, waivers and mapping changes."""
     manifest.created, manifest.tags = stored.created, manifest.tags | stored.tags
+    manifest.marks, manifest.waived = stored.marks, stored.waived
     own, edited = Mapping.model_validate(stored.details.get("own_mapping", {})), stored.mapping
 
     def entry(mapping: Mapping, name: str) -> object:

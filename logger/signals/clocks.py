@@ -64,9 +64,12 @@ class Ticks:
     @property
     def pace(self) -> float:
         """Seconds on this clock for each second of arrival, leaving out pauses and resets."""
-        span = max(1, len(self.time) // 8)
-        waited = self.arrival[span:] - self.arrival[:-span]
-        passed = self.time[span:] - self.time[:-span]
+        steps = np.diff(self.time, prepend=self.time[:1])
+        waits = np.diff(self.arrival, prepend=self.arrival[:1])
+        resets = find_resets(self.time)
+        steps[resets] = waits[resets] = 0
+        time, arrival, span = steps.cumsum(), waits.cumsum(), max(1, len(steps) // 8)
+        waited, passed = arrival[span:] - arrival[:-span], time[span:] - time[:-span]
         moving = (waited > 0) & (passed > 0)
         return float(np.median(passed[moving] / waited[moving])) if moving.any() else 1.0
 

@@ -124,3 +124,10 @@ def test_streams_agree_on_episodes_whatever_their_rates_and_delays(seed, count):
         streams[name] = Stamps(ns(time), ns(time + starts[truth[name]] + rng.uniform(0, 0.001)))
     for name, episodes in assign_episodes(streams).items():
         assert np.array_equal(episodes, truth[name])
+
+
+def test_many_short_episodes_keep_their_header_stamps(logs):
+    t = np.tile(ticks(1), 30) + 5
+    wall = np.arange(len(t)) / 300
+    run = store(logs, {"/clock": clock(wall, t), "/imu": ros(wall, t + 100, ax=t)})
+    assert run.manifest.time.clock == "header" and len(run.episodes()) == 30
