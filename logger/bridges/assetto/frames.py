@@ -63,9 +63,9 @@ class Frames:
         return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
-def encode(picture: "Image", quality: int = QUALITY) -> bytes:
+def encode(picture: "Image", quality: int = QUALITY, optimize: bool = True) -> bytes:
     file = io.BytesIO()
-    picture.save(file, "jpeg", quality=quality, optimize=True)
+    picture.save(file, "jpeg", quality=quality, optimize=optimize)
     return file.getvalue()
 
 

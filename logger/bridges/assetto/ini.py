@@ -55,9 +55,8 @@ def write_ini(path: Path, changes: Sections, fresh: bool = False) -> None:
             wanted = changes.get(section, {})
             lines += [line, *additions(section)]
         elif (found := _KEY.match(line)) and found[1].upper() in wanted:
-            lines.append(
-                f"{line[: found.start(2)]}{wanted[found[1].upper()]}{line[found.end(2) :]}"
-            )
+            start, end = found.span(2)
+            lines.append(f"{line[:start]}{wanted[found[1].upper()]}{line[end:]}")
         else:
             lines.append(line)
     for section in changes:

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from simlog.logger.bridges.assetto.feed import Session
 from simlog.logger.bridges.assetto.layouts import ACC_GRAPHICS, PAGES, PHYSICS, STATIC
+from simlog.logger.bridges.assetto.win32 import open_mapping, programs
 from simlog.schemas.errors import SimlogError, UsageError
 
 OFF, REPLAY, LIVE, PAUSED = range(4)
@@ -64,8 +65,6 @@ def pages_folder(given: str | Path | None) -> Path | None:
 def open_page(name: str, folder: Path | None) -> Page | None:
     """None if it does not exist. It is never created."""
     if folder is None:
-        from simlog.logger.bridges.assetto.win32 import open_mapping
-
         return open_mapping(name)
     with suppress(FileNotFoundError):
         return _File(folder / name)
@@ -73,11 +72,8 @@ def open_page(name: str, folder: Path | None) -> Page | None:
 
 
 def running_games() -> dict[int, str]:
-    """The game of each process that runs one."""
-    import psutil
-
-    names = {one.pid: (one.info["name"] or "").lower() for one in psutil.process_iter(["name"])}
-    return {pid: PROCESSES[name] for pid, name in names.items() if name in PROCESSES}
+    """On Windows, the game of each process that runs one."""
+    return {pid: PROCESSES[name] for pid, name in programs().items() if name in PROCESSES}
 
 
 def _refusal(game: str) -> SimlogError:

@@ -192,8 +192,10 @@ class SharedMemory:
 
     def _add_graphics(self, data: bytes, mark: tuple[Moment, int]) -> None:
         moment, received = mark
-        _, _, laps = state = _STATE.unpack_from(data)
-        if state[0] != LIVE:
+        status, _, laps = _STATE.unpack_from(data)
+        latest = self._feed.latest
+        # It may show the new place of a restart that physics reported only afterwards.
+        if status != LIVE or latest is None or latest.live_since_ns != moment.live_since_ns:
             return
         if moment.take.session.game == "acc":
             *cars, player = _CARS.unpack_from(data)

@@ -38,7 +38,7 @@ HEADER = struct.Struct("<8sq100s100s100s")
 COUNT, COUNT_AT = struct.Struct("<I"), 320
 SLOT = struct.Struct("<qi")
 """Microseconds driven, and how many opponents follow the player's car."""
-SLOTS_AT, SLOT_BYTES, SLOTS, MAX_OPPONENTS = 512, 4608, 512, 63
+SLOTS_AT, SLOT_BYTES, SLOTS, MAX_OPPONENTS = 512, 5120, 512, 63
 SIZE = SLOTS_AT + SLOTS * SLOT_BYTES
 
 PERIOD_S, OPPONENTS_PERIOD_S = 0.01, 0.05

@@ -16,7 +16,7 @@ _AWAKE, _AS_USUAL = 0x80000003, 0x80000000  # ES_CONTINUOUS, with and without sy
 _POWER_THROTTLING, _SPEED_AND_TIMERS = 4, 0x1 | 0x4
 _STANDARD_INPUT, _QUICK_EDIT, _EXTENDED_FLAGS = -10, 0x40, 0x80
 _CLOSE_EVENTS = (2, 5, 6)  # The window's close button, logging off and shutting down.
-_TIME_CRITICAL = 15
+_TIME_CRITICAL, _PROCESSES = 15, 2
 
 
 @cache
@@ -29,7 +29,7 @@ def library(name: str) -> Any:
 
 @cache
 def function(name: str, result: Any, *arguments: Any) -> Any:
-    """ "dll.Function" with its types, without which 64-bit handles are cut short."""
+    """A function, named like user32.GetDC, with its types, or handles are cut to 32 bits."""
     module, _, symbol = name.partition(".")
     found = library(module)[symbol]
     found.restype, found.argtypes = result, arguments
@@ -83,6 +83,28 @@ def open_mapping(name: str) -> NamedMapping | None:
         f"cannot read the shared memory {name}: {ctypes.FormatError(error)}",
         "Run simlog as the same user as the game, and as administrator if the game is.",
     )
+
+
+class _Process(ctypes.Structure):
+    _fields_ = (
+        ("size", w.DWORD),
+        ("usage", w.DWORD),
+        ("pid", w.DWORD),
+        ("heap", w.LPVOID),
+        ("rest", w.DWORD * 5),
+        ("name", w.WCHAR * 260),
+    )
+
+
+def programs() -> dict[int, str]:
+    """Each process's file name, in lower case. psutil opens every process, and fails under Wine."""
+    take = function("kernel32.CreateToolhelp32Snapshot", w.HANDLE, w.DWORD, w.DWORD)
+    snapshot, entry = take(_PROCESSES, 0), _Process(ctypes.sizeof(_Process))
+    found, step = {}, "kernel32.Process32FirstW"
+    while function(step, w.BOOL, w.HANDLE, w.LPVOID)(snapshot, ctypes.byref(entry)):
+        found[entry.pid], step = entry.name.lower(), "kernel32.Process32NextW"
+    function("kernel32.CloseHandle", w.BOOL, w.HANDLE)(snapshot)
+    return found
 
 
 def hurry_thread() -> None:

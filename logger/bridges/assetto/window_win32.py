@@ -3,14 +3,11 @@
 import ctypes
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from ctypes import wintypes as w
 from itertools import product
 
-import psutil
-
-from simlog.logger.bridges.assetto.pages import PROCESSES
-from simlog.logger.bridges.assetto.win32 import function
+from simlog.logger.bridges.assetto.pages import running_games
+from simlog.logger.bridges.assetto.win32 import function, programs
 from simlog.logger.bridges.assetto.window import GameWindow, NotVisibleError, Rect
 
 _NEXT, _PREVIOUS, _ROOT = 2, 3, 2
@@ -54,9 +51,7 @@ def _pid(window: int) -> int:
 
 
 def _program(window: int) -> str:
-    with suppress(psutil.Error):
-        return str(psutil.Process(_pid(window)).name())
-    return ""
+    return programs().get(_pid(window), "")
 
 
 def _shown(window: int) -> bool:
@@ -88,14 +83,12 @@ def _window_at(x: int, y: int) -> int | None:
     return root
 
 
-def _is_game(window: int, pid: int | None) -> bool:
+def _is_main(window: int) -> bool:
     name = ctypes.create_unicode_buffer(64)
     function("user32.GetClassNameW", w.INT, w.HWND, w.LPWSTR, w.INT)(window, name, len(name))
     if name.value in ("ConsoleWindowClass", "#32770"):  # Its console, or an error dialog.
         return False
-    if not _iconic(window) and min(_client(window)[2:]) < _SMALLEST:
-        return False
-    return _pid(window) == pid if pid else _program(window).lower() in PROCESSES
+    return bool(_iconic(window)) or min(_client(window)[2:]) >= _SMALLEST
 
 
 class Win32Window(GameWindow):
@@ -113,8 +106,9 @@ class Win32Window(GameWindow):
         _use_real_pixels()
         if not (self._window and _visible(self._window) and _pid(self._window) == self._owner):
             top = function("user32.GetTopWindow", w.HWND, w.HWND)(None)
-            games = (one for one in _walk(top, _NEXT) if _visible(one))
-            self._window = next((one for one in games if _is_game(one, self._wanted)), 0)
+            games = [self._wanted] if self._wanted else list(running_games())
+            owned = (one for one in _walk(top, _NEXT) if _visible(one) and _pid(one) in games)
+            self._window = next(filter(_is_main, owned), 0) if games else 0
             self._owner = _pid(self._window)
         if not self._window:
             raise NotVisibleError("gone")

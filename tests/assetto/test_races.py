@@ -1,0 +1,123 @@
+"""Races and the user's settings, as far as they need no Windows."""
+
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import simlog
+from simlog.logger.bridges.assetto.ini import read_ini
+from simlog.logger.bridges.assetto.install import find_game
+from simlog.scenarios.assetto.backup import borrowed, left_behind
+from simlog.scenarios.assetto.race import Race, changed_files, configure
+from simlog.scenarios.simulators import get_simulator
+from support.game_folder import until
+
+CELL = {"track": "imola", "car": "ks_race"}
+SWEEP = """
+import subprocess, sys
+from simlog.logger.bridges.assetto.install import find_game
+from simlog.scenarios.assetto.backup import borrowed
+from simlog.scenarios.assetto.race import Race, changed_files, configure
+folders = find_game(*sys.argv[1:])
+with borrowed(folders, changed_files(folders)) as guard:
+    configure(folders, Race(track="magione", car="ks_other"))
+    game = subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL)
+    guard(game.pid)
+    print(game.pid, flush=True)
+    input()
+"""
+
+
+@pytest.fixture
+def folders(installed):
+    return find_game(installed.game, installed.documents)
+
+
+@pytest.fixture
+def ac(installed):
+    return get_simulator("ac", game_dir=installed.game, documents=installed.documents)
+
+
+def test_a_cell_becomes_the_games_settings_and_the_users_come_back(installed, folders):
+    before = installed.settings()
+    cell = {"track": "RING", "track_layout": "GP", "car": "ks_race", "opponents": 2}
+    race = Race(**cell, grip=0.96, weather="7_heavy_clouds", time_of_day="16:30").installed(folders)
+    with pytest.raises(KeyboardInterrupt), borrowed(folders, changed_files(folders)):
+        configure(folders, race)
+        ini = {path.stem: read_ini(path) for path in folders.cfg.iterdir()}
+        with pytest.raises(simlog.SimlogError, match="another sweep"):
+            simlog.restore_ac(installed.game, installed.documents)
+        raise KeyboardInterrupt
+    assert installed.settings() == before
+    race = ini["race"]
+    assert [race["RACE"][key] for key in ("TRACK", "CONFIG_TRACK", "CARS")] == ["ring", "gp", "3"]
+    assert (race["CAR_0"]["MODEL"], race["CAR_2"]["MODEL"]) == ("-", "ks_race")
+    assert (race["DYNAMIC_TRACK"]["SESSION_START"], race["LIGHTING"]["SUN_ANGLE"]) == ("96", "56.00")
+    assert ini["video"]["VIDEO"] == {"FULLSCREEN": "0", "WIDTH": "1280", "HEIGHT": "720", "VSYNC": "1"}
+    assert ini["assists"]["ASSISTS"]["IDEAL_LINE"] == ini["python"]["PEDALS"]["ACTIVE"] == "0"
+    assert ini["acos"]["DESK_0_FORM_PEDALS"]["VISIBLE"] == "0"
+    assert ini["camera_manager"]["LAST_CAMERA"] == {"MODE": "2", "DRIVABLE_MODE": "2"}
+
+
+@pytest.fixture
+def sweep(installed):
+    before = installed.settings()
+    command = [sys.executable, "-c", SWEEP, installed.game, installed.documents]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        game = psutil.Process(int(process.stdout.readline()))
+        assert installed.settings() != before
+        yield process, game, before
+
+
+def test_a_killed_sweep_gives_the_settings_back_and_ends_its_game(installed, sweep):
+    process, game, before = sweep
+    process.kill()
+    until(lambda: not (installed.documents / "simlog-backup").exists())
+    assert installed.settings() == before
+    assert not game.is_running() or game.status() == psutil.STATUS_ZOMBIE
+
+
+def test_after_a_power_cut_the_settings_come_back_and_later_changes_are_kept(
+    installed, folders, sweep, cli
+):
+    process, _, before = sweep
+    for one in (*psutil.Process(process.pid).children(), process):
+        one.kill()
+    process.wait()
+    (installed.cfg / "video.ini").write_text("changed since")
+    assert left_behind(folders)
+    places = "--game-dir", installed.game, "--documents", installed.documents
+    assert "restore-ac" in cli("doctor", "game", *places, status=1).stdout
+    cli("restore-ac", *places)
+    assert installed.settings() == before
+    (kept,) = installed.documents.glob("simlog-replaced-*/video.ini")
+    assert kept.read_text() == "changed since"
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"track": "imolla"}, 'Did you mean "imola"'),
+        ({"track": "ring"}, "needs a track_layout"),
+        ({"track_layout": "gp"}, "no layout of imola"),
+        ({"car": "x\nAI_LEVEL=1"}, "car"),
+        ({"car": "../cars/ks_race"}, "car"),
+        ({"weather": "snow"}, "3_clear"),
+        ({"time_of_day": "23:00"}, "time_of_day"),
+        ({"grip": 120}, "grip"),
+        ({"mu": 0.4}, 'does not use "mu"'),
+    ],
+)
+def test_a_cell_that_the_game_cannot_drive_is_refused_before_it_starts(ac, change, said):
+    ac.validate(CELL)
+    with pytest.raises(simlog.SimlogError, match=said):
+        ac.validate(CELL | change)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="races do run there")
+def test_other_systems_are_told_what_to_do(ac, logs):
+    assert simlog.sweep_status({"vary": CELL}, logs, ac).counts()["waiting"] == 1
+    with pytest.raises(simlog.SimlogError, match="need Windows"):
+        simlog.run_sweep({"vary": CELL}, logs, ac)

@@ -1,0 +1,177 @@
+"""`simlog record ac` and `simlog doctor` as commands, against a stand-in in real time."""
+
+import json
+import math
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+import simlog
+from support.game import turn_left
+from support.game_folder import until
+
+
+@pytest.fixture
+def silent():
+    """Ports of this test's own, at which nothing answers."""
+    with socket.socket(type=socket.SOCK_DGRAM) as udp, socket.socket() as tcp:
+        for one in (udp, tcp):
+            one.bind(("127.0.0.1", 0))
+        yield udp.getsockname()[1], tcp.getsockname()[1]
+
+
+@pytest.fixture
+def record(tmp_path):
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "simlog", "record", "ac", *map(str, arguments)]
+        pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+        started.append(subprocess.Popen(command, cwd=tmp_path, text=True, **pipes))
+        assert started[-1].stdout.readline().startswith("Recording")
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def manifests(logs):
+    return [json.loads(path.read_text()) for path in logs.glob("*/run.json")]
+
+
+def test_it_waits_for_the_game_and_measures_the_lock(record, make_game, pages, logs):
+    game = make_game(driver=turn_left)
+    recorder = record("--pages", pages, "--port", game.port, "--tag", "tyres=soft")
+    assert "waiting for the game" in recorder.stderr.readline()
+    assert not manifests(logs)
+    with game.running():
+        until(lambda: any("steering_lock_deg" in one["details"] for one in manifests(logs)))
+        recorder.send_signal(signal.SIGINT)
+        assert "Recorded run" in recorder.communicate()[0]
+    (run,) = simlog.list_runs(logs).runs
+    assert (recorder.returncode, run.status, run.tags["tyres"]) == (0, "complete", "soft")
+    assert run.manifest.details["steering_lock_deg"] == pytest.approx(game.lock_deg, rel=0.02)
+    last = run.channels().row(-1, named=True)
+    lock = math.degrees(last["steering_wheel_angle"]) / last["steering_input"]
+    assert lock == pytest.approx(game.lock_deg, rel=0.02)
+    ids, stream = run.stream("physics")["packetId"], run.manifest.streams["physics"]
+    assert stream.rows + stream.lost == ids[-1] - ids[0] + 1
+
+
+def test_a_kill_keeps_what_was_driven(record, make_game, pages, logs):
+    game = make_game()
+    with game.running():
+        recorder = record("--pages", pages, "--port", game.port, "--lock", 300)
+        until(lambda: manifests(logs))
+        start = game.packet
+        until(lambda: game.packet > start + 500)
+        at_kill = game.packet
+        recorder.kill()
+        recorder.wait()
+    (run,) = simlog.list_runs(logs).runs
+    assert run.status == "recovered"
+    assert run.stream("physics")["packetId"][-1] > at_kill - 333
+    assert {"steering_wheel_angle", "x"} <= set(run.channels().columns)
+
+
+def test_udp_as_a_command(cli, make_game, logs):
+    with make_game().running() as game:
+        cli("record", "ac", "--via", "UDP", "--port", game.port, "--lock", 300, "--duration", 1.5)
+    (run,) = simlog.list_runs(logs).runs
+    assert {"steering_input", "steering_wheel_angle", "ay"} <= set(run.channels().columns)
+
+
+def test_a_blocked_console_does_not_stop_the_recording(make_game, pages, logs):
+    blocked = threading.Event()
+    with make_game().running() as game:
+        (run,) = simlog.record_ac(
+            duration_s=1, logs=logs, pages=pages, port=game.port, watch=lambda _: blocked.wait()
+        )
+    blocked.set()
+    assert run.manifest.streams["physics"].rows > 20
+
+
+def test_without_udp_the_run_says_that_it_has_no_degrees(make_game, pages, logs, silent):
+    with make_game().running(), simlog.AcRecorder(logs=logs, pages=pages, port=silent[0]) as rec:
+        until(lambda: rec.feed.latest)
+        time.sleep(0.2)
+    assert "give --lock" in rec.runs[0].manifest.notes[0]
+    assert "steering_wheel_angle" not in rec.runs[0].channels().columns
+
+
+def test_no_game_leaves_no_run(cli, pages, logs, silent):
+    done = cli("record", "ac", "--pages", pages, "--port", silent[0], "--duration", 0.2, status=1)
+    assert "no run was kept" in done.stderr
+    assert not list(logs.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"via": "pipe"}, "shm"),
+        ({"lock_deg": 3}, "centre to one stop"),
+        ({"lock_deg": math.nan}, "centre to one stop"),
+        ({"layout": "evo"}, "acc"),
+        ({"pages": "nowhere"}, "not a folder"),
+        ({"via": "udp", "port": 70000}, "9996"),
+    ],
+)
+def test_wrong_options_are_explained(logs, options, said):
+    with pytest.raises(simlog.SimlogError, match=said):
+        simlog.record_ac(**options, logs=logs, duration_s=0.1)
+
+
+@pytest.mark.parametrize("options", [{"size": "big"}, {"size": "9x9"}, {"rate_hz": 0}, {"quality": 0}])
+def test_wrong_frame_options_are_explained(options):
+    with pytest.raises(simlog.SimlogError, match="Give|Write"):
+        simlog.Frames(**options)
+
+
+@pytest.fixture
+def doctor(cli, installed, pages, silent, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+
+    def run(*links, port=silent[0], carmaker=silent[1], status=0):
+        places = "--game-dir", installed.game, "--documents", installed.documents, "--pages", pages
+        ports = "--port", port, "--carmaker-port", carmaker
+        done = cli("doctor", *links, *places, *ports, "--json", status=status)
+        return {one.pop("link"): one for one in json.loads(done.stdout)}
+
+    return run
+
+
+def test_doctor_names_what_is_absent_and_changes_nothing(doctor, logs):
+    found = doctor()
+    assert list(found) == ["ros", "carmaker", "game", "pages", "udp", "app", "capture", "disk"]
+    for link in ("carmaker", "pages", "udp", "app", "capture"):
+        assert found[link]["state"] == "absent"
+        assert found[link]["remedy"]
+    assert found["game"]["state"] == found["disk"]["state"] == "ok"
+    assert "install-ac-app" in found["app"]["remedy"]
+    assert not logs.exists()
+
+
+def test_doctor_follows_a_game_through_live_paused_and_gone(doctor, make_game):
+    with make_game().running() as game:
+        found = doctor("pages", "udp", port=game.port)
+        assert all("ks_race at imola" in one["message"] for one in found.values())
+        game.status = 3
+        assert doctor("pages", status=1)["pages"]["message"] == "the game is paused."
+        game.status = 2
+        time.sleep(0.1)
+    assert "no game is writing" in doctor("pages", status=1)["pages"]["message"]
+
+
+def test_doctor_names_a_wrong_program_on_carmakers_port_and_an_unusable_disk(doctor, logs):
+    logs.write_text("a file")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        found = doctor("carmaker", "disk", carmaker=server.getsockname()[1], status=1)
+    assert "did not answer" in found["carmaker"]["message"]
+    assert "cannot write" in found["disk"]["message"]

@@ -1,0 +1,159 @@
+"""The Windows code for real: Windows CPython under Wine, named mappings and a captured window."""
+
+import io
+import json
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from PIL import Image
+
+import simlog
+from simlog.logger.bridges.assetto.window import NotVisibleError, open_window
+from support.game_folder import until
+from support.game_process import RED, stamp_of
+from support.wine import finish, windows
+
+pytestmark = pytest.mark.xdist_group("wine")
+
+GRID = """
+[vary]
+car = "ks_race"
+duration_s = 3
+[[cases]]
+track = "imola"
+[[cases]]
+track = "magione"
+opponents = 3
+grip = 96
+[[cases]]
+track = "ring"
+track_layout = "gp"
+weather = "7_heavy_clouds"
+time_of_day = "17:30"
+"""
+SCRIPT = Path(__file__).with_name("windows_script.py")
+
+
+def decoded(images):
+    return [np.asarray(Image.open(io.BytesIO(image))).astype(int) for image in images]
+
+
+def assert_only_the_game(pictures):
+    assert pictures
+    for picture in pictures:
+        assert picture.shape == (180, 320, 3)
+        assert np.abs(picture[-12, 12] - RED).max() < 30, "this is the menu or the desktop"
+        assert not (np.abs(picture - (255, 0, 255)).max(axis=2) < 100).any(), "a private window"
+
+
+def places(installed):
+    return "--game-dir", installed.game, "--documents", installed.documents
+
+
+def test_a_race_grid_becomes_an_image_dataset(wine, installed, cli, logs, tmp_path):
+    (grid := tmp_path / "races.toml").write_text(GRID)
+    wine.install(installed, faults=[None, ["hang", 2.0]])
+    before = installed.settings()
+    options = "--port", installed.port, "--option", "hang_s=3"
+    said = wine.simlog("scenarios", "run", grid, "--sim", "ac", *places(installed), *options)
+    assert "3 done" in said
+    assert installed.settings() == before
+    starts = installed.starts()
+    assert [one["race"]["RACE"]["TRACK"] for one in starts] == ["imola", "magione", "magione", "ring"]
+    assert all(one["camera_manager"]["LAST_CAMERA"]["MODE"] == "2" for one in starts)
+
+    runs = simlog.list_runs(logs).runs
+    assert "stood still" in " ".join(runs[1].manifest.notes)
+    for run in runs:
+        assert (run.tags["view"], run.tags["driver"], run.tags["car"]) == ("bonnet", "ai", "ks_race")
+        physics = run.stream("physics")
+        assert physics["isAIControlled"].min() == 1
+        assert physics.group_by("episode").agg(pl.max("t_sim_ns"))["t_sim_ns"].sum() >= 3e9
+    status = cli("scenarios", "status", grid, "--sim", "ac", *places(installed), "--json")
+    assert json.loads(status.stdout)["done"] == 3
+
+    cli("build-dataset", "ignition", "--out", "set")
+    rows = pl.read_parquet(tmp_path / "set/*/*.parquet")
+    assert {"speed", "throttle", "brake", "steering_input"} <= set(rows.columns)
+    assert rows["run_id"].n_unique() == 3
+    assert_only_the_game(decoded(rows["frame"]))
+
+
+def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
+    """One start of the game serves the doctor, the app, and a recording that is disturbed."""
+    wine.install(installed, driving=True)
+    app = installed.game / "apps/python/simlog_telemetry/simlog_telemetry.py"
+    script = wine.start(SCRIPT, installed.game, installed.documents, installed.port, stdin=-1)
+
+    def ask(command):
+        print(command, file=script.stdin, flush=True)
+        answer = script.stdout.readline()
+        assert answer, script.stderr.read()
+        return json.loads(answer)
+
+    def lost(cause):
+        before = ask("frames")["lost"].get(cause, 0)
+        until(lambda: ask("frames")["lost"].get(cause, 0) > before + 1)
+
+    def kept():
+        before = ask("frames")["rows"]
+        until(lambda: ask("frames")["rows"] > before + 3)
+
+    assert ask("install") == windows(app)
+    assert ask("doctor") == {"game": "ok"} | dict.fromkeys(("pages", "udp", "app", "capture"), "failed")
+    ask("record")
+    game = wine.start_game(installed)
+    until(installed.starts)
+    kept()
+    assert set(ask("doctor").values()) == {"ok"}
+    assert ask("app") == ["car", "opponents"]
+
+    monkeypatch.setenv("DISPLAY", wine.display)
+    with closing(open_window()) as x11:
+
+        def x11_sees():
+            try:
+                return x11.grab()
+            except NotVisibleError as error:
+                return error.cause
+
+        shot = until(lambda: (seen := x11_sees()) != "settling" and seen)
+        assert_only_the_game([np.asarray(shot.picture).astype(int)])
+        for order, cause, undo in (
+            ("cover", "covered", "uncover"),
+            ("overlay", "covered", "uncover"),
+            ("minimise", "minimised", "restore"),
+            ("black", "black", "thaw"),
+            ("freeze", "repeated", "thaw"),
+        ):
+            installed.order(order)
+            lost(cause)
+            if order == "cover":
+                assert x11_sees() == "covered"
+            installed.order(undo)
+            kept()
+        installed.order("pause")
+        time.sleep(0.5)
+        installed.order("resume")
+        kept()
+        installed.order("crash")
+        game.wait()
+        assert x11_sees() == "gone"
+
+    assert ask("close") == "complete"
+    finish(script)
+    (run,) = simlog.list_runs(logs).runs
+    frames, physics = run.stream("frames"), run.stream("physics")
+    pictures = decoded(frames["image"])
+    assert_only_the_game(pictures)
+    assert (frames["skew_ns"] == frames["t_receive_ns"] - frames["label_t_receive_ns"]).all()
+    labels = frames.join(physics, left_on="label_t_sim_ns", right_on="t_sim_ns", maintain_order="left")
+    behind = labels["packetId"].to_numpy() - [stamp_of(picture) for picture in pictures]
+    assert behind.min() > -50
+    assert np.median(behind) < 100  # The label is the step that the picture shows, give or take.
+    assert "steering_wheel_angle" in run.channels().columns
+    assert run.tags["view"] == "unknown"
