@@ -1,6 +1,7 @@
 """Column headers that carry a unit, like `Speed [km/h]` or `roll(rad)`."""
 
 import re
+import unicodedata
 
 _BRACKETED = re.compile(r"(.*?\S)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))")
 _BLANKS = {"", "-", "--", ".", "..", "...", "1", "no", "none", "n/a", "#", "unitless"}
@@ -16,7 +17,8 @@ def stated_unit(text: str | None) -> str | None:
 
 def split_header(header: str) -> tuple[str, str | None]:
     """A column's name and unit. The number in `force[2]` is part of its name."""
-    match = _BRACKETED.fullmatch(header.strip()) if len(header) < 500 else None
+    text = header.strip().replace("\uff08", "(").replace("\uff09", ")")  # Full-width brackets
+    match = _BRACKETED.fullmatch(text) if len(text) < 500 else None
     if match is None or (inside := match[2] or match[3] or "").isdigit():
         return header.strip(), None
     return match[1], stated_unit(inside)
@@ -24,4 +26,4 @@ def split_header(header: str) -> tuple[str, str | None]:
 
 def name_key(name: str) -> str:
     """What names are compared by, so that `Yaw Rate`, `yaw_rate` and `YawRate` are one."""
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()

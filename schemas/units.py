@@ -1,5 +1,6 @@
 """Conversion of a source's units to SI, through pint."""
 
+import math
 import re
 from functools import cache
 from typing import Any
@@ -21,7 +22,15 @@ def _registry() -> Any:
 
 
 _BARE_POWER = re.compile(r"(?<=[a-z])2$")
-_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+# Loading pint takes longer than most commands, so the commonest conversions are at hand.
+COMMON: dict[str, dict[str, float]] = {
+    "s": {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
+    "m/s": {"km/h": 1 / 3.6, "mph": 0.44704},
+    "m/s^2": {"g": 9.80665, "G": 9.80665, "m/s2": 1.0, "m/s²": 1.0},
+    "rad": {"deg": math.pi / 180, "°": math.pi / 180},
+    "rad/s": {"deg/s": math.pi / 180, "°/s": math.pi / 180},
+    "": {"%": 0.01},
+}
 
 
 @cache
@@ -29,8 +38,8 @@ def factor(unit: str | None, target: str) -> float:
     """What a value in `unit` is multiplied by to be in `target`. No unit means `target`."""
     if unit is None or unit == target:
         return 1.0
-    if target == "s" and unit in _SECONDS:  # Loading pint takes longer than most commands.
-        return _SECONDS[unit]
+    if unit in COMMON.get(target, ()):
+        return COMMON[target][unit]
     registry = _registry()
     try:
         # Lower case, because KM/H and Deg are typed often and no channel is in mega-anything.

@@ -221,7 +221,12 @@ def check_types(reader: RunReader, binding: Binding) -> None:
                 raise SimlogError(f'"{field.column}" holds no images.', "Map an encoded picture.")
         elif not _is_number(kind):
             _refuse_if_ambiguous(reader, binding.stream, field.column)
-            raise SimlogError(f'"{field.column}" holds {kind}, not numbers.', "Map another field.")
+            first = next(reader.batches(binding.stream, [field.column], 100))[0].drop_null()[:1]
+            like = "".join(f", like {cell!r:.40}" for cell in first.to_pylist())
+            raise SimlogError(
+                f'"{field.column}" holds {kind}, not numbers{like}.',
+                "Map another field, or leave only the number in each cell.",
+            )
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -58,7 +58,9 @@ def _stored_type(given: pa.DataType) -> pa.DataType:
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(given, given)
 
 
-def write_part(path: Path, table: pa.Table, kind: str) -> None:
+def write_part(path: Path, table: pa.Table, kind: str, quick: bool = False) -> None:
+    """`quick` takes less than half the time for floats, and up to half as much space again."""
+    floats = [f.name for f in table.schema if quick and f.type in (pa.float32(), pa.float64())]
     row_bytes = max(1, table.nbytes // max(1, table.num_rows))
     plain = [f.name for f in table.schema if pa.types.is_primitive(f.type)]
     text = [f.name for f in table.schema if pa.types.is_string(f.type)]
@@ -67,7 +69,8 @@ def write_part(path: Path, table: pa.Table, kind: str) -> None:
             table,
             file,
             row_group_size=max(1, _ROW_GROUP_BYTES[kind] // row_bytes),
-            compression="none" if kind == "frames" else "zstd",
+            compression="none" if kind == "frames" else "lz4" if quick else "zstd",
+            use_byte_stream_split=floats,
             use_dictionary=text,
             write_statistics=[name for name in plain if name.endswith("_ns")],
             write_page_checksum=True,

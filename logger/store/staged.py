@@ -33,6 +33,8 @@ class StagedRun:
         self, logs: str | Path, manifest: RunManifest, mapping: Mapping | None = None
     ) -> None:
         self.manifest = manifest
+        self.quick = False
+        """Whether to compress for speed, as a huge source may ask."""
         self._logs = Path(logs)
         self._mapping = mapping
         self._schemas: dict[str, pa.Schema] = {}
@@ -130,7 +132,7 @@ class StagedRun:
         path = parts.part_path(self._folder, info, part)
         with disk_errors(self._logs):
             path.parent.mkdir(parents=True, exist_ok=True)
-            parts.write_part(path, table, info.kind)
+            parts.write_part(path, table, info.kind, self.quick)
 
     def _wait(self) -> None:
         if self._pending is not None:

@@ -1,8 +1,9 @@
 """What comes late in a file is neither lost nor misread."""
 
+import polars as pl
 import pytest
 
-from simlog.logger.files.tables import text
+from simlog.logger.files.tables import importer, text
 from simlog.logger.store import staged
 from support.tables import imported
 
@@ -76,3 +77,11 @@ def test_a_file_that_ends_inside_a_row_is_truncated(stored):
 
 def test_a_line_end_inside_quotes_stays_in_its_cell(stored):
     assert set(stored('"two\nlines"', []).stream("table")["x"]) == {"two\nlines"}
+
+
+def test_a_huge_file_is_compressed_otherwise_and_reads_the_same(stored, monkeypatch):
+    monkeypatch.setattr(importer, "_HUGE_BYTES", 0)
+    run = stored("0.1", [])
+    parts = sorted(run.folder.rglob("*.parquet"))
+    assert pl.read_parquet(parts).rows() == run.stream("table").rows()
+    assert run.stream("table").rows() == [(n, 0.1) for n in range(ROWS)]

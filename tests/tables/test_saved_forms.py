@@ -65,6 +65,14 @@ FORMS = {
     "empty rows": inserted(5, "", ",,,", "   ", base=inserted(1, "")),
     "comments": inserted(3, "# pit stop, 20 s, new tyres", "// 1,2,3,4,5,6"),
     "repeated header": inserted(3, lines()[0]),
+    "remarks with separators": [f"{lines()[0]},Bemerkung (frei)"]
+    + [f'{line},"nass, kalt;\t2024-05-29 12:00\nTeil 2"' for line in lines()[1:]],
+    "header with another separator": ["# " + lines()[0], *lines(" ")[1:]],
+    "title with a table of its own": inserted(0, "Rate,Mass,Wheelbase,Run", "4,1400,2.6,1", ""),
+    "descriptions": inserted(1, "time since start,above the sea,to the left,as engaged"),
+    "units of 1": inserted(1, "s,1,1,1"),
+    "remarks with an open quote": [f"{lines()[0]},Notiz", f'{lines()[1]},"nass']
+    + [f"{line},ok" for line in lines()[2:]],
     "footer": [*lines(), "", "Total,1,2,3", "End of export"],
 }
 
@@ -81,7 +89,7 @@ def test_layout_does_not_change_the_values(form, tmp_path, logs):
     (path := tmp_path / "drive.csv").write_text("\n".join(FORMS[form]) + "\n", encoding="utf-8")
     run = imported(path, logs, MAPPING)
     assert values(run) == TRUTH
-    assert run.stream("table").shape == (40, 4)
+    assert run.stream("table").shape == (40, 5 if "remarks" in form else 4)
     assert "Jo" not in (run.folder / "run.json").read_text(encoding="utf-8")
 
 
@@ -122,6 +130,11 @@ def test_other_containers_give_the_same_values(tmp_path, logs):
     assert list(report.failed) == [tmp_path / "broken.csv"]
 
 
+def test_words_in_the_first_rows_do_not_make_them_a_heading(tmp_path, logs):
+    (path := tmp_path / "a.csv").write_text("t,gear\n0,N\n1,N\n2,1\n3,2\n4,2\n5,3\n")
+    assert imported(path, logs).stream("table")["gear"].to_list() == [None, None, 1, 2, 2, 3]
+
+
 def test_each_sheet_with_a_table_is_a_stream(tmp_path, logs):
     book = openpyxl.Workbook()
     for title in ("bus", "imu"):
@@ -156,6 +169,14 @@ def times_of(tmp_path, logs, header, form, column, moments=MOMENTS, **keys):
 )
 def test_dates_in_any_spelling(form, tmp_path, logs):
     assert times_of(tmp_path, logs, "when", form, "when") == EPOCH
+
+
+@pytest.mark.parametrize("separator", ["\t", ", "])
+def test_blanks_in_names_and_dates_separate_nothing(separator, tmp_path, logs):
+    rows = [["local time", "speed (km/h)"], *([str(moment), "36"] for moment in MOMENTS)]
+    (path := tmp_path / "a.csv").write_text("\n".join(map(separator.join, rows)))
+    run = imported(path, logs, {"time": {"from": "local time"}, "channels": {"speed": "speed"}})
+    assert run.channels()["t_ns"].to_list() == EPOCH
 
 
 def test_a_zone_becomes_utc(tmp_path, logs):
@@ -199,9 +220,9 @@ def test_an_ambiguous_number_is_refused_with_both_readings(tmp_path, logs):
     (path := tmp_path / "a.csv").write_text('t,x\n1,"1,234"\n2,"2,500"\n')
     run = imported(path, logs)
     time = {"from": "t", "unit": "s"}
-    with pytest.raises(SimlogError, match=r"1,234.*x\.thousands.*x\.decimal_comma"):
+    with pytest.raises(SimlogError, match=r"1,234.*x\.decimal_point.*x\.decimal_comma"):
         run.update(mapping={"time": time, "channels": {"x": "x"}})
-    run.update(mapping={"time": time, "channels": {"x": "x.thousands", "y": "x.decimal_comma"}})
+    run.update(mapping={"time": time, "channels": {"x": "x.decimal_point", "y": "x.decimal_comma"}})
     assert run.channels(["x", "y"]).row(0)[2:] == (1234, 1.234)
 
 
@@ -214,13 +235,14 @@ def test_an_ambiguous_number_is_refused_with_both_readings(tmp_path, logs):
         ("a.csv", bytes(range(256)) * 9, "not a text file"),
         ("a.csv", b"t,v\n0,1,2,5\n0,2,2,6\n0,3,2,7\n", "header has 2 fields"),
         ("a.csv", b"t,a,b\n0,1,2\n1,1,2\nt,b,a\n2,2,1\n", "second header"),
+        ("a.csv", b"t,a,b\n" + b"0,1,2\n" * 9 + b"time,x,y\n2,2,1\n", "second header"),
         ("a.xlsx", b"PK\x03\x04 cut", "workbook cannot be read"),
         ("a.parquet", b"PAR1 cut", "Parquet"),
         ("a.csv.gz", gzip.compress(b"t,v\n" + b"1,2\n" * 999)[:-20], "a.csv.gz"),
         ("a.ld", b"text", "not a MoTeC log"),
         ("a.mf4", b"text", "not an MDF file"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_no_table_is_refused(name, content, cause, tmp_path, logs):
     (path := tmp_path / name).write_bytes(content)

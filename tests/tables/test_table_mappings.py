@@ -8,6 +8,7 @@ import pytest
 
 from simlog.logger.files.exporting import export_run
 from simlog.logger.files.importing import import_paths
+from simlog.schemas import units
 from simlog.schemas.errors import SimlogError
 from support.tables import imported, write_csv
 
@@ -80,6 +81,12 @@ def test_the_mappings_unit_mends_a_wrong_label(drive, logs):
 def test_what_would_need_a_guess_is_refused(mapping, cause, drive, logs):
     with pytest.raises(SimlogError, match=cause):
         imported(drive, logs, mapping)
+
+
+def test_the_conversions_at_hand_agree_with_pint():
+    for target, factors in units.COMMON.items():
+        for unit, factor in factors.items():
+            assert units.factor(f" {unit} ", target) == pytest.approx(factor, rel=1e-14)
 
 
 def test_a_rate_stands_in_for_a_time_column(tmp_path, logs):

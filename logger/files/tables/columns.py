@@ -31,11 +31,11 @@ EXACT_IN_A_FLOAT = 2**53
 
 _RIVALS = {"point": "comma", "hours": "minutes", "day_first": "month_first"}
 _DOUBTS = {
-    "point": "may have a decimal comma or grouped thousands",
+    "point": "may have decimals or grouped thousands",
     "hours": "may be hours and minutes, or minutes and seconds",
     "day_first": "may have the day or the month first",
 }
-_SUFFIXES = {"point": "thousands", "comma": "decimal_comma"}
+_SUFFIXES = {"point": "decimal_point", "comma": "decimal_comma"}
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ def judge(name: str, cells: pl.Series, mark: str | None, separator: str, share: 
 
     `mark` is the decimal mark that the rest of the file proves.
     """
-    if len(cells) and mark != "," and not numbers.plain(cells).null_count():
+    doubtful = mark == "," or (mark is None and separator == ";")
+    if len(cells) and not doubtful and not numbers.plain(cells).null_count():
         return _whole(name, cells) or Kind(("point" if mark else "plain",))
     cells = filled(cells)
     if not len(cells):
@@ -135,9 +136,13 @@ def _try(reader: str, cells: pl.Series) -> tuple[Kind, int]:
 
 def _decimal_kind(found: Kind, cells: pl.Series, mark: str | None, separator: str) -> Kind:
     mark = decimal_mark(cells) or mark
+    if mark is None and not found.example:
+        return Kind(("plain",)) if not numbers.plain(cells).null_count() else found
+    # Semicolons separate cells where the comma is taken by decimals.
+    if mark is None and separator == ";":
+        return Kind(("comma",)) if "," in found.example else found
     if mark is None and "," in found.example:
-        # Semicolons separate cells where the comma is taken by decimals.
-        return Kind(("comma",)) if separator == ";" else found
+        return found
     return Kind(("comma" if mark == "," else "point",))
 
 

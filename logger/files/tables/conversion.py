@@ -9,7 +9,7 @@ import polars as pl
 
 from simlog.logger.files.tables import columns, numbers
 from simlog.logger.files.tables.columns import EMPTY, EXACT_IN_A_FLOAT, READERS, TEXT, Kind
-from simlog.logger.files.tables.layout import BLANK
+from simlog.logger.files.tables.layout import BLANK, is_header
 from simlog.logger.files.tables.times import DAY, RunningClock
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import name_key
@@ -51,10 +51,12 @@ class Converter:
         self, members: list[Column], mark: str | None, separator: str, every_row: bool = False
     ) -> None:
         self.columns, self._every_row = members, every_row
-        self._mark, self._separator = mark, separator
+        self.mark, self._separator = mark, separator
         self._clocks: dict[str, RunningClock] = defaultdict(RunningClock)
         self._whole = {c.name for c in members if numbers.integers(c.sample).null_count() == 0}
         self._dated = self._date_and_clock()
+        self.heading: list[list[str]] = []
+        """The file's rows above its data. They may be repeated further down."""
         self.skipped = 0
         """Comments, totals and repeated headers among the rows."""
 
@@ -68,9 +70,10 @@ class Converter:
         ]
         return cls(members, mark, separator)
 
-    def schema(self) -> dict[str, pl.DataType]:
+    def schema(self, comma: bool) -> dict[str, pl.DataType]:
         """The types that a CSV parser can give by itself, where a block is clean."""
-        direct = {"plain": pl.Float64(), "point": pl.Float64(), "integer": pl.Int64()}
+        direct: dict[str, pl.DataType] = {"integer": pl.Int64(), "unsigned": pl.UInt64()}
+        direct |= dict.fromkeys(["comma"] if comma else ["plain", "point"], pl.Float64())
         return {
             c.name: direct.get(c.kind.reader, pl.String())
             if len(c.kind.readers) == 1
@@ -141,7 +144,13 @@ class Converter:
         header = [name_key(re.sub(r"^[#%/\s]+", "", c.header)) for c in self.columns]
         found = [name_key(re.sub(r"^[#%/\s]+", "", cell)) for cell in row]
         shared = Counter(filter(None, header)) & Counter(found)
-        if 2 * shared.total() >= max(len(header), 3) and found != header:
+        unrelated = (
+            row not in self.heading
+            and found != header
+            and is_header(row)
+            and sum(map(bool, row)) >= sum(map(bool, header))
+        )
+        if unrelated or (2 * shared.total() >= max(len(header), 3) and found != header):
             if row[0].lower().startswith("#name"):
                 return
             raise SimlogError(
@@ -186,14 +195,14 @@ class Converter:
             Column(c.name, c.header, kind, c.sample)
             for c, kind in zip(self.columns, kinds, strict=True)
         ]
-        return Converter(members, self._mark, self._separator)
+        return Converter(members, self.mark, self._separator)
 
     def _second_thought(self, column: Column) -> Kind:
         if not column.odd or (column.kind == TEXT and 2 * column.misfits < column.good):
             return column.kind
         odd = pl.Series(column.odd, dtype=pl.String)
         evidence = pl.concat([column.sample, odd])
-        kind = columns.judge(column.name, evidence, self._mark, self._separator, 0)
+        kind = columns.judge(column.name, evidence, self.mark, self._separator, 0)
         if kind.reader in ("integer", "unsigned") and column.name not in self._whole:
             return column.kind
         if kind != TEXT and 2 * READERS[kind.reader](odd).count() >= len(odd):

@@ -32,6 +32,8 @@ class Delimited:
             raise NoTableError("the file is empty.", "Export it again.")
         self.dialect, self.layout, self._skip, rows = _choose(lines, dialect)
         width = len(self.layout.header)
+        above = self.dialect.rows(lines[: self._skip])
+        self._heading = [[*row, *[""] * width][:width] for _, row in above]
         rows = [row for row in rows if not any(row[width:])][: max(50, _SAMPLE_CELLS // width)]
         cells = _frame(rows, [str(at) for at in range(width)])
         self.names = column_names(self.layout.header, [not each.count() for each in cells])
@@ -46,6 +48,7 @@ class Delimited:
         self, progress: Callable[[float], None] = lambda share: None
     ) -> Iterator[pl.DataFrame]:
         self.short = self.long = 0
+        self.converter.heading = self._heading
         skip, held = self._skip, b""
         for block in text_blocks(self.path, progress):
             if skip:
@@ -71,14 +74,16 @@ class Delimited:
         separator = self.dialect.separator.encode()
         quoted = b'"' in block
         if not (self.dialect.wrapped or separator == b" " or (quoted and b' "' in block)):
-            for schema in (self.converter.schema(), dict.fromkeys(self.names, pl.String())):
+            # Polars would take the point of 1.234 for a decimal mark too.
+            comma = self.converter.mark == "," and separator != b"," and b"." not in block
+            for schema in (self.converter.schema(comma), dict.fromkeys(self.names, pl.String())):
                 with suppress(pl.exceptions.PolarsError):
                     frame = pl.read_csv(
                         block,
                         has_header=False,
                         separator=self.dialect.separator,
                         schema=schema,
-                        encoding="utf8-lossy",
+                        decimal_comma=comma,
                     )
                     # Polars fills a short row with nulls, and they must be counted.
                     whole = block.count(separator) if frame[:, -1].has_nulls() else None
@@ -134,7 +139,8 @@ def _choose(
             shown = bisect(list(accumulate(map(len, rows))), _HEAD_CELLS)
             if layout := find_layout(rows[: max(shown, 100)]):
                 above = numbered[layout.start - 1][0] if layout.start else 0
-                found.append((dialect, layout, above, rows[layout.start :]))
+                body = rows[layout.start :]
+                found.append((dialect, _named(layout, lines[:above], body[:100]), above, body))
         except SimlogError as error:
             refusals.append(error)
     if refusals and not any(layout.named for _, layout, _, _ in found):
@@ -145,8 +151,11 @@ def _choose(
             "A table needs a row of names, and below it a row of numbers for each moment.",
         )
 
-    def merit(dialect: Dialect, layout: Layout) -> tuple[bool, bool, float]:
-        return len(layout.header) > 1 or not _divisible(layout), layout.named, round(layout.fit, 1)
+    def merit(dialect: Dialect, layout: Layout) -> tuple[bool, bool, bool, int]:
+        divided = len(layout.header) > 1 or not _divisible(layout)
+        # Blanks also divide names and dates, so they separate only where nothing else does.
+        marked = layout.named and dialect.separator != " " and len(layout.header) > 1
+        return divided, layout.named, marked, layout.valued
 
     best = max(found, key=lambda each: merit(*each[:2]))
     if best[1].problem:
@@ -157,6 +166,18 @@ def _choose(
     return best
 
 
+def _named(layout: Layout, above: list[str], body: list[list[str]]) -> Layout:
+    """A header that was typed by hand may have another separator than the rows below it."""
+    for separator in () if layout.named else ",;\t":
+        heading = [row for _, row in Dialect(separator).rows(above)]
+        other = find_layout([*heading, *body]) if heading else None
+        if other and other.named and other.start == len(heading):
+            names = other.header
+            if len(names) == len(body[-1]) > 1 and all(names):
+                return other
+    return layout
+
+
 def _divisible(layout: Layout) -> bool:
     """Whether a table of one column looks like the wrong separator's doing."""
-    return not layout.named or any(mark in layout.header[0] for mark in ",;|\t") or layout.fit < 1
+    return not layout.named or any(mark in layout.header[0] for mark in ",;|\t")

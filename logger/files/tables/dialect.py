@@ -18,11 +18,11 @@ class Dialect:
     wrapped: bool = False
     """Lines are quoted whole, as a spreadsheet saves a file that it could not divide."""
 
-    def rows(self, lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, lines: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
         """Each row's cells, and how many lines have been read by its end."""
         if self.separator == " ":
-            lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = self._reader(lines)
+            lines = [line.replace("\t", " ").strip() for line in lines]
+        reader = self._reader(map(self._closed, lines, [*lines[1:], ""]))
         try:
             for row in reader:
                 if self.wrapped and row and not any(row[1:]):
@@ -32,6 +32,15 @@ class Dialect:
             raise SimlogError(
                 f"the text cannot be divided into cells: {error}.", "Look for an unclosed quote."
             ) from None
+
+    def _closed(self, line: str, following: str) -> str:
+        """A quote that is never closed must not swallow the rows below it."""
+        if line.count('"') % 2 == 0 or not following[:1].isdigit():
+            return line
+        before = line[: line.rindex('"')].rstrip(" ")
+        fields = before.count(self.separator)
+        opens = before.endswith(self.separator) and following.count(self.separator) >= fields
+        return line.rstrip("\r\n") + '"' if opens else line
 
     def _reader(self, lines: Iterable[str]) -> "csv._reader":  # type: ignore[name-defined]
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)

@@ -13,6 +13,7 @@ from simlog.schemas.errors import SimlogError
 STREAM = "table"
 _TEXT = (".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz")
 _PERHAPS_TEXT = (".txt", ".dat", ".asc", ".log")
+_HUGE_BYTES = 256 * 2**20
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -29,6 +30,7 @@ class TableImporter(FileImporter):
         from simlog.logger.files.tables.storing import store_parquet, store_sheets, store_text
 
         path = recording.path
+        staged.quick = path.stat().st_size > _HUGE_BYTES
         with path.open("rb") as file:
             magic = file.read(4)
         if magic == b"PAR1" or path.suffix.lower() in (".parquet", ".pq"):
@@ -50,4 +52,4 @@ def _is_data(path: Path) -> bool:
         layout = Delimited(path).layout
     except (SimlogError, OSError):
         return False
-    return layout.named and len(layout.header) > 1 and layout.fit > 0.8 and layout.start < 100
+    return layout.named and layout.valued > max(1, len(layout.header) // 2)

@@ -25,7 +25,7 @@ _VALUE = re.compile(
 _UNIT = re.compile(
     r"""\[.*\] | \(.*\) | .{0,2}[°%].{0,4} | [a-zµ1]{1,4}/(s|sec|hr?|min|m|km)[\^\d²³/s]{0,2}
     | [mµun]?s | m?sec | seconds? | min | h | [mck]?m | g | deg\w{0,4} | grad | rad\w{0,4}
-    | rpm | n[.*]m
+    | rpm | n[.*]m | knots? | volts? | meters? | ft | mpg | mps2? | dps
     | k?mph | kph | kmh | [mk]?(bar|pa|n|nm|v|a|w|hz) | psi | c | k | l | kg | percent | bool""",
     re.I | re.X,
 )
@@ -44,8 +44,8 @@ class Layout:
     title: list[Row]
     """The rows above the names."""
     named: bool
-    fit: float
-    """The share of cells that are values. The right separator gives the highest."""
+    valued: int
+    """How many columns hold numbers or times. The right separator gives the most."""
     problem: str = ""
 
 
@@ -86,8 +86,14 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
 
     def is_data(at: int) -> bool:
         kinds = Counter(_kind(rows[at][column]) for column in valued if column < len(rows[at]))
-        # A title row that mixes words and figures is told apart by its words.
-        return kinds[_NUMBER] > kinds[_WORD] or (kinds[_NUMBER] > 0 and at in largest[1:])
+        if at != largest[0]:
+            return kinds[_NUMBER] > kinds[_WORD] or (kinds[_NUMBER] > 0 and at in largest)
+        # The first row with figures may be the last of the heading: `t,1,2,3` or `s,1,1`.
+        row, above = rows[at], (rows[one] for one in numbers if one < at)
+        if valued[0] >= len(row) or _kind(row[valued[0]]) != _WORD:
+            return kinds[_NUMBER] > 0
+        headed = any(_is_names(one, usual) for one in above)
+        return headed and not is_units(row) and kinds[_NUMBER] > kinds[_WORD]
 
     heading, start = _find_heading(rows, numbers, is_data, usual, largest[0], valued)
     if start is None:
@@ -113,7 +119,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
         units=[stated_unit(u) or split_header(n)[1] for n, u in zip(names, units, strict=True)],
         title=[row for row in rows[:top] if any(row)],
         named=any(names) and not problem,
-        fit=sum(kinds[_NUMBER] for kinds in columns) / sum(map(_filled, body)),
+        valued=len(valued),
         problem=problem,
     )
 
@@ -139,7 +145,10 @@ def _find_heading(
         wide = 2 * _filled(rows[at]) > usual
         sparse = len(following) == 3 and any(_filled(rows[one]) >= usual for one in heading)
         if at >= latest or (whole and (wide or sparse)):
-            if any(_is_names(rows[one], usual) for one in heading):
+            if at < latest and _is_summary(rows, heading, numbers[place:][:5], usual):
+                heading = []
+                continue
+            if latest in heading or any(_is_names(rows[one], usual) for one in heading):
                 return heading, at
             loose.append(at)
             if at >= latest or len(loose) == 3:
@@ -148,15 +157,36 @@ def _find_heading(
     return [], None
 
 
+def _is_summary(
+    rows: Sequence[Row], heading: Sequence[int], below: Sequence[int], usual: int
+) -> bool:
+    """Whether this is a title block's own little table, soon followed by other names."""
+    own = {cell for at in heading for cell in rows[at] if cell}
+    return any(
+        is_header(rows[at]) and _filled(rows[at]) >= usual and own.isdisjoint(rows[at])
+        for at in below
+    )
+
+
+def is_header(row: Row) -> bool:
+    """Whether a row among the data can only be names, and no remark, units or error marks."""
+    cells = [cell for cell in row if cell]
+    words = len({cell for cell in cells if _kind(cell) == _WORD})
+    return (
+        words == len(cells) > 2 and not cells[0].startswith(("#", "/", "%")) and not is_units(row)
+    )
+
+
 def _is_names(row: Row, usual: int) -> bool:
     kinds = Counter(map(_kind, row))
     return 2 * kinds[_WORD] >= usual + (usual < 4) and kinds[_WORD] > 2 * kinds[_NUMBER]
 
 
-def _is_units(row: Row) -> bool:
+def is_units(row: Row) -> bool:
     cells = [cell for cell in row if stated_unit(cell)]
-    labelled = bool(row) and _UNITS_LABEL.fullmatch(row[0])
-    return bool(labelled) or 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) >= len(cells)
+    if not cells or _UNITS_LABEL.fullmatch(row[0]) or re.fullmatch("m?s(ec)?", row[0]):
+        return True
+    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _read_heading(
@@ -164,14 +194,21 @@ def _read_heading(
 ) -> tuple[list[str], list[str], int]:
     """The names, the units, and the row of the names."""
     wide = [at for at in heading if _is_names(rows[at], usual)]
+    wide = wide or [at for at in heading[-1:] if _filled(rows[at]) >= usual]
     if not wide:
         return [], [], start
     most = max(_filled(rows[at]) for at in wide)
-    plain = [at for at in wide if _filled(rows[at]) == most and not _is_units(rows[at])]
+    plain = [at for at in wide if _filled(rows[at]) == most and not is_units(rows[at])]
     labelled = [at for at in wide if _NAMES_LABEL.fullmatch(rows[at][0])]
-    # Of a title and a header that are equally wide, the header is nearer to the data.
-    top = max(labelled or plain or wide[:1], key=lambda at: (len(set(rows[at]) - {""}), at))
-    below = (list(rows[at]) for at in heading if at > top and _is_units(rows[at]))
+
+    def merit(at: int) -> tuple[int, bool, int]:
+        """Names differ, are no sentences, and are nearer to the data than a title is."""
+        cells = set(rows[at]) - {""}
+        prose = len(cells) > 2 and all(" " in split_header(cell)[0] for cell in cells)
+        return len(cells), not prose, at
+
+    top = max(labelled or plain or wide[:1], key=merit)
+    below = (list(rows[at]) for at in heading if at > top and is_units(rows[at]))
     units = max(below, key=_filled, default=[])
     if units:
         units[0] = "" if _UNITS_LABEL.fullmatch(units[0]) else units[0].lstrip("# ")
