@@ -18,6 +18,7 @@ import numpy as np
 
 import simlog
 from simlog.logger.check.examine import check_channels
+from simlog.logger.check.faults import gain_of
 from simlog.logger.signals.series import read_signals
 from simlog.logger.signals.timeline import Series
 from simlog.scenarios.simulator import simulate
@@ -68,8 +69,13 @@ REAL = {
     "cars/revs_ferrari_250lm.csv": {
         "time": entry("t", "s"),
         "channels": {
-            "ax": "axCG", "ay": "ayCG", "yaw_rate": "yawRate", "vx": "vx", "vy": "vy",
-            "road_wheel_angle": "delta", "sideslip": "beta_true",
+            "ax": "axCG",
+            "ay": "ayCG",
+            "yaw_rate": "yawRate",
+            "vx": "vx",
+            "vy": "vy",
+            "road_wheel_angle": "delta",
+            "sideslip": "beta_true",
         },
     },
     "cars/revsted_OBD_Sample.csv": {
@@ -87,7 +93,9 @@ REAL = {
         "time": entry("time", "s"),
         "channels": {
             **{name: name for name in ("x", "y", "vx", "vy", "ax")},
-            "yaw": "phi", "yaw_rate": "omega", "road_wheel_angle": "delta",
+            "yaw": "phi",
+            "yaw_rate": "omega",
+            "road_wheel_angle": "delta",
             "roll": entry("roll", "deg"),
             **wheels([f"wheel_{at}" for at in ("fl", "fr", "rl", "rr")]),
         },
@@ -148,7 +156,10 @@ def plant(kind, series, entries, rng):
         if not pairs:
             return None
         one, other = rng.choice(pairs)
-        return {one, other}, f"{one}<>{other}", series | {one: series[other], other: series[one]}
+        # The fields change places, and each is converted as the other should have been.
+        ratio = gain_of(one, entries[one]) / gain_of(other, entries[other])
+        swapped = {one: scaled(series[other], ratio), other: scaled(series[one], 1 / ratio)}
+        return {one, other}, f"{one}<>{other}", series | swapped
     names = {"sign": [*UNITS, "y"], "unit": list(UNITS), "delay": DELAYED}[kind]
     names = [n for n in names if n in live and not (kind == "unit" and entries[n].quaternion)]
     name = rng.choice(names)
@@ -157,8 +168,11 @@ def plant(kind, series, entries, rng):
         late = series[name].shifted(round(seconds * 1e9))
         return {name}, f"{name} {seconds:.2f} s", series | {name: late}
     gain = -1 if kind == "sign" else rng.choice(UNITS[name])
-    scaled = Series(series[name].timeline, series[name].values * gain)
-    return {name}, f"{name} x {gain:.3g}", series | {name: scaled}
+    return {name}, f"{name} x {gain:.3g}", series | {name: scaled(series[name], gain)}
+
+
+def scaled(series, gain):
+    return Series(series.timeline, series.values * gain)
 
 
 def outcome(kind, names, found):

@@ -106,7 +106,7 @@ class Coverage:
         return ["ay m/s^2", *(line.rstrip() for line in lines), f"{'km/h':>8}   {ticks}".rstrip()]
 
 
-def _bins(values: Mapping[str, Floats], step_s: float) -> dict[Bin, float]:
+def bin_seconds(values: Mapping[str, Floats], step_s: float) -> dict[Bin, float]:
     """Seconds in each bin. Without ay, that of a steady turn stands in."""
     speed = values.get("speed", values.get("vx"))
     if speed is None or not values.keys() & {"ay", "yaw_rate"}:
@@ -167,7 +167,7 @@ def coverage(
     tallies: dict[str, list[tuple[float, float, int, int]]] = {}
     for run in chosen:
         values = _sound_channels(run, {*ranges, *_MOTION}, rate, notes)
-        visited.update(_bins(values, step_s))
+        visited.update(bin_seconds(values, step_s))
         for name in values.keys() & ranges.keys():
             if len(known := values[name][np.isfinite(values[name])]):
                 beyond = np.count_nonzero((known < ranges[name].min) | (known > ranges[name].max))
@@ -186,7 +186,7 @@ def coverage(
     train = opened.read(
         "train", [name for name in _MOTION if name in manifest.channels] or ["t_ns"]
     )
-    spent = _bins({name: train[name].to_numpy() for name in train.columns}, step_s)
+    spent = bin_seconds({name: train[name].to_numpy() for name in train.columns}, step_s)
     if not (spent and visited):
         side = "log" if spent else "dataset"
         notes.append(f"The {side} needs speed or vx, and ay or yaw_rate, for speed against ay.")
@@ -244,7 +244,8 @@ def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[B
         yield (
             cell,
             _filled(
-                _bins({n: state[n].to_numpy() for n in ("speed", "ay")}, 1 / RATE_HZ), 2 * COVERED_S
+                bin_seconds({n: state[n].to_numpy() for n in ("speed", "ay")}, 1 / RATE_HZ),
+                2 * COVERED_S,
             ),
         )
 

@@ -6,28 +6,21 @@ leaves the least misfit over all relations wins. Then the search starts again on
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from simlog.logger.check.drive import Change, Drive
-from simlog.logger.check.faults import (
-    MPH,
-    Entries,
-    Fault,
-    late_groups,
-    mended_entry,
-    scalings,
-    swaps,
-)
-from simlog.logger.check.fits import Fit, best_lag, fit
+from simlog.logger.check.delays import Delay, delays
+from simlog.logger.check.drive import Drive
+from simlog.logger.check.faults import Entries, Fault, mended_entry, scalings, swaps
+from simlog.logger.check.fits import Fit, fit
 from simlog.logger.check.limits import beyond_belief
 from simlog.logger.check.relations import Relation
+from simlog.schemas.channels import CHANNELS
 
 _MOST_FAULTS = 12
 _TIE = 0.18
-_UNIT_TOLERANCE = 1.2
-_LEAST_SHIFT_S = 0.06
+_UNIT_MARGIN = 1.12
 
 
 @dataclass
@@ -39,7 +32,7 @@ class Trial:
     """Before and after, the clearest first."""
     unbelievable: dict[str, float]
     """The values that it brings back within a car's limits."""
-    after: dict[Relation, Fit]
+    delay: Delay | None = None
     entries: Entries = field(default_factory=dict)
     """The entries of its channels, with this fault and all earlier ones undone."""
 
@@ -49,16 +42,17 @@ class Diagnosis:
     drive: Drive
     """With every fault undone."""
     entries: Entries
-    fits: dict[Relation, Fit]
+    fits: dict[Relation, Fit] = field(default_factory=dict)
     faults: list[list[Trial]] = field(default_factory=list)
     """For each fault, the explanations that fit equally well, the best first."""
     unbelievable: dict[str, float] = field(default_factory=dict)
 
 
 def diagnose(drive: Drive, relations: tuple[Relation, ...], entries: Entries) -> Diagnosis:
-    fits = dict(zip(relations, fit(relations, drive), strict=True)) if relations else {}
-    state = Diagnosis(drive, dict(entries), fits)
+    state = Diagnosis(drive, dict(entries))
     for _ in range(_MOST_FAULTS):
+        if relations:
+            state.fits = dict(zip(relations, fit(relations, state.drive), strict=True))
         found = ((name, beyond_belief(name, state.drive)) for name in state.drive.values)
         state.unbelievable = {name: value for name, value in found if value is not None}
         trials = sorted(_trials(state), key=lambda trial: trial.score)
@@ -80,7 +74,6 @@ def diagnose(drive: Drive, relations: tuple[Relation, ...], entries: Entries) ->
         state.faults.append(equals)
         state.drive = state.drive.changed(best.fault.changes)
         state.entries |= best.entries
-        state.fits |= best.after
     return state
 
 
@@ -91,127 +84,112 @@ def _same_evidence(one: Trial, other: Trial) -> bool:
 
 def _trials(state: Diagnosis) -> Iterator[Trial]:
     drive, entries = state.drive, state.entries
-    suspects = {name for each in state.fits.values() if each.off for name in each.relation.channels}
+    suspects = {name for each in state.fits.values() if each.off for name in each.relation.suspects}
     suspects |= state.unbelievable.keys()
     if suspects:
+        laws = (f for r, f in state.fits.items() if r.kind == "law" and "x" not in r.channels)
+        tight = [each.relation for each in laws if each.both_s > 3 and each.misfit < 0.1]
         for fault in (*scalings(suspects, drive, entries), *swaps(suspects, drive, entries)):
-            if (trial := _try(fault, state, {})) is not None:
+            if not _would_break(fault, tight) and (trial := _try(fault, state)) is not None:
                 yield trial
-    lags = {}
-    for relation, each in state.fits.items():
-        if each.off or each.too_late(each.lag):
-            lag = best_lag(relation, drive) if each.misfit > 0.1 else each.lag
-            if each.too_late(lag) and not relation.quiet:
-                lags[relation] = lag
-    suspects = {name for relation in lags for name in relation.channels}
-    for group in late_groups(suspects, drive, entries) if lags else ():
-        sizes = {
-            round(abs(lag), 1) or 0.1 for r, lag in lags.items() if set(group) & set(r.channels)
-        }
-        shift = _best_shift(group, sizes, state)
-        # Sensors are late far more often than the others are.
-        fault = Fault("delay", _delayed(group, shift), 0.2 if shift < 0 else 0.5)
-        if abs(shift) >= _LEAST_SHIFT_S and (trial := _try(fault, state, lags)) is not None:
-            yield trial
+    found = sorted(delays(state.fits, drive, entries), key=lambda delay: delay.score)
+    lead = None
+    for delay in found:
+        fault, score, evidence, _ = delay
+        touched = _touched(fault.channels, state)
+        after = dict(zip(touched, fit(touched, drive.changed(fault.changes)), strict=True))
+        # Delays rank among themselves by their lags, and against other faults by their misfits.
+        if lead is None:
+            lead = fault.cost + 0.2 + sum(_gain(state.fits[r], f) for r, f in after.items()) - score
+        mended = [(state.fits[lag.relation], after[lag.relation]) for lag in evidence]
+        if any(not each.off for _, each in mended):
+            yield Trial(fault, lead + score, mended, {}, delay)
 
 
-def _delayed(group: tuple[str, ...], shift: float) -> tuple[Change, ...]:
-    return tuple(Change(name, name, shift_s=shift) for name in group)
+def _would_break(fault: Fault, laws: list[Relation]) -> bool:
+    """Whether it changes just one of the two main channels of a law. That needs no trial."""
+    names = set(fault.channels)
+    return any(
+        len(names.intersection(law.channels)) == 1 and names.intersection(law.channels[:2])
+        for law in laws
+        if law.measured != "speed" or fault.code == "unit"  # Speed knows no sign or direction.
+    )
 
 
 def _touched(names: tuple[str, ...], state: Diagnosis) -> list[Relation]:
     return [r for r in state.fits if not set(names).isdisjoint(r.channels + r.also)]
 
 
-def _gain(before: Fit, after: Fit, delay: bool = False) -> float:
+def _gain(before: Fit, after: Fit) -> float:
     """Negative where the fit improves. A relation that is poor either way has no say."""
-    if min(before.misfit, after.misfit) > 0.5 or not (before.faint_s and after.faint_s):
-        return 0.0
-    if delay and not (
-        before.too_late(before.lag) or after.too_late(after.lag) or before.off or after.off
+    law = before.relation.kind == "law"
+    if min(before.misfit, after.misfit) > (0.5 if law else 0.4) or not (
+        before.faint_s and after.faint_s
     ):
-        if before.relation.kind != "law":
-            return 0.0  # A habit has a lag of its own, which is no reason to shift anything.
-    floor = 0.003 if delay else 0.01 if before.relation.kind == "law" else 0.04
+        return 0.0
+    floor = 0.01 if law else 0.04
     return math.log((after.misfit + floor) / (before.misfit + floor))
 
 
-def _best_shift(group: tuple[str, ...], sizes: set[float], state: Diagnosis) -> float:
-    relations = [r for r in _touched(group, state) if r.kind != "hint" and not r.quiet]
-    # Laws have no lag of their own, so where there are any, they alone give the shift.
-    laws = [
-        r
-        for r in relations
-        if r.kind == "law" and set(group) & set(r.channels) and set(r.channels) - set(group)
-    ]
-    relations = laws or relations
-
-    def misfit(shift: float) -> float:
-        after = fit(relations, state.drive.changed(_delayed(group, shift)))
-        return sum(_gain(state.fits[each.relation], each, True) for each in after)
-
-    least, best = min((misfit(sign * size), sign * size) for size in sizes for sign in (-1, 1))
-    if least > -0.05:
-        return 0.0
-    for step in (0.08, 0.04, 0.02, 0.01):
-        least, best = min((least, best), *((misfit(best + s), best + s) for s in (-step, step)))
-    return round(best, 2)
-
-
-def _try(fault: Fault, state: Diagnosis, lags: dict[Relation, float]) -> Trial | None:
-    names, delay = fault.channels, fault.code == "delay"
-    drive, touched = state.drive.changed(fault.changes), _touched(names, state)
-    believable = {name: beyond_belief(name, drive) is None for name in names}
-    if any(not ok and name not in state.unbelievable for name, ok in believable.items()):
+def _try(fault: Fault, state: Diagnosis) -> Trial | None:
+    names = set(fault.channels)
+    drive, touched = state.drive.changed(fault.changes), _touched(fault.channels, state)
+    unbelievable = {name for name in names if beyond_belief(name, drive) is not None}
+    if not unbelievable <= state.unbelievable.keys():
         return None
-    cured = {
-        n: state.unbelievable[n] for n, ok in believable.items() if ok and n in state.unbelievable
-    }
-    sick = [
-        r
-        for r in touched
-        if (r in lags if delay else state.fits[r].off) and set(names) & set(r.channels)
-    ]
+    cured = {n: value for n, value in state.unbelievable.items() if n in names - unbelievable}
+    sick = [r for r in touched if state.fits[r].off and names & set(r.suspects)]
     after = dict(zip(sick, fit(sick, drive), strict=True)) if sick else {}
-    mended = [
-        (state.fits[r], each) for r, each in after.items() if _mends(fault, state.fits[r], each)
-    ]
+    mended = [(state.fits[r], f) for r, f in after.items() if _mends(fault, state.fits[r], f)]
     if not mended:
         # A value's size alone points to a unit or a sign only where no law contradicts that.
         unmended = any(each.broken and r.kind == "law" for r, each in after.items())
-        if not cured or unmended or fault.code not in ("unit", "sign") or len(cured) < len(names):
+        if unmended or fault.code == "swap" or len(cured) < len(names):
             return None
     if rest := [relation for relation in touched if relation not in after]:
         after |= zip(rest, fit(rest, drive), strict=True)
     for relation, each in after.items():
         before = state.fits[relation]
-        if before.holds and relation.kind != "hint" and not relation.quiet:
-            newly_late = delay and each.too_late(each.lag, True) and not before.too_late(before.lag)
-            if (each.off and each.misfit > before.misfit + 0.1) or newly_late:
-                return None
-    score = fault.cost + sum(_gain(state.fits[r], each, delay) for r, each in after.items())
+        binding = before.holds and relation.kind != "hint" and not relation.quiet
+        if binding and each.off and each.misfit > before.misfit + 0.1:
+            return None
+    if fault.code == "swap" and not _both_gain(fault, mended, cured, after):
+        return None
+    score = fault.cost + sum(_gain(state.fits[r], each) for r, each in after.items())
     score -= 1.5 * len(cured)
-    for name in {"vx", "speed"}.intersection(names):
-        if np.nanmean(drive[name]) < 0 < np.nanmean(state.drive[name]):
-            score += 0.6  # Cars go forwards more often.
-    if score > (0.25 if delay else 0.0):
+    for name in names & {"vx", "speed"}:
+        forwards = np.sign(np.nanmean(drive[name])) - np.sign(np.nanmean(state.drive[name]))
+        score -= 0.2 * forwards  # Cars go forwards more often.
+    if score > 0:
         return None
     mended.sort(key=lambda pair: (pair[0].relation.kind != "law", pair[1].misfit - pair[0].misfit))
-    if fault.code == "unit" and math.isclose(abs(fault.changes[0].gain) ** 2, MPH**2):
-        # Banking takes as much from ay as this does.
-        if [before.relation.measured for before, _ in mended] == ["ay"] and "ay" in drive.gravity:
-            fault = replace(fault, code="scale")
-    return Trial(fault, score, mended, cured, after)
+    return Trial(fault, score, mended, cured)
+
+
+def _both_gain(
+    swap: Fault, mended: list[tuple[Fit, Fit]], cured: dict[str, float], after: dict[Relation, Fit]
+) -> bool:
+    """That one channel could stand in for another makes no swap: the other must fit there too."""
+    names = set(swap.channels)
+    if all(b.relation.quiet and not names <= set(b.relation.channels) for b, _ in mended):
+        return False
+    gaining = {name for before, _ in mended for name in before.relation.channels} | cured.keys()
+    failing = {n for r, each in after.items() if each.broken and not r.quiet for n in r.channels}
+    alike = len({CHANNELS[name].unit for name in swap.channels}) == 1
+    return all(name in gaining or (alike and name not in failing) for name in swap.channels)
 
 
 def _mends(fault: Fault, before: Fit, after: Fit) -> bool:
-    if not after.holds:
-        return False
     relation = before.relation
-    if fault.code == "delay":
-        return after.misfit < 0.75 * before.misfit and not after.too_late(after.lag)
-    if relation.measured == "the acceleration" and fault.code != "swap":
-        return False  # Pedals say nothing of a unit: engines and brakes differ too much.
     low, high = relation.gains
-    margin = _UNIT_TOLERANCE / 1.08 if fault.code == "unit" else 1.4
-    return low / margin <= after.ratio <= high * margin and after.misfit < 0.5 * before.misfit
+    margin = _UNIT_MARGIN if fault.code == "unit" else 1.4
+    # What noise or the road keeps from holding may still be plainly better.
+    long = after.faint_s > (
+        5 if relation.kind == "law" else math.inf if fault.code == "swap" else 20
+    )
+    return (
+        (after.holds or (long and after.misfit < 0.4))
+        and fault.code in relation.convicts
+        and low / margin <= after.ratio <= high * margin
+        and after.misfit < 0.5 * before.misfit
+    )

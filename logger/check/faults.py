@@ -122,12 +122,15 @@ def scalings(suspects: set[str], drive: Drive, entries: Entries) -> Iterator[Fau
 
 
 def swaps(suspects: set[str], drive: Drive, entries: Entries) -> Iterator[Fault]:
-    for one, other in combinations(drive.values, 2):
+    for one, other in combinations([name for name in CHANNELS if name in drive.values], 2):
         alike = CHANNELS[one].unit == CHANNELS[other].unit
         if len(suspects & {one, other}) < (1 if alike else 2):
             continue
         if entries[one].quaternion or entries[other].quaternion:
             continue
+        wheels = one in WHEELS or other in WHEELS
+        if (wheels and one[:-1] != other[:-1]) or (one, other) == ("vx", "speed"):
+            continue  # Too much alike to tell, but for the two sides of an axle.
         doubt = 0.2 if alike else 0.5
         if alike:
             for gains in ((1, 1), (1, -1), (-1, 1)) if (one, other) == ("ax", "ay") else ((1, 1),):

@@ -10,11 +10,10 @@ from simlog.logger.check.relations import LEVER_M, Relation
 from simlog.logger.signals.fields import Floats
 
 _TOLERANCE = {"law": 0.2, "habit": 0.3, "hint": 0.3}
-_EXACT = 0.07
+_EXACT = 0.09
 """Noise never fits this well, so such a fit counts however faint its signals are."""
 _FAINT = 0.02
 _ENOUGH_S = {"law": 1.5, "habit": 2.5, "hint": 2.5}
-_MOST_LAG = 25
 
 
 class Fit(NamedTuple):
@@ -23,8 +22,10 @@ class Fit(NamedTuple):
     """|measured - expected| over |measured| + |expected|: 0 is equal, 1 is opposite."""
     ratio: float
     """The size of the measured side over that of the expected."""
+    alike: float
+    """The correlation of the two sides."""
     lag: float
-    """Seconds by which the measured side is late; zero unless that explains the misfit."""
+    """A quick estimate of how late the measured side is; zero unless that explains some misfit."""
     both_s: float
     """For how long both sides exceed the floor."""
     either_s: float
@@ -46,6 +47,8 @@ class Fit(NamedTuple):
     def off(self) -> bool:
         """Whether it is worth looking for an explanation."""
         kind = self.relation.kind
+        if self.relation.quiet and abs(self.alike) < 0.55:
+            return False  # No sign or factor brings unlike shapes together.
         return kind != "hint" and self.misfit > _TOLERANCE[kind] and self.faint_s >= _ENOUGH_S[kind]
 
     @property
@@ -54,10 +57,12 @@ class Fit(NamedTuple):
         loud = self.either_s >= max(3.0, 0.1 * self.faint_s) and self.worst > 3
         return self.off and loud and self.misfit > (0.35 if self.relation.kind == "law" else 0.6)
 
-    def too_late(self, lag: float, slack: bool = False) -> bool:
+    @property
+    def may_be_late(self) -> bool:
+        """`lag` falls short of a long lag, so a suspicion needs less than the relation allows."""
         early, late = self.relation.lags
-        extra = self.slack if slack else 0.0
-        return self.relation.kind != "hint" and not early - extra <= lag <= late + extra
+        poor = self.misfit > (0.05 if self.relation.kind == "law" else 0.2)
+        return poor or not 0.6 * early <= self.lag <= 0.5 * late
 
 
 def fit(relations: Sequence[Relation], drive: Drive) -> list[Fit]:
@@ -69,18 +74,6 @@ def fit(relations: Sequence[Relation], drive: Drive) -> list[Fit]:
         pace = np.abs(speed[np.isfinite(speed)])
         slack = LEVER_M * float(pace.sum() / (pace @ pace + 1e-9))
     return _fit(relations, sides[0], sides[1], slack)
-
-
-def best_lag(relation: Relation, drive: Drive) -> float:
-    """The lag of up to 2.5 s at which a relation fits best. Of equals, the shortest."""
-    measured, expected = relation.sides(drive)
-    padded = np.pad(measured, _MOST_LAG, constant_values=np.nan)
-    tried = np.lib.stride_tricks.sliding_window_view(padded, len(measured))
-    lags = np.arange(-_MOST_LAG, _MOST_LAG + 1) * STEP_S
-    fits = _fit([relation] * len(lags), tried.copy(), np.tile(expected, (len(lags), 1)), 0.0)
-    misfits = np.array([each.misfit for each in fits])
-    best = int(np.argmin((misfits + 0.01) * (1 + 0.1 * np.abs(lags))))
-    return float(lags[best] + np.clip(fits[best].lag, -STEP_S, STEP_S))
 
 
 def _dot(one: Floats, other: Floats) -> Floats:
@@ -95,6 +88,8 @@ def _fit(relations: Sequence[Relation], a: Floats, b: Floats, slack: float) -> l
     a[unknown] = b[unknown] = 0
     counts = np.maximum(np.count_nonzero(known, axis=1), 1)
     sum_a, sum_b, square_a, square_b = a.sum(axis=1), b.sum(axis=1), _dot(a, a), _dot(b, b)
+    spreads = (square_a - sum_a * sum_a / counts) * (square_b - sum_b * sum_b / counts)
+    alike = (_dot(a, b) - sum_a * sum_b / counts) / (np.sqrt(np.abs(spreads)) + 1e-30)
     # The gain is judged without the means, as far as a bias may account for them.
     spare = np.minimum(np.abs(sum_a), most_bias * counts)
     spare_b = np.abs(sum_b) * spare / (np.abs(sum_a) + 1e-30)
@@ -109,8 +104,14 @@ def _fit(relations: Sequence[Relation], a: Floats, b: Floats, slack: float) -> l
     error = a - b
     steps = np.zeros_like(a)
     steps[:, 1:-1] = (b[:, 2:] - b[:, :-2]) * (known[:, 2:] & known[:, :-2] & known[:, 1:-1])
+    # On a ramp, a lag looks like a bias or a gain, so those parts of the steps do not count.
+    sum_b, sum_steps = gain * sum_b, steps.sum(axis=1)
+    shared = _dot(steps, b) - sum_steps * sum_b / counts
+    follows = shared / (np.abs(gain * gain * square_b - sum_b * sum_b / counts) + 1e-30)
+    steps -= follows[:, None] * b + ((sum_steps - follows * sum_b) / counts)[:, None]
+    steps[unknown] = 0
     along, steepness = _dot(error, steps), _dot(steps, steps) + 1e-30
-    explains = along * along > 0.3 * steepness * _dot(error, error)
+    explains = along * along > 0.02 * steepness * _dot(error, error)
     lag = np.where(explains, -2 * STEP_S * along / steepness, 0.0)
 
     a, b, error = np.abs(a, out=a), np.abs(b, out=b), np.abs(error, out=error)
@@ -124,7 +125,7 @@ def _fit(relations: Sequence[Relation], a: Floats, b: Floats, slack: float) -> l
         np.count_nonzero(above, axis=1) * STEP_S
         for above in (size - larger > floors, larger > floors, larger > _FAINT * floors)
     ]
-    columns = np.array([misfit, ratio, lag, *seconds, error.max(axis=1) / floor]).T.tolist()
+    columns = np.array([misfit, ratio, alike, lag, *seconds, error.max(axis=1) / floor]).T.tolist()
     return [
         Fit(relation, *column, slack if relation.lever else 0.0)  # type: ignore[call-arg]
         for relation, column in zip(relations, columns, strict=True)

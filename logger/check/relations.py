@@ -39,10 +39,19 @@ class Relation:
     """How many seconds later than `expected` a sound `measured` may be."""
     lever: bool = False
     """Whether a sensor's distance from the centre of gravity looks like a lag."""
+    swing: Callable[[Drive], Floats] | None = None
+    """What the greatest such distance adds to `measured`, where that is known exactly."""
     also: tuple[str, ...] = ()
     """Channels that play a small part."""
+    convicts: tuple[str, ...] = ("sign", "unit", "swap")
+    """The faults that it can prove."""
     quiet: bool = False
     """Whether sound runs break it so often that only an explained break is worth a word."""
+
+    @property
+    def suspects(self) -> tuple[str, ...]:
+        """In the wrong unit, a channel with a small part can break a law too."""
+        return self.channels + self.also if self.kind == "law" else self.channels
 
 
 @dataclass(frozen=True)
@@ -80,7 +89,7 @@ class Motion:
             return drive["vy"]
         if "sideslip" not in self.names:
             return np.zeros(len(drive.moments))
-        if "speed" in self.names:
+        if "vx" not in self.names:
             return drive["speed"] * np.sin(drive["sideslip"])
         return drive["vx"] * np.tan(drive["sideslip"].clip(-1.3, 1.3))
 
@@ -104,6 +113,11 @@ def slope(values: Floats) -> Floats:
 
 def _where(keep: "np.typing.NDArray[np.bool_]", values: Floats) -> Floats:
     return np.where(keep, values, np.nan)
+
+
+def _mean(values: Floats) -> float:
+    known = values[np.isfinite(values)]
+    return float(known.sum() / max(1, len(known)))
 
 
 def _without(values: Floats, part: Floats) -> Floats:
@@ -132,6 +146,9 @@ def _accelerations(m: Motion) -> Iterator[Relation]:
     def lateral(d: Drive) -> Sides:
         return d["ay"], m.forward(d) * m.turn(d) + sliding(d) + m.tilt(d, "ay")
 
+    def swing(d: Drive) -> Floats:
+        return LEVER_M * (1 + len(m.across_from)) * slope(m.turn(d))
+
     def slide(d: Drive) -> Sides:
         # A sensor's position, or a small lag, adds a multiple of the yaw acceleration to either.
         swing, rest = slope(m.turn(d)), d["ay"] - m.forward(d) * m.turn(d) - m.tilt(d, "ay")
@@ -149,12 +166,21 @@ def _accelerations(m: Motion) -> Iterator[Relation]:
         lags = (-0.05, 0.05 if m.across_from else 0.45)
         also = (*m.across_from, *m.first("roll"))
         yield Relation(
-            "ay", f"{speed} x {turn}", main, lateral, 0.5, 0.6, lags=lags, lever=True, also=also
+            "ay",
+            f"{speed} x {turn}",
+            main,
+            lateral,
+            0.5,
+            0.6,
+            lags=lags,
+            lever=not m.across_from,
+            swing=swing,
+            also=also,
         )
         if m.across_from:
             yield Relation(
                 "the rate of vy", f"ay - {speed} x {turn}", m.across_from, slide, 0.3, 0.1,
-                gains=(0.6, 1.4), kind="habit", lags=(-0.2, 0.2), quiet=True,
+                gains=(0.6, 1.4), kind="habit", also=main, quiet=True,
             )  # fmt: skip
     if "ax" in m.names:
         also = (*m.across_from, *m.turn_from, *m.first("pitch"))
@@ -166,19 +192,18 @@ def _accelerations(m: Motion) -> Iterator[Relation]:
 def _rotations(m: Motion) -> Iterator[Relation]:
     def sides(angle: str) -> Callable[[Drive], Sides]:
         def of(d: Drive) -> Sides:
-            measured, plain = d[f"{angle}_rate"], d.rates[angle]
+            measured, plain = d.rates[angle], d[f"{angle}_rate"]
             tilt = {"roll": "pitch", "pitch": "roll", "yaw": "roll"}[angle]
             if tilt not in m.names or not m.turn_from:
                 return measured, plain
+            lean = d[tilt].clip(-1, 1)
             if angle == "yaw":
-                body = plain * np.cos(d["roll"])
+                gyro = plain / np.cos(lean)
             else:
-                body = plain + m.turn(d) * np.tan(d[tilt].clip(-1, 1)) * (
-                    1 if angle == "pitch" else -1
-                )
+                gyro = plain + m.turn(d) * np.tan(lean if angle == "roll" else -lean)
             # A gyro measures about the car's axes. Some simulators give the angle's own rate.
-            gyro = np.nansum(np.abs(measured - body) - np.abs(measured - plain)) < 0
-            return measured, body if gyro else plain
+            closer = np.nansum(np.abs(measured - gyro) - np.abs(measured - plain)) < 0
+            return measured, gyro if closer else plain
 
         return of
 
@@ -186,7 +211,7 @@ def _rotations(m: Motion) -> Iterator[Relation]:
         if {angle, rate := f"{angle}_rate"} <= m.names:
             also = m.first("pitch" if angle == "roll" else "roll") + m.turn_from
             yield Relation(
-                rate, f"the rate of {angle}", (rate, angle), sides(angle), floor, 0.03, also=also
+                f"the rate of {angle}", rate, (rate, angle), sides(angle), floor, 0.03, also=also
             )
 
 
@@ -206,6 +231,11 @@ def _travel(m: Motion) -> Iterator[Relation]:
     def along_heading(d: Drive) -> Sides:
         return d.rates["x"] * np.cos(d["yaw"]) + d.rates["y"] * np.sin(d["yaw"]), m.forward(d)
 
+    def bend(d: Drive) -> Sides:
+        dx, dy = d.rates["x"], d.rates["y"]
+        square = dx * dx + dy * dy
+        return (dx * slope(dy) - dy * slope(dx)) / _where(square > 9, square), m.turn(d)
+
     def sideslip(d: Drive) -> Sides:
         return d["sideslip"], _where(d["vx"] > 2, np.arctan2(d["vy"], d["vx"]))
 
@@ -219,24 +249,37 @@ def _travel(m: Motion) -> Iterator[Relation]:
         yield Relation("sideslip", "atan(vy / vx)", ("sideslip", "vy", "vx"), sideslip, 0.005, 0.02)
     if not ({"x", "y"} <= m.names and m.forward_from):
         return
+    yield Relation(
+        "the speed along x and y", m.forward_from[0], (*m.forward_from, "x", "y"),
+        lambda d: (np.hypot(d.rates["x"], d.rates["y"]), pace(d)), 0.5, also=m.across_from,
+    )  # fmt: skip
     if "yaw" not in m.names:
-        yield Relation(
-            "the speed along x and y", m.forward_from[0], ("x", "y", *m.forward_from),
-            lambda d: (np.hypot(d.rates["x"], d.rates["y"]), pace(d)), 0.5, also=m.across_from,
-        )  # fmt: skip
+        if turn := m.first("yaw_rate", "ay"):
+            yield Relation(
+                "the bend of x and y", f"the turn that {turn[0]} shows", ("y", "x", *turn),
+                bend, 0.04, 0.02, gains=(0.8, 1.2), kind="habit", convicts=("sign",), quiet=True,
+            )  # fmt: skip
         return
     main = ("x", "y", "yaw", *m.forward_from)
     lags = (-0.05, 0.05 if m.across_from else 0.6)
 
     def along(axis: str) -> Callable[[Drive], Sides]:
-        return lambda d: (d.rates[axis], in_world(d)["xy".index(axis)])
+        def of(d: Drive) -> Sides:
+            expected = in_world(d)["xy".index(axis)]
+            drift = _mean(expected)  # The fitted direction makes the means agree anyway.
+            return d.rates[axis] - drift, expected - drift
+
+        return of
 
     for axis in "xy":
         yield Relation(
-            f"the rate of {axis}", f"{m.forward_from[0]} along yaw", main, along(axis), 0.5,
+            f"the rate of {axis}", f"{m.forward_from[0]} along yaw", main, along(axis), 0.5, 0.5,
             lags=lags, lever=True, also=m.across_from,
         )  # fmt: skip
-    yield Relation("travel along yaw", m.forward_from[0], main, along_heading, 0.5, kind="hint")
+    yield Relation(
+        "travel along yaw", m.forward_from[0], m.forward_from, along_heading, 0.5,
+        kind="habit", also=main, convicts=("sign",), quiet=True,
+    )  # fmt: skip
 
 
 def _steering(m: Motion) -> Iterator[Relation]:
@@ -262,7 +305,8 @@ def _steering(m: Motion) -> Iterator[Relation]:
             yield Relation(
                 f"the turn that {turn[0]} shows", f"{m.forward_from[0]} x {name}",
                 (name, *turn, *m.forward_from), turning(name), 0.04, 0.02,
-                gains=(1 / most, 1 / least), kind="habit", lags=(-0.08, 0.7), lever=turn == ("ay",),
+                gains=(1 / most, 1 / least), kind="habit", lags=(-0.05, 0.45), lever=turn == ("ay",),
+                also=m.across_from,
             )  # fmt: skip
     wheel, road, share = STEERING
     for one, other, gains in (
@@ -309,7 +353,7 @@ def _wheels(m: Motion) -> Iterator[Relation]:
         if {left, right} <= m.names and m.turn_from:
             yield Relation(
                 f"{right} - {left}", m.turn_from[0], (left, right, *m.turn_from), axle(left, right),
-                0.2, 0.5, gains=(3, 7), kind="habit", lags=(-0.3, 0.3), quiet=True,
+                0.2, 0.5, gains=(3, 7), kind="habit", also=m.forward_from, quiet=True,
             )  # fmt: skip
 
 
@@ -326,16 +370,28 @@ def _body(m: Motion) -> Iterator[Relation]:
             "roll", " x ".join(cornering), ("roll", *cornering), leaning, 0.004, 0.05,
             gains=(0.0012, 0.014), kind="habit", lags=(-0.1, 0.2), lever=True,
         )  # fmt: skip
+        # Banking and hills change slowly, so they matter less to rates.
+        yield Relation(
+            "the rate of roll", "that of cornering", ("roll", *cornering),
+            lambda d: (d.rates["roll"], slope(leaning(d)[1])), 0.01, gains=(0.0003, 0.014), kind="hint",
+        )  # fmt: skip
+    if {"z", "pitch"} <= m.names and m.forward_from:
+        yield Relation(
+            "the rate of z", f"{m.forward_from[0]} x pitch", ("pitch", "z"),
+            lambda d: (d.rates["z"], -m.forward(d) * np.sin(d["pitch"])), 0.3, 0.5,
+            gains=(0.8, 1.2), kind="habit", also=m.forward_from, quiet=True,
+        )  # fmt: skip
     if not (source := m.first("ax") or m.forward_from):
         return
     if "pitch" in m.names:
         yield Relation(
-            "pitch", "braking", ("pitch", *source), lambda d: (d["pitch"], -gaining(d)), 0.002, 0.05,
-            gains=(0.0003, 0.014), kind="hint",
+            "the rate of pitch", "that of braking", ("pitch",),
+            lambda d: (d.rates["pitch"], -slope(gaining(d))), 0.003,
+            gains=(0.0005, 0.01), kind="habit", also=source, quiet=True,
         )  # fmt: skip
     if {"throttle", "brake"} <= m.names:
         yield Relation(
             "the acceleration", "throttle - brake", ("throttle", "brake"),
             lambda d: (gaining(d), d["throttle"] - 2 * d["brake"]), 0.5, 4.0,
-            gains=(1, 15), kind="habit", lags=(-2, 2), quiet=True,
+            gains=(1, 15), kind="habit", also=source, convicts=("swap",), quiet=True,
         )  # fmt: skip

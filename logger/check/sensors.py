@@ -195,7 +195,7 @@ def _held(name: str, series: Series, laws: list[Relation], drive: Drive) -> Iter
         cells = drive.moments.within([(line.episode[first], line.time[first], line.time[last])])
         if others and cells.any():
             swing = min(float(np.nan_to_num(np.ptp(other[cells]))) for other in others)
-            faulty = swing > (1 if at_limit[run] and not long[run] else 2)
+            faulty = swing > (1 if at_limit[run] and not long[run] else 3)
         else:
             faulty = _abrupt(values, first, last) if long[run] else False
             if at_limit[run] and name in (*ACCELERATIONS, "yaw_rate", "roll_rate"):

@@ -49,6 +49,8 @@ def _order(stream: str, faults: Timing, rows: int) -> Iterator[Finding]:
 
 
 def _spacing(stream: str, line: Timeline) -> Iterator[Finding]:
+    if len(line) < 2:
+        return
     if not line.period:
         yield _finding(True, "rate", f"time never advances in {stream}.")
         return

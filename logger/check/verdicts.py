@@ -1,13 +1,14 @@
 """A diagnosis in words, and how sure it is."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
+from simlog.logger.check.delays import Delay
 from simlog.logger.check.diagnosis import Diagnosis, Trial
 from simlog.logger.check.drive import Change
-from simlog.logger.check.faults import Entries, mending_line
-from simlog.logger.check.fits import Fit
+from simlog.logger.check.faults import MPH, Entries, mending_line
 from simlog.logger.check.limits import LIMITS
 from simlog.logger.check.relations import STEERING, WHEELS
 from simlog.logger.check.values import is_test_signal, update_period
@@ -17,7 +18,7 @@ from simlog.schemas.findings import Finding
 
 ERROR_DELAY_S = 0.185
 _REVERSING = 8.0
-_WORTH_A_WITNESS = ("ax", "ay", "vx", "speed", "yaw_rate", "roll", "sideslip", *STEERING)
+_WORTH_A_WITNESS = ("ax", "ay", "vx", "speed", "yaw_rate", "roll", "pitch", "sideslip", *STEERING)
 
 
 def quantity(name: str, value: float) -> str:
@@ -55,7 +56,7 @@ def explained(state: Diagnosis, series: dict[str, Series], stored: Entries) -> I
                 yield Finding(
                     severity="warning" if doubt else "error",
                     channel=change.channel,
-                    code="unit" if trial.fault.code == "scale" else trial.fault.code,
+                    code=trial.fault.code,
                     message=" ".join(part for part in parts if part),
                     mend="\n".join(lines),
                 )
@@ -86,6 +87,11 @@ def _evidence(name: str, trial: Trial) -> str:
         f"{before.misfit:.0%}, and by {after.misfit:.0%} once mended"
         for before, after in own[:2]
     ]
+    if trial.delay:
+        parts = [
+            f"{lag.relation.measured} fits {lag.relation.expected} best at a lag of {lag.seconds:.2f} s"
+            for lag in trial.delay.evidence[:2]
+        ]
     if name in trial.unbelievable:
         parts.insert(0, f"it reaches {quantity(name, trial.unbelievable[name])}, which no car does")
     return f"Evidence: {'; '.join(parts)}."
@@ -96,15 +102,18 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
     fault, drive = trial.fault, state.drive
     names = set(fault.channels)
     laws = [pair for pair in trial.mended if pair[0].relation.kind == "law"]
-    if fault.code == "scale":
+    mph = math.isclose(abs(fault.changes[0].gain), MPH)
+    if mph and "ay" in drive.gravity and [b.relation.measured for b, _ in trial.mended] == ["ay"]:
         return "A banked track may look the same."
     if fault.code == "delay" or not laws:
         others = {name for before, _ in trial.mended for name in before.relation.channels[:1]}
         generated = any(is_test_signal(series[name].values) for name in names)
-        if generated and not corroborated(state, names | others):
+        if generated and not (trial.mended and corroborated(state, names | others)):
             return "It looks like a test signal, though."
-    if fault.code == "delay":
-        return _doubt_of_delay(trial, series)
+    if trial.delay:
+        return _doubt_of_delay(trial.delay, series)
+    if not trial.unbelievable and not any(after.holds for _, after in trial.mended):
+        return "The evidence is faint, though."
     if fault.code == "sign" and "vx" not in drive.values and "speed" in drive.values:
         lateral = names & {"speed", "ax", "ay", "yaw_rate", "yaw"}
         opposed = [b for b, _ in trial.mended if "speed" in b.relation.channels]
@@ -114,28 +123,27 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
         )
         if slow and len(opposed) == len(trial.mended) and (lateral or names & set(STEERING)):
             return "A car in reverse looks the same, since speed has no sign."
+    sure = [b for b, _ in trial.mended if names & set(b.relation.channels)]
+    if laws and not sure and 0.1 < abs(fault.changes[0].gain) < 10:
+        return "A sensor's position may account for it."
     if laws or trial.unbelievable:
         return ""
     return _doubt_of_habit(trial, state)
 
 
-def _doubt_of_delay(trial: Trial, series: dict[str, Series]) -> str:
-    shift = abs(trial.fault.changes[0].shift_s)
-    involved = {name for before, _ in trial.mended for name in before.relation.channels}
-    own = max(update_period(series[name]) for name in trial.fault.channels)
+def _doubt_of_delay(delay: Delay, series: dict[str, Series]) -> str:
+    shift = abs(delay.fault.changes[0].shift_s)
+    involved = {name for lag in delay.evidence for name in lag.relation.channels}
+    own = max(update_period(series[name]) for name in delay.fault.channels)
+    if all(lag.filtered for lag in delay.evidence):
+        return "It is also smoother, as behind a slow filter, so a shift mends it only in part."
+    if delay.partial:
+        return "A shift mends it only in part."
     if shift < ERROR_DELAY_S:
         return "A sensor's own filter may account for that much."
     if shift < own or any(series[name].timeline.period > shift * 1e9 for name in involved):
         return "That is less than the time between its readings."
-
-    def beyond_doubt(before: Fit) -> bool:
-        lag = before.lag if abs(before.lag) > shift / 2 else 0.0
-        lags = (np.sign(lag) * shift,) if lag and before.relation.kind == "law" else (lag,)
-        return all(
-            before.too_late(float(each), True) for each in (lags if lag else (-shift, shift))
-        )
-
-    if not any(beyond_doubt(before) for before, _ in trial.mended):
+    if not any(lag.surely_late and lag.relation.expected not in WHEELS for lag in delay.evidence):
         return "A sensor's position, or the car's own response, may account for it."
     return ""
 
@@ -148,8 +156,10 @@ def _doubt_of_habit(trial: Trial, state: Diagnosis) -> str:
     both_ways = min(np.nanmax(expected), -np.nanmin(expected)) > 0.25 * np.nanmax(np.abs(expected))
     if fault.code == "unit" and fault.doubt >= 0.3 and len(trial.mended) < 2:
         return "An unusual vehicle may look the same."
-    if kinds == {"roll"} and not (both_ways and after.misfit < 0.15):
-        return "A banked track may look the same."
+    if all(kind.endswith(("roll", "pitch", " z")) for kind in kinds) and not (
+        both_ways and after.misfit < 0.15
+    ):
+        return "A banked or hilly road may look the same."
     steered = all(kind.startswith("the turn") for kind in kinds) and fault.code == "sign"
     if steered and not (
         both_ways or drive.values.keys() & {"vy", "sideslip"} - drive.constants.keys()
@@ -183,6 +193,8 @@ def unexplained(state: Diagnosis, accounted: set[str]) -> Iterator[Finding]:
             if name == "roll"
             else "No sign, unit, swap or delay explains it."
         )
+        if name in STEERING:
+            cause += " Sliding may."
         yield Finding(
             severity="warning",
             channel=name,
@@ -202,7 +214,7 @@ def untold(state: Diagnosis, accounted: set[str]) -> Iterator[Finding]:
     told = set(accounted) | state.drive.constants.keys()
     for relation, each in state.fits.items():
         if relation.kind != "hint":
-            related.update(relation.channels)
+            related.update(() if relation.quiet else relation.channels)
             if each.holds or (each.broken and not relation.quiet):
                 told.update(relation.channels)
     for name in state.drive.values:
@@ -210,7 +222,7 @@ def untold(state: Diagnosis, accounted: set[str]) -> Iterator[Finding]:
             why = (
                 "the drive excites it too little"
                 if name in related
-                else "no other channel bears on it"
+                else "no other channel says enough about it"
             )
             message = f"cannot tell whether {name} is right: {why}."
             yield Finding(severity="note", channel=name, code="cannot-tell", message=message)

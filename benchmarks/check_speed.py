@@ -1,0 +1,64 @@
+"""Checking the 470 demo runs, against reading their tables with plain pyarrow.
+
+    python benchmarks/check_speed.py [LOGS]
+
+Without LOGS, the runs are driven first. The cached findings are deleted before each round.
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+import simlog
+
+TARGET = 3.0
+ROUNDS = 3
+
+
+def timed(work):
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = work()
+    return time.perf_counter() - wall, time.process_time() - cpu, result
+
+
+def compare(logs):
+    runs = simlog.list_runs(logs).runs
+    files = sorted(logs.glob("*/streams/**/*.parquet"))
+    rows = sum(info.rows for run in runs for info in run.manifest.streams.values())
+    times = {"pyarrow": [], "check": [], "check, cached": []}
+    for _ in range(ROUNDS):
+        *spent, read = timed(lambda: sum(pq.read_table(file).num_rows for file in files))
+        times["pyarrow"].append(spent)
+        assert read == rows
+        for cached in logs.glob("*/cache/check"):
+            cached.unlink()
+        *spent, found = timed(lambda: simlog.check_runs(logs=logs))
+        times["check"].append(spent)
+        assert len(list(logs.glob("*/cache/check"))) == len(runs)
+        *spent, again = timed(lambda: simlog.check_runs(logs=logs))
+        times["check, cached"].append(spent)
+        assert again == found
+    print(f"{len(runs)} runs, {rows:,} rows, {sum(f.fails for f in found)} errors")
+    peer_wall, peer_cpu = min(times["pyarrow"])
+    for name, rounds in times.items():
+        wall, cpu = min(rounds)
+        ratios = f"{wall / peer_wall:.2f}x wall, {cpu / peer_cpu:.2f}x CPU"
+        print(f"{name:14} {wall:6.2f} s wall {cpu:6.2f} s CPU   {ratios}")
+    print(f"target: the check takes at most {TARGET:g}x pyarrow's time")
+
+
+def main():
+    if len(sys.argv) > 1:
+        compare(Path(sys.argv[1]))
+        return
+    with tempfile.TemporaryDirectory() as logs:
+        for preset in ("lateral-stability", "lateral-stability-validation"):
+            simlog.run_sweep(preset, logs=logs)
+        compare(Path(logs))
+
+
+if __name__ == "__main__":
+    main()

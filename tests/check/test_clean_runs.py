@@ -1,0 +1,133 @@
+"""An error removes data, so nothing innocent may raise one."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.drives import G, keys, only, simulated, store, winding, with_noise
+
+CELLS = [
+    {"maneuver": "race-track", "mu": 0.45, "speed_kph": 80, "driver": "sliding"},
+    {"maneuver": "race-track", "car": "race", "speed_kph": 160},
+    {"maneuver": "fishhook", "car": "suv", "speed_kph": 95},
+    {"maneuver": "sine-with-dwell", "mu": 0.5, "speed_kph": 100},
+    {"maneuver": "slalom-18", "speed_kph": 20},
+    {"maneuver": "slalom-36", "mu": 0.4, "speed_kph": 80},
+    {"maneuver": "j-turn", "mu": 0.4, "speed_kph": 80, "steer_deg": 120},
+    {"maneuver": "steady-circle"},
+]
+SETS = [
+    ("ay", "yaw_rate", "speed"),
+    ("ax", "ay", "yaw_rate", "vx", "steering_wheel_angle", "roll"),
+    (
+        "vx",
+        "yaw_rate",
+        "road_wheel_angle",
+        *(f"wheel_speed_{at}" for at in ("fl", "fr", "rl", "rr")),
+    ),
+    ("ay", "speed", "steering_wheel_angle", "x", "y"),
+]
+
+
+@pytest.mark.parametrize("cell", CELLS, ids=lambda cell: "-".join(map(str, cell.values())))
+def test_slides_and_spins_raise_no_error_with_any_sensors(logs, cell):
+    drive = simulated(**cell)
+    for sensed in (drive, with_noise(drive), *(with_noise(only(drive, *names)) for names in SETS)):
+        assert not keys(store(logs, sensed)), list(sensed)
+
+
+@pytest.mark.parametrize("cell", CELLS[3:6], ids=lambda cell: cell["maneuver"])
+@pytest.mark.parametrize(("imu_x", "optical_x"), [(2, -2), (-2, 2), (-1.5, 0)])
+def test_sensors_far_from_the_centre_raise_no_error(logs, cell, imu_x, optical_x):
+    drive = only(simulated(**cell), "ax", "ay", "vx", "vy", "yaw_rate", "roll", "road_wheel_angle")
+    turn = drive["yaw_rate"]
+    drive["ay"] = drive["ay"] + imu_x * np.gradient(turn, drive["t"])
+    drive["ax"] = drive["ax"] - imu_x * turn**2
+    drive["vy"] = drive["vy"] + optical_x * turn
+    assert not keys(store(logs, drive))
+
+
+@pytest.mark.parametrize("feels_gravity", [False, True])
+@pytest.mark.parametrize("has_roll", [False, True])
+@pytest.mark.parametrize("bank_per_ay", [0.03, 0.056])
+def test_banked_track_raises_no_error(logs, feels_gravity, has_roll, bank_per_ay):
+    drive = winding()
+    roll = drive.pop("roll") - bank_per_ay * drive["ay"]
+    drive["ay"] = drive["ay"] * np.cos(roll) + feels_gravity * G * np.sin(roll)
+    drive |= {"roll": roll} if has_roll else {}
+    assert not keys(store(logs, drive, channels={"ay": {"gravity": feels_gravity}}))
+
+
+def test_hills_under_an_imu_raise_no_error(logs):
+    drive = winding()
+    drive["ax"] = drive["ax"] + G * 0.12 * np.sin(drive["t"] / 7)
+    assert not keys(store(logs, drive, channels={"ax": {"gravity": True}}))
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_reversing_raises_no_error(logs, signed):
+    drive = winding(speed=-4, ay=1)
+    drive |= {} if signed else {"speed": -drive.pop("vx")}
+    assert not keys(store(logs, drive))
+
+
+def test_standstill_raises_nothing(logs):
+    still = {name: 0 * values for name, values in winding().items()} | only(winding())
+    assert not keys(store(logs, still), "error", "warning")
+    assert not keys(store(logs, with_noise(still)), "error", "warning")
+
+
+def test_spinning_and_locked_wheels_raise_no_error(logs):
+    drive = winding()
+    rolling = drive["vx"] / 0.31
+    spinning = rolling * (1 + 2 * drive["ax"].clip(0, 1))
+    locking = np.where(drive["ax"] < -0.5, 0, rolling)
+    wheels = dict(zip(("fl", "fr", "rl", "rr"), (locking, locking, spinning, rolling), strict=True))
+    assert not keys(store(logs, drive | {f"wheel_speed_{at}": v for at, v in wheels.items()}))
+
+
+@pytest.mark.parametrize("every", [10, 25, 50, 100, 200])
+def test_low_rates_and_held_readings_raise_no_error(logs, every):
+    drive = simulated()
+    assert not keys(store(logs, {name: values[::every] for name, values in drive.items()}))
+    held = {n: np.repeat(drive[n][::every], every)[: len(drive["t"])] for n in ("x", "y", "speed")}
+    run = store(logs, drive | held)
+    assert not keys(run)
+
+
+def test_episodes_are_checked_apart(logs):
+    parts = [winding(seed, seconds=12, speed=10 + 5 * seed) for seed in range(5)]
+    run = store(logs, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    assert not keys(run, "error", "warning")
+    assert "reset" in keys(run, "note")
+
+
+def test_planar_odometry_has_notes_alone(logs):
+    flat = dict.fromkeys(("z", "vy", "vz", "roll", "pitch", "roll_rate"), np.zeros(9000))
+    run = store(logs, only(winding(), "vx", "yaw", "yaw_rate") | flat)
+    assert not keys(run, "error", "warning")
+    assert keys(run, "note") >= {f"{name}:constant" for name in flat}
+
+
+@settings(max_examples=80)
+@given(st.integers(0, 10**6))
+def test_unrelated_test_signals_raise_no_error(tmp_path_factory, seed):
+    rng = np.random.default_rng(seed)
+    t = np.arange(rng.choice([300, 1000, 3000])) / 100
+    drive = {"t": t}
+    sizes = {"ax": 2, "ay": 4, "yaw_rate": 0.4, "roll": 0.05, "road_wheel_angle": 0.1, "vx": 5}
+    for name, size in sizes.items():
+        shapes = [np.sin(rng.uniform(0.5, 6) * t + rng.uniform(0, 7)), t / t[-1], 0 * t + 0.3]
+        shapes += [rng.normal(size=len(t)), np.arange(len(t)) * 1.0]
+        drive[name] = rng.uniform(0.2, 1) * size * shapes[rng.integers(5)] + 15 * (name == "vx")
+    assert not keys(store(tmp_path_factory.mktemp("logs"), drive))
+
+
+@settings(max_examples=40)
+@given(st.lists(st.floats(), min_size=1, max_size=8), st.sampled_from([1, 2, 3, 40, 400]))
+def test_any_numbers_are_checked_without_a_crash(tmp_path_factory, values, rows):
+    drive = {name: each[:rows] for name, each in simulated().items()}
+    for shift, name in enumerate(("ay", "vx", "yaw", "az", "roll", "x", "throttle")):
+        drive[name] = np.roll(np.resize(values, rows), shift)
+    assert all(":" in key for key in keys(store(tmp_path_factory.mktemp("logs"), drive)))

@@ -1,0 +1,173 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import simlog
+from support.drives import G, finding, keys, mend, only, simulated, store, winding, with_noise
+
+DEG = 180 / np.pi
+
+
+def assert_mends(run, key, truth=None):
+    found = finding(run, key)
+    assert found.condemns
+    mend(run, found)
+    assert not keys(run, "error", "warning")
+    for name, values in (truth or {}).items():
+        np.testing.assert_allclose(run.channels([name])[name], values, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "gain", "code"),
+    [
+        *[(name, -1, "sign") for name in ("ax", "ay", "vx", "vy", "y", "yaw", "yaw_rate", "roll")],
+        *[(n, -1, "sign") for n in ("sideslip", "steering_wheel_angle", "wheel_speed_rl", "brake")],
+        *[(name, DEG, "unit") for name in ("yaw_rate", "yaw", "roll", "sideslip", "pitch_rate")],
+        ("yaw_rate", -DEG, "unit"),
+        ("ay", 1 / G, "unit"),
+        ("vx", 3.6, "unit"),
+        ("speed", 1 / 0.44704, "unit"),
+        ("wheel_speed_fl", 30 / np.pi, "unit"),
+        ("throttle", 100, "unit"),
+    ],
+)
+def test_wrong_sign_or_unit_is_named_and_its_line_mends_it(logs, name, gain, code):
+    drive = simulated()
+    run = store(logs, drive | {name: drive[name] * gain})
+    assert keys(run) == {f"{name}:{code}"}
+    assert_mends(run, f"{name}:{code}", {name: drive[name]})
+
+
+def test_message_gives_the_factor_and_the_likely_unit(logs):
+    drive = winding()
+    found = finding(store(logs, drive | {"yaw_rate": drive["yaw_rate"] * DEG}), "yaw_rate:unit")
+    assert found.message.startswith("yaw_rate is 57.3 times too large: degrees?")
+    assert found.mend == 'yaw_rate = { unit = "deg/s" }'
+
+
+@pytest.mark.parametrize(
+    ("name", "field", "entry", "code"),
+    [
+        ("ay", lambda v: (v - 0.1) / G, {"unit": "g", "sign": -1, "offset": -0.1}, "sign"),
+        ("ay", lambda v: v, {"unit": "g"}, "unit"),
+        ("yaw_rate", lambda v: v * -100 * DEG, {"scale": 0.01, "sign": -1}, "unit"),
+        ("vx", lambda v: v * 3.6, {"unit": "mph", "scale": 1 / 0.44704}, "unit"),
+    ],
+)
+def test_mend_composes_with_the_present_entry(logs, name, field, entry, code):
+    drive = winding()
+    run = store(logs, drive | {name: field(drive[name])}, channels={name: entry})
+    assert_mends(run, f"{name}:{code}", {name: drive[name]})
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("ax", "ay"),
+        ("vx", "vy"),
+        ("ay", "yaw_rate"),
+        ("roll_rate", "yaw_rate"),
+        ("steering_wheel_angle", "road_wheel_angle"),
+        ("throttle", "brake"),
+    ],
+)
+def test_swap_is_named_and_mended(logs, pair):
+    drive, (one, other) = simulated(), pair
+    run = store(logs, drive | {one: drive[other], other: drive[one]})
+    assert keys(run) == {f"{one}:swap", f"{other}:swap"}
+    assert_mends(run, f"{one}:swap", {one: drive[one], other: drive[other]})
+
+
+@pytest.mark.parametrize("name", ["ax", "ay", "vx", "yaw_rate", "steering_wheel_angle"])
+@pytest.mark.parametrize("seconds", [0.25, 1.2])
+def test_late_sensor_is_named_with_its_delay(logs, name, seconds):
+    drive = with_noise(simulated())
+    late = np.interp(drive["t"] - seconds, drive["t"], drive[name])
+    run = store(logs, drive | {name: late})
+    assert keys(run) == {f"{name}:delay"}
+    assert_mends(run, f"{name}:delay")
+    assert run.manifest.mapping.channels[name].shift_s == pytest.approx(-seconds, abs=0.05)
+
+
+def test_a_late_stream_is_one_fault(logs):
+    drive = winding()
+    imu = only(drive, "ax", "ay", "yaw_rate") | {"t": drive["t"] + 0.4}
+    run = store(logs, only(drive, "vx", "yaw", "roll"), imu)
+    assert keys(run) == {"ax:delay", "ay:delay", "yaw_rate:delay"}
+    assert_mends(run, "ay:delay")
+
+
+def test_several_faults_are_all_named(logs):
+    drive = with_noise(winding())
+    gains = {"ay": -1, "ax": 1 / G, "yaw": DEG, "steering_wheel_angle": DEG}
+    run = store(logs, drive | {name: drive[name] * gain for name, gain in gains.items()})
+    assert keys(run) == {"ay:sign", "ax:unit", "yaw:unit", "steering_wheel_angle:unit"}
+
+
+def test_compass_heading_in_degrees_is_named_across_its_wraps(logs):
+    drive = winding(ay=6, speed=8)
+    run = store(logs, drive | {"yaw": (20 - drive["yaw"] * DEG) % 360})
+    assert keys(run) == {"yaw:unit"}
+    assert_mends(run, "yaw:unit")
+
+
+def test_two_channels_that_cannot_be_told_apart_are_both_named(logs):
+    drive = only(winding(), "vx", "ay", "yaw_rate")
+    run = store(logs, drive | {"ay": -drive["ay"]})
+    assert keys(run) == {"ay:sign", "yaw_rate:sign"}
+    assert "cannot tell this from a fault in yaw_rate" in finding(run, "ay:sign").message
+    assert_mends(run, "ay:sign")
+
+
+def test_straight_road_cannot_tell(logs):
+    drive = with_noise(winding(ay=0))
+    run = store(logs, drive | {"ay": -drive["ay"]})
+    assert not keys(run, "error", "warning")
+    assert "cannot tell" in finding(run, "ay:cannot-tell").message
+
+
+@pytest.mark.parametrize("name", ["ax", "ay", "vx", "yaw_rate", "steering_wheel_angle"])
+def test_dead_sensor_is_an_error_while_the_car_shows_motion(logs, name):
+    run = store(logs, winding() | {name: np.zeros(9000)})
+    assert keys(run, "error", "warning") == {f"{name}:dead"}
+    assert_mends(run, f"{name}:dead")
+
+
+@pytest.mark.parametrize(
+    ("level", "said", "code"),
+    [(G, False, "gravity"), (0, True, "gravity"), (-G, True, "sign"), (1, True, "unit")],
+)
+def test_gravity_is_held_against_the_mapping(logs, level, said, code):
+    drive = winding()
+    drive["az"] = level + 0.02 * drive["ax"]
+    run = store(logs, drive, channels={name: {"gravity": said} for name in ("ax", "ay", "az")})
+    assert keys(run) == {f"az:{code}"}
+    assert_mends(run, f"az:{code}")
+    entries = run.manifest.mapping.channels
+    assert entries["ay"].gravity == entries["az"].gravity == bool(level)
+
+
+def test_impossible_values_are_an_error(logs):
+    drive = only(winding(), "ay")
+    assert keys(store(logs, drive | {"ay": drive["ay"] * 5000})) == {"ay:impossible"}
+
+
+def test_derived_channels_share_the_fault_and_its_waiver(logs):
+    drive = only(simulated(), "vx", "vy", "ax", "ay", "yaw_rate")
+    run = store(logs, drive | {"vx": drive["vx"] * 3.6})
+    assert keys(run) == {"vx:unit", "speed:derived", "sideslip:derived"}
+    simlog.waive(run, ["vx"])
+    assert not any(found.fails for found in simlog.check_runs([run]))
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([10, 25, 100]),
+    st.sampled_from([("ay", -1), ("yaw_rate", -1), ("yaw_rate", DEG), ("ay", 1 / G), ("vx", 3.6)]),
+)
+def test_any_winding_drive_shows_its_fault(tmp_path_factory, seed, hz, fault):
+    drive, (name, gain) = with_noise(winding(seed, hz=hz), seed), fault
+    run = store(tmp_path_factory.mktemp("logs"), drive | {name: drive[name] * gain})
+    assert keys(run) == {f"{name}:{'sign' if gain < 0 else 'unit'}"}
