@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 from simlog.scenarios import simulator
 from simlog.scenarios.maneuvers import MANEUVERS, maneuver_class, maneuver_for
 from simlog.scenarios.plugins import load_installed
+from simlog.scenarios.racing.laps import NAME as CAMERA_LAPS
+from simlog.scenarios.racing.laps import CameraLaps, camera_laps
 from simlog.scenarios.simulators import Parameters, Simulator, refuse_unused
 from simlog.schemas.errors import SimlogError, suggest
 
@@ -19,15 +21,24 @@ class BuiltIn(Simulator):
         if "maneuver" not in cell:
             raise SimlogError("it names no maneuver.", suggest("", MANEUVERS))
         name = str(cell["maneuver"]).lower()
+        if name == CAMERA_LAPS:
+            refuse_unused(cell, ["maneuver", *CameraLaps.model_fields], name)
+            return
         if name not in MANEUVERS:
             load_installed()
         fields = maneuver_class(name).model_fields
         refuse_unused(cell, ["maneuver", *(f.alias or key for key, f in fields.items())], name)
 
     def fingerprint(self, cell: Parameters) -> str:
-        return simulator.fingerprint(cell)
+        laps = camera_laps(cell)
+        return laps.fingerprint() if laps else simulator.fingerprint(cell)
 
     def drive(self, cell: Parameters, run: "StagedRun") -> None:
+        if laps := camera_laps(cell):
+            from simlog.scenarios.racing.recording import record_laps
+
+            record_laps(laps, run)
+            return
         driven = simulator.simulate(cell)
         manifest = run.manifest
         manifest.mapping = driven.mapping
@@ -41,4 +52,4 @@ class BuiltIn(Simulator):
         return super().speed_is_cap(cell) or maneuver_for(cell).plan().slow_for_corners
 
     def friction_varies(self, cell: Parameters) -> bool:
-        return bool(maneuver_for(cell).plan().mu_changes)
+        return not camera_laps(cell) and bool(maneuver_for(cell).plan().mu_changes)

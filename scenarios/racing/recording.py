@@ -1,0 +1,125 @@
+"""Laps in the racing world as the streams of a run."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.bridges.assetto.frames import encode
+from simlog.scenarios import racing, simulator
+from simlog.scenarios.racing.disturbance import Disturbance
+from simlog.scenarios.racing.laps import CameraLaps
+from simlog.scenarios.racing.motion import COLUMNS
+from simlog.scenarios.racing.oracle import Command
+from simlog.scenarios.racing.world import World
+from simlog.scenarios.tracks import Floats
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.mapping import Mapping, clock_column
+from simlog.schemas.run import RunManifest, StreamInfo
+
+if TYPE_CHECKING:
+    from simlog.logger.store.live import LiveRun
+    from simlog.logger.store.staged import StagedRun
+
+TIME = clock_column("sim")
+TICK_NS = 10**9 // simulator.RATE_HZ
+_LABELS = ("steering_wheel_angle", "road_wheel_angle", "steering_input", "throttle", "brake")
+_KEPT = [name for name in COLUMNS if name != "handbrake" and not name.startswith("imu_")]
+_FINE = ("x", "y", "progress")
+_BATCH = 256
+
+
+def capture(world: World) -> bytes:
+    """The frame as a run stores it."""
+    return encode(world.frame(), optimize=False)
+
+
+def describe(manifest: RunManifest, setup: CameraLaps) -> None:
+    """Give a run its mapping and tags. The mapped controls are the oracle's, whoever drove."""
+    channels = {name: f"state:{name}" for name in _KEPT if name in CHANNELS}
+    channels |= {name: f"oracle:{name}" for name in (*_LABELS, "speed", "lap")}
+    manifest.mapping = Mapping.model_validate(
+        {
+            "time": {"from": "sim"},
+            "channels": channels | {"frame": "frames:image"},
+            "invalid": {"off track": {"from": "state:wheels_off", "min": 4}},
+        }
+    )
+    tags: dict[str, Any] = {"view": racing.VIEW, "car": setup.car, "light": setup.lighting}
+    manifest.tags = tags | {"driver": "oracle"} | manifest.tags
+    manifest.details |= {
+        "simulator_version": simulator.VERSION,
+        "world_version": racing.VERSION,
+        "world": setup.model_dump(exclude={"track", "car"}),
+    }
+
+
+def conclude(manifest: RunManifest, world: World) -> None:
+    manifest.tags["interventions"] = len(world.interventions)
+    manifest.details["lap_times_s"] = [round(seconds, 3) for seconds in world.lap_times]
+    manifest.details["interventions"] = [asdict(each) for each in world.interventions]
+
+
+class Recording:
+    """Steps a world, and keeps what happens until `flush` hands it to the run."""
+
+    def __init__(self, world: World, run: "StagedRun | LiveRun") -> None:
+        self._world, self._run = world, run
+        self._moments: list[tuple[int, int, float]] = []
+        self._images: list[bytes] = []
+        self._labels: list[Command] = []
+        self._upset: list[bool] = []
+        self._logs: list[Floats] = []
+        run.declare("frames", StreamInfo(kind="frames"))
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def step(self, image: bytes, label: Command, issued: Command) -> None:
+        world = self._world
+        moment = world.ticks, world.lap, world.speed
+        self._logs.append(world.step(issued))
+        self._moments.append(moment)
+        self._images.append(image)
+        self._labels.append(label)
+        self._upset.append(issued != label)
+
+    def flush(self) -> None:
+        if not self._images:
+            return
+        car = self._world.car
+        ticks, laps, speeds = (np.array(column) for column in zip(*self._moments, strict=True))
+        angle, throttle, brake = np.array(self._labels, np.float32).T
+        labels = angle, angle / car.steering.ratio, angle / car.full_lock, throttle, brake
+        oracle = {TIME: ticks * TICK_NS, **dict(zip(_LABELS, labels, strict=True))}
+        oracle |= {"speed": speeds.astype(np.float32), "lap": laps.astype(np.int32)}
+        oracle["followed"] = ~np.array(self._upset)
+        steps = [
+            tick + np.arange(1, len(log) + 1) for tick, log in zip(ticks, self._logs, strict=True)
+        ]
+        columns = dict(zip(COLUMNS, np.vstack(self._logs).T, strict=True))
+        state = {TIME: np.concatenate(steps) * TICK_NS}
+        state |= {name: columns[name].astype("f8" if name in _FINE else "f4") for name in _KEPT}
+        state["wheels_off"] = state["wheels_off"].astype(np.int8)
+        frames = {"image": pa.array(self._images, pa.binary()), "format": ["jpeg"] * len(self)}
+        for kept in (self._moments, self._images, self._labels, self._upset, self._logs):
+            kept.clear()
+        self._run.write("state", pa.table(state))
+        self._run.write("oracle", pa.table(oracle))
+        self._run.write("frames", pa.table({TIME: oracle[TIME], **frames}))
+
+
+def record_laps(setup: CameraLaps, run: "StagedRun") -> None:
+    """Let the oracle drive a grid's cell."""
+    world = World(setup)
+    describe(run.manifest, setup)
+    recording, disturb = Recording(world, run), Disturbance(world)
+    while not world.done:
+        world.require_progress()
+        label = world.label()
+        recording.step(capture(world), label, disturb(label))
+        if len(recording) == _BATCH:
+            recording.flush()
+    recording.flush()
+    conclude(run.manifest, world)

@@ -1,0 +1,59 @@
+"""A policy as both loops use it: loaded, checked against the camera, timed and held to range."""
+
+import math
+import time
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from simlog.logger.dataset.frame_cache import decode
+from simlog.schemas.errors import SimlogError
+from simlog.trainers.closed_loop.policy import Controls, Policy
+from simlog.trainers.closed_loop.report import Predictions, relative_name
+from simlog.trainers.folder import Model, open_model
+
+Driver = Policy | Model | str | Path
+"""A policy, or a folder that `train` wrote."""
+
+
+class Pilot:
+    def __init__(self, driver: Driver) -> None:
+        self._model: Model | None = None
+        if isinstance(driver, Model | str | Path):
+            from simlog.trainers.driving import load_policy
+
+            self._model = open_model(driver)
+            driver = load_policy(self._model.folder)
+        self.policy: Policy = driver
+        self.predictions = Predictions(driver.steering)
+
+    def details(self, logs: str | Path) -> dict[str, JsonValue]:
+        """What a run keeps of it."""
+        model = self._model
+        if model is None:
+            return {"steering": self.policy.steering}
+        return {
+            "steering": self.policy.steering,
+            "model": relative_name(model.folder, Path(logs)),
+            "model_digest": model.digest(),
+        }
+
+    def require_view(self, view: str, remedy: str) -> None:
+        trained = self.policy.view or "unknown"
+        if trained.strip().lower() != view.strip().lower():
+            raise SimlogError(
+                f'the model learned from the camera view "{trained}", and this one is "{view}".',
+                remedy,
+            )
+
+    def act(self, image: bytes, size: tuple[int, int], speed: float) -> tuple[Controls, int]:
+        """The controls for a stored frame, which is what training saw, and the time taken in ns."""
+        began = time.perf_counter_ns()
+        steering, throttle, brake = map(float, self.policy.act(decode(image, size, False), speed))
+        if not math.isfinite(steering + throttle + brake):
+            raise SimlogError(
+                f"the model gave steering {steering}, throttle {throttle} and brake {brake}.",
+                "Check its training: the loss may have diverged.",
+            )
+        controls = Controls(steering, min(max(throttle, 0.0), 1.0), min(max(brake, 0.0), 1.0))
+        return controls, time.perf_counter_ns() - began
