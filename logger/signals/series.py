@@ -100,7 +100,7 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
         values |= {member.name: member.read(table, table.num_rows) for member in members}
 
     signals, series = Signals(), {}
-    for stream, (rows, timeline, faults) in _order(reader, clock, times).items():
+    for stream, (rows, timeline, faults) in order_rows(reader, clock, times).items():
         signals.timelines[stream], signals.faults[stream] = timeline, faults
         for member in by_stream[stream]:
             series[member.name] = Series(timeline, values.pop(member.name)[rows])
@@ -120,7 +120,7 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
     return signals
 
 
-def _order(
+def order_rows(
     reader: RunReader, clock: StreamClock, times: dict[str, Ints]
 ) -> dict[str, tuple[Ints | slice, Timeline, Timing]]:
     """For each stream: which rows have a time, sorted by it, and their timeline."""

@@ -71,22 +71,37 @@ class Journal:
     """Unreadable bytes before the last good record. A torn end is expected, and not counted."""
 
 
+class JournalTail:
+    """Reads a journal file again and again, each time only what it has gained."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = self._damaged = 0
+        self._schemas: dict[str, pa.Schema] = {}
+        self._batches: dict[str, list[pa.RecordBatch]] = {}
+
+    def read(self) -> Journal:
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            data = file.read()
+        schemas = self._schemas
+        for skipped, kind, stream, body in _records(data):
+            self._offset += skipped + _HEADER_SIZE + len(stream.encode()) + body.size
+            self._damaged += skipped
+            if kind == _SCHEMA:
+                schemas[stream] = pa.ipc.read_schema(body)
+            elif stream in schemas:
+                batch = pa.ipc.read_record_batch(body, schemas[stream])
+                self._batches.setdefault(stream, []).append(batch)
+            else:
+                self._damaged += body.size
+        tables = {s: pa.Table.from_batches(self._batches.get(s, []), schemas[s]) for s in schemas}
+        return Journal(tables, self._damaged)
+
+
 def read_journal(path: Path) -> Journal:
     """Every whole record of a journal file, which may be torn, damaged or still growing."""
-    journal = Journal()
-    schemas: dict[str, pa.Schema] = {}
-    batches: dict[str, list[pa.RecordBatch]] = {}
-    for skipped, kind, stream, body in _records(path.read_bytes()):
-        journal.damaged_bytes += skipped
-        if kind == _SCHEMA:
-            schemas[stream] = pa.ipc.read_schema(body)
-        elif stream in schemas:
-            batches.setdefault(stream, []).append(pa.ipc.read_record_batch(body, schemas[stream]))
-        else:
-            journal.damaged_bytes += body.size
-    for stream, schema in schemas.items():
-        journal.tables[stream] = pa.Table.from_batches(batches.get(stream, []), schema)
-    return journal
+    return JournalTail(path).read()
 
 
 def _records(data: bytes) -> Iterator[tuple[int, int, str, pa.Buffer]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simlog.logger.store.journal import journal_parts, journal_path, read_journal
+from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
 from simlog.logger.store.manifests import RESTORE, read_manifest
 from simlog.logger.store.parts import declare, part_path
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
@@ -26,12 +26,15 @@ class RunReader:
         if manifest is None and self.manifest.status == "recording":
             self._read_journals()
 
+    def _journal(self, part: int) -> Journal:
+        return read_journal(journal_path(self.folder, part))
+
     def _read_journals(self) -> None:
         # Newest first and the manifest last: a part sealed meanwhile is then in one or the other.
         journals = {}
         for part in reversed(journal_parts(self.folder)):
             with suppress(FileNotFoundError):
-                journals[part] = read_journal(journal_path(self.folder, part))
+                journals[part] = self._journal(part)
         self.manifest = read_manifest(self.folder)
         for part, journal in journals.items():
             for name, table in journal.tables.items():
