@@ -1,6 +1,7 @@
 """Training any model into a folder, so that a killed training goes on where it was."""
 
 import hashlib
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.store.atomic import TEMPORARY, disk_errors, replacing
 from simlog.logger.store.manifests import try_lock
@@ -18,7 +20,7 @@ from simlog.schemas.model import CurvePoint, InputMeaning, ModelManifest
 from simlog.schemas.userfiles import validate
 from simlog.trainers import folder as names
 from simlog.trainers.checkpoint import load_state, save_arrays, save_state
-from simlog.trainers.device import Device, choose_device
+from simlog.trainers.device import Device, choose_device, nvidia_card
 from simlog.trainers.folder import Model, open_model, read_curves, write_stored
 from simlog.trainers.registry import MODELS, default_model, family_of, model_name
 from simlog.trainers.seen import seen_runs
@@ -54,12 +56,15 @@ class Training:
     progress: Progress = quiet
     notify: Notify = quiet
     _points: int = 0
+    _saved: float = -math.inf
     _began: float = field(default_factory=time.monotonic)
 
     def device(self, cpu_because: str | None = None) -> Device:
         """Choose the device, and tell the user. A model may give a reason to prefer the CPU."""
         if cpu_because and self.asked_device.strip().lower() == "auto":
-            device = Device("cpu", f"cpu ({cpu_because})")
+            device = Device("cpu", "cpu")
+            if nvidia_card():
+                device = Device("cpu", f"cpu ({cpu_because})", choose_device().warning)
         else:
             device = choose_device(self.asked_device)
         self.manifest.device = device.description
@@ -92,9 +97,14 @@ class Training:
         stage = point.stage or self.manifest.model
         self.progress(f"{stage}, loss {loss:.4g}" if loss else stage, point.epoch, point.epochs)
 
+    def checkpoint_due(self) -> bool:
+        """For epochs so short that saving each would cost more than repeating a few."""
+        return time.monotonic() - self._saved > 1
+
     def checkpoint(self, state: Mapping[str, Any]) -> None:
         """Save all that is needed to go on; see `save_state`. Call it after `log`."""
         save_state(self.folder / names.CHECKPOINT, {"points": self._points, "state": state})
+        self._saved = time.monotonic()
 
 
 def _line(point: CurvePoint) -> bytes:
@@ -103,7 +113,7 @@ def _line(point: CurvePoint) -> bytes:
 
 def dataset_digest(dataset: Dataset) -> str:
     """The manifest names every run and mapping and has train's statistics, so it is enough."""
-    return hashlib.sha256(dataset.manifest.model_dump_json().encode()).hexdigest()[:16]
+    return hashlib.sha256((dataset.folder / MANIFEST).read_bytes()).hexdigest()[:16]
 
 
 def input_meaning(dataset: Dataset, channels: list[str]) -> InputMeaning:

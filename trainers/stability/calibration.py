@@ -1,0 +1,102 @@
+"""Fitting the estimator's Kalman filter and error band, on drives kept back from a trial ensemble."""
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+from scipy.optimize import minimize
+
+from simlog.logger.signals.fields import Floats
+from simlog.trainers.stability import observer
+from simlog.trainers.stability.drives import Drives, Flags
+from simlog.trainers.stability.estimator import tracked_output
+from simlog.trainers.stability.observer import MIN_SPEED, NOISES, VX, YAW_RATE
+from simlog.trainers.stability.predictor import role_columns
+
+COVERAGE = 0.95
+_PIECE_S = 120
+_MAX_ROWS = 60_000
+
+
+def six_sensors(drives: Drives) -> Floats:
+    """Sensors by rows, with zeros for one that is missing."""
+    return np.vstack([drives.x.T, np.zeros(len(drives))])[role_columns(drives.inputs)]
+
+
+def kept_back(drives: Drives, random: np.random.Generator) -> tuple[Flags, Flags]:
+    """Rows of a sixth of the pieces, drawn by chance; and of the tenth that slide the most.
+
+    The first show how the ensemble errs on what it knows, and the second on what it does not.
+    A piece is a stretch, or a part of one that is long.
+    """
+    length = min(max(len(drives) // 30, 1), round(_PIECE_S * drives.rate_hz) + 1)
+    index = np.arange(len(drives))
+    age = index - np.maximum.accumulate(np.where(drives.starts, index, 0))
+    firsts = np.flatnonzero(age % length == 0)
+    piece = np.cumsum(age % length == 0) - 1
+    useful = np.unique(piece[drives.labelled])
+    by_chance = random.permutation(useful)[: -(-len(useful) // 6)]
+    outward = np.nan_to_num(-drives.y[:, -1] * np.sign(six_sensors(drives)[YAW_RATE]))
+    sliding = np.maximum.reduceat(outward, firsts)[useful]
+    hardest = useful[np.argsort(-sliding, kind="stable")[: len(useful) // 10]]
+    return np.isin(piece, by_chance), np.isin(piece, hardest) & ("sideslip" in drives.outputs)
+
+
+def fit_motion(drives: Drives) -> Floats:
+    """The weights of `observer.motion_terms` that best explain the true velocities' changes."""
+    weights = np.array([1.0, 0, 1, 0, 0, 0, 0])
+    if (place := tracked_output(drives.outputs)) < 0:
+        return weights
+    sensors, dt = six_sensors(drives), 1 / drives.rate_hz
+    u, rate = sensors[VX], sensors[YAW_RATE]
+    v = u * np.tan(np.nan_to_num(drives.y[:, place]))
+    unfit = drives.starts | ~drives.labelled | (u < MIN_SPEED) | (np.abs(v) > u)
+    reach = int(drives.rate_hz / 4) * 2 + 1  # Half a second, over which noise averages out.
+    whole = uniform_filter1d(unfit[1:].astype(float), reach + 2) < 1e-6
+
+    def smooth(values: Floats) -> Floats:
+        return np.asarray(uniform_filter1d(values, reach)[..., whole])
+
+    def middle(values: Floats) -> Floats:
+        return (values[1:] + values[:-1]) / 2
+
+    terms = smooth(np.array(observer.motion_terms(sensors[:, 1:], sensors[:, :-1], dt)))
+    changes = np.diff(u) / dt - middle(rate * v), np.diff(v) / dt + middle(rate * u)
+    for part, change in zip((slice(0, 2), slice(2, None)), changes, strict=True):
+        own = terms[part]
+        # The ridge keeps a term that barely varies at its plain value.
+        gram = own @ own.T + (1e-4 * whole.sum() + 1) * np.eye(len(own))
+        weights[part] += np.linalg.solve(gram, own @ (smooth(change) - weights[part] @ own))
+    return weights
+
+
+def fused(
+    drives: Drives, verdicts: Floats, motion: Floats, noises: Floats
+) -> tuple[Floats, Floats]:
+    """The errors, and the bands before they are scaled."""
+    rows = drives.x, drives.starts, role_columns(drives.inputs), 1 / drives.rate_hz
+    fitted = tracked_output(drives.outputs), motion, noises, np.ones(len(drives.outputs))
+    values, bands = observer.fuse(*rows, verdicts, *fitted, np.zeros(observer.FILTER_SIZE))
+    return values - drives.y, bands
+
+
+def fit_noises(drives: Drives, verdicts: Floats, motion: Floats) -> Floats:
+    """The noises that give the least sideslip error, held loosely to their usual values."""
+    usual = NOISES | ({} if "ax" in drives.inputs else {"ax_noise": 3.0})
+    start = np.array(list(usual.values()))
+    if (place := tracked_output(drives.outputs)) < 0:
+        return start
+    some = drives.thinned(_MAX_ROWS)
+    drives, verdicts = drives.where(some), verdicts[some]
+
+    def cost(logs: Floats) -> float:
+        errors = fused(drives, verdicts, motion, start * np.exp(logs))[0][drives.labelled, place]
+        return float(np.log(np.mean(errors**2) + 1e-20) + 0.005 * logs @ logs)
+
+    options = {"maxiter": 12, "eps": 1e-4}
+    found = minimize(cost, 0 * start, bounds=[(-5, 5)] * len(start), options=options)
+    noises: Floats = start * np.exp(found.x)
+    return noises
+
+
+def band_factors(errors: Floats, bands: Floats) -> Floats:
+    """What each band is multiplied by to hold `COVERAGE` of these errors."""
+    return np.asarray(np.nanquantile(np.abs(errors) / (bands + 1e-12), COVERAGE, axis=0))

@@ -1,0 +1,196 @@
+"""A dataset's rows as the arrays that estimators read, and which channels those are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from simlog.logger.dataset.loading import Dataset
+from simlog.logger.signals.fields import Floats
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.model import CurvePoint, InputMeaning, Sample
+
+Flags = NDArray[np.bool_]
+
+ROLES: dict[str, tuple[str, ...]] = {
+    "ax": ("ax",),
+    "ay": ("ay",),
+    "roll_rate": ("roll_rate",),
+    "yaw_rate": ("yaw_rate",),
+    "steering": ("steering_wheel_angle", "road_wheel_angle", "steering_input"),
+    "vx": ("vx", "speed"),
+}
+"""The six sensors, each with the channels that can stand for it, best first."""
+ROLE_OF = {channel: role for role, channels in ROLES.items() for channel in channels}
+OUTPUTS = ("roll", "sideslip")
+_NEEDED = ("ay", "yaw_rate", "vx")
+_KEYS = ["run_id", "episode", "t_ns"]
+
+
+def choose_channels(dataset: Dataset, asked: Sequence[str] | None) -> tuple[list[str], list[str]]:
+    """The sensors that the dataset has, or those `asked` for, and the angles that it has."""
+    statistics = dataset.manifest.statistics
+    varying = [name for name, each in statistics.items() if each.max > each.min]
+    for name in asked or ():
+        if name not in ROLE_OF:
+            raise UsageError(f"{name} cannot be an input.", f"Choose from: {', '.join(ROLE_OF)}.")
+        if name not in statistics:
+            raise SimlogError(f"{dataset.folder} has no {name}.", "Build it with that channel.")
+    usable = asked or [*varying, *(name for name in ROLES["vx"] if name in statistics)]
+    found = {role: [name for name in names if name in usable] for role, names in ROLES.items()}
+    lacking = [" or ".join(ROLES[role]) for role in _NEEDED if not found[role]]
+    outputs = [name for name in OUTPUTS if name in varying]
+    if lacking or not outputs:
+        raise SimlogError(
+            f"{dataset.folder}: {', '.join(lacking) or 'roll or sideslip'} is missing or constant.",
+            "These models read at least ay, yaw_rate and vx, and learn roll, sideslip or both. "
+            f"The dataset has: {' '.join(dataset.channels)}.",
+        )
+    return [names[0] for names in found.values() if names], outputs
+
+
+def check_meaning(meaning: InputMeaning, dataset: Dataset) -> None:
+    """Refuse a dataset whose inputs mean something else than the model's."""
+    given, place = dataset.manifest, dataset.folder
+    if lacking := [name for name in meaning.channels if name not in given.channels]:
+        raise SimlogError(
+            f"{place} has no {', '.join(lacking)}, which the model reads.",
+            "Build it with these channels, or fine-tune the model on it with `simlog train --from`.",
+        )
+    if meaning.gravity != given.gravity:
+        feel = {True: "feel gravity", False: "are free of gravity"}
+        raise SimlogError(
+            f"{place}: its accelerations {feel[bool(given.gravity)]}, "
+            f"and the model's {feel[bool(meaning.gravity)]}.",
+            "Build it with gravity = true in its recipe."
+            if meaning.gravity
+            else "Train on a dataset that has gravity = true in its recipe.",
+        )
+    for key, name in (("rate_hz", "rate"), ("lookahead", "lookahead"), ("delay_s", "delay_s")):
+        if (own := getattr(meaning, key)) != (theirs := getattr(given, key)):
+            how = f"--rate {own:g}" if name == "rate" else f"{name} = {own:g} in its recipe"
+            raise SimlogError(
+                f"{place}: its {name} is {theirs:g}, and the model's is {own:g}.",
+                f"Build it again with {how}.",
+            )
+
+
+@dataclass
+class Drives:
+    """Rows in which every input has a value, in order of run, episode and time."""
+
+    rows: pl.DataFrame
+    """`run_id`, `episode`, `t_ns`, the tags, and `row`: the place in the split."""
+    x: Floats
+    y: Floats
+    """In radians, and NaN where the truth is missing."""
+    starts: Flags
+    """Where history begins anew: at a run's or an episode's start, and after a gap."""
+    inputs: list[str]
+    outputs: list[str]
+    rate_hz: float
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    @cached_property
+    def labelled(self) -> Flags:
+        return np.asarray(np.isfinite(self.y).all(axis=1))
+
+    @cached_property
+    def stretches(self) -> list[slice]:
+        edges = [*np.flatnonzero(self.starts).tolist(), len(self)]
+        return [slice(*pair) for pair in pairwise(edges)]
+
+    def where(self, keep: Flags) -> "Drives":
+        starts = (self.starts | ~np.roll(keep, 1))[keep]
+        rows = self.rows.filter(keep)
+        return Drives(
+            rows, self.x[keep], self.y[keep], starts, self.inputs, self.outputs, self.rate_hz
+        )
+
+    def thinned(self, most: int) -> Flags:
+        """About `most` of the rows, in evenly spread stretches or long parts of them."""
+        cuts = self.starts | (np.arange(len(self)) % max(most // 4, 1) == 0)
+        piece = np.cumsum(cuts) - 1
+        useful = np.unique(piece[self.labelled])
+        return np.isin(piece, useful[:: -(-int(self.labelled.sum()) // most) or 1])
+
+    def sensor(self, role: str) -> Floats | None:
+        places = [n for n, name in enumerate(self.inputs) if ROLE_OF[name] == role]
+        return self.x[:, places[0]] if places else None
+
+    def around(self, row: int, reach: int) -> slice:
+        """The rows within `reach` of a row, as far as its stretch goes."""
+        own = self.stretches[int(self.starts[: row + 1].sum()) - 1]
+        return slice(max(own.start, row - reach), min(own.stop, row + reach))
+
+    @cached_property
+    def liveliest(self) -> slice:
+        return self.around(int(np.argmax(np.nan_to_num(np.abs(self.y[:, -1])))), 50)
+
+    def report(self, point: CurvePoint, name: str, predicted: NDArray[Any]) -> None:
+        """Add these rows' errors to a curve's point, and the stretch around the largest angle."""
+        errors = np.ascontiguousarray((predicted - self.y).T)
+        errors = errors if self.labelled.all() else errors[:, self.labelled]
+        rms = np.degrees(np.sqrt(np.einsum("ij,ij->i", errors, errors) / errors.shape[1]))
+        point.metrics[f"{name}_loss"] = float(np.sqrt(np.mean(rms**2)))
+        for output, size, error in zip(self.outputs, rms, errors, strict=True):
+            point.metrics[f"{name}_{output}_rmse_deg"] = float(size)
+            point.metrics[f"{name}_{output}_max_deg"] = float(np.degrees(np.abs(error).max()))
+
+        part = self.liveliest
+        kept = self.labelled[part] & np.isfinite(predicted[part]).all(axis=1)
+        truth, guess = (
+            dict(zip(self.outputs, each[part][kept].astype(float).round(6).T.tolist(), strict=True))
+            for each in (self.y, predicted)
+        )
+        run_id, episode = self.rows.select("run_id", "episode").row(part.start)
+        times = self.rows["t_ns"][part].filter(kept).to_list()
+        point.samples = [
+            Sample(run_id=run_id, episode=episode, t_ns=times, truth=truth, predicted=guess)
+        ]
+
+
+def read_drives(dataset: Dataset, split: str, inputs: list[str], outputs: list[str]) -> Drives:
+    """An output that the dataset lacks is read as missing."""
+    columns = dataset.scan(split).collect_schema().names()
+    tags = [name for name in columns if name.startswith("tag.")]
+    known = [name for name in outputs if name in columns]
+    table = dataset.read(split, [*_KEYS, *tags, *inputs, *known])
+    table = table.with_columns(pl.lit(None).alias(n) for n in outputs if n not in known)
+    follows = table.select(
+        (pl.col("run_id") == pl.col("run_id").shift())
+        & (pl.col("episode").diff() == 0)
+        & (pl.col("t_ns").diff() <= dataset.manifest.max_step_ns)
+    )
+
+    def numbers(names: list[str]) -> Floats:
+        return table.select(names).cast(pl.Float64).to_numpy(order="c", writable=True)
+
+    drives = Drives(
+        table.select(*_KEYS, *tags).with_row_index("row"),
+        numbers(inputs),
+        numbers(outputs),
+        ~follows.to_series().fill_null(False).to_numpy(),
+        inputs,
+        outputs,
+        dataset.manifest.rate_hz,
+    )
+    whole = np.asarray(np.isfinite(drives.x).all(axis=1))
+    return drives if whole.all() else drives.where(whole)
+
+
+def training_drives(dataset: Dataset, inputs: list[str], outputs: list[str]) -> Drives:
+    drives = read_drives(dataset, "train", inputs, outputs)
+    if (count := drives.labelled.sum()) < 200:
+        raise SimlogError(
+            f"{dataset.folder}: only {count} rows of train have every channel, and 200 are needed.",
+            "Record more, or build the dataset at a higher rate.",
+        )
+    return drives

@@ -1,0 +1,143 @@
+"""The stability models behind `train`, `evaluate` and `export-onnx`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from simlog.logger.dataset.loading import Dataset
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.model import ModelManifest
+from simlog.trainers.evaluation import Scores, worst_errors
+from simlog.trainers.folder import RETRAIN, WEIGHTS, Model
+from simlog.trainers.stability import ekf, ensemble, metrics, paper
+from simlog.trainers.stability.drives import ROLE_OF, check_meaning, choose_channels, read_drives
+from simlog.trainers.stability.estimator import Estimator
+from simlog.trainers.stability.predictor import Arrays, Predictor
+from simlog.trainers.stability.settings import (
+    EstimatorSettings,
+    FilterSettings,
+    PaperSettings,
+    SensorSettings,
+)
+from simlog.trainers.training import Training, input_meaning
+
+
+@dataclass(frozen=True)
+class _Kind:
+    settings: type[SensorSettings]
+    train: Callable[[Training], dict[str, Any]]
+    load: Callable[[ModelManifest, Arrays], Predictor]
+
+
+_KINDS = {
+    "estimator": _Kind(EstimatorSettings, ensemble.train, Estimator),
+    "paper-mlp": _Kind(PaperSettings, paper.train, paper.PaperNetwork),
+    "ekf": _Kind(FilterSettings, ekf.train, ekf.SingleTrack),
+}
+
+
+def settings(model: str) -> type[SensorSettings]:
+    return _KINDS[model].settings
+
+
+def channels(
+    model: str, dataset: Dataset, settings: SensorSettings, parent: Model | None
+) -> tuple[list[str], list[str]]:
+    inputs, outputs = choose_channels(dataset, settings.inputs)
+    if model == "ekf" and parent:
+        raise UsageError("an ekf is fitted from nothing in seconds.", "Leave out --from.")
+    if model == "ekf" and "steering" not in map(ROLE_OF.get, inputs):
+        raise SimlogError(
+            f"{dataset.folder}: the steering is missing or constant, and the ekf needs it.",
+            "Use --model estimator, which can do without.",
+        )
+    if parent is None:
+        return inputs, outputs
+    known = load_predictor(parent)
+    if not set(outputs) & set(known.outputs):
+        raise SimlogError(
+            f"{parent.folder} gives {known.outputs[0]}, which {dataset.folder} does not have.",
+            "Train without --from.",
+        )
+    roles = [ROLE_OF[name] for name in known.inputs]
+    return [n for n in inputs if ROLE_OF[n] in roles], [n for n in outputs if n in known.outputs]
+
+
+def train(training: Training) -> dict[str, Any]:
+    if training.parent is not None:
+        before = training.parent.manifest.inputs
+        now = input_meaning(training.dataset, training.manifest.inputs.channels)
+        for key in ("channels", "rate_hz", "gravity"):
+            if (old := getattr(before, key)) != (new := getattr(now, key)):
+                old, new = (" ".join(x) if isinstance(x, list) else x for x in (old, new))
+                training.notify(f"converting {key}: {old} -> {new}")
+    return _KINDS[training.manifest.model].train(training)
+
+
+def load_predictor(model: Model) -> Predictor:
+    manifest = model.manifest
+    if manifest.model not in _KINDS:
+        raise SimlogError(
+            f"{model.folder} is a {manifest.model}, which does not estimate roll or sideslip.",
+            f"Name a model of one of these kinds: {', '.join(_KINDS)}.",
+        )
+    try:
+        return _KINDS[manifest.model].load(manifest, model.weights())
+    except (LookupError, ValueError, ZeroDivisionError) as error:
+        raise SimlogError(
+            f"{model.folder}: {WEIGHTS} does not fit model.json: {error}.", RETRAIN
+        ) from None
+
+
+def evaluate(
+    model: Model, dataset: Dataset, split: str, scored: pl.Series, plots: Path | None
+) -> Scores:
+    predictor = load_predictor(model)
+    check_meaning(model.manifest.inputs, dataset)
+    drives = read_drives(dataset, split, predictor.inputs, predictor.outputs)
+    estimates = predictor.estimate(drives)
+    counted = scored.to_numpy()[drives.rows["row"].to_numpy()]
+    table = metrics.error_table(drives, estimates, counted)
+    outputs = [name for name in predictor.outputs if name in table.columns]
+    if not outputs:
+        raise SimlogError(
+            f"{dataset.folder}: no row of {split} has {' or '.join(predictor.outputs)} to score.",
+            "Build the dataset with the true angle and every input.",
+        )
+    overall = table.select(metrics.figures(table, outputs)).row(0, named=True)
+    scores = Scores(overall, metrics.by_condition(table, outputs))
+    for name in outputs:
+        place = predictor.outputs.index(name)
+        pair = drives.y[counted, place], estimates.values[counted, place]
+        scores.worst += worst_errors(table, name, *pair)
+    if lacking := int(scored.sum()) - len(table):
+        scores.notes.append(f"{lacking:,} rows lack an input, and have no estimate")
+    shares = zip(predictor.inputs, np.mean(estimates.outside[counted], axis=0), strict=True)
+    if outside := [f"{name} in {share:.1%}" for name, share in shares if share >= 0.001]:
+        scores.notes.append(f"outside the training range: {', '.join(outside)} of the rows")
+    if plots is not None:
+        from simlog.trainers.stability.plots import draw_evaluation
+
+        scores.plots = draw_evaluation(plots, drives, estimates, counted, scores)
+    return scores
+
+
+def export(model: Model, path: Path) -> None:
+    from simlog.trainers.stability.tracing import BOOL, DOUBLE, FLOAT, Graph
+
+    predictor, graph = load_predictor(model), Graph()
+    inputs, outputs, size = len(predictor.inputs), len(predictor.outputs), predictor.state_size
+    sensors = graph.input("sensors", FLOAT, inputs).cast(DOUBLE)
+    state = graph.input("state", DOUBLE, size).split(size) if size else np.empty(0, object)
+    values, bands = predictor.trace(graph, sensors.split(inputs), state)
+    graph.output("estimates", FLOAT, outputs, graph.join(values))
+    if bands is not None:
+        graph.output("bands", FLOAT, outputs, graph.join(bands))
+    graph.output("outside", BOOL, inputs, (sensors < predictor.low) | (sensors > predictor.high))
+    if size:
+        graph.output("next_state", DOUBLE, size, graph.join(state))
+    path.write_bytes(graph.model(model.manifest.model).SerializeToString())

@@ -1,0 +1,174 @@
+"""`paper-mlp`: the network of Bae et al. (2021), which sees one row at a time, and its curricula."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simlog.logger.signals.fields import Floats
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.model import CurvePoint, ModelManifest
+from simlog.trainers.stability.curriculum import PAPER_TAGS, Classes, find_classes, pacing
+from simlog.trainers.stability.drives import ROLE_OF, Drives, Flags, read_drives, training_drives
+from simlog.trainers.stability.kernels import Singles
+from simlog.trainers.stability.network import Network
+from simlog.trainers.stability.predictor import Arrays, Predictor
+from simlog.trainers.stability.settings import PaperSettings
+from simlog.trainers.training import Training
+
+if TYPE_CHECKING:
+    from simlog.trainers.stability.tracing import Graph, Symbols
+
+PREFIX = "layers."
+_INITIAL, _SHUFFLE, _ORDER = range(3)  # Methods that share a seed share their initial weights.
+
+
+def input_scale(manifest: ModelManifest) -> tuple[Floats, Floats]:
+    own = [manifest.normalization[name] for name in manifest.inputs.channels]
+    return np.array([each.mean for each in own]), np.array([each.std or 1.0 for each in own])
+
+
+def standardized(manifest: ModelManifest, x: Floats) -> Singles:
+    mean, spread = input_scale(manifest)
+    return ((x - mean) / spread).astype(np.float32)
+
+
+class PaperNetwork(Predictor):
+    def __init__(self, manifest: ModelManifest, arrays: Arrays) -> None:
+        super().__init__(manifest)
+        self.network = Network.from_arrays(arrays, PREFIX)
+        if (self.network.sizes[0], self.network.sizes[-1]) != (len(self.inputs), len(self.outputs)):
+            raise ValueError(f"its layers are {self.network.sizes}")
+        self._mean, self._spread = input_scale(manifest)
+
+    def advance(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, Floats | None]:
+        return np.radians(self.network((x - self._mean) / self._spread), dtype=float), None
+
+    def trace(self, graph: "Graph", x: "Symbols", state: "Symbols") -> tuple[Any, Any]:
+        degrees = graph.network(self.network, (graph.join(x) - self._mean) / self._spread)
+        return [value * (np.pi / 180) for value in degrees], None
+
+
+def initial_network(manifest: ModelManifest, hidden: list[int]) -> Network:
+    sizes = [len(manifest.inputs.channels), *hidden, len(manifest.outputs)]
+    return Network.he(sizes, np.random.default_rng([manifest.seed, _INITIAL]))
+
+
+def shuffled(rows: Any, seed: int, epoch: int) -> Any:
+    return np.random.default_rng([seed, _SHUFFLE, epoch]).permutation(rows)
+
+
+@dataclass
+class _Lessons:
+    training: Training
+    device: str
+    x: Singles
+    y: Singles
+    """In degrees, as the paper reports its loss."""
+    classes: Classes | None
+    watched: tuple[str, Drives, Singles] | None
+    """A held-out split whose errors are logged. Nothing is chosen by them."""
+
+    def teach(self, stage: str | None, order: list[str], theta: int, state: Any) -> Network:
+        training, settings = self.training, self.training.settings
+        network = self._fresh()
+        if state:
+            network.restore(state["network"])
+        for epoch in range(state["epoch"] if state else 0, settings.epochs):
+            current = order[: pacing(epoch, theta, len(order))]
+            rows = self.classes.rows(current) if self.classes and order else len(self.x)
+            batches = shuffled(rows, training.manifest.seed, epoch), settings.batch
+            loss = network.descend(
+                self.x, self.y, *batches, settings.learning_rate, device=self.device
+            )
+            if not np.isfinite(loss):
+                raise SimlogError("the training diverged.", "Lower learning_rate.")
+            point = CurvePoint(
+                epoch=epoch + 1,
+                epochs=settings.epochs,
+                step=network.steps,
+                stage=stage,
+                metrics={"train_loss": loss},
+                classes=current or None,
+            )
+            if self.watched:
+                split, drives, x = self.watched
+                drives.report(point, split, np.radians(network(x)))
+            training.log(point)
+            if training.checkpoint_due():
+                saved = {"stage": stage, "epoch": epoch + 1, "order": order}
+                training.checkpoint(saved | {"network": network.state()})
+        return network
+
+    def _fresh(self) -> Network:
+        manifest, parent = self.training.manifest, self.training.parent
+        network = initial_network(manifest, self.training.settings.hidden)
+        if parent is not None:
+            own, theirs = (
+                ([ROLE_OF[name] for name in each.inputs.channels], each.outputs)
+                for each in (manifest, parent.manifest)
+            )
+            network.inherit(Network.from_arrays(parent.weights(), PREFIX), own, theirs)
+        return network
+
+
+def _prepare(training: Training) -> _Lessons:
+    manifest, settings, dataset = training.manifest, training.settings, training.dataset
+    names = manifest.inputs.channels, manifest.outputs
+    drives = training_drives(dataset, *names)
+    drives = drives.where(drives.labelled)
+    tags = settings.classes or (["mu"] if settings.curriculum == "expert" else PAPER_TAGS)
+    has_tags = all(f"tag.{tag}" in drives.rows.columns for tag in tags)
+    needs_tags = settings.classes or settings.curriculum != "none"
+    classes = find_classes(drives.rows, tags) if has_tags or needs_tags else None
+    watched = None
+    for split in ("test", "validation"):
+        if watched is None and dataset.manifest.splits[split].rows:
+            other = read_drives(dataset, split, *names)
+            if len(other := other.where(other.labelled)):
+                watched = split, other, standardized(manifest, other.x)
+    device = training.device("batches this small train faster there than on a GPU")
+    x, y = standardized(manifest, drives.x), np.degrees(drives.y).astype(np.float32)
+    return _Lessons(training, device.name, x, y, classes, watched)
+
+
+def _fixed_order(settings: PaperSettings, classes: Classes, seed: int) -> list[str]:
+    if settings.curriculum == "random":
+        return list(map(str, np.random.default_rng([seed, _ORDER]).permutation(classes.names)))
+    if settings.curriculum == "given":
+        return classes.given_order(settings.order)
+    if settings.curriculum == "expert":
+        pairs = zip(classes.names, classes.values, strict=True)
+        if chosen := [name for name, values in pairs if values[0] in settings.expert_mu]:
+            return chosen
+        raise SimlogError(
+            f"train has no run with {classes.tags[0]} {' or '.join(map(str, settings.expert_mu))}.",
+            "Name the expert's frictions, like --set expert_mu=0.6,0.7",
+        )
+    return classes.human_order(friction_first=settings.curriculum == "human-1")
+
+
+def train(training: Training) -> dict[str, Any]:
+    settings: PaperSettings = training.settings
+    lessons, state = _prepare(training), training.resume()
+    classes, order = lessons.classes, []
+    if classes and settings.curriculum in ("self-taught", "anti"):
+        if state and state["stage"] is None:
+            order = state["order"]
+        else:
+            teacher, state = lessons.teach("teacher", [], 1, state), None
+            order = list(classes.scores(teacher(lessons.x) - lessons.y))
+            order = order[::-1] if settings.curriculum == "anti" else order
+    elif classes and settings.curriculum != "none":
+        order = _fixed_order(settings, classes, training.manifest.seed)
+    theta = len(order) if settings.curriculum == "expert" else settings.theta
+    if (reached := pacing(settings.epochs - 1, theta, len(order))) < len(order):
+        training.notify(
+            f"warning: {settings.epochs} epochs reach only {reached} of the {len(order)} classes. "
+            "Raise --epochs or --theta."
+        )
+    network = lessons.teach(None, order, theta, state)
+    if classes:
+        scores: Any = classes.scores(network(lessons.x) - lessons.y)
+        training.manifest.details |= {"order": list(order), "scores": scores}
+    return network.arrays(PREFIX)

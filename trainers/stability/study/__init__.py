@@ -1,0 +1,1 @@
+"""Studies that train many models and write a report."""
