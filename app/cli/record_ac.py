@@ -53,7 +53,7 @@ def ac(
     frame_rate: Annotated[float | None, typer.Option(metavar="HZ", show_default="10")] = None,
     frame_size: Annotated[str | None, typer.Option(metavar="WxH", show_default="320x180")] = None,
     quality: Annotated[
-        int | None, typer.Option(metavar="1..100", help="Of the JPEG frames.", show_default="90")
+        int | None, typer.Option(metavar="1..100", help="Of the JPEG frames.", show_default="82")
     ] = None,
     through_overlays: ThroughOverlays = False,
     lock: Annotated[

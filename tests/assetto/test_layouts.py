@@ -120,7 +120,9 @@ def test_real_attitude_has_iso_signs(samples, logs):
         np.array([row[name].split(":")[:3] for row in rows], float) for name in ("Velocity", "AccG")
     )
     angles = [[float(row[name]) for name in ("Heading", "Pitch", "Roll")] for row in rows]
-    pages = [packed(580, (44, "3f", *g), (208, "3f", *a)) for g, a in zip(felt, angles, strict=True)]
+    pages = [
+        packed(580, (44, "3f", *g), (208, "3f", *a)) for g, a in zip(felt, angles, strict=True)
+    ]
     run = _physics_run(logs, pages)
     course = np.arctan2(velocity[:, 0], velocity[:, 2])  # ISO's Y is the game's x, and X its z.
     assert np.median(np.abs(np.angle(np.exp(1j * (run["yaw"].to_numpy() - course))))) < 0.02

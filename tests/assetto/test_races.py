@@ -54,8 +54,16 @@ def test_a_cell_becomes_the_games_settings_and_the_users_come_back(installed, fo
     race = ini["race"]
     assert [race["RACE"][key] for key in ("TRACK", "CONFIG_TRACK", "CARS")] == ["ring", "gp", "3"]
     assert (race["CAR_0"]["MODEL"], race["CAR_2"]["MODEL"]) == ("-", "ks_race")
-    assert (race["DYNAMIC_TRACK"]["SESSION_START"], race["LIGHTING"]["SUN_ANGLE"]) == ("96", "56.00")
-    assert ini["video"]["VIDEO"] == {"FULLSCREEN": "0", "WIDTH": "1280", "HEIGHT": "720", "VSYNC": "1"}
+    assert (race["DYNAMIC_TRACK"]["SESSION_START"], race["LIGHTING"]["SUN_ANGLE"]) == (
+        "96",
+        "56.00",
+    )
+    assert ini["video"]["VIDEO"] == {
+        "FULLSCREEN": "0",
+        "WIDTH": "1280",
+        "HEIGHT": "720",
+        "VSYNC": "1",
+    }
     assert ini["assists"]["ASSISTS"]["IDEAL_LINE"] == ini["python"]["PEDALS"]["ACTIVE"] == "0"
     assert ini["acos"]["DESK_0_FORM_PEDALS"]["VISIBLE"] == "0"
     assert ini["camera_manager"]["LAST_CAMERA"] == {"MODE": "2", "DRIVABLE_MODE": "2"}

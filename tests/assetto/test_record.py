@@ -128,9 +128,11 @@ def test_wrong_options_are_explained(logs, options, said):
         simlog.record_ac(**options, logs=logs, duration_s=0.1)
 
 
-@pytest.mark.parametrize("options", [{"size": "big"}, {"size": "9x9"}, {"rate_hz": 0}, {"quality": 0}])
+@pytest.mark.parametrize(
+    "options", [{"size": "big"}, {"size": "9x9"}, {"rate_hz": 0}, {"quality": 0}]
+)
 def test_wrong_frame_options_are_explained(options):
-    with pytest.raises(simlog.SimlogError, match="Give|Write"):
+    with pytest.raises(simlog.SimlogError, match=r"Give|Write"):
         simlog.Frames(**options)
 
 

@@ -65,7 +65,11 @@ def assert_turns_left(run, game, lacking=()):
     assert (last["gear"], last["lap"]) == (3, 1)
     assert last["throttle"] == pytest.approx(0.15)
     assert not set(lacking) & set(last)
-    assert (run.tags["car"], run.tags["track"], run.manifest.simulated) == ("ks_race", "imola", True)
+    assert (run.tags["car"], run.tags["track"], run.manifest.simulated) == (
+        "ks_race",
+        "imola",
+        True,
+    )
     for file in filter(lambda path: path.is_file(), run.folder.rglob("*.json")):
         assert PLAYER.encode() not in file.read_bytes()
     assert not any(PLAYER in str(run.stream(name).row(0)) for name in run.manifest.streams)
@@ -165,13 +169,19 @@ def test_a_teleport_and_a_new_game_begin_episodes_and_another_car_a_run(make_gam
     drive(other, shm, 50)
     run, second = shm.runs()
     stored = run.stream("physics")["episode"]
-    assert stored.value_counts().sort("episode")["count"].to_list() == pytest.approx([200] * 3, abs=1)
+    assert stored.value_counts().sort("episode")["count"].to_list() == pytest.approx(
+        [200] * 3, abs=1
+    )
     channels = run.channels()
     assert channels["episode"].to_list() == stored.to_list()
     jumps = channels.drop_nulls().partition_by("episode")
     assert max(part["x"].diff().abs().max() for part in jumps) < 1
     assert run.manifest.streams["physics"].lost == 0
-    assert [second.tags[tag] for tag in ("car", "track", "track_layout")] == ["ks_other", "ring", "gp"]
+    assert [second.tags[tag] for tag in ("car", "track", "track_layout")] == [
+        "ks_other",
+        "ring",
+        "gp",
+    ]
 
 
 def test_rows_carry_the_lap_and_missed_steps_are_counted(make_game, shm):
@@ -369,7 +379,9 @@ def test_the_game_is_found_in_another_steam_library(installed, tmp_path, monkeyp
     library = installed.game.parents[2]
     steam = tmp_path / ".steam/steam/steamapps"
     steam.mkdir(parents=True)
-    (steam / "libraryfolders.vdf").write_text(f'"libraryfolders" {{ "1" {{\n\t"path"\t\t"{library}"')
+    (steam / "libraryfolders.vdf").write_text(
+        f'"libraryfolders" {{ "1" {{\n\t"path"\t\t"{library}"'
+    )
     own = library / "steamapps/compatdata/244210/pfx/drive_c/users/steamuser/Documents"
     own.parent.mkdir(parents=True)
     installed.documents.parent.rename(own)

@@ -63,13 +63,22 @@ def test_a_race_grid_becomes_an_image_dataset(wine, installed, cli, logs, tmp_pa
     assert "3 done" in said
     assert installed.settings() == before
     starts = installed.starts()
-    assert [one["race"]["RACE"]["TRACK"] for one in starts] == ["imola", "magione", "magione", "ring"]
+    assert [one["race"]["RACE"]["TRACK"] for one in starts] == [
+        "imola",
+        "magione",
+        "magione",
+        "ring",
+    ]
     assert all(one["camera_manager"]["LAST_CAMERA"]["MODE"] == "2" for one in starts)
 
     runs = simlog.list_runs(logs).runs
     assert "stood still" in " ".join(runs[1].manifest.notes)
     for run in runs:
-        assert (run.tags["view"], run.tags["driver"], run.tags["car"]) == ("bonnet", "ai", "ks_race")
+        assert (run.tags["view"], run.tags["driver"], run.tags["car"]) == (
+            "bonnet",
+            "ai",
+            "ks_race",
+        )
         physics = run.stream("physics")
         assert physics["isAIControlled"].min() == 1
         assert physics.group_by("episode").agg(pl.max("t_sim_ns"))["t_sim_ns"].sum() >= 3e9
@@ -104,7 +113,9 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
         until(lambda: ask("frames")["rows"] > before + 3)
 
     assert ask("install") == windows(app)
-    assert ask("doctor") == {"game": "ok"} | dict.fromkeys(("pages", "udp", "app", "capture"), "failed")
+    assert ask("doctor") == {"game": "ok"} | dict.fromkeys(
+        ("pages", "udp", "app", "capture"), "failed"
+    )
     ask("record")
     game = wine.start_game(installed)
     until(installed.starts)
@@ -151,7 +162,9 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
     pictures = decoded(frames["image"])
     assert_only_the_game(pictures)
     assert (frames["skew_ns"] == frames["t_receive_ns"] - frames["label_t_receive_ns"]).all()
-    labels = frames.join(physics, left_on="label_t_sim_ns", right_on="t_sim_ns", maintain_order="left")
+    labels = frames.join(
+        physics, left_on="label_t_sim_ns", right_on="t_sim_ns", maintain_order="left"
+    )
     behind = labels["packetId"].to_numpy() - [stamp_of(picture) for picture in pictures]
     assert behind.min() > -50
     assert np.median(behind) < 100  # The label is the step that the picture shows, give or take.

@@ -55,7 +55,14 @@ def stamp_of(picture):
 def _api():
     user, gdi = ctypes.WinDLL("user32"), ctypes.WinDLL("gdi32")
     user.CreateWindowExW.restype = user.GetDC.restype = w.HANDLE
-    user.CreateWindowExW.argtypes = w.DWORD, w.LPCWSTR, w.LPCWSTR, w.DWORD, *[w.INT] * 4, *[w.HWND] * 4
+    user.CreateWindowExW.argtypes = (
+        w.DWORD,
+        w.LPCWSTR,
+        w.LPCWSTR,
+        w.DWORD,
+        *[w.INT] * 4,
+        *[w.HWND] * 4,
+    )
     user.DefWindowProcW.argtypes = w.HWND, w.UINT, w.WPARAM, w.LPARAM
     user.DefWindowProcW.restype = w.LPARAM
     gdi.StretchDIBits.argtypes = w.HDC, *[w.INT] * 8, w.LPVOID, w.LPVOID, w.UINT, w.DWORD

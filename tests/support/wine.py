@@ -53,7 +53,7 @@ class Wine:
             stderr=subprocess.DEVNULL,
         )
         os.close(write)
-        with open(read) as number:
+        with os.fdopen(read) as number:
             self.display = f":{number.readline().strip()}"
         python = HOME / "python"
         self.env = {key: os.environ[key] for key in ("PATH", "HOME", "CI") if key in os.environ} | {

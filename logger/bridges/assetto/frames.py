@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 STREAM = "frames"
-QUALITY = 90
+QUALITY = 82
 
 _BLACK = 8
 _SHOWN_NS = 100_000_000
@@ -87,7 +87,7 @@ class FrameTaker:
         self._feed, self._frames, self._window, self._warn = feed, frames, window, warn
         self._period_ns = round(1e9 / frames.rate_hz)
         self._due_ns = now_ns()
-        self._previous = b""
+        self._previous: bytes | None = None
 
     def poll(self) -> None:
         early_s = (self._due_ns - now_ns()) / 1e9
@@ -106,6 +106,7 @@ class FrameTaker:
                 self._feed.lose(STREAM, "late", behind)
             self._keep(self._window.grab(self._frames.pixels))
         except NotVisibleError as hidden:
+            self._previous = None
             if live and early_s <= _NAP_S:
                 self._feed.lose(STREAM, hidden.cause)
                 if hidden.cause != "settling":
@@ -116,7 +117,7 @@ class FrameTaker:
 
     def _keep(self, shot: Shot) -> None:
         feed, pixels = self._feed, shot.picture.tobytes()
-        repeated, self._previous = pixels == self._previous, pixels
+        previous, self._previous = self._previous, pixels
         image = encode(shot.picture, self._frames.quality)
         while not (steps := feed.around(shot.start_ns, shot.end_ns)):
             if feed.state or now_ns() - shot.end_ns > STALL_NS:
@@ -127,7 +128,10 @@ class FrameTaker:
         if is_black(shot.picture):
             feed.lose(STREAM, "black")
             self._warn("Frames are black. Run the game in a window, not in exclusive full screen.")
-        elif repeated:
+        elif previous is None:
+            # Until the game draws again, what covered it may still be there.
+            feed.lose(STREAM, "settling")
+        elif pixels == previous:
             feed.lose(STREAM, "repeated")
         else:
             moment, label = _place(steps, (shot.start_ns + shot.end_ns) // 2)

@@ -40,7 +40,6 @@ from simlog.schemas.run import Status
 from simlog.schemas.tags import clean_tags
 
 STORE_S = 0.1
-_IDLE_S = 0.05
 _MAX_WARNINGS = 50
 _REMEDIES = {
     "shm": "Start a session and press Drive. Under Proton, start a shared memory bridge first.",
@@ -126,7 +125,7 @@ class AcRecorder:
             if isinstance(source, SharedMemory) and settings.lock_deg is None:
                 meter = LockMeter(feed, source, *self._address, settings.lock_fits)
                 resources.callback(meter.close)
-                jobs.append(lambda: self._repeat(lambda: meter.poll() or time.sleep(_IDLE_S)))
+                jobs.append(lambda: self._repeat(meter.poll))
             if settings.frames is not None:
                 window = open_window(settings.frames.through_overlays)
                 taker = FrameTaker(feed, settings.frames, window, self._warn)

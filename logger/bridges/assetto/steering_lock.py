@@ -12,7 +12,7 @@ _STEER = CAR_INFO.picker(steer="f")
 _LEAST_SHARE = 0.01
 _FEWEST, _ENOUGH = 30, 5000
 _AGREEMENT = 0.98
-_QUEUED_S = 0.0005
+_QUEUED_S, _IDLE_S = 0.0005, 0.05
 LOCKS_DEG = (30.0, 1500.0)
 
 
@@ -49,25 +49,25 @@ class LockMeter:
         self._client = UdpClient(host, port)
         self._address = host, port
 
-    def poll(self) -> bool:
-        """False if there is nothing to do just now."""
+    def poll(self) -> None:
         latest = self._feed.latest
         if latest is None or self._feed.state or latest.take.session.game != "ac":
-            return False
+            time.sleep(_IDLE_S)
+            return
         car = latest.take.session.car
         fit = self._fits.setdefault(car, LockFit())
         if fit.pairs >= _ENOUGH:
             if self._client.session is not None:
                 self._client.close()
                 self._client = UdpClient(*self._address)
-            return False
+            time.sleep(_IDLE_S)
+            return
         began = time.perf_counter()
         data, session = self._client.receive(), self._client.session
         # A packet that did not have to be waited for has been queued, and may be old.
         fresh = time.perf_counter() - began > _QUEUED_S
         if data and fresh and session and session.car[: len(car)] == car:
             fit.add(self._pages.steering, _STEER.unpack_from(data)[0])
-        return True
 
     def close(self) -> None:
         self._client.close()

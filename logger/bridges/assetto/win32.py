@@ -65,7 +65,8 @@ class NamedMapping:
 
 def open_mapping(name: str) -> NamedMapping | None:
     """`mmap` would create a mapping that is absent, and might lock the game out of it."""
-    assert sys.platform == "win32"
+    if sys.platform != "win32":
+        return None
     open_ = function("kernel32.OpenFileMappingW", w.HANDLE, w.DWORD, w.BOOL, w.LPCWSTR)
     view = function(
         "kernel32.MapViewOfFile", w.LPVOID, w.HANDLE, w.DWORD, w.DWORD, w.DWORD, ctypes.c_size_t

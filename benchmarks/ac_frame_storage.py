@@ -1,0 +1,67 @@
+"""Bytes on disk for each frame at 320x180, with their PSNR, beside a folder of PNG files.
+
+    python benchmarks/ac_frame_storage.py [FOLDER ...]
+
+The default folders are the real sample frames. They pass the recorder's own encoder and store,
+and are read back from Parquet. The samples are JPEG already, and scaling them smooths them, so
+give a folder of the game's own screenshots to see what its sharper pictures take.
+"""
+
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from simlog.logger.bridges.assetto.feed import Feed, Session
+from simlog.logger.bridges.assetto.frames import STREAM, Frames, encode
+from simlog.logger.bridges.assetto.layouts import CAR_INFO
+from simlog.logger.bridges.assetto.storing import Settings, StoredTake
+
+SAMPLES = Path(__file__).resolve().parents[2] / "shared/samples/images"
+TARGET_KB = 19
+
+
+def stored(pictures, logs):
+    feed = Feed()
+    feed.begin(Session("ac", "car", "track", ""), {"car": CAR_INFO}, counted=False)
+    take = StoredTake(feed.takes[0], Settings(logs, "udp", Frames(), None, {}, None, {}))
+    for number, picture in enumerate(pictures):
+        moment = feed.step("car", bytes(CAR_INFO.size), number, 10**8, 0, (0, 0))
+        moment.take.add(STREAM, moment, (encode(picture), "jpeg", 0, *moment[:2], 0))
+        take.flush()
+    return take.close("complete")
+
+
+def png_bytes(picture):
+    file = io.BytesIO()
+    picture.save(file, "png")
+    return file.tell()
+
+
+def main():
+    for folder in map(Path, sys.argv[1:] or (SAMPLES / "udacity", SAMPLES / "donkey")):
+        files = sorted(one for one in folder.rglob("*") if one.suffix.lower() in (".jpg", ".png"))
+        pictures = [ImageOps.fit(Image.open(one).convert("RGB"), Frames().pixels) for one in files]
+        with tempfile.TemporaryDirectory() as logs:
+            run = stored(pictures, Path(logs))
+            parts = (run.folder / "streams" / run.manifest.streams[STREAM].folder).iterdir()
+            kb = sum(part.stat().st_size for part in parts) / len(pictures) / 1000
+            images = run.stream(STREAM)["image"].to_list()
+        errors = [
+            np.mean((np.asarray(Image.open(io.BytesIO(image)), float) - np.asarray(picture)) ** 2)
+            for image, picture in zip(images, pictures, strict=True)
+        ]
+        psnr = 10 * np.log10(255**2 / np.array(errors))
+        png_kb = np.mean([png_bytes(picture) for picture in pictures]) / 1000
+        print(
+            f"{folder.name}: {len(pictures)} frames, {kb:.1f} kB each (target {TARGET_KB}), "
+            f"PSNR {psnr.mean():.1f} dB (worst {psnr.min():.1f}); "
+            f"PNG {png_kb:.1f} kB, {png_kb / kb:.1f} times as much"
+        )
+
+
+if __name__ == "__main__":
+    main()
