@@ -79,6 +79,9 @@ def test_motec_export_has_iso_signs(samples, logs):
     unexplained = table["ay"] - table["vx"] * table["yaw_rate"]
     assert slope(np.gradient(table["vy"], 0.05), unexplained) == pytest.approx(1, abs=0.15)
     assert slope(table["steering_wheel_angle"], table["ay"]) > 0
+    # On a banked bend the nose dips although the car does not pitch: this fixes roll's sign.
+    dip = np.gradient(table["pitch"], 0.05) - table["pitch_rate"].to_numpy()
+    assert slope(dip, -table["yaw_rate"] * table["roll"]) == pytest.approx(1, abs=0.2)
     assert run.tags == {"track": "ks_barcelona", "car": "ks_mazda_mx5_cup"}
 
 

@@ -146,8 +146,9 @@ def _choose(
     if refusals and not any(layout.named for _, layout, _, _ in found):
         raise refusals[0]
     if not found:
+        cut = len(lines) == HEAD_LINES
         raise NoTableError(
-            f"no rows of numbers were found in the first {min(len(lines), HEAD_LINES):,} lines.",
+            f"there are no rows of numbers{f' in the first {HEAD_LINES:,} lines' * cut}.",
             "A table needs a row of names, and below it a row of numbers for each moment.",
         )
 
