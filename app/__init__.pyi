@@ -48,6 +48,11 @@ from .schemas.grid import Grid as Grid
 from .schemas.json_schema import json_schema as json_schema
 from .schemas.mapping import Mapping as Mapping
 from .schemas.recipe import Recipe as Recipe
+from .trainers.closed_loop.drive import drive as drive
+from .trainers.closed_loop.policy import Controls as Controls
+from .trainers.closed_loop.policy import Policy as Policy
+from .trainers.closed_loop.recoveries import keep_recoveries as keep_recoveries
+from .trainers.closed_loop.report import DriveReport as DriveReport
 from .trainers.evaluation import evaluate as evaluate
 from .trainers.export import export_onnx as export_onnx
 from .trainers.folder import Model as Model
@@ -55,3 +60,4 @@ from .trainers.folder import open_model as open_model
 from .trainers.loaders import FrameDataset as FrameDataset
 from .trainers.loaders import WindowDataset as WindowDataset
 from .trainers.training import train as train
+from .viewer.server import Viewer as Viewer

@@ -10,11 +10,13 @@ from simlog.cli import check, datasets, runs, training
 from simlog.cli.common import print_json, say, warn
 from simlog.cli.demo import demo
 from simlog.cli.doctor import doctor
+from simlog.cli.drive import drive, keep_recoveries
 from simlog.cli.importing import import_
 from simlog.cli.record import record
 from simlog.cli.record_ac import ac, install_app, restore
 from simlog.cli.replay import replay
 from simlog.cli.scenarios import app as scenarios
+from simlog.cli.view import view
 
 app = typer.Typer(
     help="Turn simulated and recorded driving into training sets.",
@@ -38,12 +40,15 @@ app.command()(check.waive)
 app.command()(check.coverage)
 app.command("export")(runs.export)
 app.command("build-dataset")(datasets.build)
+app.command()(view)
 app.command()(doctor)
 app.command("install-ac-app")(install_app)
 app.command("restore-ac")(restore)
 app.command("train")(training.train)
 app.command("evaluate")(training.evaluate)
 app.command("export-onnx")(training.export_onnx)
+app.command()(drive)
+app.command()(keep_recoveries)
 app.add_typer(training.study, name="study")
 
 

@@ -1,9 +1,97 @@
-"""The routes of the Driving view."""
+"""The routes of the Driving view. The viewer runs the model again, so that a drive never does."""
 
+import io
+import threading
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 from starlette.routing import Route
 
+from simlog.logger.browse.following import file_stamp
+from simlog.logger.browse.plots import picture, speed_at_frame
+from simlog.logger.browse.traces import Traces
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.userfiles import validate
+from simlog.trainers.folder import WEIGHTS, Model
+from simlog.viewer.answers import route
 from simlog.viewer.folders import Folders
+from simlog.viewer.runs import Count
+
+if TYPE_CHECKING:
+    from simlog.trainers.closed_loop.policy import Explaining, Pixels
+    from simlog.trainers.driving.view import View
+
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@lru_cache(maxsize=256)
+def _digest(folder: Path, stamp: str) -> str:
+    return Model(folder).digest()
+
+
+@lru_cache(maxsize=4)
+def _view(folder: Path, digest: str) -> "View":
+    """It needs no PyTorch."""
+    from simlog.trainers.driving.view import View
+
+    return validate(View, Model(folder).manifest.details.get("preprocessing"), str(folder))
+
+
+@lru_cache(maxsize=2)
+def _policy(folder: Path, digest: str) -> "Explaining":
+    from simlog.trainers.driving import load_policy
+
+    return load_policy(folder)
+
+
+def _model_of(folders: Folders, traces: Traces) -> tuple[Path, str]:
+    """By its weights, so that a model that was moved is found and one trained anew is not."""
+    drive = traces.reader.manifest.details.get("drive")
+    if not (isinstance(drive, dict) and (digest := drive.get("model_digest"))):
+        raise SimlogError("no saved model drove this run.")
+    for name, folder in folders.found()["models"].items():
+        with suppress(SimlogError, OSError):
+            if _digest(folder, file_stamp(folder / WEIGHTS)) == digest:
+                return folders.path("models", name), str(digest)
+    raise SimlogError(
+        f'the model that drove, "{drive.get("model")}", is not here or has been trained anew.',
+        "Name its folder after `simlog view`.",
+    )
+
+
+def _pixels(traces: Traces, row: int) -> "Pixels":
+    from PIL import Image
+
+    try:
+        return np.asarray(Image.open(io.BytesIO(picture(traces, row))).convert("RGB"))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        raise SimlogError("this picture is damaged.") from None
+
+
+def _png(pixels: "Pixels") -> bytes:
+    from PIL import Image
+
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def routes(folders: Folders) -> list[Route]:
-    return []
+    def transformed(run: str, row: Count) -> bytes:
+        traces = folders.traces(run)
+        return _png(_view(*_model_of(folders, traces))(_pixels(traces, row)))
+
+    def saliency(run: str, row: Count) -> bytes:
+        traces = folders.traces(run)
+        model, frame = _model_of(folders, traces), _pixels(traces, row)
+        with _ONE_AT_A_TIME:
+            policy = _policy(*model)
+            share = policy.saliency(frame, speed_at_frame(traces, row))[..., None]
+            gray = policy.transformed(frame).mean(axis=2, keepdims=True)
+        heat = np.clip(3 * share - np.arange(3), 0, 1) * 255  # Through red and yellow to white.
+        return _png(np.clip(heat + 0.35 * gray * (1 - share), 0, 255).astype(np.uint8))
+
+    return [route("input", transformed), route("saliency", saliency)]

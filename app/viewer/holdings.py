@@ -47,7 +47,6 @@ def _curves(folder: Path, stamp: str) -> dict[str, Any]:
     return {
         "points": [point.model_dump(exclude={"samples", "classes"}) for point in points],
         "classes": points[-1].classes if points else None,
-        "class_counts": [len(point.classes or ()) for point in points],
         "samples": [
             sample.model_dump()
             | {
@@ -104,10 +103,13 @@ def routes(folders: Folders) -> list[Route]:
     def model(name: str) -> dict[str, Any]:
         opened = Model(folders.path("models", name))
         shown = {"model", "status", "seed", "settings", "device", "outputs"}
+        curves = _curves(opened.folder, file_stamp(opened.folder / CURVES))
         held = {entry.id for entry in folders.catalog.entries()}
         return {
             **opened.manifest.model_dump(mode="json", include=shown),
-            **_curves(opened.folder, file_stamp(opened.folder / CURVES)),
+            **curves,
+            "samples": [one | {"held": one["run_id"] in held} for one in curves["samples"]],
+            "inputs": opened.manifest.inputs.channels,
             "dataset": folders.name_of("datasets", opened.manifest.dataset),
             "evaluations": [
                 found.model_dump(mode="json", exclude={"conditions"})

@@ -35,6 +35,7 @@ def routes(folders: Folders) -> list[Route]:
                 for name, info in manifest.streams.items()
             },
             "units": plottable(reader),
+            "drive": manifest.details.get("drive"),
             "frames": "frame" in offered_channels(manifest.mapping),
         }
 
@@ -65,9 +66,12 @@ def routes(folders: Folders) -> list[Route]:
         by: Axis = "time",
         at: Place = 0,
         t_ns: Nanoseconds | None = None,
+        seconds: Place | None = None,
         step: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0,
     ) -> dict[str, Any]:
         plot = Plot(folders.traces(run), episode, by, name)
+        if seconds is not None:
+            t_ns = plot.origin + round(seconds * 1e9)
         return plot.moment(int(plot.times([at])[0]) if t_ns is None else t_ns, step)
 
     def findings(run: str, episode: Count | None = None, by: Axis = "time") -> list[Any]:

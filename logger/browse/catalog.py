@@ -22,6 +22,7 @@ from simlog.schemas.stored import Stored, Versioned, parse_stored
 from simlog.schemas.tags import TagValue, tag_key, tag_value
 
 _TERM = re.compile(r"([^=<>!]+)(<=|>=|!=|=|<|>)(.*)")
+_WORD = re.compile(r'(?:"[^"]*"|\S)+')
 _ORDERS = {"<": lt, "<=": le, ">": gt, ">=": ge}
 
 
@@ -134,8 +135,8 @@ class Catalog:
     ) -> dict[str, Any]:
         """One page of the runs that match every word of `query`, such as `mu>=0.6 j-turn`."""
         found = everything = self.entries()
-        for term in re.sub(r"\s*(<=|>=|!=|=|<|>)\s*", r"\1", query).split():
-            found = list(filter(_matcher(term), found))
+        for term in _WORD.findall(re.sub(r" ?([<>!]?=|<|>) ?", r"\1", " ".join(query.split()))):
+            found = list(filter(_matcher(term.replace('"', "")), found))
         if stream:
             found = [entry for entry in found if stream in entry.streams]
         statuses = Counter(entry.status for entry in found)

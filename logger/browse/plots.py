@@ -176,3 +176,13 @@ def picture(traces: Traces, row: int) -> bytes:
             if isinstance(image, bytes):
                 return image
     raise SimlogError(f"run {traces.reader.manifest.id} has no frame {row}.")
+
+
+def speed_at_frame(traces: Traces, row: int) -> float:
+    """Zero where the run does not tell."""
+    found = traces.load(["frame", "speed"])
+    if len(found) < 2 or not len(places := np.flatnonzero(found["frame"].values == row)):
+        return 0.0
+    moments = found["frame"].moments
+    episode = int(moments.episodes[moments.episodes[:, 2].searchsorted(places[0], "right"), 0])
+    return float(np.nan_to_num(found["speed"].at(episode, moments.time[places[:1]])[0]))

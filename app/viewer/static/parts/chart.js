@@ -1,0 +1,61 @@
+// uPlot in simlog's style, and a small chart with a legend.
+import { h, onResize, swatch } from "./dom.js";
+import { colour } from "./theme.js";
+import { format } from "./units.js";
+
+export function axis(more) {
+  const [stroke, grid] = [colour("muted"), { stroke: colour("grid"), width: 1 }];
+  const values = (_, ticks) => ticks.map((tick) => (tick == null ? "" : format(tick, 7)));
+  return { stroke, grid, values, ticks: { show: false }, font: "11px system-ui, sans-serif", gap: 4, ...more };
+}
+
+export const line = ({ colour: stroke, dash, width = 1.4 }) => ({ stroke, dash, width, pxAlign: 0, points: { show: false } });
+
+/** Lines that each have x values of their own, as uPlot takes them. Null breaks a line. */
+export function joined(lines) {
+  const filled = lines.map(({ x, y }) => [x, y]);
+  return filled.length === 1 ? filled[0] : uPlot.join(filled);
+}
+
+/** A plot that fills `box` for as long as `life` lasts. */
+export function fitted(box, options, data, life) {
+  const size = () => ({ width: box.clientWidth || 300, height: box.clientHeight || 100 });
+  const plot = new uPlot({ legend: { show: false }, ...options, ...size() }, data, box);
+  onResize(box, () => plot.setSize(size()), life);
+  life.addEventListener("abort", () => plot.destroy());
+  return plot;
+}
+
+/** `lines` are {label, colour, dash, x, y}. The legend shows the values under the pointer. */
+export function chart(lines, { xUnit = "", log = false, whole = false }, life) {
+  const box = h("div.plot");
+  const outputs = lines.map(() => h("output.mono"));
+  const read = (plot) =>
+    lines.forEach(({ y }, n) => {
+      const { idx } = plot.cursor;
+      outputs[n].value = format(idx == null ? y.at(-1) : plot.data[n + 1][idx], 3);
+    });
+  const values = (_, ticks) => ticks.map((tick) => `${format(tick)}${xUnit}`);
+  const incrs = whole ? [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 5e3, 2e4, 1e5] : undefined;
+  const positive = log && lines.every(({ y }) => y.some(Boolean) && y.every((v) => v == null || v > 0));
+  const options = {
+    scales: { x: { time: false }, y: positive ? { distr: 3, range: (_, low, high) => [low / 1.15, high * 1.15] } : {} },
+    axes: [axis({ size: 24, values, ...(incrs && { incrs }) }), axis({ size: 50, space: 26, ...(positive && { splits: logTicks, filter: (_, ticks) => ticks }) })],
+    series: [{}, ...lines.map((one) => ({ ...line(one), points: { show: one.x.length < 2 } }))],
+    cursor: { y: false },
+    hooks: { setCursor: [read], ready: [read] },
+  };
+  fitted(box, options, joined(lines), life);
+  const legend = lines.map((one, n) => h("span.row", {}, swatch(one.colour), one.label, outputs[n]));
+  return h("div.chart", {}, box, h("div.wrap", {}, legend));
+}
+
+function logTicks(_, __, low, high) {
+  const decades = Math.log10(high / low);
+  const steps = decades > 2.5 ? [1] : decades > 0.9 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8];
+  const ticks = [];
+  for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power++) {
+    ticks.push(...steps.map((step) => step * 10 ** power).filter((tick) => tick >= low && tick <= high));
+  }
+  return ticks;
+}

@@ -1,0 +1,27 @@
+// Light or dark, and the colours that canvases need as values.
+
+const root = document.documentElement;
+const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+root.dataset.theme = localStorage.getItem("theme") ?? preferred;
+
+export const isDark = () => root.dataset.theme === "dark";
+
+export function toggleTheme() {
+  root.dataset.theme = isDark() ? "light" : "dark";
+  localStorage.setItem("theme", root.dataset.theme);
+}
+
+export const colour = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
+export const seriesColour = (n) => colour(`s${n % 6}`);
+
+const STOPS = [[54, 40, 110], [48, 104, 160], [38, 160, 146], [130, 200, 88], [246, 224, 66]];
+
+/** From 0 to 1, steadily lighter, so that it reads without seeing hues. */
+export function ramp(share) {
+  const place = Math.min(1, Math.max(0, share || 0)) * (STOPS.length - 1);
+  const low = Math.min(Math.floor(place), STOPS.length - 2);
+  const mixed = STOPS[low].map((from, n) => Math.round(from + (place - low) * (STOPS[low + 1][n] - from)));
+  return `rgb(${mixed})`;
+}
+
+export const RAMP = `linear-gradient(to right, ${STOPS.map((stop) => `rgb(${stop})`)})`;

@@ -1,0 +1,91 @@
+// Runs: linked plots, with the track map, the g-g diagram and the camera at one cursor.
+import { camera } from "../parts/camera.js";
+import { badge, button, empty, h, heading, select, swatch } from "../parts/dom.js";
+import { MAP_NAMES, maps } from "../parts/maps.js";
+import { pickChannels } from "../parts/picker.js";
+import { player } from "../parts/player.js";
+import { runBrowser } from "../parts/run-browser.js";
+import { runFacts } from "../parts/run-facts.js";
+import { runTitle, shortId } from "../parts/run-list.js";
+import { seriesColour } from "../parts/theme.js";
+import { display } from "../parts/units.js";
+import { param, params, update } from "../parts/url.js";
+
+// Of each group, the first that the run has.
+const USUAL = [
+  ["speed", "vx"],
+  ["steering_wheel_angle", "steering_input", "road_wheel_angle"],
+  ["ay"],
+  ["yaw_rate"],
+  ["sideslip"],
+  ["throttle"],
+  ["brake"],
+];
+const MOST_USUAL = 6;
+
+function usualNames(units) {
+  const usual = USUAL.map((group) => group.find((name) => units.has(name))).filter(Boolean);
+  const others = [...units.keys()].filter((name) => !name.endsWith("_ns"));
+  return (usual.length > 1 ? usual : [...new Set([...usual, ...others])]).slice(0, MOST_USUAL);
+}
+
+function present(runs, again, life) {
+  const units = new Map(runs.flatMap((run) => Object.entries(run.units)));
+  const asked = params("ch").filter((name) => units.has(name));
+  const names = asked.length ? asked : usualNames(units);
+  const show = (ch) => (update({ ch }), again());
+  const specs = names.map((name) => {
+    const { factor, unit } = display(name, units.get(name));
+    const lines = runs.map((_, run) => ({ run, name, factor, colour: seriesColour(run) }));
+    return { title: name, unit, lines, onremove: names.length > 1 && (() => show(names.filter((n) => n !== name))) };
+  });
+  const cameras = runs.map((run) => run.frames && camera("frame", { run: run.id }, "Camera", life));
+  const on = {
+    lines: ([lead]) => (drawn.load(), facts.setLines(lead)),
+    moment(moments) {
+      drawn.setMoments(moments);
+      cameras.forEach((one, n) => one && one.show(moments.length ? moments[n]?.values.frame : 0));
+    },
+    select: (from, to) => facts.mark(from, to),
+  };
+  const play = player(runs, specs, [...MAP_NAMES, "frame"], on, life);
+  const drawn = maps(runs, play, life);
+  const facts = runFacts(runs[0], play, life);
+
+  const setAxis = (by) => (update({ by: by === "time" ? null : by, start: null, end: null, at: null, last: null }), again());
+  const pick = () => pickChannels(units, names, show);
+  const mark = () => facts.mark(...play.range());
+  const name = (run, n) =>
+    h("span.row", { title: run.id }, swatch(seriesColour(n)), h("b.clip", {}, runTitle(run)), h("span.mono.muted", {}, shortId(run.id)), run.status !== "complete" && badge(run.status));
+  const toolbar = h(
+    "div.toolbar",
+    {},
+    runs.map(name),
+    h("span.grow"),
+    button("Channels", "c", pick),
+    select("Axis", [["time", "By time"], ["distance", "By distance"]], param("by") ?? "time", setAxis),
+    button("Mark…", "Mark what is in view as bad driving (m), or drag with Shift", mark),
+    h("span.row", {}, play.controls),
+  );
+  const pictures = cameras.map((one, n) => one && h("section", {}, heading("Camera", runs.length > 1 && shortId(runs[n].id)), one.element));
+  const side = h("aside.right", {}, pictures, drawn.sections, facts.sections);
+  return {
+    element: [toolbar, h("div.beside", {}, play.element, side)],
+    refresh: ([lead]) => facts.refresh(lead),
+    keys: [
+      ...play.keys,
+      [["c"], "Choose channels and raw fields", pick],
+      [["d"], "By time or by distance", () => setAxis(param("by") === "distance" ? "time" : "distance")],
+      [["m"], "Mark what is in view as bad driving (or drag with Shift)", mark],
+    ],
+  };
+}
+
+export default function view(root, index, life) {
+  const nothing = empty("No runs to show", `Runs appear here from ${index.logs}. Make some, or start the viewer with another --logs.`, [
+    "simlog scenarios run lateral-stability   # simulate a grid",
+    "simlog import track_day.csv              # a bag, a table or an ERG file",
+    "simlog record ros2                       # watch it live",
+  ]);
+  return runBrowser(root, { nothing, present }, life);
+}

@@ -1,0 +1,170 @@
+// Training: curves of several models side by side, their predictions, and their worst errors.
+import { get, latest, link } from "../parts/api.js";
+import { watch } from "../parts/changes.js";
+import { chart } from "../parts/chart.js";
+import { badge, card, chip, empty, h, heading, labelled, problem, put, swatch, table } from "../parts/dom.js";
+import { shortId } from "../parts/run-list.js";
+import { colour, seriesColour } from "../parts/theme.js";
+import { count, display, format, plural } from "../parts/units.js";
+import { address, param, params, update } from "../parts/url.js";
+
+const MOST_MODELS = 6;
+const DASHES = [[], [5, 4], [1.5, 3]];
+const AXES = { epoch: ["epoch", ""], step: ["step", ""], elapsed_s: ["time", " s"] };
+
+function curves(models, life) {
+  const x = param("x") in AXES ? param("x") : "epoch";
+  const metrics = [...new Set(models.flatMap(({ points }) => points.flatMap((point) => Object.keys(point.metrics))))];
+  const plot = (metric) => {
+    const lines = models.flatMap(({ name, points, tint }) => {
+      const measured = points.filter((point) => metric in point.metrics);
+      const stages = [...new Set(measured.map((point) => point.stage))].reverse();
+      return stages.map((stage, n) => {
+        const own = measured.filter((point) => point.stage === stage);
+        const label = stages.length > 1 ? `${name}, ${stage}` : name;
+        return { label, colour: tint, dash: DASHES[n % 3], x: own.map((p) => p[x]), y: own.map((p) => p.metrics[metric]) };
+      });
+    });
+    const log = param("scale") !== "linear" && !metric.includes("accuracy");
+    return card(metric.replaceAll("_", " "), `by ${AXES[x][0]}`, chart(lines, { xUnit: AXES[x][1], log, whole: x === "epoch" }, life));
+  };
+  const shown = param("metrics") === "all" ? metrics : metrics.filter((name) => !/_max_/.test(name)).slice(0, 4);
+  return h("div.cards", {}, shown.map(plot));
+}
+
+function samples(model, units, life) {
+  return model.samples.slice(0, 2).map((sample) => {
+    const plot = (name) => {
+      const { factor, unit } = display(name, units[name]);
+      const line = (label, tint, values) => ({ label, colour: tint, x: sample.seconds, y: values.map((v) => (v == null ? null : v * factor)) });
+      const lines = [line("truth", colour("muted"), sample.truth[name] ?? []), line("predicted", model.tint, sample.predicted[name])];
+      return h("div", {}, h("h3", {}, name, h("small", {}, unit)), chart(lines, { xUnit: " s" }, life));
+    };
+    const from = sample.held ? h("a", { href: momentOf(sample, model) }, shortId(sample.run_id)) : shortId(sample.run_id);
+    return h("div", {}, heading("Sampled predictions", ["in run ", from]), h("div.pair", {}, Object.keys(sample.predicted).map(plot)));
+  });
+}
+
+function momentOf({ run_id: run, episode, t_ns, output }, model) {
+  const ch = new Set([output, ...model.outputs, ...model.inputs].filter(Boolean));
+  return address("runs", { run, episode, t_ns, ch: [...ch].slice(0, 6) });
+}
+
+function evaluation(found, model, units) {
+  const isNumber = ([, value]) => typeof value === "number";
+  const outputs = Object.entries(found.metrics).filter(([, own]) => Object.entries(own).some(isNumber));
+  const figures = [...new Set(outputs.flatMap(([, own]) => Object.entries(own).filter(isNumber).map(([name]) => name)))];
+  const worst = found.worst.map((one) => {
+    const { factor, unit } = display(one.output, units[one.output]);
+    const where = one.held
+      ? h("a", { href: momentOf(one, model), title: one.run_id }, `${shortId(one.run_id)} →`)
+      : h("span.muted", { title: "This run is not in the logs folder." }, shortId(one.run_id));
+    const values = [one.truth, one.predicted, one.predicted - one.truth].map((value) => format(value * factor, 3));
+    return [[one.output, h("span.muted", {}, ` ${unit}`)], ...values, where];
+  });
+  const pictures = found.plots.map((file) => h("img", { alt: file, loading: "lazy", src: link("model-plot", { name: model.name, evaluation: found.name, file }) }));
+  return [
+    h(
+      "div",
+      {},
+      heading("Evaluation", `${found.split} of ${found.dataset.split(/[\\/]/).at(-1)}, ${plural(found.rows, "row")}`),
+      table(["", ...outputs.map(([name]) => `${name}>`)], figures.map((figure) => [figure, ...outputs.map(([, own]) => format(own[figure], 3))])),
+      found.notes.map((text) => h("p.muted", {}, text)),
+    ),
+    worst.length > 0 && h("div", {}, heading("Worst errors", "a click opens that moment"), h("div.limited.worst", {}, table(["output", "truth>", "predicted>", "error>", "run>"], worst))),
+    pictures.length > 0 && h("details", {}, h("summary", {}, plural(pictures.length, "plot")), pictures),
+  ];
+}
+
+function summary(model, units, life) {
+  const last = model.points.at(-1);
+  const done = last ? `${last.stage ? `${last.stage}, ` : ""}epoch ${last.epoch} of ${last.epochs}, ${count(Math.round(last.elapsed_s))} s` : "no epochs";
+  const dataset = model.dataset && [" · ", h("a", { href: address("datasets", { dataset: model.dataset }) }, model.dataset)];
+  const settings = Object.entries(model.settings).map(([name, value]) => chip(`${name} ${JSON.stringify(value)}`));
+  return h(
+    "section.card.model",
+    { "data-name": model.name },
+    h(
+      "div",
+      {},
+      h("div.row", {}, swatch(model.tint), h("h1.clip.grow", {}, model.name), badge(model.status)),
+      model.status === "training" && h("progress", { max: last?.epochs ?? 1, value: last?.epoch ?? 0 }),
+      h("div.muted", {}, `${model.model} · seed ${model.seed} · ${done}`, dataset),
+      h("details", {}, h("summary", {}, "settings"), h("div.wrap", {}, settings)),
+    ),
+    model.classes && h("div", {}, heading("Curriculum", `${model.classes.length} in the last epoch, easiest first`), h("div.wrap.classes", {}, model.classes.map(chip))),
+    samples(model, units, life),
+    model.evaluations.map((found) => evaluation(found, model, units)),
+    model.status === "done" && !model.evaluations.length && h("p.muted", {}, "For its worst errors, run ", h("code", {}, "simlog evaluate MODEL DATASET"), "."),
+  );
+}
+
+export default function view(root, index, life) {
+  if (!index.models.length) {
+    put(root, empty("No models yet", "A model beside the logs folder appears here as it trains, and so does one that you name.", [
+      "simlog train dataset --out model",
+      "simlog view path/to/models",
+    ]));
+    return [];
+  }
+  const [list, toolbar, page] = [h("div.list"), h("div.toolbar"), h("div.page")];
+  const chosen = () => (params("model").length ? params("model").slice(0, MOST_MODELS) : index.models.slice(0, 2));
+  let charts = new AbortController();
+  let watching = new AbortController();
+  let drawn = "";
+  life.addEventListener("abort", () => (charts.abort(), watching.abort()));
+
+  const load = latest(async () => {
+    const failures = [];
+    const one = (name, n) => get("model", { name }).then((found) => ({ ...found, name, tint: seriesColour(n) }), (e) => void failures.push(e));
+    const models = (await Promise.all(chosen().map(one))).filter(Boolean);
+    const key = JSON.stringify([models, ["x", "scale", "metrics"].map(param)]);
+    if (life.aborted || key === drawn) return;
+    drawn = key;
+    charts.abort();
+    charts = new AbortController();
+    const opened = [...page.querySelectorAll("details")].map((details) => details.open);
+    put(page, failures.map(problem), curves(models, charts.signal), h("div.cards", {}, models.map((model) => summary(model, index.units, charts.signal))));
+    page.querySelectorAll("details").forEach((details, n) => (details.open = opened[n]));
+  }, life, (error) => put(page, problem(error)));
+
+  function item(name) {
+    const place = chosen().indexOf(name);
+    const toggle = () => set({ model: place < 0 ? [...chosen(), name] : chosen().filter((other) => other !== name) });
+    const open = (event) => (event.preventDefault(), set({ model: name }));
+    return h(
+      place < 0 ? "div.item" : "div.item.chosen",
+      { style: place < 0 ? {} : { borderLeftColor: seriesColour(place) } },
+      h("input", { type: "checkbox", checked: place >= 0, "aria-label": `Compare ${name}`, onchange: toggle }),
+      h("a.clip", { href: address("training", { model: name }), title: name, onclick: open }, name),
+    );
+  }
+
+  function set(values) {
+    update(values);
+    watching.abort();
+    watching = new AbortController();
+    for (const name of chosen()) watch(`models:${name}`, load, watching.signal);
+    put(list, index.models.map(item));
+    put(
+      toolbar,
+      labelled("Across", Object.entries(AXES).map(([key, [label]]) => [key, label]), param("x"), (x) => set({ x })),
+      labelled("Scale", [["", "logarithmic"], "linear"], param("scale") ?? "", (scale) => set({ scale })),
+      labelled("Curves", [["", "main"], "all"], param("metrics") ?? "", (metrics) => set({ metrics })),
+    );
+    load();
+  }
+
+  function move(n) {
+    const next = index.models[index.models.indexOf(chosen().at(-1)) + (n % 2 ? -1 : 1)];
+    if (next) set({ model: n > 1 ? [...new Set([...chosen(), next])] : next });
+  }
+
+  put(root, h("aside.left", {}, h("section.muted", {}, `${plural(index.models.length, "model")}. Tick some to compare.`), list), h("div.stage", {}, toolbar, page));
+  set({});
+  return [
+    [["j", "k", "J", "K"], "Next or previous model; capitals add it", move],
+    [["l"], "Linear or logarithmic curves", () => set({ scale: param("scale") ? null : "linear" })],
+    [["w"], "Open the worst error", () => page.querySelector(".worst a")?.click()],
+  ];
+}

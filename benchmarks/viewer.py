@@ -1,0 +1,149 @@
+"""The viewer, over HTTP, beside reading the same channels with plain pyarrow.
+
+    python benchmarks/viewer.py [--hours 8] [--runs 10000]
+
+Targets: a zoom anywhere in a tenth of pyarrow's time, and the first opening in at most twice it.
+"""
+
+import argparse
+import http.client
+import json
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from urllib.parse import urlencode
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import simlog
+from simlog.logger.browse.traces import wait_for_caches
+
+HZ = 333
+SHOWN = ["speed", "steering_wheel_angle", "ay", "yaw_rate", "throttle", "brake"]
+OTHERS = ["ax", "az", "x", "y", "roll", "pitch"]
+WIDTH = 1200
+
+
+def record(logs, hours):
+    """As a recorder leaves it, with the game's float32 fields and some sensor noise."""
+    rng, rows = np.random.default_rng(0), round(hours * 3600 * HZ)
+    with simlog.Recorder(logs) as recorder:
+        for first in range(0, rows, 20_000):
+            t = np.arange(first, min(rows, first + 20_000)) / HZ
+            columns = {
+                name: (np.sin(t / (3 + n)) + 0.02 * rng.normal(size=len(t))).astype(np.float32)
+                for n, name in enumerate(SHOWN + OTHERS)
+            }
+            recorder.write("state", pa.table({"t_ns": np.rint(t * 1e9).astype(int), **columns}))
+    return recorder.id
+
+
+def timed(action):
+    began = time.perf_counter()
+    result = action()
+    return time.perf_counter() - began, result
+
+
+class Client:
+    def __init__(self, viewer):
+        self._connection = http.client.HTTPConnection("127.0.0.1", viewer.port)
+        self.ask("index")
+
+    def ask(self, path, **query):
+        """The seconds until the whole answer has arrived, and the answer."""
+
+        def fetch():
+            self._connection.request("GET", f"/api/{path}?{urlencode(query, doseq=True)}")
+            return self._connection.getresponse().read()
+
+        seconds, body = timed(fetch)
+        return seconds, json.loads(body)
+
+
+def check_peaks(answer, table, times):
+    start, end = np.rint(np.array(answer["window"]) * 1e9)
+    first, stop = times.searchsorted([start, end + 1])
+    for name in SHOWN:
+        values = table[name][max(first - 1, 0) : stop + 1].to_numpy()
+        drawn = answer["lines"][name]["y"]
+        assert (min(drawn), max(drawn)) == (values.min(), values.max()), name
+
+
+def long_run(logs, hours):
+    run = record(logs, hours)
+    (stream,) = (logs / run / "streams").iterdir()
+    plain, opened = [], []
+    lines = {"run": run, "name": SHOWN, "width": WIDTH}
+    for _ in range(5):
+        seconds, table = timed(lambda: pq.read_table(stream, columns=["t_sim_ns", *SHOWN]))
+        plain.append(seconds)
+        shutil.rmtree(logs / run / "cache", ignore_errors=True)
+        with simlog.Viewer(logs, port=0) as viewer:
+            client = Client(viewer)
+            described = client.ask("run", run=run)[0]
+            seconds, answer = client.ask("lines", **lines)
+            opened.append(described + seconds)
+            wait_for_caches()
+    times = table["t_sim_ns"].to_numpy()
+    check_peaks(answer, table, times)
+
+    rng, length, zooms = np.random.default_rng(1), answer["length"], []
+    with simlog.Viewer(logs, port=0) as viewer:
+        client = Client(viewer)
+        again = client.ask("run", run=run)[0] + client.ask("lines", **lines)[0]
+        for span in np.geomspace(0.1, length, 60):
+            start = rng.uniform(0, length - span)
+            seconds, answer = client.ask("lines", **lines, start=start, end=start + span)
+            check_peaks(answer, table, times)
+            zooms.append(seconds)
+    peer = statistics.median(plain)
+    size = sum(path.stat().st_size for path in (logs / run / "cache").rglob("*.npy"))
+    print(f"{hours:g} h at {HZ} Hz, {len(times):,} rows, {len(SHOWN)} channels, {WIDTH} columns")
+    print(f"  {'pyarrow':<24}{peer * 1e3:8.1f} ms")
+    for label, seconds, target in (
+        ("first opening", statistics.median(opened), 2),
+        ("opening after a restart", again, None),
+        ("zoom, median", statistics.median(zooms), 0.1),
+        ("zoom, slowest of 60", max(zooms), 0.1),
+    ):
+        verdict = f"  (target {target}: {'met' if seconds <= target * peer else 'MISSED'})"
+        print(f"  {label:<24}{seconds * 1e3:8.1f} ms{seconds / peer:7.3f}x{verdict * bool(target)}")
+    print(f"  {'cache':<24}{size / 1e6:8.0f} MB")
+
+
+def listing(logs, count):
+    simlog.run_sweep({"vary": {"maneuver": "j-turn", "speed_kph": 50}}, logs, workers=0)
+    (path,) = logs.glob("*/run.json")
+    manifest = json.loads(path.read_text())
+    for number in range(1, count):
+        manifest["tags"] |= {"mu": 0.4 + number % 7 / 10, "speed_kph": 20 + number % 90}
+        (folder := logs / f"copy-{number}").mkdir()
+        (folder / "run.json").write_text(json.dumps(manifest, indent=1))
+    peer, _ = timed(lambda: [json.loads(each.read_bytes()) for each in logs.glob("*/run.json")])
+    with simlog.Viewer(logs, port=0) as viewer:
+        first, answer = timed(lambda: Client(viewer).ask("runs")[1])
+        assert answer["all"] == count
+        client, typed = Client(viewer), "mu>=0.8 j-turn speed_kph<50"
+        keys = [client.ask("runs", q=typed[:n])[0] for n in range(1, len(typed) + 1)]
+    print(f"{count:,} runs")
+    for label, seconds in (
+        ("json.loads of each", peer),
+        ("first listing", first),
+        ("a typed key, median", statistics.median(keys)),
+        ("a typed key, slowest", max(keys)),
+    ):
+        print(f"  {label:<24}{seconds * 1e3:8.1f} ms")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hours", type=float, default=8)
+    parser.add_argument("--runs", type=int, default=10_000)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        long_run(Path(scratch, "long", "logs"), given.hours)
+        listing(Path(scratch, "many", "logs"), given.runs)
