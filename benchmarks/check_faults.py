@@ -4,7 +4,7 @@
 
 The seed draws the simulated runs (maneuver, car, friction, speed), their sensor noise and the
 faults. One fault is planted at a time, in a channel drawn evenly from those that physics covers.
-Nothing is left out of the count: "cannot tell" and "no effect" are reported as what they are.
+Nothing is left out of the count: a fault that the drive does not show counts as not named.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from simlog.logger.signals.timeline import Series
 from simlog.scenarios.simulator import simulate
 
 TARGET = 0.98
+PARTS = 5
 STEERING = ["steering_wheel_angle", "road_wheel_angle"]
 WHEELS = [f"wheel_speed_{at}" for at in ("fl", "fr", "rl", "rr")]
 ANGLES = ["roll", "pitch", "yaw", "sideslip", "roll_rate", "pitch_rate", "yaw_rate", *STEERING]
@@ -205,9 +206,13 @@ def measure(title, runs, plants, rng, misses):
     counts = {kind: Counter() for kind in ("sign", "unit", "swap", "delay")}
     accused = 0
     for label, series, entries in runs:
-        if errors := [f.message for f in check_channels(series, entries) if f.fails]:
-            accused += 1
-            print(f"false error in {label}: {errors[0]}")
+        # Fewer channels mean fewer witnesses, so parts of each run are checked too.
+        parts = [rng.sample(sorted(series), rng.randint(2, len(series))) for _ in range(PARTS)]
+        for names in (series, *parts):
+            found = check_channels({n: series[n] for n in names}, {n: entries[n] for n in names})
+            if errors := [f.message for f in found if f.fails]:
+                accused += 1
+                print(f"false error in {label}: {errors[0]}")
         for kind, count in counts.items():
             for _ in range(plants):
                 if (planted := plant(kind, series, entries, rng)) is None:
@@ -218,12 +223,13 @@ def measure(title, runs, plants, rng, misses):
                 if misses and result not in COLUMNS[:2]:
                     said = [f.key for f in found if f.severity != "note"]
                     print(f"  {result}: {kind} {what} in {label}: {said}")
-    print(f"\n{title}: {len(runs)} clean runs, {accused} with a false error")
+    print(f"\n{title}: {len(runs)} clean runs and {PARTS} parts of each, {accused} accused")
     print(f"{'':8}" + "".join(f"{column:>14}" for column in (*COLUMNS, "named")))
     for kind, count in (counts | {"all": sum(counts.values(), Counter())}).items():
         named = sum(count[column] for column in COLUMNS[:3]) / count.total()
         print(f"{kind:8}" + "".join(f"{count[c]:>14}" for c in COLUMNS) + f"{named:>14.1%}")
-    print(f"named {named:.1%} against a target of {TARGET:.0%}")
+    told = named * count.total() / (count.total() - count["cannot tell"])
+    print(f'named {named:.1%}, or {told:.1%} without "cannot tell"; the target is {TARGET:.0%}')
 
 
 def main():

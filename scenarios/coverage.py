@@ -199,7 +199,7 @@ def coverage(
 
 
 def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell], list[Hole]]:
-    """Cells for the holes, each tried in the built-in simulator, and the holes that none reaches."""
+    """Cells for the holes, each tried in the built-in simulator, and the holes left over."""
     name = car or report.car
     wanted = report.visited.keys() - report.covered
     cells = []

@@ -30,6 +30,8 @@ class Lag(NamedTuple):
     """The same, allowing for a sensor's position."""
     swing: float
     """The standard deviation of the measured side, in floors."""
+    distinct: bool
+    """Whether the fit worsens again on both sides of this lag. On a ramp it does not."""
     sharpness: float
     """How quickly the later side changes, as a share of how quickly the earlier does."""
 
@@ -47,7 +49,10 @@ class Lag(NamedTuple):
     @property
     def surely_late(self) -> bool:
         share = 0.7 if self.relation.kind == "law" else 0.5
-        return self.late and self.rest < 0.2 and self.rest < share * self.rest_with_slack
+        # Speeds and positions fit very closely, except in a slide that no channel shows.
+        travel = "x" in self.relation.channels or self.relation.measured == "speed"
+        close = self.rest < (0.01 if travel else 0.2)
+        return self.late and self.distinct and close and self.rest < share * self.rest_with_slack
 
 
 class Delay(NamedTuple):
@@ -94,6 +99,9 @@ def scan(relation: Relation, drive: Drive, slack: float) -> Lag:
     early, late = relation.lags
     swing = math.sqrt(abs(power_a[_REACH]) / max(count[_REACH], 1)) / relation.floor
     in_time = [least(early, late), least(early - slack, late + slack)]
+    distinct = (
+        abs(best - _REACH) < _REACH - 5 and min(rests[best - 5], rests[best + 5]) > 1.3 * rest
+    )
     sharpness = 1.0
     if not early <= seconds <= late:
         if relation.swing is not None:
@@ -104,7 +112,7 @@ def scan(relation: Relation, drive: Drive, slack: float) -> Lag:
         sharpness = float(
             quick / (np.nanvar(np.diff(expected)) * power_a[_REACH])
         ) ** math.copysign(0.5, seconds)
-    return Lag(relation, seconds, rest, in_time[0], in_time[1], swing, sharpness)
+    return Lag(relation, seconds, rest, in_time[0], in_time[1], swing, bool(distinct), sharpness)
 
 
 def _rest_with(measured: Floats, expected: Floats, extra: Floats) -> float:
@@ -135,6 +143,8 @@ def delays(fits: dict[Relation, Fit], drive: Drive, entries: Entries) -> Iterato
     for group in late_groups({n for lag in late for n in lag.relation.channels}, drive, entries):
         touched = [r for r in timed if set(group) & set(r.channels + r.also)]
         own = [lag for lag in late if set(group) & set(lag.relation.channels)]
+        if group in (("x",), ("y",)):
+            continue  # They come from one receiver.
         # Laws have no lag of their own, so they give the shift best.
         own.sort(key=lambda lag: (lag.relation.kind != "law", lag.rest / lag.rest_in_time))
         sizes = {round(lag.seconds - min(0.1, sum(lag.relation.lags) / 2), 2) for lag in own[:4]}

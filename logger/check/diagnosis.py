@@ -148,9 +148,15 @@ def _try(fault: Fault, state: Diagnosis) -> Trial | None:
             return None
     if rest := [relation for relation in touched if relation not in after]:
         after |= zip(rest, fit(rest, drive), strict=True)
+    # A habit may hold by chance, so it cannot overrule a law.
+    kinds = (
+        {"law"}
+        if any(b.relation.kind == "law" and a.holds for b, a in mended)
+        else {"law", "habit"}
+    )
     for relation, each in after.items():
         before = state.fits[relation]
-        binding = before.holds and relation.kind != "hint" and not relation.quiet
+        binding = before.holds and relation.kind in kinds and not relation.quiet
         if binding and each.off and each.misfit > before.misfit + 0.1:
             return None
     if fault.code == "swap" and not _both_gain(fault, mended, cured, after):
@@ -182,6 +188,9 @@ def _both_gain(
 def _mends(fault: Fault, before: Fit, after: Fit) -> bool:
     relation = before.relation
     low, high = relation.gains
+    silenced = before.broken and after.worst < 1.5 and not 1 / 15 < before.ratio < 15
+    if silenced and relation.kind == "law" and fault.code == "unit" and not fault.doubt:
+        return True  # In degrees, even a faint signal is loud.
     margin = _UNIT_MARGIN if fault.code == "unit" else 1.4
     # What noise or the road keeps from holding may still be plainly better.
     long = after.faint_s > (

@@ -101,7 +101,10 @@ def _wheels_in_kph(state: Diagnosis) -> Iterator[Finding]:
     ):
         for each in fits:
             name = each.relation.expected
-            message = f"{name} equals the speed in km/h. Unless the wheel's radius is 0.278 m, give it scale = 1 / (3.6 x radius)."
+            message = (
+                f"{name} equals the speed in km/h. Unless the wheel's radius is 0.278 m, "
+                "give it scale = 1 / (3.6 x radius)."
+            )
             yield Finding(severity="warning", channel=name, code="unit", message=message)
 
 
@@ -112,8 +115,9 @@ def _impossible(name: str, samples: Samples) -> Finding:
         severity="error" if sure and not is_test_signal(samples.sound.values) else "warning",
         channel=name,
         code="impossible",
-        message=f"{name} reaches {verdicts.quantity(name, peak)}, and {samples.impossible_share:.0%} of "
-        f"it is beyond the {verdicts.quantity(name, LIMITS[name][1])} of any car. Check its field and unit.",
+        message=f"{name} reaches {verdicts.quantity(name, peak)}, and "
+        f"{samples.impossible_share:.0%} of it is beyond the "
+        f"{verdicts.quantity(name, LIMITS[name][1])} of any car. Check its field and unit.",
     )
 
 

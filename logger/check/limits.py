@@ -31,7 +31,7 @@ LIMITS: dict[str, tuple[float, float]] = {
     "gear": (20, 20),
     "mu": (3, 3),
 }
-"""The most that a channel keeps up for a hundredth of a drive, and the most that it ever reaches."""
+"""The most that a channel keeps up for a hundredth of a drive, and the most that it reaches."""
 
 _USUAL_LOW = {"throttle": -0.1, "brake": -0.1, "vx": -12.0, "speed": -12.0}
 """The lowest mean. No car is driven far at speed in reverse."""

@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simlog.logger.check.drive import Drive
+from simlog.logger.check.drive import STEP_S, Drive
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 
@@ -78,6 +79,9 @@ class Motion:
     def forward(self, drive: Drive) -> Floats:
         if "vx" in self.names:
             return drive["vx"]
+        if "vy" in self.names:
+            speed = drive["speed"]
+            return np.copysign(np.sqrt((speed * speed - drive["vy"] ** 2).clip(0)), speed)
         return (
             drive["speed"] * np.cos(drive["sideslip"])
             if self.across_from == ("sideslip",)
@@ -107,11 +111,11 @@ class Motion:
 
 def slope(values: Floats) -> Floats:
     rates = np.full(values.shape, np.nan)
-    rates[..., 1:-1] = (values[..., 2:] - values[..., :-2]) * 5
+    rates[..., 1:-1] = (values[..., 2:] - values[..., :-2]) / (2 * STEP_S)
     return rates
 
 
-def _where(keep: "np.typing.NDArray[np.bool_]", values: Floats) -> Floats:
+def _where(keep: NDArray[np.bool_], values: Floats) -> Floats:
     return np.where(keep, values, np.nan)
 
 
@@ -305,8 +309,8 @@ def _steering(m: Motion) -> Iterator[Relation]:
             yield Relation(
                 f"the turn that {turn[0]} shows", f"{m.forward_from[0]} x {name}",
                 (name, *turn, *m.forward_from), turning(name), 0.04, 0.02,
-                gains=(1 / most, 1 / least), kind="habit", lags=(-0.05, 0.45), lever=turn == ("ay",),
-                also=m.across_from,
+                gains=(1 / most, 1 / least), kind="habit", lags=(-0.05, 0.45),
+                lever=turn == ("ay",), also=m.across_from,
             )  # fmt: skip
     wheel, road, share = STEERING
     for one, other, gains in (
@@ -373,7 +377,8 @@ def _body(m: Motion) -> Iterator[Relation]:
         # Banking and hills change slowly, so they matter less to rates.
         yield Relation(
             "the rate of roll", "that of cornering", ("roll", *cornering),
-            lambda d: (d.rates["roll"], slope(leaning(d)[1])), 0.01, gains=(0.0003, 0.014), kind="hint",
+            lambda d: (d.rates["roll"], slope(leaning(d)[1])), 0.01,
+            gains=(0.0003, 0.014), kind="hint",
         )  # fmt: skip
     if {"z", "pitch"} <= m.names and m.forward_from:
         yield Relation(

@@ -110,9 +110,9 @@ def gravity(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
                     severity="warning",
                     channel=name,
                     code="gravity",
-                    message=f"{name} seems {'' if feels else 'not '}to feel gravity, against what the "
-                    f"mapping says. Evidence: against {relation.expected} it is off by "
-                    f"{before.misfit:.0%}, and by {after.misfit:.0%} once mended.",
+                    message=f"{name} seems {'' if feels else 'not '}to feel gravity, against "
+                    f"what the mapping says. Evidence: against {relation.expected} it is off "
+                    f"by {before.misfit:.0%}, and by {after.misfit:.0%} once mended.",
                     mend=mending_line(
                         name, stored[name], entries[name].model_copy(update={"gravity": feels})
                     ),
@@ -135,7 +135,8 @@ def _gravity_in_az(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
     code, claim = "sign", "az has the wrong sign."
     if abs(gain) != 1:
         code = "unit"
-        claim = f"az is {g:.3g} times too {'small: g?' if abs(gain) > 1 else 'large: already in m/s^2?'}"
+        guess = "small: g?" if abs(gain) > 1 else "large: already in m/s^2?"
+        claim = f"az is {g:.3g} times too {guess}"
     if feels != said:
         code = "gravity"
         claim = (
@@ -187,7 +188,7 @@ def _held(name: str, series: Series, laws: list[Relation], drive: Drive) -> Iter
     chosen = np.flatnonzero(at_limit | long)[:_MOST_STRETCHES]
     if not len(chosen):
         return
-    others = [_other_side(name, law, drive) for law in laws]
+    others = [_other_side(law, drive) for law in laws]
     bad = {code: np.zeros(len(values), bool) for code in ("stuck", "clipped")}
     proven: dict[float, bool] = {}
     for run in chosen:
@@ -214,8 +215,8 @@ def _held(name: str, series: Series, laws: list[Relation], drive: Drive) -> Iter
             yield local(name, code, what, line, spans_of(line, mask))
 
 
-def _other_side(name: str, law: Relation, drive: Drive) -> Floats:
-    """What a law leaves unexplained, in floors. While a channel is stuck, this is its true course."""
+def _other_side(law: Relation, drive: Drive) -> Floats:
+    """What a law leaves unexplained, in floors. For a stuck channel, that is its true course."""
     measured, expected = law.sides(drive)
     return np.nan_to_num((measured - expected) / law.floor)
 

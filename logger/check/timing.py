@@ -73,7 +73,8 @@ def _spacing(stream: str, line: Timeline) -> Iterator[Finding]:
                 True,
                 code,
                 f"{stream} has {what} of {steps[rows].sum() / 1e9:,.2f} s in all; the longest "
-                f"lasts {steps[worst] / 1e9:,.2f} s, from {(line.time[worst] - start) / 1e9:.2f} s.",
+                f"lasts {steps[worst] / 1e9:,.2f} s, "
+                f"from {(line.time[worst] - start) / 1e9:.2f} s.",
             )
     usual = steps[~broken]
     if len(usual) >= 200:

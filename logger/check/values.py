@@ -74,11 +74,19 @@ def inspect(name: str, series: Series) -> Samples:
     for code, what, bad, margin_s in _accidents(name, samples):
         if (bad := bad & ~line.within(spans)).any():
             samples.findings.append(local(name, code, what, line, spans_of(line, bad, margin_s)))
-            spans += samples.findings[-1].spans
+            if code != "impossible" or not _gradual(values, bad):
+                spans += samples.findings[-1].spans
     if spans and (keep := ~line.within(spans)).any():
         samples.sound = Series(line.where(keep), values[keep])
         samples.low, samples.high = float(values[keep].min()), float(values[keep].max())
     return samples
+
+
+def _gradual(values: Floats, bad: Mask) -> bool:
+    """Whether the bad values are the peaks of a signal, which physics may find in a wrong unit."""
+    firsts, _ = runs_of(bad)
+    steps = np.abs(values[firsts] - values[np.maximum(firsts - 1, 0)])
+    return bool(np.median(steps / np.abs(values[firsts])) < 0.5 and np.ptp(values[bad]) > 0)
 
 
 def _missing(name: str, series: Series) -> Iterator[Finding]:

@@ -89,7 +89,8 @@ def _evidence(name: str, trial: Trial) -> str:
     ]
     if trial.delay:
         parts = [
-            f"{lag.relation.measured} fits {lag.relation.expected} best at a lag of {lag.seconds:.2f} s"
+            f"{lag.relation.measured} fits {lag.relation.expected} best "
+            f"at a lag of {lag.seconds:.2f} s"
             for lag in trial.delay.evidence[:2]
         ]
     if name in trial.unbelievable:
@@ -105,11 +106,11 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
     mph = math.isclose(abs(fault.changes[0].gain), MPH)
     if mph and "ay" in drive.gravity and [b.relation.measured for b, _ in trial.mended] == ["ay"]:
         return "A banked track may look the same."
-    if fault.code == "delay" or not laws:
-        others = {name for before, _ in trial.mended for name in before.relation.channels[:1]}
-        generated = any(is_test_signal(series[name].values) for name in names)
-        if generated and not (trial.mended and corroborated(state, names | others)):
-            return "It looks like a test signal, though."
+    others = {before.relation.channels[0] for before, _ in trial.mended}
+    exact = not trial.delay and any(f.misfit < 0.03 and abs(f.ratio - 1) < 0.02 for _, f in laws)
+    vouched = exact or (trial.mended and corroborated(state, names | others))
+    if not vouched and any(is_test_signal(series[name].values) for name in names | others):
+        return "It looks like a test signal, though."
     if trial.delay:
         return _doubt_of_delay(trial.delay, series)
     if not trial.unbelievable and not any(after.holds for _, after in trial.mended):

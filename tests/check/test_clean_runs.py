@@ -11,7 +11,7 @@ CELLS = [
     {"maneuver": "race-track", "mu": 0.45, "speed_kph": 80, "driver": "sliding"},
     {"maneuver": "race-track", "car": "race", "speed_kph": 160},
     {"maneuver": "fishhook", "car": "suv", "speed_kph": 95},
-    {"maneuver": "sine-with-dwell", "mu": 0.5, "speed_kph": 100},
+    {"maneuver": "sine-with-dwell", "car": "suv", "mu": 0.51, "speed_kph": 85},
     {"maneuver": "slalom-18", "speed_kph": 20},
     {"maneuver": "slalom-36", "mu": 0.4, "speed_kph": 80},
     {"maneuver": "j-turn", "mu": 0.4, "speed_kph": 80, "steer_deg": 120},
@@ -19,6 +19,7 @@ CELLS = [
 ]
 SETS = [
     ("ay", "yaw_rate", "speed"),
+    ("vx", "speed", "x", "y", "yaw"),
     ("ax", "ay", "yaw_rate", "vx", "steering_wheel_angle", "roll"),
     (
         "vx",

@@ -39,6 +39,12 @@ def test_wrong_sign_or_unit_is_named_and_its_line_mends_it(logs, name, gain, cod
     assert_mends(run, f"{name}:{code}", {name: drive[name]})
 
 
+def test_degrees_are_named_where_only_a_short_swerve_shows_them(logs):
+    drive = simulated("sine-with-dwell", car="race", mu=0.72, speed_kph=47)
+    run = store(logs, drive | {"yaw_rate": drive["yaw_rate"] * DEG})
+    assert keys(run, "error", "warning") == {"yaw_rate:unit"}
+
+
 def test_message_gives_the_factor_and_the_likely_unit(logs):
     drive = winding()
     found = finding(store(logs, drive | {"yaw_rate": drive["yaw_rate"] * DEG}), "yaw_rate:unit")
