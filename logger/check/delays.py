@@ -49,9 +49,9 @@ class Lag(NamedTuple):
     @property
     def surely_late(self) -> bool:
         share = 0.7 if self.relation.kind == "law" else 0.5
-        # Speeds and positions fit very closely, except in a slide that no channel shows.
+        # Speeds and positions fit very closely, and a slide that no channel shows looks like a lag.
         travel = "x" in self.relation.channels or self.relation.measured == "speed"
-        close = self.rest < (0.01 if travel else 0.2)
+        close = self.rest < 0.01 and bool(self.relation.also) if travel else self.rest < 0.2
         return self.late and self.distinct and close and self.rest < share * self.rest_with_slack
 
 

@@ -41,13 +41,14 @@ def check_channels(series: dict[str, Series], entries: Entries) -> list[Finding]
         warnings.simplefilter("ignore", RuntimeWarning)  # Of stretches that are all NaN.
         samples = {name: inspect(name, each) for name, each in series.items() if name != "frame"}
         found += _physics(samples, entries)
+        named = {f.channel for f in found if f.code in ("unit", "swap", "sign")}
+        found += [
+            _impossible(n, s) for n, s in samples.items() if s.impossible_share and n not in named
+        ]
     # In the wrong unit or place, a sound channel seems to have accidents.
     misread = {f.channel for f in found if f.fails and f.code in ("unit", "swap")}
-    named = {f.channel for f in found if f.code in ("unit", "swap", "sign")}
     for name, each in samples.items():
         found += [f for f in each.findings if name not in misread or f.code == "non-finite"]
-        if each.impossible_share and name not in named:
-            found.append(_impossible(name, each))
     return found + list(_derived(found, entries))
 
 

@@ -99,7 +99,7 @@ def scalings(suspects: set[str], drive: Drive, entries: Entries) -> Iterator[Fau
     for group in _groups(suspects, drive, _SAME_SIGN):
         yield Fault("sign", scaled(group, -1.0))
     for group in _groups(suspects, drive, _SAME_UNIT):
-        if any(entries[name].quaternion for name in group):
+        if group in (("x",), ("y",)) or any(entries[name].quaternion for name in group):
             continue
         entry = entries[group[0]]
         for place, (_, size, word) in enumerate(_units_of(group[0])):
@@ -127,6 +127,8 @@ def swaps(suspects: set[str], drive: Drive, entries: Entries) -> Iterator[Fault]
         if len(suspects & {one, other}) < (1 if alike else 2):
             continue
         if entries[one].quaternion or entries[other].quaternion:
+            continue
+        if drive.constants.keys() & {one, other} - {"vx", "vy"}:
             continue
         wheels = one in WHEELS or other in WHEELS
         if (wheels and one[:-1] != other[:-1]) or (one, other) == ("vx", "speed"):

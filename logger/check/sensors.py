@@ -11,7 +11,7 @@ from simlog.logger.check.drive import STEP_S, Change, Drive
 from simlog.logger.check.faults import Entries, Fault, mended_entry, mending_line
 from simlog.logger.check.fits import fit
 from simlog.logger.check.relations import STEERING, WHEELS, Relation
-from simlog.logger.check.values import is_test_signal, local, runs_of, spans_of
+from simlog.logger.check.values import is_drawn, is_test_signal, local, runs_of, spans_of
 from simlog.logger.check.verdicts import corroborated, quantity
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series
@@ -77,8 +77,9 @@ def constant(state: Diagnosis, series: dict[str, Series], skip: set[str]) -> Ite
         message = f"{throughout}: it is constant, or the source does not model it."
         if witnesses := list(_witnesses(name, drive)):
             witness, deed = witnesses[0]
-            real = value == 0 and not all(is_test_signal(series[w].values) for w, _ in witnesses)
-            severity = "error" if real or corroborated(state, set()) else "warning"
+            real = not all(is_test_signal(series[w].values) for w, _ in witnesses)
+            signs = (real, value == 0, corroborated(state, set()))
+            severity = "error" if sum(signs) >= 2 else "warning"
             message = f"{throughout}, although {witness} shows that the car {deed}: a dead sensor?"
         elif (
             name == "az"
@@ -174,7 +175,7 @@ def held(state: Diagnosis, series: dict[str, Series], skip: set[str]) -> Iterato
 def _held(name: str, series: Series, laws: list[Relation], drive: Drive) -> Iterator[Finding]:
     line, values = series.timeline, series.values
     same = values[1:] == values[:-1]
-    if np.count_nonzero(same) < 3:
+    if np.count_nonzero(same) < 3 or is_drawn(values):
         return
     firsts, lasts = runs_of(same & ~line.breaks())
     lasts += 1

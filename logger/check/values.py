@@ -117,7 +117,8 @@ def _accidents(name: str, samples: Samples) -> Iterator[tuple[str, str, Mask, fl
         bad = np.abs(values) > LIMITS[name][1]
         share, marker = float(bad.mean()), np.ptp(values[bad]) == 0
         # A pedal in percent is at rest most of the time, and right only then.
-        if share > (0.5 if marker else 0.02 if CHANNELS[name].bounds else LOCAL_SHARE):
+        most = 0.5 if marker else 0.02 if CHANNELS[name].bounds else LOCAL_SHARE
+        if share > most or (not marker and is_drawn(values)):
             samples.impossible_share = share
             return
         hit = name in ("ax", "ay") and not marker
@@ -142,10 +143,19 @@ def update_period(series: Series) -> float:
     return rows * series.timeline.period / 1e9
 
 
+def is_drawn(values: Floats) -> bool:
+    """Whether these are a few straight lines, like a counter or a ramp that levels off."""
+    steps = np.diff(values)
+    sizes = np.abs(steps[steps != 0])
+    if not len(sizes) or sizes.max() > 5 * (usual := np.median(sizes)):
+        return False
+    return bool(np.count_nonzero(np.abs(np.diff(steps)) > 1e-4 * usual) < min(9, len(sizes) / 4))
+
+
 def is_test_signal(values: Floats) -> bool:
-    """Whether these are a counter, a ramp, one pure sine or white noise."""
+    """Whether these are straight lines, one pure sine or white noise."""
     steps = np.diff(values[:: max(1, len(values) // 2000)])
-    if len(steps) < 8:
+    if len(steps) < 8 or is_drawn(values):
         return True
     middle, around = steps[1:-1], steps[2:] + steps[:-2]
     factor = np.median(around[middle != 0] / middle[middle != 0]) if middle.any() else 0.0

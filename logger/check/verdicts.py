@@ -31,12 +31,11 @@ def quantity(name: str, value: float) -> str:
 
 def corroborated(state: Diagnosis, without: set[str]) -> bool:
     """Whether other channels show that this is a vehicle, and not a bench test."""
+    laws = (each for relation, each in state.fits.items() if relation.kind == "law")
     return any(
-        each.holds
-        and each.both_s
-        and relation.kind != "hint"
-        and not without & {relation.channels[0]}
-        for relation, each in state.fits.items()
+        each.holds and each.both_s and each.misfit < 0.08
+        for each in laws
+        if each.relation.channels[0] not in without
     )
 
 
@@ -107,7 +106,8 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
     if mph and "ay" in drive.gravity and [b.relation.measured for b, _ in trial.mended] == ["ay"]:
         return "A banked track may look the same."
     others = {before.relation.channels[0] for before, _ in trial.mended}
-    exact = not trial.delay and any(f.misfit < 0.03 and abs(f.ratio - 1) < 0.02 for _, f in laws)
+    # Tight enough to tell g from 10, the speed that test signals most often have.
+    exact = not trial.delay and any(f.misfit < 0.015 and f.alike > 0.99 for _, f in laws)
     vouched = exact or (trial.mended and corroborated(state, names | others))
     if not vouched and any(is_test_signal(series[name].values) for name in names | others):
         return "It looks like a test signal, though."
@@ -145,7 +145,7 @@ def _doubt_of_delay(delay: Delay, series: dict[str, Series]) -> str:
     if shift < own or any(series[name].timeline.period > shift * 1e9 for name in involved):
         return "That is less than the time between its readings."
     if not any(lag.surely_late and lag.relation.expected not in WHEELS for lag in delay.evidence):
-        return "A sensor's position, or the car's own response, may account for it."
+        return "A sensor's position, a slide or the car's own response may account for it."
     return ""
 
 
