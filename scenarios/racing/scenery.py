@@ -99,7 +99,7 @@ def _barriers(site: _Site, side: int, beyond: Floats, chance: np.random.Generato
 
 
 def _boards(site: _Site) -> list[Floats]:
-    """150, 100 and 50 m before each tight corner, on its outside, as far as the road is straight."""
+    """150, 100 and 50 m before each tight corner, on its outside, where the road is straight."""
     bend, found = site.track.curvature, []
     tight = np.abs(bend) > _TIGHT
     for corner in np.flatnonzero(tight & ~np.roll(tight, 1)):

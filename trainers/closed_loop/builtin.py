@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from simlog.logger.bridges.watching import check_duration
 from simlog.logger.store.live import LiveRun
 from simlog.logger.store.stopping import stop_requests
 from simlog.scenarios import racing
@@ -24,7 +25,7 @@ from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
 from simlog.trainers.closed_loop.pilot import Driver, Pilot
 from simlog.trainers.closed_loop.policy import Controls
-from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport
+from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Row
 
 _FLUSH_S = 0.1
 _TURN_S = 2.0  # With an oracle_share, who drives is drawn anew this often.
@@ -37,7 +38,7 @@ class _Log:
         self, world: World, pilot: Pilot, logs: str | Path, tags: dict[str, Any], shadow: bool
     ) -> None:
         setup = world.setup
-        given = {"track": setup.track, "laps": setup.laps, "delay_ms": setup.delay_ms}
+        given: dict[str, object] = {"laps": setup.laps, "delay_ms": setup.delay_ms}
         given |= {"direction": "cw" if world.circuit.track.clockwise else "ccw"}
         given |= {name: Path(getattr(setup, name)).name for name in ("track", "car")}
         tags = clean_tags({"driver": "model", "shadow": shadow, **given}) | tags
@@ -48,9 +49,11 @@ class _Log:
         self._world, self._pilot = world, pilot
         self._recording = recording.Recording(world, self.run)
         self._times: list[int] = []
+        self._rows: list[Row] = []
         self._flushed = time.monotonic()
 
-    def step(self, image: bytes, label: Command, issued: Command) -> None:
+    def step(self, image: bytes, label: Command, issued: Command, row: Row) -> None:
+        self._rows.append(row)
         self._times.append(self._world.ticks * recording.TICK_NS)
         self._recording.step(image, label, issued)
         if time.monotonic() - self._flushed > _FLUSH_S:
@@ -58,9 +61,10 @@ class _Log:
 
     def flush(self) -> None:
         times, self._times, self._flushed = self._times, [], time.monotonic()
+        rows, self._rows = self._rows, []
         if times:
             self._recording.flush()
-            columns = self._pilot.predictions.take()
+            columns = self._pilot.predictions.columns(rows)
             self.run.write(PREDICTIONS, pa.table({recording.TIME: times, **columns}))
 
 
@@ -85,6 +89,7 @@ def drive_builtin(
     """
     if not 0 <= oracle_share <= 1:
         raise UsageError(f"oracle_share is {oracle_share}.", "Give 0 to 1.")
+    check_duration(duration_s)
     own_tags, pilot = clean_tags(tags), Pilot(driver)
     policy = pilot.policy
     pilot.require_view(
@@ -127,10 +132,11 @@ def drive_builtin(
                     progress(f"lap {world.lap}", round(world.progress_m), metres)
             image, label = recording.capture(world), world.label()
             said, latency_ns = pilot.act(image, (racing.WIDTH, racing.HEIGHT), world.speed)
-            pilot.predictions.add(said, Controls(label[0] / per_unit, *label[1:]), latency_ns)
+            true = Controls(label[0] / per_unit, *label[1:])
+            row = pilot.predictions.add(said, true, latency_ns)
             issued = disturb(label if oracle_drives else Command(said[0] * per_unit, *said[1:]))
             if log:
-                log.step(image, label, issued)
+                log.step(image, label, issued, row)
             else:
                 world.step(issued)
             if real_time:
@@ -155,5 +161,5 @@ def drive_builtin(
                 recording.conclude(manifest, world)
                 manifest.details["drive"] = pilot.details(log.run.folder.parent) | report.flat()
     if stop.is_set():
-        raise KeyboardInterrupt
+        raise Interrupted(report)
     return report

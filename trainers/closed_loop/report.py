@@ -1,6 +1,7 @@
 """What a drive comes to, and the rows that it records on the way."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,42 +53,50 @@ class DriveReport:
         return {name: getattr(self, name) for name in names} | asdict(self)
 
 
+class Interrupted(KeyboardInterrupt):
+    """The user stopped a drive. Its run is sealed."""
+
+    def __init__(self, report: DriveReport) -> None:
+        super().__init__()
+        self.report = report
+
+
+Row = tuple[Controls, Controls | None, int]
+
+
 class Predictions:
     """The stream `predictions`: each control as predicted and, where known, as it should be."""
 
     def __init__(self, steering: str) -> None:
-        self.channels = steering, "throttle", "brake"
-        self.latencies_ns: list[int] = []
-        self._rows: list[tuple[float, ...]] = []
+        self._channels = steering, "throttle", "brake"
+        self._latencies_ns: list[int] = []
         self._errors, self._known = np.zeros(3), 0
 
-    def add(self, predicted: Controls, true: Controls | None, latency_ns: int) -> None:
-        self._rows.append((*predicted, *(true or (np.nan,) * 3)))
-        self.latencies_ns.append(latency_ns)
+    def add(self, predicted: Controls, true: Controls | None, latency_ns: int) -> Row:
+        self._latencies_ns.append(latency_ns)
+        if true is not None:
+            self._errors += np.abs(np.subtract(predicted, true))
+            self._known += 1
+        return predicted, true, latency_ns
 
-    def take(self) -> dict[str, pa.Array]:
-        """The columns of the rows since the last call."""
-        rows, self._rows = np.array(self._rows, np.float32).reshape(-1, 6), []
-        known = ~np.isnan(rows[:, 3:]).any(axis=1)
-        self._errors += np.abs(rows[known, :3] - rows[known, 3:]).sum(axis=0)
-        self._known += int(known.sum())
+    def columns(self, rows: Sequence[Row]) -> dict[str, pa.Array]:
         columns = {}
-        for i, name in enumerate(self.channels):
-            columns[f"predicted.{name}"] = pa.array(rows[:, i])
-            columns[f"true.{name}"] = pa.array(rows[:, 3 + i], mask=~known)
-        latest = self.latencies_ns[len(self.latencies_ns) - len(rows) :]
-        return columns | {"latency_ns": pa.array(latest, pa.int64())}
+        for i, name in enumerate(self._channels):
+            for side, kind in enumerate(("predicted", "true")):
+                controls = (row[:2][side] for row in rows)
+                values = [None if each is None else each[i] for each in controls]
+                columns[f"{kind}.{name}"] = pa.array(values, pa.float32())
+        return columns | {"latency_ns": pa.array([row[2] for row in rows], pa.int64())}
 
     def summary(self) -> dict[str, Any]:
         """The fields of a report."""
-        self.take()
-        names, latencies = ("median", "p99", "max"), self.latencies_ns
+        names, latencies = ("median", "p99", "max"), self._latencies_ns
         figures = np.percentile(latencies, [50, 99, 100]) / 1e6 if latencies else ()
         errors = self._errors / self._known if self._known else ()
         return {
             "frames": len(latencies),
             "latency_ms": {n: round(float(ms), 3) for n, ms in zip(names, figures, strict=False)},
-            "errors": {n: float(mean) for n, mean in zip(self.channels, errors, strict=False)},
+            "errors": {n: float(mean) for n, mean in zip(self._channels, errors, strict=False)},
         }
 
 

@@ -9,6 +9,7 @@ import struct
 import time
 from bisect import bisect_left
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -95,6 +96,8 @@ class Feed:
         self.held = False
         """While it is set, driving is followed but not recorded."""
         self.latest: Moment | None = None
+        self.on_frame: Callable[[Moment, bytes], None] | None = None
+        """Hears of each frame that is kept, in the thread that captures."""
         self._take: Take | None = None
         self._recent: deque[Moment] = deque(maxlen=1024)
         self._place = (0.0, 0.0)

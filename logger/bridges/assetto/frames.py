@@ -138,6 +138,8 @@ class FrameTaker:
             skew = moment.t_receive_ns - label.t_receive_ns
             times = shot.end_ns - shot.start_ns, label.t_sim_ns, label.t_receive_ns, skew
             moment.take.add(STREAM, moment, (image, "jpeg", *times))
+            if feed.on_frame:
+                feed.on_frame(moment, image)
 
 
 def _place(steps: list[Moment], captured_ns: int) -> tuple[Moment, Moment]:

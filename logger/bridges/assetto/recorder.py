@@ -70,6 +70,7 @@ class AcRecorder:
         mapping: MappingLike | None = None,
         tags: abc.Mapping[str, object] | None = None,
         lock_fits: dict[str, LockFit] | None = None,
+        details: abc.Mapping[str, object] | None = None,
     ) -> None:
         via, layout = via.strip().lower(), layout and layout.strip().lower()
         if via not in _REMEDIES:
@@ -95,6 +96,7 @@ class AcRecorder:
             {} if lock_fits is None else lock_fits,
             load_mapping(mapping),
             clean_tags(tags),
+            dict(details or {}),
         )
         self.feed = Feed()
         """`feed.state` says why nothing is being recorded, and `feed.latest` is the last step."""

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -36,6 +37,7 @@ class Settings:
     lock_fits: dict[str, LockFit]
     mapping: Mapping | None
     tags: dict[str, TagValue]
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 def rehearse(settings: Settings) -> None:
@@ -63,7 +65,7 @@ class StoredTake:
             source=SOURCE,
             simulated=True,
             tags=clean_tags(tags) | settings.tags,
-            details={"via": settings.via},
+            details={"via": settings.via, **settings.details},
         )
         self._mapped = self._lock_deg(), False
         self._manifest.mapping = mapping_for(settings.via, session.game, *self._mapped)

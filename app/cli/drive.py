@@ -1,0 +1,164 @@
+"""`simlog drive` and `simlog keep-recoveries`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from simlog.cli.common import (
+    DEFAULT_LOGS,
+    Json,
+    Logs,
+    RunId,
+    Tags,
+    print_json,
+    say,
+    show,
+    stage_progress,
+    table,
+    warn,
+)
+
+if TYPE_CHECKING:
+    from simlog.trainers.closed_loop.report import DriveReport
+
+
+def _builtin(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="With --sim builtin")
+
+
+def _game(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="With --sim ac")
+
+
+def drive(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that train wrote.")],
+    sim: Annotated[str, typer.Option(metavar="NAME", help="builtin or ac.")] = "builtin",
+    laps: Annotated[int, typer.Option(metavar="N", min=1)] = 1,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Only predict, while the oracle or the game drives.")
+    ] = False,
+    duration: Annotated[float | None, typer.Option(metavar="S", help="Stop after this.")] = None,
+    max_interventions: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Give up after more than this.")
+    ] = None,
+    track: Annotated[
+        str | None, _builtin("--track", "NAME", "A name, a seed or a centre-line CSV.")
+    ] = None,
+    direction: Annotated[str | None, _builtin("--direction", "cw|ccw", "The way round.")] = None,
+    car: Annotated[str | None, _builtin("--car", "NAME", "By default race.")] = None,
+    light: Annotated[
+        str | None, _builtin("--light", "NAME", "noon, morning, evening, overcast, haze or dusk.")
+    ] = None,
+    rivals: Annotated[int | None, _builtin("--rivals", "N", "Other cars. By default 6.")] = None,
+    seed: Annotated[int | None, _builtin("--seed", "N", "Of the scenery and the light.")] = None,
+    delay: Annotated[
+        float | None, _builtin("--delay", "MS", "From frame to control. By default 100.")
+    ] = None,
+    real_time: Annotated[
+        bool | None, _builtin("--real-time", None, "Go no faster than life, to watch it.")
+    ] = None,
+    view: Annotated[str | None, _game("--view", "NAME", "The camera that is in use.")] = None,
+    reference: Annotated[
+        float | None, _game("--reference", "S", "A lap time to compare with.")
+    ] = None,
+    lock: Annotated[
+        float | None, _game("--lock", "DEG", "The wheel's angle from the centre to one stop.")
+    ] = None,
+    size: Annotated[str | None, _game("--size", "WxH", "Of frames. By default 320x180.")] = None,
+    through_overlays: Annotated[
+        bool | None, _game("--through-overlays", None, "Ignore see-through windows on top.")
+    ] = None,
+    device: Annotated[int | None, _game("--device", "N", "vJoy's device. By default 1.")] = None,
+    game_dir: Annotated[Path | None, _game("--game-dir", "DIR", "Holds acs.exe.")] = None,
+    documents: Annotated[Path | None, _game("--documents", "DIR", "Holds the game's cfg.")] = None,
+    pages: Annotated[Path | None, _game("--pages", "DIR", "Holds the pages, under Proton.")] = None,
+    port: Annotated[int | None, _game("--port", "P", "Of the game's UDP.")] = None,
+    wait: Annotated[float | None, _game("--wait", "S", "For the game. By default 180.")] = None,
+    tag: Tags = None,
+    logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
+) -> None:
+    """Let a model drive from camera frames, and record the drive as a run."""
+    from simlog.schemas.errors import UsageError
+    from simlog.schemas.tags import parse_tags
+    from simlog.trainers.closed_loop.drive import drive
+    from simlog.trainers.closed_loop.report import Interrupted
+
+    own: dict[str, dict[str, object]] = {
+        "builtin": {"track": track, "direction": direction, "car": car, "light": light}
+        | {"rivals": rivals, "seed": seed, "delay_ms": delay, "real_time": real_time},
+        "ac": {"view": view, "reference_s": reference, "lock_deg": lock, "size": size}
+        | {"through_overlays": through_overlays, "device": device, "game_dir": game_dir}
+        | {"documents": documents, "pages": pages, "port": port, "wait_s": wait},
+    }
+    sim, options = sim.strip().lower(), {}
+    for name, listed in own.items():
+        given = {key: value for key, value in listed.items() if value is not None}
+        if name == sim:
+            options = given
+        elif given and sim in own:
+            flag = next(iter(given)).removesuffix("_s").removesuffix("_ms").removesuffix("_deg")
+            raise UsageError(f"--{flag.replace('_', '-')} is for --sim {name}.", "Leave it out.")
+    with stage_progress() as progress:
+        told = {"tell": lambda text: typer.echo(text, err=True)}
+        try:
+            report = drive(
+                model,
+                sim,
+                laps=laps,
+                shadow=shadow,
+                duration_s=duration,
+                max_interventions=max_interventions,
+                logs=logs,
+                tags=parse_tags(tag or []),
+                **options,
+                **(told if sim == "ac" else {"progress": progress}),
+            )
+        except Interrupted as stopped:
+            report = stopped.report
+    if as_json:
+        print_json(report.flat())
+    else:
+        _show(report)
+
+
+def _show(report: "DriveReport") -> None:
+    if report.laps:
+        made = table("lap>", "time>", "reference>", "interventions>")
+        references = report.reference_lap_times_s
+        for lap, seconds in enumerate(report.lap_times_s, 1):
+            reference = f"{references[min(lap, len(references)) - 1]:.2f} s" if references else ""
+            count = sum(event["lap"] == lap for event in report.events)
+            made.add_row(str(lap), f"{seconds:.2f} s", reference, str(count))
+        show(made)
+    counts = (report.laps, "lap"), (report.interventions, "intervention")
+    summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
+    if report.shadow:
+        summary += ", with the model only watching"
+    elif report.lap_time_ratio is not None:
+        whose = "the oracle's" if report.sim == "builtin" else "the reference"
+        summary += f", {report.lap_time_ratio:.3f} times {whose} lap time"
+    say(f"Track {report.track}: {summary}.")
+    if latency := report.latency_ms:
+        say(f"Frame to control: median {latency['median']:.1f} ms, most {latency['max']:.1f} ms.")
+    if report.errors:
+        errors = ", ".join(f"{name} {error:.3f}" for name, error in report.errors.items())
+        say(f"Mean absolute error: {errors}.")
+    for note in report.notes:
+        warn(note, "note")
+    say(f"Recorded as run {report.run}.")
+
+
+def keep_recoveries(
+    run: RunId,
+    line: Annotated[str, typer.Option(metavar="RUN", help="Clean laps of the same track.")],
+    beyond: Annotated[float, typer.Option(metavar="M", help="The least departure.")] = 1.5,
+    logs: Logs = DEFAULT_LOGS,
+) -> None:
+    """Mark where a run steers off the line, so that datasets hold only the way back."""
+    from simlog.trainers.closed_loop.recoveries import keep_recoveries
+
+    marks = keep_recoveries(run, line, beyond_m=beyond, logs=logs)
+    seconds = sum(mark.end_ns - mark.start_ns for mark in marks) / 1e9
+    say(f"Departures marked: {len(marks)}, {seconds:.1f} s in all. `simlog mark {run}` lists them.")

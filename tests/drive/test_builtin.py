@@ -1,0 +1,159 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import simlog
+from simlog.logger.dataset.frame_cache import decode
+from simlog.scenarios.racing.laps import CameraLaps
+from simlog.scenarios.racing.oracle import Command
+from simlog.scenarios.racing.recording import Recording, capture, describe
+from simlog.scenarios.racing.world import World
+from simlog.schemas.errors import UsageError
+from simlog.trainers.closed_loop.report import Interrupted, relative_name
+from support.racing import AsphaltFollower, Steady, oval
+
+
+@pytest.fixture
+def track(tmp_path):
+    return oval(tmp_path)
+
+
+def test_policy_that_only_looks_at_the_picture_finishes_a_lap(track):
+    report = simlog.drive(AsphaltFollower(), track=track, light="overcast", rivals=0, logs=None)
+    assert (report.laps, report.interventions, report.run) == (1, 0, None)
+    assert report.lap_time_ratio == report.lap_times_s[0] / report.reference_lap_times_s[0] > 1.5
+
+
+def test_run_holds_what_the_policy_saw_and_said_and_maps_the_oracles_labels(track, logs):
+    policy = Steady(0.01, 1.0, 0.0)
+    report = simlog.drive(policy, track=track, logs=logs, duration_s=7, tags={"round": 2})
+    assert report.events[0]["cause"] == "off-track" and report.lap_time_ratio is None
+    assert policy.resets == 2
+    run = simlog.open_run(report.run, logs)
+    wanted = {"driver": "model", "view": policy.view, "round": 2, "track": "oval.csv"}
+    assert run.tags.items() >= wanted.items()
+    assert str(logs.parent) not in (run.folder / "run.json").read_text()
+    said, labels = run.stream("predictions"), run.stream("oracle")
+    for image, (frame, _) in zip(run.stream("frames")["image"], policy.seen, strict=True):
+        assert np.array_equal(decode(image, (320, 180), False), frame)
+    assert labels["speed"].to_list() == pytest.approx([speed for _, speed in policy.seen])
+    assert said["predicted.throttle"].min() == 1 and said["latency_ns"].min() > 0
+    assert (
+        said["true.brake"].equals(labels["brake"]) and run.channels(["brake"])["brake"].max() == 1
+    )
+    assert run.stream("state")["brake"].max() == 0
+
+
+@pytest.mark.parametrize(
+    ("channel", "degrees"), [("steering_input", 33.8), ("road_wheel_angle", 74.5)]
+)
+def test_each_steering_channel_turns_the_wheel_by_its_own_unit(track, logs, channel, degrees):
+    report = simlog.drive(Steady(0.1, 0, 0, steering=channel), track=track, logs=logs, duration_s=1)
+    wheel = simlog.open_run(report.run, logs).stream("state")["steering_wheel_angle"][-1]
+    assert np.degrees(wheel) == pytest.approx(degrees, abs=0.1)
+
+
+def test_shadow_lets_the_oracle_drive_and_scores_the_model(track, logs):
+    report = simlog.drive(Steady(0, 0, 1), track=track, logs=logs, shadow=True)
+    assert (report.interventions, report.lap_time_ratio) == (0, 1.0)
+    throttle = simlog.open_run(report.run, logs).stream("oracle")["throttle"]
+    assert report.errors["throttle"] == pytest.approx(throttle.mean(), abs=1e-5)
+
+
+def test_oracle_share_gives_both_a_turn(track, logs):
+    report = simlog.drive(
+        Steady(0, 0.2, 0), track=track, logs=logs, oracle_share=0.5, duration_s=30
+    )
+    assert 0.15 < simlog.open_run(report.run, logs).stream("oracle")["followed"].mean() < 0.85
+
+
+def test_car_that_never_moves_is_given_up(track):
+    report = simlog.drive(Steady(0, 0, 1), track=track, logs=None)
+    assert report.laps == 0 and {event["cause"] for event in report.events} == {"stopped"}
+    assert report.events[0]["time_s"] == 2 and "Given up" in report.notes[0]
+
+
+@pytest.mark.parametrize("view", ["bonnet", None])
+def test_model_of_another_view_is_refused(logs, view):
+    policy = Steady(0, 0, 0)
+    policy.view = view
+    with pytest.raises(simlog.SimlogError, match="camera view"):
+        simlog.drive(policy, logs=logs)
+    assert not logs.exists()
+
+
+@pytest.mark.parametrize("wrong", [{"delay_ms": 15}, {"laps": 0}, {"light": "x"}, {"sim": "beam"}])
+def test_wrong_option_is_wrong_usage(wrong):
+    with pytest.raises(UsageError):
+        simlog.drive(Steady(0, 0, 0), logs=None, **wrong)
+
+
+class Failing(Steady):
+    def __init__(self, then):
+        super().__init__(0, 1, 0)
+        self.then = then
+
+    def act(self, frame, speed):
+        return self.then() or self.controls if len(self.seen) == 5 else super().act(frame, speed)
+
+
+def test_model_that_gives_no_number_ends_the_drive_and_keeps_the_run(track, logs):
+    with pytest.raises(simlog.SimlogError, match="steering nan"):
+        simlog.drive(Failing(lambda: (np.nan, 1, 0)), track=track, logs=logs)
+    (run,) = simlog.list_runs(logs).runs
+    assert run.status == "truncated" and len(run.stream("predictions")) == 5
+
+
+def test_ctrl_c_seals_the_run_and_reports(track, logs):
+    with pytest.raises(Interrupted) as stopped:
+        policy = Failing(lambda: os.kill(os.getpid(), signal.SIGINT))
+        simlog.drive(policy, track=track, logs=logs, real_time=True)
+    assert simlog.open_run(stopped.value.report.run, logs).status == "complete"
+
+
+def test_models_path_tells_nothing_of_the_machine(tmp_path):
+    assert relative_name(tmp_path / "models/a", tmp_path / "logs") == "../models/a"
+    assert relative_name(Path("/home/ada/secret/a"), Path("/var/logs")) == "a"
+
+
+def test_recoveries_are_kept_and_departures_marked(logs, cli):
+    from simlog.logger.store.staged import StagedRun
+    from simlog.schemas.run import RunManifest
+
+    setup = CameraLaps(track="sprint", laps=2)
+    image = capture(World(setup))
+    for name, pushes in (("clean", ()), ("weaving", (2.0, 25.0))):
+        world = World(setup)
+        with StagedRun(logs, RunManifest(source="test")) as run:
+            describe(run.manifest, setup)
+            recording = Recording(world, run)
+            while not world.done:
+                label = world.label()
+                push = np.sign(-world.body["path_offset"] or 1) * 900 / max(world.speed, 20) ** 2
+                held = any(0 <= world.time_s - at < 0.5 for at in pushes)
+                recording.step(image, label, Command(label[0] + held * push / 2, *label[1:]))
+            recording.flush()
+            run.commit(name)
+    assert simlog.keep_recoveries("clean", "clean", logs=logs) == []
+    simlog.keep_recoveries("weaving", "clean", logs=logs)
+    cli("keep-recoveries", "weaving", "--line", "clean", "--beyond", 1.0)
+    marks = simlog.open_run("weaving", logs).manifest.marks
+    assert len(marks) == 2, marks
+    for mark, at in zip(marks, (2.0, 25.0), strict=True):
+        assert at - 1 < mark.start_ns / 1e9 <= at + 0.2 and at + 0.5 <= mark.end_ns / 1e9 < at + 1.5
+
+
+def test_commands_go_from_a_grid_to_a_drive(tmp_path, track, logs, cli):
+    grid = {"cases": [{"maneuver": "camera-laps", "track": track, "laps": 3}]}
+    simlog.run_sweep(grid, logs=logs, workers=0)
+    simlog.build_dataset("ignition", out=tmp_path / "set", logs=logs)
+    simlog.train(tmp_path / "set", out=tmp_path / "model", settings={"epochs": 1})
+    done = cli("drive", "model", "--track", track, "--shadow", "--json")
+    report = json.loads(done.stdout)
+    assert (report["laps"], report["interventions"], report["lap_time_ratio"]) == (1, 0, 1)
+    assert simlog.open_run(report["run"], logs).manifest.details["drive"]["model"] == "../model"
+    assert "--pages is for --sim ac" in cli("drive", "model", "--pages", ".", status=2).stderr
