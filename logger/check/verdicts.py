@@ -127,6 +127,9 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
     sure = [b for b, _ in trial.mended if names & set(b.relation.channels)]
     if laws and not sure and 0.1 < abs(fault.changes[0].gain) < 10:
         return "A sensor's position may account for it."
+    loose = laws and all(after.misfit > 0.12 for _, after in laws) and not trial.unbelievable
+    if loose and fault.code == "unit" and 0.25 < abs(fault.changes[0].gain) < 4:
+        return "A slide may look the same."
     if laws or trial.unbelievable:
         return ""
     return _doubt_of_habit(trial, state)
