@@ -53,11 +53,15 @@ from .trainers.closed_loop.policy import Controls as Controls
 from .trainers.closed_loop.policy import Policy as Policy
 from .trainers.closed_loop.recoveries import keep_recoveries as keep_recoveries
 from .trainers.closed_loop.report import DriveReport as DriveReport
+from .trainers.driving import load_policy as load_policy
+from .trainers.driving.study import study_ignition as study_ignition
 from .trainers.evaluation import evaluate as evaluate
 from .trainers.export import export_onnx as export_onnx
 from .trainers.folder import Model as Model
 from .trainers.folder import open_model as open_model
 from .trainers.loaders import FrameDataset as FrameDataset
 from .trainers.loaders import WindowDataset as WindowDataset
+from .trainers.stability.node import estimate_ros2 as estimate_ros2
+from .trainers.stability.streaming import StreamingEstimator as StreamingEstimator
 from .trainers.training import train as train
 from .viewer.server import Viewer as Viewer

@@ -16,6 +16,7 @@ from simlog.cli.record import record
 from simlog.cli.record_ac import ac, install_app, restore
 from simlog.cli.replay import replay
 from simlog.cli.scenarios import app as scenarios
+from simlog.cli.study_ignition import ignition
 from simlog.cli.view import view
 
 app = typer.Typer(
@@ -46,9 +47,11 @@ app.command("install-ac-app")(install_app)
 app.command("restore-ac")(restore)
 app.command("train")(training.train)
 app.command("evaluate")(training.evaluate)
+app.command("estimate")(training.estimate)
 app.command("export-onnx")(training.export_onnx)
 app.command()(drive)
 app.command()(keep_recoveries)
+training.study.command()(ignition)
 app.add_typer(training.study, name="study")
 
 

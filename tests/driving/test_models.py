@@ -64,7 +64,7 @@ def test_evaluation_policy_and_onnx_give_the_same_controls(name, driver, dataset
     examples = policy.learner.examples(dataset, "test").sample(3)
     frames, speeds = Frames(dataset, "test")[examples.rows], examples.speed[examples.rows]
     acted = np.array([policy.act(*each) for each in zip(frames, speeds, strict=True)])
-    scored = policy.learner.predict(examples)[0] * [np.radians(1), 1, 1]
+    scored = policy.learner.predict(examples, driving=True)[0] * [np.radians(1), 1, 1]
     np.testing.assert_allclose(acted, scored, atol=1e-3)
 
     session = onnxruntime.InferenceSession(simlog.export_onnx(model, tmp_path / "m.onnx"))

@@ -1,5 +1,8 @@
 """Examples as tensors, with the paper's jitter, blur and mirroring."""
 
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,8 +18,22 @@ from simlog.trainers.driving.settings import Settings
 
 
 def image_tensor(pixels: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """From (rows, height, width, colours). The memory stays in that order, which is the fast one."""
+    """From (rows, height, width, colours). The memory keeps that order, the fast one."""
     return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float()
+
+
+def prefetched(make: Callable[[int], Batch], steps: range, threads: int) -> Iterator[Batch]:
+    """Each step's batch, in order. Threads work ahead, so that a GPU does not wait for them."""
+    if not threads:
+        yield from map(make, steps)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        waiting: deque[Future[Batch]] = deque()
+        for step in steps:
+            waiting.append(pool.submit(make, step))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
+        yield from (each.result() for each in waiting)
 
 
 def make_batch(

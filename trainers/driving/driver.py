@@ -1,5 +1,7 @@
 """`driver`: a small network that steers by regression and picks a pedal by classification."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,19 +16,29 @@ _CLASSES = slice(1, 1 + len(PEDALS))
 _AMOUNTS = slice(_CLASSES.stop, _CLASSES.stop + len(PEDALS))
 _AHEAD = slice(_AMOUNTS.stop, _AMOUNTS.stop + 2 * len(AHEAD_S))
 _HIDDEN = 256
+_CONVOLUTIONS: list[tuple[int, int, Any, Any]] = [
+    # Channels in halves of the width, kernel, stride and padding.
+    (2, 4, (2, 4), (1, 0)),
+    (3, 3, 2, 1),
+    (3, 3, 1, 1),
+    (4, 3, 2, 1),
+    (4, 3, 1, 1),
+    (6, 3, 2, 1),
+    (6, 3, 1, 1),
+]
 
 
 class Driver(Network):
     pedals: Tensor
 
-    def __init__(self, shape: tuple[int, int, int], width: int) -> None:
+    def __init__(self, shape: tuple[int, int, int], width: int, caution: float) -> None:
         rows, columns, colours = shape
         super().__init__(colours)
+        self.caution = caution
         layers: list[nn.Module] = []
-        plan = [(2, 4, (2, 4), (1, 0)), (3, 3, 2, 1), (4, 3, 2, 1), (4, 3, 1, 1), (6, 3, 2, 1)]
-        for share, kernel, stride, padding in plan:
+        for share, kernel, stride, padding in _CONVOLUTIONS:
             out = share * width // 2
-            convolution = nn.Conv2d(colours, out, kernel, stride, padding, bias=False)  # type: ignore[arg-type]
+            convolution = nn.Conv2d(colours, out, kernel, stride, padding, bias=False)
             layers += [convolution, nn.BatchNorm2d(out), nn.ReLU(inplace=True)]
             colours = out
         self.features = nn.Sequential(*layers)
@@ -54,14 +66,33 @@ class Driver(Network):
         return [weight for weight in inner.parameters() if weight.ndim > 1]
 
     def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
-        scene = self.scene(self.features(image).permute(0, 2, 3, 1).flatten(1)).float()
-        with torch.autocast(image.device.type, enabled=False):
+        return self._decide(self._look(image), speed)
+
+    def drive(self, image: Tensor, speed: Tensor) -> Tensor:
+        """It works the pedals as if it were a little faster than it is.
+
+        Its teacher drives at the limit, where copying it with any error leaves the road.
+        """
+        scene = self._look(self.scaled_image(image))
+        true, careful = (
+            self.controls(self._decide(scene, self.scaled_speed(each)))
+            for each in (speed, speed * (1 + self.caution))
+        )
+        return torch.cat([true[:, :1], careful[:, 1:]], 1)
+
+    def _look(self, image: Tensor) -> Tensor:
+        scene: Tensor = self.scene(self.features(image).permute(0, 2, 3, 1).flatten(1))
+        return scene.float()
+
+    def _decide(self, scene: Tensor, speed: Tensor) -> Tensor:
+        with torch.autocast(scene.device.type, enabled=False):
             # The same corner asks for the brake at one speed and the throttle at another.
             gain, shift = self.pace(speed).chunk(2, 1)
             hidden = scene * (1 + gain) + shift
             for block in self.blocks:
                 hidden = hidden + block(hidden)
-            return torch.as_tensor(self.head(functional.layer_norm(hidden, [_HIDDEN])))
+            outputs: Tensor = self.head(functional.layer_norm(hidden, [_HIDDEN]))
+            return outputs
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         steering, throttle, brake = batch.controls.unbind(1)

@@ -51,7 +51,7 @@ class Examples:
 def read_examples(
     dataset: Dataset, split: str, view: View, inputs: Sequence[str], outputs: Sequence[str]
 ) -> Examples:
-    """`inputs` are the frame and perhaps a speed; `outputs` steering, throttle and perhaps brake."""
+    """`inputs` are the frame and any speed; `outputs` are steering, throttle and any brake."""
     if missing := [name for name in (*inputs, *outputs) if name not in dataset.channels]:
         raise SimlogError(
             f"{dataset.folder} has no {' or '.join(missing)}, which the model needs.",

@@ -116,6 +116,9 @@ def evaluate(
     truth, table = examples.controls[examples.rows], examples.table[examples.rows]
     predicted, _ = learner.predict(examples)
     scores = Scores(scoring.figures(truth, predicted, matrices=True) | scoring.guess_figures(truth))
+    if model.manifest.settings.get("caution"):
+        careful, _ = learner.predict(examples, driving=True)
+        scores.metrics["pedals_with_caution"] = scoring.figures(truth, careful)["pedals"]
     for column in table.columns:
         values = table[column]
         if column.startswith("tag.") and 1 < values.n_unique() <= _MOST_CONDITIONS:

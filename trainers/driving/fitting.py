@@ -1,16 +1,19 @@
 """The training loop of all four driving models."""
 
 import math
+import os
 import time
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.model import CurvePoint, Sample
-from simlog.trainers.driving.batches import make_batch
+from simlog.trainers.driving.batches import make_batch, prefetched
 from simlog.trainers.driving.controls import in_channels
 from simlog.trainers.driving.driver import Driver
 from simlog.trainers.driving.examples import Examples
@@ -22,6 +25,7 @@ from simlog.trainers.driving.settings import MOST_EPOCHS, SHOWINGS, Settings
 from simlog.trainers.training import Training
 
 CHECKPOINT_S = 60.0
+_THREADS = 4
 _WATCHED = 2000
 """Validation frames that are scored after each epoch."""
 
@@ -91,15 +95,23 @@ def fit(training: Training, learner: Learner, examples: Examples, watched: Examp
     if state := training.resume():
         stepper.restore(state)
         first, total = state["step"], state["total"].to(learner.device)
-    saved = time.monotonic()
-    for step in range(first, steps):
-        epoch, place = divmod(step, per_epoch)
-        if step == first or not place:
-            order = np.random.default_rng([seed, 0, epoch]).permutation(examples.rows)
-            parts = np.array_split(order, per_epoch)
-            learner.network.train()
+
+    @lru_cache(2)
+    def parts(epoch: int) -> list[NDArray[Any]]:
+        order = np.random.default_rng([seed, 0, epoch]).permutation(examples.rows)
+        return np.array_split(order, per_epoch)
+
+    def batch_of(step: int) -> Batch:
+        rows = parts(step // per_epoch)[step % per_epoch]
         augment = settings, np.random.default_rng([seed, 1, step])
-        batch = make_batch(examples, parts[place], learner.device, augment)
+        return make_batch(examples, rows, learner.device, augment)
+
+    saved = time.monotonic()
+    threads = 0 if learner.device.type == "cpu" else min(_THREADS, os.cpu_count() or 1)
+    for step, batch in enumerate(prefetched(batch_of, range(first, steps), threads), first):
+        epoch, place = divmod(step, per_epoch)
+        if not learner.network.training:
+            learner.network.train()
         total += stepper.step(batch, settings.learning_rate * rate_share(step, steps))
         training.progress(f"{name}, epoch {epoch + 1} of {epochs}", step + 1, steps)
 

@@ -53,7 +53,7 @@ def choose_view(dataset: Dataset, settings: Settings) -> View:
 
 def build_network(settings: Settings, view: View, reads_speed: bool) -> Network:
     if isinstance(settings, DriverSettings):
-        return Driver(view.shape, settings.width)
+        return Driver(view.shape, settings.width, settings.caution)
     if isinstance(settings, CnnSettings):
         low, high = (0, 1) if settings.targets == "unit" else (-100, 100)
         return PaperCnn(view.shape, reads_speed, low, high)
@@ -107,15 +107,21 @@ class Learner:
         self.network.speed_std.fill_(float(max(speed.std(), 0.2 * abs(speed.mean()), 0.1)))
 
     @torch.no_grad()
-    def predict(self, examples: Examples) -> tuple[NDArray[np.float32], float]:
-        """The controls at `examples.rows`, and the mean loss. Always in float32, as in driving."""
+    def predict(
+        self, examples: Examples, driving: bool = False
+    ) -> tuple[NDArray[np.float32], float]:
+        """The controls at `examples.rows`, and the mean loss. Always in float32, as in driving.
+
+        With `driving`, the controls are those that a car would get, which may be more careful.
+        """
         self.network.eval()
         size = max(1, 2_000_000 // int(np.prod(self.view.shape)))
         controls, loss = [], 0.0
         for start in range(0, len(examples), size):
             batch = make_batch(examples, examples.rows[start : start + size], self.device)
             outputs = self.network(batch.image, batch.speed)
-            controls.append(self.network.controls(outputs).cpu().numpy())
+            given = self.network.drive(*batch[:2]) if driving else self.network.controls(outputs)
+            controls.append(given.cpu().numpy())
             loss += float(self.network.loss(outputs, batch)) * len(outputs)
         return np.concatenate(controls), loss / len(examples)
 

@@ -38,8 +38,17 @@ class Network(nn.Module, ABC):
         self.register_buffer("speed_std", torch.tensor(1.0))
 
     def forward(self, image: Tensor, speed: Tensor) -> Tensor:
-        image = (image - self.pixel_mean).div_(self.pixel_std)
-        return self.outputs(image, ((speed - self.speed_mean) / self.speed_std)[:, None])
+        return self.outputs(self.scaled_image(image), self.scaled_speed(speed))
+
+    def scaled_image(self, image: Tensor) -> Tensor:
+        return (image - self.pixel_mean).div_(self.pixel_std)
+
+    def scaled_speed(self, speed: Tensor) -> Tensor:
+        return ((speed - self.speed_mean) / self.speed_std)[:, None]
+
+    def drive(self, image: Tensor, speed: Tensor) -> Tensor:
+        """The controls to send to a car."""
+        return self.controls(self(image, speed))
 
     @abstractmethod
     def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
@@ -88,7 +97,8 @@ class PaperCnn(Network):
         features = self.features(image).float()
         with torch.autocast(image.device.type, enabled=False):
             joined = torch.cat([features, speed], 1) if self.reads_speed else features
-            return torch.as_tensor(self.head(joined))
+            outputs: Tensor = self.head(joined)
+            return outputs
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         share = ((batch.controls - self.floors) / self.spans).clamp(0, 1)

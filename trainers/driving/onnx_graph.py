@@ -26,8 +26,7 @@ class _Whole(nn.Module):
         if self.view.camera != self.view.size or self.view.rows:
             image = self.down @ image @ self.across.T
         speed = pixels[:, 0, 0, 0] * 0 if speed is None else speed
-        outputs = self.network((image + 0.5).floor(), speed)
-        degrees, *pedals = self.network.controls(outputs).unbind(1)
+        degrees, *pedals = self.network.drive((image + 0.5).floor(), speed).unbind(1)
         steering = degrees / DEGREES_PER_UNIT[self.channels[0]]
         if self.channels[0] == "steering_input":
             steering = steering.clamp(-1, 1)

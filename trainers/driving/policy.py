@@ -36,8 +36,8 @@ class ModelPolicy:
         network, device = self.learner.network, self.learner.device
         with torch.inference_mode(), self._threads():
             image = image_tensor(self.transformed(frame)[None], device)
-            outputs = network(image, torch.tensor([self._speed(speed)], device=device))
-            degrees, throttle, brake = network.controls(outputs)[0].tolist()
+            controls = network.drive(image, torch.tensor([self._speed(speed)], device=device))
+            degrees, throttle, brake = controls[0].tolist()
         steering = degrees / DEGREES_PER_UNIT[self.steering]
         if self.steering == "steering_input":
             steering = min(max(steering, -1.0), 1.0)

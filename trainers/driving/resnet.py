@@ -50,7 +50,8 @@ class PaperResNet(Network):
     def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
         features = self.backbone(image).last_hidden_state.mean((2, 3))
         with torch.autocast(image.device.type, enabled=False):
-            return torch.as_tensor(self.head(torch.cat([features.float(), speed], 1)))
+            outputs: Tensor = self.head(torch.cat([features.float(), speed], 1))
+            return outputs
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         steering = functional.cross_entropy(outputs[:, :BUCKETS], batch.bucket)

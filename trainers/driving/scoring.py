@@ -25,7 +25,7 @@ def confusion(truth: NDArray[Any], predicted: NDArray[Any], classes: int) -> lis
 def figures(
     truth: NDArray[Any], predicted: NDArray[Any], matrices: bool = False
 ) -> dict[str, dict[str, Any]]:
-    """Every model is scored on the controls that it would send, whatever it has inside."""
+    """Every model is scored on its controls, whatever it has inside."""
     buckets = [steering_bucket(each[:, 0]) for each in (truth, predicted)]
     pedals = [pedal_class(each[:, 1], each[:, 2]) for each in (truth, predicted)]
     miss = np.abs(predicted.astype(np.float64) - truth)

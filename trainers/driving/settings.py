@@ -41,19 +41,21 @@ class DriverSettings(Settings):
     epochs: int | None = Field(default=None, ge=1, le=100_000)
     """By default as many as show it `SHOWINGS` frames, and at most `MOST_EPOCHS`."""
     batch: int = Field(default=256, ge=2, le=4096)
-    learning_rate: float = Field(default=5e-3, gt=0, le=1)
+    learning_rate: float = Field(default=1e-2, gt=0, le=1)
     jitter: int = Field(default=0, ge=0, le=30)
     blur: float = Field(default=0.0, ge=0, le=5)
     light: float = Field(default=0.15, ge=0, le=0.9)
-    width: int = Field(default=16, ge=2, le=256)
+    width: int = Field(default=32, ge=2, le=256)
     """The channels of the first convolution. The others grow with it."""
-    rows: int = Field(default=48, ge=16, le=180)
+    rows: int = Field(default=32, ge=16, le=180)
     columns: int = Field(default=128, ge=32, le=320, multiple_of=32)
     """The size of the model's input."""
+    caution: float = Field(default=0.05, ge=0, le=1)
+    """When driving, it works the pedals as if it were faster by this share."""
 
 
-SHOWINGS = 1_500_000
-MOST_EPOCHS = 60
+SHOWINGS = 3_000_000
+MOST_EPOCHS = 15
 
 SETTINGS: dict[str, type[Settings]] = {
     "driver": DriverSettings,

@@ -116,8 +116,8 @@ def focused(sample: Pixels, camera: tuple[int, int], width: int, height: int) ->
     finest in the middle, and symmetric, so that a mirrored input is that of the mirrored frame.
     """
     gray = sample.astype(np.float32) @ np.float32(LUMA)
-    detail = np.abs(np.gradient(gray - gray.mean(0), axis=1)).mean((0, 2))
-    rows = cell_edges(detail + 0.1 * detail.mean() + 1e-6, height)
+    detail = np.abs(np.gradient(gray - gray.mean(0), axis=1)).mean((0, 2)) ** 2
+    rows = cell_edges(detail + 0.05 * detail.mean() + 1e-6, height)
     middle = sample.shape[2] // 2
     half = np.array(cell_edges(1 / (1 + 2 * np.linspace(0, 1, middle)), width // 2))
     columns = [*map(int, middle - half[:0:-1]), *map(int, middle + half)]

@@ -1,0 +1,80 @@
+"""The study from nothing to its report, at the smallest size."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+import simlog
+from simlog.trainers.driving import report, study
+
+TINY = replace(
+    study.QUICK,
+    grid={"cases": [{"maneuver": "camera-laps", "track": [125, 126, 127]}]},
+    models={name: {"epochs": 1, "frames": 4} for name in report.ORDER},
+    overfit_frames=[4],
+    overfit_steps=60,
+    duration_s=1,
+)
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    """Scoring the ResNet on a whole lap would take most of a minute, so a lap is cut short."""
+    out = tmp_path_factory.mktemp("study")
+    logs = tmp_path_factory.mktemp("laps")
+    simlog.run_sweep(TINY.grid, logs, workers=0)
+    study.claim_study(out)
+    recipe = {"rate": 10, "filter": {"speed": {"min": 1, "max": 12}}, "split": {"by": "run"}}
+    recipe["channels"] = ["frame", "speed", "steering_wheel_angle", "throttle", "brake"]
+    simlog.build_dataset(recipe, out=out / "ignition-quick/dataset", logs=logs)
+    return simlog.study_ignition(out, plan=TINY, workers=0)
+
+
+def test_the_report_covers_every_model_and_admits_its_misses(written):
+    text, results = written.read_text("utf-8"), json.loads(written.with_name("results.json").read_text())
+    assert "no like-for-like" in text and "A reduced study" in text and "**missed**" in text
+    for name in report.ORDER:
+        accuracy = results["models"][name]["metrics"]["pedals"]["accuracy"]
+        assert f"| `{name}` | {accuracy:.3f} |" in text and f"| `{name}` | 801 | 0 of 1 |" in text
+    assert all((written.parent / name).is_file() for name in re.findall(r"\((img/.*)\)", text))
+    assert [each["targets"] for each in results["overfit"]] == ["unit", "100"]
+    assert len(simlog.list_runs(written.parent / "ignition-quick/drives").runs) == 4
+
+
+def test_a_study_goes_on_where_it_was(written):
+    before, stages = written.read_bytes(), []
+    (written.parent / "ignition-quick/results/drive-driver-801.json").unlink()
+    simlog.study_ignition(
+        written.parent, plan=TINY, workers=0, progress=lambda stage, *_: stages.append(stage)
+    )
+    assert [stage for stage in stages if "finished" in stage] == ["finished drive-driver-801"]
+    assert written.read_bytes() == before
+
+
+def test_a_models_own_drive_is_a_round_of_dagger(written, tmp_path):
+    folder = written.parent / "ignition-quick"
+    recipe = {"rate": 10, "select": {"include": ["model-driven"]}, "split": {"train": 1}}
+    recipe["channels"] = ["frame", "speed", "steering_wheel_angle", "throttle", "brake"]
+    visited = simlog.build_dataset(recipe, out=tmp_path / "set", logs=folder / "drives")
+    assert visited.manifest.statistics["throttle"].min > 0.9  # The oracle's, not the model's.
+    tuned = simlog.train(
+        visited, out=tmp_path / "m", start_from=folder / "models/driver", settings={"epochs": 1}
+    )
+    assert simlog.load_policy(tuned).view == simlog.load_policy(folder / "models/driver").view
+
+
+def test_the_final_tracks_are_in_no_training_grid():
+    for plan in (study.FULL, study.QUICK):
+        tracks = {int(cell.parameters["track"]) for cell in simlog.expand(plan.grid)}
+        assert not tracks & {*study.FULL.tracks, *study.QUICK.tracks}
+    small, full = ({cell.id for cell in simlog.expand(n)} for n in ("ignition", "ignition-full"))
+    assert small < full
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(simlog.SimlogError, match="is not a study"):
+        simlog.study_ignition(tmp_path, quick=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
