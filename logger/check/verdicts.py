@@ -107,7 +107,9 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
         return "A banked track may look the same."
     others = {before.relation.channels[0] for before, _ in trial.mended}
     # Tight enough to tell g from 10, the speed that test signals most often have.
-    exact = not trial.delay and any(f.misfit < 0.015 and f.alike > 0.99 for _, f in laws)
+    exact = not (trial.delay or others & state.unbelievable.keys()) and any(
+        f.misfit < 0.03 and abs(f.ratio - 1) < 0.01 and f.alike > 0.99 for _, f in laws
+    )
     vouched = exact or (trial.mended and corroborated(state, names | others))
     if not vouched and any(is_test_signal(series[name].values) for name in names | others):
         return "It looks like a test signal, though."
