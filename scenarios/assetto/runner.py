@@ -37,6 +37,7 @@ _STUCK_S = 30.0
 _FORWARD_S = 2.0
 _GRIP_TOLERANCE = 1.5
 _NAME_UNITS = 32
+_UNSEEN = ("covered", "minimised", "off screen", "gone", "black")
 
 
 class AssettoCorsa(Simulator):
@@ -126,7 +127,8 @@ class AssettoCorsa(Simulator):
         with recorder:
             graphics, restarts = self._race_until_done(race, recorder)
         (recorded,) = recorder.runs
-        if self._frames and not recorded.manifest.streams[STREAM].rows:
+        frames = recorded.manifest.streams.get(STREAM)
+        if frames and not frames.rows:
             raise SimulatorLostError(
                 " ".join(["no frame could be captured.", *recorder.status().notes]),
                 "Mend that and repeat the command, or add --option frames=false",
@@ -134,8 +136,11 @@ class AssettoCorsa(Simulator):
         copy_run(recorded, run)
         run.manifest.notes += [f"The game was started again: {why}" for why in restarts]
         grip = 100 * graphics["surfaceGrip"]
-        if graphics["idealLineOn"] and self._frames:
+        causes = frames.losses.causes if frames and frames.losses else {}
+        if frames and graphics["idealLineOn"]:
             run.manifest.tags["rejected"] = "the ideal line is in the picture"
+        elif frames and sum(causes.get(cause, 0) for cause in _UNSEEN) > frames.rows:
+            run.manifest.tags["rejected"] = "the game was out of view most of the time"
         elif abs(grip - race.grip) > _GRIP_TOLERANCE:
             run.manifest.tags["rejected"] = f"grip is {grip:.0f}, not {race.grip:g}"
 

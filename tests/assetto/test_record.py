@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 import simlog
 from support.game import turn_left
 from support.game_folder import until
+from support.ros import Network, Unavailable
 
 
 @pytest.fixture
@@ -79,6 +81,22 @@ def test_a_kill_keeps_what_was_driven(record, make_game, pages, logs):
     assert run.status == "recovered"
     assert run.stream("physics")["packetId"][-1] > at_kill - 333
     assert {"steering_wheel_angle", "x"} <= set(run.channels().columns)
+
+
+def test_a_terminal_shows_the_streams_live(make_game, pages, tmp_path):
+    reading, writing = os.openpty()
+    with make_game().running() as game:
+        command = [sys.executable, "-m", "simlog", "record", "ac", "--pages", pages]
+        command += ["--port", str(game.port)]
+        terminal = {"stderr": writing, "env": os.environ | {"TERM": "xterm"}}
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, **terminal) as process:
+            os.close(writing)
+            shown = b""
+            while b"graphics" not in shown and b"Traceback" not in shown:
+                shown += os.read(reading, 4096)
+            process.kill()
+    os.close(reading)
+    assert b"physics" in shown and b"Traceback" not in shown
 
 
 def test_udp_as_a_command(cli, make_game, logs):
@@ -177,3 +195,14 @@ def test_doctor_names_a_wrong_program_on_carmakers_port_and_an_unusable_disk(doc
         found = doctor("carmaker", "disk", carmaker=server.getsockname()[1], status=1)
     assert "did not answer" in found["carmaker"]["message"]
     assert "cannot write" in found["disk"]["message"]
+
+
+def test_doctor_looks_for_topics_only_when_asked(tmp_path):
+    try:
+        network = Network(tmp_path)
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    with network:
+        asked, unasked = (network.simlog("doctor", "ros", *more) for more in (["--discover"], []))
+        assert "rclpy loads" in unasked.communicate()[0]
+        assert "no topic is published" in asked.communicate()[0]

@@ -277,7 +277,9 @@ def test_the_lock_is_found_although_the_sources_lag(lock):
     for now in seconds:
         fit.add(0.3 * math.sin(now), lock * 0.3 * math.sin(now - 0.015))
         unrelated.add(0.3 * math.sin(now), lock * 0.3 * math.sin(3 * now))
-    assert fit.lock_deg == lock
+        if 5 < now < 5.5:
+            fit.add(0.9, -5 * lock)
+    assert fit.lock_deg == pytest.approx(lock, abs=1)
     assert unrelated.lock_deg is None
 
 

@@ -92,6 +92,21 @@ def test_a_race_grid_becomes_an_image_dataset(wine, installed, cli, logs, tmp_pa
     assert_only_the_game(decoded(rows["frame"]))
 
 
+def test_a_killed_sweep_ends_its_game_and_gives_the_settings_back(wine, installed, tmp_path):
+    (grid := tmp_path / "races.toml").write_text(GRID)
+    wine.install(installed)
+    before = installed.settings()
+    arguments = "scenarios", "run", grid, "--sim", "ac", *places(installed)
+    sweep = wine.start("-m", "simlog", *arguments, "--port", installed.port)
+    until(lambda: installed.starts() or sweep.poll() is not None)
+    assert installed.settings() != before
+    sweep.kill()
+    until(lambda: not (installed.documents / "simlog-backup").exists())
+    assert installed.settings() == before
+    code = "from simlog.logger.bridges.assetto.pages import *; print(running_games())"
+    assert wine.python("-c", code).strip() == "{}"
+
+
 def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
     """One start of the game serves the doctor, the app, and a recording that is disturbed."""
     wine.install(installed, driving=True)

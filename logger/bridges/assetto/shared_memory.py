@@ -1,6 +1,7 @@
 """Following the pages at the physics rate, without ever taking a stale or a torn one."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -28,7 +29,7 @@ _TAIL = 12
 _STATES = {PAUSED: "paused", REPLAY: "showing a replay"}
 
 _ID = PHYSICS.picker(packetId="i")
-_STEP = PHYSICS.picker(packetId="i", steerAngle="f", tyreContactPoint="f4xf")
+_STEP = PHYSICS.picker(packetId="i", steerAngle="f", speedKmh="f", tyreContactPoint="f4xf")
 _STATE = GRAPHICS.picker(status="i", session="i", completedLaps="i")
 _CARS = ACC_GRAPHICS.picker(carID="60i", playerCarID="i")
 
@@ -98,8 +99,8 @@ class SharedMemory:
         self._torn = 0
         self._left_live = False
         self._looked_ns = 0
-        self.steering = 0.0
-        """The newest `steerAngle`."""
+        self.recent_steering: deque[tuple[float, float]] = deque(maxlen=100)
+        """`speedKmh` and `steerAngle` of the last steps."""
 
     def poll(self) -> None:
         if self._pages is None and not self._open():
@@ -163,9 +164,10 @@ class SharedMemory:
     def _add_physics(self, data: bytes, received: int) -> None:
         feed, pages = self._feed, self._pages
         assert pages is not None
-        packet, self.steering, x, z = _STEP.unpack_from(data)
+        packet, steering, speed, x, z = _STEP.unpack_from(data)
         if packet == 0:  # A page that the game has only just cleared.
             return
+        self.recent_steering.append((speed, steering))
         _, kind, laps = _STATE.unpack_from(self._graphics.page)
         steps = packet - self._last[0] if self._last else 1
         if feed.state or steps < 0 or received - self._looked_ns > STALL_NS:

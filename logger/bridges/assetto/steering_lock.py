@@ -2,41 +2,46 @@
 
 import math
 import time
+from collections import deque
+from statistics import median
 
 from simlog.logger.bridges.assetto.feed import Feed
 from simlog.logger.bridges.assetto.layouts import CAR_INFO
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.udp import UdpClient
 
-_STEER = CAR_INFO.picker(steer="f")
-_LEAST_SHARE = 0.01
-_FEWEST, _ENOUGH = 30, 5000
-_AGREEMENT = 0.98
-_QUEUED_S, _IDLE_S = 0.0005, 0.05
 LOCKS_DEG = (30.0, 1500.0)
+
+_STEER = CAR_INFO.picker(speedKmh="f", steer="f")
+_LEAST_SHARE = 0.005
+_FEWEST, _ENOUGH = 30, 2000
+_AGREEMENT = 0.03
+_IDLE_S = 0.05
 
 
 class LockFit:
-    """A line through the origin. The two sources lag each other a little, which averages out."""
+    """The median of the ratios, which a pair that is out of step cannot move."""
 
     def __init__(self) -> None:
-        self.pairs = 0
-        self._xx = self._xy = self._yy = 0.0
-
-    def add(self, share: float, degrees: float) -> None:
-        if _LEAST_SHARE <= abs(share) <= 1 and math.isfinite(degrees):
-            self.pairs += 1
-            self._xx += share * share
-            self._xy += share * degrees
-            self._yy += degrees * degrees
+        self._ratios: deque[float] = deque(maxlen=_ENOUGH)
+        self._added = 0
+        self.lock_deg: float | None = None
+        """None until enough steering has been seen, and half of it agrees."""
 
     @property
-    def lock_deg(self) -> float | None:
-        """None until enough steering has been seen, and while the sources disagree."""
-        if self.pairs < _FEWEST or self._xy**2 < _AGREEMENT * self._xx * self._yy:
-            return None
-        lock = round(self._xy / self._xx)
-        return float(lock) if LOCKS_DEG[0] <= lock <= LOCKS_DEG[1] else None
+    def settled(self) -> bool:
+        return self._added >= _ENOUGH and self.lock_deg is not None
+
+    def add(self, share: float, degrees: float) -> None:
+        if not (_LEAST_SHARE <= abs(share) <= 1 and math.isfinite(degrees)):
+            return
+        self._ratios.append(degrees / share)
+        self._added += 1
+        if self._added % _FEWEST == 0:
+            lock = median(self._ratios)
+            spread = median(abs(ratio - lock) for ratio in self._ratios)
+            if spread <= _AGREEMENT * lock and LOCKS_DEG[0] <= round(lock) <= LOCKS_DEG[1]:
+                self.lock_deg = float(round(lock))
 
 
 class LockMeter:
@@ -56,18 +61,18 @@ class LockMeter:
             return
         car = latest.take.session.car
         fit = self._fits.setdefault(car, LockFit())
-        if fit.pairs >= _ENOUGH:
+        if fit.settled:
             if self._client.session is not None:
                 self._client.close()
                 self._client = UdpClient(*self._address)
             time.sleep(_IDLE_S)
             return
-        began = time.perf_counter()
         data, session = self._client.receive(), self._client.session
-        # A packet that did not have to be waited for has been queued, and may be old.
-        fresh = time.perf_counter() - began > _QUEUED_S
-        if data and fresh and session and session.car[: len(car)] == car:
-            fit.add(self._pages.steering, _STEER.unpack_from(data)[0])
+        if data and session and session.car[: len(car)] == car:
+            speed, degrees = _STEER.unpack_from(data)
+            steps = list(self._pages.recent_steering)[::-1]
+            # The same speed marks the same step. If that was missed, the newest is the nearest.
+            fit.add(next((share for kph, share in steps if kph == speed), steps[0][1]), degrees)
 
     def close(self) -> None:
         self._client.close()
