@@ -63,5 +63,7 @@ from .trainers.loaders import FrameDataset as FrameDataset
 from .trainers.loaders import WindowDataset as WindowDataset
 from .trainers.stability.node import estimate_ros2 as estimate_ros2
 from .trainers.stability.streaming import StreamingEstimator as StreamingEstimator
+from .trainers.stability.study.comparison import study_estimators as study_estimators
+from .trainers.stability.study.curricula import study_curriculum as study_curriculum
 from .trainers.training import train as train
 from .viewer.server import Viewer as Viewer

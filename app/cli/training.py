@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simlog.cli.common import Json, print_json, say, show, stage_progress, table, warn
+from simlog.cli.common import Json, MappingFile, print_json, say, show, stage_progress, table, warn
 
 if TYPE_CHECKING:
     from simlog.schemas.model import Evaluation
@@ -167,3 +167,91 @@ def export_onnx(
     from simlog.trainers import export
 
     say(f"Wrote {export.export_onnx(model, out, overwrite=overwrite)}")
+
+
+def estimate(
+    model: ModelFolder,
+    topics: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TOPIC]...", help="Names or patterns. The default is all."),
+    ] = None,
+    publish: Annotated[
+        str, typer.Option(metavar="TOPIC", help="Where the estimates go.")
+    ] = "/stability/estimate",
+    duration: Annotated[
+        float | None, typer.Option(metavar="S", help="Stop after this long.")
+    ] = None,
+    mapping: MappingFile = None,
+) -> None:
+    """Run a model as a ROS 2 node that publishes roll and sideslip."""
+    from simlog.trainers.stability.node import estimate_ros2
+
+    count = estimate_ros2(
+        model, topics or (), mapping=mapping, publish=publish, duration_s=duration, notify=notify
+    )
+    say(f"Published {count:,} estimates.")
+
+
+Seeds = Annotated[int | None, typer.Option(metavar="N", help="How many seeds to train with.")]
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", help="Trainings at a time. The default is one a core.")
+]
+
+
+@study.command("curriculum")
+def curriculum_study(
+    out: StudyFolder,
+    quick: Quick = False,
+    dataset: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The default is to simulate the paper's.")
+    ] = None,
+    classes: Annotated[
+        str | None, typer.Option(metavar="TAG,TAG", help="The default is mu,pace.")
+    ] = None,
+    seeds: Seeds = None,
+    epochs: Annotated[int | None, typer.Option(metavar="N", help="The paper has 50.")] = None,
+    workers: Workers = None,
+) -> None:
+    """Train the curriculum paper's network by each of its methods, over five seeds."""
+    from simlog.trainers.stability.study.curricula import study_curriculum
+
+    with stage_progress() as progress:
+        report = study_curriculum(
+            out,
+            dataset=dataset,
+            classes=classes,
+            seeds=seeds,
+            epochs=epochs,
+            quick=quick,
+            workers=workers,
+            progress=progress,
+        )
+    say(f"{report.verdict}\nWrote {report.path}")
+
+
+@study.command("estimators")
+def estimator_study(
+    out: StudyFolder,
+    quick: Quick = False,
+    datasets: Annotated[
+        list[Path] | None,
+        typer.Option("--dataset", metavar="DIR", help="One of your own too. May be repeated."),
+    ] = None,
+    simulated: Annotated[bool, typer.Option(help="Compare on the built-in cars.")] = True,
+    seeds: Seeds = None,
+    workers: Workers = None,
+) -> None:
+    """Compare the estimator with the paper's network and a Kalman filter."""
+    from simlog.trainers.stability.study.comparison import study_estimators
+
+    with stage_progress() as progress:
+        report = study_estimators(
+            out,
+            datasets=datasets or (),
+            simulated=simulated,
+            seeds=seeds,
+            quick=quick,
+            workers=workers,
+            progress=progress,
+        )
+    say(f"{report.verdict}\nWrote {report.path}")

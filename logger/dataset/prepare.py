@@ -102,7 +102,7 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
     entries = (reader.manifest.mapping.channels.get(name) for name in chosen)
     late = max([0.0, *(-entry.shift_s for entry in entries if entry)])
     prepared.latency_ns = aligned.latency_ns + round(late * 1e9)
-    _add_gravity(aligned.values, _weightless(reader, recipe, chosen))
+    add_gravity(aligned.values, _weightless(reader, recipe, chosen))
 
     keep = rows_to_keep(aligned, signals, reader.manifest.marks, recipe, prepared.dropped)
     moments, values = aligned.moments, np.array([aligned.values[name] for name in chosen])
@@ -194,7 +194,7 @@ def _scopes(aligned: Aligned, recipe: Recipe) -> Iterator[tuple[Scope, int | Non
             yield (episode, start, stop), int(lap)
 
 
-def _add_gravity(values: dict[str, Floats], names: list[str]) -> None:
+def add_gravity(values: dict[str, Floats], names: list[str]) -> None:
     """An accelerometer at rest reads g along the world's up, seen in the car's axes."""
     if names:
         roll, pitch = values["roll"], values["pitch"]

@@ -1,4 +1,4 @@
-"""Fitting the estimator's Kalman filter and error band, on drives kept back from a trial ensemble."""
+"""Fitting the estimator's Kalman filter and error band, on rows that a trial has not seen."""
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -8,12 +8,13 @@ from simlog.logger.signals.fields import Floats
 from simlog.trainers.stability import observer
 from simlog.trainers.stability.drives import Drives, Flags
 from simlog.trainers.stability.estimator import tracked_output
-from simlog.trainers.stability.observer import MIN_SPEED, NOISES, VX, YAW_RATE
+from simlog.trainers.stability.observer import MIN_SPEED, NOISES, VX, WARY, YAW_RATE
 from simlog.trainers.stability.predictor import role_columns
 
 COVERAGE = 0.95
 _PIECE_S = 120
-_MAX_ROWS = 60_000
+MAX_ROWS = 80_000
+"""More rows than this are thinned before the filter or the band is fitted."""
 
 
 def six_sensors(drives: Drives) -> Floats:
@@ -79,21 +80,32 @@ def fused(
 
 
 def fit_noises(drives: Drives, verdicts: Floats, motion: Floats) -> Floats:
-    """The noises that give the least sideslip error, held loosely to their usual values."""
-    usual = NOISES | ({} if "ax" in drives.inputs else {"ax_noise": 3.0})
-    start = np.array(list(usual.values()))
+    """Both filters' noises, held loosely to their usual values.
+
+    The keen one's give the least error. The wary one's make its errors most likely, so that its
+    standard deviation is true; how little it believes the ensemble is not fitted.
+    """
+    blind = {} if "ax" in drives.inputs else {"ax_noise": 3.0}
+    noises = np.array([list((usual | blind).values()) for usual in (NOISES, WARY)])
     if (place := tracked_output(drives.outputs)) < 0:
-        return start
-    some = drives.thinned(_MAX_ROWS)
-    drives, verdicts = drives.where(some), verdicts[some]
+        return noises
+    rows = drives.x, drives.starts, role_columns(drives.inputs), 1 / drives.rate_hz
+    own, truth = verdicts[:, place].copy(), drives.y[drives.labelled, place]
 
-    def cost(logs: Floats) -> float:
-        errors = fused(drives, verdicts, motion, start * np.exp(logs))[0][drives.labelled, place]
-        return float(np.log(np.mean(errors**2) + 1e-20) + 0.005 * logs @ logs)
+    def cost(logs: Floats, wary: int) -> float:
+        tried = noises[wary].copy()
+        tried[: len(logs)] *= np.exp(logs)
+        values, spreads = observer.one_filter(*rows, own, motion, tried)[:, drives.labelled]
+        squares, variances = (values - truth) ** 2, spreads**2 + 1e-20
+        if wary:
+            return float(np.mean(squares / variances + np.log(variances)) + 0.02 * logs @ logs)
+        return float(np.log(np.mean(squares) + 1e-20) + 0.005 * logs @ logs)
 
-    options = {"maxiter": 12, "eps": 1e-4}
-    found = minimize(cost, 0 * start, bounds=[(-5, 5)] * len(start), options=options)
-    noises: Floats = start * np.exp(found.x)
+    # The wary filter's noises may only grow: it is there for driving that train does not hold.
+    for wary, (count, least) in enumerate([(10, -5), (8, 0)]):
+        limits, options = [(least, 5)] * count, {"maxiter": 12, "eps": 1e-4}
+        found = minimize(cost, np.zeros(count), (wary,), bounds=limits, options=options)
+        noises[wary, :count] *= np.exp(found.x)
     return noises
 
 

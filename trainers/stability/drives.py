@@ -1,7 +1,7 @@
 """A dataset's rows as the arrays that estimators read, and which channels those are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -28,6 +28,7 @@ ROLES: dict[str, tuple[str, ...]] = {
 """The six sensors, each with the channels that can stand for it, best first."""
 ROLE_OF = {channel: role for role, channels in ROLES.items() for channel in channels}
 OUTPUTS = ("roll", "sideslip")
+FEEL = {True: "feel gravity", False: "are free of gravity"}
 _NEEDED = ("ay", "yaw_rate", "vx")
 _KEYS = ["run_id", "episode", "t_ns"]
 
@@ -60,13 +61,12 @@ def check_meaning(meaning: InputMeaning, dataset: Dataset) -> None:
     if lacking := [name for name in meaning.channels if name not in given.channels]:
         raise SimlogError(
             f"{place} has no {', '.join(lacking)}, which the model reads.",
-            "Build it with these channels, or fine-tune the model on it with `simlog train --from`.",
+            "Build it with these channels, or fine-tune the model with `simlog train --from`.",
         )
     if meaning.gravity != given.gravity:
-        feel = {True: "feel gravity", False: "are free of gravity"}
         raise SimlogError(
-            f"{place}: its accelerations {feel[bool(given.gravity)]}, "
-            f"and the model's {feel[bool(meaning.gravity)]}.",
+            f"{place}: its accelerations {FEEL[bool(given.gravity)]}, "
+            f"and the model's {FEEL[bool(meaning.gravity)]}.",
             "Build it with gravity = true in its recipe."
             if meaning.gravity
             else "Train on a dataset that has gravity = true in its recipe.",
@@ -119,7 +119,11 @@ class Drives:
         cuts = self.starts | (np.arange(len(self)) % max(most // 4, 1) == 0)
         piece = np.cumsum(cuts) - 1
         useful = np.unique(piece[self.labelled])
-        return np.isin(piece, useful[:: -(-int(self.labelled.sum()) // most) or 1])
+        return np.isin(piece, useful[:: -(-np.isin(piece, useful).sum() // most) or 1])
+
+    def labelled_at(self, keep: Flags) -> "Drives":
+        """The same history, with the truth of these rows alone."""
+        return replace(self, y=np.where(keep[:, None], self.y, np.nan))
 
     def sensor(self, role: str) -> Floats | None:
         places = [n for n, name in enumerate(self.inputs) if ROLE_OF[name] == role]

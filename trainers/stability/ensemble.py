@@ -175,17 +175,22 @@ def train(training: Training) -> dict[str, Any]:
     if "noises" not in state:
         by_chance, hardest = calibration.kept_back(drives, np.random.default_rng(manifest.seed))
         back = by_chance | hardest
-        held = drives.where(back)
-        trial = course.teach(0, drives.where(~back), held.where(held.thinned(10_000)), state)
+        held = drives.labelled_at(back)
+        watched = held.where(held.thinned(15_000))
+        trial = course.teach(0, drives.labelled_at(~back), watched, state)
+        held = held.where(held.thinned(calibration.MAX_ROWS))
         verdicts = trial.verdicts(history_features(held))
         noises = calibration.fit_noises(held, verdicts, motion)
-        errors, bands = calibration.fused(held, verdicts, motion, noises)
-        usual = by_chance[back]
-        state = {"noises": noises, "factors": calibration.band_factors(errors[usual], bands[usual])}
+        usual = drives.labelled_at(by_chance)
+        usual = usual.where(usual.thinned(calibration.MAX_ROWS))
+        verdicts = trial.verdicts(history_features(usual))
+        errors, bands = calibration.fused(usual, verdicts, motion, noises)
+        state = {"noises": noises, "factors": calibration.band_factors(errors, bands)}
     final = course.teach(1, drives, None, state)
     manifest.details |= {
         "band_coverage": calibration.COVERAGE,
-        "filter_noises": dict(zip(NOISES, state["noises"].tolist(), strict=True)),
+        "keen_filter": dict(zip(NOISES, state["noises"][0].tolist(), strict=True)),
+        "wary_filter": dict(zip(NOISES, state["noises"][1].tolist(), strict=True)),
     }
     return final.arrays() | {
         "motion": motion,

@@ -79,7 +79,7 @@ class Estimator(Predictor):
         self._columns, self._dt = role_columns(self.inputs), 1 / manifest.inputs.rate_hz
         self._tracked = tracked_output(self.outputs)
         self._motion = shaped(arrays, "motion", MOTION_TERMS)
-        self._noises = shaped(arrays, "noises", len(NOISES))
+        self._noises = shaped(arrays, "noises", 2, len(NOISES))
         self._factors = shaped(arrays, "band_factors", len(self.outputs))
 
     def advance(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, Floats | None]:
@@ -106,7 +106,7 @@ class Estimator(Predictor):
         bands = list(map(observer.band, verdicts, self._factors))
         if (place := self._tracked) >= 0:
             fitted = self._dt, self._motion, self._noises, state[HISTORY_SIZE:]
-            values[place], spread = observer.track(sensors, verdicts[place], *fitted)
+            values[place], spread = observer.sideslip(sensors, verdicts[place], *fitted)
             bands[place] = self._factors[place] * spread
         return values, bands
 

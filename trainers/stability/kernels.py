@@ -40,14 +40,15 @@ def _forward(weights: Singles, layout: Ints, active: Singles) -> None:
     layers = len(layout) - 1
     for layer in range(layers):
         inputs, outputs, width = layout[layer, 0], layout[layer, 1], layout[layer, 2]
+        shape = width, 1, CHUNK, inputs
         for row in range(0, outputs, ROWS):
             a, bias = layout[layer, 3] + row * width, layout[layer, 4] + row
             for column in range(0, CHUNK, COLUMNS):
                 out, b = layout[layer + 1, 5] + row * CHUNK + column, layout[layer, 5] + column
                 if layer == layers - 1:
-                    affine(active, out, weights, a, active, b, weights, bias, width, 1, CHUNK, inputs)  # fmt: skip
+                    affine(active, out, weights, a, active, b, weights, bias, shape)
                 else:
-                    rectified(active, out, weights, a, active, b, weights, bias, width, 1, CHUNK, inputs)  # fmt: skip
+                    rectified(active, out, weights, a, active, b, weights, bias, shape)
 
 
 @_inlined  # type: ignore[untyped-decorator]
@@ -66,7 +67,7 @@ def _backward(
         for row in range(0, outputs, ROWS):
             for column in range(0, inputs, COLUMNS):
                 out, a, b = own + row * width + column, above + row * CHUNK, below + column
-                accumulated(grad, out, delta, a, turned, b, grad, 0, CHUNK, 1, width, CHUNK)
+                accumulated(grad, out, delta, a, turned, b, grad, 0, (CHUNK, 1, width, CHUNK))
         for row in range(outputs):
             total = np.float32(0)
             for sample in range(CHUNK):
@@ -75,7 +76,7 @@ def _backward(
         for row in range(0, inputs if layer else 0, ROWS):
             for column in range(0, CHUNK, COLUMNS):
                 out, a, b = below + row * CHUNK + column, own + row, above + column
-                masked(delta, out, weights, a, delta, b, active, out, 1, width, CHUNK, outputs)
+                masked(delta, out, weights, a, delta, b, active, out, (1, width, CHUNK, outputs))
 
 
 @_compiled  # type: ignore[untyped-decorator]

@@ -68,7 +68,7 @@ class Network:
         ]
 
     def inherit(self, parent: "Network", own: Ends, theirs: Ends) -> None:
-        """Take a parent's weights. Inputs and outputs are matched by name; a new input starts at 0."""
+        """Take a parent's weights. Inputs and outputs are matched by name."""
         if parent.sizes[1:-1] != self.sizes[1:-1]:
             hidden = ",".join(map(str, parent.sizes[1:-1]))
             raise UsageError("the model to start from has other layers.", f"Set hidden={hidden}")

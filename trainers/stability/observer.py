@@ -20,17 +20,21 @@ MIN_SPEED = 2.0
 """In m/s. Whatever is divided by the speed is divided by at least this."""
 
 TIME_CONSTANTS = (0.05, 0.15, 0.4, 1.2, 4.0)
-SIGNALS = ("ax", "ay", "roll_rate", "yaw_rate", "steering", "curvature", "slip_rate")
+SIGNALS = ("ax", "ay", "roll_rate", "yaw_rate", "steering", "curvature", "slip_rate", "slip_drag")
+"""The last three are r/u, the rate of sideslip (ay - r u)/u, and r (du/dt - ax)/u, which is r^2
+times the sideslip."""
 _PER_SIGNAL = len(TIME_CONSTANTS) + 1
 FEATURE_SOURCES = (*(s for s in SIGNALS for _ in range(_PER_SIGNAL)), "vx", "vx", "age")
 FEATURES = len(FEATURE_SOURCES)
 MIRROR = np.array([1.0 if name in ("ax", "vx", "age") else -1.0 for name in FEATURE_SOURCES])
 """What each feature is multiplied by when left and right are swapped."""
-HISTORY_SIZE = 1 + len(SIGNALS) * len(TIME_CONSTANTS)
+HISTORY_SIZE = 2 + len(SIGNALS) * len(TIME_CONSTANTS)
 
-# The filter's state: whether it has begun, the last row's sensors, its five unknowns, their
-# covariance, and room to work.
-_LAST, _MEAN, _COVARIANCE, _SPARE, FILTER_SIZE = 1, 7, 12, 37, 42
+# A filter's state: whether it has begun, the recent lateral load, the last row's sensors, its
+# five unknowns, their covariance, and room to work. There are two filters.
+_LOAD, _LAST, _MEAN, _COVARIANCE, _SPARE, _ONE_FILTER = 1, 2, 8, 13, 38, 43
+FILTER_SIZE = 2 * _ONE_FILTER
+_LOAD_S = 1.0
 _U, _V, _AX_BIAS, _AY_BIAS, _RATE_BIAS = range(5)
 MOTION_TERMS = 7
 NOISES = {
@@ -44,8 +48,18 @@ NOISES = {
     "vx_noise": 0.1,
     "spread_weight": 2.0,
     "doubt_weight": 2.5,
+    "load_weight": 0.0,
 }
-"""The filter's standard deviations before they are fitted, in SI, in the order that it reads."""
+"""The keen filter's standard deviations before they are fitted: in SI, in the order read."""
+WARY = NOISES | {
+    "ay_noise": 0.03,
+    "spread_weight": 10.0,
+    "doubt_weight": 20.0,
+    "load_weight": 0.002,
+}
+"""The wary filter believes the ensemble only while the tyres carry little side force."""
+TOLERANCE = 2.5
+"""The keen filter is believed within about this many of the wary one's standard deviations."""
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
@@ -60,7 +74,8 @@ def pick(row: Any, columns: Ints, sensors: Any) -> None:
 @register_jitable  # type: ignore[untyped-decorator]
 def remember(sensors: Any, dt: float, history: Any, features: Any) -> None:
     """Each signal, and the differences between its ever slower running means."""
-    history[0] = history[0] + 1
+    unexplained = np.minimum(history[0], 1.0) * ((sensors[VX] - history[1]) / dt - sensors[AX])
+    history[0], history[1] = history[0] + 1, sensors[VX]
     share = 1 / history[0]  # A young mean is a plain average, so it needs no starting value.
     speed, yaw_rate = np.maximum(sensors[VX], MIN_SPEED), sensors[YAW_RATE]
     for signal in range(len(SIGNALS)):
@@ -68,11 +83,13 @@ def remember(sensors: Any, dt: float, history: Any, features: Any) -> None:
             value = sensors[signal]
         elif signal == STEERING + 1:
             value = yaw_rate / speed
-        else:
+        elif signal == STEERING + 2:
             value = (sensors[AY] - yaw_rate * sensors[VX]) / speed
+        else:
+            value = yaw_rate * unexplained / speed
         features[signal * _PER_SIGNAL] = faster = value
         for level, seconds in enumerate(TIME_CONSTANTS):
-            place = 1 + signal * len(TIME_CONSTANTS) + level
+            place = 2 + signal * len(TIME_CONSTANTS) + level
             weight = np.maximum(share, min(dt / (seconds + dt / 2), 1.0))
             history[place] = history[place] + weight * (value - history[place])
             features[signal * _PER_SIGNAL + level + 1] = faster - history[place]
@@ -170,7 +187,8 @@ def track(
     p[24] = p[24] + first * noises[1] ** 2 + step * (noises[2] * noises[1] / noises[0]) ** 2
 
     speed = np.maximum(sensors[VX], MIN_SPEED)
-    spread, doubt = noises[8] * verdict[1], noises[9] * verdict[2]
+    load = state[_LOAD] = np.maximum(state[_LOAD] * (_LOAD_S / (_LOAD_S + dt)), ay * ay)
+    spread, doubt = noises[8] * verdict[1], noises[9] * verdict[2] + noises[10] * load
     lateral = speed * np.tan(np.minimum(np.maximum(verdict[0], -1.2), 1.2))
     measure(x, p, spare, _U, sensors[VX], noises[7] ** 2)
     measure(x, p, spare, _V, lateral, speed * speed * (spread * spread + doubt * doubt) + 1e-12)
@@ -178,6 +196,24 @@ def track(
     for role in range(6):
         last[role] = sensors[role]
     return np.arctan(x[_V] / speed), np.sqrt(np.maximum(p[6], 0.0)) / speed
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def sideslip(
+    sensors: Any, verdict: Any, dt: float, motion: Floats, noises: Floats, state: Any
+) -> tuple[Any, Any]:
+    """The keen filter's answer while the wary one finds it plausible, and else the wary one's.
+
+    In a slide unlike any in training, the ensemble can be wrong for seconds and sure of itself.
+    That drags the keen filter along, but not the wary one.
+    """
+    keen, narrow = track(sensors, verdict, dt, motion, noises[0], state[:_ONE_FILTER])
+    wary, wide = track(sensors, verdict, dt, motion, noises[1], state[_ONE_FILTER:])
+    apart = (keen - wary) * (keen - wary)
+    excess = apart / (TOLERANCE**2 * (wide * wide + narrow * narrow) + 1e-20)
+    distrust = 1 - 1 / (1 + excess * excess * excess)
+    variance = narrow * narrow + distrust * (wide * wide + (1 - distrust) * apart)
+    return keen + distrust * (wary - keen), np.sqrt(variance)
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -261,8 +297,28 @@ def fuse(
         for output in range(len(factors)):
             verdict = verdicts[row, output]
             if output == tracked:
-                values[row, output], spread = track(sensors, verdict, dt, motion, noises, state)
+                values[row, output], spread = sideslip(sensors, verdict, dt, motion, noises, state)
                 bands[row, output] = factors[output] * spread
             else:
                 values[row, output], bands[row, output] = verdict[0], band(verdict, factors[output])
     return values, bands
+
+
+@_compiled  # type: ignore[untyped-decorator]
+def one_filter(
+    x: Floats,
+    starts: Flags,
+    columns: Ints,
+    dt: float,
+    verdicts: Floats,
+    motion: Floats,
+    noises: Floats,
+) -> Floats:
+    """One filter's sideslip and standard deviation at each row, to fit its noises by."""
+    found, sensors, state = np.empty((2, len(x))), np.empty(6), np.zeros(_ONE_FILTER)
+    for row in range(len(x)):
+        if starts[row]:
+            state[:] = 0
+        pick(x[row], columns, sensors)
+        found[0, row], found[1, row] = track(sensors, verdicts[row], dt, motion, noises, state)
+    return found

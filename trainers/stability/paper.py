@@ -1,4 +1,4 @@
-"""`paper-mlp`: the network of Bae et al. (2021), which sees one row at a time, and its curricula."""
+"""`paper-mlp`: the network of Bae et al. (2021), which sees single rows, and its curricula."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

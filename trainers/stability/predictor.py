@@ -56,7 +56,7 @@ class Predictor(ABC):
 
     @abstractmethod
     def advance(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, Floats | None]:
-        """The values and bands of consecutive rows. `state` is cleared at each start, and updated."""
+        """The values and bands of consecutive rows. Each start clears `state`."""
 
     @abstractmethod
     def trace(self, graph: "Graph", x: "Symbols", state: "Symbols") -> tuple[Any, Any]:

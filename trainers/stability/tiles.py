@@ -22,9 +22,9 @@ _ZERO = ir.Constant(_VECTOR, None)
 def _tile(start: str, finish: str) -> Callable[..., None]:
     """out[r, c] = finish(start + sum of a[r, k] * b[k, c] over k < depth), on flat float32 arrays.
 
-    Each array comes with the offset of its corner. `a` has a stride for r and for k; `b` and `out`
-    share one row stride. A start of "bias" reads extra[r]; a finish of "mask" keeps the sums at
-    which extra[r, c] is positive. Nothing is bounds-checked.
+    Each array comes with the offset of its corner. `shape` has the strides of `a` for r and for k,
+    the row stride of `b` and `out`, and the depth. A start of "bias" reads extra[r]; a finish of
+    "mask" keeps the sums at which extra[r, c] is positive. Nothing is bounds-checked.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -33,7 +33,7 @@ def _tile(start: str, finish: str) -> Callable[..., None]:
             return builder.gep(array.data, [values[place + 1]])
 
         out, a, b, extra = map(corner, (0, 2, 4, 6))
-        a_row, a_depth, stride, depth = values[8:]
+        a_row, a_depth, stride, depth = cgutils.unpack_tuple(builder, values[8])
         rows = [ir.Constant(depth.type, row) for row in range(ROWS)]
 
         def vector_at(base: Any, row: Any) -> Any:
@@ -69,10 +69,10 @@ def _tile(start: str, finish: str) -> Callable[..., None]:
         return context.get_dummy_value()
 
     def typed(  # type: ignore[no-untyped-def]
-        _, out, out_at, a, a_at, b, b_at, extra, extra_at, a_row, a_depth, stride, depth
+        _, out, out_at, a, a_at, b, b_at, extra, extra_at, shape
     ):
         at = types.intp
-        return types.void(out, at, a, at, b, at, extra, at, at, at, at, at), generate
+        return types.void(out, at, a, at, b, at, extra, at, types.UniTuple(at, 4)), generate
 
     tile: Callable[..., None] = intrinsic(typed)
     return tile

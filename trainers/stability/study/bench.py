@@ -133,7 +133,7 @@ class Bench:
         """`paper-mlp` by each method. A seed's model with no curriculum is that seed's teacher."""
         results = self.run(dataset, seeds, {"none": ("paper-mlp", dict(shared))})
         scores: list[Any] = [each.model.manifest.details.get("scores") for each in results["none"]]
-        if not all(scores):
+        if not all(scores):  # The dataset has no classes.
             return results
         plans: dict[str, Any] = {}
         for method in methods:

@@ -1,0 +1,102 @@
+"""A ROS 2 node that publishes a model's estimates."""
+
+import math
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from simlog.logger.bridges.discovery import Discovery
+from simlog.logger.bridges.ros_node import message_class, qos_profile, ros_node
+from simlog.logger.bridges.selection import TOPIC_NAME, Selection
+from simlog.logger.bridges.standard_messages import BODY_FRAME, JOINTS
+from simlog.logger.bridges.subscriptions import DEPTH
+from simlog.logger.bridges.watching import check_duration
+from simlog.logger.ros.kernels import never_compiling
+from simlog.logger.store.stopping import stop_requests
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.mapping import MappingLike, load_mapping
+from simlog.trainers.folder import Model
+from simlog.trainers.stability.streaming import Estimate, StreamingEstimator
+from simlog.trainers.stability.topics import TopicRows
+from simlog.trainers.training import Notify, quiet
+
+ESTIMATE_TOPIC = "/stability/estimate"
+_TURN_S = 0.005
+_LOOK_S = 0.1
+_PATIENCE_S = 3.0
+
+
+def _message(estimate: Estimate, kind: Any) -> Any:
+    fields = estimate.values | {f"{name}_band": each for name, each in estimate.bands.items()}
+    fields["outside"] = float(len(estimate.outside))
+    message = kind(name=list(fields), position=list(fields.values()))
+    message.header.stamp.sec, message.header.stamp.nanosec = divmod(estimate.t_ns or 0, 10**9)
+    message.header.frame_id = BODY_FRAME
+    return message
+
+
+def estimate_ros2(
+    model: Model | str | Path,
+    topics: Iterable[str] = (),
+    *,
+    mapping: MappingLike | None = None,
+    publish: str = ESTIMATE_TOPIC,
+    duration_s: float | None = None,
+    notify: Notify = quiet,
+) -> int:
+    """Estimate from `topics`, or from all, for `duration_s` or until Ctrl+C.
+
+    Each estimate goes out as a JointState, stamped with the moment that it describes. Returns how
+    many did.
+    """
+    check_duration(duration_s)
+    publish = f"/{publish.lstrip('/')}"
+    if not TOPIC_NAME.fullmatch(publish):
+        raise UsageError(f'"{publish}" is not a topic\'s name.', f"Write it like {ESTIMATE_TOPIC}")
+    estimator = StreamingEstimator(model)
+    for tick in range(20):  # Loads the low-pass before any message waits.
+        estimator.push(round(tick * estimator.rate.period_ns), dict.fromkeys(estimator.inputs, 0))
+    estimator.reset()
+    rows = TopicRows(estimator.meaning, load_mapping(mapping), notify)
+    selection, count = Selection(topics), 0
+    with ros_node("estimator") as node, stop_requests() as stop, never_compiling():
+        from rclpy.executors import SingleThreadedExecutor
+
+        executor = SingleThreadedExecutor(context=node.context)
+        executor.add_node(node)
+        kind = message_class(JOINTS)
+        publisher = node.create_publisher(kind, publish, qos_profile(DEPTH, True, False))
+        discovery = Discovery(node, selection, True, quiet, quiet)
+        notify(f"Estimating {' and '.join(estimator.outputs)} on {publish}. Ctrl+C stops it.")
+        began = heard = answered = time.monotonic()
+        looked, said = -math.inf, ""
+        while not stop.is_set() and (now := time.monotonic()) - began < (duration_s or math.inf):
+            if now - looked > _LOOK_S:
+                discovery.look()
+                looked = now
+            while (left := now + _TURN_S - time.monotonic()) > 0:
+                executor.spin_once(timeout_sec=left)
+            executor.spin_once(timeout_sec=0)
+            for topic, stream in discovery.streams.items():
+                if topic == publish:
+                    stream.inbox.collect()
+                elif (batch := stream.batch()) is not None:
+                    rows.add(topic, stream.type, batch)
+                    answered += (now - heard) * (now - heard > _PATIENCE_S)  # All was silent.
+                    heard = now
+            for estimate in (
+                each for ready in rows.take() for each in estimator.estimate_rows(ready)
+            ):
+                publisher.publish(_message(estimate, kind))
+                count, answered, said = count + 1, now, ""
+            cause = rows.waiting_for or "an input is silent, or the topics' stamps disagree"
+            if heard - answered > _PATIENCE_S and cause != said:
+                notify(f"warning: no estimate: {(said := cause)}.")
+        executor.shutdown()
+    if not count:
+        raise SimlogError(
+            f"no estimate was made: {rows.waiting_for or 'the inputs never overlapped in time'}.",
+            "Check the publishers and ROS_DOMAIN_ID, or say what the topics hold with --mapping.",
+        )
+    return count

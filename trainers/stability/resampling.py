@@ -1,0 +1,92 @@
+"""Bringing live samples to a model's rate, with the code that builds datasets."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from simlog.logger.signals.episodes import RESET_NS
+from simlog.logger.signals.fields import Floats
+from simlog.logger.signals.lowpass import reach_back
+from simlog.logger.signals.resample import Rate, on_grid
+from simlog.logger.signals.timeline import Series, Timeline
+
+_PERIOD_SAMPLES = 128
+"""Kept of each channel at the least, so that a gap is judged against its usual period."""
+_MAX_WAITING = 100_000
+"""Kept of each channel at the most, while another is silent."""
+
+
+@dataclass
+class LiveRows:
+    times: list[int]
+    values: dict[str, Floats]
+
+
+class LiveResampler:
+    """A row is given once every channel has reached the end of its look-ahead.
+
+    `correct` may change the channels in place before they are filtered.
+    """
+
+    def __init__(
+        self,
+        channels: Iterable[str],
+        rate: Rate,
+        correct: Callable[[dict[str, Series]], None] = lambda _: None,
+    ) -> None:
+        self._samples: dict[str, tuple[list[int], list[float]]] = {n: ([], []) for n in channels}
+        self._rate, self._correct = rate, correct
+        self._ahead = int(rate.lookahead * rate.period_ns)
+        self._back = int((reach_back(rate.lookahead) + 1) * rate.period_ns)
+        self._done: int | None = None
+        """The last row's moment."""
+
+    def resets(self, channel: str, t_ns: int) -> bool:
+        """Whether a sample at this moment shows that the channel's clock has been reset."""
+        times = self._samples[channel][0]
+        return bool(times) and t_ns < times[-1] - RESET_NS
+
+    def add(self, channel: str, t_ns: int, value: float) -> None:
+        """A missing value is passed over, and a late one is sorted in."""
+        times, values = self._samples[channel]
+        if not math.isfinite(value):
+            return
+        if self.resets(channel, t_ns):
+            del times[:], values[:]
+            self._done = None
+        elif len(times) > 2 * _MAX_WAITING:
+            del times[:_MAX_WAITING], values[:_MAX_WAITING]
+        place = bisect_right(times, t_ns)
+        times.insert(place, t_ns)
+        values.insert(place, value)
+
+    def take(self) -> LiveRows | None:
+        """The rows that have become ready, without those in which a channel has a gap."""
+        if any(len(times) < 2 for times, _ in self._samples.values()):
+            return None
+        ready = min(times[-1] for times, _ in self._samples.values()) - self._ahead
+        if self._done is not None and ready < self._done + int(self._rate.period_ns):
+            return None
+        lines: dict[bytes, Timeline] = {}
+        series = {}
+        for name, (times, values) in self._samples.items():
+            time = np.array(times, np.int64)
+            line = lines.setdefault(time.tobytes(), Timeline(time, np.zeros(len(time), np.int64)))
+            series[name] = Series(line, np.array(values))
+        self._correct(series)
+        aligned = on_grid(series, self._rate)
+        moments = aligned.moments.time
+        due = (moments <= ready) & (moments > self._done if self._done is not None else True)
+        if not due.any():
+            return None
+        self._done = int(moments[due][-1])
+        for times, values in self._samples.values():
+            spent = min(
+                bisect_left(times, self._done - self._back) - 1, len(times) - _PERIOD_SAMPLES
+            )
+            del times[: max(spent, 0)], values[: max(spent, 0)]
+        due &= np.isfinite(list(aligned.values.values())).all(axis=0)
+        return LiveRows(moments[due].tolist(), {n: v[due] for n, v in aligned.values.items()})

@@ -1,0 +1,60 @@
+"""Markdown for the studies' reports."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from simlog.logger.dataset.loading import Dataset
+from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.trainers.stability.study.bench import Result
+
+NOTHING = "n/a"
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    verdict: str
+
+
+def escaped(text: object) -> str:
+    """A user's tag or folder name, as text."""
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(text).split()))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the others right."""
+    rule = ["---"] * left + ["--:"] * (len(headers) - left)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (headers, rule, *rows))
+
+
+def spread(values: Iterable[float | None], paper: float | None = None) -> str:
+    """Mean ± standard deviation over seeds, and the paper's figure in brackets."""
+    known = np.array([value for value in values if value is not None])
+    if not len(known):
+        return NOTHING
+    digits = 4 if known.mean() < 0.1 else 3 if known.mean() < 1 else 2
+    text = f"{known.mean():.{digits}f}"
+    text += f" ± {known.std(ddof=1):.{digits}f}" if len(known) > 1 else ""
+    return text if paper is None else f"{text} ({paper:.{4 if paper < 1 else 2}f})"
+
+
+def figures(
+    results: Sequence[Result], split: str, output: str, name: str = "rmse_deg"
+) -> list[float]:
+    found = (each.figure(split, output, name) for each in results)
+    return [value for value in found if value is not None]
+
+
+def sizes(dataset: Dataset) -> str:
+    splits = dataset.manifest.splits.items()
+    return ", ".join(f"{name} {s.rows:,} rows from {s.runs} runs" for name, s in splits if s.rows)
+
+
+def write_report(path: Path, parts: Iterable[str], verdict: str) -> Report:
+    with disk_errors(path), replacing(path) as temporary:
+        temporary.write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
+    return Report(path, verdict)
