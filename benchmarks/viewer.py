@@ -110,8 +110,9 @@ def long_run(logs, hours):
         ("zoom, median", statistics.median(zooms), 0.1),
         ("zoom, slowest of 60", max(zooms), 0.1),
     ):
-        verdict = f"  (target {target}: {'met' if seconds <= target * peer else 'MISSED'})"
-        print(f"  {label:<24}{seconds * 1e3:8.1f} ms{seconds / peer:7.3f}x{verdict * bool(target)}")
+        met = "met" if target and seconds <= target * peer else "MISSED"
+        verdict = f"  (target {target}: {met})" if target else ""
+        print(f"  {label:<24}{seconds * 1e3:8.1f} ms{seconds / peer:7.3f}x{verdict}")
     print(f"  {'cache':<24}{size / 1e6:8.0f} MB")
 
 

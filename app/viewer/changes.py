@@ -63,4 +63,4 @@ def route(folders: Folders) -> WebSocketRoute:
                 seen = dict(now)
                 wait_s = _LIVE_S if any(live for _, live in now.values()) else _IDLE_S
 
-    return WebSocketRoute("/api/changes", watch)
+    return WebSocketRoute("/{any:path}", watch)  # The static files could not answer one.

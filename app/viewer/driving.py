@@ -85,13 +85,16 @@ def routes(folders: Folders) -> list[Route]:
         return _png(_view(*_model_of(folders, traces))(_pixels(traces, row)))
 
     def saliency(run: str, row: Count) -> bytes:
+        from matplotlib import colormaps
+
         traces = folders.traces(run)
         model, frame = _model_of(folders, traces), _pixels(traces, row)
         with _ONE_AT_A_TIME:
             policy = _policy(*model)
             share = policy.saliency(frame, speed_at_frame(traces, row))[..., None]
             gray = policy.transformed(frame).mean(axis=2, keepdims=True)
-        heat = np.clip(3 * share - np.arange(3), 0, 1) * 255  # Through red and yellow to white.
-        return _png(np.clip(heat + 0.35 * gray * (1 - share), 0, 255).astype(np.uint8))
+        heat = colormaps["inferno"](share[..., 0], bytes=True)[..., :3]
+        cover = 0.45 + 0.55 * share  # The picture shows through where little depends on it.
+        return _png((cover * heat + (1 - cover) * gray).astype(np.uint8))
 
     return [route("input", transformed), route("saliency", saliency)]

@@ -104,10 +104,9 @@ class Folders:
                     items = {item.name: item for item in listed if not item.is_symlink()}
             except OSError:
                 continue
-            if kinds := [kind for name, kind in _KINDS.items() if name in items]:
-                if _is_ours(folder, kinds[0]):
-                    yield kinds[0], folder
-                    continue
+            if kinds := [kind for n, kind in _KINDS.items() if n in items and _is_ours(folder / n)]:
+                yield kinds[0], folder
+                continue
             for name, item in sorted(items.items()):
                 if name.endswith(".toml") and depth < 2 and _is_grid(item.path, file_stamp(item)):
                     yield "grids", Path(item)
@@ -129,10 +128,9 @@ class Folders:
         return next((name for name, own in self.found()[kind].items() if str(own) == path), None)
 
 
-def _is_ours(folder: Path, kind: str) -> bool:
+def _is_ours(path: Path) -> bool:
     """Other programs write a `model.json` or a `dataset.json` too."""
-    name = next(name for name, own in _KINDS.items() if own == kind)
-    with suppress(OSError), (folder / name).open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:
         start = file.read(256)
         return b'"format"' in start and (b'"rate_hz"' in start or b'"family"' in start)
     return False

@@ -1,9 +1,10 @@
 """Reading a run many times over, while it may still be growing."""
 
 import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from simlog.logger.store.manifests import MANIFEST
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.errors import SimlogError
 
-_READERS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "simlog-read")
+READERS = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "simlog-read")
 
 
 def file_stamp(path: str | os.PathLike[str]) -> str:
@@ -56,17 +57,20 @@ class FollowingReader(RunReader):
             self._sealed |= {(name, part, column): table[column] for column in lacking}
         return pa.table({column: self._sealed[name, part, column] for column in columns})
 
-    def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """On all cores, and with each column in one piece."""
+    def each_part(
+        self, name: str, columns: Sequence[str], action: Callable[[pa.Table, slice], None]
+    ) -> list["Future[None]"]:
+        """Start giving `action` each part's table and its place in the stream, on all cores."""
         info = self.info(name)
-        if len(info.parts) < 2:
-            return super().read(name, columns)
-        parts = _READERS.map(lambda part: self.read_part(name, part, columns), info.parts)
-        table = pa.concat_tables(parts)
-        if table.num_rows != info.rows:
-            return super().read(name, columns)  # It names the damage.
-        pieces = _READERS.map(pa.ChunkedArray.combine_chunks, table.columns)
-        return pa.table(list(pieces), table.column_names)
+        sizes = [sum(self._group_rows(name, part)) for part in info.parts]
+        if sum(sizes) != info.rows:
+            self.read(name, columns)  # It names the damage.
+
+        def read(part: int, size: int, stop: int) -> None:
+            action(self.read_part(name, part, columns), slice(stop - size, stop))
+
+        places = zip(info.parts, sizes, accumulate(sizes), strict=True)
+        return [READERS.submit(read, *place) for place in places]
 
     def cell(self, name: str, column: str, row: int) -> object:
         """One value, at the cost of one row group."""
@@ -85,6 +89,8 @@ class FollowingReader(RunReader):
         raise SimlogError(f'stream "{name}" has no row {row}.')
 
     def _group_rows(self, name: str, part: int) -> list[int]:
+        if (name, part) in self._held:
+            return [self._held[name, part].num_rows]
         with suppress(KeyError):
             return self._groups[name, part]
         with self._open(name, part) as file:

@@ -44,7 +44,7 @@ class Moments:
         return gaps[self.time[gaps + 1] - self.time[gaps] > longer_than]
 
 
-def block_extremes(values: Floats) -> Floats:
+def _block_extremes(values: Floats) -> Floats:
     starts = np.arange(0, len(values), BLOCK)
     if not len(starts):
         return np.empty((2, 0))
@@ -57,19 +57,21 @@ class Trace:
 
     moments: Moments
     values: Floats
+    """In single precision where the source is."""
     levels: Floats
     """The least values of the blocks, and the greatest."""
     held: bool
     """Whether a value stays until the next, however long that takes."""
 
     @staticmethod
-    def of(name: str, series: Series, held: bool, shared: Moments | None = None) -> "Trace":
-        """`shared` are the moments of `series`, where they are known already."""
-        levels = block_extremes(series.values)
+    def of(name: str, moments: Moments, values: Floats, held: bool = False) -> "Trace":
+        levels = _block_extremes(values)
         if not np.isfinite(levels).all():
-            series, shared = series.known(), None
-            levels = block_extremes(series.values)
-        return Trace(shared or Moments.of(name, series.timeline), series.values, levels, held)
+            numbers, first, stop = moments.episodes.T
+            known = Series(Timeline(moments.time, numbers.repeat(stop - first)), values).known()
+            moments, values = Moments.of(name, known.timeline), known.values
+            levels = _block_extremes(values)
+        return Trace(moments, values, levels, held)
 
     def reduced(self, episode: int, edges: Ints) -> tuple[Ints, Floats]:
         """A line with the least and greatest value between each two edges. NaN breaks it."""
@@ -92,7 +94,10 @@ class Trace:
             rows = rows.ravel()
         after = rows.searchsorted(gaps, "right")
         middles = time[gaps] + (time[gaps + 1] - time[gaps]) // 2
-        times, values = np.insert(time[rows], after, middles), np.insert(values, after, np.nan)
+        times, values = (
+            np.insert(time[rows], after, middles),
+            np.insert(values, after, np.nan).astype(float),
+        )
         if self.held and len(times) and times[-1] < edges[-1]:
             return np.append(times, edges[-1]), np.append(values, values[-1])
         return times, values

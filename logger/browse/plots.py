@@ -14,6 +14,7 @@ from simlog.schemas.errors import SimlogError
 
 _PATH_POINTS = 3000
 _MOST_SPANS = 500
+_LAG_NS = 10**9
 
 
 class Plot:
@@ -143,12 +144,20 @@ class Plot:
             if here < 0:
                 here = first + int(lead.moments.time[first:stop].searchsorted(time)) - (step > 0)
             time = int(lead.moments.time[np.clip(here + step, first, stop - 1)])
+        if self._traces.reader.live:
+            time = min(time, self._settled())
         times = np.array([time])
         return {
             "at": float(self.places(times)[0]),
             "seconds": (time - self.origin) / 1e9,
             "values": {n: float(t.at(self.episode, times)[0]) for n, t in self._shown.items()},
         }
+
+    def _settled(self) -> int:
+        """The newest moment that every stream of a recording has reached, but a silent one."""
+        lines = (trace.moments for trace in self._shown.values() if not trace.held)
+        ends = [int(line.time[stop - 1]) for line in lines if (stop := line.rows(self.episode)[1])]
+        return min((end for end in ends if self._end - end < _LAG_NS), default=self._end)
 
     def findings(self) -> list[dict[str, Any]]:
         """What `simlog check` finds, with the stretches that lie in this episode."""

@@ -5,15 +5,18 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.browse.following import FollowingReader
+from simlog.logger.browse.following import READERS, FollowingReader
 from simlog.logger.browse.level_cache import LevelCache, samples_key
-from simlog.logger.browse.levels import Moments, Trace, block_extremes
+from simlog.logger.browse.levels import Moments, Trace
 from simlog.logger.signals.clocks import StreamClock
 from simlog.logger.signals.fields import (
+    Binding,
+    Floats,
     Ints,
     bind,
     bindings,
@@ -21,8 +24,8 @@ from simlog.logger.signals.fields import (
     invalid_bindings,
     unit_of,
 )
+from simlog.logger.signals.mounting import needed_for
 from simlog.logger.signals.series import Signals, offered_channels, order_rows, read_signals
-from simlog.logger.signals.timeline import Series
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.mapping import ChannelSource
@@ -38,6 +41,10 @@ def wait_for_caches() -> None:
     _WRITER.submit(int).result()
 
 
+def _is_held(name: str) -> bool:
+    return name in CHANNELS and CHANNELS[name].resample == "hold"
+
+
 class Traces:
     """A name is a standard channel, `distance`, or `stream:field` as recorded."""
 
@@ -51,6 +58,7 @@ class Traces:
         self.problems: dict[str, str] = {}
         self.spent_s = 0.0
         self._traces: dict[str, Trace | None] = {}
+        self._order: dict[str, tuple[Ints | slice, Moments]] = {}
         self._lock = threading.RLock()
         self._outlined = False
         self._cache = None
@@ -74,23 +82,22 @@ class Traces:
         if self._cache:
             self._traces |= {name: found for name in names if (found := self._cache.load(name))}
         names = [name for name in names if name not in self._traces]
-        channels = [n for n in offered_channels(self.reader.manifest.mapping) if n in names]
-        made: dict[str, Trace] = {}
-        if channels or not self._outlined:
-            signals = read_signals(self.reader, channels)
-            if not self._outlined:
-                self._outline(signals if signals.timelines else self._in_time([], every=True)[0])
+        mapping = self.reader.manifest.mapping
+        channels = [name for name in offered_channels(mapping) if name in names]
+        plain = [
+            binding
+            for binding in bindings(self.reader)
+            if binding.name in channels
+            and not (binding.entry.shift_s or needed_for(mapping, {binding.name}))
+        ]
+        made = self._read_plain(plain + self._fields(name for name in names if ":" in name))
+        if combined := set(channels) - {binding.name for binding in plain}:
+            signals = read_signals(self.reader, combined)
             shared = {id(line): self.lines.get(f"{s}:") for s, line in signals.timelines.items()}
             for name, series in signals.series.items():
-                held = CHANNELS[name].resample == "hold"
-                made[name] = Trace.of(name, series, held, shared.get(id(series.timeline)))
-        for name in (name for name in names if ":" in name):
-            try:
-                made[name] = self._field(name)
-            except DamagedRunError:
-                raise
-            except SimlogError as error:
-                self.problems[name] = f"{error.problem} {error.remedy}"
+                moments = shared.get(id(series.timeline)) or Moments.of(name, series.timeline)
+                made[name] = Trace.of(name, moments, series.values, _is_held(name))
+        made = {name: trace for name, trace in made.items() if len(trace.values)}
         self._traces |= made
         if DISTANCE in names and (distance := self._distance()):
             made[DISTANCE] = distance
@@ -98,44 +105,83 @@ class Traces:
         if self._cache and made:
             _WRITER.submit(self._keep, self._cache, made)
 
-    def _outline(self, signals: Signals) -> None:
-        self.lines = {f"{s}:": Moments.of(f"{s}:", line) for s, line in signals.timelines.items()}
-        self.spans, self._outlined = signals.spans, True
+    def _fields(self, names: Iterable[str]) -> list[Binding]:
+        bound = []
+        for name in names:
+            try:
+                binding = bind(self.reader, name, ChannelSource(source=name))
+                check_types(self.reader, binding)
+                StreamClock(self.reader).column(binding.stream)
+                bound.append(binding)
+            except DamagedRunError:
+                raise
+            except SimlogError as error:
+                self.problems[name] = f"{error.problem} {error.remedy}"
+        return bound
+
+    def _read_plain(self, bound: list[Binding]) -> dict[str, Trace]:
+        """Values go a part at a time straight to their place, while time is put in order."""
+        values = {binding.name: self._room_for(binding) for binding in bound}
+        streams = list(dict.fromkeys(binding.stream for binding in bound))
+
+        def fill(members: list[Binding], table: pa.Table, rows: slice) -> None:
+            for binding in members:
+                values[binding.name][rows] = binding.read(table, table.num_rows)
+
+        reading = []
+        for stream in streams:
+            if members := [b for b in bound if b.stream == stream and b.columns]:
+                columns = sorted({column for binding in members for column in binding.columns})
+                reading += self.reader.each_part(stream, columns, partial(fill, members))
+        if not self._outlined or not self._order.keys() >= set(streams):
+            self._put_in_order(streams)
+        for part in reading:
+            part.result()
+
+        def trace(binding: Binding) -> Trace:
+            rows, moments = self._order[binding.stream]
+            name = binding.name
+            return Trace.of(name, moments, values[name][rows], _is_held(name))
+
+        return dict(zip(values, READERS.map(trace, bound), strict=True))
+
+    def _room_for(self, binding: Binding) -> Floats:
+        rows = self.reader.info(binding.stream).rows
+        if binding.name == "frame":
+            return binding.read(pa.table({}), rows)
+        kind = self.reader.schema(binding.stream).field(binding.columns[0]).type
+        single = kind == pa.float32() and not binding.entry.offset
+        return np.empty(rows, np.float32 if single else np.float64)
+
+    def _put_in_order(self, streams: list[str]) -> None:
+        """The mapped streams always take part, since they decide the episodes."""
+        reader, clock = self.reader, StreamClock(self.reader)
+        leading = [binding.stream for binding in bindings(reader) + invalid_bindings(reader)]
+        for stream, info in () if leading else reader.manifest.streams.items():
+            with suppress(SimlogError):
+                if info.rows and clock.column(stream):
+                    leading.append(stream)
+        times = {
+            stream: clock.times(stream, reader.read(stream, [clock.column(stream)]))
+            for stream in dict.fromkeys(leading + streams)
+        }
+        ordered = order_rows(reader, clock, times)
+        for stream, (rows, line, _) in ordered.items():
+            moments = self.lines.get(f"{stream}:") or Moments.of(f"{stream}:", line)
+            self._order.setdefault(stream, (rows, moments))
+        if not self._outlined:
+            self.lines = {f"{stream}:": self._order[stream][1] for stream in leading}
+            self.spans = Signals(timelines={s: ordered[s][1] for s in leading}).spans
+            self._outlined = True
 
     def _keep(self, cache: LevelCache, made: dict[str, Trace]) -> None:
         """Once on disk, the arrays leave memory."""
         cache.save(self.spans, self.lines, made)
         self._traces.update({name: cache.load(name) or made[name] for name in made})
         if outline := cache.outline():
-            self.lines = outline[1]
-
-    def _in_time(
-        self, streams: list[str], every: bool = False
-    ) -> tuple[Signals, dict[str, Ints | slice]]:
-        """Timelines and row orders, with the mapped streams beside these to number the episodes."""
-        reader, clock = self.reader, StreamClock(self.reader)
-        mapped = [binding.stream for binding in bindings(reader) + invalid_bindings(reader)]
-        for stream, info in reader.manifest.streams.items() if every else ():
-            with suppress(SimlogError):
-                if info.rows and clock.column(stream):
-                    streams = [*streams, stream]
-        times = {
-            stream: clock.times(stream, reader.read(stream, [clock.column(stream)]))
-            for stream in dict.fromkeys(mapped + streams)
-        }
-        ordered = order_rows(reader, clock, times)
-        timelines = {stream: line for stream, (_, line, _) in ordered.items()}
-        return Signals(timelines=timelines), {s: rows for s, (rows, _, _) in ordered.items()}
-
-    def _field(self, name: str) -> Trace:
-        binding = bind(self.reader, name, ChannelSource(source=name))
-        check_types(self.reader, binding)
-        stream = binding.stream
-        signals, rows = self._in_time([stream])
-        table = self.reader.read(stream, binding.columns)
-        series = Series(signals.timelines[stream], binding.fields[0].read(table)[rows[stream]])
-        shared = self.lines.get(f"{stream}:") or Moments.of(f"{stream}:", series.timeline)
-        return Trace.of(name, series, False, shared)
+            self.lines = lines = outline[1]
+            order = list(self._order.items())
+            self._order.update({s: (rows, lines.get(own.name, own)) for s, (rows, own) in order})
 
     def _distance(self) -> Trace | None:
         """Metres driven since the start of the episode, from the speed or else the position."""
@@ -151,7 +197,7 @@ class Traces:
             else:
                 steps = np.abs(values[1:] + values[:-1]) * (np.diff(times) / 2e9)
             np.cumsum(np.nan_to_num(steps), out=driven[first + 1 : stop])
-        return Trace(lead.moments, driven, block_extremes(driven), False)
+        return Trace.of(DISTANCE, lead.moments, driven)
 
 
 def plottable(reader: FollowingReader) -> dict[str, str]:

@@ -40,8 +40,9 @@ export function chart(lines, { xUnit = "", log = false, whole = false }, life) {
   const positive = log && lines.every(({ y }) => y.some(Boolean) && y.every((v) => v == null || v > 0));
   const options = {
     scales: { x: { time: false }, y: positive ? { distr: 3, range: (_, low, high) => [low / 1.15, high * 1.15] } : {} },
-    axes: [axis({ size: 24, values, ...(incrs && { incrs }) }), axis({ size: 50, space: 26, ...(positive && { splits: logTicks, filter: (_, ticks) => ticks }) })],
+    axes: [axis({ size: 24, values, ...(incrs && { incrs }) }), axis({ size: 44, space: 26, ...(positive && { splits: logTicks, filter: (_, ticks) => ticks }) })],
     series: [{}, ...lines.map((one) => ({ ...line(one), points: { show: one.x.length < 2 } }))],
+    padding: [6, 12, 0, 0],
     cursor: { y: false },
     hooks: { setCursor: [read], ready: [read] },
   };
@@ -52,10 +53,10 @@ export function chart(lines, { xUnit = "", log = false, whole = false }, life) {
 
 function logTicks(_, __, low, high) {
   const decades = Math.log10(high / low);
-  const steps = decades > 2.5 ? [1] : decades > 0.9 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8];
+  const steps = decades > 2.5 ? [1] : decades > 0.9 ? [1, 2, 5] : decades > 0.5 ? [1, 1.5, 2, 3, 5, 7] : [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8];
   const ticks = [];
   for (let power = Math.floor(Math.log10(low)); power <= Math.log10(high); power++) {
     ticks.push(...steps.map((step) => step * 10 ** power).filter((tick) => tick >= low && tick <= high));
   }
-  return ticks;
+  return ticks.length > 1 ? ticks : [low * 1.15, high / 1.15].map((tick) => Number(tick.toPrecision(3)));
 }

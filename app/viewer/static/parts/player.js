@@ -21,6 +21,7 @@ export function player(runs, specs, also, on, life) {
   let findings = [];
   let range = [0, 1];
   let hovered = null;
+  let read = null;
   let steps = 0;
   let playing = false;
 
@@ -65,8 +66,9 @@ export function player(runs, specs, also, on, life) {
     const at = cursor();
     const moments = at == null ? [] : await Promise.all(runs.map((_, n) => answers[n] && moment(n, at, 0)));
     if (life.aborted) return;
+    read = moments[0]?.at;
     plots.setValues(moments);
-    clock.value = at == null ? "" : `${at.toFixed(by === "time" ? 3 : 1)} ${unit}`;
+    clock.value = read == null ? "" : `${read.toFixed(by === "time" ? 3 : 1)} ${unit}`;
     on.moment(moments);
   }, life, fail);
 
@@ -99,8 +101,8 @@ export function player(runs, specs, also, on, life) {
   /** Stop following, so that what arrives no longer moves the view. */
   function hold() {
     if (!following() || !answers[0]) return;
-    const { episode, length: at } = answers[0];
-    update({ start: round(range[0]), end: round(range[1]), at: round(at), episode });
+    const { episode, length: newest } = answers[0];
+    update({ start: round(range[0]), end: round(range[1]), at: round(read ?? newest), episode });
   }
 
   function hover(at) {

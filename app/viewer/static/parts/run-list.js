@@ -7,11 +7,10 @@ import { count, plural } from "./units.js";
 import { address, currentView, param, params, update } from "./url.js";
 
 const PAGE = 80;
-const NAMING = ["name", "maneuver", "track"];
-const LEADING = ["mu", "speed_kph"];
+const LEADING = ["mu", "speed_kph", "track"];
 export const MOST_RUNS = 6;
 
-export const runTitle = (run) => `${NAMING.map((name) => run.tags[name]).find((v) => v != null) ?? run.source ?? ""}`;
+export const runTitle = ({ tags, source }) => `${tags.name ?? tags.maneuver ?? ("track" in tags ? `track ${tags.track}` : source)}`;
 
 /** `on` has choose(ids) and listed(answer). With `stream`, only runs that have it, one at a time. */
 export function runList(on, life, stream = null) {
@@ -76,7 +75,7 @@ export function runList(on, life, stream = null) {
     const chosen = params("run");
     const place = chosen.indexOf(run.id);
     const varying = Object.keys(answer.tags).filter((name) => answer.tags[name].length > 1);
-    const names = [...new Set([...LEADING, ...varying])].filter((name) => name in run.tags && `${run.tags[name]}` !== runTitle(run));
+    const names = [...new Set([...LEADING, ...varying])].filter((name) => name in run.tags && ![`${run.tags[name]}`, `${name} ${run.tags[name]}`].includes(runTitle(run)));
     const detail = run.error ?? (names.map((name) => `${name} ${run.tags[name]}`).join(" · ") || new Date(run.created).toLocaleString());
     const open = (event) => {
       if (event.ctrlKey || event.metaKey) return;

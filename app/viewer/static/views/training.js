@@ -29,7 +29,7 @@ function curves(models, life) {
     return card(metric.replaceAll("_", " "), `by ${AXES[x][0]}`, chart(lines, { xUnit: AXES[x][1], log, whole: x === "epoch" }, life));
   };
   const shown = param("metrics") === "all" ? metrics : metrics.filter((name) => !/_max_/.test(name)).slice(0, 4);
-  return h("div.cards", {}, shown.map(plot));
+  return h("div.pair", {}, shown.map(plot));
 }
 
 function samples(model, units, life) {
@@ -92,7 +92,7 @@ function summary(model, units, life) {
       h("div.muted", {}, `${model.model} · seed ${model.seed} · ${done}`, dataset),
       h("details", {}, h("summary", {}, "settings"), h("div.wrap", {}, settings)),
     ),
-    model.classes && h("div", {}, heading("Curriculum", `${model.classes.length} in the last epoch, easiest first`), h("div.wrap.classes", {}, model.classes.map(chip))),
+    model.classes && h("div", {}, heading("Curriculum", `the last epoch's classes, in the order they joined`), h("div.wrap.classes", {}, model.classes.map(chip))),
     samples(model, units, life),
     model.evaluations.map((found) => evaluation(found, model, units)),
     model.status === "done" && !model.evaluations.length && h("p.muted", {}, "For its worst errors, run ", h("code", {}, "simlog evaluate MODEL DATASET"), "."),

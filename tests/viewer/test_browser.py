@@ -1,0 +1,288 @@
+"""Each view in real Chromium, on data that simlog made. Any console error fails a test."""
+
+import re
+import subprocess
+import sys
+from urllib.parse import parse_qs
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from playwright.sync_api import expect
+
+import simlog
+from simlog.schemas.run import Losses, StreamInfo
+from support.runs import drive, ns, store, ticks
+from support.sweeps import until
+
+GRID = """
+[vary]
+maneuver = "j-turn"
+mu = [0.5, 0.9]
+speed_kph = [30, 50, 70]
+steer_deg = [40, 80]
+"""
+MARKUP = '<img src="x" onerror="document.title=1">'
+DIGIT = re.compile(r"\d")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "turns.toml").write_text(GRID)
+    simlog.run_sweep(folder / "turns.toml", folder / "logs", workers=0)
+    (folder / "turns.toml").write_text(GRID.replace("70]", "70, 90]"))
+    store(folder / "logs", {"s": drive(0)}, "no-roll")
+    channels = [
+        "ax",
+        "ay",
+        "roll_rate",
+        "yaw_rate",
+        "steering_wheel_angle",
+        "vx",
+        "roll",
+        "sideslip",
+    ]
+    simlog.build_dataset({"channels": channels}, out=folder / "dataset", logs=folder / "logs")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def circuit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("circuit")
+    simlog.run_sweep(
+        {"vary": {"maneuver": "camera-laps", "track": 101}}, folder / "logs", workers=0
+    )
+    channels = ["frame", "speed", "steering_wheel_angle", "throttle", "brake"]
+    recipe = {"rate": 10, "channels": channels, "split": {"by": "time"}}
+    simlog.build_dataset(recipe, out=folder / "frames", logs=folder / "logs")
+    return folder
+
+
+def state(page, *names):
+    """The address, once it has these names."""
+    expect(page).to_have_url(re.compile("".join(f"(?=.*[?&]{name}=)" for name in names)))
+    return {name: values[-1] for name, values in parse_qs(page.url.partition("?")[2]).items()}
+
+
+def readout(page, name):
+    return page.locator(f'.strip[data-name="{name}"] output')
+
+
+def painted(locator):
+    """How many pixels of a canvas have a strong colour, as lines do and grids and text do not."""
+    return locator.evaluate(
+        """(canvas) => {
+            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            let found = 0;
+            for (let n = 0; n < data.length; n += 4) found += Math.abs(data[n] - data[n + 2]) > 80;
+            return found;
+        }"""
+    )
+
+
+def drag(page, start, end):
+    box = page.locator(".u-over").first.bounding_box()
+    page.mouse.move(box["x"] + start * box["width"], box["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(box["x"] + end * box["width"], box["y"] + 20, steps=3)
+    page.mouse.up()
+
+
+def test_every_view_says_how_to_fill_it_and_then_fills(api, visit, logs):
+    page = visit(api)
+    for key, command in zip(
+        "23451", ["run", "build-dataset", "train", "drive", "import"], strict=True
+    ):
+        expect(page.locator(".empty")).to_be_visible()
+        page.keyboard.press(key)
+        expect(page.locator(".empty pre")).to_contain_text(command)
+    store(logs, {"s": drive(0)})
+    expect(readout(page, "yaw_rate")).to_have_count(1)
+    page.keyboard.press("t")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog")).to_contain_text("Light or dark")
+
+
+def test_runs_are_filtered_zoomed_overlaid_and_restored_from_the_address(project, serve, visit):
+    page = visit(serve(project / "logs"))
+    expect(page.locator(".item")).to_have_count(13)
+    page.keyboard.press("/")
+    page.keyboard.type("mu=0.9 steer_deg>50")
+    page.keyboard.press("Enter")
+    expect(page.locator(".item")).to_have_count(3)
+    page.keyboard.press("j")
+    expect(page.locator("aside.right")).to_contain_text("steer_deg 80")
+    until(lambda: painted(page.locator(".strip canvas").first) > 300)
+    until(lambda: painted(page.get_by_label("Track map")) > 100)
+    until(lambda: painted(page.get_by_label("g-g diagram")) > 100)
+
+    drag(page, 0.5, 0.9)
+    page.locator(".u-over").first.click()
+    now = state(page, "start", "end", "at")
+    rows = simlog.open_run(now["run"], project / "logs").channels(["speed"])
+    length = rows["t_ns"][-1] / 1e9
+    assert [float(now[n]) / length for n in ("start", "end")] == pytest.approx([0.5, 0.9], abs=0.01)
+    speed = rows["speed"][round(float(now["at"]) * 100)]
+    expect(readout(page, "speed")).to_have_text(f"{speed * 3.6:.4g}")
+    page.mouse.move(0, 0)
+    page.keyboard.press("u")
+    expect(readout(page, "speed")).to_have_text(f"{speed:.4g}")
+    page.reload()
+    expect(readout(page, "speed")).to_have_text(f"{speed:.4g}")
+
+    page.keyboard.press("c")
+    page.keyboard.type("imu:ay")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Escape")
+    expect(readout(page, "imu:ay")).to_have_text(DIGIT)
+    page.locator(".item input").nth(1).check()
+    page.keyboard.press("d")
+    expect(readout(page, "speed")).to_have_text(["", ""])
+    until(lambda: painted(page.locator(".strip canvas").first) > 300)
+    page.keyboard.press(" ")
+    expect(page.get_by_label("Cursor")).to_have_text(re.compile(r"^\d+\.\d m"))
+    expect(readout(page, "speed")).to_have_text([DIGIT, DIGIT])
+
+
+def test_faults_show_where_they_occur_and_a_stretch_can_be_marked(api, visit, logs):
+    stream = drive(0, seconds=60)
+    stream["ay"] = np.where(np.arange(6001) == 4000, 900, stream["ay"])
+    kept = {name: np.delete(values, np.s_[1001:1500]) for name, values in stream.items()}
+    infos = {MARKUP: StreamInfo(losses=Losses(causes={"queue": 499}))}
+    run = store(logs, {MARKUP: kept}, tags={"name": MARKUP, MARKUP: MARKUP}, infos=infos)
+    page = visit(api)
+    check = page.get_by_label("Check")
+    expect(check).to_contain_text("lost 499 messages")
+    expect(check.get_by_role("link", name="10 to 15 s")).to_be_visible()
+
+    page.keyboard.down("Shift")
+    drag(page, 0.5, 0.6)
+    page.keyboard.up("Shift")
+    page.get_by_label("Reason").fill(MARKUP)
+    page.keyboard.press("Enter")
+    expect(check).to_contain_text("bad driving")
+    (mark,) = simlog.open_run(run.folder).manifest.marks
+    assert (mark.start_ns, mark.end_ns) == pytest.approx((30e9, 36e9), rel=0.01)
+    assert mark.reason == MARKUP
+    expect(page.locator(".item")).to_contain_text(MARKUP)
+    expect(page.locator("main img")).to_have_count(0)
+    page.get_by_label("Remove the mark").click()
+    expect(check).not_to_contain_text("bad driving")
+
+    check.get_by_role("link", name=re.compile(r"^(39\.\d+|40) to 40")).click()
+    assert float(state(page, "at")["at"]) == pytest.approx(40, abs=0.1)
+
+
+def test_a_recording_updates_live(api, visit, logs):
+    with simlog.Recorder(logs) as recorder:
+        page = visit(api)
+        for second, speed in enumerate([10.0, 20.0]):
+            t = second + ticks(0.99)
+            recorder.write("s", pa.table({"t_ns": ns(t), "speed": 0 * t + speed}))
+            expect(readout(page, "speed")).to_have_text(f"{speed * 3.6:g}")
+        expect(page.locator(".toolbar .badge")).to_have_text("recording")
+    expect(page.locator(".toolbar .badge")).to_have_count(0)
+
+
+def test_a_grid_shows_status_and_peaks_and_opens_a_run(project, serve, visit):
+    page = visit(serve(project / "logs"), "grids")
+    expect(page.locator(".tile.is-done")).to_have_count(12)
+    page.get_by_label("Grid", exact=True).select_option("turns.toml")
+    expect(page.locator(".tile.is-waiting")).to_have_count(4)
+    page.get_by_label("Colour").select_option("ay")
+    tile = page.get_by_label(re.compile("peak ay(?=.*mu=0.9)(?=.*kph=70)(?=.*steer_deg=80)"))
+    shown = float(tile.inner_text())
+    page.keyboard.press("Escape")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".status")).to_contain_text("speed_kph=30")
+    tile.click()
+    expect(page.locator("aside.right")).to_contain_text("speed_kph 70")
+    run = simlog.open_run(state(page, "run")["run"], project / "logs")
+    assert shown == pytest.approx(run.channels(["ay"])["ay"].abs().max(), rel=0.005)
+    page.go_back()
+    expect(tile).to_be_visible()
+
+
+def test_a_dataset_shows_its_splits_spread_and_what_was_left_out(project, circuit, serve, visit):
+    api = serve(project / "logs", [circuit / "frames"])
+    page = visit(api, "datasets?dataset=dataset")
+    splits = simlog.open_dataset(project / "dataset").manifest.splits
+    expect(page.locator(".card").first).to_contain_text(f"{splits['train'].rows:,}")
+    expect(page.get_by_label("Histogram of sideslip").locator("rect")).not_to_have_count(0)
+    expect(page.get_by_label("Coverage of train")).to_be_visible()
+    expect(page.get_by_role("row", name="no-roll")).to_contain_text("sideslip")
+    counts = api("spread", name="dataset")["channels"]["ay"]["counts"]
+    assert {s: sum(bins) for s, bins in counts.items()} == {s: i.rows for s, i in splits.items()}
+    page.keyboard.press("k")
+    sheet = page.get_by_alt_text("Contact sheet")
+    until(lambda: sheet.evaluate("image => image.naturalWidth") > 1000)
+
+
+def test_training_updates_live_and_leads_to_the_worst_error(project, serve, visit):
+    page = visit(serve(project / "logs"), "training")
+    expect(page.locator(".empty")).to_be_visible()
+    card = page.locator('.model[data-name="gradual"]')
+
+    def watch(stage, done, total):
+        if done in (1, 2):
+            expect(card).to_contain_text(f"epoch {done} of 3")
+            expect(card.locator(".badge")).to_have_text("training")
+            expect(card.locator(".classes .chip")).to_have_count(done)
+
+    dataset, settings = (
+        project / "dataset",
+        {"epochs": 3, "curriculum": "random", "classes": "speed_kph"},
+    )
+    model = simlog.train(
+        dataset, "paper-mlp", out=project / "gradual", settings=settings, progress=watch
+    )
+    simlog.train(dataset, "paper-mlp", out=project / "plain", settings={"epochs": 2})
+    worst = simlog.evaluate(model, dataset, plots=False).worst[0]
+    expect(page.locator(".chart").first).to_contain_text(re.compile("gradual.*plain"))
+    expect(card).to_contain_text("Sampled predictions")
+    until(lambda: painted(card.locator("canvas").first) > 50)
+
+    card.locator(".worst a").first.click()
+    now = state(page, "at")
+    assert (now["run"], float(now["at"])) == (worst.run_id, pytest.approx(worst.t_ns / 1e9))
+    expect(readout(page, worst.output)).to_have_text(DIGIT)
+    shown = float(readout(page, worst.output).inner_text())
+    assert shown == pytest.approx(np.degrees(worst.truth), rel=0.1, abs=0.05)
+
+
+def test_driving_shows_live_and_a_pause_keeps_every_frame(circuit, serve, visit):
+    pytest.importorskip("torch")
+    simlog.train(circuit / "frames", out=circuit / "driver", settings={"epochs": 1, "width": 2})
+    api = serve(circuit / "logs")
+    page = visit(api, "driving")
+    script = "import simlog; simlog.drive('driver', shadow=True, real_time=True, laps=9)"
+    with subprocess.Popen([sys.executable, "-c", script], cwd=circuit) as driving:
+        try:
+            pictures = [page.get_by_alt_text(n) for n in ("Camera", "Model's input", "Saliency")]
+            for each in pictures:
+                expect(each).to_have_attribute("data-row", re.compile(r"\d\d"))
+            page.keyboard.press(" ")
+            now = state(page, "at", "run")
+            row = round(float(now["at"]) * 10)
+            until(lambda: api("run", run=now["run"])["streams"]["predictions"]["rows"] > row + 12)
+            for step in range(3):
+                for each in pictures:
+                    expect(each).to_have_attribute("data-row", str(row + step))
+                page.keyboard.press("ArrowRight")
+            expect(page.get_by_label("Frame", exact=True)).to_contain_text(f"frame {row + 3},")
+            recorded = simlog.open_run(now["run"], circuit / "logs").stream("predictions")
+            gauge = page.locator('.gauge[data-name="steering_wheel_angle"] output')
+            for shown, kind in zip(gauge.all_inner_texts(), ("predicted", "true"), strict=True):
+                angle = np.degrees(recorded[f"{kind}.steering_wheel_angle"][row + 3])
+                assert float(shown) == pytest.approx(angle, rel=0.05)
+            page.get_by_role("button", name="Follow").click()
+            until(lambda: int(pictures[0].get_attribute("data-row")) > row + 10)
+        finally:
+            driving.kill()
+
+    page.get_by_title("Open in Runs").click()
+    expect(page.locator("aside.right").get_by_alt_text("Camera")).to_be_visible()
+    (circuit / "driver" / "weights.safetensors").write_bytes(b"another")
+    assert "trained anew" in api("input", run=now["run"], row=0)["error"]

@@ -1,0 +1,215 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from simlog.logger.browse.levels import Moments, Trace
+from simlog.logger.browse.traces import CACHED_FROM_ROWS, wait_for_caches
+from simlog.logger.signals.timeline import Timeline
+from simlog.logger.store import journal
+from simlog.logger.store.live import LiveRun
+from simlog.logger.store.reader import RunReader
+from simlog.schemas.mapping import Mapping
+from simlog.schemas.run import RunManifest, StreamInfo
+from support.runs import picture, sim, store, ticks
+from support.sweeps import until
+
+
+@given(
+    rows=st.sampled_from([1, 2, 50, 256, 5000, 65_536, 100_001]),
+    columns=st.integers(2, 60),
+    ends=st.tuples(st.floats(-0.1, 1.1), st.floats(-0.1, 1.1)),
+    holes=st.integers(0, 3),
+    seed=st.integers(0, 99),
+)
+def test_any_window_keeps_every_peak_and_invents_no_value(rows, columns, ends, holes, seed):
+    rng = np.random.default_rng(seed)
+    steps = np.full(rows, 1000)
+    steps[rng.integers(0, rows, holes)] = 100 * rows + 10_000
+    time, values = np.cumsum(steps), rng.normal(size=rows)
+    trace = Trace.of("v", Moments.of("s", Timeline(time, 0 * time)), values)
+    start, end = (round(share * time[-1]) for share in sorted(ends))
+    times, drawn = trace.reduced(0, np.linspace(start, end, columns + 1).astype(np.int64))
+
+    assert (np.diff(times) >= 0).all()
+    assert len(drawn) <= 2 * columns + 6 + 3 * holes
+    times, drawn = times[~np.isnan(drawn)], drawn[~np.isnan(drawn)]
+    assert np.isin(drawn, values).all()
+    inside = np.flatnonzero((time >= start) & (time <= end))
+    reach = 2 * (end - start) / columns + 1
+    for row in rng.choice(inside, 20) if len(inside) else ():
+        near = drawn[np.abs(times - time[row]) <= reach]
+        assert near.min() <= values[row] <= near.max()
+    if len(inside):
+        assert drawn.max() >= values[inside].max() and drawn.min() <= values[inside].min()
+        peaks = values[time.searchsorted(trace.peak_times(0, start, end, 5))]
+        assert peaks.max() >= values[inside].max() and peaks.min() <= values[inside].min()
+
+
+def test_a_deep_zoom_gives_the_recorded_samples_in_si(api, logs):
+    t = ticks(60, start=500)
+    mapping = {"channels": {"ay": {"from": "s:lateral", "unit": "g", "sign": -1}}}
+    run = store(logs, {"s": sim(t, lateral=np.sin(t))}, mapping=mapping)
+    lines = api("lines", run=run.id, name=["ay", "s:lateral"], start=10, end=11)["lines"]
+    assert lines["ay"]["x"] == pytest.approx(t[999:1102] - 500)
+    assert lines["ay"]["y"] == pytest.approx(-9.80665 * np.sin(t[999:1102]))
+    assert lines["s:lateral"]["y"] == np.sin(t[999:1102]).tolist()
+
+
+def test_derived_shifted_and_reordered_channels_equal_those_of_the_python_api(api, logs):
+    t = ticks(2)
+    t[[20, 21]] = t[[21, 20]]
+    mapping = {"channels": {"ay": {"from": "s:ay", "shift_s": 0.1}}}
+    run = store(logs, {"s": sim(t, vx=10 + t, vy=t, ay=t * t)}, mapping=mapping)
+    names = ["vx", "sideslip", "ay"]
+    expected = run.channels(names).row(100, named=True)
+    values = api("moment", run=run.id, name=names, at=1)["values"]
+    assert values == pytest.approx({name: expected[name] for name in names})
+
+
+@pytest.mark.parametrize("width", [20, 4000])
+def test_a_gap_breaks_the_line_and_is_listed(api, logs, width):
+    t = np.r_[ticks(10), ticks(10, start=15)]
+    run = store(logs, {"s": sim(t, ay=np.sin(t), ax=np.where((t > 2) & (t < 6), np.nan, 1))})
+    answer = api("lines", run=run.id, name=["ay", "ax"], width=width)
+    assert answer["gaps"] == [{"stream": "s", "count": 1, "spans": [[10, 15]]}]
+    for name, middles in (("ay", [12.5]), ("ax", [4, 12.5])):
+        line = answer["lines"][name]
+        assert [x for x, y in zip(line["x"], line["y"], strict=True) if y is None] == middles
+    assert api("moment", run=run.id, name="ay", at=12)["values"] == {"ay": None}
+
+
+def test_a_setting_is_held_and_has_no_gaps(api, logs):
+    changes = np.r_[ticks(1), 20]
+    run = store(logs, {"s": sim(ticks(30), vx=5), "g": sim(changes, gear=1 + (changes > 2))})
+    answer = api("lines", run=run.id, name="gear", start=25, end=28)
+    assert answer["lines"]["gear"] == {"x": [20, 28], "y": [2, 2], "held": True}
+    assert api("lines", run=run.id, name="gear")["gaps"] == []
+
+
+def test_episodes_are_shown_one_at_a_time(api, logs):
+    t = np.r_[ticks(5, start=100), ticks(3)]
+    run = store(logs, {"s": sim(t, vx=t), "other": sim(t, level=-t)})
+    answer = api("lines", run=run.id, name=["vx", "other:level"], episode=1)
+    assert (answer["episodes"], answer["length"]) == ([0, 1], 3)
+    assert max(answer["lines"]["vx"]["y"]) == 3 == -min(answer["lines"]["other:level"]["y"])
+
+
+def test_distance_follows_constant_acceleration(api, logs):
+    t = ticks(10)
+    by_speed = store(logs, {"s": sim(t, speed=2 * t, ay=t)})
+    by_position = store(logs, {"s": sim(t, x=0.6 * t * t, y=0.8 * t * t, ay=t)})
+    for run in (by_speed, by_position):
+        answer = api("lines", run=run.id, name="ay", by="distance")
+        assert answer["length"] == pytest.approx(100)
+        assert answer["lines"]["ay"]["x"] == pytest.approx(t * t)
+        assert api("moment", run=run.id, by="distance", at=25)["seconds"] == pytest.approx(5)
+    still = store(logs, {"s": sim(t, ay=t)})
+    assert "no speed or position" in api("lines", run=still.id, by="distance")["error"]
+
+
+def test_a_run_without_a_mapping_shows_its_fields_and_list_items(api, logs):
+    t = ticks(1)
+    columns = sim(t, on=t > 0.5) | {"loads": [[n, -n] for n in range(101)], "word": ["a"] * 101}
+    run = store(logs, {"/car": columns}, mapping={"time": {"from": "sim"}})
+    offered = set(api("run", run=run.id)["units"])
+    assert offered == {"/car:t_sim_ns", "/car:on", "/car:loads[0]", "/car:loads[1]"}
+    answer = api("lines", run=run.id, name=["/car:loads[1]", "/car:on", "/car:word"])
+    assert answer["lines"]["/car:loads[1]"]["y"][-1] == -100
+    assert answer["lines"]["/car:on"]["y"][-1] == 1
+    assert "not numbers" in answer["problems"]["/car:word"]
+
+
+def test_frames_are_stepped_through_and_served_as_pictures_only(api, logs):
+    images = [picture(shade) for shade in range(10)] + [b"<script>1</script>"]
+    run = store(
+        logs,
+        {"camera": sim(ticks(1, 10)) | {"image": images}, "s": sim(ticks(1), vx=1)},
+        mapping={"channels": {"frame": "camera:image"}},
+        infos={"camera": StreamInfo(kind="frames")},
+    )
+    stepped = api("moment", run=run.id, name=["vx", "frame"], at=0.31, step=2)
+    assert (stepped["at"], stepped["values"]["frame"]) == (0.5, 5)
+    assert api("frame", run=run.id, row=5) == images[5]
+    assert "damaged" in api("frame", run=run.id, row=10)["error"]
+    assert "no row" in api("frame", run=run.id, row=11)["error"]
+
+
+def test_levels_are_cached_follow_the_mapping_and_survive_damage(serve, logs, monkeypatch):
+    t = np.arange(CACHED_FROM_ROWS) / 333
+    ay = np.zeros(len(t), np.float32)
+    ay[123_457] = 7
+    run = store(logs, {"s": sim(t, ay=ay)})
+    asked = {"run": run.id, "name": "ay", "width": 50}
+    first = serve(logs)("lines", **asked)
+    assert max(first["lines"]["ay"]["y"]) == 7
+    wait_for_caches()
+    with monkeypatch.context() as patched:
+        patched.setattr(RunReader, "read_part", None)
+        assert serve(logs)("lines", **asked) == first
+
+    for path in (run.folder / "cache" / "levels").rglob("*.npy"):
+        path.unlink()
+        path.write_bytes(b"\x93NUMPY")
+    api = serve(logs)
+    assert api("lines", **asked) == first
+    run.update(mapping={"channels": {"ay": {"sign": -1}}})
+    assert min(api("lines", **asked)["lines"]["ay"]["y"]) == -7
+    wait_for_caches()
+    assert len(list((run.folder / "cache" / "levels").iterdir())) == 1
+
+
+def test_a_recording_is_followed_across_parts_and_each_record_is_read_once(api, logs, monkeypatch):
+    manifest = RunManifest(source="test", mapping=Mapping(channels={"vx": "s:vx"}))
+    read, records = [], journal._records
+    monkeypatch.setattr(journal, "_records", lambda data: read.append(len(data)) or records(data))
+    with LiveRun(logs, manifest, part_bytes=40_000) as live:
+        assert "no rows" in api("lines", run=live.id, name="vx")["error"]
+        for second in range(30):
+            t = second + np.arange(100) / 100
+            read.clear()
+            live.write("s", pa.table(sim(t, vx=t)))
+            until(lambda end=t[-1]: api("lines", run=live.id).get("length", 0) > end - 1e-6)
+            assert second > 15 or sum(read) < 3000
+        shown = api("lines", run=live.id, name="vx", width=4000)["lines"]["vx"]["y"]
+        assert shown == pytest.approx(np.arange(3000) / 100)
+        assert (
+            "being recorded" in api("mark", "POST", run=live.id, episode=0, start=1, end=2)["error"]
+        )
+    until(lambda: api("run", run=live.id)["status"] == "complete")
+    assert len(live.close().manifest.streams["s"].parts) > 1
+
+
+def test_a_damaged_run_is_named_and_the_others_still_show(serve, logs):
+    good, cut, garbled = (store(logs, {"s": sim(ticks(1), vx=1)}) for _ in range(3))
+    next(cut.folder.rglob("*.parquet")).write_bytes(b"PAR1")
+    (garbled.folder / "run.json").write_text("{")
+    api = serve(logs)
+    assert api("runs")["statuses"] == {"complete": 2, "damaged": 1}
+    assert "000000.parquet" in api("lines", run=cut.id, name="vx")["error"]
+    assert "run.json" in api("run", run=garbled.id)["error"]
+    assert api("lines", run=good.id, name="vx")["length"] == 1
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("mu=0,40", "a"),
+        ("MU >= 0.7", "bc"),
+        ("mu<1 J-Turn", "a"),
+        ('road="wet track"', "b"),
+        ("maneuver!=j-turn", "b"),
+        ("mu>wet", ""),
+    ],
+)
+def test_runs_are_filtered_by_tag(serve, logs, query, expected):
+    tags = {
+        "a": {"mu": 0.4, "maneuver": "j-turn"},
+        "b": {"mu": 0.7, "road": "Wet Track"},
+        "c": {"mu": 1, "maneuver": "j-turn"},
+    }
+    for name, own in tags.items():
+        store(logs, {"s": sim(ticks(1), vx=1)}, name, tags=own)
+    found = serve(logs)("runs", q=query)["runs"]
+    assert "".join(sorted(run["id"] for run in found)) == expected
