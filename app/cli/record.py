@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simlog.cli.common import DEFAULT_LOGS, Logs, MappingFile, Tags, console, say, table, warn
-from simlog.cli.runs import describe
+from simlog.cli.runs import describe, lost_and_why
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -120,11 +120,14 @@ class Display:
 
 
 def _status_table(status: "RecordingStatus", heading: str) -> "Table":
+    from simlog.schemas.run import StreamInfo
+
     made = table(heading, "rows>", "Hz>", "lost", "")
     for one in status.topics:
         state = "quiet" if one.quiet else "" if one.rows else "waiting"
         style = "yellow" if one.quiet or (one.losses and one.losses.total) else None
-        cells = f"{one.rows:,}", f"{one.rate_hz:,.1f}", _lost(one.losses)
+        info = StreamInfo(losses=one.losses, lost=one.losses.total if one.losses else None)
+        cells = f"{one.rows:,}", f"{one.rate_hz:,.1f}", lost_and_why(info)
         made.add_row(one.topic, *cells, state, style=style)
     made.caption = f"{status.seconds:,.0f} s"
     if (left := status.disk_seconds_left) is not None:

@@ -26,15 +26,18 @@ def _lost(infos: "list[StreamInfo]") -> str:
     return f"{total:,}{' estimated' if estimated else ''}"
 
 
+def lost_and_why(info: "StreamInfo") -> str:
+    causes = info.losses.causes if info.losses else {}
+    why = ", ".join(f"{cause} {count:,}" for cause, count in causes.items() if count)
+    return f"{_lost([info])} ({why})" if why else _lost([info])
+
+
 def describe(run: "Run", notes: bool = True) -> None:
     """Print what a run holds and lost, where its channels and time come from, and its check."""
     manifest = run.manifest
     streams = table("stream", "type", "rows>", "lost")
     for name, info in sorted(manifest.streams.items()):
-        causes = info.losses.causes if info.losses else {}
-        why = ", ".join(f"{cause} {count:,}" for cause, count in causes.items() if count)
-        lost = f"{_lost([info])} ({why})" if why else _lost([info])
-        streams.add_row(name, info.type or "", f"{info.rows:,}", lost)
+        streams.add_row(name, info.type or "", f"{info.rows:,}", lost_and_why(info))
     show(streams)
     channels = table("channel", "from", "with", "passed over")
     for name, entry in manifest.mapping.channels.items():
