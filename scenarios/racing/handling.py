@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -55,6 +56,12 @@ def _wind_on(
 
 
 def measure_handling(car: Car, mu: float = 1.0) -> Handling:
+    return _measured(car.model_dump_json(), mu)
+
+
+@lru_cache(maxsize=8)
+def _measured(description: str, mu: float) -> Handling:
+    car = Car.model_validate_json(description)
     body, ratio = car.body, car.steering.ratio
     constants, curves = records.car_record(car)[0], records.tyre_curves(car)
     grip, extra, slip = [], [], []

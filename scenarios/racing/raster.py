@@ -179,7 +179,8 @@ def draw_ground(
                 value = _mix(value * looks[5, x], palette[HAZE, c], looks[6, x])
                 packed |= _byte(value) << 8 * c
             below = down - tilt * (f32(x) + f32(0.5 - WIDTH / 2))
-            line[x] = u32(packed) if below > f32(0) else line[x]
+            ground = -i32(below > f32(0))  # A branch would make each palette entry a gather.
+            line[x] = u32(packed & ground | i32(line[x]) & ~ground)
 
 
 @inner
@@ -192,12 +193,17 @@ def _level(texels: float) -> tuple[int, int]:
 
 
 @inner
+def _scaled(palette: Floats32, row: int, by: float) -> tuple[int, int, int]:
+    return int(palette[row, 0] * by), int(palette[row, 1] * by), int(palette[row, 2] * by)
+
+
+@inner
 def _draw_panel(out: Packed, eye: Record, seen: Floats, atlas: Packed, palette: Floats32) -> None:
     x0, x1, w0, w1, u0, u1 = seen[0], seen[1], seen[2], seen[3], seen[4], seen[5]
     bottom, top, texture = eye.z - seen[6], eye.z - seen[7], atlas[int(seen[8]) % len(atlas)]
     clear = eye.sight_m / (eye.sight_m + 2 / (w0 + w1))
-    shade = 256 * clear * seen[9]
-    red, green, blue = palette[TINT, 0], palette[TINT, 1], palette[TINT, 2]
+    gr, gg, gb = _scaled(palette, TINT, 256 * clear * seen[9])
+    hr, hg, hb = _scaled(palette, HAZE, 1 - clear)
     across, columns = _level(SIDE / (x1 - x0) * abs(u1 / w1 - u0 / w0))
     for x in range(int(max(x0, 0.0)), math.ceil(min(x1, WIDTH))):
         start, end = max(x0, x), min(x1, x + 1)
@@ -210,25 +216,21 @@ def _draw_panel(out: Packed, eye: Record, seen: Floats, atlas: Packed, palette: 
         # Panels that meet must leave no seam, so the one that holds a pixel's middle fills it.
         cover = 1.0 if start <= x + 0.5 <= end else end - start
         per_row = rows / (y1 - y0)
-        mist = 1 - clear
-        hr, hg, hb = (
-            int(palette[HAZE, 0] * mist),
-            int(palette[HAZE, 1] * mist),
-            int(palette[HAZE, 2] * mist),
-        )
-        gr, gg, gb = int(red * shade), int(green * shade), int(blue * shade)
-        for y in range(int(max(y0, 0.0)), math.ceil(min(y1, HEIGHT))):
+        first, last = int(max(y0, 0.0)), math.ceil(min(y1, HEIGHT)) - 1
+        for y in range(first, last + 1):
             row = min(max(int((y + 0.5 - y0) * per_row), 0), rows - 1)
             texel = np.int64(texture[u32(column), u32(down + row)])
             alpha = texel >> 24
             if alpha:
-                part = int(256 * cover * (min(y1, y + 1) - max(y0, y)))
                 r = min((texel & 255) * gr + hr * alpha >> 8, alpha)
                 g = min((texel >> 8 & 255) * gg + hg * alpha >> 8, alpha)
                 b = min((texel >> 16 & 255) * gb + hb * alpha >> 8, alpha)
-                colour = _blend(0, r | g << 8 | b << 16, part)
-                under = np.int64(out[u32(y), u32(x)])
-                out[u32(y), u32(x)] = _blend(colour, under, 255 - (alpha * part >> 8))
+                colour = r | g << 8 | b << 16
+                if alpha < 255 or cover < 1 or y in (first, last):
+                    part = int(256 * cover * (min(y1, y + 1) - max(y0, y)))
+                    under = np.int64(out[u32(y), u32(x)])
+                    colour = _blend(_blend(0, colour, part), under, 255 - (alpha * part >> 8))
+                out[u32(y), u32(x)] = colour
 
 
 @entry

@@ -3,7 +3,6 @@
 Nothing here reads the racing line, the oracle's speeds or a control.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,15 +41,15 @@ class Scenery:
 @entry
 def _claim(nearest: NDArray[np.uint16], road: NDArray[np.float32], reach: float) -> None:
     rows, columns = nearest.shape
-    cells = int(reach / CELL)
+    cells, lead = int(reach / CELL), np.zeros(nearest.shape)
     for i in range(1, len(road)):
         column, row = int(road[i, 0] / CELL), int(road[i, 1] / CELL)
         for r in range(max(row - cells, 0), min(row + cells + 1, rows)):
             for c in range(max(column - cells, 0), min(column + cells + 1, columns)):
-                x, y, held = (c + 0.5) * CELL, (r + 0.5) * CELL, road[nearest[r, c]]
-                mine = math.hypot(x - road[i, 0], y - road[i, 1])
-                if mine < reach and mine**2 < (x - held[0]) ** 2 + (y - held[1]) ** 2:
-                    nearest[r, c] = i
+                dx, dy = (c + 0.5) * CELL - road[i, 0], (r + 0.5) * CELL - road[i, 1]
+                mine = reach * reach - dx * dx - dy * dy
+                if mine > lead[r, c]:
+                    nearest[r, c], lead[r, c] = i, mine
 
 
 def _panels(start: Points, end: Points, *rest: Floats | float, facing: bool = False) -> Floats:
