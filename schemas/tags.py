@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Annotated
 
@@ -19,7 +20,7 @@ _EXACT_INTEGERS = 2**53
 
 
 def tag_name(name: str) -> str:
-    standard = name.strip().lower()
+    standard = unicodedata.normalize("NFC", name.strip().lower())
     if not standard:
         raise ValueError("a tag needs a name.")
     return standard
@@ -28,7 +29,7 @@ def tag_name(name: str) -> str:
 def tag_value(value: object) -> TagValue:
     """The one spelling of a value: "0.40" is 0.4, 50.0 is 50 and "True" is true."""
     if isinstance(value, str):
-        text = value.strip()
+        text = unicodedata.normalize("NFC", value.strip())
         if text.lower() in ("true", "false"):
             return text.lower() == "true"
         if not (_NUMBER.fullmatch(text) or _DECIMAL_COMMA.fullmatch(text)):

@@ -86,6 +86,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         lines = text.split("\n")
         number = getattr(error, "lineno", 0)
         quoted = f"\n    {lines[number - 1].strip()[:200]}" if 0 < number <= len(lines) else ""
+        quoted = quoted.replace("\xa0", "<no-break space>")
         raise SimlogError(
             f"{path}: not valid TOML: {error}.{quoted}",
             'Put text in straight "quotes", write decimals with a point, and give each key once.',

@@ -224,7 +224,10 @@ def _write_description(
         left_out=sorted(ledger.left_out, key=lambda entry: (entry.id, entry.episode or 0)),
     )
     if "train" in recipe.split.shares() and not manifest.splits["train"].rows:
-        raise SimlogError("the split leaves no rows for train.", "Hold out fewer runs.")
+        raise SimlogError(
+            "the split leaves no rows for train.",
+            "Hold out fewer runs. A run that copies a held-out one is held out with it.",
+        )
     manifest.notes += _remarks(manifest, recipe)
     train = manifest.splits["train"]
     files = [folder / name for name in train.files]

@@ -2,13 +2,13 @@
 
 Times and file formats differ between copies, and one may be a part of the other. So each channel
 is reduced to hashes of a few values in a row, and two runs are copies when they share many of
-those hashes in every channel that both have.
+those hashes in every channel that both have. Sines and ramps are the exception, since unrelated
+runs may share them.
 """
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numba
 import numpy as np
@@ -23,6 +23,8 @@ _SHARED = 0.2
 """Of the shorter run. Lost messages break some hashes, and an overlap may be partial."""
 _KEPT = 64
 _MOST = 4096
+_FORMULA_POINTS = 200
+_FORMULA_TERMS = 7  # A ramp takes one, and each sine two.
 _WINDOW_BITS = 8  # Each value is shifted out of a 64-bit hash after eight more.
 
 
@@ -63,6 +65,45 @@ def sketch(series: dict[str, Series], scope: Scope) -> Sketch:
     return traces
 
 
+@dataclass(frozen=True)
+class Drive:
+    """All channels of a run, or of a piece of it."""
+
+    sketch: Sketch
+    formula: bool
+    """Whether each is only a constant, a ramp or a few sines."""
+    span: tuple[int, int]
+
+    @staticmethod
+    def of(series: dict[str, Series], scope: Scope) -> "Drive":
+        parts = {}
+        for name, each in series.items():
+            rows = rows_in(each.timeline, scope)
+            parts[name] = Series(each.timeline.where(rows), each.values[rows])
+        times = np.concatenate([each.timeline.time for each in parts.values()])
+        derived = ("speed", "sideslip") if "vy" in parts else ()
+        formula = all(_is_formula(each.known()) for n, each in parts.items() if n not in derived)
+        return Drive(sketch(series, scope), formula, (int(times.min()), int(times.max())))
+
+    def overlaps(self, other: "Drive") -> bool:
+        return self.span[0] <= other.span[1] and other.span[0] <= self.span[1]
+
+
+def _is_formula(series: Series) -> bool:
+    """Whether in the longest stretch, each step is exactly the same blend of the last few."""
+    firsts, lasts = series.timeline.stretches()
+    if not len(firsts):
+        return True
+    longest = np.argmax(lasts - firsts)
+    values = series.values[firsts[longest] : lasts[longest] + 1]
+    steps = np.diff(values[:: max(1, len(values) // _FORMULA_POINTS)])
+    if len(steps) < 4 * _FORMULA_TERMS or not steps.any():
+        return not steps.any()
+    rows = np.lib.stride_tricks.sliding_window_view(steps, _FORMULA_TERMS + 1)
+    blend = np.linalg.lstsq(rows[:, :-1], rows[:, -1], rcond=None)[0]
+    return bool(np.abs(rows[:, :-1] @ blend - rows[:, -1]).max() <= 1e-8 * np.abs(steps).max())
+
+
 @numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _hash(values: Floats) -> tuple[Hashes, int, float]:
     hashes = np.empty(len(values), np.uint64)
@@ -93,7 +134,7 @@ def _hash(values: Floats) -> tuple[Hashes, int, float]:
     return hashes[:kept].copy(), int(limit), float(level)
 
 
-def _same_drive(one: Sketch, other: Sketch) -> bool:
+def same_values(one: Sketch, other: Sketch) -> bool:
     proven = False
     for name in one.keys() & other.keys():
         a, b = one[name], other[name]
@@ -108,12 +149,11 @@ def _same_drive(one: Sketch, other: Sketch) -> bool:
     return proven
 
 
-def group_copies(sketches: Sequence[Sketch], whole: Callable[[int], Sketch]) -> list[int]:
+def group_copies(sketches: Sequence[Sketch], confirm: Callable[[int, int], bool]) -> list[int]:
     """For each sketch, the lowest index among its copies and itself.
 
-    `whole` gives a sketch of all of a run's channels, to confirm a likeness in the chosen ones.
+    `confirm` has the last word on two that are alike in the sketched channels.
     """
-    whole = cache(whole)
     root = list(range(len(sketches)))
 
     def find(index: int) -> int:
@@ -122,11 +162,7 @@ def group_copies(sketches: Sequence[Sketch], whole: Callable[[int], Sketch]) -> 
         return index
 
     for a, b in _suspects(sketches):
-        if (
-            find(a) != find(b)
-            and _same_drive(sketches[a], sketches[b])
-            and _same_drive(whole(a), whole(b))
-        ):
+        if find(a) != find(b) and same_values(sketches[a], sketches[b]) and confirm(a, b):
             low, high = sorted((find(a), find(b)))
             root[high] = low
     return [find(index) for index in range(len(sketches))]

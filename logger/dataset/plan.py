@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from simlog.logger.dataset import selection, splits
-from simlog.logger.dataset.copies import Sketch, group_copies, sketch
+from simlog.logger.dataset.copies import Drive, group_copies, same_values
 from simlog.logger.dataset.prepare import BIT, Prepared
 from simlog.logger.dataset.selection import Ledger
 from simlog.logger.dataset.splits import Unit
@@ -14,7 +15,10 @@ from simlog.logger.store.run import Run
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.recipe import Recipe
-from simlog.schemas.tags import TagValue
+from simlog.schemas.tags import TagValue, tag_key
+
+_LEAST_SHARE = 0.05
+_SIDESLIP_SHARE = 0.5
 
 
 @dataclass
@@ -69,6 +73,9 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
             selection.require_tag(f"tags.{name}", source, units)
 
     channels, skipped = _common_channels(units, recipe)
+    if not recipe.channels and recipe.missing == "drop":
+        skipped |= _too_costly(units, channels)
+        channels = [name for name in channels if name not in skipped]
     if unused := [name for name in recipe.noise if name not in channels]:
         raise SimlogError(
             f"noise.{unused[0]}: the dataset has no such channel.",
@@ -83,7 +90,7 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
     units = _without([(unit, None if unit.rows else empty) for unit in units], ledger)
     if not units:
         raise ledger.nothing_left()
-    units = splits.assign(_copies(units), recipe, ledger)
+    units = splits.assign(_copies(units, recipe), recipe, ledger)
     units.sort(key=lambda unit: (unit.run.id, unit.piece.rows.start))
     return Plan(units, channels, skipped, gravity, required)
 
@@ -125,16 +132,57 @@ def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], 
     return common, skipped
 
 
-def _copies(units: Sequence[Unit]) -> list[list[Unit]]:
-    def whole(index: int) -> Sketch:
+def _too_costly(units: Sequence[Unit], channels: list[str]) -> dict[str, str]:
+    """The channels that nobody asked for, and that would take too many of the others' rows."""
+    patterns: Counter[int] = Counter()
+    for unit in units:
+        patterns.update(unit.piece.patterns)
+
+    def rows_with(names: Sequence[str]) -> int:
+        wanted = sum(BIT[name] for name in names)
+        return sum(count for bits, count in patterns.items() if not bits & wanted)
+
+    kept: list[str] = []
+    costly = {}
+    for name in sorted(channels, key=lambda name: (name != "frame", -rows_with([name]))):
+        before, after = rows_with(kept), rows_with([*kept, name])
+        # Sideslip has no value at walking pace, and would take all slow driving with it.
+        if kept and after < (_SIDESLIP_SHARE if name == "sideslip" else _LEAST_SHARE) * before:
+            costly[name] = (
+                f"it has a value in only {after:,} of the other channels' {before:,} rows"
+            )
+        else:
+            kept.append(name)
+    return costly
+
+
+def _copies(units: Sequence[Unit], recipe: Recipe) -> list[list[Unit]]:
+    """The units in groups, each of which holds the copies of one drive."""
+
+    @cache
+    def whole(index: int) -> Drive:
         unit = units[index]
         try:
-            return sketch(read_signals(unit.run.reader.copy()).series, unit.piece.scope)
+            return Drive.of(read_signals(unit.run.reader.copy()).series, unit.piece.scope)
         except DamagedRunError:  # In a channel that the dataset does not use.
-            return unit.piece.sketch
+            return Drive(unit.piece.sketch, formula=False, span=(0, 0))
 
+    def confirm(a: int, b: int, any_time: bool) -> bool:
+        one, other = whole(a), whole(b)
+        if one.formula and other.formula:
+            mine, theirs = units[a].tags, units[b].tags
+            if any(tag_key(mine[n]) != tag_key(theirs[n]) for n in mine.keys() & theirs.keys()):
+                return False
+            if not (any_time or one.overlaps(other)):
+                return False
+        return same_values(one.sketch, other.sketch)
+
+    sketches, needed = [unit.piece.sketch for unit in units], len(recipe.split.shares())
+    roots = group_copies(sketches, partial(confirm, any_time=True))
+    if len(set(roots)) < needed:
+        apart = group_copies(sketches, partial(confirm, any_time=False))
+        roots = apart if len(set(apart)) >= needed else roots
     groups: dict[int, list[Unit]] = {}
-    roots = group_copies([unit.piece.sketch for unit in units], whole)
     for unit, root in zip(units, roots, strict=True):
         groups.setdefault(root, []).append(unit)
         unit.copy_of = None if unit is units[root] else units[root].key

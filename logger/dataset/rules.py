@@ -21,7 +21,8 @@ def rows_to_keep(
     before = round(reach_back(recipe.lookahead) / recipe.rate * 1e9)
     after = round((recipe.lookahead / recipe.rate + recipe.delay_s) * 1e9)
     if marks:
-        rules["marked"] = ~moments.within((m.episode, m.start_ns, m.end_ns) for m in marks)
+        delay = round(recipe.delay_s * 1e9)  # A row takes the controls of this much later.
+        rules["marked"] = ~moments.within((m.episode, m.start_ns - delay, m.end_ns) for m in marks)
     for name, state in signals.invalid.items():
         if name not in recipe.keep_invalid:
             rules[name] = ~_touched(state, moments, before, after)

@@ -74,9 +74,11 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
     if rules.by == "time" or 0 < len(free) < len(shares):
         if rules.by != "time":
             kind = recipe.piece
+            distinct = " distinct" * any(len(group) > 1 for group in free)
             ledger.notes.append(
-                f"Too few {kind}s ({len(free)}) to split by {kind}, so each is split by time, with "
-                f"a guard gap of up to {rules.guard_s:g} s. Held-out scores will be optimistic."
+                f"Too few{distinct} {kind}s ({len(free)}) to split by {kind}, so each is split by "
+                f"time, with a guard gap of up to {rules.guard_s:g} s. Held-out scores will be "
+                "optimistic."
             )
         unlike = {id(unit) for group in free for unit in _unlike_copies(group, ledger)}
         return [unit for unit in units if id(unit) not in unlike]
@@ -116,12 +118,18 @@ def _give(group: list[Unit], split: SplitName | None) -> None:
 
 
 def _unlike_copies(group: list[Unit], ledger: Ledger) -> list[Unit]:
-    """Copies of unequal length would be cut at different moments, so only the longest stay."""
+    """Copies that cover other stretches would be cut at other moments, so the longest stays."""
     longest = max(group, key=lambda unit: unit.rows)
-    shorter = [unit for unit in group if unit.rows < longest.rows - 1]
-    for unit in shorter:
-        ledger.leave_out(unit.run.id, f"a shorter copy of {longest.key}", unit.piece.episode)
-    return shorter
+    ends = longest.piece.sketch
+    unlike = [
+        unit
+        for unit in group
+        if unit.rows < longest.rows - 1
+        or any(n in ends and ends[n].level != each.level for n, each in unit.piece.sketch.items())
+    ]
+    for unit in unlike:
+        ledger.leave_out(unit.run.id, f"a partial copy of {longest.key}", unit.piece.episode)
+    return unlike
 
 
 def _hashed(places: Sequence[float], shares: Shares) -> list[SplitName]:

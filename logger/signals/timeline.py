@@ -59,7 +59,11 @@ class Timeline:
         period = _rank(means[means > 0], 0.5) if means.any() else float(longest)
         limit = GAP_PERIODS * period
         if longest > limit and len(steps) >= 100:
-            limit = max(limit, 1.5 * _rank(steps, 0.9))  # A wait this common is no gap.
+            long = steps > limit
+            bursts = _rank(steps, 0.5) < period / 4
+            slowed = np.count_nonzero(long[1:] & long[:-1]) > np.count_nonzero(long) / 2
+            if bursts or slowed:  # A common wait is then no gap. Between steady rows, it is one.
+                limit = max(limit, 1.5 * _rank(steps, 0.9))
         return period, limit
 
     @property

@@ -182,12 +182,12 @@ def test_invalid_states_are_left_out_with_every_row_that_they_touch(logs, make):
     pit = (t >= 4) & (t <= 5)
     store(
         logs,
-        {"s": sim(t, x=t + 100 * pit, in_pit=pit)},
+        {"s": sim(t, x=t + 20 * pit, in_pit=pit)},
         mapping={"invalid": {"pit": {"from": "in_pit"}}},
     )
     found = rows(make({"split": {"train": 1}}))
     assert found["x"].to_numpy() == pytest.approx(found["t_ns"].to_numpy() / 1e9, abs=1e-6)
-    assert len(found) > 165 and rows(make({"keep_invalid": "pit"}))["x"].max() > 100
+    assert len(found) > 165 and rows(make({"keep_invalid": "pit"}))["x"].max() > 20
 
 
 def test_what_is_left_out_by_default_has_a_reason_and_can_be_included(logs, make):

@@ -87,3 +87,7 @@ def test_a_tag_survives_being_printed_and_typed_again(value):
 
 def test_every_public_name_loads():
     assert all(getattr(simlog, name) is not None for name in simlog.__all__)
+
+
+def test_a_tag_is_the_same_however_its_accents_are_encoded():
+    assert parse_tags(["ho\u0308he=Nu\u0308rburgring"]) == {"höhe": "Nürburgring"}
