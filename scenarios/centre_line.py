@@ -1,21 +1,24 @@
 """Reading a track from a CSV file of its centre line."""
 
-import csv
-import io
 import re
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+import xxhash
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
+from simlog.logger.files.tables.columns import TEXT
+from simlog.logger.files.tables.conversion import Column
+from simlog.logger.files.tables.delimited import Delimited, NoTableError
 from simlog.scenarios.tracks import Floats, Track
 from simlog.schemas import units
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.headers import split_header
 from simlog.schemas.userfiles import read_text
 
-_Rows = list[tuple[int, list[str]]]  # Each with its line number.
 _Points = NDArray[np.complex128]
 
 _NAMES = {
@@ -25,28 +28,28 @@ _NAMES = {
     "left": r"w_tr_left",
     "right": r"w_tr_right",
 }
-_UNIT = r"(?:\s*[\[(](?P<bracketed>.*)[\])]|(?:[ _/]+|\s+in\s+)(?P<bare>m|km|cm|mm|ft|yd|mi))?"
-_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?", re.IGNORECASE)
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "'": None, "\N{RIGHT SINGLE QUOTATION MARK}": None})
+_UNIT = r"(?:(?:[ _/]+|\s+in\s+)(?P<unit>m|km|cm|mm|ft|yd|mi))?"
 _SMOOTHING = 2.0  # The Gaussian that takes measuring noise out of the curvature, m.
 _HEADER = "Head two columns x and y, in metres."
 
 
 def read_centre_line(path: Path) -> Track:
     """The track through a file's points. It is a circuit if the last point is near the first."""
-    text = read_text(path)
+    content = xxhash.xxh3_128_digest(read_text(path).encode())
     try:
-        return _track(text)
+        return _track(path, content)
     except SimlogError as error:
-        raise SimlogError(f"{path}: {error.problem}", error.remedy) from None
+        remedy = _HEADER if isinstance(error, NoTableError) else error.remedy
+        raise SimlogError(f"{path}: {error.problem}", remedy) from None
 
 
 @lru_cache(maxsize=8)
-def _track(text: str) -> Track:
-    lines, columns = _table(_rows(text))
+def _track(path: Path, content: bytes) -> Track:
+    """`content` keeps the cache from answering for a file that has changed."""
+    columns = _columns(Delimited(path))
     points = columns["x"] + 1j * columns["y"]
-    moved = np.r_[True, np.abs(np.diff(points)) > 1e-9]
-    points, lines = points[moved], lines[moved]
+    counted = np.flatnonzero(np.abs(np.diff(points, prepend=np.inf)) > 1e-9)
+    points = points[counted]
     if len(points) < 2:
         raise SimlogError("a centre line needs at least two different points.")
     steps = np.abs(np.diff(points))
@@ -58,7 +61,7 @@ def _track(text: str) -> Track:
     width = 12.0
     if "width" in columns or {"left", "right"} <= set(columns):
         widths = columns["width"] if "width" in columns else columns["left"] + columns["right"]
-        width = float(np.median(widths))
+        width = float(np.nanmedian(widths))
         if not 2 <= width <= 200:
             raise SimlogError(f"the road is {width:g} m wide.", "Give a width of 2 to 200 m.")
 
@@ -68,117 +71,63 @@ def _track(text: str) -> Track:
     track = Track.through(line.real, line.imag, closed=closed, width=width)
     sharpest = int(np.abs(track.curvature).argmax())
     if abs(track.curvature[sharpest]) > 0.5:
-        near = lines[np.abs(points - complex(track.x[sharpest], track.y[sharpest])).argmin()]
+        near = np.abs(points - complex(track.x[sharpest], track.y[sharpest])).argmin()
         raise SimlogError(
-            f"near line {near}, the line turns back more sharply than any car can.",
+            f"near point {counted[near] + 1}, the line turns back more sharply than any car can.",
             "List the points of one lap in driving order, in metres, and check that row.",
         )
     return track
 
 
-def _rows(text: str) -> _Rows:
-    lines = io.StringIO(re.sub(r"(?m)^ +| +(?=\r?$)", "", text), newline=None).readlines()
-    # The dialect is that of the rows of numbers, whatever stands above or below them.
-    numeric = [line for line in lines if re.search(r"\d.+\d", line) and line[0] != "#"]
-    sample = "".join(numeric[len(numeric) // 2 :][:30][:-1] or numeric[-1:])
-    sniffer = csv.Sniffer()
-    sniffer.preferred = [";", "\t", "|", ",", " "]  # A comma beside a semicolon is a decimal.
-    try:
-        dialect = sniffer.sniff(re.sub(" +", " ", sample[:4000]), "".join(sniffer.preferred))
-        reader = csv.reader(
-            (line.lstrip("# ") if not re.match(r"#\W*\d", line) else "" for line in lines),
-            delimiter=dialect.delimiter,
-            skipinitialspace=True,
-        )
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error:
-        raise SimlogError("no table of numbers was found.", _HEADER) from None
-    return [(line, cells) for line, cells in rows if any(cells)]
-
-
-def _table(rows: _Rows) -> tuple[NDArray[np.int64], dict[str, Floats]]:
-    """The line number of each point, and the known columns in metres."""
-    found: dict[str, tuple[int, str | None]] = {}
-    for index, (_, cells) in enumerate(rows[:100]):
-        if {"x", "y"} <= set(found := _header(cells)):
-            header, rows = cells, rows[index + 1 :]
-            rows = [row for row in rows if row[1] != header]
-            break
-    else:
-        first = [cell for cell in rows[0][1] if cell] if rows else []
-        if len(first) != 2 or not all(map(_is_number, first)):
-            raise SimlogError("no columns x and y were found.", _HEADER)
-        x, y = (index for index, cell in enumerate(rows[0][1]) if cell)
-        found = {"x": (x, None), "y": (y, None)}
-
-    def cell(cells: list[str], name: str) -> str:
-        return cells[found[name][0]] if found[name][0] < len(cells) else ""
-
-    def is_text(cells: list[str]) -> bool:
-        return not _is_number(cell(cells, "x")) and not _is_number(cell(cells, "y"))
-
-    if rows and is_text(below := rows[0][1]) and cell(below, "x") and cell(below, "y"):
-        found = {  # A row of units.
-            name: (place, cell(below, name).strip("[]()- ") or unit)
-            for name, (place, unit) in found.items()
-        }
-    # Notes and totals are not points. A row with only one coordinate is an error, below.
-    rows = [
-        (line, cells)
-        for line, cells in rows
-        if not is_text(cells) and not re.match(r"(?i)total|sum|mean|average", cells[0])
-    ]
-    columns = {}
-    for name, (_, unit) in found.items():
+def _columns(table: Delimited) -> dict[str, Floats]:
+    """The known columns, in metres."""
+    frames = list(table.frames())
+    if (revised := table.converter.revised()) is not None:
+        table.converter = revised
+        frames = list(table.frames())
+    if table.long:
+        raise SimlogError("a row has more fields than the header.", "Mend it, or remove it.")
+    if table.cut:
+        raise SimlogError("the last row is cut off.", "If it is whole, end it with a line break.")
+    rows, columns = pl.concat(frames), {}
+    for name, (column, unit) in _known(table).items():
+        if len(column.kind.readers) > 1:
+            raise SimlogError(
+                f"{name} is {column.kind.example}, which may have decimals or grouped thousands.",
+                "Save the numbers with another count of decimals than three, and no grouping.",
+            )
         try:
             scale = units.factor(unit, "m")
         except ValueError as error:
             raise SimlogError(f"column {name}: {error}", _HEADER) from None
-        columns[name] = scale * _numbers(name, [(line, cell(cells, name)) for line, cells in rows])
-    return np.array([line for line, _ in rows], np.int64), columns
+        values = rows[column.name].cast(pl.Float64, strict=False).to_numpy()
+        optional = name not in ("x", "y") and column.kind != TEXT and not column.bad
+        if optional and np.isnan(values).all():
+            continue
+        if len(wrong := np.flatnonzero(~(np.abs(values) < 1e12) & ~(np.isnan(values) & optional))):
+            raise SimlogError(
+                f"point {wrong[0] + 1}: {name} is empty or is not a distance.",
+                "Mend that row, or remove it.",
+            )
+        columns[name] = scale * values
+    return columns
 
 
-def _header(cells: list[str]) -> dict[str, tuple[int, str | None]]:
-    found: dict[str, tuple[int, str | None]] = {}
-    for place, cell in enumerate(cells):
+def _known(table: Delimited) -> dict[str, tuple[Column, str | None]]:
+    """Each column that is named in `_NAMES`, with its unit."""
+    columns = table.converter.columns
+    if not table.layout.named and len(filled := [c for c in columns if c.good]) == 2:
+        return {"x": (filled[0], None), "y": (filled[1], None)}
+    found = {}
+    for column, unit in zip(columns, table.layout.units, strict=True):
         for name, pattern in _NAMES.items():
-            if match := re.fullmatch(f"(?:{pattern}){_UNIT}", cell, re.IGNORECASE):
+            if match := re.fullmatch(f"(?i:(?:{pattern}){_UNIT})", split_header(column.header)[0]):
                 if name in found:
                     raise SimlogError(f"two columns are named {name}.", "Rename or remove one.")
-                found[name] = place, match["bracketed"] or match["bare"]
+                found[name] = column, unit or match["unit"]
+    if not {"x", "y"} <= found.keys():
+        raise SimlogError("no columns x and y were found.", _HEADER)
     return found
-
-
-def _bare(cell: str) -> str:
-    return "".join(cell.translate(_SIGNS).split())
-
-
-def _is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(_bare(cell)) is not None
-
-
-def _numbers(name: str, cells: list[tuple[int, str]]) -> Floats:
-    texts = [_bare(text) for _, text in cells]
-    # Digits are grouped in threes, so a last mark before any other count is the decimal one.
-    marks = {match[1] for text in texts if (match := re.search(r"([.,])(?!\d{3}$)[^.,]*$", text))}
-    both = next((text for text in texts if "," in text and "." in text), "")
-    if both:
-        marks = {max(",.", key=both.rfind)}
-    grouping = {",": ".", ".": ","}[marks.pop()] if len(marks) == 1 else ""
-    values = np.empty(len(texts))
-    for index, text in enumerate(texts):
-        ungrouped = re.sub(rf"\{grouping}(?=\d{{3}}\b)", "", text) if grouping else text
-        try:
-            values[index] = float(ungrouped.replace(",", "."))
-        except ValueError:
-            values[index] = np.nan
-    if len(wrong := np.flatnonzero(~(np.abs(values) < 1e12))):
-        line, text = cells[wrong[0]]
-        raise SimlogError(
-            f'line {line}: {name} is "{text[:40]}", which is not a distance.',
-            "Mend that row, or remove it.",
-        )
-    return values
 
 
 def _spline(points: _Points, closed: bool, length: float) -> _Points:

@@ -79,25 +79,30 @@ def test_file_as_people_save_it_gives_the_same_track(read, text, encoding):
 
 
 def test_widths_are_read_from_race_line_files(read):
+    assert read(table("x,y,width", "{x},{y},")).width == 12
+    assert read(table("x,y,width", "{x},{y},").replace(",\n", ",7\n", 1)).width == 7
     assert read(table("# x_m,y_m,w_tr_right_m,w_tr_left_m", "{x},{y},4.5,5")).width == 9.5
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no table"),
+        ("", "empty"),
         (table("lat,lon"), "no columns x and y"),
         (table("", "{n},{x},{y}"), "no columns x and y"),
         (table("x,y,X", "{x},{y},{n}"), "two columns are named x"),
         (table(points=POINTS / 1e5), "not degrees"),
         (table(points=POINTS * 1000), "10 m to 200 km"),
         (table("x [deg],y [deg]"), '"deg" cannot be converted'),
-        (table() + "12.5,\n", f"line {len(POINTS) + 2}: y"),
-        (table().replace(f"\n{POINTS[7, 0]},", "\nnan,", 1), 'line 9: x is "nan"'),
+        (table() + "12.5,\n", f"point {len(POINTS) + 1}: y"),
+        (table().replace(f"\n{POINTS[7, 0]},", "\nnan,", 1), "point 8: x is"),
         (table(points=POINTS[[*range(50), 20, *range(50, 300)]]), "driving order"),
         ("x,y\n1,1\n1,1\n", "two different points"),
+        ("x;y\n1.000;2.000\n1.500;2.000\n", "decimals or grouped thousands"),
+        (table() + "12,5,7,5\n", "more fields"),
+        (table("x,y,width", "{x},{y},wide"), "point 1: width"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_bad_centre_line_is_refused_with_its_cause(read, text, message):
     with pytest.raises(SimlogError, match=f"(?s)track.csv: .*{message}"):
