@@ -3,12 +3,10 @@
 from typing import TYPE_CHECKING
 
 from simlog.scenarios import simulator
-from simlog.scenarios.maneuvers import MANEUVERS, maneuver_class, maneuver_for
-from simlog.scenarios.plugins import load_installed
+from simlog.scenarios.maneuvers import maneuver_class, maneuver_for, maneuver_name
 from simlog.scenarios.racing.laps import NAME as CAMERA_LAPS
 from simlog.scenarios.racing.laps import CameraLaps, camera_laps
 from simlog.scenarios.simulators import Parameters, Simulator, refuse_unused
-from simlog.schemas.errors import SimlogError, suggest
 
 if TYPE_CHECKING:
     from simlog.logger.store.staged import StagedRun
@@ -18,15 +16,8 @@ class BuiltIn(Simulator):
     name = "builtin"
 
     def validate(self, cell: Parameters) -> None:
-        if "maneuver" not in cell:
-            raise SimlogError("it names no maneuver.", suggest("", MANEUVERS))
-        name = str(cell["maneuver"]).lower()
-        if name == CAMERA_LAPS:
-            refuse_unused(cell, ["maneuver", *CameraLaps.model_fields], name)
-            return
-        if name not in MANEUVERS:
-            load_installed()
-        fields = maneuver_class(name).model_fields
+        name = maneuver_name(cell)
+        fields = (CameraLaps if name == CAMERA_LAPS else maneuver_class(name)).model_fields
         refuse_unused(cell, ["maneuver", *(f.alias or key for key, f in fields.items())], name)
 
     def fingerprint(self, cell: Parameters) -> str:

@@ -46,6 +46,11 @@ class Cell(dict[str, TagValue]):
         """What a simulator is given: no `id`, and each file by its absolute path."""
         return {name: self._located(value) for name, value in self.tags.items()}
 
+    @property
+    def files(self) -> dict[str, str]:
+        """The absolute path of each file that it names by a relative one."""
+        return {str(self[k]): str(path) for k, path in self.parameters.items() if path != self[k]}
+
     def describe(self) -> str:
         return " ".join(f"{name}={spell(value)}" for name, value in self.tags.items())
 
@@ -101,29 +106,21 @@ def expand(
             'Use larger steps, or draw some: sample = { method = "sobol", count = 1024 }',
         )
     cells: dict[str, Cell] = {}
+    files: dict[str, str] = {}
     for grid, listed in zip(grids, products, strict=True):
         folder = grid._folder or Path.cwd()
         for parameters in _included(grid, listed, warn):
             cell = Cell(id=cell_id(parameters), **parameters)
             cell.folder = folder
-            first = cells.setdefault(cell.id, cell)
-            if first.folder is not folder and not _same_files(first, cell):
-                raise SimlogError(
-                    f"{grid._origin}: another grid has the cell {cell.describe()}, "
-                    f"with the file of that name in {first.folder}.",
-                    "Give different files different names.",
-                )
+            cells.setdefault(cell.id, cell)
+            for name, path in cell.files.items() if len(grids) > 1 else ():
+                first = files.setdefault(name.casefold(), path)
+                if first != path and Path(first).resolve() != Path(path).resolve():
+                    raise SimlogError(
+                        f'{grid._origin}: in another grid, "{name}" stands for {first}.',
+                        "Give different files different names.",
+                    )
     return list(cells.values())
-
-
-def _same_files(one: Cell, other: Cell) -> bool:
-    theirs = other.parameters
-    return all(
-        value == one[name] == other[name]
-        or tag_key(value) == tag_key(theirs[name])
-        or Path(str(value)).resolve() == Path(str(theirs[name])).resolve()
-        for name, value in one.parameters.items()
-    )
 
 
 @dataclass(frozen=True)

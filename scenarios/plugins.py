@@ -1,16 +1,44 @@
 """Loading users' maneuvers and simulators. A plugin registers them when it is imported."""
 
 import importlib.util
+import inspect
 import sys
 import traceback
+from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeVar
 
 import xxhash
 
 from simlog.schemas.errors import SimlogError
 
 ENTRY_POINTS = "simlog.plugins"
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def registering(
+    name: str, base: type, shipped: Collection[str], classes: dict[str, Any]
+) -> Callable[[_Class], _Class]:
+    """A decorator that puts a subclass of `base` in `classes`, under a name that is not shipped."""
+    kind = base.__name__.lower()
+    if not isinstance(name, str) or not name.strip():
+        raise SimlogError(f"a {kind} needs a name.", f'Write @register_{kind}("mine").')
+    key = name.strip().lower()
+    if key in shipped:
+        raise SimlogError(f'"{name}" is a built-in {kind}.', "Give yours another name.")
+
+    def register(made: _Class) -> _Class:
+        if not (isinstance(made, type) and issubclass(made, base)) or inspect.isabstract(made):
+            needed = ", ".join(vars(base)["__abstractmethods__"])
+            raise SimlogError(
+                f'"{name}" must be a subclass of {base.__name__} that defines {needed}.'
+            )
+        classes[key] = made
+        return made
+
+    return register
 
 
 def load_plugin(file: str | Path) -> None:

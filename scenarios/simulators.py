@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import xxhash
 
-from simlog.scenarios.plugins import load_installed
+from simlog.scenarios.plugins import load_installed, registering
+from simlog.scenarios.wording import suggest_parameter
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.tags import TagValue
 
@@ -35,7 +36,7 @@ class Simulator(ABC):
     """
 
     name: str = ""
-    """The `source` of its runs. Registering sets it."""
+    """The `source` of its runs. `get_simulator` sets it."""
     version: str = ""
     """Change it when the same cell would give other data, and all cells are driven again."""
     parameters: Collection[str] = ()
@@ -106,7 +107,7 @@ def _path_text(argument: object) -> str | None:
 def refuse_unused(cell: Parameters, used: Collection[str], user: str) -> None:
     for name in cell:
         if name not in used:
-            raise SimlogError(f'{user} does not use "{name}".', suggest(name, used))
+            raise SimlogError(f'{user} does not use "{name}".', suggest_parameter(name, used))
 
 
 def copy_run(recorded: "Run", run: "StagedRun") -> None:
@@ -138,27 +139,14 @@ _Class = TypeVar("_Class", bound=type[Simulator])
 
 def register_simulator(name: str) -> Callable[[_Class], _Class]:
     """A class decorator that makes a `Simulator` subclass known as `name`."""
-    if not isinstance(name, str) or not name.strip():
-        raise SimlogError("a simulator needs a name.", 'Write @register_simulator("mine").')
-    key = name.strip().lower()
-    if key in _SHIPPED:
-        raise SimlogError(f'"{name}" is one of simlog\'s simulators.', "Give yours another name.")
-
-    def register(simulator: _Class) -> _Class:
-        is_simulator = isinstance(simulator, type) and issubclass(simulator, Simulator)
-        if not is_simulator or inspect.isabstract(simulator):
-            raise SimlogError(f'"{name}" must be a subclass of Simulator that defines drive.')
-        simulator.name = key
-        _REGISTERED[key] = simulator
-        return simulator
-
-    return register
+    return registering(name, Simulator, _SHIPPED, _REGISTERED)
 
 
 def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Simulator:
     """A simulator by name, made with `options`. One that is already made is returned as it is."""
     if isinstance(name, Simulator):
-        name.name = name.name or type(name).__name__.lower()
+        registered = (key for key, kind in _REGISTERED.items() if kind is type(name))
+        name.name = next(registered, name.name or type(name).__name__.lower())
         return name
     key = name.strip().lower()
     if key in _SHIPPED:

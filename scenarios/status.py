@@ -14,6 +14,7 @@ import xxhash
 from simlog.logger.store.atomic import replacing
 from simlog.logger.store.manifests import read_manifest
 from simlog.scenarios.grid import Cell, GridLike, expand, spell
+from simlog.scenarios.named_files import NamedFiles
 from simlog.scenarios.plugins import explain
 from simlog.scenarios.simulators import Simulator, get_simulator
 from simlog.schemas.errors import DamagedRunError, SimlogError
@@ -111,6 +112,7 @@ class Ledger:
 
     def __init__(self, logs: Path, simulator: Simulator) -> None:
         self.logs = logs
+        self.files = NamedFiles(logs)
         self._simulator = simulator
         self._runs: dict[str, list[str]] = {}
         with suppress(FileNotFoundError), os.scandir(logs) as entries:
@@ -124,6 +126,7 @@ class Ledger:
                 self._simulator.validate(cell.parameters)
             except Exception as error:
                 raise SimlogError(f"the cell {cell.describe()}: {explain(error)}") from error
+        self.files.refuse_namesakes(cells)
         return cells
 
     def look_up(self, cell: Cell) -> CellStatus:

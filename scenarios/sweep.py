@@ -51,6 +51,7 @@ def run_sweep(
     def settle(status: CellStatus) -> None:
         if status.state != "failed":
             _make_current(ledger, status)
+            ledger.files.note(status.cell, str(status.run))
         settled[status.cell.id] = status
         if progress:
             progress(len(settled), len(cells))

@@ -1,12 +1,13 @@
 """Maneuvers by name. Each turns a grid cell's parameters into a plan that any simulator reads."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from simlog.scenarios.maneuvers import courses, steered
 from simlog.scenarios.maneuvers.base import Maneuver
 from simlog.scenarios.maneuvers.plan import Gate, Plan, Steering
+from simlog.scenarios.plugins import load_installed, registering
+from simlog.scenarios.wording import suggest_maneuver
 from simlog.schemas.errors import SimlogError, suggest
 from simlog.schemas.userfiles import validate
 
@@ -18,6 +19,7 @@ __all__ = [
     "Steering",
     "maneuver_class",
     "maneuver_for",
+    "maneuver_name",
     "register_maneuver",
 ]
 
@@ -42,34 +44,30 @@ _Class = TypeVar("_Class", bound=type[Maneuver])
 
 def register_maneuver(name: str) -> Callable[[_Class], _Class]:
     """A class decorator that makes a `Maneuver` subclass known to grids as `name`."""
-    if not isinstance(name, str) or not name.strip():
-        raise SimlogError("a maneuver needs a name.", 'Write @register_maneuver("my-maneuver").')
-    key = name.strip().lower()
-    if key in _BUILT_IN:
-        raise SimlogError(f'"{name}" is a built-in maneuver.', "Give yours another name.")
-
-    def register(maneuver: _Class) -> _Class:
-        is_maneuver = isinstance(maneuver, type) and issubclass(maneuver, Maneuver)
-        if not is_maneuver or inspect.isabstract(maneuver):
-            raise SimlogError(f'"{name}" must be a subclass of Maneuver that defines lay_out.')
-        MANEUVERS[key] = maneuver
-        return maneuver
-
-    return register
+    return registering(name, Maneuver, _BUILT_IN, MANEUVERS)
 
 
 def maneuver_class(name: str) -> type[Maneuver]:
     """The class of a maneuver. Its pydantic fields are its parameters."""
-    try:
-        return MANEUVERS[name.strip().lower()]
-    except KeyError:
-        raise SimlogError(f'there is no maneuver "{name}".', suggest(name, MANEUVERS)) from None
+    key = name.strip().lower()
+    if key not in MANEUVERS:
+        load_installed()
+    if key not in MANEUVERS:
+        raise SimlogError(f'there is no maneuver "{name}".', suggest_maneuver(name, MANEUVERS))
+    return MANEUVERS[key]
+
+
+def maneuver_name(cell: Mapping[str, object]) -> str:
+    if "maneuver" not in cell:
+        raise SimlogError(
+            "the cell names no maneuver.", f'Write maneuver = "NAME". {suggest("", MANEUVERS)}'
+        )
+    return str(cell["maneuver"]).strip().lower()
 
 
 def maneuver_for(cell: Mapping[str, object]) -> Maneuver:
     """A cell's maneuver with its parameters. A parameter that it does not use is refused."""
     parameters = dict(getattr(cell, "parameters", cell))  # A grid's cell also holds its id.
-    if "maneuver" not in parameters:
-        raise SimlogError("the cell names no maneuver.", suggest("", MANEUVERS))
-    name = str(parameters.pop("maneuver"))
+    name = maneuver_name(parameters)
+    del parameters["maneuver"]
     return validate(maneuver_class(name), parameters, name)

@@ -192,6 +192,9 @@ def test_files_are_relative_to_the_grid_and_ids_survive_a_move(tmp_path):
     assert [c.parameters["car"] for c in here] == [str(tmp_path / "a" / "van.toml"), "suv", "v1.2"]
     with pytest.raises(SimlogError, match="different names"):
         expand([tmp_path / name / "grid.toml" for name in "ab"])
+    (tmp_path / "b" / "grid.toml").write_text('[vary]\ncar = "van.toml"\nmu = 0.5')
+    with pytest.raises(SimlogError, match="different names"):
+        expand([tmp_path / name / "grid.toml" for name in "ab"])
 
 
 def test_json_schema_accepts_the_presets_and_the_manuals_examples():

@@ -3,6 +3,8 @@ import os
 import re
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -76,6 +78,24 @@ def test_a_changed_car_is_driven_again_and_changing_it_back_revives_the_old_run(
     assert len(run_ids(logs)) == 2
 
 
+def test_another_car_of_the_same_name_does_not_supersede_the_first(tmp_path):
+    original = (Path(cars.__file__).parent / "compact.toml").read_text()
+    project = tmp_path / "project"
+    for name, mass in (("light", "1350"), ("heavy", "1600")):
+        (project / name).mkdir(parents=True)
+        (project / name / "van.toml").write_text(original.replace("1350", mass))
+        (project / name / "grid.toml").write_text('[vary]\nmaneuver="step-steer"\ncar="van.toml"')
+    run_sweep(project / "light/grid.toml", project / "logs", workers=0)
+    with pytest.raises(SimlogError, match=r"already stands for another file, .*light"):
+        run_sweep(project / "heavy/grid.toml", project / "logs", workers=0)
+    assert len(run_ids(project / "logs")) == 1
+
+    copy = shutil.copytree(project, tmp_path / "copy")
+    shutil.copy(copy / "heavy/van.toml", copy / "light")
+    assert run_sweep(copy / "light/grid.toml", copy / "logs", workers=0).driven == 1
+    assert states(run_sweep(copy / "heavy/grid.toml", copy / "logs", workers=0)) == ["done"]
+
+
 def test_a_file_that_changes_during_the_sweep_is_not_stored_under_the_old_id(tmp_path, logs):
     class Reads(Simulator):
         parameters = ("road",)
@@ -104,6 +124,11 @@ def test_a_file_that_changes_during_the_sweep_is_not_stored_under_the_old_id(tmp
         ({"maneuver": "lane-change", "steer_deg": 9}, 'does not use "steer_deg"'),
         ({"maneuver": "jturn"}, 'Did you mean "j-turn"'),
         ({"mu": 1}, "names no maneuver"),
+        ({"maneuver": "slalom"}, '"slalom-18" or "slalom-36"'),
+        ({"maneuver": "Double Lane Change"}, '"iso-3888-1" for one double'),
+        ({"maneuver": "moose_test"}, 'maneuver = "iso-3888-2"'),
+        ({"maneuver": "j-turn", "friction": 0.5}, 'Did you mean "mu"'),
+        ({"maneuver": "j-turn", "seed": 1}, "Choose from: maneuver, mu"),
     ],
 )
 def test_a_tag_that_would_not_be_true_refuses_the_whole_grid(logs, case, message):
@@ -231,6 +256,8 @@ def test_an_installed_plugin_needs_no_flag(cli, toy, tmp_path, monkeypatch):
     (tmp_path / "toy-1.dist-info/entry_points.txt").write_text("[simlog.plugins]\ntoy = plugin\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     assert as_json(cli, "run", spec, "--sim", "toy")["done"] == 1
+    code = "import simlog; simlog.simulate({'maneuver': 'flick'})"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_wrong_plugins_simulators_and_options_are_named(cli, toy, tmp_path):
