@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from simlog.logger.dataset.build import Progress, build_dataset
+from simlog.logger.dataset.build import PRESETS, Progress, build_dataset
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.logs import run_ids
 from simlog.scenarios.status import SweepStatus
 from simlog.scenarios.sweep import run_sweep
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.recipe import Recipe
+from simlog.schemas.userfiles import load
 
 GRIDS = ["lateral-stability", "lateral-stability-validation"]
 RECIPE = "lateral-stability"
@@ -26,20 +29,33 @@ class Demo:
 def run_demo(folder: str | Path = "simlog-demo", progress: Progress = lambda *_: None) -> Demo:
     """Drive 434 + 36 runs into `folder`/logs, and build `folder`/dataset with its picture.
 
-    Run again, it drives only what is missing.
+    Run again, it drives only what is missing. Other runs in those logs stay out of the dataset.
     """
-    logs = Path(folder, "logs")
+    logs, out = Path(folder, "logs"), Path(folder, "dataset")
+    picture, recipe = out / "overview.png", load(Recipe, PRESETS / f"{RECIPE}.toml")
+    if out.is_dir() and any(out.iterdir()) and not picture.exists() and not _made_by(recipe, out):
+        raise SimlogError(f"{out} exists, and is not the demo's.", "Name a new or empty folder.")
     sweep = run_sweep(GRIDS, logs, progress=partial(progress, "Driving"))
     if failed := [one for one in sweep.cells if one.state == "failed"]:
         raise SimlogError(
             f"{len(failed)} cells failed, the first with: {failed[0].reason}",
             "Run the demo again to drive only those.",
         )
-    dataset = build_dataset(RECIPE, out=Path(folder, "dataset"), logs=logs, progress=progress)
-    picture = dataset.folder / "overview.png"
+    if (own := sorted(str(one.run) for one in sweep.cells)) != sorted(run_ids(logs)):
+        recipe.select.runs = own
+    dataset = build_dataset(recipe, out=out, logs=logs, progress=progress)
     with disk_errors(picture), replacing(picture) as temporary:
         _draw(dataset, temporary)
     return Demo(logs, sweep, dataset, picture)
+
+
+def _made_by(recipe: Recipe, out: Path) -> bool:
+    """A demo that was stopped just before its picture has left such a dataset."""
+    try:
+        used = load(Recipe, Dataset(out).manifest.recipe)
+    except SimlogError:
+        return False
+    return used.tags == recipe.tags and used.split == recipe.split
 
 
 def _draw(dataset: Dataset, path: Path) -> None:
