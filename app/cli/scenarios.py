@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,13 +15,14 @@ from simlog.cli.common import (
     Json,
     Logs,
     print_json,
-    progress_bar,
     say,
     show,
+    stage_progress,
     table,
     warn,
 )
 from simlog.cli.record_ac import Documents, GameDir
+from simlog.cli.scenarios_export import Plugins, Specs
 
 if TYPE_CHECKING:
     from simlog.scenarios.simulators import Simulator
@@ -29,15 +31,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List, drive and follow grids of scenarios.", no_args_is_help=True)
 
-Specs = Annotated[
-    list[str], typer.Argument(metavar="SPEC...", help="A grid's TOML file, or a preset's name.")
-]
 Sim = Annotated[
     str, typer.Option("--sim", metavar="NAME", help="builtin, carmaker, ac or a plugin's.")
-]
-Plugins = Annotated[
-    list[Path] | None,
-    typer.Option("--plugin", metavar="FILE.py", help="Registers maneuvers or simulators."),
 ]
 Options = Annotated[
     list[str] | None,
@@ -114,10 +109,8 @@ def run(
             documents=documents,
             timeout_s=timeout_s,
         )
-        with progress_bar() as bar:
-            if manual:
-                bar.stop()  # It would draw over the prompts.
-            task = bar.add_task("Driving", total=None)
+        # A bar would draw over the prompts for a person.
+        with nullcontext() if manual else stage_progress() as progress:
             result = run_sweep(
                 specs,
                 logs,
@@ -125,7 +118,7 @@ def run(
                 workers=workers,
                 cluster=cluster,
                 retry_rejected=retry_rejected,
-                progress=lambda done, total: bar.update(task, completed=done, total=total),
+                progress=partial(progress, "Driving") if progress else None,
                 warn=warn,
             )
     _report(result, as_json)

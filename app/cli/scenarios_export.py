@@ -1,11 +1,20 @@
-"""`simlog scenarios export`, and the options that `scenarios` commands have for CarMaker."""
+"""`simlog scenarios export`, and the options that it shares with the other `scenarios` commands."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from simlog.cli.common import progress_bar, say, warn
+from simlog.cli.common import say, stage_progress, warn
+
+Specs = Annotated[
+    list[str], typer.Argument(metavar="SPEC...", help="A grid's TOML file, or a preset's name.")
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE.py", help="Registers maneuvers or simulators."),
+]
 
 
 def _carmaker(flag: str, metavar: str | None, text: str) -> Any:
@@ -34,17 +43,13 @@ Mapping = Annotated[
 
 
 def export(
-    specs: Annotated[
-        list[str], typer.Argument(metavar="SPEC...", help="A grid's TOML file, or a preset's name.")
-    ],
+    specs: Specs,
     to: Annotated[str, typer.Option(metavar="FORMAT", help="carmaker or openscenario.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A folder, or a CarMaker project.")],
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that are yours or were edited.")
     ] = False,
-    plugins: Annotated[
-        list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Registers maneuvers.")
-    ] = None,
+    plugins: Plugins = None,
     template: Template = None,
     vehicle: Vehicle = None,
     carmaker_version: Version = None,
@@ -55,8 +60,7 @@ def export(
 
     for plugin in plugins or ():
         load_plugin(plugin)
-    with progress_bar() as bar:
-        task = bar.add_task("Writing", total=None)
+    with stage_progress() as progress:
         made = export_scenarios(
             specs,
             to,
@@ -65,7 +69,7 @@ def export(
             vehicle=vehicle,
             carmaker_version=carmaker_version,
             force=force,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),
+            progress=partial(progress, "Writing"),
             warn=warn,
         )
     say(f"Wrote {len(made.files):,} files for {made.cells:,} cell{'s' * (made.cells > 1)} in {out}")

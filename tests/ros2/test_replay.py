@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from polars.testing import assert_frame_equal
 
-from simlog import Recorder
+from simlog import Recorder, run_sweep
 from simlog.logger.store.logs import open_run, run_ids
 
 
@@ -54,6 +54,14 @@ def test_any_run_comes_back_with_its_channels_gravity_time_and_episodes(ros, log
     assert again.manifest.simulated
     clock = again.stream("/clock")
     assert clock["t_sim_ns"].to_list() == run.channels()["t_ns"].to_list()
+
+
+def test_a_simulator_s_run_comes_back_with_the_whole_turns_of_its_yaw(ros, logs):
+    cell = {"maneuver": "step-steer", "speed_kph": 25, "steer_deg": 400, "hold_s": 8}
+    run = open_run(run_sweep({"vary": cell}, logs, workers=0).cells[0].run, logs)
+    assert run.channels()["yaw"].max() > 2 * np.pi
+    again, _ = through_ros(ros, logs, run.id, 10)
+    assert_frame_equal(again.channels(), run.channels(), check_dtypes=False)
 
 
 def test_speed_scales_the_run_s_own_clock_and_frames_come_along(ros, logs):
