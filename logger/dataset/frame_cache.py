@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,16 +70,18 @@ class Frames:
         self._decode = decoder or partial(decode, size=self.size, gray=gray)
 
         stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in self._files]
-        key = xxhash.xxh3_64_hexdigest(repr((dataset.folder.resolve(), stamps, decoder)).encode())
+        key = xxhash.xxh3_64_hexdigest(repr((dataset.folder.resolve(), stamps)).encode())
         folder = _cache_folder(dataset.folder)
-        pixels = folder / f"{split}-{key}-{'x'.join(map(str, self.shape[1:]))}.pixels"
+        # Each cache has a folder, and so a lock, of its own: several can be built at once.
+        kind = xxhash.xxh3_64_hexdigest(repr((self.shape, decoder)).encode())
+        pixels, encoded = (folder / f"{split}-{key}-{end}" / "frames" for end in (kind, "encoded"))
         with disk_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
             if decoded is None:
                 room = min(DECODED_BYTES, shutil.disk_usage(folder).free // 2)
                 decoded = pixels.exists() or bool(np.prod(self.shape) <= room)
             self._decoded = decoded
-            self._path = (pixels if decoded else folder / f"{split}-{key}.encoded").resolve()
+            self._path = (pixels if decoded else encoded).resolve()
             if self._count and not self._path.exists():
                 self._build()
 
@@ -102,6 +104,7 @@ class Frames:
         return np.stack([self._decode(self._map[a:b].tobytes()) for a, b in spans])
 
     def _build(self) -> None:
+        self._path.parent.mkdir(exist_ok=True)
         lock = try_lock(self._path.with_name(".lock"), wait_s=-1)
         assert lock is not None
         try:
@@ -130,9 +133,9 @@ def sample_frames(dataset: Dataset, count: int, size: tuple[int, int] | None = N
     """About `count` RGB frames from all over train, with no cache built."""
     files = dataset.files("train")
     size = size or _first_size(files)
-    rows = dataset.manifest.splits["train"].rows
-    step = max(1, rows // count)
-    chosen = islice(chain.from_iterable(_pictures(files)), 0, step * (count - 1) + 1, step)
+    every = max(1, dataset.manifest.splits["train"].rows // (32 * count))
+    found = list(chain.from_iterable(_pictures(files, every)))
+    chosen = found[:: max(1, len(found) // count)]
     return np.stack([decode(picture, size, False) for picture in chosen])
 
 
@@ -144,12 +147,12 @@ def _cache_folder(dataset: Path) -> Path:
     return user_cache_path("simlog") / "frames"
 
 
-def _pictures(files: Sequence[Path]) -> Iterator[list[bytes]]:
+def _pictures(files: Sequence[Path], every: int = 1) -> Iterator[list[bytes]]:
     for path in files:
         try:
             with pa.OSFile(str(path)) as source:
                 file = pq.ParquetFile(source)
-                for group in range(file.num_row_groups):
+                for group in range(0, file.num_row_groups, every):
                     yield file.read_row_group(group, ["frame"])["frame"].to_pylist()
         except (OSError, pa.ArrowException) as error:
             raise SimlogError(f"{path}: cannot be read: {error}", "Build it again.") from None

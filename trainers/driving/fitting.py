@@ -25,7 +25,7 @@ from simlog.trainers.driving.settings import MOST_EPOCHS, SHOWINGS, Settings
 from simlog.trainers.training import Training
 
 CHECKPOINT_S = 60.0
-_THREADS = 4
+_THREADS = 6
 _WATCHED = 2000
 """Validation frames that are scored after each epoch."""
 

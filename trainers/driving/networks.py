@@ -67,7 +67,10 @@ class Network(nn.Module, ABC):
 
 
 class PaperCnn(Network):
-    """Bojarski et al.'s network, regressing three controls scaled from `low` to `high`."""
+    """Bojarski et al.'s network, regressing three controls scaled from `low` to `high`.
+
+    The activation is ELU, with which it learns targets of 100 faster than with ReLU.
+    """
 
     spans: Tensor
     floors: Tensor
@@ -77,13 +80,13 @@ class PaperCnn(Network):
         super().__init__(colours)
         layers: list[nn.Module] = []
         for out, kernel, stride in ((24, 5, 2), (36, 5, 2), (48, 5, 2), (64, 3, 1), (64, 3, 1)):
-            layers += [nn.Conv2d(colours, out, kernel, stride), nn.ReLU(inplace=True)]
+            layers += [nn.Conv2d(colours, out, kernel, stride), nn.ELU(inplace=True)]
             colours, height, width = out, *((n - kernel) // stride + 1 for n in (height, width))
         self.features = nn.Sequential(*layers, nn.Flatten())
         self.head = nn.Sequential(
-            *(nn.Linear(colours * height * width + speed, 100), nn.ReLU()),
-            *(nn.Linear(100, 50), nn.ReLU()),
-            *(nn.Linear(50, 10), nn.ReLU()),
+            *(nn.Linear(colours * height * width + speed, 100), nn.ELU()),
+            *(nn.Linear(100, 50), nn.ELU()),
+            *(nn.Linear(50, 10), nn.ELU()),
             nn.Linear(10, 3),
         )
         for layer in self.modules():

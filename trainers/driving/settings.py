@@ -50,11 +50,11 @@ class DriverSettings(Settings):
     rows: int = Field(default=32, ge=16, le=180)
     columns: int = Field(default=128, ge=32, le=320, multiple_of=32)
     """The size of the model's input."""
-    caution: float = Field(default=0.05, ge=0, le=1)
+    caution: float = Field(default=0.1, ge=0, le=1)
     """When driving, it works the pedals as if it were faster by this share."""
 
 
-SHOWINGS = 3_000_000
+SHOWINGS = 2_000_000
 MOST_EPOCHS = 15
 
 SETTINGS: dict[str, type[Settings]] = {

@@ -51,7 +51,7 @@ FULL = Plan(
     "full",
     "ignition-full",
     {
-        "paper-resnet": {"epochs": 3},
+        "paper-resnet": {"epochs": 2},
         "driver": {},
         "paper-cnn": {"epochs": 2},
         "paper-cnn-speed": {"epochs": 2},
