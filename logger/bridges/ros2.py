@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 from simlog.logger.bridges.discovery import Discovery
@@ -24,6 +23,7 @@ from simlog.logger.bridges.selection import Selection
 from simlog.logger.bridges.subscriptions import can_take
 from simlog.logger.bridges.topic_stream import TopicStream
 from simlog.logger.bridges.watching import (
+    BackgroundRecorder,
     RecordingStatus,
     check_duration,
     quick_thread_switches,
@@ -53,7 +53,7 @@ _DISCOVERY_S = 3.0
 _MAX_NOTES = 200
 
 
-class Ros2Recorder:
+class Ros2Recorder(BackgroundRecorder):
     """Records topics in the background, from `start` until `stop`, or within a `with` block.
 
     `topics` are names and patterns; none means all but images and point clouds.
@@ -93,11 +93,6 @@ class Ros2Recorder:
         self._threads: list[threading.Thread] = []
         self._resources = ExitStack()
         self._began = 0.0
-
-    @property
-    def failed(self) -> bool:
-        """Whether the recording has stopped by itself, as on a full disk. `stop` says why."""
-        return self._failure is not None
 
     def start(self) -> "Ros2Recorder":
         """Subscribe, and return once the publishers that exist now are being recorded."""
@@ -192,18 +187,6 @@ class Ros2Recorder:
 
     def __enter__(self) -> "Ros2Recorder":
         return self.start()
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        try:
-            self.stop("truncated" if isinstance(error, Exception) else "complete")
-        except SimlogError:
-            if error is None:
-                raise
 
     def _wait(self, done: Callable[[], bool], timeout_s: float) -> None:
         deadline = time.monotonic() + timeout_s

@@ -3,13 +3,13 @@
 import sys
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
 
-from simlog.schemas.errors import UsageError
-from simlog.schemas.run import Losses
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.run import Losses, Status
 
 _WATCH_S = 0.5
 _SWITCH_S = 0.0002
@@ -37,11 +37,26 @@ class RecordingStatus:
     disk_seconds_left: float | None
 
 
-class Watched(Protocol):
-    @property
-    def failed(self) -> bool: ...
+class BackgroundRecorder(ABC):
+    _failure: BaseException | None = None
 
+    @property
+    def failed(self) -> bool:
+        """Whether the recording has stopped by itself, as on a full disk. `stop` says why."""
+        return self._failure is not None
+
+    @abstractmethod
     def status(self) -> RecordingStatus: ...
+
+    @abstractmethod
+    def stop(self, status: Status = "complete") -> object: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.stop("truncated" if isinstance(error, Exception) else "complete")
+        except SimlogError:
+            if error is None:
+                raise
 
 
 @contextmanager
@@ -62,7 +77,7 @@ def check_duration(duration_s: float | None) -> None:
 
 
 def wait_for_end(
-    recorder: Watched,
+    recorder: BackgroundRecorder,
     requested: threading.Event,
     duration_s: float | None,
     watch: Callable[[RecordingStatus], None] | None,

@@ -18,6 +18,7 @@ _FIELDS = struct.Struct("<4sBHQ")
 _CRC = struct.Struct("<I")
 _HEADER_SIZE = _FIELDS.size + _CRC.size
 _SCHEMA, _BATCH = 1, 2
+_SMALL_BYTES, _JOINED = 2**17, 32
 
 
 def journal_path(run_folder: Path, part: int) -> Path:
@@ -79,6 +80,7 @@ class JournalTail:
         self._offset = self._damaged = 0
         self._schemas: dict[str, pa.Schema] = {}
         self._batches: dict[str, list[pa.RecordBatch]] = {}
+        self._small: dict[str, int] = {}
 
     def read(self) -> Journal:
         with self._path.open("rb") as file:
@@ -91,12 +93,21 @@ class JournalTail:
             if kind == _SCHEMA:
                 schemas[stream] = pa.ipc.read_schema(body)
             elif stream in schemas:
-                batch = pa.ipc.read_record_batch(body, schemas[stream])
-                self._batches.setdefault(stream, []).append(batch)
+                self._add(stream, pa.ipc.read_record_batch(body, schemas[stream]), body.size)
             else:
                 self._damaged += body.size
         tables = {s: pa.Table.from_batches(self._batches.get(s, []), schemas[s]) for s in schemas}
         return Journal(tables, self._damaged)
+
+    def _add(self, stream: str, batch: pa.RecordBatch, size: int) -> None:
+        """Small batches are joined as they come. Freeing thousands at once stops all threads."""
+        batches = self._batches.setdefault(stream, [])
+        batches.append(batch)
+        self._small[stream] = self._small.get(stream, 0) + 1 if size < _SMALL_BYTES else 0
+        if self._small[stream] == _JOINED:
+            self._small[stream] = 0
+            joined = pa.Table.from_batches(batches[-_JOINED:]).combine_chunks()
+            batches[-_JOINED:] = joined.to_batches()
 
 
 def read_journal(path: Path) -> Journal:

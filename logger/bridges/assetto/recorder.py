@@ -12,7 +12,6 @@ from collections import abc
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from types import TracebackType
 
 from simlog.logger.bridges.assetto.app_ring import AppRing
 from simlog.logger.bridges.assetto.feed import Feed, Source
@@ -26,6 +25,7 @@ from simlog.logger.bridges.assetto.udp import HOST, PORT, Udp
 from simlog.logger.bridges.assetto.win32 import all_night, hurry_thread, on_window_close
 from simlog.logger.bridges.assetto.window import open_window
 from simlog.logger.bridges.watching import (
+    BackgroundRecorder,
     RecordingStatus,
     check_duration,
     quick_thread_switches,
@@ -48,7 +48,7 @@ _REMEDIES = {
 }
 
 
-class AcRecorder:
+class AcRecorder(BackgroundRecorder):
     """Records in the background, from `start` until `stop`, or within a `with` block.
 
     It waits for the game, and begins a run whenever the car or the track changes. `lock_deg` is
@@ -110,11 +110,6 @@ class AcRecorder:
         self._threads: list[threading.Thread] = []
         self._resources = ExitStack()
         self._began = 0.0
-
-    @property
-    def failed(self) -> bool:
-        """Whether the recording has stopped by itself, as on a full disk. `stop` says why."""
-        return self._failure is not None
 
     def start(self) -> "AcRecorder":
         settings, feed = self._settings, self.feed
@@ -182,18 +177,6 @@ class AcRecorder:
 
     def __enter__(self) -> "AcRecorder":
         return self.start()
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        try:
-            self.stop("truncated" if isinstance(error, Exception) else "complete")
-        except SimlogError:
-            if error is None:
-                raise
 
     def _source(self) -> Source:
         if self._settings.via == "udp":
