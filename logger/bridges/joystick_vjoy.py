@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from simlog.logger.bridges.joystick import Profile, position
@@ -35,17 +36,16 @@ def profile(index: int) -> Profile:
 
 
 def installed_library() -> ctypes.CDLL:
-    assert sys.platform == "win32"
-    import winreg
+    if sys.platform == "win32":
+        import winreg
 
-    try:
-        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, rf"{_KEY}\{_PRODUCT}") as key:
+        with (
+            suppress(OSError),
+            winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, rf"{_KEY}\{_PRODUCT}") as key,
+        ):
             folder = Path(winreg.QueryValueEx(key, "InstallLocation")[0])
-        return ctypes.CDLL(str(folder / "x64" / "vJoyInterface.dll"))
-    except OSError:
-        raise SimlogError(
-            "vJoy is not installed.", f"Install vJoy 2.1.9 or later. {_CONFIGURE}"
-        ) from None
+            return ctypes.CDLL(str(folder / "x64" / "vJoyInterface.dll"))
+    raise SimlogError("vJoy is not installed.", f"Install vJoy 2.1.9 or later. {_CONFIGURE}")
 
 
 class VJoy:

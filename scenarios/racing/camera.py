@@ -94,4 +94,4 @@ class Camera:
         raster.draw_ground(out, eye, *ground, self._palette, HEIGHT - _BONNET_SHOWN)
         raster.draw_panels(out, eye, self._panels, textures.atlas(), self._palette)
         raster.finish(out, self._bonnet, 0.9 + 0.1 * math.sin(self._phase + time_s / 5))
-        return Image.frombuffer("RGBX", (WIDTH, HEIGHT), out.data, "raw", "RGBX", 0, 1)
+        return Image.frombuffer("RGBX", (WIDTH, HEIGHT), out, "raw", "RGBX", 0, 1)

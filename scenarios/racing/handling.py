@@ -73,7 +73,7 @@ def _measured(description: str, mu: float) -> Handling:
         most = min(ratio * (body.wheelbase * tightest + 0.12 * mu), car.full_lock)
         state = records.initial_state(car, 0.0, 0.0, 0.0, speed)[0]
         log = _wind_on(state, wheels, constants, curves, most, records.stable_substeps(car))
-        ay, steering, sideslip = log[: max(log[:, 0].argmax(), 1) + 1].T
+        ay, steering, sideslip = log[: max(int(log[:, 0].argmax()), 1) + 1].T
         ay = np.maximum.accumulate(ay)
         grip.append(ay[-1])
         asked = np.minimum(_USES, 0.985) * ay[-1]

@@ -83,7 +83,7 @@ def _speeds(
             else:
                 low = speed
         limit[i] = low
-    slowest = np.argmin(limit)
+    slowest = int(np.argmin(limit))
     for step in range(count):
         i = (slowest - step) % count
         speed = limit[i]

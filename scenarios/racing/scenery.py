@@ -107,8 +107,8 @@ def _boards(site: _Site) -> list[Floats]:
             if np.abs(bend.take(range(corner - back, corner - 30), mode="wrap")).max() > _TIGHT / 2:
                 break
             at, side = np.array([corner - back]), -1 if bend[corner] > 0 else 1
-            ends = [site.beside(at, side, beyond) for beyond in (2.0, 4.0)[::-side]]
-            found.append(_panels(*ends, 0.0, 2.0, textures.BOARDS + number))
+            left, right = (site.beside(at, side, beyond) for beyond in (2.0, 4.0)[::-side])
+            found.append(_panels(left, right, 0.0, 2.0, textures.BOARDS + number))
     return found
 
 

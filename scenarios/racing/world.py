@@ -62,6 +62,7 @@ class World:
         self._curves = records.tyre_curves(self.car)
         substeps = records.stable_substeps(self.car)
         self._place = motion.place_record(self.circuit.track, setup.mu, substeps)
+        self._furthest, self._gained = 0.0, (0.0, 0.0)
         self._set_down()
 
     @property

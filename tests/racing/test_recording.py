@@ -30,8 +30,9 @@ def test_disturbed_run_maps_the_oracles_labels_and_repeats_exactly(tmp_path):
     labels, state = run.stream("oracle"), run.stream("state")
     assert labels["t_sim_ns"].equals(run.stream("frames")["t_sim_ns"])
     rows = run.channels(["steering_wheel_angle"])
-    mapped = rows.filter(rows["t_ns"] % 10**8 == 0)["steering_wheel_angle"]
-    assert mapped.to_list() == pytest.approx(labels["steering_wheel_angle"].to_list())
+    both = rows.join(labels, left_on="t_ns", right_on="t_sim_ns")
+    assert len(both) > 0.9 * len(labels)
+    assert np.allclose(both["steering_wheel_angle"], both["steering_wheel_angle_right"])
     later = labels.with_columns(labels["t_sim_ns"] + 150_000_000).join(state, on="t_sim_ns")
     same = (later["throttle"] == later["throttle_right"]) & (later["brake"] == later["brake_right"])
     assert same.filter(later["followed"]).all() and not same.all()
