@@ -41,3 +41,16 @@ def cli(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def ros(tmp_path):
+    """A network with nothing but loopback, for every process that starts ROS."""
+    from support.ros import Network, Unavailable
+
+    try:
+        network = Network(tmp_path)
+    except Unavailable as reason:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+    with network:
+        yield network
