@@ -6,6 +6,7 @@ from pydantic import Field
 from starlette.routing import Route
 
 from simlog.logger.browse.plots import Plot, picture
+from simlog.logger.browse.stream_times import StreamTimes
 from simlog.logger.browse.traces import plottable
 from simlog.logger.signals.series import offered_channels
 from simlog.logger.store.run import Run
@@ -35,6 +36,8 @@ def routes(folders: Folders) -> list[Route]:
                 for name, info in manifest.streams.items()
             },
             "units": plottable(reader),
+            "by_row": StreamTimes(reader).by_row,
+            "file": manifest.details.get("name"),
             "drive": manifest.details.get("drive"),
             "frames": "frame" in offered_channels(manifest.mapping),
         }

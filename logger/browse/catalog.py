@@ -13,6 +13,8 @@ from operator import ge, gt, le, lt
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field, JsonValue
+
 from simlog.logger.browse.following import file_stamp
 from simlog.logger.store.manifests import MANIFEST
 from simlog.logger.store.sealing import recover
@@ -31,6 +33,10 @@ class _Counts(Stored):
     lost: int | None = None
 
 
+class _Details(Stored):
+    name: JsonValue = None
+
+
 class _Head(Versioned):
     """The part of `run.json` that a listing needs. The mapping takes ten times as long."""
 
@@ -38,8 +44,9 @@ class _Head(Versioned):
     status: str = "complete"
     created: str = ""
     cell: str | None = None
-    tags: dict[str, TagValue] = {}  # noqa: RUF012
-    streams: dict[str, _Counts] = {}  # noqa: RUF012
+    tags: dict[str, TagValue] = Field(default_factory=dict)
+    streams: dict[str, _Counts] = Field(default_factory=dict)
+    details: _Details | None = None
 
 
 @dataclass
@@ -52,11 +59,15 @@ class Entry:
     tags: dict[str, TagValue] = field(default_factory=dict)
     streams: list[str] = field(default_factory=list)
     lost: int = 0
+    file: JsonValue = None
+    """The name of what was imported."""
     error: str | None = None
 
     @cached_property
     def _text(self) -> str:
-        return f"{self.id} {self.source} {' '.join(map(str, self.tags.values()))}".casefold()
+        return " ".join(
+            map(str, (self.id, self.source, self.file or "", *self.tags.values()))
+        ).casefold()
 
 
 class Catalog:
@@ -113,17 +124,20 @@ class Catalog:
             return Entry(item.name, "damaged", error=error.problem)
         lost = sum(stream.lost or 0 for stream in head.streams.values())
         described = head.source, head.created, head.cell, head.tags, list(head.streams)
-        return Entry(item.name, head.status, *described, lost)
+        return Entry(
+            item.name, head.status, *described, lost, head.details.name if head.details else None
+        )
 
     def tags(self) -> dict[str, list[TagValue]]:
-        """Each tag's commonest values, with the tags that vary first."""
+        """Each tag's commonest values, with the tags that vary most first."""
         if (tags := self._tags) is None:
             counts: dict[str, dict[TagValue, int]] = {}
             for entry in self._entries:
                 for name, value in entry.tags.items():
                     seen = counts.setdefault(name, {})
                     seen[value] = seen.get(value, 0) + 1
-            names = sorted(counts, key=lambda n: (len(counts[n]) < 2, -sum(counts[n].values())))
+            unusual = {n: sum(seen.values()) - max(seen.values()) for n, seen in counts.items()}
+            names = sorted(counts, key=lambda name: -unusual[name])
             self._tags = tags = {
                 name: sorted((v for v, _ in Counter(counts[name]).most_common(30)), key=tag_key)
                 for name in names[:200]

@@ -49,7 +49,7 @@ class Plot:
         moments = np.asarray(times, np.int64)
         if self._ruler is None:
             return (moments - self.origin) / 1e9
-        return _along(moments, *self._ruler, self._ruler[1][0]) + self._ruler[1][0]
+        return _along(moments, *self._ruler, 0.0)
 
     def times(self, places: ArrayLike) -> Ints:
         asked = np.clip(np.asarray(places, np.float64), -1e9, 1e9)

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 from simlog.logger.browse.following import READERS, FollowingReader
 from simlog.logger.browse.level_cache import LevelCache, samples_key
 from simlog.logger.browse.levels import Moments, Trace
-from simlog.logger.signals.clocks import StreamClock
+from simlog.logger.browse.stream_times import StreamTimes
 from simlog.logger.signals.fields import (
     Binding,
     Floats,
@@ -21,7 +20,6 @@ from simlog.logger.signals.fields import (
     bind,
     bindings,
     check_types,
-    invalid_bindings,
     unit_of,
 )
 from simlog.logger.signals.mounting import needed_for
@@ -111,7 +109,7 @@ class Traces:
             try:
                 binding = bind(self.reader, name, ChannelSource(source=name))
                 check_types(self.reader, binding)
-                StreamClock(self.reader).column(binding.stream)
+                StreamTimes(self.reader).require(binding.stream)
                 bound.append(binding)
             except DamagedRunError:
                 raise
@@ -155,17 +153,10 @@ class Traces:
 
     def _put_in_order(self, streams: list[str]) -> None:
         """The mapped streams always take part, since they decide the episodes."""
-        reader, clock = self.reader, StreamClock(self.reader)
-        leading = [binding.stream for binding in bindings(reader) + invalid_bindings(reader)]
-        for stream, info in () if leading else reader.manifest.streams.items():
-            with suppress(SimlogError):
-                if info.rows and clock.column(stream):
-                    leading.append(stream)
-        times = {
-            stream: clock.times(stream, reader.read(stream, [clock.column(stream)]))
-            for stream in dict.fromkeys(leading + streams)
-        }
-        ordered = order_rows(reader, clock, times)
+        clocks = StreamTimes(self.reader)
+        leading = clocks.leading
+        times = {stream: clocks.read(stream) for stream in dict.fromkeys(leading + streams)}
+        ordered = order_rows(self.reader, clocks.clock, times)
         for stream, (rows, line, _) in ordered.items():
             moments = self.lines.get(f"{stream}:") or Moments.of(f"{stream}:", line)
             self._order.setdefault(stream, (rows, moments))

@@ -73,7 +73,8 @@ def painted(locator):
     """How many pixels of a canvas have a strong colour, as lines do and grids and text do not."""
     return locator.evaluate(
         """(canvas) => {
-            const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+            const { width, height } = canvas;
+            const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
             let found = 0;
             for (let n = 0; n < data.length; n += 4) found += Math.abs(data[n] - data[n + 2]) > 80;
             return found;

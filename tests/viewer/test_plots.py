@@ -12,7 +12,7 @@ from simlog.logger.store.live import LiveRun
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
-from support.runs import picture, sim, store, ticks
+from support.runs import picture, ros, sim, store, ticks
 from support.sweeps import until
 
 
@@ -119,6 +119,20 @@ def test_a_run_without_a_mapping_shows_its_fields_and_list_items(api, logs):
     assert answer["lines"]["/car:loads[1]"]["y"][-1] == -100
     assert answer["lines"]["/car:on"]["y"][-1] == 1
     assert "not numbers" in answer["problems"]["/car:word"]
+
+
+def test_a_topic_without_stamps_is_placed_by_its_arrival(api, logs):
+    t = ticks(10)
+    run = store(logs, {"/imu": ros(t, 700 + t, ay=t), "/plain": ros(t[200:300], data=t[200:300])})
+    line = api("lines", run=run.id, name="/plain:data")["lines"]["/plain:data"]
+    assert line["x"] == pytest.approx(t[200:300]) and line["y"] == pytest.approx(t[200:300])
+
+
+def test_a_table_without_a_time_is_plotted_by_row(api, logs):
+    run = store(logs, {"table": {"Quer": [3.0, 1.0, 2.0]}})
+    assert api("run", run=run.id)["by_row"]
+    line = api("lines", run=run.id, name="table:Quer")["lines"]["table:Quer"]
+    assert (line["x"], line["y"]) == ([0, 1, 2], [3, 1, 2])
 
 
 def test_frames_are_stepped_through_and_served_as_pictures_only(api, logs):

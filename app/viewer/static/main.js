@@ -44,7 +44,7 @@ function show() {
   };
   document.querySelector("nav").replaceChildren(...NAMES.map(tab));
   document.title = `${title(name)} · simlog`;
-  byId("logs").textContent = index.logs;
+  Object.assign(byId("logs"), { title: index.logs, textContent: index.logs.split(/[\\/]/).slice(-2).join("/") });
   byId("units").textContent = isSi() ? "rad, m/s" : "deg, km/h";
   byId("theme").textContent = isDark() ? "Dark" : "Light";
   const root = document.querySelector("main");

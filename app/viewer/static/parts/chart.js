@@ -3,10 +3,21 @@ import { h, onResize, swatch } from "./dom.js";
 import { colour } from "./theme.js";
 import { format } from "./units.js";
 
+/** Seven characters fit. Long numbers that differ only at their ends show their ends. */
+function shortLabels(ticks) {
+  const whole = ticks.map((tick) => format(tick, 12));
+  if (whole.every((text) => text.length <= 7)) return whole;
+  const rounded = ticks.map((tick) => Number(tick.toPrecision(3)).toExponential().replace(/e\+0$|\+/, ""));
+  if (new Set(rounded).size === ticks.length) return rounded;
+  const step = Math.abs(ticks[1] - ticks[0]);
+  const decimals = Math.max(0, Math.ceil(-Math.log10(step))) + (/^2\.5/.test(step.toExponential(1)) && step < 10);
+  const zeros = Math.max(0, Math.floor(Math.log10(step)) - 1);
+  return ticks.map((tick) => (zeros > 2 ? `…${(tick / 10 ** zeros).toFixed().slice(-3)}e${zeros}` : `…${tick.toFixed(decimals).slice(-5)}`));
+}
+
 export function axis(more) {
   const [stroke, grid] = [colour("muted"), { stroke: colour("grid"), width: 1 }];
-  const values = (_, ticks) => ticks.map((tick) => (tick == null ? "" : format(tick, 7)));
-  return { stroke, grid, values, ticks: { show: false }, font: "11px system-ui, sans-serif", gap: 4, ...more };
+  return { stroke, grid, values: (_, ticks) => shortLabels(ticks), ticks: { show: false }, font: "11px system-ui, sans-serif", gap: 4, ...more };
 }
 
 export const line = ({ colour: stroke, dash, width = 1.4 }) => ({ stroke, dash, width, pxAlign: 0, points: { show: false } });
@@ -40,7 +51,7 @@ export function chart(lines, { xUnit = "", log = false, whole = false }, life) {
   const positive = log && lines.every(({ y }) => y.some(Boolean) && y.every((v) => v == null || v > 0));
   const options = {
     scales: { x: { time: false }, y: positive ? { distr: 3, range: (_, low, high) => [low / 1.15, high * 1.15] } : {} },
-    axes: [axis({ size: 24, values, ...(incrs && { incrs }) }), axis({ size: 44, space: 26, ...(positive && { splits: logTicks, filter: (_, ticks) => ticks }) })],
+    axes: [axis({ size: 24, space: whole ? 32 : 56, values, ...(incrs && { incrs }) }), axis({ size: 44, space: 26, ...(positive && { splits: logTicks, filter: (_, ticks) => ticks }) })],
     series: [{}, ...lines.map((one) => ({ ...line(one), points: { show: one.x.length < 2 } }))],
     padding: [6, 12, 0, 0],
     cursor: { y: false },

@@ -14,7 +14,7 @@ const round = (value) => (value == null ? null : Number(value.toFixed(6)));
  */
 export function player(runs, specs, also, on, life) {
   const by = param("by") === "distance" ? "distance" : "time";
-  const unit = by === "time" ? "s" : "m";
+  const unit = by === "distance" ? "m" : runs[0].by_row ? "rows" : "s";
   const names = [...new Set(specs.flatMap((spec) => spec.lines.map(({ name }) => name)))];
   const live = runs[0].status === "recording";
   let answers = [];
@@ -68,7 +68,7 @@ export function player(runs, specs, also, on, life) {
     if (life.aborted) return;
     read = moments[0]?.at;
     plots.setValues(moments);
-    clock.value = read == null ? "" : `${read.toFixed(by === "time" ? 3 : 1)} ${unit}`;
+    clock.value = read == null ? "" : `${read.toFixed({ s: 3, m: 1, rows: 0 }[unit])} ${unit}`;
     on.moment(moments);
   }, life, fail);
 

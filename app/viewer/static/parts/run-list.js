@@ -10,7 +10,8 @@ const PAGE = 80;
 const LEADING = ["mu", "speed_kph", "track"];
 export const MOST_RUNS = 6;
 
-export const runTitle = ({ tags, source }) => `${tags.name ?? tags.maneuver ?? ("track" in tags ? `track ${tags.track}` : source)}`;
+export const runTitle = ({ tags, source, file }) =>
+  `${tags.name ?? tags.maneuver ?? file ?? ("track" in tags ? `track ${tags.track}` : source)}`;
 
 /** `on` has choose(ids) and listed(answer). With `stream`, only runs that have it, one at a time. */
 export function runList(on, life, stream = null) {
@@ -132,6 +133,6 @@ export function runList(on, life, stream = null) {
   };
 }
 
-/** A recording's id starts with its date, and differs at its end. */
-export const shortId = (id) => (/^\d{8}-\d{6}-/.test(id) ? id.slice(9, 15) : id.slice(0, 8));
+/** A recording's time of day, or the start of the hash in any other id. */
+export const shortId = (id) => id.match(/^\d{8}-(\d{6})-/)?.[1] ?? id.match(/[0-9a-f]{8}/)?.[0] ?? id.slice(0, 12);
 const quoted = (text) => (/\s/.test(text) ? `"${text}"` : text);

@@ -61,9 +61,10 @@ function present(runs, again, life) {
     "div.toolbar",
     {},
     runs.map(name),
+    runs[0].by_row && h("span.muted", {}, "It has no time until ", h("code", {}, "simlog map"), " names one."),
     h("span.grow"),
     button("Channels", "c", pick),
-    select("Axis", [["time", "By time"], ["distance", "By distance"]], param("by") ?? "time", setAxis),
+    select("Axis", [["time", runs[0].by_row ? "By row" : "By time"], ["distance", "By distance"]], param("by") ?? "time", setAxis),
     button("Mark…", "Mark what is in view as bad driving (m), or drag with Shift", mark),
     h("span.row", {}, play.controls),
   );
