@@ -20,7 +20,7 @@ def sheets_as_text(path: Path, scratch: Path) -> Iterator[tuple[str, Path]]:
         for number, about in enumerate(book.sheets_metadata):
             if about.typ != SheetTypeEnum.WorkSheet:
                 continue
-            sheet = book.get_sheet_by_name(about.name)
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
             if sheet.start is None:
                 continue
             text = scratch / f"sheet-{number}.tsv"
