@@ -19,7 +19,7 @@ def claim_study(folder: Path) -> None:
         (folder / _MARKER).touch()
 
 
-def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    cells = ([str(cell).replace("|", "\\|") for cell in line] for line in lines)
-    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the others right."""
+    rule = ["---"] * left + ["--:"] * (len(headers) - left)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (headers, rule, *rows))

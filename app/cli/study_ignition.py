@@ -11,6 +11,9 @@ from simlog.cli.training import DeviceName, Quick, StudyFolder
 def ignition(
     out: StudyFolder,
     quick: Quick = False,
+    epochs: Annotated[
+        int | None, typer.Option(metavar="N", help="Of the paper's models. The default is 5.")
+    ] = None,
     device: DeviceName = "auto",
     workers: Annotated[
         int | None, typer.Option(metavar="N", help="Processes. The default is one for each core.")
@@ -20,5 +23,7 @@ def ignition(
     from simlog.trainers.driving.study import study_ignition
 
     with stage_progress() as progress:
-        report = study_ignition(out, quick=quick, device=device, workers=workers, progress=progress)
+        report = study_ignition(
+            out, quick=quick, epochs=epochs, device=device, workers=workers, progress=progress
+        )
     say(f"Wrote {report}")

@@ -33,7 +33,10 @@ def written(tmp_path_factory):
 
 
 def test_the_report_covers_every_model_and_admits_its_misses(written):
-    text, results = written.read_text("utf-8"), json.loads(written.with_name("results.json").read_text())
+    text, results = (
+        written.read_text("utf-8"),
+        json.loads(written.with_name("results.json").read_text()),
+    )
     assert "no like-for-like" in text and "A reduced study" in text and "**missed**" in text
     for name in report.ORDER:
         accuracy = results["models"][name]["metrics"]["pedals"]["accuracy"]
@@ -51,6 +54,8 @@ def test_a_study_goes_on_where_it_was(written):
     )
     assert [stage for stage in stages if "finished" in stage] == ["finished drive-driver-801"]
     assert written.read_bytes() == before
+    with pytest.raises(simlog.SimlogError, match="a study with other settings"):
+        simlog.study_ignition(written.parent, plan=TINY, epochs=2)
 
 
 def test_a_models_own_drive_is_a_round_of_dagger(written, tmp_path):

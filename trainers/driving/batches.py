@@ -69,7 +69,7 @@ def augmented(
     return _change(pixels, mirrored, shifts, np.float32(gains), np.float32(taps)), mirrored
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
 def _change(pixels: Any, mirrored: Any, shifts: Any, gains: Any, taps: Any) -> Any:
     """Beyond the picture's edge, its last pixel repeats."""
     count, height, width, colours = pixels.shape

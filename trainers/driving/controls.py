@@ -25,7 +25,8 @@ DEGREES_PER_UNIT = {
 
 def steering_bucket(degrees: NDArray[Any]) -> NDArray[np.int64]:
     """Straight ahead is an edge, and belongs to the bucket on its left. The ends are open."""
-    return np.clip(np.floor(degrees / BUCKET_DEG) + BUCKETS // 2, 0, BUCKETS - 1).astype(np.int64)
+    bucket = np.floor(degrees / BUCKET_DEG) + BUCKETS // 2
+    return np.asarray(bucket.clip(0, BUCKETS - 1), np.int64)
 
 
 def pedal_class(throttle: NDArray[Any], brake: NDArray[Any]) -> NDArray[np.int64]:

@@ -125,7 +125,7 @@ class Learner:
             loss += float(self.network.loss(outputs, batch)) * len(outputs)
         return np.concatenate(controls), loss / len(examples)
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def saliency(self, pixels: Pixels, speed: NDArray[Any]) -> NDArray[np.float32]:
         """(rows, 2, height, width): how much each pixel sways steering and pedals, 0 to 1."""
         image = image_tensor(pixels, self.device).requires_grad_()

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from simlog.trainers.studies import markdown_table
+from simlog.trainers.studies import table
 
 Results = dict[str, Any]
 
@@ -42,7 +42,7 @@ def _targets(results: Results) -> str:
         wanted = f"{drive['asked']} laps, no intervention, at most 1.1 x the oracle's time"
         got = f"{laps} laps, {drive['interventions']} interventions, {_ratio(ratio)}"
         rows.append((f"Track {drive['track']}", wanted, got, _verdict(met)))
-    return markdown_table(["`driver`", "Target", "Measured", ""], rows)
+    return table(["`driver`", "Target", "Measured", ""], rows, left=4)
 
 
 def _ratio(ratio: float | None) -> str:
@@ -78,7 +78,7 @@ def _offline(results: Results) -> str:
         )
     rows.append(["The paper's ResNet-18, in its game", *map(str, PAPER.values()), "", "", "", ""])
     header = ["Model", "Pedals", "Steering", "Within one bucket", "Mean error, deg"]
-    return markdown_table([*header, "Both pedals", "Undisturbed laps: pedals / steering"], rows)
+    return table([*header, "Both pedals", "Undisturbed laps: pedals / steering"], rows)
 
 
 def _closed_loop(results: Results) -> str:
@@ -95,7 +95,7 @@ def _closed_loop(results: Results) -> str:
         for drive in sorted(results["drives"], key=lambda each: ORDER.index(each["model"]))
     ]
     header = ["Model", "Track", "Laps", "Interventions", "Causes", "Driven, s", "Oracle's time"]
-    return markdown_table(header, rows)
+    return table(header, rows)
 
 
 def _overfitting(results: Results) -> str:
@@ -111,7 +111,7 @@ def _overfitting(results: Results) -> str:
         for each in results["overfit"]
     ]
     header = ["Frames", "Targets", "Loss", "RMS error, of the range", "Steering error, deg"]
-    return markdown_table([*header, "The paper"], rows)
+    return table([*header, "The paper"], rows)
 
 
 def _training(results: Results) -> str:
@@ -120,7 +120,7 @@ def _training(results: Results) -> str:
         model = results["models"][name]
         counts = (f"{model[key]:,}" for key in ("parameters", "frames", "epochs"))
         rows.append((f"`{name}`", *counts, f"{model['seconds']:.0f}", model["device"]))
-    return markdown_table(["Model", "Parameters", "Frames", "Epochs", "Seconds", "Device"], rows)
+    return table(["Model", "Parameters", "Frames", "Epochs", "Seconds", "Device"], rows)
 
 
 def _plot_curves(results: Results, path: Path) -> None:

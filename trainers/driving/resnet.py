@@ -1,5 +1,8 @@
 """The paper's last model: ResNet-18 on grayscale, choosing a steering bucket and a pedal."""
 
+from logging import ERROR
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -28,10 +31,10 @@ class PaperResNet(Network):
         from transformers.utils import logging
 
         verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()  # It would report the classifier, which is not wanted.
+        logging.set_verbosity(ERROR)  # It would report the unused classifier.
         remedy = "Name a ResNet-18 in the format of transformers, such as microsoft/resnet-18."
         try:
-            given, loading = ResNetModel.from_pretrained(
+            loaded: Any = ResNetModel.from_pretrained(
                 source, use_safetensors=True, output_loading_info=True
             )
         except (OSError, ValueError, RuntimeError) as error:
@@ -39,6 +42,7 @@ class PaperResNet(Network):
             raise SimlogError(f"{source}: its weights cannot be loaded: {cause}", remedy) from None
         finally:
             logging.set_verbosity(verbosity)
+        given, loading = loaded
         weights = given.state_dict()
         first = "embedder.embedder.convolution.weight"
         weights[first] = weights[first].sum(1, keepdim=True)  # As if gray were given thrice.

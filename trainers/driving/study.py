@@ -5,7 +5,7 @@ import math
 import os
 import platform
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.logger.workers import Workers, core_count
 from simlog.scenarios.grid import GridLike
 from simlog.scenarios.sweep import run_sweep
-from simlog.schemas.errors import SimlogError, require_extra
+from simlog.schemas.errors import SimlogError, UsageError, require_extra
 from simlog.trainers.closed_loop.builtin import drive_builtin
 from simlog.trainers.device import choose_device
 from simlog.trainers.driving import load_policy, scoring
@@ -50,12 +50,7 @@ class Plan:
 FULL = Plan(
     "full",
     "ignition-full",
-    {
-        "paper-resnet": {"epochs": 2},
-        "driver": {},
-        "paper-cnn": {"epochs": 2},
-        "paper-cnn-speed": {"epochs": 2},
-    },
+    {"driver": {}, "paper-resnet": {}, "paper-cnn": {}, "paper-cnn-speed": {}},
     overfit_frames=(25, 100, 1000),
     overfit_steps=1000,
     tracks=(901, 902, 903),
@@ -151,18 +146,35 @@ def study_ignition(
     out: str | Path,
     *,
     quick: bool = False,
+    epochs: int | None = None,
     plan: Plan | None = None,
     device: str = "auto",
     workers: int | None = None,
     progress: Progress = quiet,
 ) -> Path:
-    """Run the study, or go on with the one in `out`, and return the path of its report."""
+    """Run the study, or go on with the one in `out`, and return the path of its report.
+
+    `epochs` are those of the paper's three models.
+    """
     for module in ("torch", "transformers"):
         require_extra(module, "train")
     choose_device(device)
     plan, home = plan or (QUICK if quick else FULL), Path(out)
+    if epochs is not None:
+        if epochs < 1:
+            raise UsageError(f"a study cannot have {epochs} epochs.", "Give 1 or more.")
+        paper = {k: {**own, "epochs": epochs} for k, own in plan.models.items() if k != "driver"}
+        plan = replace(plan, models={**plan.models, **paper})
     claim_study(home)
     folder = home.resolve() / f"ignition-{plan.name}"
+    described = {key: value for key, value in asdict(plan).items() if key != "grid"}
+    began = folder / "plan.json"
+    if began.exists() and began.read_text("utf-8") != json.dumps(described, indent=1):
+        raise SimlogError(
+            f"{home} holds a study with other settings, which {began} lists.",
+            "Give the same --epochs to go on with it, or name another folder.",
+        )
+    _write_json(began, described)
     if not (folder / "dataset" / MANIFEST).exists():
         logs = folder / "logs"
         run_sweep(plan.grid, logs, workers=workers, progress=partial(progress, "recording laps"))
@@ -187,7 +199,7 @@ def study_ignition(
 
     splits = Dataset(folder / "dataset").manifest.splits
     results = {
-        "plan": {key: value for key, value in asdict(plan).items() if key != "grid"},
+        "plan": described,
         "delay_ms": DELAY_MS,
         "machine": f"{os.cpu_count()} {platform.machine()} cores",
         "splits": {name: {"rows": each.rows, "runs": each.runs} for name, each in splits.items()},

@@ -73,7 +73,7 @@ def _matrix(given: int, resized: int, edges: list[int] | None) -> NDArray[np.flo
     return np.asarray(sums / np.diff(edges)[:, None], np.float32)
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
 def _average(pixels: Any, rows: Any, columns: Any) -> Any:
     height, width, colours = pixels.shape
     lines = pixels.reshape(height, width * colours)
@@ -115,7 +115,7 @@ def focused(sample: Pixels, camera: tuple[int, int], width: int, height: int) ->
     A far corner is a few rows at the horizon, while sky and bonnet say nothing. Columns are
     finest in the middle, and symmetric, so that a mirrored input is that of the mirrored frame.
     """
-    gray = sample.astype(np.float32) @ np.float32(LUMA)
+    gray = sample.astype(np.float32) @ np.array(LUMA, np.float32)
     detail = np.abs(np.gradient(gray - gray.mean(0), axis=1)).mean((0, 2)) ** 2
     rows = cell_edges(detail + 0.05 * detail.mean() + 1e-6, height)
     middle = sample.shape[2] // 2

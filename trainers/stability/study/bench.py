@@ -8,7 +8,6 @@ from typing import Any
 from simlog.logger.dataset.build import build_dataset
 from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
-from simlog.logger.store.atomic import disk_errors
 from simlog.logger.workers import Workers
 from simlog.scenarios.grid import load_grid
 from simlog.scenarios.sweep import run_sweep
@@ -16,6 +15,7 @@ from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import Evaluation
 from simlog.trainers.evaluation import evaluate, evaluation_folder
 from simlog.trainers.folder import Model
+from simlog.trainers.studies import claim_study
 from simlog.trainers.training import Progress, dataset_digest, train
 
 GRIDS = ("lateral-stability", "lateral-stability-validation")
@@ -30,7 +30,6 @@ METHODS = {
     "expert": "Expert, μ 0.8 and 0.9",
 }
 MAX_SEEDS = 100
-_MARKER = ".simlog-study"
 
 
 @dataclass(frozen=True)
@@ -79,13 +78,7 @@ class Bench:
     progress: Progress
 
     def __post_init__(self) -> None:
-        folder = self.folder
-        with disk_errors(folder):
-            taken = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-            if taken and not (folder / _MARKER).exists():
-                raise SimlogError(f"{folder} exists, and is not a study.", "Name a new folder.")
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / _MARKER).touch()
+        claim_study(self.folder)
 
     def simulated(self, car: str = "compact", noisy: bool = False) -> Dataset:
         """The paper's dataset from the built-in simulator."""

@@ -10,6 +10,7 @@ import numpy as np
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.trainers.stability.study.bench import Result
+from simlog.trainers.studies import table as table
 
 NOTHING = "n/a"
 
@@ -23,12 +24,6 @@ class Report:
 def escaped(text: object) -> str:
     """A user's tag or folder name, as text."""
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(text).split()))
-
-
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
-    """The first `left` columns are aligned left, and the others right."""
-    rule = ["---"] * left + ["--:"] * (len(headers) - left)
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (headers, rule, *rows))
 
 
 def spread(values: Iterable[float | None], paper: float | None = None) -> str:
