@@ -80,7 +80,7 @@ export function player(runs, specs, also, on, life) {
   function draw() {
     const [lead] = answers;
     plots.setLines(answers, [
-      ...lead.gaps.map(({ spans }) => ({ kind: "warning", spans })),
+      { kind: "warning", spans: lead.gaps.flatMap(({ spans }) => spans) },
       ...findings.map(({ spans, channel, waived }) => ({ kind: waived ? "muted" : "error", spans, channel })),
       { kind: "mark", spans: lead.marks.map(({ span }) => span) },
     ]);

@@ -21,17 +21,19 @@ export function strips(specs, xUnit, on, life) {
     ctx.save();
     for (const { kind, spans, channel } of bands) {
       if (channel && !spec.lines.some(({ name }) => name === channel)) continue;
+      const shade = new Path2D(); // As one path, so that overlapping stretches are no darker.
       ctx.fillStyle = colour(kind);
+      ctx.globalAlpha = 0.9;
       for (const span of spans) {
         const [from, to] = span.map((x) => plot.valToPos(x, "x", true));
         if (to < bbox.left || from > bbox.left + bbox.width) continue;
         const left = Math.max(from, bbox.left);
         const width = Math.max(Math.min(to, bbox.left + bbox.width) - left, 2 * devicePixelRatio);
-        ctx.globalAlpha = 0.16;
-        ctx.fillRect(left, bbox.top, width, bbox.height);
-        ctx.globalAlpha = 0.9;
+        shade.rect(left, bbox.top, width, bbox.height);
         ctx.fillRect(left, bbox.top, width, 2 * devicePixelRatio);
       }
+      ctx.globalAlpha = 0.16;
+      ctx.fill(shade);
     }
     ctx.restore();
   }
