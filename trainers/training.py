@@ -76,16 +76,15 @@ class Training:
     def resume(self) -> dict[str, Any] | None:
         """The state last given to `checkpoint`, if any. The curve log is cut back to match."""
         path = self.folder / names.CHECKPOINT
-        saved = load_state(path) if path.exists() else {"points": 0, "state": None}
-        points = read_curves(self.folder / names.CURVES)[: saved["points"]]
+        saved = load_state(path) if path.exists() else {}
+        points = read_curves(self.folder / names.CURVES)[: saved.get("points", 0)]
         with replacing(self.folder / names.CURVES) as temporary:
             temporary.write_bytes(b"".join(map(_line, points)))
         self._points = len(points)
         if points:
             self._began -= points[-1].elapsed_s
             self.notify(f"resuming after epoch {points[-1].epoch} of {points[-1].epochs}")
-        state: dict[str, Any] | None = saved["state"]
-        return state
+        return saved.get("state")
 
     def log(self, point: CurvePoint) -> None:
         """Append to the curve log, and show progress."""

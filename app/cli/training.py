@@ -121,7 +121,7 @@ def describe_evaluation(result: "Evaluation") -> None:
 
 def _headline(row: dict[str, Any]) -> dict[str, Any]:
     """A condition's single numbers, and the first three figures of each output."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict):
             flat |= {f"{name} {key}": each for key, each in list(value.items())[:3]}

@@ -235,7 +235,7 @@ class Ros2Recorder(BackgroundRecorder):
                 executor = SingleThreadedExecutor(context=self._node.context)
                 executor.add_node(self._node)
                 self._resources.callback(executor.shutdown)
-                pause = partial(_spin, executor)
+                pause = partial(spin, executor)
             last = False
             while not last:
                 last = self._stopping.is_set()
@@ -307,7 +307,7 @@ class Ros2Recorder(BackgroundRecorder):
                 )
 
 
-def _spin(executor: Any, seconds: float) -> None:
+def spin(executor: Any, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         executor.spin_once(timeout_sec=left)

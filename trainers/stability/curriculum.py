@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from simlog.logger.signals.fields import Floats, Ints
+from simlog.logger.signals.fields import Ints
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.tags import TagValue, tag_key, tag_value
 
@@ -34,7 +36,7 @@ class Classes:
         wanted = set(names)
         return np.flatnonzero(np.array([name in wanted for name in self.names])[self.of_row])
 
-    def scores(self, errors: Floats) -> dict[str, float]:
+    def scores(self, errors: NDArray[Any]) -> dict[str, float]:
         """Each class's RMS error over both angles, easiest first: the paper's equation 3."""
         squares = np.bincount(self.of_row, np.square(errors, dtype=float).mean(axis=1))
         rms = np.sqrt(squares / np.bincount(self.of_row)).tolist()

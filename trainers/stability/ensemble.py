@@ -1,12 +1,13 @@
 """Training the estimator: a trial ensemble to calibrate on, and then the final one on all rows."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from simlog.logger.signals.fields import Floats
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import CurvePoint
 from simlog.trainers.folder import Model
 from simlog.trainers.stability import calibration, kernels, observer
@@ -125,6 +126,12 @@ class _Course:
             made = _fresh(features, y, settings, [*seed, 1])
         else:
             made = _inherited(training.parent, drives, features, y)
+            count, hidden = len(made.members), made.members[0].sizes[1:-1]
+            if (count, hidden) != (settings.members, settings.hidden):
+                raise UsageError(
+                    f"{training.parent.folder} has networks of another number or size.",
+                    f"Add --set members={count} --set hidden={','.join(map(str, hidden))}",
+                )
         white = made.whitened(features)
         rest = (y - white @ made.linear[:-1].astype(np.float32) - made.linear[-1]) / made.scales
         x = np.vstack([white, white * MIRROR.astype(np.float32)])
@@ -169,7 +176,9 @@ class _Course:
 def train(training: Training) -> dict[str, Any]:
     manifest = training.manifest
     drives = training_drives(training.dataset, manifest.inputs.channels, manifest.outputs)
-    course = _Course(training, training.device().name)
+    # Only CUDA can replay a recorded step, and without that the CPU is faster.
+    because = "Apple's GPU cannot replay steps" if sys.platform == "darwin" else None
+    course = _Course(training, training.device(because).name)
     state = training.resume() or {}
     motion = calibration.fit_motion(drives)
     if "noises" not in state:

@@ -59,7 +59,8 @@ def figures(table: pl.DataFrame, outputs: list[str]) -> list[pl.Expr]:
         }
         if (band := f"{name} band") in table.columns:
             own |= {"coverage": (error <= pl.col(band)).mean(), "band_deg": pl.col(band).mean()}
-        wanted.append(pl.struct(**own, outside=pl.col("outside").mean()).alias(name))
+        own["outside"] = pl.col("outside").mean()
+        wanted.append(pl.struct(each.alias(key) for key, each in own.items()).alias(name))
     return wanted
 
 

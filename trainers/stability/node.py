@@ -3,14 +3,17 @@
 import math
 import time
 from collections.abc import Iterable
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from simlog.logger.bridges.discovery import Discovery
+from simlog.logger.bridges.ros2 import spin
 from simlog.logger.bridges.ros_node import message_class, qos_profile, ros_node
 from simlog.logger.bridges.selection import TOPIC_NAME, Selection
 from simlog.logger.bridges.standard_messages import BODY_FRAME, JOINTS
-from simlog.logger.bridges.subscriptions import DEPTH
+from simlog.logger.bridges.subscriptions import DEPTH, can_take
 from simlog.logger.bridges.watching import check_duration
 from simlog.logger.ros.kernels import never_compiling
 from simlog.logger.store.stopping import stop_requests
@@ -64,10 +67,12 @@ def estimate_ros2(
         from rclpy.executors import SingleThreadedExecutor
 
         executor = SingleThreadedExecutor(context=node.context)
-        executor.add_node(node)
+        # Taking messages directly empties each queue at once, so a node that falls behind recovers.
+        callbacks = not can_take(node)
+        pause = partial(spin, executor) if callbacks and executor.add_node(node) else time.sleep
         kind = message_class(JOINTS)
         publisher = node.create_publisher(kind, publish, qos_profile(DEPTH, True, False))
-        discovery = Discovery(node, selection, True, quiet, quiet)
+        discovery = Discovery(node, selection, callbacks, quiet, quiet)
         notify(f"Estimating {' and '.join(estimator.outputs)} on {publish}. Ctrl+C stops it.")
         began = heard = answered = time.monotonic()
         looked, said = -math.inf, ""
@@ -75,9 +80,7 @@ def estimate_ros2(
             if now - looked > _LOOK_S:
                 discovery.look()
                 looked = now
-            while (left := now + _TURN_S - time.monotonic()) > 0:
-                executor.spin_once(timeout_sec=left)
-            executor.spin_once(timeout_sec=0)
+            pause(_TURN_S)
             for topic, stream in discovery.streams.items():
                 if topic == publish:
                     stream.inbox.collect()
@@ -85,9 +88,7 @@ def estimate_ros2(
                     rows.add(topic, stream.type, batch)
                     answered += (now - heard) * (now - heard > _PATIENCE_S)  # All was silent.
                     heard = now
-            for estimate in (
-                each for ready in rows.take() for each in estimator.estimate_rows(ready)
-            ):
+            for estimate in chain.from_iterable(map(estimator.estimate_rows, rows.take())):
                 publisher.publish(_message(estimate, kind))
                 count, answered, said = count + 1, now, ""
             cause = rows.waiting_for or "an input is silent, or the topics' stamps disagree"

@@ -95,10 +95,10 @@ def draw_evaluation(
         counts = [len(values) + 2 for values in conditions.values()]
         size = 4.6 * len(scores.metrics), 0.6 + 0.24 * sum(counts)
         figure, grid = panels(len(counts), len(scores.metrics), *size, height_ratios=counts)
-        for row_axes, (tag, values) in zip(grid, conditions.items(), strict=True):
+        for row_axes, (tag, groups) in zip(grid, conditions.items(), strict=True):
             for axes, name in zip(row_axes, scores.metrics, strict=True):
-                errors = [each[name]["rmse_deg"] or 0 for each in values.values()]
-                axes.barh(list(map(literal, values)), errors, color=COLOURS[1])
+                errors = [each[name]["rmse_deg"] or 0 for each in groups.values()]
+                axes.barh(list(map(literal, groups)), errors, color=COLOURS[1])
                 axes.set_title(f"{name} RMSE in deg, by {literal(tag)}", fontsize=10)
         names.append(save(figure, folder / "conditions.png"))
     return names

@@ -75,13 +75,15 @@ class TopicRows:
             for binding in (each for each in self._bound if each.stream == topic):
                 arrival, values = to_times(table[RECEIVE]), binding.read(table, len(table))
                 shift = round(binding.entry.shift_s * 1e9)
-                rows = zip(
+                each_row = zip(
                     arrival.tolist(),
                     self._times(topic, table).tolist(),
                     values.tolist(),
                     strict=True,
                 )
-                samples += [(at, binding.name, t + shift, v) for at, t, v in rows if t != NO_TIME]
+                samples += [
+                    (at, binding.name, t + shift, v) for at, t, v in each_row if t != NO_TIME
+                ]
         ready = []
         for _, name, t_ns, value in sorted(samples, key=lambda sample: sample[0]):
             if self._resampler.resets(name, t_ns):

@@ -1,0 +1,133 @@
+"""ONNX, the streaming API and the ROS 2 node all give `evaluate`'s estimates."""
+
+import json
+import signal
+import time
+
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import simlog
+from simlog.logger.signals.resample import Rate, on_grid
+from simlog.logger.signals.timeline import Series, Timeline
+from simlog.trainers.stability.drives import read_drives
+from simlog.trainers.stability.family import load_predictor
+from simlog.trainers.stability.resampling import LiveResampler
+
+
+def offline(model, dataset, split="validation"):
+    """The split's first run, and its estimates."""
+    predictor = load_predictor(model)
+    drives = read_drives(dataset, split, predictor.inputs, predictor.outputs)
+    drives = drives.where((drives.rows["run_id"] == drives.rows["run_id"][0]).to_numpy())
+    return drives, predictor.estimate(drives)
+
+
+@pytest.mark.parametrize("name", ["estimator", "paper-mlp", "ekf"])
+def test_onnx_and_streaming_match_sample_by_sample(cli, data, models, tmp_path, name):
+    model = models(name)
+    drives, expected = offline(model, data.noisy)
+    cli("export-onnx", model.folder, "--out", "m.onnx")
+    with pytest.raises(simlog.SimlogError, match="--overwrite"):
+        simlog.export_onnx(model, tmp_path / "m.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx", options)
+    meaning = json.loads(session.get_modelmeta().custom_metadata_map["simlog"])["inputs"]
+    assert (meaning["channels"], meaning["gravity"]) == (drives.inputs, True)
+
+    state = {each.name: np.zeros(each.shape) for each in session.get_inputs()[1:]}
+    names, stream = [each.name for each in session.get_outputs()], simlog.StreamingEstimator(model)
+    first = drives.stretches[0]
+    assert expected.outside[first].any()
+    for place, row in enumerate(drives.x[first]):
+        got = dict(
+            zip(names, session.run(None, {"sensors": row.astype("f"), **state}), strict=True)
+        )
+        state = {"state": got["next_state"]} if state else {}
+        live = stream.step(dict(zip(drives.inputs, row, strict=True)))
+        assert list(live.values.values()) == expected.values[place].tolist()
+        assert np.abs(got["estimates"] - expected.values[place]).max() < 1e-5
+        assert live.outside == np.array(drives.inputs)[got["outside"]].tolist()
+        if name == "estimator":
+            assert got["bands"] == pytest.approx(expected.bands[place], rel=0.01)
+
+
+def test_raw_samples_give_the_datasets_estimates_after_its_latency(data, models):
+    model = models("estimator", "clean")
+    drives, expected = offline(model, data.clean, "test")
+    raw = simlog.open_run(drives.rows["run_id"][0], data.logs).channels(drives.inputs)
+    stream, found = simlog.StreamingEstimator(model, gravity=False), []
+    for _ in range(2):  # The second time, the clock has been reset.
+        for row in raw.to_dicts():
+            for estimate in stream.push(row["t_ns"], row):
+                assert row["t_ns"] - estimate.t_ns == round(model.manifest.inputs.latency_s * 1e9)
+                found.append([estimate.t_ns, *estimate.values.values()])
+    wanted = np.column_stack([drives.rows["t_ns"], expected.values])
+    np.testing.assert_allclose(found, np.vstack([wanted, wanted]), atol=1e-7, rtol=0)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 999), st.sampled_from([25, 50, 333]), st.sampled_from([20, 30]))
+def test_live_resampling_equals_a_datasets_with_jitter_and_a_gap(seed, other_hz, rate):
+    random, series, samples = np.random.default_rng(seed), {}, []
+    for name, hz in (("ay", 100), ("vx", other_hz)):
+        t = (np.arange(6 * hz) + random.uniform(0, 0.3, 6 * hz)) / hz
+        time_ns = np.rint(t[(t < 3) | (t > 3.6) | (name == "vx")] * 1e9).astype(np.int64)
+        series[name] = Series(Timeline(time_ns, 0 * time_ns), random.normal(size=len(time_ns)))
+        samples += zip(time_ns.tolist(), [name] * len(time_ns), series[name].values, strict=True)
+    live, found = LiveResampler(series, Rate(rate)), []
+    for t_ns, name, value in sorted(samples):
+        live.add(name, t_ns, value)
+        if rows := live.take():
+            found += zip(rows.times, *rows.values.values(), strict=True)
+    whole = on_grid(series, Rate(rate))
+    wanted = np.column_stack([whole.moments.time, *whole.values.values()])
+    np.testing.assert_allclose(found, wanted[np.isfinite(wanted).all(axis=1)], atol=1e-9, rtol=0)
+
+
+def test_bad_rows_are_refused_or_start_history_anew(models):
+    with pytest.raises(simlog.SimlogError, match="feel gravity, and yours are free"):
+        simlog.StreamingEstimator(models("estimator"), gravity=False)
+    stream, row = simlog.StreamingEstimator(models("estimator")), [0, 3, 0, 0.2, 0.7, 15]
+    for bad in ([1.0], row[:5], {"ay": 1}, ["a"] * 6):
+        with pytest.raises(simlog.SimlogError, match="a number for each of ax, ay"):
+            stream.step(bad)
+    first = stream.step(row)
+    assert np.isnan(stream.step([np.nan] * 6).values["roll"]) and stream.step(row) == first
+    assert stream.step([0, 3, 0, 0.2, 0.7, 70]).outside == ["vx"]
+
+
+@pytest.mark.parametrize("gravity", [False, True])
+def test_on_a_replay_the_node_gives_the_estimates_of_evaluate(ros, data, models, tmp_path, gravity):
+    model = models("estimator", "noisy" if gravity else "clean")
+    dataset = data.build("felt", gravity=True, idle=None) if gravity else data.clean
+    drives, expected = offline(model, dataset, "test")
+    node = ros.simlog("estimate", model.folder)
+    assert node.stdout.readline().startswith("Estimating roll and sideslip")
+    recording = ros.record("/stability/estimate", "--logs", "heard")
+    options = "--speed", 4, "--wait", 30, "--logs", data.logs
+    replay = ros.simlog("replay", drives.rows["run_id"][0], *options, env=ros.eager())
+    assert "Published" in replay.communicate(timeout=120)[0]
+
+    def heard():
+        return simlog.open_run(recording.id, tmp_path / "heard").reader.read("/stability/estimate")
+
+    deadline = time.monotonic() + 30
+    while len(heard()) < len(drives) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    recording.stop()
+    node.send_signal(signal.SIGINT)
+    out, err = node.communicate(timeout=60)
+    assert node.returncode == 0 and ("gravity is added" in out) == gravity, out + err
+    assert heard()["t_header_ns"].to_pylist() == drives.rows["t_ns"].to_list()
+    wanted = np.column_stack([expected.values, expected.bands, expected.outside.sum(axis=1)])
+    np.testing.assert_allclose(heard()["position"].to_pylist(), wanted, atol=1e-7)
+
+
+def test_a_node_with_no_input_says_what_it_lacks(ros, models):
+    node = ros.simlog("estimate", models("paper-mlp").folder, "--duration", 0.5)
+    assert "no topic gives ax, ay" in node.communicate(timeout=60)[1] and node.returncode == 1

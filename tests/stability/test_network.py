@@ -1,0 +1,68 @@
+"""The compiled training loop against ordinary PyTorch."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simlog.trainers.stability import kernels
+from simlog.trainers.stability.network import Network
+from support.stability import plain_loop, plain_network
+
+torch = pytest.importorskip("torch")
+
+
+def problem(sizes, rows, outputs=None):
+    random = np.random.default_rng(sum(sizes))
+    x = random.normal(size=(rows, sizes[0])).astype(np.float32)
+    y = np.sin(x @ random.normal(size=(sizes[0], outputs or sizes[-1]))).astype(np.float32)
+    return Network.he(sizes, random), x, y, [random.permutation(rows) for _ in range(2)]
+
+
+def assert_same_training(sizes, rows, batch):
+    network, x, y, orders = problem(sizes, rows)
+    before = network.weights.copy()
+    expected = plain_loop(plain_network(network.layers()), x, y, orders, batch)
+    for order in orders:
+        network.descend(x, y, order, batch, 1e-4)
+    moved = np.abs(network.weights - before).max()
+    found = [array for layer in network.layers() for array in layer]
+    assert moved > 5e-5
+    assert max(np.abs(a - b).max() for a, b in zip(found, expected, strict=True)) < moved / 50
+    assert np.count_nonzero(network.weights) == sum(map(np.count_nonzero, found))
+
+
+def test_the_papers_network_gets_the_weights_of_a_plain_pytorch_loop():
+    assert_same_training([6, 64, 64, 64, 2], 4010, 32)
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(st.integers(1, 70), min_size=3, max_size=5), st.integers(40, 150), st.integers(1, 80)
+)
+def test_any_layers_and_batch_get_them_too(sizes, rows, batch):
+    assert_same_training(sizes, rows, batch)
+
+
+@pytest.mark.parametrize("device", ["cpu:0", "cuda"])
+@pytest.mark.parametrize("loss", [kernels.RMSE, kernels.GAUSSIAN])
+def test_the_gpu_path_makes_the_same_updates(device, loss):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    ends = []
+    for where in ("cpu", device):
+        network, x, y, orders = problem([9, 40, 40, 2 + 2 * loss], 1000, 2)
+        rules = {"decay": 0.1, "loss": loss, "device": where}
+        errors = [
+            network.descend(x, y, o, 48, np.linspace(1e-3, 1e-4, 21), **rules) for o in orders
+        ]
+        ends.append(np.concatenate([network.weights, errors]))
+    np.testing.assert_allclose(*ends, atol=2e-5)
+
+
+def test_shapes_are_checked_before_compiled_code_reads_them():
+    network, x, y, orders = problem([6, 8, 2], 50)
+    with pytest.raises(ValueError, match="rows of 6"):
+        network(x[:, :5])
+    with pytest.raises(IndexError):
+        network.descend(x, y[:10], orders[0], 32, 1e-4)

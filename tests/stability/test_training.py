@@ -1,0 +1,151 @@
+"""The model folder, resuming, the device, and what counts as held out."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import simlog
+from simlog.trainers.checkpoint import load_state, save_state
+from simlog.trainers.folder import read_curves
+from simlog.trainers.training import Training
+
+
+def test_a_killed_training_resumes_to_the_same_weights(cli, data, tmp_path):
+    command = ["train", data.clean.folder, "--model", "paper-mlp", "--epochs", "200", "--out", "m"]
+    process = subprocess.Popen([sys.executable, "-m", "simlog", *command], cwd=tmp_path)
+    while len(read_curves(tmp_path / "m/curves.jsonl")) < 3 and process.poll() is None:
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    assert "has not finished" in cli("evaluate", "m", data.clean.folder, status=1).stderr
+    said = cli(*command).stdout
+    assert "device: cpu" in said and "resuming after epoch" in said
+
+    resumed = simlog.open_model(tmp_path / "m")
+    whole = simlog.train(data.clean, "paper-mlp", out=tmp_path / "whole", settings={"epochs": 200})
+    assert resumed.digest() == whole.digest()
+    assert [point.epoch for point in resumed.curves()] == list(range(1, 201))
+    sample = resumed.curves()[-1].samples[0]
+    assert np.corrcoef(sample.truth["roll"], sample.predicted["roll"])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "stop"),
+    [
+        ("estimator", {}, 2),
+        ("estimator", {}, 5),
+        ("paper-mlp", {"curriculum": "anti"}, 2),
+        ("paper-mlp", {"curriculum": "anti"}, 5),
+    ],
+)
+def test_every_stage_resumes(data, tmp_path, monkeypatch, model, settings, stop):
+    monkeypatch.setattr(Training, "checkpoint_due", lambda _: True)
+    calls = iter(range(1, 99))
+
+    def interrupt(*_):
+        if next(calls) == stop:
+            raise KeyboardInterrupt
+
+    def train(out, **options):
+        chosen = settings | {"epochs": 3, "hidden": [16]}
+        return simlog.train(data.noisy, model, out=out, settings=chosen, device="cpu", **options)
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "cut", progress=interrupt)
+    assert (
+        train(tmp_path / "cut", progress=interrupt).digest() == train(tmp_path / "whole").digest()
+    )
+    assert next(calls) == 8  # Six epochs, and the one that was lost.
+
+
+def test_another_training_replaces_a_model_only_when_asked(data, tmp_path):
+    def train(out="m", **options):
+        return simlog.train(
+            data.clean, "paper-mlp", out=tmp_path / out, settings={"epochs": 1}, **options
+        )
+
+    first = train().digest()
+    (tmp_path / "m/notes.txt").write_text("mine")
+    with pytest.raises(simlog.SimlogError, match=r"(?s)another seed.*--overwrite"):
+        train(seed=1)
+    assert train().digest() == first != train(seed=1, overwrite=True).digest()
+    assert (tmp_path / "m/notes.txt").exists()
+    with pytest.raises(simlog.SimlogError, match="is not a model"):
+        train(".", overwrite=True)
+
+
+def test_wrong_usage_is_named(cli, data):
+    train = "train", data.clean.folder, "--out", "m"
+    assert '"paper-mlp"' in cli(*train, "--model", "papermlp", status=2).stderr
+    assert '"members"' in cli(*train, "--set", "member=3", status=2).stderr
+
+
+def test_a_checkpoint_holds_pytorchs_state_without_pickle(tmp_path):
+    torch = pytest.importorskip("torch")
+    network = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
+    optimizer = torch.optim.Adam(network.parameters())
+    network(torch.randn(4, 2)).sum().backward()
+    optimizer.step()
+    state = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
+    save_state(tmp_path / "c", state | {"random": np.random.default_rng(0).bit_generator.state})
+    loaded = load_state(tmp_path / "c")
+    torch.testing.assert_close(loaded["optimizer"]["state"], state["optimizer"]["state"])
+    network.load_state_dict(loaded["network"])
+    assert loaded["optimizer"]["param_groups"] == state["optimizer"]["param_groups"]
+    assert loaded["random"] == np.random.default_rng(0).bit_generator.state
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in for nvidia-smi is a shell script")
+def test_a_card_beside_a_cpu_only_pytorch_is_noticed(data, tmp_path, monkeypatch):
+    if pytest.importorskip("torch").version.cuda:
+        pytest.skip("this PyTorch has CUDA")
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA GeForce RTX 4070\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    said, options = [], {"out": tmp_path / "m", "settings": {"epochs": 1}}
+    with pytest.raises(simlog.SimlogError, match="no cuda device"):
+        simlog.train(data.clean, "paper-mlp", device="cuda", **options)
+    simlog.train(data.clean, "paper-mlp", notify=said.append, **options)
+    assert said[0].startswith("device: cpu") and "RTX 4070" in said[1] and "CUDA build" in said[1]
+
+
+def test_what_a_model_trained_on_never_counts_as_held_out(data, models, tmp_path):
+    model = models("paper-mlp", "clean")
+    seen = {run.id for run in model.manifest.seen}
+    other = data.build("reshuffled", seed=5, idle=None)
+    test = other.read("test")
+    unseen = test.filter(~test["run_id"].cast(str).is_in(seen))
+    result = simlog.evaluate(model, other, plots=False)
+    assert result.held_out and 0 < result.rows == len(unseen) < len(test)
+    assert not {worst.run_id for worst in result.worst} & seen
+    assert not simlog.evaluate(model, data.clean, "train", plots=False).held_out
+
+    timed = data.build("timed", split={"by": "time", "train": 70, "test": 30}, idle=None)
+    model = simlog.train(timed, "paper-mlp", out=tmp_path / "m", settings={"epochs": 1})
+    assert simlog.evaluate(model, timed, plots=False).seen_rows == 0
+    result = simlog.evaluate(model, data.clean, plots=False)
+    assert result.seen_rows == len(
+        timed.read().join(data.clean.read("test"), on=["run_id", "t_ns"])
+    )
+
+
+def test_a_damaged_or_newer_model_is_refused_by_name(data, models, tmp_path):
+    folder = shutil.copytree(models("estimator").folder, tmp_path / "m")
+    weights = load_file(path := folder / "weights.safetensors")
+    for broken in ({"whiten": weights["whiten"][:3]}, {"members.1.0.weight": np.ones((64, 2))}):
+        save_file(weights | broken, path)
+        with pytest.raises(simlog.SimlogError, match="does not fit"):
+            simlog.StreamingEstimator(folder)
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(simlog.SimlogError, match="cannot be read"):
+        simlog.evaluate(folder, data.noisy)
+    (folder / "model.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(simlog.SimlogError, match="format 99 is newer"):
+        simlog.open_model(folder)
