@@ -20,7 +20,8 @@ def sheets_as_text(path: Path, scratch: Path) -> Iterator[tuple[str, Path]]:
         for number, about in enumerate(book.sheets_metadata):
             if about.typ != SheetTypeEnum.WorkSheet:
                 continue
-            sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+            # No load_merged_cells: the last release for Python 3.10 does not have it.
+            sheet = book.get_sheet_by_name(about.name)
             if sheet.start is None:
                 continue
             text = scratch / f"sheet-{number}.tsv"
