@@ -42,6 +42,11 @@ class Lag(NamedTuple):
         return self.rest < 0.3 and self.rest < 0.7 * self.rest_in_time and self.swing > 0.3
 
     @property
+    def exact(self) -> bool:
+        """Whether the relation has no lag of its own, and no filter has rounded a side off."""
+        return self.relation.instant and self.sharpness > 0.9
+
+    @property
     def filtered(self) -> bool:
         """A slow filter lags too, but it also rounds the signal off, which no shift undoes."""
         return self.sharpness < 0.7 and self.rest > 0.04
@@ -81,7 +86,7 @@ def scan(relation: Relation, drive: Drive, slack: float) -> Lag:
     # Moving the action off the end of a run is no way to fit.
     whole = (count > 15) & (power_a > 0.4 * power_a[_REACH]) & (power_b > 0.4 * power_b[_REACH])
     alike = (product - sum_a * sum_b / count) / np.sqrt(power_a * power_b)
-    floor = 2e-5 if relation.kind == "law" else 3e-3
+    floor = 2e-5 if relation.kind == "law" or relation.instant else 3e-3
     rests = np.where(whole & (alike > 0), np.abs(1 - alike**2), 1.0) + floor
     best = int(np.argmin(rests * (1 + 0.15 * np.abs(_LAGS))))
     seconds, rest = float(_LAGS[best]), float(rests[best])
@@ -159,6 +164,8 @@ def delays(fits: dict[Relation, Fit], drive: Drive, entries: Entries) -> Iterato
             after = scanned((lag.relation for lag in own), moved)
             if not (evidence := [lag for lag in own if _cured(lag, after[lag.relation])]):
                 continue
+            if len(group) > 1 and _differ(own, evidence):
+                continue
             after |= scanned((r for r in touched if r not in after), moved)
             if any(each.surely_late and not lags[r].late for r, each in after.items()):
                 continue
@@ -168,9 +175,22 @@ def delays(fits: dict[Relation, Fit], drive: Drive, entries: Entries) -> Iterato
             if (gain := sum(map(math.log, ratios))) < -0.15:
                 left = [after[lag.relation] for lag in own if lag.relation.kind == "law"]
                 partial = any(lag.surely_late for lag in left)
+                # A channel that is only a part of one side fits better by its own shift.
+                evidence = [
+                    lag._replace(rest=min(lag.rest, after[lag.relation].rest_in_time))
+                    if lag.relation.instant
+                    else lag
+                    for lag in evidence
+                ]
                 found.append(Delay(fault, gain + fault.cost, evidence, partial))
         if found:
             yield min(found, key=lambda delay: (delay.score, delay.fault.changes))
+
+
+def _differ(late: list[Lag], cured: list[Lag]) -> bool:
+    """Whether a sensor with a slow filter is being lumped with one that is plainly late."""
+    filtered = any(lag.filtered and lag.relation.kind == "law" for lag in late)
+    return filtered and not all(lag.filtered for lag in cured)
 
 
 def _cured(before: Lag, after: Lag) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simlog.logger.check import sensors, verdicts
+from simlog.logger.check import responses, sensors, verdicts
 from simlog.logger.check.diagnosis import Diagnosis, diagnose
 from simlog.logger.check.drive import Drive, lay_out
 from simlog.logger.check.faults import Entries
@@ -72,6 +72,8 @@ def _physics(samples: dict[str, Samples], entries: Entries) -> list[Finding]:
     )
     state = diagnose(drive, relations_among(_usable(drive), top > _CAR_SPEED), entries)
     found = list(verdicts.explained(state, series, entries))
+    if top > _CAR_SPEED:
+        found = responses.revised(found, state, series, entries)
     swapped = {str(finding.channel) for finding in found if finding.code == "swap"}
     found += sensors.constant(state, series, swapped)
     found += sensors.gravity(state, entries)

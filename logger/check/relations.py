@@ -50,6 +50,11 @@ class Relation:
     """Whether sound runs break it so often that only an explained break is worth a word."""
 
     @property
+    def instant(self) -> bool:
+        """Whether its sides move together, with no response time between them."""
+        return max(map(abs, self.lags)) <= 0.05
+
+    @property
     def suspects(self) -> tuple[str, ...]:
         """In the wrong unit, a channel with a small part can break a law too."""
         return self.channels + self.also if self.kind == "law" else self.channels
@@ -102,6 +107,12 @@ class Motion:
             return drive["yaw_rate"] if "yaw_rate" in self.names else drive.rates["yaw"]
         return drive["ay"] / _where(np.abs(self.forward(drive)) > 3, self.forward(drive))
 
+    def turn_change(self, drive: Drive) -> Floats:
+        return drive.rates["yaw_rate"] if "yaw_rate" in self.names else slope(self.turn(drive))
+
+    def across_change(self, drive: Drive) -> Floats:
+        return drive.rates["vy"] if "vy" in self.names else slope(self.across(drive))
+
     def tilt(self, drive: Drive, name: str) -> Floats | float:
         """The part of gravity that an accelerometer feels along `name`."""
         angle, sign = ("roll", 1) if name == "ay" else ("pitch", -1)
@@ -144,19 +155,16 @@ def _accelerations(m: Motion) -> Iterator[Relation]:
         return
     (speed,) = m.forward_from
 
-    def sliding(d: Drive) -> Floats:
-        return d.rates["vy"] if "vy" in m.names else slope(m.across(d))
-
     def lateral(d: Drive) -> Sides:
-        return d["ay"], m.forward(d) * m.turn(d) + sliding(d) + m.tilt(d, "ay")
+        return d["ay"], m.forward(d) * m.turn(d) + m.across_change(d) + m.tilt(d, "ay")
 
     def swing(d: Drive) -> Floats:
-        return LEVER_M * (1 + len(m.across_from)) * slope(m.turn(d))
+        return LEVER_M * (1 + len(m.across_from)) * m.turn_change(d)
 
     def slide(d: Drive) -> Sides:
         # A sensor's position, or a small lag, adds a multiple of the yaw acceleration to either.
         swing, rest = slope(m.turn(d)), d["ay"] - m.forward(d) * m.turn(d) - m.tilt(d, "ay")
-        return _without(sliding(d), swing), _without(_without(rest, d["ay"]), swing)
+        return _without(m.across_change(d), swing), _without(_without(rest, d["ay"]), swing)
 
     def longitudinal(d: Drive) -> Sides:
         gaining = d.rates["vx"] if speed == "vx" else slope(m.forward(d))
@@ -189,8 +197,9 @@ def _accelerations(m: Motion) -> Iterator[Relation]:
     if "ax" in m.names:
         also = (*m.across_from, *m.turn_from, *m.first("pitch"))
         yield Relation(
-            "ax", f"the rate of {speed}", ("ax", speed), longitudinal, 0.4, 0.6, also=also
-        )
+            "ax", f"the rate of {speed}", ("ax", speed), longitudinal, 0.4, 0.6, also=also,
+            swing=(lambda d: 2 * LEVER_M * m.turn(d) ** 2) if m.turn_from else None,
+        )  # fmt: skip
 
 
 def _rotations(m: Motion) -> Iterator[Relation]:
@@ -322,7 +331,7 @@ def _steering(m: Motion) -> Iterator[Relation]:
             floor = 0.1 if one == wheel else 0.01
             yield Relation(
                 one, other, (one, other), geared(one, other), floor, floor / 2,
-                gains=gains, kind="habit", lags=(-0.12, 0.12),
+                gains=gains, kind="habit", lags=(-0.12, 0.12) if other == share else (-0.05, 0.05),
             )  # fmt: skip
 
 

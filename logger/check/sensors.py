@@ -149,13 +149,17 @@ def _gravity_in_az(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
     # A banked track gives a steady az of its own, and a bench test may put anything there.
     steady = float(np.std(values)) < 0.5 * abs(level) and (said or abs(gain) == 1)
     sure = steady if feels else corroborated(state, set()) and not is_test_signal(values)
-    yield Finding(
+    found = Finding(
         severity="error" if sure else "warning",
         channel="az",
         code=code,
         message=f"{claim} Evidence: its median is {level:.3g} m/s^2, where {g * said:.3g} is due.",
         mend="\n".join(mending_line(name, stored[name], entry) for name, entry in mended.items()),
     )
+    yield found
+    for name in (name for name in mended if name != "az"):
+        message = f"{name} shares the sensor of az, and its wrong gravity flag."
+        yield found.model_copy(update={"channel": name, "message": message, "follows": found.key})
 
 
 def held(state: Diagnosis, series: dict[str, Series], skip: set[str]) -> Iterator[Finding]:

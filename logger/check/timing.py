@@ -13,6 +13,9 @@ from simlog.schemas.run import RunManifest
 _SERIOUS_SHARE = 0.01
 _JUMP_NS = 3600 * 10**9
 _SLOW_HZ = 4.5
+_FAST_HZ = 9000
+_FORGETS_NS = 4 * 10**9
+"""After this long, a car's turning has little to do with what it was."""
 
 
 def _finding(serious: bool, code: str, message: str) -> Finding:
@@ -32,9 +35,34 @@ def check_timing(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
         yield from _order(stream, signals.faults[stream], manifest.streams[stream].rows)
         if id(line) in sampled:
             yield from _spacing(stream, line)
+    yield from _time_as_a_whole(signals, manifest)
     episodes = max((len(line.episodes) for line in signals.timelines.values()), default=0)
     if episodes > 1:
         yield _finding(False, "reset", f"the clock jumps back, which makes {episodes:,} episodes.")
+
+
+def _time_as_a_whole(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
+    """A time column that is the wrong one, or in the wrong unit."""
+    lines = signals.timelines
+    many = any(manifest.streams[stream].rows > 10 for stream in lines)
+    if many and not any(len(line) > 1 and line.period for line in lines.values()):
+        message = "no mapped row has a time that advances. Name the time's column under [time]."
+        yield Finding(severity="error", code="no-time", message=message)
+    turning = [signals.series[n] for n in ("ax", "ay", "yaw_rate") if n in signals.series]
+    for stream, line in lines.items():
+        time = manifest.mapping.time_of(stream)
+        if time is None or time.unit is None or len(line) < 100 or not line.period:
+            continue
+        own = [each.known().values for each in turning if each.timeline is line]
+        smooth = any(len(v) > 99 and np.diff(v).var() < 0.1 * v.var() for v in own)
+        slow = smooth and line.period > _FORGETS_NS
+        if slow or (line.period < 1e9 / _FAST_HZ and len(line) * line.period < 5e9):
+            yield Finding(
+                severity="error" if slow else "warning",
+                code="time-unit",
+                message=f'the time of {stream} seems not to be in "{time.unit}": its rows would be '
+                f"{line.period / 1e9:.3g} s apart. Correct the time's unit in the mapping.",
+            )
 
 
 def _order(stream: str, faults: Timing, rows: int) -> Iterator[Finding]:

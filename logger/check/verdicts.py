@@ -9,15 +9,20 @@ from simlog.logger.check.delays import Delay
 from simlog.logger.check.diagnosis import Diagnosis, Trial
 from simlog.logger.check.drive import Change
 from simlog.logger.check.faults import MPH, Entries, mending_line
+from simlog.logger.check.fits import Fit
 from simlog.logger.check.limits import LIMITS
-from simlog.logger.check.relations import STEERING, WHEELS
+from simlog.logger.check.relations import STEERING, WHEELS, Relation
 from simlog.logger.check.values import is_test_signal, update_period
+from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.findings import Finding
 
 ERROR_DELAY_S = 0.185
+CLEAR_DELAY_S = 0.075
+"""A shorter delay is an error too where quick sensors and a law leave no doubt of it."""
 _REVERSING = 8.0
+_MODEL_CAR = 15.0
 _WORTH_A_WITNESS = ("ax", "ay", "vx", "speed", "yaw_rate", "roll", "pitch", "sideslip", *STEERING)
 
 
@@ -40,8 +45,14 @@ def corroborated(state: Diagnosis, without: set[str]) -> bool:
 
 
 def explained(state: Diagnosis, series: dict[str, Series], stored: Entries) -> Iterator[Finding]:
+    unsettled: set[Relation] = set()
     for equals in state.faults:
         doubt = _doubt(equals[0], state, series)
+        if delay := equals[0].delay:
+            timed = {lag.relation for lag in delay.evidence}
+            if not doubt and timed <= unsettled:
+                doubt = "It shows only once another, doubtful delay is mended."
+            unsettled |= timed if doubt else set()
         for trial in equals:
             # With its own best explanation, a channel gets the line that mends all its faults.
             entries = state.entries if trial is equals[0] else trial.entries
@@ -114,7 +125,7 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
     if not vouched and any(is_test_signal(series[name].values) for name in names | others):
         return "It looks like a test signal, though."
     if trial.delay:
-        return _doubt_of_delay(trial.delay, series)
+        return _doubt_of_delay(trial.delay, series, max(f.both_s for f, _ in trial.mended))
     if not trial.unbelievable and not any(after.holds for _, after in trial.mended):
         return "The evidence is faint, though."
     if fault.code == "sign" and "vx" not in drive.values and "speed" in drive.values:
@@ -132,12 +143,24 @@ def _doubt(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
     loose = laws and all(after.misfit > 0.12 for _, after in laws) and not trial.unbelievable
     if loose and fault.code == "unit" and 0.25 < abs(fault.changes[0].gain) < 4:
         return "A slide may look the same."
+    modest = fault.code == "swap" or (
+        fault.code == "unit" and 0.25 < abs(fault.changes[0].gain) < 4
+    )
+    if modest and laws and not trial.unbelievable and all(_may_spin(*pair) for pair in laws):
+        return "A spin may look the same, since no channel shows the sideslip."
     if laws or trial.unbelievable:
         return ""
     return _doubt_of_habit(trial, state)
 
 
-def _doubt_of_delay(delay: Delay, series: dict[str, Series]) -> str:
+def _may_spin(before: Fit, after: Fit) -> bool:
+    """A spin is brief, and a factor makes up for the missing sideslip only roughly."""
+    relation = before.relation
+    blind = relation.measured in ("ax", "ay") and not {"vy", "sideslip"} & set(relation.also)
+    return blind and after.both_s < 30 and after.misfit > 0.22 * before.misfit
+
+
+def _doubt_of_delay(delay: Delay, series: dict[str, Series], shown_s: float) -> str:
     shift = abs(delay.fault.changes[0].shift_s)
     involved = {name for lag in delay.evidence for name in lag.relation.channels}
     own = max(update_period(series[name]) for name in delay.fault.channels)
@@ -145,7 +168,13 @@ def _doubt_of_delay(delay: Delay, series: dict[str, Series]) -> str:
         return "It is also smoother, as behind a slow filter, so a shift mends it only in part."
     if delay.partial:
         return "A shift mends it only in part."
-    if shift < ERROR_DELAY_S:
+    slowest = max(own, *(series[name].timeline.period / 1e9 for name in involved))
+    share = 0.7 if shown_s > 30 else 0.25  # One maneuver may fit a small shift by chance.
+    clear = shift > 3 * slowest and any(
+        lag.surely_late and lag.exact and lag.rest < share * lag.rest_with_slack
+        for lag in delay.evidence
+    )
+    if shift < (CLEAR_DELAY_S if clear else ERROR_DELAY_S):
         return "A sensor's own filter may account for that much."
     if shift < own or any(series[name].timeline.period > shift * 1e9 for name in involved):
         return "That is less than the time between its readings."
@@ -160,17 +189,20 @@ def _doubt_of_habit(trial: Trial, state: Diagnosis) -> str:
     kinds = {each.relation.measured for _, each in trial.mended}
     expected = after.relation.sides(drive)[1]
     both_ways = min(np.nanmax(expected), -np.nanmin(expected)) > 0.25 * np.nanmax(np.abs(expected))
-    if fault.code == "unit" and fault.doubt >= 0.3 and len(trial.mended) < 2:
+    pace = drive.values.get("vx", drive.values.get("speed", np.zeros(1)))
+    # Only a model car turns that tightly, and none is that fast.
+    full_size = fault.channels == ("road_wheel_angle",) and np.nanmax(pace) > _MODEL_CAR
+    if fault.code == "unit" and fault.doubt >= 0.3 and len(trial.mended) < 2 and not full_size:
         return "An unusual vehicle may look the same."
     if all(kind.endswith(("roll", "pitch", " z")) for kind in kinds) and not (
-        both_ways and after.misfit < 0.15
+        both_ways and after.misfit < 0.15 and _quickly_alike(*after.relation.sides(drive))
     ):
         return "A banked or hilly road may look the same."
     steered = all(kind.startswith("the turn") for kind in kinds) and fault.code == "sign"
     if steered and not (
         both_ways or drive.values.keys() & {"vy", "sideslip"} - drive.constants.keys()
     ):
-        turn = after.relation.sides(drive)[0] * drive.values.get("vx", drive.values.get("speed"))
+        turn = after.relation.sides(drive)[0] * pace
         if np.nanmax(np.abs(turn)) > 4:
             return "A long drift on opposite lock may look the same."
     if (
@@ -181,6 +213,12 @@ def _doubt_of_habit(trial: Trial, state: Diagnosis) -> str:
     ):
         return "A slipping inner wheel may look the same."
     return ""
+
+
+def _quickly_alike(one: Floats, other: Floats) -> bool:
+    """A road is banked for its bends. Only the body follows the driver's quick corrections."""
+    quick = np.array([side[6:] - 2 * side[3:-3] + side[:-6] for side in (one, other)])
+    return bool(np.corrcoef(quick[:, np.isfinite(quick.sum(axis=0))])[0, 1] > 0.4)
 
 
 def unexplained(state: Diagnosis, accounted: set[str]) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ CELLS = [
     {"maneuver": "j-turn", "mu": 0.4, "speed_kph": 80, "steer_deg": 120},
     {"maneuver": "steady-circle"},
 ]
+STEP = {"maneuver": "step-steer", "mu": 0.4, "speed_kph": 64}
 SETS = [
     ("ay", "yaw_rate", "speed"),
     ("vx", "speed", "x", "y", "yaw"),
@@ -38,8 +39,21 @@ def test_slides_and_spins_raise_no_error_with_any_sensors(logs, cell):
         assert not keys(store(logs, sensed)), list(sensed)
 
 
-@pytest.mark.parametrize("cell", CELLS[3:6], ids=lambda cell: cell["maneuver"])
-@pytest.mark.parametrize(("imu_x", "optical_x"), [(2, -2), (-2, 2), (-1.5, 0)])
+@pytest.mark.parametrize(
+    ("car", "mu", "kph", "names"),
+    [
+        ("compact", 0.6, 104, ("ax", "speed")),
+        ("suv", 0.36, 72, ("ay", "vx", "yaw_rate")),
+        ("suv", 0.43, 86, ("ax", "ay", "speed", "steering_wheel_angle")),
+    ],
+)
+def test_a_spin_without_sideslip_is_no_wrong_unit_or_swap(logs, car, mu, kph, names):
+    drive = only(simulated("fishhook", car=car, mu=mu, speed_kph=kph), *names)
+    assert not keys(store(logs, drive)) | keys(store(logs, with_noise(drive)))
+
+
+@pytest.mark.parametrize("cell", [*CELLS[3:6], STEP], ids=lambda cell: cell["maneuver"])
+@pytest.mark.parametrize(("imu_x", "optical_x"), [(2, -2), (-2, 2), (-2, 0), (0, 2)])
 def test_sensors_far_from_the_centre_raise_no_error(logs, cell, imu_x, optical_x):
     drive = only(simulated(**cell), "ax", "ay", "vx", "vy", "yaw_rate", "roll", "road_wheel_angle")
     turn = drive["yaw_rate"]
@@ -58,6 +72,16 @@ def test_banked_track_raises_no_error(logs, feels_gravity, has_roll, bank_per_ay
     drive["ay"] = drive["ay"] * np.cos(roll) + feels_gravity * G * np.sin(roll)
     drive |= {"roll": roll} if has_roll else {}
     assert not keys(store(logs, drive, channels={"ay": {"gravity": feels_gravity}}))
+
+
+@pytest.mark.parametrize("bank_per_ay", [0.01, 0.016])
+def test_gentle_banking_raises_no_error(logs, bank_per_ay):
+    drive = only(winding(), "vx", "ay", "yaw_rate")
+    corrections = 0.3 * np.sin(5 * drive["t"])
+    road = -bank_per_ay * drive["ay"]
+    drive["ay"] = drive["ay"] + corrections
+    drive |= {"yaw_rate": drive["ay"] / drive["vx"], "roll": road + 0.004 * drive["ay"]}
+    assert not keys(store(logs, drive))
 
 
 def test_hills_under_an_imu_raise_no_error(logs):

@@ -85,15 +85,30 @@ def test_swap_is_named_and_mended(logs, pair):
     assert_mends(run, f"{one}:swap", {one: drive[one], other: drive[other]})
 
 
-@pytest.mark.parametrize("name", ["ax", "ay", "vx", "yaw_rate", "steering_wheel_angle"])
-@pytest.mark.parametrize("seconds", [0.25, 1.2])
-def test_late_sensor_is_named_with_its_delay(logs, name, seconds):
-    drive = with_noise(simulated())
+def assert_delay_is_named(logs, drive, name, seconds):
     late = np.interp(drive["t"] - seconds, drive["t"], drive[name])
     run = store(logs, drive | {name: late})
-    assert keys(run) == {f"{name}:delay"}
+    assert keys(run) - {"speed:derived", "sideslip:derived"} == {f"{name}:delay"}
     assert_mends(run, f"{name}:delay")
     assert run.manifest.mapping.channels[name].shift_s == pytest.approx(-seconds, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["ax", "ay", "vx", "yaw_rate", "steering_wheel_angle"])
+@pytest.mark.parametrize("seconds", [0.1, 0.25, 1.2])
+def test_late_sensor_is_named_with_its_delay(logs, name, seconds):
+    assert_delay_is_named(logs, with_noise(simulated()), name, seconds)
+
+
+@pytest.mark.parametrize("name", ["vy", "steering_wheel_angle"])
+@pytest.mark.parametrize("seconds", [0.2, 0.5])
+def test_delay_is_told_from_the_cars_own_response(logs, name, seconds):
+    drive = only(simulated(), "ax", "ay", "vx", "vy", "yaw_rate", "steering_wheel_angle")
+    assert_delay_is_named(logs, with_noise(drive), name, seconds)
+
+
+def test_roll_of_the_wrong_sign_is_an_error_without_a_roll_rate(logs):
+    drive = with_noise(only(simulated(), "ay", "vx", "yaw_rate", "roll"))
+    assert keys(store(logs, drive | {"roll": -drive["roll"]})) == {"roll:sign"}
 
 
 def test_a_late_stream_is_one_fault(logs):
@@ -148,7 +163,8 @@ def test_gravity_is_held_against_the_mapping(logs, level, said, code):
     drive = winding()
     drive["az"] = level + 0.02 * drive["ax"]
     run = store(logs, drive, channels={name: {"gravity": said} for name in ("ax", "ay", "az")})
-    assert keys(run) == {f"az:{code}"}
+    names = ("ax", "ay", "az") if code == "gravity" else ("az",)
+    assert keys(run) == {f"{name}:{code}" for name in names}
     assert_mends(run, f"az:{code}")
     entries = run.manifest.mapping.channels
     assert entries["ay"].gravity == entries["az"].gravity == bool(level)

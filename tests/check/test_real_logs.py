@@ -49,6 +49,23 @@ def test_real_faults_are_found_and_mended(samples, logs, file, mapping, errors):
     assert not keys(run)
 
 
+def test_faults_planted_in_a_real_log_are_errors(samples, logs):
+    run = imported(samples / "cars/revs_ferrari_250lm.csv", logs, FERRARI)
+    faults = [(name, "shift_s", 0.1, "delay") for name in ("ax", "ay", "vx", "vy", "yaw_rate")]
+    faults += [("road_wheel_angle", "shift_s", 0.2, "delay"), ("vx", "scale", 3.6, "unit")]
+    faults += [("road_wheel_angle", "scale", 1 / 57.3, "unit"), ("ay", "scale", 9.81, "unit")]
+    for name, key, value, code in faults:
+        run.update(mapping={"channels": {name: {key: value}}})
+        assert keys(run) - {"speed:derived"} == {f"{name}:{code}"}
+        run.update(mapping={"channels": {name: {"shift_s": 0, "scale": 1}}})
+
+
+def test_a_late_gyro_is_not_lumped_with_a_filtered_accelerometer(samples, logs):
+    run = imported(samples / "cars/iac_Putnam_park2023_run4_2.csv", logs, INDY)
+    run.update(mapping={"channels": {"roll": {"unit": "deg"}, "yaw_rate": {"shift_s": 0.5}}})
+    assert keys(run) == {"yaw_rate:delay"}
+
+
 def test_clean_real_logs_raise_no_error(samples, logs):
     imported(samples / "cars/revs_ferrari_250lm.csv", logs, FERRARI)
     paths = [
