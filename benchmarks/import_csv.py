@@ -6,6 +6,7 @@ simlog is timed twice: storing the table, which is all that pandas does, and wit
 when it also checks the run.
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -61,6 +62,9 @@ def compare(folder: Path, megabytes: float) -> None:
     log, logs, table = folder / "drive.csv", folder / "logs", folder / "peer.parquet"
     write_log(log, megabytes)
     (mapping := folder / "drive.toml").write_text(MAPPING)
+    # Both sides start from cached bytecode, as they do after pip has installed them.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
     importing = ("-m", "simlog", "import", log, "--logs", logs)
     commands = {
         "pandas": ("-c", PEER, log, table),

@@ -1,9 +1,13 @@
-"""Column headers that carry a unit, like `Speed [km/h]` or `roll(rad)`."""
+"""Column headers that carry a unit, like `Speed [km/h]`, `roll(rad)` or `v in km/h`."""
 
 import re
 import unicodedata
 
 _BRACKETED = re.compile(r"(.*?\S)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))")
+# Without brackets only a plain unit counts, since `time in pit` and `left / right` are names.
+_SPELT_OUT = re.compile(
+    r"(.*?\S)\s+(?:/|in)\s+([mµun]?s|[mck]?m|g|%|rpm|mph|(?:k?m|rad|deg|°)/[sh](?:\^?2|²)?|rad|deg|°)"
+)
 _BLANKS = {"", "-", "--", ".", "..", "...", "1", "no", "none", "n/a", "#", "unitless"}
 
 
@@ -18,7 +22,11 @@ def stated_unit(text: str | None) -> str | None:
 def split_header(header: str) -> tuple[str, str | None]:
     """A column's name and unit. The number in `force[2]` is part of its name."""
     text = header.strip().replace("\uff08", "(").replace("\uff09", ")")  # Full-width brackets
-    match = _BRACKETED.fullmatch(text) if len(text) < 500 else None
+    if len(text) >= 500:
+        return header.strip(), None
+    if spelt := _SPELT_OUT.fullmatch(text):
+        return spelt[1], spelt[2]
+    match = _BRACKETED.fullmatch(text)
     if match is None or (inside := match[2] or match[3] or "").isdigit():
         return header.strip(), None
     return match[1], stated_unit(inside)

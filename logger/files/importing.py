@@ -201,7 +201,8 @@ def import_one(
     manifest = RunManifest(source=importer.source)
     with StagedRun(logs, manifest, mapping=job.mapping) as staged:
         importer.fill(recording, staged, replace(job, stored=stored))
-        manifest.details["path"] = _text(recording.path.absolute())
+        # The folders above it are not kept, since they may name a user.
+        manifest.details["name"] = _text(recording.path.absolute().name)
         manifest.details["files"] = [_text(file.name) for file in recording.files]
         manifest.details["own_mapping"] = manifest.mapping.model_dump(
             by_alias=True, exclude_defaults=True

@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from simlog.logger.check.runs import check_runs
 from simlog.logger.files.exporting import export_run
 from simlog.logger.files.importing import import_paths
 from simlog.schemas import units
@@ -35,6 +36,37 @@ def test_a_draft_applies_stated_units_and_only_proposes_the_rest(drive, cli, tmp
     assert '\n# ay = { from = "LatAcc", unit = ' in draft.read_text()
     cli(*command[1:])
     assert set(json.loads(cli("ls", "--json").stdout)[0]["channels"]) == {"speed", "yaw_rate"}
+
+
+def test_units_without_brackets_are_used(tmp_path, logs):
+    columns = {"t / ms": [0, 100], "v in km/h": [36, 72], "time in pit": [0, 1]}
+    mapping = {"time": {"from": "t"}, "channels": {"speed": "v"}}
+    run = imported(write_csv(tmp_path / "a.csv", columns), logs, mapping)
+    assert run.channels().row(1) == pytest.approx((10**8, 0, 20))
+    assert list(run.manifest.streams["table"].details["units"]) == ["t / ms", "v in km/h"]
+
+
+@pytest.mark.parametrize(
+    ("time", "unit", "code", "severity"),
+    [
+        (lambda row: "", "s", "no-time", "error"),
+        (lambda row: 0, "s", "no-time", "error"),
+        (lambda row: 10 * row, "s", "time-unit", "error"),
+        (lambda row: row / 100, "ms", "time-unit", "warning"),
+    ],
+)
+def test_a_time_that_cannot_be_right_is_reported(tmp_path, logs, time, unit, code, severity):
+    columns = {"t": list(map(time, range(300))), "ay": [math.sin(n / 30) for n in range(300)]}
+    mapping = {"time": {"from": "t", "unit": unit}, "channels": {"ay": "ay"}}
+    run = imported(write_csv(tmp_path / "a.csv", columns), logs, mapping)
+    assert (code, severity) in {(found.code, found.severity) for found in check_runs([run])}
+    assert ('"t" is empty' in str(run.manifest.notes)) == (time(1) == "")
+
+
+def test_a_run_does_not_name_the_folders_of_its_source(drive, logs):
+    stored = (imported(drive, logs).folder / "run.json").read_text()
+    assert drive.name in stored
+    assert drive.parent.name not in stored
 
 
 def test_an_edited_draft_is_never_overwritten(drive, logs, tmp_path):

@@ -2,8 +2,9 @@
 
 from bisect import bisect
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
 
 import polars as pl
@@ -49,6 +50,15 @@ class Delimited:
     ) -> Iterator[pl.DataFrame]:
         self.short = self.long = 0
         self.converter.heading = self._heading
+        with ThreadPoolExecutor(1, "simlog-parse") as parser:
+            parsed = (parser.submit(self._cells, block) for block in self._blocks(progress))
+            # Each block is converted and stored while the next is parsed.
+            for cells, following in pairwise(chain(parsed, [None])):
+                assert cells is not None
+                yield self.converter.convert(cells.result(), last=following is None)
+
+    def _blocks(self, progress: Callable[[float], None]) -> Iterator[bytes]:
+        """The lines below the header."""
         skip, held = self._skip, b""
         for block in text_blocks(self.path, progress):
             if skip:
@@ -58,10 +68,10 @@ class Delimited:
                 held += self._last_line(block)
             else:
                 if held:
-                    yield self.converter.convert(self._cells(held), last=False)
+                    yield held
                 held = block
         if held.strip():
-            yield self.converter.convert(self._cells(held), last=True)
+            yield held
 
     def _last_line(self, line: bytes) -> bytes:
         rows = [row for _, row in self.dialect.rows(split_lines(line))]

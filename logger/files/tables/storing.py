@@ -15,6 +15,7 @@ from simlog.logger.files.tables.conversion import Converter
 from simlog.logger.files.tables.delimited import Delimited, NoTableError
 from simlog.logger.files.tables.dialect import Dialect
 from simlog.logger.files.tables.layout import Row, column_names
+from simlog.logger.files.tables.names import time_columns
 from simlog.logger.files.tables.workbook import sheets_as_text
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import SimlogError
@@ -94,6 +95,9 @@ def _note_cells(converter: Converter, info: StreamInfo, manifest: RunManifest) -
         some = "; ".join(f'{c.bad:,} in "{c.name}", like "{c.example}"' for c in bad[:5])
         more = f"; and more in {len(bad) - 5} other columns" if len(bad) > 5 else ""
         manifest.notes.append(f"Cells that hold no value are stored as null: {some}{more}.")
+    empty = {column.name: column.kind == EMPTY for column in converter.columns}
+    if (times := time_columns(empty)) and empty[times[0]]:
+        manifest.notes.append(f'"{times[0]}" is empty, so it gives the rows no time.')
     doubts = {c.name: doubt for c in converter.columns if (doubt := c.kind.doubt(c.name))}
     if doubts:
         info.details["ambiguous"] = dict(doubts)

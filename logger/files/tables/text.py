@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -50,9 +51,18 @@ def _reader(path: Path, file: io.BufferedReader) -> Callable[[int], bytes]:
     encoding = text_encoding(head, path)
     if encoding == "utf_8" and not re.search(rb"\r[^\n]", head):
         source.read(3 if head.startswith(b"\xef\xbb\xbf") else 0)
-        return source.read
+        return partial(_read_lines, source) if source.seekable() else source.read
     text = io.TextIOWrapper(source, "utf_8_sig" if encoding == "utf_8" else encoding, "replace")
     return lambda size: text.read(size).encode()
+
+
+def _read_lines(source: io.BufferedReader, size: int) -> bytes:
+    """Reads on to a line's end. Cutting and joining blocks would cost more than reading them."""
+    start = source.tell()
+    source.seek(start + size)
+    more = len(source.readline(2**16))
+    source.seek(start)
+    return source.read(size + more)
 
 
 def _end_of_rows(block: bytes) -> int:
