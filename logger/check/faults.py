@@ -82,7 +82,7 @@ def gain_of(name: str, entry: ChannelSource) -> float:
 def _groups(
     suspects: set[str], drive: Drive, together: Iterable[tuple[str, ...]]
 ) -> list[tuple[str, ...]]:
-    groups = [(name,) for name in drive.values if name in suspects]
+    groups: list[tuple[str, ...]] = [(name,) for name in drive.values if name in suspects]
     for group in together:
         present = tuple(n for n in group if n in drive.values and drive.constants.get(n) != 0)
         if suspects.intersection(present):

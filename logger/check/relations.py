@@ -86,7 +86,7 @@ class Motion:
             return drive["vx"]
         if "vy" in self.names:
             speed = drive["speed"]
-            return np.copysign(np.sqrt((speed * speed - drive["vy"] ** 2).clip(0)), speed)
+            return np.asarray(np.copysign(np.sqrt((speed**2 - drive["vy"] ** 2).clip(0)), speed))
         return (
             drive["speed"] * np.cos(drive["sideslip"])
             if self.across_from == ("sideslip",)
@@ -100,7 +100,7 @@ class Motion:
             return np.zeros(len(drive.moments))
         if "vx" not in self.names:
             return drive["speed"] * np.sin(drive["sideslip"])
-        return drive["vx"] * np.tan(drive["sideslip"].clip(-1.3, 1.3))
+        return drive["vx"] * np.tan(np.clip(drive["sideslip"], -1.3, 1.3))
 
     def turn(self, drive: Drive) -> Floats:
         if self.turn_from:

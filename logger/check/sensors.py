@@ -68,7 +68,7 @@ def _witnesses(name: str, drive: Drive) -> Iterator[tuple[str, str]]:
 
 
 def constant(state: Diagnosis, series: dict[str, Series], skip: set[str]) -> Iterator[Finding]:
-    drive, dead = state.drive, set()
+    drive, dead = state.drive, set[str]()
     for name, value in drive.constants.items():
         if name in skip:
             continue
@@ -205,7 +205,7 @@ def _held(name: str, series: Series, laws: list[Relation], drive: Drive) -> Iter
         else:
             faulty = _abrupt(values, first, last) if long[run] else False
             if at_limit[run] and name in (*ACCELERATIONS, "yaw_rate", "roll_rate"):
-                faulty |= _piles_up(values, levels[run]) and np.count_nonzero(at_limit) > 1
+                faulty |= _piles_up(values, levels[run]) and int(at_limit.sum()) > 1
         if at_limit[run]:
             proven[levels[run]] = proven.get(levels[run], False) or faulty
         elif faulty:
