@@ -205,8 +205,8 @@ LINKS: dict[str, Callable[[Setup], str]] = {
 
 def diagnose(links: Iterable[str] = (), setup: Setup | None = None) -> list[Finding]:
     """Try the named links, or all. It changes nothing. A link that is named may not be absent."""
-    typed = links.replace(",", " ").split() if isinstance(links, str) else links
-    named = list(dict.fromkeys(link.strip().lower() for link in typed))
+    typed = links if isinstance(links, str) else " ".join(links)
+    named = list(dict.fromkeys(typed.replace(",", " ").lower().split()))
     for link in named:
         if link not in LINKS:
             raise UsageError(f'there is no link "{link}".', suggest(link, LINKS))

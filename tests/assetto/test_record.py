@@ -180,7 +180,7 @@ def test_doctor_names_what_is_absent_and_changes_nothing(doctor, logs):
 
 def test_doctor_follows_a_game_through_live_paused_and_gone(doctor, make_game):
     with make_game().running() as game:
-        found = doctor("pages", "udp", port=game.port)
+        found = doctor("Pages,", "udp", port=game.port)
         assert all("ks_race at imola" in one["message"] for one in found.values())
         game.status = 3
         assert doctor("pages", status=1)["pages"]["message"] == "the game is paused."

@@ -23,6 +23,7 @@ from simlog.logger.bridges.assetto.shared_memory import SharedMemory, WholePages
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.storing import Settings, StoredTake
 from simlog.logger.bridges.assetto.udp import Udp
+from simlog.logger.store.logs import open_run
 from simlog.schemas.errors import SimlogError
 from support import game_app
 from support.game import LIVE, PAUSED, PLAYER, REPLAY, open_pages, packed, static_page, turn_left
@@ -89,6 +90,21 @@ def test_a_left_turn_through_shared_memory(make_game, logs, pages, competizione)
     assert ("waterTemp" in physics.columns) == competizione
     assert run.manifest.streams["physics"].lost == 0
     assert run.stream("static")["maxRpm"].to_list() == [8500]
+
+
+@pytest.mark.parametrize(("competizione", "why"), [(False, "UDP did not"), (True, "Competizione")])
+def test_a_missing_lock_is_explained_and_can_be_given_later(
+    make_game, logs, pages, tmp_path, cli, competizione, why
+):
+    game = make_game(driver=turn_left, competizione=competizione)
+    shm = Listener(logs, "shm", lambda feed: SharedMemory(feed, pages, None))
+    drive(game, shm, 400)
+    (run,) = shm.runs()
+    assert why in run.manifest.notes[0]
+    entry = f'from = "physics:steerAngle", unit = "deg", sign = -1, scale = {game.lock_deg}'
+    (tmp_path / "lock.toml").write_text(f"[channels]\nsteering_wheel_angle = {{ {entry} }}")
+    cli("map", run.id, tmp_path / "lock.toml")
+    assert_turns_left(open_run(run.folder), game)
 
 
 def udp_listener(logs, game):
@@ -407,8 +423,29 @@ def test_settings_are_edited_as_people_saved_them(tmp_path, saved):
         assert line.rpartition(b";")[2] in path.read_bytes() or b"=5" in line or b"=6" in line
 
 
-def test_a_crash_is_waited_out(make_game, shm, pages):
-    drive(make_game(), shm, 200)
+def test_a_long_pause_loses_nothing(make_game, shm):
+    game = make_game()
+    drive(game, shm, 200)
+    game.status = PAUSED
+    game.draw()
+    deadline = time.monotonic() + 1.2
+    while time.monotonic() < deadline:
+        shm.poll()
+        assert shm.feed.state == "paused"
+    game.status = LIVE
+    game.draw()
+    drive(game, shm, 200)
+    (run,) = shm.runs()
+    assert set(run.stream("physics")["t_sim_ns"].diff()[1:]) == {3_000_000}
+    assert run.stream("physics")["packetId"][-1] == 400
+
+
+@pytest.mark.parametrize("status", [LIVE, PAUSED, REPLAY])
+def test_a_crash_is_waited_out(make_game, shm, pages, status):
+    game = make_game()
+    drive(game, shm, 200)
+    game.status = status
+    game.draw()
     for file in pages.iterdir():
         file.unlink()
     deadline = time.monotonic() + 1.2

@@ -118,8 +118,8 @@ class SharedMemory:
             feed.interrupt(_STATES.get(status, WAITING))
         elif now - self._physics.changed_ns > STALL_NS:
             feed.interrupt(WAITING)
-        if now - self._physics.changed_ns > _REOPEN_NS and status not in _STATES:
-            self.close()  # A new game may have made new pages.
+        if now - self._physics.changed_ns > _REOPEN_NS:
+            self.close()  # A new game may have made new pages, also if the old one died paused.
         else:
             time.sleep(_POLL_S)
 

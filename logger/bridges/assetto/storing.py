@@ -26,6 +26,10 @@ _PART_BYTES = 16 * 2**20
 """Small enough to seal in the five seconds that Windows allows a closed console."""
 _REVIEW_S = 1.0
 _MOST_ROWS = 1000
+_NO_LOCK = {
+    "ac": "UDP did not answer or showed too little steering",
+    "acc": "Competizione gives no degrees",
+}
 
 
 @dataclass(frozen=True)
@@ -97,15 +101,15 @@ class StoredTake:
     def close(self, status: Status) -> Run:
         self._review()
         with self.live.edit() as manifest:
-            shared = self._settings.via == "shm"
-            if shared and self._mapped[0] is None:
+            game = self._take.session.game
+            if self._settings.via == "shm" and self._mapped[0] is None:
                 manifest.notes.append(
-                    "The steering lock was not measured, as UDP showed too little steering. "
+                    f"The steering lock was not measured, as {_NO_LOCK[game]}. "
                     "The run has steering_input but no steering_wheel_angle: give --lock."
                 )
             if self._settings.frames is not None and not self._rows[STREAM]:
                 manifest.notes.append("No frame was captured. `simlog doctor capture` says why.")
-            if self._take.session.game == "acc":
+            if game == "acc":
                 manifest.notes.append("Signs are Assetto Corsa's, unchecked for Competizione.")
         return self.live.close(status)
 
