@@ -8,6 +8,7 @@ Targets: a zoom anywhere in a tenth of pyarrow's time, and the first opening in 
 import argparse
 import http.client
 import json
+import os
 import shutil
 import statistics
 import tempfile
@@ -122,7 +123,8 @@ def listing(logs, count):
     manifest = json.loads(path.read_text())
     for number in range(1, count):
         manifest["tags"] |= {"mu": 0.4 + number % 7 / 10, "speed_kph": 20 + number % 90}
-        (folder := logs / f"copy-{number}").mkdir()
+        folder = logs / f"copy-{number}"
+        shutil.copytree(path.parent / "streams", folder / "streams", copy_function=os.link)
         (folder / "run.json").write_text(json.dumps(manifest, indent=1))
     peer, _ = timed(lambda: [json.loads(each.read_bytes()) for each in logs.glob("*/run.json")])
     with simlog.Viewer(logs, port=0) as viewer:

@@ -37,6 +37,8 @@ class GridCell:
 
 
 def _driven(entry: Entry) -> GridCell:
+    if entry.error:
+        return GridCell(entry.tags, "failed", entry.id, entry.error)
     reason = str(entry.tags.get("rejected") or "")
     return GridCell(entry.tags, "rejected" if reason else "done", entry.id, reason)
 

@@ -13,6 +13,7 @@ from simlog.logger.browse.shelf import Shelf
 from simlog.logger.browse.traces import Traces
 from simlog.logger.dataset import folder as datasets
 from simlog.logger.store import manifests as runs
+from simlog.logger.store.logs import is_run
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
 from simlog.scenarios.grid import PRESETS, load_grid
@@ -54,8 +55,7 @@ class Folders:
     def run_folder(self, run_id: str) -> Path:
         folder = self.logs / run_id
         with suppress(OSError, ValueError):
-            plain = folder.parent == self.logs and folder.name == run_id and run_id[0] != "."
-            if plain and (folder / runs.MANIFEST).is_file():
+            if folder.parent == self.logs and folder.name == run_id and is_run(folder):
                 confine([folder, folder / runs.MANIFEST], [self.logs, *self._given])
                 return folder
         raise NotFoundError(f'{self.logs} has no run "{run_id}".', "Name its folder with --logs.")

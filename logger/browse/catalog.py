@@ -16,7 +16,10 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from simlog.logger.browse.following import file_stamp
+from simlog.logger.store.logs import is_run
 from simlog.logger.store.manifests import MANIFEST
+from simlog.logger.store.parts import part_path
+from simlog.logger.store.reader import verify_part
 from simlog.logger.store.sealing import recover
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.run import RUN_FORMAT
@@ -24,12 +27,15 @@ from simlog.schemas.stored import Stored, Versioned, parse_stored
 from simlog.schemas.tags import TagValue, tag_key, tag_value
 
 _TERM = re.compile(r"([^=<>!]+)(<=|>=|!=|=|<|>)(.*)")
+_SIGN = re.compile(r'("[^"]*")|\s*([<>!]?=|<|>)\s*')
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"|"')
 _WORD = re.compile(r'(?:"[^"]*"|\S)+')
 _ORDERS = {"<": lt, "<=": le, ">": gt, ">=": ge}
 
 
-class _Counts(Stored):
-    rows: int = 0
+class _Stream(Stored):
+    folder: str = ""
+    parts: list[int] = Field(default_factory=list)
     lost: int | None = None
 
 
@@ -45,7 +51,7 @@ class _Head(Versioned):
     created: str = ""
     cell: str | None = None
     tags: dict[str, TagValue] = Field(default_factory=dict)
-    streams: dict[str, _Counts] = Field(default_factory=dict)
+    streams: dict[str, _Stream] = Field(default_factory=dict)
     details: _Details | None = None
 
 
@@ -106,8 +112,10 @@ class Catalog:
                 if earlier and earlier[1].status == "recording":
                     with suppress(SimlogError):
                         recover(Path(item))
-                if stamp := file_stamp(f"{item.path}{os.sep}{MANIFEST}"):
-                    same = earlier and earlier[0] == stamp
+                stamp = file_stamp(f"{item.path}{os.sep}{MANIFEST}")
+                if stamp or is_run(Path(item)):
+                    # A damaged run may be one that is still being copied in.
+                    same = earlier and earlier[0] == stamp and not earlier[1].error
                     known[item.name] = earlier if earlier and same else (stamp, self._read(item))
         if known != self._known:
             entries = sorted((e for _, e in known.values()), key=lambda e: e.created, reverse=True)
@@ -124,9 +132,15 @@ class Catalog:
             return Entry(item.name, "damaged", error=error.problem)
         lost = sum(stream.lost or 0 for stream in head.streams.values())
         described = head.source, head.created, head.cell, head.tags, list(head.streams)
-        return Entry(
-            item.name, head.status, *described, lost, head.details.name if head.details else None
-        )
+        file = head.details.name if head.details else None
+        folder = path.parent
+        try:
+            for stream in head.streams.values():
+                for part in stream.parts:
+                    verify_part(part_path(folder, stream, part))
+        except SimlogError as error:
+            return Entry(item.name, "damaged", *described, lost, file, error.problem)
+        return Entry(item.name, head.status, *described, lost, file)
 
     def tags(self) -> dict[str, list[TagValue]]:
         """Each tag's commonest values, with the tags that vary most first."""
@@ -149,8 +163,9 @@ class Catalog:
     ) -> dict[str, Any]:
         """One page of the runs that match every word of `query`, such as `mu>=0.6 j-turn`."""
         found = everything = self.entries()
-        for term in _WORD.findall(re.sub(r" ?([<>!]?=|<|>) ?", r"\1", " ".join(query.split()))):
-            found = list(filter(_matcher(term.replace('"', "")), found))
+        for word in _WORD.findall(_SIGN.sub(r"\1\2", query)):
+            term = _QUOTED.sub(lambda quoted: (quoted[1] or "").replace('""', '"'), word)
+            found = list(filter(_matcher(term), found))
         if stream:
             found = [entry for entry in found if stream in entry.streams]
         statuses = Counter(entry.status for entry in found)

@@ -28,14 +28,15 @@ class Listing:
         ]
 
 
+def is_run(folder: Path) -> bool:
+    """Also of one that has lost its `run.json`."""
+    signs = (MANIFEST, "streams", "000000.journal")
+    return not folder.name.startswith(".") and any((folder / name).exists() for name in signs)
+
+
 def run_ids(logs: str | Path) -> list[str]:
     with suppress(FileNotFoundError), os.scandir(logs) as entries:
-        return sorted(
-            entry.name
-            for entry in entries
-            if not entry.name.startswith(".")
-            and any(Path(entry, name).exists() for name in (MANIFEST, "streams", "000000.journal"))
-        )
+        return sorted(entry.name for entry in entries if is_run(Path(entry)))
     return []
 
 

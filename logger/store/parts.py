@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,7 +26,11 @@ def declare(manifest: RunManifest, name: str, info: StreamInfo | None = None) ->
     return manifest.streams[name]
 
 
-def part_path(run_folder: Path, info: StreamInfo, part: int) -> Path:
+class HasFolder(Protocol):
+    folder: str
+
+
+def part_path(run_folder: Path, info: HasFolder, part: int) -> Path:
     return run_folder.joinpath("streams", info.folder, f"{part:06d}.parquet")
 
 

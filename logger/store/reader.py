@@ -119,11 +119,7 @@ class RunReader:
         for name, info in self.manifest.streams.items():
             for part in info.parts:
                 if (name, part) not in self._held:
-                    path = part_path(self.folder, info, part)
-                    with _damage(path), path.open("rb") as file:
-                        file.seek(max(0, file.seek(0, 2) - 4))
-                        if file.read() != b"PAR1":
-                            raise ValueError("the file is cut short")
+                    verify_part(part_path(self.folder, info, part))
 
     @contextmanager
     def _open(self, name: str, part: int) -> Iterator[pq.ParquetFile]:
@@ -138,6 +134,13 @@ class RunReader:
             if part == self.info(name).parts[0]:
                 self._footers[name, part] = file.metadata
             yield file
+
+
+def verify_part(path: Path) -> None:
+    with _damage(path), path.open("rb", buffering=0) as file:
+        file.seek(max(0, file.seek(0, 2) - 4))
+        if file.read(4) != b"PAR1":
+            raise ValueError("the file is cut short")
 
 
 def _exactly(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:

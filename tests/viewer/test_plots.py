@@ -9,6 +9,7 @@ from simlog.logger.browse.traces import CACHED_FROM_ROWS, wait_for_caches
 from simlog.logger.signals.timeline import Timeline
 from simlog.logger.store import journal
 from simlog.logger.store.live import LiveRun
+from simlog.logger.store.logs import list_runs
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
@@ -196,14 +197,31 @@ def test_a_recording_is_followed_across_parts_and_each_record_is_read_once(api, 
 
 
 def test_a_damaged_run_is_named_and_the_others_still_show(serve, logs):
-    good, cut, garbled = (store(logs, {"s": sim(ticks(1), vx=1)}) for _ in range(3))
-    next(cut.folder.rglob("*.parquet")).write_bytes(b"PAR1")
+    good, cut, emptied, garbled, headless = (
+        store(logs, {"s": sim(ticks(1), vx=1)}, tags={"mu": 1, "speed_kph": n}) for n in range(5)
+    )
+    whole = (part := next(cut.folder.rglob("*.parquet"))).read_bytes()
+    part.write_bytes(whole[:100])
+    next(emptied.folder.rglob("*.parquet")).unlink()
     (garbled.folder / "run.json").write_text("{")
+    (headless.folder / "run.json").unlink()
     api = serve(logs)
-    assert api("runs")["statuses"] == {"complete": 2, "damaged": 1}
+    listed = {run["id"]: run["status"] for run in api("runs")["runs"]}
+    assert listed == {run["id"]: run["status"] for run in list_runs(logs).summary()}
+    states = {cell["run"]: cell["state"] for cell in api("grid", peak="vx")["cells"]}
+    assert states == {good.id: "done", cut.id: "failed", emptied.id: "failed"}
     assert "000000.parquet" in api("lines", run=cut.id, name="vx")["error"]
-    assert "run.json" in api("run", run=garbled.id)["error"]
+    for run in (garbled, headless):
+        assert "run.json" in api("run", run=run.id)["error"]
     assert api("lines", run=good.id, name="vx")["length"] == 1
+    part.write_bytes(whole)
+    until(lambda: api("runs")["statuses"] == {"complete": 2, "damaged": 3})
+
+
+def test_a_channel_without_values_has_no_peak(serve, logs):
+    store(logs, {"s": sim(ticks(1), vx=-3, ay=np.nan)}, tags={"mu": 1, "speed_kph": 10})
+    api = serve(logs)
+    assert [api("grid", peak=name)["cells"][0]["peak"] for name in ("vx", "ay")] == [3, None]
 
 
 @pytest.mark.parametrize(
@@ -215,13 +233,15 @@ def test_a_damaged_run_is_named_and_the_others_still_show(serve, logs):
         ('road="wet track"', "b"),
         ("maneuver!=j-turn", "b"),
         ("mu>wet", ""),
+        ('note = "wet < dry,  18"" rims" mu=1', "c"),
+        ('"j-tu', "ac"),
     ],
 )
 def test_runs_are_filtered_by_tag(serve, logs, query, expected):
     tags = {
         "a": {"mu": 0.4, "maneuver": "j-turn"},
         "b": {"mu": 0.7, "road": "Wet Track"},
-        "c": {"mu": 1, "maneuver": "j-turn"},
+        "c": {"mu": 1, "maneuver": "j-turn", "note": 'wet < dry,  18" rims'},
     }
     for name, own in tags.items():
         store(logs, {"s": sim(ticks(1), vx=1)}, name, tags=own)

@@ -33,10 +33,11 @@ export function runFacts(described, play, life) {
     const key = JSON.stringify([found, lead?.gaps, lead?.marks]);
     if (key === drawn) return;
     drawn = key;
+    const mapped = Object.keys(run.units).some((name) => !name.includes(":"));
     const unmark = (number) => post("unmark", { run: run.id, number }).catch((error) => quality.append(problem(error)));
     put(
       quality,
-      heading("Check", found ? !found.length && "nothing found" : "running…"),
+      heading("Check", found ? !found.length && (mapped ? "nothing found" : "no channel is mapped") : "running…"),
       found?.map((one) =>
         note(one.waived ? "waived" : one.severity, one.waived ? "waived" : one.severity, one.message, places(one.spans), one.mend && h("pre", {}, one.mend)),
       ),

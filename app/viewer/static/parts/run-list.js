@@ -10,8 +10,8 @@ const PAGE = 80;
 const LEADING = ["mu", "speed_kph", "track"];
 export const MOST_RUNS = 6;
 
-export const runTitle = ({ tags, source, file }) =>
-  `${tags.name ?? tags.maneuver ?? file ?? ("track" in tags ? `track ${tags.track}` : source)}`;
+export const runTitle = ({ id, tags, source, file }) =>
+  `${tags.name ?? tags.maneuver ?? file ?? ("track" in tags ? `track ${tags.track}` : source || id)}`;
 
 /** `on` has choose(ids) and listed(answer). With `stream`, only runs that have it, one at a time. */
 export function runList(on, life, stream = null) {
@@ -76,7 +76,7 @@ export function runList(on, life, stream = null) {
     const chosen = params("run");
     const place = chosen.indexOf(run.id);
     const varying = Object.keys(answer.tags).filter((name) => answer.tags[name].length > 1);
-    const names = [...new Set([...LEADING, ...varying])].filter((name) => name in run.tags && ![`${run.tags[name]}`, `${name} ${run.tags[name]}`].includes(runTitle(run)));
+    const names = [...new Set([...LEADING, ...varying])].filter((name) => Object.hasOwn(run.tags, name) && ![`${run.tags[name]}`, `${name} ${run.tags[name]}`].includes(runTitle(run)));
     const detail = run.error ?? (names.map((name) => `${name} ${run.tags[name]}`).join(" · ") || new Date(run.created).toLocaleString());
     const open = (event) => {
       if (event.ctrlKey || event.metaKey) return;
@@ -135,4 +135,4 @@ export function runList(on, life, stream = null) {
 
 /** A recording's time of day, or the start of the hash in any other id. */
 export const shortId = (id) => id.match(/^\d{8}-(\d{6})-/)?.[1] ?? id.match(/[0-9a-f]{8}/)?.[0] ?? id.slice(0, 12);
-const quoted = (text) => (/\s/.test(text) ? `"${text}"` : text);
+const quoted = (text) => (/[\s"]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
