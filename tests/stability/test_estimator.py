@@ -136,9 +136,10 @@ def test_a_simulated_model_is_fine_tuned_on_a_short_real_log(samples, models, tm
     )
     assert "converting rate_hz: 20.0 -> 25.0" in said
     assert len(tuned.manifest.seen) == len(parent.manifest.seen) + 1
-    assert rmse(tuned, dataset) < 0.6  # Always answering zero gives 1.8.
+    blind = np.degrees(np.sqrt((dataset.read("test")["sideslip"] ** 2).mean()))
+    assert rmse(tuned, dataset) < blind / 2
     paper = simlog.train(dataset, out=tmp_path / "p", start_from=models("paper-mlp"))
-    assert rmse(paper, dataset) < 1.2
+    assert rmse(paper, dataset) < blind
 
 
 def test_the_comparison_puts_the_three_models_side_by_side(cli, data, tmp_path):

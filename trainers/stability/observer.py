@@ -55,10 +55,10 @@ WARY = NOISES | {
     "ay_noise": 0.03,
     "spread_weight": 10.0,
     "doubt_weight": 20.0,
-    "load_weight": 0.0005,
+    "load_weight": 0.008,
 }
 """The wary filter believes the ensemble only while the tyres carry little side force."""
-TOLERANCE = 1.5
+TOLERANCE = 2.5
 """The keen filter is believed within about this many of the wary one's standard deviations."""
 
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")

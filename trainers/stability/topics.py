@@ -69,11 +69,14 @@ class TopicRows:
             self._bind()
         if self._resampler is None:
             return []
-        samples = []
+        samples, latest = [], dict.fromkeys(self._reader.manifest.streams, 0)
         while self._backlog:
             topic, table = self._backlog.popleft()
+            # A message that was sent again is received after later ones, but delivered in order.
+            arrival = np.maximum.accumulate(np.maximum(to_times(table[RECEIVE]), latest[topic]))
+            latest[topic] = arrival[-1]
             for binding in (each for each in self._bound if each.stream == topic):
-                arrival, values = to_times(table[RECEIVE]), binding.read(table, len(table))
+                values = binding.read(table, len(table))
                 shift = round(binding.entry.shift_s * 1e9)
                 each_row = zip(
                     arrival.tolist(),
