@@ -1,6 +1,6 @@
 """`simlog study estimators`, together with other simulators and a real car.
 
-python benchmarks/estimator_accuracy.py --out DIR [--ferrari CSV] [--carmaker CSV]
+python benchmarks/estimator_accuracy.py --out DIR [--ferrari CSV] [--carmaker CSV] [--seeds N]
 
 The Ferrari log is the Stanford Revs 250 LM at 100 Hz, with the columns t, axCG, ayCG, yawRate,
 delta, vx and beta_true. Run it again with the same folder to resume.
@@ -23,6 +23,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--ferrari", type=Path)
     parser.add_argument("--carmaker", type=Path)
+    parser.add_argument("--seeds", type=int)
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
 
@@ -35,7 +36,9 @@ def main():
         if not (others / name).exists():
             build(others)
     datasets = [others / name for name in builders]
-    report = simlog.study_estimators(options.out, datasets=datasets, workers=options.workers)
+    report = simlog.study_estimators(
+        options.out, datasets=datasets, seeds=options.seeds, workers=options.workers
+    )
     print(report.path.read_text(encoding="utf-8").partition("\n## ")[0])
     print("Targets: ratios of 0.33 on test and 0.5 on validation for the noisy compact car, 1 for")
     print(f"roll, and 0.25 degrees for the Ferrari. The whole report is {report.path}")

@@ -127,7 +127,7 @@ def _prepare(training: Training) -> _Lessons:
             other = read_drives(dataset, split, *names)
             if len(other := other.where(other.labelled)):
                 watched = split, other, standardized(manifest, other.x)
-    device = training.device("batches this small train faster there than on a GPU")
+    device = training.device("batches this small suit it better than a GPU")
     x, y = standardized(manifest, drives.x), np.degrees(drives.y).astype(np.float32)
     return _Lessons(training, device.name, x, y, classes, watched)
 

@@ -62,6 +62,11 @@ def draw_traces(
             if each.bands is not None:
                 band, colour = np.degrees(each.bands[part, place]), line.get_color()
                 axes.fill_between(seconds, values - band, values + band, fc=colour, alpha=0.2)
+        # The lines set the scale: far from its training, a band can be vast.
+        drawn = np.concatenate([line.get_ydata() for line in axes.lines])
+        low, high = np.quantile(np.append(drawn[np.isfinite(drawn)], 0), [0, 1])
+        margin = 0.08 * (high - low) + 0.01
+        axes.set_ylim(low - margin, high + margin)
         axes.set_ylabel(f"{name}, deg")
     column[0].set_title(literal(title), fontsize=10)
     column[-1].set_xlabel("s")
