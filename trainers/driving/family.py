@@ -18,7 +18,12 @@ from simlog.trainers.device import choose_device  # noqa: E402
 from simlog.trainers.driving import scoring  # noqa: E402
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT, in_channels  # noqa: E402
 from simlog.trainers.driving.fitting import fit  # noqa: E402
-from simlog.trainers.driving.learner import Learner, build_network, choose_view  # noqa: E402
+from simlog.trainers.driving.learner import (  # noqa: E402
+    Learner,
+    build_network,
+    choose_view,
+    one_thread,
+)
 from simlog.trainers.driving.resnet import PaperResNet  # noqa: E402
 from simlog.trainers.driving.settings import SETTINGS, Settings  # noqa: E402
 from simlog.trainers.evaluation import Scores, worst_errors  # noqa: E402
@@ -101,7 +106,10 @@ def train(training: Training) -> dict[str, Any]:
         learner.normalize_by(examples)
     watch = dataset.manifest.splits["validation"].rows and not chosen.frames
     watched = learner.examples(dataset, "validation") if watch else None
-    fit(training, learner.to(device.name), examples, watched)
+    # Two threads wait for each other at every small layer: if the cores are busy, a step of
+    # `driver` takes over ten times as long as on one thread.
+    with one_thread(manifest.model == "driver" and torch.get_num_threads() == 2):
+        fit(training, learner.to(device.name), examples, watched)
     return learner.network.state_dict()
 
 

@@ -1,5 +1,7 @@
 """A network together with what it sees and what its outputs mean."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -38,6 +40,17 @@ def has_bfloat16(device: torch.device) -> bool:
     from llvmlite.binding import get_host_cpu_features
 
     return device.type == "cpu" and bool(get_host_cpu_features().get("avx512bf16"))
+
+
+@contextmanager
+def one_thread(wanted: bool) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if wanted:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def choose_view(dataset: Dataset, settings: Settings) -> View:

@@ -1,7 +1,6 @@
 """A trained model as the closed loop's driver."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import cast
 
 import numpy as np
@@ -12,7 +11,7 @@ from simlog.trainers.closed_loop.policy import Controls, Pixels, SteeringChannel
 from simlog.trainers.driving.batches import image_tensor
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
 from simlog.trainers.driving.driver import Driver
-from simlog.trainers.driving.learner import Learner
+from simlog.trainers.driving.learner import Learner, one_thread
 
 
 class ModelPolicy:
@@ -56,13 +55,6 @@ class ModelPolicy:
     def _speed(self, speed: float) -> float:
         return float(speed) if self._reads_speed else 0.0
 
-    @contextmanager
-    def _threads(self) -> Iterator[None]:
+    def _threads(self) -> AbstractContextManager[None]:
         """One frame of `driver` is too little to share out, and a busy core would hold it up."""
-        before = torch.get_num_threads()
-        if isinstance(self.learner.network, Driver):
-            torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+        return one_thread(isinstance(self.learner.network, Driver))

@@ -163,7 +163,8 @@ with the paper's game**.
 
 ## Targets
 
-The accuracy targets are half of the paper's errors.
+The accuracy targets are half of the paper's errors. Epochs trained: `driver` {driver["epochs"]},
+the ResNet-18 {results["models"]["paper-resnet"]["epochs"]}.
 
 {_targets(results)}
 
@@ -208,6 +209,7 @@ the errors compare between scales.
 ## Training and its scale
 
 Data: {splits}.
+
 The paper had 285,000 frames. It trained its two CNNs for 5 epochs of about 100,000 frames at
 1280x720, where ours see 200x66, and does not say how long it trained its ResNet-18. Each model
 was trained once, with seed 0. The trainings ran side by side on {results["machine"]}, so their
