@@ -32,7 +32,7 @@ class PaperResNet(Network):
 
         verbosity = logging.get_verbosity()
         logging.set_verbosity(ERROR)  # It would report the unused classifier.
-        remedy = "Name a ResNet-18 in the format of transformers, such as microsoft/resnet-18."
+        remedy = "Name one such as microsoft/resnet-18, or a folder with its files."
         try:
             loaded: Any = ResNetModel.from_pretrained(
                 source, use_safetensors=True, output_loading_info=True
@@ -48,7 +48,7 @@ class PaperResNet(Network):
         weights[first] = weights[first].sum(1, keepdim=True)  # As if gray were given thrice.
         wanted = {name: each.shape for name, each in self.backbone.state_dict().items()}
         if loading["missing_keys"] or {k: each.shape for k, each in weights.items()} != wanted:
-            raise SimlogError(f"{source} is not a ResNet-18.", remedy)
+            raise SimlogError(f"{source} is not a ResNet-18 in the format of transformers.", remedy)
         self.backbone.load_state_dict(weights)
 
     def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
