@@ -1,5 +1,7 @@
 """The `simlog` command."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated
@@ -87,6 +89,9 @@ def main() -> None:
         # A name that the terminal's encoding lacks must not fail a command whose work is done.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Imports make most of a command's objects, and none is garbage: look seldom, and not at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="simlog")
     except OSError as error:

@@ -11,10 +11,11 @@ import pyarrow.parquet as pq
 
 from simlog.logger.dataset.splits import Unit
 from simlog.logger.dataset.statistics import Summary
-from simlog.logger.signals.fields import Floats
+from simlog.logger.signals.fields import Floats, to_arrow
 from simlog.logger.signals.tables import channel_array, channel_field
 from simlog.logger.signals.timeline import Timeline
 from simlog.schemas.dataset import SplitInfo
+from simlog.schemas.tags import TagValue
 
 GROUP_BYTES = 16 * 2**20
 FRAME_GROUP_BYTES = 2**20
@@ -29,22 +30,23 @@ class Block:
     pictures: pa.Array | None = None
 
 
+def _column(values: Sequence[TagValue | None]) -> pa.Array:
+    """Flags, numbers, or else text."""
+    kinds = {type(value) for value in values if value is not None}
+    missing = np.array([value is None for value in values])
+    if str in kinds or (bool in kinds and len(kinds) > 1):
+        return to_arrow(np.array([str(value) for value in values], object), missing)
+    return to_arrow(np.array([v or 0 for v in values], bool if bool in kinds else float), missing)
+
+
 class Layout:
     """The one schema of all splits, and the columns that are constant within a unit."""
 
     def __init__(self, units: Sequence[Unit], channels: Sequence[str]) -> None:
         self.channels = list(channels)
-        self.constants = {"run_id": pa.array([unit.run.id for unit in units], pa.string())}
+        self.constants = {"run_id": _column([unit.run.id for unit in units])}
         for name in sorted({name for unit in units for name in unit.tags}):
-            values = [unit.tags.get(name) for unit in units]
-            kinds = {type(value) for value in values if value is not None}
-            if kinds == {bool}:
-                column = pa.array(values, pa.bool_())
-            elif kinds <= {int, float}:
-                column = pa.array(values, pa.float64())
-            else:
-                column = pa.array([None if v is None else str(v) for v in values], pa.string())
-            self.constants[f"tag.{name}"] = column
+            self.constants[f"tag.{name}"] = _column([unit.tags.get(name) for unit in units])
         run_id, *tags = (pa.field(name, column.type) for name, column in self.constants.items())
         fields = [
             pa.field(name, pa.binary()) if name == "frame" else channel_field(name)
@@ -81,16 +83,19 @@ class SplitWriter:
             self._writer = self._next_file()
         values = np.concatenate([block.values for block in blocks], axis=1)
         self.summary.add(values)
-        owners = np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks])
+        owners = to_arrow(np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks]))
         columns = {name: column.take(owners) for name, column in layout.constants.items()}
-        columns["episode"] = np.concatenate([b.moments.episode for b in blocks]).astype(np.int32)
-        columns["t_ns"] = np.concatenate([b.moments.time for b in blocks])
+        episodes = np.concatenate([b.moments.episode for b in blocks], dtype=np.int32)
+        columns["episode"] = to_arrow(episodes)
+        columns["t_ns"] = to_arrow(np.concatenate([b.moments.time for b in blocks]))
         for name, row in zip(layout.channels, values, strict=True):
             if name == "frame":
                 columns[name] = pa.concat_arrays([block.pictures for block in blocks])
             else:
                 columns[name] = channel_array(name, row)
-        self._writer.write_table(pa.table(columns, schema=layout.schema))
+        self._writer.write_table(
+            pa.Table.from_arrays([columns[n] for n in layout.schema.names], schema=layout.schema)
+        )
         self.info.rows += len(owners)
         self._written += self._buffered
         self._blocks, self._buffered = [], 0

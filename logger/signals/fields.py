@@ -61,6 +61,20 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     return np.from_dlpack(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks))
 
 
+def to_arrow(values: NDArray[Any], missing: NDArray[np.bool_] | None = None) -> pa.Array:
+    """The reverse of `to_numpy`, for numbers and text, likewise without pandas."""
+    known = None if missing is None or not missing.any() else np.packbits(~missing, None, "little")
+    if values.dtype == object:
+        texts = [text.encode() for text in values]
+        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+        kind, parts = pa.string(), [known, offsets, b"".join(texts)]
+    else:
+        data = np.packbits(values, None, "little") if values.dtype == bool else values
+        kind, parts = pa.from_numpy_dtype(values.dtype), [known, np.ascontiguousarray(data)]
+    buffers = [None if part is None else pa.py_buffer(part) for part in parts]
+    return pa.Array.from_buffers(kind, len(values), buffers)
+
+
 @dataclass(frozen=True)
 class Binding:
     """A channel's entry, tied to a stream and columns that exist."""

@@ -154,9 +154,8 @@ def _filter(
             if time[sample] > horizon:
                 break
         for channel in range(len(values)):
-            total = 0.0
+            window, total = values[channel, start : start + steps + 1], 0.0
             for step in range(steps):
-                sample = start + step
-                total += weights[step] * (values[channel, sample + 1] - values[channel, sample])
-            out[channel, row] = values[channel, start] + total
+                total += weights[step] * (window[step + 1] - window[step])
+            out[channel, row] = window[0] + total
     return looked

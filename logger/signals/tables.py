@@ -1,13 +1,15 @@
 """A run as Arrow tables: one stream as recorded, or the standard channels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from simlog.logger.signals.clocks import RECEIVE, SIM, clock_stream, ticks_of, to_times
 from simlog.logger.signals.episodes import NO_TIME, arrival_order
-from simlog.logger.signals.fields import Floats, find_column
+from simlog.logger.signals.fields import find_column, to_arrow
 from simlog.logger.signals.resample import Rate, align, on_grid
 from simlog.logger.signals.series import offered_channels, read_signals
 from simlog.logger.store.reader import RunReader
@@ -21,12 +23,12 @@ def channel_field(name: str) -> pa.Field:
     return pa.field(name, kind, metadata={"unit": channel.unit, "meaning": channel.meaning})
 
 
-def channel_array(name: str, values: Floats) -> pa.Array:
+def channel_array(name: str, values: NDArray[Any]) -> pa.Array:
     """Missing is null."""
     missing = ~np.isfinite(values)
     if CHANNELS[name].integer:
-        return pa.array(np.rint(np.where(missing, 0, values)).astype(np.int64), mask=missing)
-    return pa.array(values, mask=missing if missing.any() else None)
+        values = np.rint(np.where(missing, 0, values)).astype(np.int64)
+    return to_arrow(values, missing)
 
 
 def channel_table(
@@ -55,7 +57,7 @@ def channel_table(
     else:
         raise SimlogError(f"run {run} has no mapped rows yet.", "Try again in a moment.")
     fields = [pa.field("t_ns", pa.int64()), pa.field("episode", pa.int32())]
-    arrays = [pa.array(aligned.moments.time), pa.array(aligned.moments.episode, pa.int32())]
+    arrays = [to_arrow(aligned.moments.time), to_arrow(aligned.moments.episode.astype(np.int32))]
     fields += [channel_field(name) for name in series]
     arrays += [channel_array(name, values) for name, values in aligned.values.items()]
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

@@ -47,9 +47,13 @@ class Timeline:
         return steps
 
     @cached_property
+    def _longest(self) -> int:
+        return int(self.steps.max(initial=0))
+
+    @cached_property
     def _spacing(self) -> tuple[float, float]:
         steps = self.steps if len(self.episodes) == 1 else self.steps[self.steps >= 0]
-        if not len(steps) or (longest := steps.max()) == 0:
+        if (longest := self._longest) == 0:
             return 0.0, 0.0
         if longest == steps.min():
             return float(longest), GAP_PERIODS * longest
@@ -79,6 +83,8 @@ class Timeline:
         """The first and last row of each unbroken stretch."""
         if not len(self):
             return self.time, self.time
+        if len(self.episodes) == 1 and self._longest <= max(self._spacing[1], bridge_ns):
+            return np.array([0]), np.array([len(self) - 1])
         lasts = np.flatnonzero(self.breaks(bridge_ns))
         return np.concatenate(([0], lasts + 1)), np.concatenate((lasts, [len(self) - 1]))
 
