@@ -56,13 +56,17 @@ def _advise(found: "list[Finding]") -> None:
 def summarize(run: "Run") -> None:
     """The end of an import or a recording. The data are stored by now, whatever happens here."""
     try:
-        from simlog.logger.check.runs import findings
+        from simlog.logger.check.runs import first_findings
 
-        found = findings(run.reader.copy())
+        found, share = first_findings(run.reader.copy())
     except Exception as error:
         warn(f"run {run.id} is stored, but could not be checked: {error or type(error).__name__}")
         return
     say(f"check: {_tally(found)}")
+    if share < 1:
+        say(
+            f"  That is the first {max(share, 0.01):.0%} of the run. `simlog check` reads all."
+        )
     for finding in found:
         if finding.severity != "note":
             _print(finding)

@@ -10,14 +10,17 @@ from pathlib import Path
 import xxhash
 from pydantic import TypeAdapter
 
+from simlog.logger.signals.fields import bindings
 from simlog.logger.store.atomic import rename
 from simlog.logger.store.logs import open_run, run_ids
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
+from simlog.logger.threads import in_threads
 from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError, suggest
 from simlog.schemas.findings import Finding
 from simlog.schemas.run import RunManifest
 
+SUMMARY_ROWS = 250_000
 _FINDINGS = TypeAdapter(list[Finding])
 
 
@@ -63,6 +66,21 @@ def findings(reader: RunReader) -> list[Finding]:
         found = examine(reader)
         if manifest.status != "recording":
             _store(Path(path), key + b"\n" + _FINDINGS.dump_json(found))
+    return _of_run(found, manifest)
+
+
+def first_findings(reader: RunReader) -> tuple[list[Finding], float]:
+    """The findings in as much of a run's start as takes little memory, and that share of it."""
+    mapped = {binding.stream for binding in bindings(reader)}
+    share = SUMMARY_ROWS / max(1, sum(reader.info(stream).rows for stream in mapped))
+    if share >= 1:
+        return findings(reader), 1.0
+    from simlog.logger.check.examine import examine
+
+    return _of_run(examine(reader.head(share)), reader.manifest), share
+
+
+def _of_run(found: list[Finding], manifest: RunManifest) -> list[Finding]:
     for finding in found:
         finding.run = manifest.id
         finding.waived = finding.key in manifest.waived or finding.follows in manifest.waived
@@ -79,19 +97,23 @@ def check_runs(
     chosen = named or [Path(logs, run_id) for run_id in run_ids(logs)]
     if not chosen:
         raise SimlogError(f"{logs} holds no runs.", "Import some, or name another with --logs.")
-    found: list[Finding] = []
-    for done, each in enumerate(chosen):
-        if progress is not None:
-            progress("checking", done, len(chosen))
+
+    def check(each: str | Path | Run) -> list[Finding]:
         name = each.id if isinstance(each, Run) else Path(each).name
         try:
             run = each if isinstance(each, Run) else open_run(each, logs) if named else Run(each)
             name = run.id
             run.reader.verify()
-            found += findings(run.reader.copy())
+            return findings(run.reader.copy())
         except DamagedRunError as error:
             message = f"{error.problem} {error.remedy}"
-            found.append(Finding(run=name, severity="error", code="damaged", message=message))
+            return [Finding(run=name, severity="error", code="damaged", message=message)]
+
+    found: list[Finding] = []
+    for done, more in enumerate(in_threads(check, chosen), 1):
+        found += more
+        if progress is not None:
+            progress("checking", done, len(chosen))
     return found
 
 

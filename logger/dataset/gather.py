@@ -1,21 +1,18 @@
 """Preparing many runs, here or on a cluster, and keeping their rows until they are written."""
 
-import os
 import pickle
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from simlog.logger.dataset.prepare import Prepared, Rows, prepare
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
+from simlog.logger.threads import in_threads
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe
 
 MEMORY_BYTES = 128 * 2**20
-_THREADS = 4
 
 Outcome = tuple[Prepared, Rows | None]
 
@@ -58,16 +55,7 @@ def prepare_all(
         for finished in map_items(work, folders, cluster=cluster, ordered=True):
             yield finished.result()
         return
-    # Threads, since reading and filtering release the GIL and processes take long to start.
-    count = min(_THREADS, os.cpu_count() or 1)
-    with ThreadPoolExecutor(count, "simlog-prepare") as pool:
-        flying: deque[Future[Outcome]] = deque()
-        for run in runs:
-            flying.append(pool.submit(prepare, run.reader.copy(), recipe, frames))
-            if len(flying) > 2 * count:
-                yield flying.popleft().result()
-        while flying:
-            yield flying.popleft().result()
+    yield from in_threads(lambda run: prepare(run.reader.copy(), recipe, frames), runs)
 
 
 def _prepare_elsewhere(folder: Path, recipe: Recipe, frames: bool) -> Outcome:

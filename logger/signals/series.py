@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from simlog.logger.signals.clocks import RECEIVE, StreamClock, to_times
 from simlog.logger.signals.episodes import NO_TIME, Stamps, arrival_order, assign_episodes
@@ -94,10 +95,8 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
     times: dict[str, Ints] = {}
     values: dict[str, Floats] = {}
     for stream, members in by_stream.items():
-        columns = {clock.column(stream), *(c for member in members for c in member.columns)}
-        table = reader.read(stream, sorted(columns))
-        times[stream] = clock.times(stream, table)
-        values |= {member.name: member.read(table, table.num_rows) for member in members}
+        times[stream], read_values = _read_stream(reader, clock, stream, members)
+        values |= read_values
 
     signals, series = Signals(), {}
     for stream, (rows, timeline, faults) in order_rows(reader, clock, times).items():
@@ -118,6 +117,27 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
         if name in wanted and name in series and np.isfinite(series[name].values).any()
     }
     return signals
+
+
+def _read_stream(
+    reader: RunReader, clock: StreamClock, stream: str, members: list[Binding]
+) -> tuple[Ints, dict[str, Floats]]:
+    """Part by part, since the columns behind a channel may be far larger than the channel."""
+    time = clock.column(stream)
+    columns = sorted({time, *(column for member in members for column in member.columns)})
+    stamps = []
+    pieces: dict[str, list[Floats]] = {m.name: [] for m in members if m.name != "frame"}
+    for table in reader.read_parts(stream, columns):
+        stamps.append(table.select([time]))
+        for member in members:
+            if member.name in pieces:
+                pieces[member.name].append(member.read(table, table.num_rows))
+    times = clock.times(stream, pa.concat_tables(stamps))
+    values = {"frame": np.arange(len(times), dtype=float)} if len(pieces) < len(members) else {}
+    while pieces:
+        name, parts = pieces.popitem()
+        values[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return times, values
 
 
 def order_rows(

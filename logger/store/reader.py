@@ -1,5 +1,6 @@
 """A run's rows as they lie on disk: sealed Parquet, and any journal read in place."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ class RunReader:
         self.manifest = manifest or read_manifest(folder)
         self._held: dict[tuple[str, int], pa.Table] = {}
         self._footers: dict[tuple[str, int], pq.FileMetaData] = {}
+        self._cut: dict[tuple[str, int], int] = {}
         self._columns: dict[str, list[str]] = {}
         if manifest is None and self.manifest.status == "recording":
             self._read_journals()
@@ -47,7 +49,22 @@ class RunReader:
     def copy(self) -> "RunReader":
         """The same view with caches of its own, which go when it does."""
         other = RunReader(self.folder, self.manifest)
-        other._held = self._held
+        other._held, other._cut = self._held, self._cut
+        return other
+
+    def head(self, share: float) -> "RunReader":
+        """A view of the first share of each stream's rows, in which losses are unknown."""
+        other = self.copy()
+        other.manifest, other._cut = self.manifest.model_copy(deep=True), {}
+        for name, info in other.manifest.streams.items():
+            info.rows = left = math.ceil(info.rows * share)
+            info.lost = info.losses = None
+            for count, part in enumerate(info.parts, 1):
+                size = self.read_part(name, part, self.columns(name)[:1]).num_rows
+                if size >= left:
+                    other._cut[name, part], info.parts = left, info.parts[:count]
+                    break
+                left -= size
         return other
 
     def hold(self, name: str, part: int, table: pa.Table) -> None:
@@ -83,30 +100,33 @@ class RunReader:
     def read_part(self, name: str, part: int, columns: Sequence[str] | None = None) -> pa.Table:
         if (name, part) in self._held:
             table = self._held[name, part]
-            return table if columns is None else table.select(columns)
-        with self._open(name, part) as file:
-            return _exactly(file.read(columns, use_threads=False), columns)
+        else:
+            with self._open(name, part) as file:
+                table = file.read(columns, use_threads=False)
+        return _exactly(table, columns).slice(0, self._cut.get((name, part)))
+
+    def read_parts(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """A stream in arrival order, one part in memory at a time."""
+        info, rows = self.info(name), 0
+        for part in info.parts:
+            yield (table := self.read_part(name, part, columns))
+            rows += table.num_rows
+        if info.parts and table.num_columns and rows != info.rows:
+            raise DamagedRunError(
+                f'{self.folder}: stream "{name}" has {rows} rows, not {info.rows}.', RESTORE
+            )
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """A whole stream, in arrival order."""
-        info = self.info(name)
-        if not info.parts:
-            return pa.table({})
-        tables = [self.read_part(name, part, columns) for part in info.parts]
-        table = tables[0] if len(tables) == 1 else pa.concat_tables(tables)
-        if table.num_columns and table.num_rows != info.rows:
-            raise DamagedRunError(
-                f'{self.folder}: stream "{name}" has {table.num_rows} rows, not {info.rows}.',
-                RESTORE,
-            )
-        return table
+        tables = list(self.read_parts(name, columns))
+        return pa.concat_tables(tables) if tables else pa.table({})
 
     def batches(
         self, name: str, columns: Sequence[str] | None = None, rows: int = 65536
     ) -> Iterator[pa.RecordBatch]:
         """A stream in pieces of at most `rows`, one row group in memory at a time."""
         for part in self.info(name).parts:
-            if (name, part) in self._held:
+            if (name, part) in self._held or (name, part) in self._cut:
                 yield from self.read_part(name, part, columns).to_batches(rows)
                 continue
             with self._open(name, part) as file:

@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import simlog
+from simlog.logger.check import runs as checking
+from simlog.logger.store import staged
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.run import RunManifest
 from support.runs import drive, sim, store, ticks
@@ -67,8 +69,8 @@ def test_stream_names_never_become_paths(logs):
 
 def test_a_failed_import_leaves_no_run_and_the_next_clears_a_killed_one(logs):
     (logs / ".staging" / "killed" / "run").mkdir(parents=True)
-    with pytest.raises(KeyError), StagedRun(logs, RunManifest(source="test")) as staged:
-        staged.write("s", pa.table({"a": [1]}))
+    with pytest.raises(KeyError), StagedRun(logs, RunManifest(source="test")) as writing:
+        writing.write("s", pa.table({"a": [1]}))
         raise KeyError
     assert not simlog.list_runs(logs).runs and not list(logs.glob(".staging/*"))
 
@@ -140,3 +142,22 @@ def test_export_replaces_an_export_and_no_other_file(logs, tmp_path, ending):
     assert out.read_text() == "my measurements"
     simlog.export_run(run, out, force=True)
     assert simlog.export_run(run, out, rate=20) == 197
+
+
+def test_a_long_run_is_read_in_parts_and_summarized_by_its_start(logs, monkeypatch):
+    monkeypatch.setattr(staged, "BUFFER_BYTES", 10_000)
+    monkeypatch.setattr(checking, "SUMMARY_ROWS", 2500)
+    rows = drive(0, 100)
+    rows["vx"] = np.where(np.arange(10_001) > 9000, 5000, rows["vx"])
+    table = pa.table(rows)
+    mapping = simlog.Mapping(channels={name: name for name in ("vx", "ay", "yaw_rate")})
+    with StagedRun(logs, RunManifest(source="test"), mapping) as writing:
+        for start in range(0, len(table), 1000):
+            writing.write("s", table.slice(start, 1000))
+        run = writing.commit("long")
+    assert len(run.manifest.streams["s"].parts) > 5
+    assert np.array_equal(run.channels()["vx"], rows["vx"])
+    assert run.reader.head(0.25).read("s").equals(table.slice(0, 2501))
+    found, share = checking.first_findings(run.reader)
+    assert share == pytest.approx(0.25, abs=0.001) and not any(each.spans for each in found)
+    assert any(each.spans for each in simlog.check_runs([run]))
