@@ -27,7 +27,8 @@ MOVING = {
 }
 VALUE = 1.25
 USUAL_DEPTH = 10
-RATES = (500, 1000, 2000, 3000, 4000, 6000, 10_000, 20_000, 30_000, 40_000, 60_000, 80_000)
+# Above these, a reliable publisher itself fails on two cores.
+RATES = (500, 1000, 2000, 3000, 4000, 6000, 10_000, 20_000, 30_000, 40_000)
 
 
 def typed_csv(folder, depth):
