@@ -36,6 +36,8 @@ class SeenRun(Stored):
     id: str
     stretches: list[Stretch] | None = None
     """Null if the whole run was for training."""
+    clock: str | None = None
+    """The clock that timed the stretches."""
 
 
 class ModelManifest(Versioned):

@@ -1,7 +1,9 @@
 """Scoring any model on the rows of a dataset that it has not trained on."""
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,14 @@ from simlog.logger.dataset.loading import Dataset
 from simlog.logger.store.atomic import disk_errors
 from simlog.schemas.errors import DiskError, SimlogError
 from simlog.schemas.model import Evaluation, WorstError
-from simlog.trainers.folder import EVALUATION, EVALUATIONS, Model, open_model, write_stored
+from simlog.trainers.folder import (
+    EVALUATION,
+    EVALUATIONS,
+    Model,
+    evaluation_files,
+    open_model,
+    write_stored,
+)
 from simlog.trainers.registry import family_of
 from simlog.trainers.seen import was_seen
 from simlog.trainers.training import dataset_digest
@@ -77,7 +86,7 @@ def evaluate(
             f"{source.folder}: {split} has no rows.", f"Choose --split from: {', '.join(filled)}."
         )
     rows = source.read(split, KEYS)
-    seen = was_seen(trained.manifest.seen, rows)
+    seen = was_seen(trained.manifest.seen, source, rows)
     scored = ~seen | (split == "train")
     if not scored.any():
         raise SimlogError(
@@ -100,21 +109,40 @@ def evaluate(
         folder = None  # A model on a read-only disk can still be scored.
         notes.append(f"nothing is saved: {error.problem}")
     family = family_of(trained.manifest.model)
-    scores = family.evaluate(trained, source, split, scored, folder if plots else None)
-    result = Evaluation(
-        model=trained.manifest.model,
-        dataset=str(source.folder.resolve()),
-        split=split,
-        rows=int(scored.sum()),
-        runs=rows.filter(scored)["run_id"].n_unique(),
-        held_out=not (seen & scored).any(),
-        seen_rows=int(seen.sum()),
-        **vars(scores) | {"notes": notes + scores.notes},
-    )
-    if folder is not None:
-        with disk_errors(folder):
-            write_stored(folder / EVALUATION, result)
+    with TemporaryDirectory() as temporary:
+        drawn = Path(temporary)
+        scores = family.evaluate(
+            trained, source, split, scored, drawn if plots and folder else None
+        )
+        result = Evaluation(
+            model=trained.manifest.model,
+            dataset=str(source.folder.resolve()),
+            split=split,
+            rows=int(scored.sum()),
+            runs=rows.filter(scored)["run_id"].n_unique(),
+            held_out=not (seen & scored).any(),
+            seen_rows=int(seen.sum()),
+            **vars(scores) | {"notes": notes + scores.notes},
+        )
+        if folder is not None:
+            _save(result, drawn, folder, shared=out is not None)
     return result
+
+
+def _save(result: Evaluation, drawn: Path, folder: Path, shared: bool) -> None:
+    """Replace the folder's earlier evaluation. A `shared` folder may hold the user's files too."""
+    earlier = evaluation_files(folder)
+    for path in (folder / name for name in (EVALUATION, *result.plots)):
+        if shared and path.exists() and path not in earlier:
+            raise SimlogError(
+                f"{path} exists, and is not from an evaluation.", "Name another folder in --out."
+            )
+    with disk_errors(folder):
+        for path in earlier:
+            path.unlink(missing_ok=True)
+        write_stored(folder / EVALUATION, result)
+        for name in result.plots:
+            shutil.copyfile(drawn / name, folder / name)
 
 
 def evaluation_folder(model: Model, dataset: Dataset, split: str) -> Path:

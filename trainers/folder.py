@@ -72,6 +72,25 @@ class Model:
         return found
 
 
+def evaluation_files(folder: Path) -> list[Path]:
+    """The evaluation that is saved in a folder, and its plots. Any other file is the user's."""
+    with suppress(SimlogError):
+        saved = parse_stored(Evaluation, folder / EVALUATION, MODEL_FORMAT, SimlogError, "")
+        return [folder / Path(name).name for name in (*saved.plots, EVALUATION)]
+    return []
+
+
+def remove_training(folder: Path) -> None:
+    """Delete what a training and its evaluations wrote, all but the manifest."""
+    for name in (CHECKPOINT, WEIGHTS, CURVES):
+        (folder / name).unlink(missing_ok=True)
+    for own in (folder / EVALUATIONS).glob("*"):
+        for path in evaluation_files(own):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            own.rmdir()
+
+
 def open_model(folder: "str | Path | Model") -> Model:
     return folder if isinstance(folder, Model) else Model(folder)
 

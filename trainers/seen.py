@@ -11,7 +11,7 @@ from simlog.schemas.model import SeenRun, Stretch
 
 def seen_runs(dataset: Dataset, before: Sequence[SeenRun] = ()) -> list[SeenRun]:
     """The dataset's train split, together with what was seen `before`."""
-    seen = {run.id: run.stretches for run in before}
+    seen, clocks = _stretches(before, dataset), _clocks(dataset)
     shared = []
     for run in dataset.manifest.runs:
         splits = {share.split for share in run.shares}
@@ -31,20 +31,47 @@ def seen_runs(dataset: Dataset, before: Sequence[SeenRun] = ()) -> list[SeenRun]
         for name, episode, _, start, end in stretches.iter_rows():
             stretch = Stretch(episode=episode, start_ns=start, end_ns=end)
             seen[name] = [*(seen.get(name) or []), stretch]
-    return [SeenRun(id=name, stretches=stretches) for name, stretches in sorted(seen.items())]
+    clocks = {run.id: run.clock for run in before if run.clock} | clocks
+    return [
+        SeenRun(id=name, stretches=stretches, clock=clocks.get(name) if stretches else None)
+        for name, stretches in sorted(seen.items())
+    ]
 
 
-def was_seen(seen: Sequence[SeenRun], rows: pl.DataFrame) -> pl.Series:
+def _clocks(dataset: Dataset) -> dict[str, str]:
+    return {run.id: run.clock for run in dataset.manifest.runs}
+
+
+def _stretches(seen: Sequence[SeenRun], dataset: Dataset) -> dict[str, list[Stretch] | None]:
+    """What was seen of each run, in this dataset's times. None is all of it."""
+    clocks = _clocks(dataset)
+    # Stretches on another clock cannot be found again, so any row may have been in one.
+    found = {
+        run.id: run.stretches if run.clock in (None, clocks.get(run.id, run.clock)) else None
+        for run in seen
+    }
+    drives: dict[str, set[str]] = {}
+    for run in dataset.manifest.runs:
+        for original in filter(None, (share.copy_of for share in run.shares)):
+            drives.setdefault(original, {original.partition("/")[0]}).add(run.id)
+    for copies in drives.values():
+        if any(found.get(name, []) is None for name in copies):
+            found |= dict.fromkeys(copies - found.keys())
+    return found
+
+
+def was_seen(seen: Sequence[SeenRun], dataset: Dataset, rows: pl.DataFrame) -> pl.Series:
     """For each row, by its run_id, episode and t_ns, whether it was trained on."""
     ids = rows["run_id"].cast(pl.String)
-    whole = [run.id for run in seen if run.stretches is None]
+    known = _stretches(seen, dataset)
+    whole = [name for name, stretches in known.items() if stretches is None]
     found = ids.is_in(whole).to_numpy().copy()
     episodes, times = rows["episode"].to_numpy(), rows["t_ns"].to_numpy()
-    for run in seen:
-        if run.stretches:
-            own = np.flatnonzero((ids == run.id).to_numpy())
+    for name, stretches in known.items():
+        if stretches:
+            own = np.flatnonzero((ids == name).to_numpy())
             episode, time = episodes[own], times[own]
-            for part in run.stretches:
+            for part in stretches:
                 inside = (episode == part.episode) & (part.start_ns <= time) & (time <= part.end_ns)
                 found[own[inside]] = True
     return pl.Series("seen", found)

@@ -9,14 +9,17 @@ from simlog.schemas.errors import SimlogError
 _MARKER = ".simlog-study"
 
 
-def claim_study(folder: Path) -> None:
-    """Make `folder` a study's. One that holds anything else is refused."""
+def claim_study(folder: Path, subject: str) -> None:
+    """Make `folder` that of the studies of a subject. One that holds anything else is refused."""
+    marker = folder / _MARKER
     with disk_errors(folder):
         taken = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-        if taken and not (folder / _MARKER).exists():
+        if taken and not marker.exists():
             raise SimlogError(f"{folder} exists, and is not a study.", "Name a new folder.")
+        if taken and (held := marker.read_text("utf-8")) not in ("", subject):
+            raise SimlogError(f"{folder} holds a study of {held}.", "Name a new folder.")
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARKER).touch()
+        marker.write_text(subject, "utf-8")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -55,6 +54,8 @@ class Training:
     asked_device: str = "auto"
     progress: Progress = quiet
     notify: Notify = quiet
+    begin: Callable[[], None] = quiet
+    """Removes a model that is to be replaced, so that a training refused sooner leaves it whole."""
     _points: int = 0
     _saved: float = -math.inf
     _began: float = field(default_factory=time.monotonic)
@@ -75,6 +76,7 @@ class Training:
 
     def resume(self) -> dict[str, Any] | None:
         """The state last given to `checkpoint`, if any. The curve log is cut back to match."""
+        self.begin()
         path = self.folder / names.CHECKPOINT
         saved = load_state(path) if path.exists() else {}
         points = read_curves(self.folder / names.CURVES)[: saved.get("points", 0)]
@@ -153,7 +155,7 @@ def train(
     folder = Path(out)
     if parent and parent.manifest.model != name:
         raise UsageError(
-            f"{parent.folder} is a {parent.manifest.model}, so it cannot start a {name}.",
+            f"{parent.folder} holds the model {parent.manifest.model}, and not {name}.",
             "Leave out --model.",
         )
     if parent and parent.folder.resolve() == folder.resolve():
@@ -186,11 +188,13 @@ def train(
         normalization={key: statistics[key] for key in (*inputs, *outputs) if key in statistics},
         seen=seen_runs(source, parent.manifest.seen if parent else ()),
     )
-    with _claimed(folder, manifest, overwrite) as finished:
-        if finished:
+    with _claimed(folder, manifest, overwrite) as begin:
+        if begin is None:
             notify(f"{folder} already holds this model, trained to the end")
         else:
-            training = Training(folder, source, manifest, chosen, parent, device, progress, notify)
+            training = Training(
+                folder, source, manifest, chosen, parent, device, progress, notify, begin
+            )
             save_arrays(folder / names.WEIGHTS, family.train(training))
             manifest.status = "done"
             write_stored(folder / names.MANIFEST, manifest)
@@ -199,8 +203,10 @@ def train(
 
 
 @contextmanager
-def _claimed(folder: Path, manifest: ModelManifest, overwrite: bool) -> Iterator[bool]:
-    """Lock the folder for this training, and yield whether it has already finished."""
+def _claimed(
+    folder: Path, manifest: ModelManifest, overwrite: bool
+) -> Iterator[Callable[[], None] | None]:
+    """Lock the folder, and yield `Training.begin`, or None if this training has finished."""
     path = folder / names.MANIFEST
     with disk_errors(folder, "The last checkpoint is kept."):
         if folder.exists() and not path.is_file() and (folder.is_file() or _holds_files(folder)):
@@ -226,15 +232,18 @@ def _claimed(folder: Path, manifest: ModelManifest, overwrite: bool) -> Iterator
                     f"{folder} holds a training with another {changed[0]}.",
                     "Name another folder in --out, or replace it with --overwrite.",
                 )
-            if earlier and earlier.status == "done" and not (changed or overwrite):
-                yield True
-                return
-            if changed or overwrite:
-                for name in (names.CHECKPOINT, names.WEIGHTS, names.CURVES):
-                    (folder / name).unlink(missing_ok=True)
-                shutil.rmtree(folder / names.EVALUATIONS, ignore_errors=True)
-            write_stored(path, manifest)
-            yield False
+
+            def replace() -> None:
+                names.remove_training(folder)
+                write_stored(path, manifest)
+
+            if earlier and (changed or overwrite):
+                yield replace
+            elif earlier and earlier.status == "done" and has_work:
+                yield None
+            else:
+                write_stored(path, manifest)
+                yield quiet
         finally:
             lock.release()
 

@@ -25,7 +25,7 @@ def written(tmp_path_factory):
     out = tmp_path_factory.mktemp("study")
     logs = tmp_path_factory.mktemp("laps")
     simlog.run_sweep(TINY.grid, logs, workers=0)
-    study.claim_study(out)
+    study.claim_study(out, "driving")
     recipe = {"rate": 10, "filter": {"speed": {"min": 1, "max": 12}}, "split": {"by": "run"}}
     recipe["channels"] = ["frame", "speed", "steering_wheel_angle", "throttle", "brake"]
     simlog.build_dataset(recipe, out=out / "ignition-quick/dataset", logs=logs)
@@ -83,3 +83,8 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     with pytest.raises(simlog.SimlogError, match="is not a study"):
         simlog.study_ignition(tmp_path, quick=True)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_another_papers_study_does_not_replace_the_report(written):
+    with pytest.raises(simlog.SimlogError, match="holds a study of driving"):
+        simlog.study_curriculum(written.parent, quick=True, workers=0)

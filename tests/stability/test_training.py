@@ -15,6 +15,7 @@ import simlog
 from simlog.trainers.checkpoint import load_state, save_state
 from simlog.trainers.folder import read_curves
 from simlog.trainers.training import Training
+from support.runs import drive, ros, store
 
 
 def test_a_killed_training_resumes_to_the_same_weights(cli, data, tmp_path):
@@ -79,6 +80,78 @@ def test_another_training_replaces_a_model_only_when_asked(data, tmp_path):
     assert (tmp_path / "m/notes.txt").exists()
     with pytest.raises(simlog.SimlogError, match="is not a model"):
         train(".", overwrite=True)
+
+
+def test_a_model_is_replaced_only_once_training_begins(data, tmp_path):
+    def train(**settings):
+        chosen = {"epochs": 1} | settings
+        return simlog.train(data.clean, "paper-mlp", out=tmp_path, settings=chosen, overwrite=True)
+
+    first = train().digest()
+    simlog.evaluate(tmp_path, data.clean, plots=False)
+    (folder,) = simlog.open_model(tmp_path).evaluations()
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(simlog.SimlogError, match="no tag"):
+        train(classes="nothing")
+    assert simlog.open_model(tmp_path).digest() == first
+    assert not train(epochs=2).evaluations() and (folder / "notes.txt").exists()
+
+    (tmp_path / "weights.safetensors").unlink()
+    assert simlog.train(data.clean, "paper-mlp", out=tmp_path, settings={"epochs": 2}).weights()
+
+
+def test_an_evaluation_replaces_only_an_evaluation(data, models, tmp_path):
+    model = models("paper-mlp", "clean")
+    for _ in range(2):
+        simlog.evaluate(model, data.clean, out=tmp_path, plots=False)
+    (tmp_path / "scatter.png").write_text("mine")
+    with pytest.raises(simlog.SimlogError, match=r"scatter\.png exists"):
+        simlog.evaluate(model, data.clean, out=tmp_path)
+    assert (tmp_path / "scatter.png").read_text() == "mine"
+
+
+def sliding(seed, seconds=30):
+    stream = drive(seed, seconds)
+    return stream | {"sideslip": -stream["ay"] / 200}
+
+
+def test_a_copy_of_a_run_that_was_trained_on_is_not_held_out(logs, tmp_path):
+    def build(name, **recipe):
+        return simlog.build_dataset(recipe, out=tmp_path / name, logs=logs)
+
+    store(logs, {"s": sliding(1)}, "seen", tags={"day": 1})
+    first = build("first", split={"train": 1})
+    model = simlog.train(first, "paper-mlp", out=tmp_path / "m", settings={"epochs": 1})
+    store(logs, {"s": sliding(1)}, "copy", tags={"day": 1})
+    store(logs, {"s": sliding(2)}, "new", tags={"day": 1})
+    store(logs, {"s": sliding(3)}, "other", tags={"day": 2})
+    later = build("later", split={"train": 1, "hold_out": {"test": {"day": 1}}})
+    result = simlog.evaluate(model, later, plots=False)
+    assert result.runs == 1 and {each.run_id for each in result.worst} == {"new"}
+
+
+def test_stretches_on_another_clock_are_not_held_out(tmp_path):
+    columns = sliding(1)
+    t = columns.pop("t_sim_ns") / 1e9
+    recipe, sets = {"split": {"by": "time", "train": 70, "test": 30}}, []
+    for clock in ("header", "receive"):
+        logs = tmp_path / clock
+        store(logs, {"s": ros(t, t + 100, **columns)}, "run", {"time": {"from": clock}})
+        sets.append(simlog.build_dataset(recipe, out=tmp_path / f"{clock}-set", logs=logs))
+    model = simlog.train(sets[0], "paper-mlp", out=tmp_path / "m", settings={"epochs": 1})
+    assert simlog.evaluate(model, sets[0], plots=False).seen_rows == 0
+    with pytest.raises(simlog.SimlogError, match="trained on every row"):
+        simlog.evaluate(model, sets[1])
+
+
+def test_a_long_log_with_a_short_stretch_of_truth_trains(logs, tmp_path):
+    stream = sliding(1, 900)
+    stream["sideslip"][1500:] = np.nan
+    store(logs, {"s": stream})
+    recipe = {"split": {"train": 1}, "missing": "keep"}
+    dataset = simlog.build_dataset(recipe, out=tmp_path / "data", logs=logs)
+    model = simlog.train(dataset, out=tmp_path / "m", settings={"epochs": 2}, device="cpu")
+    assert simlog.evaluate(model, dataset, "train").metrics["sideslip"]["rmse_deg"] < 0.1
 
 
 def test_wrong_usage_is_named(cli, data):

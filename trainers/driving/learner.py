@@ -84,7 +84,7 @@ class Learner:
         manifest, origin = model.manifest, model.folder / MANIFEST
         if manifest.model not in SETTINGS:
             raise UsageError(
-                f"{model.folder} is a {manifest.model}, which does not drive.",
+                f"{model.folder} holds the model {manifest.model}, which does not drive.",
                 f"Name a model trained on frames: {', '.join(SETTINGS)}.",
             )
         weights = {name: torch.tensor(each) for name, each in model.weights().items()}

@@ -165,7 +165,7 @@ def study_ignition(
             raise UsageError(f"a study cannot have {epochs} epochs.", "Give 1 or more.")
         paper = {k: {**own, "epochs": epochs} for k, own in plan.models.items() if k != "driver"}
         plan = replace(plan, models={**plan.models, **paper})
-    claim_study(home)
+    claim_study(home, "driving")
     folder = home.resolve() / f"ignition-{plan.name}"
     described = {key: value for key, value in asdict(plan).items() if key != "grid"}
     began = folder / "plan.json"

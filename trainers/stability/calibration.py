@@ -28,7 +28,7 @@ def kept_back(drives: Drives, random: np.random.Generator) -> tuple[Flags, Flags
     The first show how the ensemble errs on what it knows, and the second on what it does not.
     A piece is a stretch, or a part of one that is long.
     """
-    length = min(max(len(drives) // 30, 1), round(_PIECE_S * drives.rate_hz) + 1)
+    length = min(max(int(drives.labelled.sum()) // 30, 1), round(_PIECE_S * drives.rate_hz) + 1)
     index = np.arange(len(drives))
     age = index - np.maximum.accumulate(np.where(drives.starts, index, 0))
     firsts = np.flatnonzero(age % length == 0)

@@ -82,7 +82,7 @@ def load_predictor(model: Model) -> Predictor:
     manifest = model.manifest
     if manifest.model not in _KINDS:
         raise SimlogError(
-            f"{model.folder} is a {manifest.model}, which does not estimate roll or sideslip.",
+            f"{model.folder} holds the model {manifest.model}, which gives no roll or sideslip.",
             f"Name a model of one of these kinds: {', '.join(_KINDS)}.",
         )
     try:

@@ -78,7 +78,7 @@ class Bench:
     progress: Progress
 
     def __post_init__(self) -> None:
-        claim_study(self.folder)
+        claim_study(self.folder, "roll and sideslip")
 
     def simulated(self, car: str = "compact", noisy: bool = False) -> Dataset:
         """The paper's dataset from the built-in simulator."""
