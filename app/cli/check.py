@@ -64,9 +64,7 @@ def summarize(run: "Run") -> None:
         return
     say(f"check: {_tally(found)}")
     if share < 1:
-        say(
-            f"  That is the first {max(share, 0.01):.0%} of the run. `simlog check` reads all."
-        )
+        say(f"  That is the first {max(share, 0.01):.0%} of the run. `simlog check` reads all.")
     for finding in found:
         if finding.severity != "note":
             _print(finding)

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.dataset.splits import Unit
 from simlog.logger.dataset.statistics import Summary
-from simlog.logger.signals.fields import Floats, to_arrow
+from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.tables import channel_array, channel_field
 from simlog.logger.signals.timeline import Timeline
 from simlog.schemas.dataset import SplitInfo
@@ -33,10 +34,10 @@ class Block:
 def _column(values: Sequence[TagValue | None]) -> pa.Array:
     """Flags, numbers, or else text."""
     kinds = {type(value) for value in values if value is not None}
-    missing = np.array([value is None for value in values])
+    known = np.array([value is not None for value in values])
     if str in kinds or (bool in kinds and len(kinds) > 1):
-        return to_arrow(np.array([str(value) for value in values], object), missing)
-    return to_arrow(np.array([v or 0 for v in values], bool if bool in kinds else float), missing)
+        return from_numpy(np.array([str(value) for value in values], object), known)
+    return from_numpy(np.array([v or 0 for v in values], bool if bool in kinds else float), known)
 
 
 class Layout:
@@ -83,11 +84,11 @@ class SplitWriter:
             self._writer = self._next_file()
         values = np.concatenate([block.values for block in blocks], axis=1)
         self.summary.add(values)
-        owners = to_arrow(np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks]))
+        owners = from_numpy(np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks]))
         columns = {name: column.take(owners) for name, column in layout.constants.items()}
         episodes = np.concatenate([b.moments.episode for b in blocks], dtype=np.int32)
-        columns["episode"] = to_arrow(episodes)
-        columns["t_ns"] = to_arrow(np.concatenate([b.moments.time for b in blocks]))
+        columns["episode"] = from_numpy(episodes)
+        columns["t_ns"] = from_numpy(np.concatenate([b.moments.time for b in blocks]))
         for name, row in zip(layout.channels, values, strict=True):
             if name == "frame":
                 columns[name] = pa.concat_arrays([block.pictures for block in blocks])

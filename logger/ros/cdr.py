@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.ros.layout import BLOCK, TEXT, Bytes, Column, Ints, Layout, Walk
 from simlog.logger.ros.types import PRIMITIVES, STRINGS, Field, MessageType
 from simlog.schemas.errors import SimlogError
@@ -54,13 +55,6 @@ class Payloads:
         taken = pieces.take(from_numpy(np.arange(1, 2 * len(self), 2)))
         buffers = [None, pa.py_buffer(_offsets(self.lengths)), taken.buffers()[2]]
         return pa.Array.from_buffers(pa.binary(), len(self), buffers)
-
-
-def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    """As `pa.array` for numbers, which would first spend a third of a second importing pandas."""
-    mask = None if valid is None or valid.all() else _bits(valid)
-    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [mask, data])
 
 
 def is_binary(field: Field) -> bool:
@@ -135,10 +129,6 @@ def _arrow_type(column: Column) -> pa.DataType:
     for _ in column.lists:
         kind = pa.list_(kind)
     return kind
-
-
-def _bits(flags: NDArray[Any]) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def _offsets(counts: Ints) -> NDArray[np.int32]:

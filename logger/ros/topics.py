@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.ros.cdr import UNDECODED, Decoder, Payloads, checked, from_numpy
+from simlog.logger.arrays import from_numpy
+from simlog.logger.ros.cdr import UNDECODED, Decoder, Payloads, checked
 from simlog.logger.ros.layout import Ints
 from simlog.logger.ros.types import MessageType
 from simlog.schemas.mapping import CLOCKS, clock_column

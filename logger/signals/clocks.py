@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
+from simlog.logger.arrays import to_numpy
 from simlog.logger.signals.episodes import NO_TIME, arrival_order, find_resets
 from simlog.logger.signals.fields import (
     Ints,
@@ -15,7 +16,6 @@ from simlog.logger.signals.fields import (
     seconds_per_count,
     time_column,
     to_floats,
-    to_numpy,
 )
 from simlog.logger.store.reader import RunReader
 from simlog.schemas import units

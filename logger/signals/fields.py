@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from simlog.logger.arrays import to_numpy
 from simlog.logger.store.reader import RunReader
 from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS
@@ -50,29 +50,6 @@ def to_floats(column: pa.Array | pa.ChunkedArray) -> Floats:
     if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
         column = column.cast(pa.float64())
     return np.asarray(to_numpy(column), np.float64)
-
-
-def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
-    """Arrow's own conversion imports pandas where that is installed, which takes 0.3 s."""
-    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-    plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    if not plain or column.null_count or not len(column):
-        return np.asarray(column.to_numpy(zero_copy_only=False))
-    return np.from_dlpack(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks))
-
-
-def to_arrow(values: NDArray[Any], missing: NDArray[np.bool_] | None = None) -> pa.Array:
-    """The reverse of `to_numpy`, for numbers and text, likewise without pandas."""
-    known = None if missing is None or not missing.any() else np.packbits(~missing, None, "little")
-    if values.dtype == object:
-        texts = [text.encode() for text in values]
-        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        kind, parts = pa.string(), [known, offsets, b"".join(texts)]
-    else:
-        data = np.packbits(values, None, "little") if values.dtype == bool else values
-        kind, parts = pa.from_numpy_dtype(values.dtype), [known, np.ascontiguousarray(data)]
-    buffers = [None if part is None else pa.py_buffer(part) for part in parts]
-    return pa.Array.from_buffers(kind, len(values), buffers)
 
 
 @dataclass(frozen=True)

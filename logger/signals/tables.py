@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.signals.clocks import RECEIVE, SIM, clock_stream, ticks_of, to_times
 from simlog.logger.signals.episodes import NO_TIME, arrival_order
-from simlog.logger.signals.fields import find_column, to_arrow
+from simlog.logger.signals.fields import find_column
 from simlog.logger.signals.resample import Rate, align, on_grid
 from simlog.logger.signals.series import offered_channels, read_signals
 from simlog.logger.store.reader import RunReader
@@ -28,7 +29,7 @@ def channel_array(name: str, values: NDArray[Any]) -> pa.Array:
     missing = ~np.isfinite(values)
     if CHANNELS[name].integer:
         values = np.rint(np.where(missing, 0, values)).astype(np.int64)
-    return to_arrow(values, missing)
+    return from_numpy(values, ~missing)
 
 
 def channel_table(
@@ -57,7 +58,10 @@ def channel_table(
     else:
         raise SimlogError(f"run {run} has no mapped rows yet.", "Try again in a moment.")
     fields = [pa.field("t_ns", pa.int64()), pa.field("episode", pa.int32())]
-    arrays = [to_arrow(aligned.moments.time), to_arrow(aligned.moments.episode.astype(np.int32))]
+    arrays = [
+        from_numpy(aligned.moments.time),
+        from_numpy(aligned.moments.episode.astype(np.int32)),
+    ]
     fields += [channel_field(name) for name in series]
     arrays += [channel_array(name, values) for name, values in aligned.values.items()]
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

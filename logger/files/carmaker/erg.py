@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.files.carmaker.infofile import InfoFile
 from simlog.schemas.errors import SimlogError
 
@@ -191,6 +192,4 @@ class Erg:
 def _to_arrow(quantity: Quantity, values: NDArray[Any]) -> pa.Array:
     if quantity.factor != 1 or quantity.offset:
         values = values.astype(np.float64) * quantity.factor + quantity.offset
-    # pa.array would import pandas, where it is installed, to ask whether this is a Series.
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+    return from_numpy(values)
