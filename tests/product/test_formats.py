@@ -1,0 +1,27 @@
+"""format-1 holds files as that format wrote them. Never rewrite them: they must keep opening."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import simlog
+
+
+@pytest.fixture
+def kept(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "kept")
+
+
+def test_a_sealed_run_and_a_journal_open_whole(kept):
+    sealed, killed = (simlog.open_run(name, kept / "logs") for name in ("sealed", "killed"))
+    assert (sealed.tags, len(sealed.manifest.marks), killed.status) == ({"mu": 0.4}, 1, "recovered")
+    seconds = [step / 20 for step in range(41)]
+    assert sealed.channels()["x"].to_list() == killed.channels()["x"].to_list() == seconds
+    assert (sealed.channels()["y"] * 100).to_list() == pytest.approx(seconds)
+
+
+def test_a_dataset_opens_whole(kept):
+    dataset = simlog.open_dataset(kept / "dataset")
+    assert dataset.read()["x"].to_list() == pytest.approx([step / 20 for step in range(3, 39)])
+    assert dataset.windows(length=30, normalize=True).shape == (7, 30, 2)
