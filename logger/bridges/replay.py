@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from simlog.logger.bridges.playlist import Playlist, make_playlist
+from simlog.logger.bridges.playlist import CLOCK_TOPIC, Playlist, make_playlist
 from simlog.logger.bridges.ros_node import installed_type, message_class, qos_profile, ros_node
 from simlog.logger.bridges.selection import TOPIC_NAME
 from simlog.logger.bridges.standard_messages import Track
@@ -115,11 +116,15 @@ def _in_order(playlist: Playlist) -> Iterator[tuple[int, int, bytes]]:
 
 
 def _await_subscribers(publishers: list[Any], wait_s: float, stop: threading.Event) -> None:
-    """Wait for a first subscriber, and then for as long as more keep coming."""
+    """Wait for a first subscriber, and then for as long as more keep coming.
+
+    One that takes only /clock is not the first: every node on simulation time does that.
+    """
+    driving = [publisher.topic_name != CLOCK_TOPIC for publisher in publishers]
     deadline, known = time.monotonic() + wait_s, 0
     while time.monotonic() < deadline and not stop.wait(0.02):
         counts = [publisher.get_subscription_count() for publisher in publishers]
-        if sum(counts) > known:
+        if sum(counts) > known and any(compress(counts, driving)):
             known = sum(counts)
             deadline = time.monotonic() + (_MATCHING_S if all(counts) else _OTHERS_S)
 

@@ -109,6 +109,10 @@ def test_on_a_replay_the_node_gives_the_estimates_of_evaluate(ros, data, models,
     node = ros.simlog("estimate", model.folder)
     assert node.stdout.readline().startswith("Estimating roll and sideslip")
     recording = ros.record("/stability/estimate", "--logs", "heard")
+    deadline = time.monotonic() + 30
+    while not simlog.open_run(recording.id, tmp_path / "heard").manifest.streams:
+        assert time.monotonic() < deadline  # Discovery may take longer than the recorder waits.
+        time.sleep(0.1)
     options = "--speed", 4, "--wait", 30, "--logs", data.logs
     replay = ros.simlog("replay", drives.rows["run_id"][0], *options, env=ros.eager())
     assert "Published" in replay.communicate(timeout=120)[0]
