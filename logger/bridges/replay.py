@@ -11,9 +11,9 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from simlog.logger.bridges.playlist import CLOCK_TOPIC, Playlist, make_playlist
+from simlog.logger.bridges.playlist import Playlist, make_playlist
 from simlog.logger.bridges.ros_node import installed_type, message_class, qos_profile, ros_node
-from simlog.logger.bridges.selection import TOPIC_NAME
+from simlog.logger.bridges.selection import CLOCK_TOPIC, TOPIC_NAME
 from simlog.logger.bridges.standard_messages import Track
 from simlog.logger.bridges.subscriptions import queue_depth
 from simlog.logger.ros.types import MessageType
