@@ -15,6 +15,8 @@ from simlog.schemas.userfiles import Model, UserModel, load
 
 Clock = Literal["header", "source", "receive", "sim"]
 CLOCKS: tuple[Clock, ...] = ("header", "source", "receive", "sim")
+CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
+"""The type of the stream that gives the others their simulation time."""
 
 RATES = ("roll_rate", "pitch_rate", "yaw_rate")
 VELOCITIES = ("vx", "vy", "vz")

@@ -17,7 +17,7 @@ from simlog.logger.bridges.standard_messages import (
 )
 from simlog.logger.ros.frames import COMPRESSED
 from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns
-from simlog.logger.ros.topics import CLOCK_TYPE, RAW
+from simlog.logger.ros.topics import RAW
 from simlog.logger.ros.types import MessageType, parse_definition
 from simlog.logger.signals.clocks import (
     RECEIVE,
@@ -34,6 +34,7 @@ from simlog.logger.signals.timeline import Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.mapping import CLOCK_TYPE
 
 TICK_NS = 10_000_000
 LONGEST_SILENCE_NS = 10_000_000_000

@@ -31,12 +31,11 @@ from simlog.logger.bridges.watching import (
 )
 from simlog.logger.ros.kernels import never_compiling
 from simlog.logger.ros.mappings import TopicMapper
-from simlog.logger.ros.topics import CLOCK_TYPE
 from simlog.logger.store.live import LiveRun
 from simlog.logger.store.run import Run
 from simlog.logger.store.stopping import stop_requests
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.mapping import MappingLike, load_mapping
+from simlog.schemas.mapping import CLOCK_TYPE, MappingLike, load_mapping
 from simlog.schemas.run import RunManifest, Status
 from simlog.schemas.tags import clean_tags
 

@@ -9,9 +9,8 @@ from simlog.logger.arrays import from_numpy
 from simlog.logger.ros.cdr import UNDECODED, Decoder, Payloads, checked
 from simlog.logger.ros.layout import Ints
 from simlog.logger.ros.types import MessageType
-from simlog.schemas.mapping import CLOCKS, clock_column
+from simlog.schemas.mapping import CLOCK_TYPE, CLOCKS, clock_column
 
-CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
 RAW = "data"
 """The column that holds the messages of a type without a definition."""
 SEQUENCE = "_sequence"

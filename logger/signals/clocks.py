@@ -20,11 +20,10 @@ from simlog.logger.signals.fields import (
 from simlog.logger.store.reader import RunReader
 from simlog.schemas import units
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.mapping import Clock, TimeSource, clock_column
+from simlog.schemas.mapping import CLOCK_TYPE, Clock, TimeSource, clock_column
 from simlog.schemas.run import TimeBase
 
 HEADER, RECEIVE, SIM = clock_column("header"), clock_column("receive"), clock_column("sim")
-CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
 
 _SECOND = 10**9
 _VALID_SHARE = 0.9

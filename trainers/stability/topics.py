@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from simlog.logger.dataset.prepare import add_gravity
 from simlog.logger.ros.mappings import TopicMapper
-from simlog.logger.signals.clocks import CLOCK_TYPE, HEADER, RECEIVE, SIM, Ticks, to_times
+from simlog.logger.signals.clocks import HEADER, RECEIVE, SIM, Ticks, to_times
 from simlog.logger.signals.episodes import NO_TIME
 from simlog.logger.signals.fields import Binding, Ints, bind, check_types
 from simlog.logger.signals.mounting import needed_for, to_car
@@ -18,7 +18,7 @@ from simlog.logger.signals.resample import Rate
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.mapping import Mapping
+from simlog.schemas.mapping import CLOCK_TYPE, Mapping
 from simlog.schemas.model import InputMeaning
 from simlog.schemas.run import RunManifest, StreamInfo
 from simlog.trainers.stability.drives import FEEL

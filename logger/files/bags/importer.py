@@ -19,11 +19,12 @@ from simlog.logger.ros.cdr import UNDECODED
 from simlog.logger.ros.frames import FRAME_TYPES, to_frames
 from simlog.logger.ros.mappings import TopicMapper
 from simlog.logger.ros.named_channels import named_mapping
-from simlog.logger.ros.topics import CLOCK_TYPE, RAW
+from simlog.logger.ros.topics import RAW
 from simlog.logger.ros.types import TypeLibrary, full_name
 from simlog.logger.store.atomic import disk_errors
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.mapping import CLOCK_TYPE
 from simlog.schemas.run import Losses, RunManifest, StreamInfo
 
 
