@@ -80,19 +80,19 @@ def show(made: "Table") -> None:
 
 
 @contextmanager
-def stage_progress() -> Iterator[Callable[[str, int, int], None]]:
+def stage_progress() -> Iterator[Callable[[str, float, float], None]]:
     """A callback that takes a stage's name, the steps done and the steps in all."""
     if not sys.stderr.isatty():
         yield lambda *_: None
         return
-    with progress_bar() as bar:
+    with _progress_bar() as bar:
         task = bar.add_task("", total=None)
         yield lambda stage, done, total: bar.update(
             task, description=stage, completed=done, total=total
         )
 
 
-def progress_bar() -> "Progress":
+def _progress_bar() -> "Progress":
     """Drawn on standard error, and only at a terminal."""
     from rich.progress import (
         BarColumn,

@@ -11,9 +11,9 @@ from simlog.cli.common import (
     Logs,
     Tags,
     print_json,
-    progress_bar,
     quoted,
     say,
+    stage_progress,
     warn,
 )
 from simlog.cli.runs import describe
@@ -56,11 +56,10 @@ def import_(
     from simlog.logger.files.importing import ImportReport, import_paths
     from simlog.schemas.tags import parse_tags
 
-    with progress_bar() as bar:
-        task = bar.add_task("", total=1.0)
+    with stage_progress() as report_stage:
 
         def progress(path: Path, share: float) -> None:
-            bar.update(task, description=path.name, completed=share)
+            report_stage(path.name, share, 1)
 
         given, tags, msgs = mapping or [], parse_tags(tag), msg or ()
         if merge:
