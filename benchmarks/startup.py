@@ -1,13 +1,9 @@
-"""`simlog --help` beside the help of a bare typer app. The best of 20 counts.
+"""`simlog --help` beside the help of a bare typer app. The best of 20 counts."""
 
-python benchmarks/startup.py
-"""
-
-import subprocess
 import sys
-import time
 
-TARGET = 1.5
+from measuring import figure, run, seconds
+
 BARE = """
 import typer
 app = typer.Typer(add_completion=False)
@@ -17,14 +13,10 @@ app()
 """
 OURS = "from simlog.cli.main import main; main()"
 
-
-def timed(code):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", code, "--help"], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
 if __name__ == "__main__":
-    ours, bare = map(min, zip(*((timed(OURS), timed(BARE)) for _ in range(20)), strict=True))
-    print(f"simlog {ours * 1e3:.0f} ms, typer {bare * 1e3:.0f} ms: {ours / bare:.2f}x", end=" ")
-    print(f"(target at most {TARGET}x)")
+    rounds = [
+        [run(sys.executable, "-c", code, "--help") for code in (OURS, BARE)] for _ in range(20)
+    ]
+    ours, bare = (min(side).wall_s for side in zip(*rounds, strict=True))
+    peer = f"A bare typer app: {seconds(bare)}"
+    figure("`simlog --help`", seconds(ours), peer, ours / bare, at_most=1.5)

@@ -1,11 +1,5 @@
-"""The viewer, over HTTP, beside reading the same channels with plain pyarrow.
+"""The viewer on an eight-hour run, over HTTP, beside reading the same channels with pyarrow."""
 
-    python benchmarks/viewer.py [--hours 8] [--runs 10000]
-
-Targets: a zoom anywhere in a tenth of pyarrow's time, and the first opening in at most twice it.
-"""
-
-import argparse
 import http.client
 import json
 import os
@@ -19,6 +13,7 @@ from urllib.parse import urlencode
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from measuring import figure, seconds
 
 import simlog
 from simlog.logger.browse.traces import wait_for_caches
@@ -61,8 +56,8 @@ class Client:
             self._connection.request("GET", f"/api/{path}?{urlencode(query, doseq=True)}")
             return self._connection.getresponse().read()
 
-        seconds, body = timed(fetch)
-        return seconds, json.loads(body)
+        took, body = timed(fetch)
+        return took, json.loads(body)
 
 
 def check_peaks(answer, table, times):
@@ -80,14 +75,14 @@ def long_run(logs, hours):
     plain, opened = [], []
     lines = {"run": run, "name": SHOWN, "width": WIDTH}
     for _ in range(5):
-        seconds, table = timed(lambda: pq.read_table(stream, columns=["t_sim_ns", *SHOWN]))
-        plain.append(seconds)
+        took, table = timed(lambda: pq.read_table(stream, columns=["t_sim_ns", *SHOWN]))
+        plain.append(took)
         shutil.rmtree(logs / run / "cache", ignore_errors=True)
         with simlog.Viewer(logs, port=0) as viewer:
             client = Client(viewer)
             described = client.ask("run", run=run)[0]
-            seconds, answer = client.ask("lines", **lines)
-            opened.append(described + seconds)
+            took, answer = client.ask("lines", **lines)
+            opened.append(described + took)
             wait_for_caches()
     times = table["t_sim_ns"].to_numpy()
     check_peaks(answer, table, times)
@@ -98,26 +93,23 @@ def long_run(logs, hours):
         again = client.ask("run", run=run)[0] + client.ask("lines", **lines)[0]
         for span in np.geomspace(0.1, length, 60):
             start = rng.uniform(0, length - span)
-            seconds, answer = client.ask("lines", **lines, start=start, end=start + span)
+            took, answer = client.ask("lines", **lines, start=start, end=start + span)
             check_peaks(answer, table, times)
-            zooms.append(seconds)
+            zooms.append(took)
     peer = statistics.median(plain)
-    size = sum(path.stat().st_size for path in (logs / run / "cache").rglob("*.npy"))
-    print(f"{hours:g} h at {HZ} Hz, {len(times):,} rows, {len(SHOWN)} channels, {WIDTH} columns")
-    print(f"  {'pyarrow':<24}{peer * 1e3:8.1f} ms")
-    for label, seconds, target in (
-        ("first opening", statistics.median(opened), 2),
-        ("opening after a restart", again, None),
-        ("zoom, median", statistics.median(zooms), 0.1),
-        ("zoom, slowest of 60", max(zooms), 0.1),
+    beside = f"pyarrow reads {len(SHOWN)} channels of {hours:g} h: {seconds(peer)}"
+    for work, took, target in (
+        ("The first opening", statistics.median(opened), 2),
+        ("Opening again after a restart", again, None),
+        ("A zoom, the median of 60", statistics.median(zooms), 0.1),
+        ("The slowest of those", max(zooms), 0.1),
     ):
-        met = "met" if target and seconds <= target * peer else "MISSED"
-        verdict = f"  (target {target}: {met})" if target else ""
-        print(f"  {label:<24}{seconds * 1e3:8.1f} ms{seconds / peer:7.3f}x{verdict}")
-    print(f"  {'cache':<24}{size / 1e6:8.0f} MB")
+        figure(work, seconds(took), beside, took / peer, at_most=target)
+        beside = ""
 
 
-def listing(logs, count):
+def copies(logs, count):
+    """One simulated run, under `count` names and with other tags."""
     simlog.run_sweep({"vary": {"maneuver": "j-turn", "speed_kph": 50}}, logs, workers=0)
     (path,) = logs.glob("*/run.json")
     manifest = json.loads(path.read_text())
@@ -126,27 +118,8 @@ def listing(logs, count):
         folder = logs / f"copy-{number}"
         shutil.copytree(path.parent / "streams", folder / "streams", copy_function=os.link)
         (folder / "run.json").write_text(json.dumps(manifest, indent=1))
-    peer, _ = timed(lambda: [json.loads(each.read_bytes()) for each in logs.glob("*/run.json")])
-    with simlog.Viewer(logs, port=0) as viewer:
-        first, answer = timed(lambda: Client(viewer).ask("runs")[1])
-        assert answer["all"] == count
-        client, typed = Client(viewer), "mu>=0.8 j-turn speed_kph<50"
-        keys = [client.ask("runs", q=typed[:n])[0] for n in range(1, len(typed) + 1)]
-    print(f"{count:,} runs")
-    for label, seconds in (
-        ("json.loads of each", peer),
-        ("first listing", first),
-        ("a typed key, median", statistics.median(keys)),
-        ("a typed key, slowest", max(keys)),
-    ):
-        print(f"  {label:<24}{seconds * 1e3:8.1f} ms")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hours", type=float, default=8)
-    parser.add_argument("--runs", type=int, default=10_000)
-    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        long_run(Path(scratch, "long", "logs"), given.hours)
-        listing(Path(scratch, "many", "logs"), given.runs)
+        long_run(Path(scratch, "logs"), hours=8)
