@@ -148,7 +148,7 @@ def coverage(
     """Compare runs with a dataset's train split. The default is every run that it does not hold."""
     opened = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
     manifest = opened.manifest
-    chosen = [run if isinstance(run, Run) else open_run(run, logs) for run in runs]
+    chosen = [open_run(run, logs) for run in runs]
     if not chosen:
         used = {run.id for run in manifest.runs}
         chosen = [

@@ -1,16 +1,16 @@
 """The whole main job in one call: the curriculum paper's grid, driven and made into a dataset."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from simlog.logger.dataset.build import PRESETS, Progress, build_dataset
+from simlog.logger.dataset.build import PRESETS, build_dataset
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.logger.store.logs import run_ids
 from simlog.scenarios.status import SweepStatus
 from simlog.scenarios.sweep import run_sweep
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.recipe import Recipe
 from simlog.schemas.userfiles import load
 
@@ -26,7 +26,7 @@ class Demo:
     picture: Path
 
 
-def run_demo(folder: str | Path = "simlog-demo", progress: Progress = lambda *_: None) -> Demo:
+def run_demo(folder: str | Path = "simlog-demo", progress: Progress = quiet) -> Demo:
     """Drive 434 + 36 runs into `folder`/logs, and build `folder`/dataset with its picture.
 
     Run again, it drives only what is missing. Other runs in those logs stay out of the dataset.
@@ -35,7 +35,7 @@ def run_demo(folder: str | Path = "simlog-demo", progress: Progress = lambda *_:
     picture, recipe = out / "overview.png", load(Recipe, PRESETS / f"{RECIPE}.toml")
     if out.is_dir() and any(out.iterdir()) and not picture.exists() and not _made_by(recipe, out):
         raise SimlogError(f"{out} exists, and is not the demo's.", "Name a new or empty folder.")
-    sweep = run_sweep(GRIDS, logs, progress=partial(progress, "Driving"))
+    sweep = run_sweep(GRIDS, logs, progress=progress)
     if failed := [one for one in sweep.cells if one.state == "failed"]:
         raise SimlogError(
             f"{len(failed)} cells failed, the first with: {failed[0].reason}",

@@ -1,6 +1,6 @@
 """`simlog scenarios export`: a grid as the files that another simulator runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from simlog.scenarios.carmaker.project import (
 from simlog.scenarios.exported import exporting, plain_name
 from simlog.scenarios.grid import Cell, GridLike, expand
 from simlog.schemas.errors import SimlogError, UsageError, require_extra, suggest
+from simlog.schemas.progress import Notify, Progress, quiet
 
 FORMATS = ("carmaker", "openscenario")
 MAX_CELLS = 100_000
@@ -42,8 +43,8 @@ def export_scenarios(
     vehicle: str | None = None,
     carmaker_version: int | None = None,
     force: bool = False,
-    progress: Callable[[int, int], None] | None = None,
-    warn: Callable[[str], None] | None = None,
+    progress: Progress = quiet,
+    notify: Notify = quiet,
 ) -> Export:
     """Write the files of every cell below `out`, or none if a cell cannot be written.
 
@@ -57,7 +58,7 @@ def export_scenarios(
         raise UsageError(
             "a template, a vehicle and a version are CarMaker's options.", "Leave them out."
         )
-    cells = expand(specs, warn)
+    cells = expand(specs, notify)
     if len(cells) > MAX_CELLS:
         raise SimlogError(
             f"the grid has {len(cells):,} cells, and an export takes at most {MAX_CELLS:,}.",
@@ -73,7 +74,7 @@ def export_scenarios(
         require_extra("scenariogeneration", "formats")
         from simlog.scenarios.openscenario import Scenarios
 
-        validate, files_of = BuiltIn().validate, Scenarios(warn).add
+        validate, files_of = BuiltIn().validate, Scenarios(notify).add
     for cell in cells:
         with _naming(cell):
             validate(cell.parameters)
@@ -82,8 +83,7 @@ def export_scenarios(
             with _naming(cell):
                 files = files_of(cell)
             staged.add(files)
-            if progress:
-                progress(done, len(cells))
+            progress("Writing", done, len(cells))
         if series is not None:
             result.lacking, outputs = output_quantities(out)
             staged.add({series.path: bytes(series.file), f"{OUTPUTS}_simlog": outputs})

@@ -15,6 +15,7 @@ import xxhash
 from simlog.scenarios.sampling import Axis, draw
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.grid import MAX_CELLS, Case, Grid, Parameters, Range, Sample
+from simlog.schemas.progress import Notify, quiet
 from simlog.schemas.tags import TagValue, tag_key
 from simlog.schemas.userfiles import load
 
@@ -88,12 +89,10 @@ def load_grid(spec: GridLike) -> Grid:
     return grid
 
 
-def expand(
-    specs: GridLike | Sequence[GridLike], warn: Callable[[str], None] | None = None
-) -> list[Cell]:
+def expand(specs: GridLike | Sequence[GridLike], notify: Notify = quiet) -> list[Cell]:
     """The cells of a grid, or of several, in order and each once.
 
-    `warn` hears of each exclusion that matches no cell.
+    `notify` hears of each exclusion that matches no cell.
     """
     grids = [load_grid(spec) for spec in (specs if isinstance(specs, list | tuple) else [specs])]  # type: ignore[arg-type]
     products = [list(_products(grid)) for grid in grids]
@@ -109,7 +108,7 @@ def expand(
     files: dict[str, str] = {}
     for grid, listed in zip(grids, products, strict=True):
         folder = grid._folder or Path.cwd()
-        for parameters in _included(grid, listed, warn):
+        for parameters in _included(grid, listed, notify):
             cell = Cell(id=cell_id(parameters), **parameters)
             cell.folder = folder
             cells.setdefault(cell.id, cell)
@@ -168,7 +167,7 @@ def _products(grid: Grid) -> Iterator[_Product]:
 
 
 def _included(
-    grid: Grid, products: Iterable[_Product], warn: Callable[[str], None] | None
+    grid: Grid, products: Iterable[_Product], notify: Notify
 ) -> Iterator[dict[str, TagValue]]:
     exclusions = list(enumerate(map(_matcher, grid.exclude), 1))
     unused, empty = {number for number, _ in exclusions}, True
@@ -182,8 +181,7 @@ def _included(
     if empty:
         raise SimlogError(f"{grid._origin}: every cell is excluded.", "Narrow the exclusions.")
     for number in sorted(unused):
-        if warn:
-            warn(f"{grid._origin}: exclude[{number}] matches no cell.")
+        notify(f"warning: {grid._origin}: exclude[{number}] matches no cell.")
 
 
 def _matcher(exclusion: Parameters) -> Callable[[dict[str, TagValue]], bool]:

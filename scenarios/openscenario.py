@@ -1,7 +1,6 @@
 """Cells as OpenSCENARIO 1.2 files on OpenDRIVE 1.7 roads, written through scenariogeneration."""
 
 import math
-from collections.abc import Callable
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -20,6 +19,7 @@ from simlog.scenarios.simulator.drive import driven_path
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.progress import Notify, quiet
 
 EGO = "Ego"
 _MINOR_VERSION = 2  # The first with a rate for the steering wheel.
@@ -31,20 +31,21 @@ _OVERHANG = 0.85  # At each end, m. A car's file gives neither length nor height
 class Scenarios:
     """Makes each cell's scenario, and each road once."""
 
-    def __init__(self, warn: Callable[[str], None] | None = None) -> None:
+    def __init__(self, notify: Notify = quiet) -> None:
         self._roads: set[str] = set()
-        self._warn = warn
+        self._notify = notify
 
     def add(self, cell: Cell) -> dict[str, bytes]:
         maneuver = maneuver_for(cell.parameters)
         car = load_car(maneuver.car)
         plan = maneuver.plan(car)
-        if plan.driver != "careful" and self._warn:
-            self._warn(
+        if plan.driver != "careful":
+            self._notify(
+                "warning: "
                 f'OpenSCENARIO has no driver model: driver = "{plan.driver}" is only a property '
                 "of the car's controller, for your simulator to act on."
             )
-            self._warn = None
+            self._notify = quiet
         lap = circuit(plan)
         road = lap or roadway(plan)
         stem = file_stem({"maneuver": cell["maneuver"], "mu": plan.mu})

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,6 +18,7 @@ from simlog.scenarios.named_files import NamedFiles
 from simlog.scenarios.plugins import explain
 from simlog.scenarios.simulators import Simulator, get_simulator
 from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.progress import Notify, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import TagValue, tag_key
 
@@ -94,12 +95,12 @@ def sweep_status(
     logs: str | Path = "logs",
     simulator: str | Simulator = "builtin",
     *,
-    warn: Callable[[str], None] | None = None,
+    notify: Notify = quiet,
 ) -> SweepStatus:
     """Where each cell stands, for the car, maneuver and simulator as they are now."""
     ledger = Ledger(Path(logs), get_simulator(simulator))
     statuses = []
-    for cell in ledger.accept(expand(specs, warn)):
+    for cell in ledger.accept(expand(specs, notify)):
         status = ledger.look_up(cell)
         if status.state in ("done", "rejected") and ledger.superseded_at(status):
             status = CellStatus(cell, "waiting", status.run, "a newer run supersedes its run.")

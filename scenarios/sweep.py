@@ -1,6 +1,6 @@
 """Driving the cells of a grid that have no run yet."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
 from itertools import chain
@@ -15,6 +15,7 @@ from simlog.scenarios.plugins import explain
 from simlog.scenarios.simulators import Simulator, SimulatorLostError, get_simulator
 from simlog.scenarios.status import CellStatus, Ledger, SweepStatus
 from simlog.schemas.errors import DiskError, UsageError
+from simlog.schemas.progress import Notify, Progress, quiet
 
 SWEEPS = ".sweeps"
 
@@ -27,13 +28,13 @@ def run_sweep(
     workers: int | None = None,
     cluster: str | None = None,
     retry_rejected: bool = False,
-    progress: Callable[[int, int], None] | None = None,
-    warn: Callable[[str], None] | None = None,
+    progress: Progress = quiet,
+    notify: Notify = quiet,
 ) -> SweepStatus:
     """Give every cell a run in `logs`. A cell that fails is named in the result; the rest go on.
 
     `workers` defaults to all cores, and 0 drives in this process. `cluster` is the address of a
-    Dask scheduler. `progress` is told how many cells are settled, and how many there are.
+    Dask scheduler.
     """
     simulator = get_simulator(simulator)
     if not simulator.parallel:
@@ -43,7 +44,7 @@ def run_sweep(
             )
         workers = 0
     ledger = Ledger(Path(logs).absolute(), simulator)
-    cells = ledger.accept(expand(specs, warn))
+    cells = ledger.accept(expand(specs, notify))
     settled: dict[str, CellStatus] = {}
     kept = ("done",) if retry_rejected else ("done", "rejected")
     driven = 0
@@ -53,8 +54,7 @@ def run_sweep(
             _make_current(ledger, status)
             ledger.files.note(status.cell, str(status.run))
         settled[status.cell.id] = status
-        if progress:
-            progress(len(settled), len(cells))
+        progress("Driving", len(settled), len(cells))
 
     def missing() -> Iterator[CellStatus]:
         for cell in cells:
@@ -64,8 +64,7 @@ def run_sweep(
             else:
                 yield status
 
-    if progress:
-        progress(0, len(cells))
+    progress("Driving", 0, len(cells))
     with ExitStack() as stack:
         pool = stack.enter_context(Workers(workers, cluster))
         waiting = missing()

@@ -8,14 +8,14 @@ from simlog.trainers.folder import Model, open_model
 from simlog.trainers.registry import family_of
 
 
-def export_onnx(model: Model | str | Path, out: str | Path, *, overwrite: bool = False) -> Path:
+def export_onnx(model: Model | str | Path, out: str | Path, *, force: bool = False) -> Path:
     """Write a model, with its preprocessing, as one file. Its metadata say what the inputs mean."""
     require_extra("onnx", "train")
     import onnx
 
     trained, path = open_model(model), Path(out)
-    if path.exists() and not overwrite:
-        raise SimlogError(f"{path} exists.", "Name a new file, or replace it with --overwrite.")
+    if path.exists() and not force:
+        raise SimlogError(f"{path} exists.", "Name a new file, or replace it with --force.")
     with disk_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as temporary:

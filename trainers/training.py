@@ -16,6 +16,7 @@ from simlog.logger.store.manifests import try_lock
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
 from simlog.schemas.model import CurvePoint, InputMeaning, ModelManifest
+from simlog.schemas.progress import Notify, Progress, quiet
 from simlog.schemas.userfiles import validate
 from simlog.trainers import folder as names
 from simlog.trainers.checkpoint import load_state, save_arrays, save_state
@@ -23,10 +24,6 @@ from simlog.trainers.device import Device, choose_device, nvidia_card
 from simlog.trainers.folder import Model, open_model, read_curves, write_stored
 from simlog.trainers.registry import MODELS, default_model, family_of, model_name
 from simlog.trainers.seen import seen_runs
-
-Progress = Callable[[str, int, int], None]
-"""Takes a stage's name, the steps done and the steps in all."""
-Notify = Callable[[str], None]
 
 _LOCK = ".lock"
 _IDENTITY = {
@@ -36,10 +33,6 @@ _IDENTITY = {
     "dataset_digest": "dataset",
     "parent_digest": "starting model",
 }
-
-
-def quiet(*_: object) -> None:
-    pass
 
 
 @dataclass
@@ -139,14 +132,14 @@ def train(
     settings: Mapping[str, Any] | None = None,
     start_from: Model | str | Path | None = None,
     device: str = "auto",
-    overwrite: bool = False,
+    force: bool = False,
     progress: Progress = quiet,
     notify: Notify = quiet,
 ) -> Model:
     """Train a model on a dataset's train split. `start_from` is a model to fine-tune.
 
     The same call again resumes a training that was cut short, or returns the finished model.
-    Another model in `out` is replaced only with `overwrite`.
+    Another model in `out` is replaced only with `force`.
     """
     require_extra("safetensors", "train")
     source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
@@ -188,7 +181,7 @@ def train(
         normalization={key: statistics[key] for key in (*inputs, *outputs) if key in statistics},
         seen=seen_runs(source, parent.manifest.seen if parent else ()),
     )
-    with _claimed(folder, manifest, overwrite) as begin:
+    with _claimed(folder, manifest, force) as begin:
         if begin is None:
             notify(f"{folder} already holds this model, trained to the end")
         else:
@@ -204,7 +197,7 @@ def train(
 
 @contextmanager
 def _claimed(
-    folder: Path, manifest: ModelManifest, overwrite: bool
+    folder: Path, manifest: ModelManifest, force: bool
 ) -> Iterator[Callable[[], None] | None]:
     """Lock the folder, and yield `Training.begin`, or None if this training has finished."""
     path = folder / names.MANIFEST
@@ -227,17 +220,17 @@ def _claimed(
             ]
             # A training that was refused before its first checkpoint has nothing to lose.
             has_work = any((folder / name).exists() for name in (names.WEIGHTS, names.CHECKPOINT))
-            if changed and has_work and not overwrite:
+            if changed and has_work and not force:
                 raise SimlogError(
                     f"{folder} holds a training with another {changed[0]}.",
-                    "Name another folder in --out, or replace it with --overwrite.",
+                    "Name another folder in --out, or replace it with --force.",
                 )
 
             def replace() -> None:
                 names.remove_training(folder)
                 write_stored(path, manifest)
 
-            if earlier and (changed or overwrite):
+            if earlier and (changed or force):
                 yield replace
             elif earlier and earlier.status == "done" and has_work:
                 yield None

@@ -101,7 +101,7 @@ def drive(
             flag = next(iter(given)).removesuffix("_s").removesuffix("_ms").removesuffix("_deg")
             raise UsageError(f"--{flag.replace('_', '-')} is for --sim {name}.", "Leave it out.")
     with stage_progress() as progress:
-        told = {"tell": lambda text: typer.echo(text, err=True)}
+        told = {"notify": lambda text: typer.echo(text, err=True)}
         try:
             report = drive(
                 model,

@@ -56,11 +56,7 @@ def import_(
     from simlog.logger.files.importing import ImportReport, import_paths
     from simlog.schemas.tags import parse_tags
 
-    with stage_progress() as report_stage:
-
-        def progress(path: Path, share: float) -> None:
-            report_stage(path.name, share, 1)
-
+    with stage_progress() as progress:
         given, tags, msgs = mapping or [], parse_tags(tag), msg or ()
         if merge:
             from simlog.logger.files.merging import merge_paths

@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +22,7 @@ from simlog.cli.common import (
 )
 from simlog.cli.record_ac import Documents, GameDir
 from simlog.cli.scenarios_export import Plugins, Specs
+from simlog.cli.training import notify
 
 if TYPE_CHECKING:
     from simlog.scenarios.simulators import Simulator
@@ -48,7 +48,7 @@ def grid(specs: Specs, as_json: Json = False) -> None:
     """List the cells of a grid."""
     from simlog.scenarios.grid import expand, summarize
 
-    cells = expand(specs, warn)
+    cells = expand(specs, notify)
     if as_json:
         print_json(cells)
         return
@@ -118,8 +118,8 @@ def run(
                 workers=workers,
                 cluster=cluster,
                 retry_rejected=retry_rejected,
-                progress=partial(progress, "Driving") if progress else None,
-                warn=warn,
+                progress=progress or (lambda *_: None),
+                notify=notify,
             )
     _report(result, as_json)
     if not as_json:
@@ -166,7 +166,7 @@ def status(
             game_dir=game_dir,
             documents=documents,
         )
-        result = sweep_status(specs, logs, simulator, warn=warn)
+        result = sweep_status(specs, logs, simulator, notify=notify)
     if not as_json:
         for name in ("mu", "speed_kph"):
             if groups := result.by(name):

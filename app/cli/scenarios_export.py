@@ -1,12 +1,12 @@
 """`simlog scenarios export`, and the options that it shares with the other `scenarios` commands."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from simlog.cli.common import say, stage_progress, warn
+from simlog.cli.common import say, stage_progress
+from simlog.cli.training import notify
 
 Specs = Annotated[
     list[str], typer.Argument(metavar="SPEC...", help="A grid's TOML file, or a preset's name.")
@@ -69,8 +69,8 @@ def export(
             vehicle=vehicle,
             carmaker_version=carmaker_version,
             force=force,
-            progress=partial(progress, "Writing"),
-            warn=warn,
+            progress=progress,
+            notify=notify,
         )
     say(f"Wrote {len(made.files):,} files for {made.cells:,} cell{'s' * (made.cells > 1)} in {out}")
     if made.series:

@@ -15,7 +15,9 @@ study = typer.Typer(help="Reproduce a paper, and write a report.", no_args_is_he
 DatasetFolder = Annotated[Path, typer.Argument(metavar="DATASET", help="A dataset's folder.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's folder.")]
 DeviceName = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
+Overwrite = Annotated[
+    bool, typer.Option("--force", "--overwrite", help="Replace what is at --out.")
+]
 StudyFolder = Annotated[
     Path, typer.Option("--out", metavar="DIR", help="The study's folder. A study there resumes.")
 ]
@@ -80,7 +82,7 @@ def train(
             settings=_settings(settings) | {k: v for k, v in named.items() if v is not None},
             start_from=start_from,
             device=device,
-            overwrite=overwrite,
+            force=overwrite,
             progress=progress,
             notify=notify,
         )
@@ -166,7 +168,7 @@ def export_onnx(
     """Export a model to ONNX, with its preprocessing and state inside."""
     from simlog.trainers import export
 
-    say(f"Wrote {export.export_onnx(model, out, overwrite=overwrite)}")
+    say(f"Wrote {export.export_onnx(model, out, force=overwrite)}")
 
 
 def estimate(

@@ -60,7 +60,7 @@ def replay(
             f"cannot replay at speed {speed:g} after waiting {wait_s:g} s.",
             "Give a speed above zero, and a wait of zero or more.",
         )
-    run = run if isinstance(run, Run) else open_run(run, logs)
+    run = open_run(run, logs)
     with ros_node("replay") as node, stop_requests() as stop:
         playlist = make_playlist(run.reader, _check)
         topics = {track.topic: track.type for track in playlist.tracks}

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from simlog.logger.store.run import Run
 from simlog.logger.threads import in_threads
 from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError, suggest
 from simlog.schemas.findings import Finding
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 
 SUMMARY_ROWS = 250_000
@@ -90,7 +91,7 @@ def _of_run(found: list[Finding], manifest: RunManifest) -> list[Finding]:
 def check_runs(
     runs: Iterable[str | Path | Run] = (),
     logs: str | Path = "logs",
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress = quiet,
 ) -> list[Finding]:
     """Check the named runs, or all in `logs`. A run that cannot be read gets an error."""
     named = [runs] if isinstance(runs, str | Path | Run) else list(runs)
@@ -112,16 +113,23 @@ def check_runs(
     found: list[Finding] = []
     for done, more in enumerate(in_threads(check, chosen), 1):
         found += more
-        if progress is not None:
-            progress("checking", done, len(chosen))
+        progress("Checking", done, len(chosen))
     return found
 
 
-def waive(run: Run, names: Sequence[str], reason: str = "", undo: bool = False) -> list[str]:
+def waive(
+    run: Run | str | Path,
+    names: Sequence[str],
+    reason: str = "",
+    undo: bool = False,
+    *,
+    logs: str | Path = "logs",
+) -> list[str]:
     """Accept findings, each named as `channel:code` or by its channel alone. Returns their keys.
 
     A waived error neither fails the check nor keeps data out of a dataset. `undo` takes it back.
     """
+    run = open_run(run, logs)
     if undo:
         keys = list(run.manifest.waived)
     else:

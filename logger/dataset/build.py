@@ -1,6 +1,6 @@
 """Building a dataset: select runs, prepare each, plan the split, and write."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import groupby
 from pathlib import Path
@@ -28,12 +28,12 @@ from simlog.logger.store.run import Run
 from simlog.schemas.channels import CHANNELS, channel_names
 from simlog.schemas.dataset import DatasetManifest, DatasetRun, Share
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.recipe import SPLITS, Recipe, SplitName
 from simlog.schemas.userfiles import load
 
 PRESETS = Path(__file__).parent / "presets"
 
-Progress = Callable[[str, int, int], None]
 """Called with the stage's name, the runs done and the runs in all."""
 
 _BLOCK_ROWS = 2**17
@@ -47,7 +47,7 @@ def build_dataset(
     rate: float | None = None,
     channels: Sequence[str] | None = None,
     cluster: str | None = None,
-    progress: Progress = lambda *_: None,
+    progress: Progress = quiet,
 ) -> Dataset:
     """Build a dataset in `out` from the runs in `logs`. The same inputs give the same bytes.
 

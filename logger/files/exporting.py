@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from simlog.logger.signals.clocks import SIM
 from simlog.logger.signals.tables import channel_table, simulation_times
 from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.logs import open_run
 from simlog.logger.store.run import Run
 from simlog.schemas.errors import SimlogError, UsageError
 
@@ -24,18 +25,20 @@ _FORMULA = r"^([=+\-@\t\r])"
 
 
 def export_run(
-    run: Run,
+    run: Run | str | Path,
     out: str | Path,
     stream: str | None = None,
     rate: float | None = None,
     channels: Sequence[str] | None = None,
     force: bool = False,
+    *,
+    logs: str | Path = "logs",
 ) -> int:
     """Write the format of `out`'s ending, and return the number of rows.
 
     An earlier export is replaced. Any other file is replaced only with `force`.
     """
-    out = Path(out)
+    run, out = open_run(run, logs), Path(out)
     ending = out.suffix.lower()
     if ending not in FORMATS:
         raise UsageError(f"{out}: the format is not known.", f"End it in {', '.join(FORMATS)}.")

@@ -1,12 +1,13 @@
 """What an importer is. To add a format, write one and list it in `importing.importers`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.mapping import Mapping
+from simlog.schemas.progress import Progress
 from simlog.schemas.run import RunManifest
 
 
@@ -33,6 +34,11 @@ class Job:
     """Takes the share of the recording that has been read."""
     stored: RunManifest | None = None
     """The run that this import will replace."""
+
+    def telling(self, progress: Progress, recording: Recording) -> "Job":
+        return replace(
+            self, progress=lambda share: progress(f"Importing {recording.path.name}", share, 1)
+        )
 
 
 Found = TypeVar("Found", bound=Recording)

@@ -2,10 +2,9 @@
 
 import os
 from collections import abc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,11 +27,11 @@ from simlog.logger.store.run import Run
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
 from simlog.schemas.mapping import Mapping, MappingLike, load_mapping
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import TagValue, clean_tags
 
 PathLike = str | os.PathLike[str]
-Progress = Callable[[Path, float], None]
 
 
 def importers() -> list[Importer[Any]]:
@@ -73,12 +72,12 @@ def import_paths(
     mapping: MappingLike | None = None,
     tags: abc.Mapping[str, object] | None = None,
     msg_paths: Iterable[PathLike] = (),
-    progress: Progress | None = None,
+    progress: Progress = quiet,
 ) -> ImportReport:
     """Make a run of each recording at or below `paths`. One that fails does not stop the rest.
 
     A recording that is stored already only gets the new `tags` and `mapping`. `msg_paths` are
-    folders of ROS `.msg` files. `progress` is told each recording's path and the share read.
+    folders of ROS `.msg` files.
     """
     folders = as_paths(msg_paths)
     TypeLibrary(folders)  # A mistyped folder fails before any work is done.
@@ -86,7 +85,7 @@ def import_paths(
     cleaned, report = clean_tags(tags), ImportReport()
     recover_all(Path(logs))
     for importer, recording in find_recordings(as_paths(paths), report.failed):
-        told = replace(job, progress=partial(progress, recording.path)) if progress else job
+        told = job.telling(progress, recording)
         try:
             report.imported.append(import_one(importer, recording, Path(logs), cleaned, told))
         except (SimlogError, OSError) as error:

@@ -11,12 +11,13 @@ from pydantic import JsonValue
 from simlog.logger.files import importing
 from simlog.logger.files.aligning import Piece, align
 from simlog.logger.files.importers import Importer, Job, Recording
-from simlog.logger.files.importing import Imported, PathLike, Progress
+from simlog.logger.files.importing import Imported, PathLike
 from simlog.logger.files.tables.layout import column_names
 from simlog.logger.store.logs import recover_all
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import ChannelSource, Mapping, MappingLike, Sensor, load_mapping
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
@@ -30,7 +31,7 @@ def merge_paths(
     mappings: Iterable[MappingLike | None] = (),
     tags: abc.Mapping[str, object] | None = None,
     msg_paths: Iterable[PathLike] = (),
-    progress: Progress | None = None,
+    progress: Progress = quiet,
 ) -> Imported:
     """Make one run of the recordings at or below `paths`, on the clock of the first.
 
@@ -106,8 +107,8 @@ class _Merger:
     source = "merged"
     reads = "several recordings of one drive"
 
-    def __init__(self, progress: Progress | None) -> None:
-        self._progress = progress or (lambda path, share: None)
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
 
     def find(self, files: Sequence[Path], whole_folder: bool) -> list[_Drive]:
         return []
@@ -135,7 +136,7 @@ class _Merger:
 
     def _read(self, name: str, found: Found, logs: Path, job: Job) -> Piece:
         importer, recording = found
-        told = replace(job, progress=lambda share: self._progress(recording.path, share))
+        told = job.telling(self._progress, recording)
         try:
             return Piece(name, importing.import_one(importer, recording, logs, {}, told).run.reader)
         except (SimlogError, OSError) as error:

@@ -69,11 +69,15 @@ def find_run(logs: str | Path, run_id: str) -> Run | None:
     return Run(folder) if folder.is_dir() else None
 
 
-def open_run(run: str | Path, logs: str | Path = "logs") -> Run:
-    """Open a run by its id, by the start of its id, or by the path of its folder."""
+def open_run(run: Run | str | Path, logs: str | Path = "logs") -> Run:
+    """Open a run by its id, the start of its id, the path of its folder, or `last` for the newest."""
+    if isinstance(run, Run):
+        return run
     for folder in (Path(logs, run), Path(run)):
         if (folder / MANIFEST).is_file():
             return Run(folder)
+    if run == "last" and (runs := list_runs(logs, verify=False).runs):
+        return runs[-1]
     ids = run_ids(logs)
     found = [run_id for run_id in ids if run_id.startswith(str(run).strip())]
     if len(found) == 1:

@@ -20,7 +20,7 @@ class BarPolicy:
 
 try:
     options = json.loads(sys.argv[1])
-    report = simlog.drive(BarPolicy(), "ac", tell=lambda t: print(t, flush=True), **options)
+    report = simlog.drive(BarPolicy(), "ac", notify=lambda t: print(t, flush=True), **options)
     print(json.dumps(report.flat()))
 except simlog.SimlogError as error:
     sys.exit(str(error))

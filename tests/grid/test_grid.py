@@ -109,7 +109,7 @@ def test_an_exclusion_spares_cells_that_lack_its_key_and_warns_if_idle():
     warnings = []
     grid = {"cases": [{"a": "x", "b": 1}, {"a": "x"}], "exclude": [{"a": "X", "b": 1}, {"a": "y"}]}
     assert [cell.tags for cell in expand(grid, warnings.append)] == [{"a": "x"}]
-    assert warnings == ["grid: exclude[2] matches no cell."]
+    assert warnings == ["warning: grid: exclude[2] matches no cell."]
 
 
 def sampled(method, count=64, seed=1, **more):

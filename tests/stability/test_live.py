@@ -31,7 +31,7 @@ def test_onnx_and_streaming_match_sample_by_sample(cli, data, models, tmp_path, 
     model = models(name)
     drives, expected = offline(model, data.noisy)
     cli("export-onnx", model.folder, "--out", "m.onnx")
-    with pytest.raises(simlog.SimlogError, match="--overwrite"):
+    with pytest.raises(simlog.SimlogError, match="--force"):
         simlog.export_onnx(model, tmp_path / "m.onnx")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -74,18 +74,18 @@ def test_another_training_replaces_a_model_only_when_asked(data, tmp_path):
 
     first = train().digest()
     (tmp_path / "m/notes.txt").write_text("mine")
-    with pytest.raises(simlog.SimlogError, match=r"(?s)another seed.*--overwrite"):
+    with pytest.raises(simlog.SimlogError, match=r"(?s)another seed.*--force"):
         train(seed=1)
-    assert train().digest() == first != train(seed=1, overwrite=True).digest()
+    assert train().digest() == first != train(seed=1, force=True).digest()
     assert (tmp_path / "m/notes.txt").exists()
     with pytest.raises(simlog.SimlogError, match="is not a model"):
-        train(".", overwrite=True)
+        train(".", force=True)
 
 
 def test_a_model_is_replaced_only_once_training_begins(data, tmp_path):
     def train(**settings):
         chosen = {"epochs": 1} | settings
-        return simlog.train(data.clean, "paper-mlp", out=tmp_path, settings=chosen, overwrite=True)
+        return simlog.train(data.clean, "paper-mlp", out=tmp_path, settings=chosen, force=True)
 
     first = train().digest()
     simlog.evaluate(tmp_path, data.clean, plots=False)

@@ -37,7 +37,7 @@ def as_json(cli, *args, status=0):
 def test_the_papers_cells_become_ordinary_tagged_runs_and_none_is_rejected(logs):
     specs = ["lateral-stability", "lateral-stability-validation"]
     seen = []
-    result = run_sweep(specs, logs, progress=lambda *counts: seen.append(counts))
+    result = run_sweep(specs, logs, progress=lambda stage, *counts: seen.append(counts))
     assert [(one.cell, one.reason) for one in result.cells if one.state != "done"] == []
     assert result.driven == 470
     assert seen == [(n, 470) for n in range(471)]

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -20,6 +20,7 @@ from simlog.scenarios.racing.laps import CameraLaps
 from simlog.scenarios.racing.oracle import Command
 from simlog.scenarios.racing.world import World, oracle_laps
 from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
@@ -78,7 +79,7 @@ def drive_builtin(
     real_time: bool = False,
     logs: str | Path | None = "logs",
     tags: Mapping[str, object] | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress = quiet,
     **world_settings: Any,
 ) -> DriveReport:
     """Drive laps from a standing start. `world_settings` are the fields of `CameraLaps`.
@@ -128,8 +129,7 @@ def drive_builtin(
             if world.time_s >= turn_ends_s:
                 oracle_drives = shadow or chance.random() < oracle_share
                 turn_ends_s = world.time_s + _TURN_S
-                if progress:
-                    progress(f"lap {world.lap}", round(world.progress_m), metres)
+                progress(f"Lap {world.lap}", round(world.progress_m), metres)
             image, label = recording.capture(world), world.label()
             said, latency_ns = pilot.act(image, (racing.WIDTH, racing.HEIGHT), world.speed)
             true = Controls(label[0] / per_unit, *label[1:])

@@ -25,6 +25,7 @@ from simlog.logger.bridges.joystick_vjoy import WHEEL_DEG
 from simlog.logger.bridges.watching import check_duration
 from simlog.logger.store.stopping import stop_requests
 from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.progress import Notify, quiet
 from simlog.trainers.closed_loop.game_setup import camera_view, check_answer, controller_profile
 from simlog.trainers.closed_loop.marshal import Marshal
 from simlog.trainers.closed_loop.pilot import Driver, Pilot
@@ -54,14 +55,14 @@ class _Loop:
         recorder: AcRecorder,
         joystick: GuardedJoystick | None,
         stop: threading.Event,
-        tell: Callable[[str], None],
+        notify: Notify,
     ) -> None:
         self.pilot, self.recorder, self.joystick, self.stop = pilot, recorder, joystick, stop
         self.marshal = Marshal()
         self.notes: list[str] = []
         self.gain = 1.0
         """The share of full lock for a whole steering axis."""
-        self._tell = tell
+        self._notify = notify
         self._frames: queue.LifoQueue[tuple[Moment, bytes]] = queue.LifoQueue()
         self._stale_s = _STALE_PERIODS / pilot.policy.rate_hz + _STALE_S
 
@@ -71,7 +72,7 @@ class _Loop:
 
     def wait_for_car(self, folder: str | Path | None, wait_s: float) -> Pages | None:
         """The pages of a live session whose car answers. None if the user gave up."""
-        self._tell("Waiting for the game. Start a session, and press Drive.")
+        self._notify("Waiting for the game. Start a session, and press Drive.")
         deadline, said = time.monotonic() + wait_s, ""
         while not self.over:
             failure = SimlogError(
@@ -92,7 +93,7 @@ class _Loop:
                         raise
                     failure = error
                     if said != error.problem and not self.over:
-                        self._tell(f"So far, {error}")
+                        self._notify(f"So far, {error}")
                         said = error.problem
             if time.monotonic() > deadline:
                 raise failure
@@ -124,7 +125,7 @@ class _Loop:
                 news := marshal.watch(latest, physics, pages.values("graphics"))
             ):
                 pilot.policy.reset()
-                self._tell(news)
+                self._notify(news)
             if joystick and marshal.waiting:
                 joystick.set(0.0, 0.0, float(not feed.state), self._stale_s)
             if frame is None:
@@ -177,12 +178,12 @@ def drive_ac(
     wait_s: float = 180.0,
     logs: str | Path = "logs",
     tags: Mapping[str, object] | None = None,
-    tell: Callable[[str], None] = lambda _: None,
+    notify: Notify = quiet,
 ) -> DriveReport:
     """Drive the session that the user starts. With `shadow`, only predict while another drives.
 
     `view` names the camera in use, in place of the one in the game's settings. `reference_s` is
-    the lap time to compare with. `tell` hears what the user should do next.
+    the lap time to compare with. `notify` hears what the user should do next.
     """
     for seconds in (duration_s, reference_s, wait_s):
         check_duration(seconds)
@@ -223,7 +224,7 @@ def drive_ac(
             joystick = stack.enter_context(GuardedJoystick(device))
             recording.enter_context(controller_profile(folders))
         recording.enter_context(recorder)
-        loop = _Loop(pilot, recorder, joystick, stop, tell)
+        loop = _Loop(pilot, recorder, joystick, stop, notify)
         if (found := loop.wait_for_car(pages, wait_s)) is not None:
             car, began = stack.enter_context(found).identify().car, time.monotonic()
 
@@ -246,7 +247,7 @@ def drive_ac(
                     "the car's steering lock is unknown, as the game's UDP did not answer.",
                     "Give the steering wheel's angle from the centre to one stop as --lock DEG",
                 )
-            tell("The model is watching." if shadow else "The model is driving. Ctrl+C stops it.")
+            notify("The model is watching." if shadow else "The model is driving. Ctrl+C stops it.")
             loop.race(found, frames.pixels, per_lock, done, wait_s)
     run = next((run for run in recorder.runs if PREDICTIONS in run.manifest.streams), None)
     run = run or recorder.runs[-1]

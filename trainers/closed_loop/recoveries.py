@@ -48,7 +48,7 @@ def keep_recoveries(
 
     if not beyond_m > _ON_LINE:
         raise UsageError(f"the distance is {beyond_m:g} m.", f"Give more than {_ON_LINE} m.")
-    run, line = (each if isinstance(each, Run) else open_run(each, logs) for each in (run, line))
+    run, line = open_run(run, logs), open_run(line, logs)
     times, episodes, distances = _from_line(line, run)
     marks = []
     for episode in np.unique(episodes).tolist():

@@ -18,13 +18,14 @@ from simlog.logger.workers import Workers, core_count
 from simlog.scenarios.grid import GridLike
 from simlog.scenarios.sweep import run_sweep
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
+from simlog.schemas.progress import Progress, quiet
 from simlog.trainers.closed_loop.builtin import drive_builtin
 from simlog.trainers.device import choose_device
 from simlog.trainers.driving import load_policy, scoring
 from simlog.trainers.driving.report import write_report
 from simlog.trainers.evaluation import evaluate
 from simlog.trainers.studies import claim_study
-from simlog.trainers.training import Progress, quiet, train
+from simlog.trainers.training import train
 
 DELAY_MS = 100
 _MOST_WORKERS = 12
@@ -177,7 +178,7 @@ def study_ignition(
     _write_json(began, described)
     if not (folder / "dataset" / MANIFEST).exists():
         logs = folder / "logs"
-        run_sweep(plan.grid, logs, workers=workers, progress=partial(progress, "recording laps"))
+        run_sweep(plan.grid, logs, workers=workers, progress=progress)
         build_dataset("ignition", out=folder / "dataset", logs=logs, progress=progress)
 
     models = {name: partial(_score, folder, name, own, device) for name, own in plan.models.items()}

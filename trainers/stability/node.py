@@ -19,10 +19,10 @@ from simlog.logger.ros.kernels import never_compiling
 from simlog.logger.store.stopping import stop_requests
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
+from simlog.schemas.progress import Notify, quiet
 from simlog.trainers.folder import Model
 from simlog.trainers.stability.streaming import Estimate, StreamingEstimator
 from simlog.trainers.stability.topics import TopicRows
-from simlog.trainers.training import Notify, quiet
 
 ESTIMATE_TOPIC = "/stability/estimate"
 _TURN_S = 0.005

@@ -13,10 +13,11 @@ from simlog.scenarios.grid import load_grid
 from simlog.scenarios.sweep import run_sweep
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import Evaluation
+from simlog.schemas.progress import Progress
 from simlog.trainers.evaluation import evaluate, evaluation_folder
 from simlog.trainers.folder import Model
 from simlog.trainers.studies import claim_study
-from simlog.trainers.training import Progress, dataset_digest, train
+from simlog.trainers.training import dataset_digest, train
 
 GRIDS = ("lateral-stability", "lateral-stability-validation")
 THETAS = (1, 2, 4, 8)
@@ -90,9 +91,7 @@ class Bench:
         if car != "compact":
             for grid in grids:
                 grid.vary = type(grid.vary).model_validate({**grid.vary.values, "car": car})
-        run_sweep(
-            grids, logs, workers=self.workers, progress=lambda *done: self.progress(car, *done)
-        )
+        run_sweep(grids, logs, workers=self.workers, progress=self.progress)
         recipe = f"lateral-stability{'-noisy' * noisy}"
         return build_dataset(recipe, out=out, logs=logs, progress=self.progress)
 

@@ -9,6 +9,7 @@ import numpy as np
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.workers import Workers
 from simlog.schemas.errors import UsageError, require_extra
+from simlog.schemas.progress import Progress, quiet
 from simlog.trainers.stability.drives import ROLE_OF, choose_channels
 from simlog.trainers.stability.study.bench import METHODS, Bench, Result, Results
 from simlog.trainers.stability.study.figures import draw_drives
@@ -22,7 +23,6 @@ from simlog.trainers.stability.study.writing import (
     table,
     write_report,
 )
-from simlog.trainers.training import Progress, quiet
 
 _CURRICULA = [name for name in METHODS if name != "expert"]
 _FEW = ["none", "theta-1"]

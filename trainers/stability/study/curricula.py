@@ -12,6 +12,7 @@ from scipy import stats
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.workers import Workers
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.userfiles import validate
 from simlog.trainers.stability import metrics
 from simlog.trainers.stability.curriculum import PAPER_TAGS, Classes, find_classes
@@ -31,7 +32,6 @@ from simlog.trainers.stability.study.writing import (
     table,
     write_report,
 )
-from simlog.trainers.training import Progress, quiet
 
 _COLUMNS = [(split, name) for split in ("test", "validation") for name in ("roll", "sideslip")]
 _PAIR = ("none", "theta-1")
