@@ -26,6 +26,7 @@ from simlog.schemas.run import Losses, RunManifest, Status, StreamInfo
 from simlog.schemas.tags import clean_tags
 
 FLUSH_S = 0.05
+_BYTES = (pa.binary(), pa.large_binary())
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Recorder:
             recorder.write("state", State(vx=20.0, yaw_rate=0.1), t_s=0.01)
 
     A field that has a standard channel's name is mapped to it, in SI; `mapping` adds others.
+    Pass `simulated=False` for a real car. Outside a `with` block, call `close`.
     """
 
     def __init__(
@@ -61,10 +63,11 @@ class Recorder:
         self._failure: Exception | None = None
         # Held while flushing too, so that a busy loop waits for the disk and cannot starve it.
         self._lock = threading.Lock()
-        self._closing = threading.Event()
+        self._closed = False
+        # The time of receipt runs on evenly, even if the wall clock is set meanwhile.
+        self._epoch_ns = time.time_ns() - time.perf_counter_ns()
         self._signals = ExitStack()
-        self._flusher = threading.Thread(target=self._flush_often, daemon=True)
-        self._flusher.start()
+        threading.Thread(target=self._flush_often, daemon=True).start()
         atexit.register(self.close)
 
     def write(
@@ -75,14 +78,13 @@ class Recorder:
         Simulation time is `t_ns` or `t_s`, or else the sample's own `t_ns` field, or else what
         the mapping's `[time]` names. Time that goes back starts a new episode.
         """
-        received = time.time_ns()
-        if t_s is not None:
-            t_ns = round(t_s * 1e9)
+        received = self._epoch_ns + time.perf_counter_ns()
+        if t_s is not None or t_ns is not None:
+            t_ns = _whole_ns(stream, t_ns if t_s is None else float(t_s) * 1e9)
         with self._lock:
             if self._failure is not None:
                 raise self._failure
-            if self._closing.is_set():
-                raise SimlogError(f"run {self.id} is sealed.", "Start a new Recorder.")
+            self._refuse_if_closed()
             if isinstance(sample, BaseModel):
                 self._add_row(stream, sample, t_ns, received)
             else:
@@ -90,18 +92,21 @@ class Recorder:
 
     def tag(self, **tags: object) -> None:
         """Add tags that become known while driving."""
+        self._refuse_if_closed()
         with self._live.edit() as manifest:
             manifest.tags |= clean_tags(tags)
 
     @property
     def run(self) -> Run:
+        """The run as it is stored now. It can be read while it is recorded."""
         return Run(self._live.folder)
 
     def close(self, status: Status = "complete") -> Run:
         """Seal the run."""
         atexit.unregister(self.close)
-        self._closing.set()
-        self._flusher.join()
+        with self._lock:
+            self._closed = True
+            self._flush()
         run = self._live.close("truncated" if self._failure else status)
         if (failure := self._failure) is not None:
             self._failure = None
@@ -121,6 +126,12 @@ class Recorder:
         with self._signals:
             self.close("truncated" if isinstance(error, Exception) else "complete")
 
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise SimlogError(
+                f"run {self.id} is sealed.", "Start a new Recorder, or tag it with `Run.update`."
+            )
+
     def _add_row(self, stream: str, sample: BaseModel, t_ns: int | None, received: int) -> None:
         pending = self._pending.get(stream)
         if pending is None:
@@ -136,10 +147,11 @@ class Recorder:
             )
         row = sample.model_dump(by_alias=False)
         if t_ns is None:
-            t_ns = row.get("t_ns", row.get(SIM))
+            own = row.get("t_ns", row.get(SIM))
+            t_ns = None if own is None else _whole_ns(stream, own)
         if t_ns is None and not self._mapped_time:
             _no_time(stream)
-        row[SIM] = None if t_ns is None else round(t_ns)
+        row[SIM] = t_ns
         row.setdefault(RECEIVE, received)
         pending.rows.append(row)
 
@@ -150,13 +162,15 @@ class Recorder:
                 "Pass a pydantic model, or an Arrow batch, table or Polars frame.",
             )
         table = samples.flatten(pa.table(batch.to_arrow() if hasattr(batch, "to_arrow") else batch))
-        if SIM not in table.column_names:
-            if t_ns is not None:
-                table = table.append_column(SIM, pa.array(np.full(len(table), t_ns, np.int64)))
-            elif "t_ns" in table.column_names:
-                table = table.append_column(SIM, table["t_ns"].cast(pa.int64(), safe=False))
-            elif not self._mapped_time:
-                _no_time(stream)
+        if SIM in table.column_names:
+            place = table.column_names.index(SIM)
+            table = table.set_column(place, SIM, _whole_column(stream, table[place]))
+        elif t_ns is not None:
+            table = table.append_column(SIM, pa.array(np.full(len(table), t_ns, np.int64)))
+        elif "t_ns" in table.column_names:
+            table = table.append_column(SIM, _whole_column(stream, table["t_ns"]))
+        elif not self._mapped_time:
+            _no_time(stream)
         if RECEIVE not in table.column_names:
             table = table.append_column(RECEIVE, pa.array(np.full(len(table), received, np.int64)))
         self._flush_stream(stream)
@@ -164,10 +178,12 @@ class Recorder:
 
     def _store(self, stream: str, table: pa.Table, type_name: str | None) -> None:
         if stream not in self._declared:
+            table = self._live.conform(stream, table)  # It may refuse, and nothing is declared.
             self._declared.add(stream)
-            kind = "frames" if "frame" in table.column_names else "table"
-            self._live.declare(stream, StreamInfo(kind=kind, type=type_name, losses=Losses()))
+            framed = "frame" in table.column_names and table["frame"].type in _BYTES
+            info = StreamInfo(kind="frames" if framed else "table", type=type_name, losses=Losses())
             with self._live.edit() as manifest:
+                self._live.declare(stream, info)
                 channels = manifest.mapping.channels
                 for name in table.column_names:
                     if name in CHANNELS and name in channels:
@@ -197,16 +213,44 @@ class Recorder:
         for table in tables:
             self._store(stream, table, name)
 
+    def _flush(self) -> None:
+        for stream in self._pending:
+            try:
+                self._flush_stream(stream)
+            except Exception as error:
+                self._failure = error
+
     def _flush_often(self) -> None:
-        last = False
-        while not last:
-            last = self._closing.wait(FLUSH_S)
+        while not self._closed:
+            time.sleep(FLUSH_S)  # Before Python 3.11, a wait on an event follows the wall clock.
             with self._lock:
-                for stream in self._pending:
-                    try:
-                        self._flush_stream(stream)
-                    except Exception as error:
-                        self._failure = error
+                self._flush()
+
+
+def _whole_ns(stream: str, t_ns: Any) -> int:
+    if not (isinstance(t_ns, int | float | np.number) and abs(t_ns) < 2**63):
+        raise UsageError(
+            f'stream "{stream}": {t_ns!r} ns is not a time.', "Give a finite number, in its unit."
+        )
+    return round(t_ns)
+
+
+def _whole_column(stream: str, times: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Timestamps and durations are converted from their own unit."""
+    kind = times.type
+    try:
+        if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+            times = times.cast(pa.int64()).cast(pa.duration(kind.unit)).cast(pa.duration("ns"))
+        elif pa.types.is_floating(kind):
+            import pyarrow.compute as pc
+
+            times = pc.round(times)
+        return times.cast(pa.int64())
+    except pa.ArrowException as error:
+        raise UsageError(
+            f'stream "{stream}": its time is not in nanoseconds: {error}.',
+            "Give finite numbers, timestamps or durations.",
+        ) from None
 
 
 def _no_time(stream: str) -> NoReturn:

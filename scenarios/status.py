@@ -1,6 +1,5 @@
 """Where each cell of a grid stands in a logs folder."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from typing import Any, Literal
 import xxhash
 
 from simlog.logger.store.atomic import replacing
-from simlog.logger.store.manifests import read_manifest
+from simlog.logger.store.manifests import entries, read_manifest
 from simlog.scenarios.grid import Cell, GridLike, expand, spell
 from simlog.scenarios.named_files import NamedFiles
 from simlog.scenarios.plugins import explain
@@ -116,9 +115,8 @@ class Ledger:
         self.files = NamedFiles(logs)
         self._simulator = simulator
         self._runs: dict[str, list[str]] = {}
-        with suppress(FileNotFoundError), os.scandir(logs) as entries:
-            for entry in entries:
-                self._runs.setdefault(entry.name.partition("-")[0], []).append(entry.name)
+        for name in entries(logs):
+            self._runs.setdefault(name.partition("-")[0], []).append(name)
 
     def accept(self, cells: list[Cell]) -> list[Cell]:
         """Refuse a grid whose tags would not be true."""
@@ -203,7 +201,5 @@ def intact_manifest(folder: Path) -> RunManifest:
     if manifest.details.get(WRITTEN) != file_marks(folder):
         from simlog.logger.store.reader import RunReader
 
-        reader = RunReader(folder, manifest)
-        for name in manifest.streams:
-            reader.read(name)
+        RunReader(folder, manifest).verify(pages=True)
     return manifest

@@ -7,7 +7,8 @@ from itertools import chain
 from pathlib import Path
 
 from simlog.logger.store.atomic import disk_errors
-from simlog.logger.store.scratch import scratch_folder
+from simlog.logger.store.locks import clear_abandoned
+from simlog.logger.store.scratch import STAGING, scratch_folder
 from simlog.logger.workers import Workers
 from simlog.scenarios.grid import GridLike, expand
 from simlog.scenarios.job import Job
@@ -16,8 +17,6 @@ from simlog.scenarios.simulators import Simulator, SimulatorLostError, get_simul
 from simlog.scenarios.status import CellStatus, Ledger, SweepStatus
 from simlog.schemas.errors import DiskError, UsageError
 from simlog.schemas.progress import Notify, Progress, quiet
-
-SWEEPS = ".sweeps"
 
 
 def run_sweep(
@@ -66,11 +65,12 @@ def run_sweep(
 
     progress("Driving", 0, len(cells))
     with ExitStack() as stack:
+        stack.callback(clear_abandoned, ledger.logs / STAGING)  # Also what our workers have left.
         pool = stack.enter_context(Workers(workers, cluster))
         waiting = missing()
         if (first := next(waiting, None)) is not None:
             with disk_errors(ledger.logs):
-                token = stack.enter_context(scratch_folder(ledger.logs / SWEEPS))
+                token = stack.enter_context(scratch_folder(ledger.logs / STAGING))
             stack.enter_context(simulator.session())
             stack.enter_context(pool)  # Workers end before the session and the token do.
             job = Job(simulator, ledger.logs, token)

@@ -1,9 +1,9 @@
 """`run.json`: everything about a run but its samples."""
 
 from datetime import datetime, timezone
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, field_serializer
+from pydantic import AwareDatetime, Field, JsonValue, field_serializer, model_validator
 
 from simlog.schemas.mapping import Clock, Mapping
 from simlog.schemas.stored import Stored, Versioned
@@ -13,6 +13,9 @@ RUN_FORMAT = 1
 
 Status = Literal["recording", "complete", "recovered", "truncated"]
 """`recovered` was sealed after its recorder died. `truncated` ended in an error or a cut file."""
+
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
+_Nanoseconds = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
 
 class Losses(Stored):
@@ -34,10 +37,10 @@ class StreamInfo(Stored):
     """A `frames` stream holds encoded pictures in its `image` column."""
     type: str | None = None
     """The source's name for the rows' type, such as sensor_msgs/msg/Imu."""
-    folder: str = ""
+    folder: str = Field(default="", pattern=r"^[a-z0-9_-]{0,99}$")
     """Below the run's `streams` folder. The store sets it, as it does `parts` and `rows`."""
-    parts: list[int] = Field(default_factory=list)
-    rows: int = 0
+    parts: list[_Count] = Field(default_factory=list)
+    rows: _Count = 0
     lost: int | None = None
     """The total of `losses`; null where the source cannot tell."""
     losses: Losses | None = None
@@ -59,9 +62,9 @@ class TimeBase(Stored):
 class Mark(Stored):
     """A stretch of bad driving, which datasets leave out. Times are on the run's clock."""
 
-    episode: int
-    start_ns: int
-    end_ns: int
+    episode: _Count
+    start_ns: _Nanoseconds
+    end_ns: _Nanoseconds
     reason: str = ""
 
 
@@ -71,7 +74,7 @@ class RunManifest(Versioned):
     source: str
     """Where the run came from, such as ros2, bag or python."""
     status: Status = "complete"
-    created: datetime = Field(default_factory=lambda: datetime.now(timezone.utc))
+    created: AwareDatetime = Field(default_factory=lambda: datetime.now(timezone.utc))
     simulated: bool | None = None
     """Null where the source cannot tell. The tag `origin` overrides it."""
     cell: str | None = None
@@ -92,6 +95,15 @@ class RunManifest(Versioned):
     """What a user should know about this run, in sentences."""
     details: dict[str, JsonValue] = Field(default_factory=dict)
     """Whatever else the source knows of the run, such as the name of the imported file."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "RunManifest":
+        for name, info in self.streams.items():
+            if len(set(info.parts)) < len(info.parts) or (info.rows and not info.parts):
+                raise ValueError(f'the parts of stream "{name}" are listed wrongly.')
+        if self.time and self.time.reference not in (None, *self.streams):
+            raise ValueError(f'time.reference: there is no stream "{self.time.reference}".')
+        return self
 
     @field_serializer("mapping")
     def _as_typed(self, mapping: Mapping) -> dict[str, Any]:

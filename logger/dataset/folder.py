@@ -1,46 +1,39 @@
-"""Putting a new dataset in the place of an old one, so that one of them is always whole."""
+"""A dataset's folder, which one build at a time replaces as a whole."""
 
-import re
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from simlog.logger.store.atomic import disk_errors, rename, sync_folder, sync_tree
-from simlog.logger.store.scratch import scratch_folder
+from simlog.logger.store import swap
+from simlog.logger.store.atomic import disk_errors, sync_tree
+from simlog.logger.store.locks import clear_abandoned
 from simlog.schemas.errors import SimlogError
 
 MANIFEST = "dataset.json"
 CARD = "README.md"
-_OURS = re.compile(
+_OURS = (
     r"dataset\.json|README\.md|contact-sheet\.jpg|overview\.png|"
     r"(train|validation|test)/part-\d+\.parquet|cache/.*"
 )
 
 
-def _previous(out: Path) -> Path:
-    return out.with_name(f".{out.name}.previous")
-
-
 def finish_swap(out: Path) -> None:
-    """Undo or complete a swap that was killed. Files that a user put in the old folder move on."""
-    previous = _previous(out)
-    if not previous.exists():
-        return
-    if not out.exists():
-        rename(previous, out)
-        return
-    for path in sorted(previous.rglob("*")):
-        inside = path.relative_to(previous)
-        if (path.is_symlink() or not path.is_dir()) and not _OURS.fullmatch(inside.as_posix()):
-            (out / inside).parent.mkdir(parents=True, exist_ok=True)
-            rename(path, out / inside)
-    shutil.rmtree(previous)
+    """Put a dataset back that is, or was, being replaced."""
+    swap.await_swap(out, _OURS)
 
 
 def _is_dataset(folder: Path) -> bool:
+    """Also of one whose manifest is damaged, since building again is the remedy for that."""
     with suppress(OSError), (folder / MANIFEST).open("rb") as file:
-        return b'"rate_hz"' in file.read(256)
+        if b'"rate_hz"' in file.read(256):
+            return True
+    with suppress(OSError, ValueError):
+        import pyarrow.parquet as pq
+
+        with (folder / "train" / "part-00000.parquet").open("rb") as file:
+            return bool(pq.read_schema(file).names[:3] == ["run_id", "episode", "t_ns"])
     return False
 
 
@@ -50,28 +43,26 @@ def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
     target = out.resolve()
     if target == Path.cwd() or target in Path.cwd().parents:
         raise SimlogError(f"{out} holds the current folder.", "Name a folder of its own in --out.")
+    if os.path.ismount(target):
+        raise SimlogError(f"{out} is the top of a disk.", "Name a folder inside it in --out.")
     work = target.with_name(f".{target.name}.building")
     with disk_errors(out, "Any earlier dataset there is unchanged."):
-        finish_swap(target)
-        if (
-            target.exists()
-            and not _is_dataset(target)
-            and (target.is_file() or any(target.iterdir()))
-        ):
-            raise SimlogError(f"{out} exists, and is not a dataset.", "Name a new or empty folder.")
-        try:
-            with scratch_folder(work) as scratch:
-                built = scratch / "dataset"
-                built.mkdir()
-                yield built, scratch
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with swap.swap_lock(target, wait_s=1) as free:
+            if not free:
+                raise SimlogError(f"{out}: another process is building there.", "Wait for it.")
+            swap.finish_swap(target, _OURS)
+            taken = target.is_file() or (target.exists() and any(target.iterdir()))
+            if taken and not _is_dataset(target):
+                raise SimlogError(
+                    f"{out} exists, and is not a dataset.", "Name a new or empty folder."
+                )
+            clear_abandoned(target.parent)
+            shutil.rmtree(work, ignore_errors=True)
+            try:
+                (built := work / "dataset").mkdir(parents=True)
+                yield built, work
                 sync_tree(built)
-                if target.exists():
-                    rename(target, _previous(target))
-                try:
-                    rename(built, target)
-                    sync_folder(target.parent)
-                finally:
-                    finish_swap(target)
-        finally:
-            with suppress(OSError):
-                work.rmdir()
+                swap.swap(built, target, _OURS)
+            finally:
+                shutil.rmtree(work, ignore_errors=True)

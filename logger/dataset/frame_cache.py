@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from simlog.logger.dataset.loading import Dataset
-from simlog.logger.store.atomic import TEMPORARY, disk_errors, replacing
-from simlog.logger.store.manifests import try_lock
+from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.locks import TEMPORARY, try_lock
 from simlog.schemas.errors import SimlogError, UsageError
 
 Pixels = NDArray[np.uint8]

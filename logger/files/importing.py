@@ -3,7 +3,7 @@
 import os
 from collections import abc
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +22,7 @@ from simlog.logger.files.tables.importer import TableImporter
 from simlog.logger.files.udacity import UdacityImporter
 from simlog.logger.ros.types import TypeLibrary
 from simlog.logger.store.logs import find_run, recover_all
-from simlog.logger.store.manifests import MANIFEST
+from simlog.logger.store.manifests import MANIFEST, lock_run, read_manifest
 from simlog.logger.store.run import Run
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
@@ -42,6 +42,8 @@ def importers() -> list[Importer[Any]]:
 
 @dataclass(frozen=True)
 class Imported:
+    """One recording, and the run that holds it."""
+
     path: Path
     run: Run
     outcome: Literal["new", "known", "replaced"]
@@ -52,6 +54,8 @@ class Imported:
 
 @dataclass
 class ImportReport:
+    """What an import stored, and the error of each path that it could not."""
+
     imported: list[Imported] = field(default_factory=list)
     failed: dict[Path, SimlogError] = field(default_factory=dict)
 
@@ -193,12 +197,12 @@ def import_one(
     stored = run.manifest if run else None
     with suppress(DamagedRunError):  # Damaged Parquet is mended by reading the source again.
         if run is not None:
-            run.reader.verify()
+            run.reader.verify(pages=True)
             if not importer.can_improve(recording, run.manifest, job):
                 run.update(tags=tags, mapping=job.mapping)
                 return Imported(recording.path, run, "known", write_draft(run, recording.path.stem))
     manifest = RunManifest(source=importer.source)
-    with StagedRun(logs, manifest, mapping=job.mapping) as staged:
+    with StagedRun(logs, manifest, mapping=job.mapping) as staged, ExitStack() as held:
         importer.fill(recording, staged, replace(job, stored=stored))
         # The folders above it are not kept, since they may name a user.
         manifest.details["name"] = _text(recording.path.absolute().name)
@@ -207,10 +211,15 @@ def import_one(
             by_alias=True, exclude_defaults=True
         )
         if stored is not None:
-            _keep_edits(manifest, stored)
+            # A tag may have come meanwhile. Windows cannot rename a folder that holds a lock.
+            if os.name != "nt" and (lock := lock_run(logs / run_id, wait_s=60)):
+                held.callback(lock.release)
+            _keep_edits(manifest, read_manifest(logs / run_id))
         manifest.tags |= tags
         manifest.notes = list(map(_text, manifest.notes))
         run = staged.commit(run_id, replace=stored is not None)
+    if run.manifest.created != manifest.created:  # Another import of it was quicker.
+        run.update(tags=tags, mapping=job.mapping)
     draft = write_draft(run, recording.path.stem)
     return Imported(recording.path, run, "replaced" if stored else "new", draft)
 

@@ -1,15 +1,16 @@
 """Writes that are whole or absent, whenever the process or the power stops."""
 
+import errno
 import os
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from simlog.logger.store.locks import temporary_name
 from simlog.schemas.errors import DiskError
 
-TEMPORARY = ".tmp"
+_WINDOWS_PATH = 247  # For a folder, which must leave room for a short name.
 
 
 def sync_file(path: Path) -> None:
@@ -46,15 +47,11 @@ def rename(source: Path, target: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name to write to, which becomes `path` if the block succeeds."""
-    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}{TEMPORARY}")
-    try:
+    with temporary_name(path.parent) as temporary:
         yield temporary
         sync_file(temporary)
         rename(temporary, path)
-        sync_folder(path.parent)
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+    sync_folder(path.parent)
 
 
 @contextmanager
@@ -65,6 +62,18 @@ def disk_errors(place: Path, kept: str = "") -> Iterator[None]:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
         raise DiskError(
-            f"{place}: cannot write: {cause}.",
-            f"{kept} Free some space, or choose a folder that you can write to.".strip(),
+            f"{place}: cannot write: {cause}.", f"{kept} {_remedy(error)}".strip()
         ) from error
+
+
+def _remedy(error: OSError) -> str:
+    path = str(error.filename or "")
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return "Free some space, or choose another disk."
+    if os.name == "nt" and isinstance(error, PermissionError):
+        return (
+            f"Close any program that has {path or 'it'} open, and check your rights."
+        )
+    if os.name == "nt" and (length := len(str(Path(path).absolute()))) > _WINDOWS_PATH:
+        return f"A path has {length} characters, and Windows allows 259. Choose a shorter folder."
+    return "Choose a folder that you can write to."

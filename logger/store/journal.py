@@ -13,12 +13,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from simlog.logger.store.parts import check_storable
+
 _MARK = b"\x89SLJ"
 _FIELDS = struct.Struct("<4sBHQ")
 _CRC = struct.Struct("<I")
 _HEADER_SIZE = _FIELDS.size + _CRC.size
 _SCHEMA, _BATCH = 1, 2
 _SMALL_BYTES, _JOINED = 2**17, 32
+_MOST_PASSES = 64
+"""How often a file's length may be checksummed in vain. The rest of it then counts as torn."""
 
 
 def journal_path(run_folder: Path, part: int) -> Path:
@@ -69,7 +73,9 @@ def _record(kind: int, stream: str, body: pa.Buffer) -> list[bytes]:
 class Journal:
     tables: dict[str, pa.Table] = field(default_factory=dict)
     damaged_bytes: int = 0
-    """Unreadable bytes before the last good record. A torn end is expected, and not counted."""
+    """Unreadable bytes before the last whole record."""
+    torn_bytes: int = 0
+    """Those after it, as a kill leaves them in the last part."""
 
 
 class JournalTail:
@@ -86,18 +92,30 @@ class JournalTail:
         with self._path.open("rb") as file:
             file.seek(self._offset)
             data = file.read()
-        schemas = self._schemas
-        for skipped, kind, stream, body in _records(data):
-            self._offset += skipped + _HEADER_SIZE + len(stream.encode()) + body.size
+        end = self._offset + len(data)
+        for skipped, kind, name, body in _records(data):
+            size = _HEADER_SIZE + len(name) + body.size
+            self._offset += skipped + size
             self._damaged += skipped
-            if kind == _SCHEMA:
-                schemas[stream] = pa.ipc.read_schema(body)
-            elif stream in schemas:
-                self._add(stream, pa.ipc.read_record_batch(body, schemas[stream]), body.size)
-            else:
-                self._damaged += body.size
-        tables = {s: pa.Table.from_batches(self._batches.get(s, []), schemas[s]) for s in schemas}
-        return Journal(tables, self._damaged)
+            try:
+                self._take(kind, name.decode(), body)
+            except (KeyError, ValueError, OSError, EOFError, pa.ArrowException):
+                self._damaged += size
+        tables = {
+            stream: pa.Table.from_batches(self._batches.get(stream, []), schema)
+            for stream, schema in self._schemas.items()
+        }
+        return Journal(tables, self._damaged, end - self._offset)
+
+    def _take(self, kind: int, stream: str, body: pa.Buffer) -> None:
+        if kind == _SCHEMA:
+            schema = pa.ipc.read_schema(body)
+            check_storable(schema)
+            self._schemas.setdefault(stream, schema)
+        else:
+            batch = pa.ipc.read_record_batch(body, self._schemas[stream])
+            batch.validate(full=True)  # Arrow's kernels trust every offset.
+            self._add(stream, batch, body.size)
 
     def _add(self, stream: str, batch: pa.RecordBatch, size: int) -> None:
         """Small batches are joined as they come. Freeing thousands at once stops all threads."""
@@ -115,10 +133,10 @@ def read_journal(path: Path) -> Journal:
     return JournalTail(path).read()
 
 
-def _records(data: bytes) -> Iterator[tuple[int, int, str, pa.Buffer]]:
-    view = memoryview(data)
+def _records(data: bytes) -> Iterator[tuple[int, int, bytes, pa.Buffer]]:
+    view, patience = memoryview(data), _MOST_PASSES * len(data)
     good_until = start = 0
-    while 0 <= (start := data.find(_MARK, start)) <= len(data) - _HEADER_SIZE:
+    while patience > 0 and 0 <= (start := data.find(_MARK, start)) <= len(data) - _HEADER_SIZE:
         _, kind, name_size, body_size = _FIELDS.unpack_from(data, start)
         (crc,) = _CRC.unpack_from(data, start + _FIELDS.size)
         name = start + _HEADER_SIZE
@@ -126,8 +144,9 @@ def _records(data: bytes) -> Iterator[tuple[int, int, str, pa.Buffer]]:
         end = body + body_size
         fields = view[start : start + _FIELDS.size]
         if end > len(data) or zlib.crc32(view[name:end], zlib.crc32(fields)) != crc:
+            patience -= end - start if end <= len(data) else 0
             start += 1
             continue
         # The body is copied because Arrow wants its buffers aligned.
-        yield start - good_until, kind, data[name:body].decode(), pa.py_buffer(data[body:end])
+        yield start - good_until, kind, data[name:body], pa.py_buffer(data[body:end])
         good_until = start = end

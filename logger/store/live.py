@@ -3,9 +3,10 @@
 import secrets
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 
@@ -15,7 +16,7 @@ from simlog.logger.store import parts, sealing
 from simlog.logger.store.atomic import disk_errors, sync_folder
 from simlog.logger.store.journal import JournalWriter, journal_path, read_journal
 from simlog.logger.store.logs import recover_all
-from simlog.logger.store.manifests import MANIFEST, lock_run, run_folder, write_manifest
+from simlog.logger.store.manifests import LOCK, MANIFEST, lock_run, run_folder, write_manifest
 from simlog.logger.store.run import Run
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import Mapping
@@ -64,20 +65,32 @@ class LiveRun:
         # Arrow loads pandas and its kernels at first use, which must not hold up the first rows.
         pa.array([0]).cast(pa.float64())
         with disk_errors(Path(logs)):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = lock_run(self.folder, wait_s=1)
-            if lock is None or (self.folder / MANIFEST).exists():
-                raise SimlogError(f"{self.folder}: this run exists.", "Choose another id.")
-            self._lock = lock
-            self._save()
-            self._journal = JournalWriter(self.folder, 0)
-            sync_folder(self.folder)
-            sync_folder(self.folder.parent)
+            self._begin()
+        self._synced = time.monotonic()
         self._sealer = ThreadPoolExecutor(1, "simlog-seal")
         self._recoverer = threading.Thread(target=recover_all, args=(logs,))
         self._recoverer.start()
         self._keeper = threading.Thread(target=self._keep, name="simlog-sync", daemon=True)
         self._keeper.start()
+
+    def _begin(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = lock_run(self.folder, wait_s=1)
+        if lock is None or (self.folder / MANIFEST).exists():
+            raise SimlogError(f"{self.folder}: this run exists.", "Choose another id.")
+        self._lock = lock
+        try:
+            self._save()
+            self._journal = JournalWriter(self.folder, 0)
+        except BaseException:
+            lock.release()
+            for name in (MANIFEST, LOCK):
+                (self.folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                self.folder.rmdir()
+            raise
+        sync_folder(self.folder)
+        sync_folder(self.folder.parent)
 
     def declare(self, name: str, info: StreamInfo | None = None) -> None:
         with self.edit() as manifest:
@@ -94,13 +107,15 @@ class LiveRun:
     def write(self, name: str, rows: parts.Rows) -> None:
         """Append rows to a stream. Raises DiskError when the disk is full."""
         if name not in self._manifest.streams:
+            rows = self.conform(name, rows)
             self.declare(name)
         with self._writing:
             if self._failure is not None:
                 raise self._failure
             if self._closed:
                 raise SimlogError(f"run {self.id} is sealed.", "Start a new recording.")
-            table = parts.conform(name, rows, self._schemas)
+            table = self.conform(name, rows)
+            self._schemas.setdefault(name, table.schema)
             with self._guard():
                 journal, before = self._journal, self._journal.size
                 journal.append(name, table)
@@ -109,8 +124,22 @@ class LiveRun:
                     self._journal = JournalWriter(self.folder, journal.part + 1)
                     self._retired.append(journal)
                     self._wake.set()
+            # Before Python 3.11, setting the wall clock back prolongs the keeper's wait.
+            if time.monotonic() - self._synced > 2 * SYNC_S:
+                self._wake.set()
             if self._failure is not None:
                 raise self._failure
+
+    def conform(self, name: str, rows: parts.Rows) -> pa.Table:
+        """The rows as `write` would store them, or its error."""
+        if name in self._schemas:
+            return parts.conform(name, rows, self._schemas)
+        table = parts.conform(name, rows, {})
+        try:
+            parts.check_storable(table.schema)
+        except ValueError as error:
+            raise SimlogError(f'stream "{name}": {error}.', "Convert that column.") from None
+        return table
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.folder).free
@@ -174,7 +203,7 @@ class LiveRun:
         while True:
             self._wake.wait(SYNC_S)
             self._wake.clear()
-            last = self._closed
+            last, self._synced = self._closed, time.monotonic()
             with self._guard():
                 if self._changed:
                     self._save()
@@ -197,4 +226,4 @@ class LiveRun:
             with self._editing:
                 sealing.count_part(self._manifest, part, journal)
             self._save()
-            sealing.drop_journal(self.folder, part)
+            sealing.drop_journal(self.folder, part, journal)

@@ -1,19 +1,29 @@
 """The logs folder: finding, listing and recovering its runs."""
 
 import os
+import re
+import shutil
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from simlog.logger.store.manifests import MANIFEST, run_folder
+from simlog.logger.store.locks import TEMPORARY_NAME, clear_abandoned
+from simlog.logger.store.manifests import LOCK, MANIFEST, RUN_ID, entries, lock_run, run_folder
 from simlog.logger.store.run import Run
+from simlog.logger.store.scratch import STAGING
 from simlog.logger.store.sealing import recover
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
+
+_SIGNS = (MANIFEST, "streams", "000000.journal")
+_STARTING_S = 60
 
 
 @dataclass
 class Listing:
+    """What a logs folder holds."""
+
     runs: list[Run] = field(default_factory=list)
     """Oldest first."""
     damaged: dict[str, DamagedRunError] = field(default_factory=dict)
@@ -28,16 +38,22 @@ class Listing:
         ]
 
 
-def is_run(folder: Path) -> bool:
-    """Also of one that has lost its `run.json`."""
-    signs = (MANIFEST, "streams", "000000.journal")
-    return not folder.name.startswith(".") and any((folder / name).exists() for name in signs)
+def is_run(folder: str | Path) -> bool:
+    """Also of one that has lost its `run.json`, or that may not be looked into."""
+    name = os.path.basename(folder)  # noqa: PTH119
+    for sign in () if name.startswith(".") else _SIGNS:
+        try:
+            os.stat(f"{folder}/{sign}")  # noqa: PTH116
+        except PermissionError:
+            return bool(re.fullmatch(RUN_ID, name))  # Not a disk's lost+found.
+        except OSError:
+            continue
+        return True
+    return False
 
 
 def run_ids(logs: str | Path) -> list[str]:
-    with suppress(FileNotFoundError), os.scandir(logs) as entries:
-        return sorted(entry.name for entry in entries if is_run(Path(entry)))
-    return []
+    return [name for name in entries(logs) if is_run(f"{logs}/{name}")]
 
 
 def list_runs(logs: str | Path = "logs", verify: bool = True) -> Listing:
@@ -56,11 +72,29 @@ def list_runs(logs: str | Path = "logs", verify: bool = True) -> Listing:
 
 
 def recover_all(logs: str | Path) -> None:
-    """Seal the runs whose recorder died. A damaged one is left for `ls` to report."""
-    with suppress(OSError):
-        for folder in {journal.parent for journal in Path(logs).glob("*/*.journal")}:
-            with suppress(SimlogError):
-                recover(folder)
+    """Seal the runs whose recorder died, and delete what killed commands had begun.
+
+    A damaged run is left for `ls` to report.
+    """
+    clear_abandoned(Path(logs))
+    clear_abandoned(Path(logs, STAGING))
+    with suppress(SimlogError):
+        for name in entries(logs):
+            with suppress(OSError, SimlogError):
+                inside = os.listdir(f"{logs}/{name}")  # noqa: PTH208
+                if any(file.endswith(".journal") for file in inside) and MANIFEST in inside:
+                    recover(Path(logs, name))
+                elif LOCK in inside:
+                    _drop_unborn(Path(logs, name), inside)
+
+
+def _drop_unborn(folder: Path, inside: list[str]) -> None:
+    """A recorder that was killed before its first `run.json` leaves a folder with only its lock."""
+    empty = all(name == LOCK or re.fullmatch(TEMPORARY_NAME, name) for name in inside)
+    if empty and time.time() - folder.stat().st_mtime > _STARTING_S and (lock := lock_run(folder)):
+        lock.release()
+        if not is_run(folder):
+            shutil.rmtree(folder)
 
 
 def find_run(logs: str | Path, run_id: str) -> Run | None:
@@ -70,16 +104,16 @@ def find_run(logs: str | Path, run_id: str) -> Run | None:
 
 
 def open_run(run: Run | str | Path, logs: str | Path = "logs") -> Run:
-    """Open a run by its id, the start of its id, the path of its folder, or `last` for the newest."""
+    """Open a run by its id, the start of its id, its folder's path, or `last` for the newest."""
     if isinstance(run, Run):
         return run
     for folder in (Path(logs, run), Path(run)):
-        if (folder / MANIFEST).is_file():
+        if os.path.isfile(folder / MANIFEST):  # noqa: PTH113
             return Run(folder)
     if run == "last" and (runs := list_runs(logs, verify=False).runs):
         return runs[-1]
-    ids = run_ids(logs)
-    found = [run_id for run_id in ids if run_id.startswith(str(run).strip())]
+    ids, start = run_ids(logs), str(run).strip()
+    found = [start] if start in ids else [each for each in ids if start and each.startswith(start)]
     if len(found) == 1:
         return Run(Path(logs, found[0]))
     if found:

@@ -1,11 +1,15 @@
-"""Reading and replacing `run.json`, and the lock that its one writer holds."""
+"""Where runs lie, reading and replacing `run.json`, and the lock that its one writer holds."""
 
+import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simlog.logger.store.atomic import replacing
-from simlog.schemas.errors import DamagedRunError, UsageError
+from simlog.logger.store.locks import try_lock
+from simlog.logger.store.swap import PREVIOUS, await_swap
+from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError
 from simlog.schemas.run import RUN_FORMAT, RunManifest
 from simlog.schemas.stored import parse_stored
 
@@ -13,13 +17,34 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 MANIFEST = "run.json"
-RESTORE = "Restore it from a copy, or delete the run's folder and import it again."
+RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+LOCK = ".lock"
+RUN_FILES = r"run\.json|\.lock|\d+\.journal|streams/[^/]+/\d+\.parquet|cache/.*"
+"""Any other file in a run's folder is the user's."""
+RESTORE = "Restore it from a copy, or delete the run's folder and import or drive it again."
 
 
 def run_folder(logs: str | Path, run_id: str) -> Path:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", run_id):
+    if not re.fullmatch(RUN_ID, run_id):
         raise UsageError(f'"{run_id}" cannot be a run id.', "Use letters, digits, - and _.")
     return Path(logs) / run_id
+
+
+def entries(logs: str | Path) -> list[str]:
+    """The names in a logs folder, with any run put back whose replacement was killed."""
+    try:
+        names = set(os.listdir(logs))  # noqa: PTH208
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise SimlogError(f"{logs}: {error.strerror}.", "Name a folder of runs.") from None
+    for name in [name for name in names if name.startswith(".") and name.endswith(PREVIOUS)]:
+        target = Path(logs, name[1:].removesuffix(PREVIOUS))
+        with suppress(OSError):
+            if (Path(logs, name) / MANIFEST).exists():
+                await_swap(target, RUN_FILES)
+                names.add(target.name)
+    return sorted(names)
 
 
 def read_manifest(folder: Path) -> RunManifest:
@@ -40,17 +65,5 @@ def write_manifest(folder: Path, manifest: RunManifest) -> None:
         temporary.write_bytes(encode_manifest(manifest))
 
 
-def try_lock(path: Path, wait_s: float = 0) -> "BaseFileLock | None":
-    """Take an OS lock, which a dead process gives up. None if another holds it."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(path, timeout=wait_s, thread_local=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        return None
-    return lock
-
-
 def lock_run(folder: Path, wait_s: float = 0) -> "BaseFileLock | None":
-    return try_lock(folder / ".lock", wait_s)
+    return try_lock(folder / LOCK, wait_s)

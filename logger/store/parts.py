@@ -1,6 +1,7 @@
 """Sealed Parquet: one file for each part of each stream."""
 
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
@@ -13,12 +14,17 @@ from simlog.schemas.run import RunManifest, StreamInfo
 
 Rows: TypeAlias = pa.RecordBatch | pa.Table
 
+MAX_NAME = 1000
 _ROW_GROUP_BYTES = {"table": 32 * 2**20, "frames": 2**20}
 
 
 def declare(manifest: RunManifest, name: str, info: StreamInfo | None = None) -> StreamInfo:
     """Add a stream to a manifest, unless it is there. Its folder is safe on every system."""
     if name not in manifest.streams:
+        if not isinstance(name, str) or len(name) > MAX_NAME:
+            raise SimlogError(
+                f"{name!r:.60} cannot name a stream.", f"Give text of up to {MAX_NAME} characters."
+            )
         readable = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:40]
         folder = f"{readable or 'stream'}-{xxhash.xxh3_64_hexdigest(name.encode())[:10]}"
         manifest.streams[name] = info = info or StreamInfo()
@@ -53,6 +59,23 @@ def conform(name: str, rows: Rows, schemas: dict[str, pa.Schema]) -> pa.Table:
         return table.select(schema.names).cast(schema)
     except (pa.ArrowException, ValueError) as error:
         raise SimlogError(f'stream "{name}" changed a column\'s type: {error}.', remedy) from None
+
+
+def check_storable(schema: pa.Schema) -> None:
+    """Raise a ValueError for columns that Parquet cannot hold, before they reach a journal."""
+    if len(set(schema.names)) < len(schema):
+        raise ValueError("a column name is repeated")
+    for field in schema:
+        try:
+            _try_type(field.type)
+        except (pa.ArrowException, OSError):
+            raise ValueError(f'Parquet cannot hold "{field.name}", of {field.type}') from None
+
+
+@lru_cache(maxsize=1024)
+def _try_type(kind: pa.DataType) -> None:
+    empty = pa.Table.from_batches([], pa.schema([("column", kind)]))
+    pq.write_table(empty, pa.MockOutputStream())
 
 
 def _stored_type(given: pa.DataType) -> pa.DataType:

@@ -35,7 +35,7 @@ class RunReader:
         # Newest first and the manifest last: a part sealed meanwhile is then in one or the other.
         journals = {}
         for part in reversed(journal_parts(self.folder)):
-            with suppress(FileNotFoundError):
+            with _damage(journal_path(self.folder, part)), suppress(FileNotFoundError):
                 journals[part] = self._journal(part)
         self.manifest = read_manifest(self.folder)
         for part, journal in journals.items():
@@ -99,11 +99,11 @@ class RunReader:
 
     def read_part(self, name: str, part: int, columns: Sequence[str] | None = None) -> pa.Table:
         if (name, part) in self._held:
-            table = self._held[name, part]
+            table = _exactly(self._held[name, part], columns)
         else:
             with self._open(name, part) as file:
-                table = file.read(columns, use_threads=False)
-        return _exactly(table, columns).slice(0, self._cut.get((name, part)))
+                table = _exactly(file.read(columns, use_threads=False), columns)
+        return table.slice(0, self._cut.get((name, part)))
 
     def read_parts(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """A stream in arrival order, one part in memory at a time."""
@@ -111,31 +111,46 @@ class RunReader:
         for part in info.parts:
             yield (table := self.read_part(name, part, columns))
             rows += table.num_rows
-        if info.parts and table.num_columns and rows != info.rows:
+        if info.parts and table.num_columns:
+            self._check_rows(name, rows)
+
+    def _check_rows(self, name: str, rows: int) -> None:
+        if rows != (listed := self.info(name).rows):
             raise DamagedRunError(
-                f'{self.folder}: stream "{name}" has {rows} rows, not {info.rows}.', RESTORE
+                f'{self.folder}: stream "{name}" has {rows} rows, not {listed}.', RESTORE
             )
 
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """A whole stream, in arrival order."""
         tables = list(self.read_parts(name, columns))
-        return pa.concat_tables(tables) if tables else pa.table({})
+        with _damage(part_path(self.folder, self.info(name), 0).parent):
+            return pa.concat_tables(tables) if tables else pa.table({})
 
     def batches(
         self, name: str, columns: Sequence[str] | None = None, rows: int = 65536
     ) -> Iterator[pa.RecordBatch]:
         """A stream in pieces of at most `rows`, one row group in memory at a time."""
+        count = 0
+        for table in self._groups_of(name, columns):
+            count += table.num_rows
+            yield from table.to_batches(rows)
+        if columns is None or columns:
+            self._check_rows(name, count)
+
+    def _groups_of(self, name: str, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         for part in self.info(name).parts:
             if (name, part) in self._held or (name, part) in self._cut:
-                yield from self.read_part(name, part, columns).to_batches(rows)
+                yield self.read_part(name, part, columns)
                 continue
             with self._open(name, part) as file:
                 for group in range(file.num_row_groups):
-                    table = file.read_row_group(group, columns)
-                    yield from _exactly(table, columns).to_batches(rows)
+                    yield _exactly(file.read_row_group(group, columns), columns)
 
-    def verify(self) -> None:
-        """A quick look for missing or cut files. Damage inside one shows when it is read."""
+    def verify(self, pages: bool = False) -> None:
+        """A quick look for missing or cut files. With `pages`, read and checksum all of each."""
+        for name in self.manifest.streams if pages else ():
+            for _ in self.batches(name, rows=2**30):
+                pass
         for name, info in self.manifest.streams.items():
             for part in info.parts:
                 if (name, part) not in self._held:
@@ -174,5 +189,5 @@ def _damage(path: Path) -> Iterator[None]:
     except FileNotFoundError:
         raise DamagedRunError(f"{path}: the file is missing.", RESTORE) from None
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        cause = str(error).strip().splitlines()[0].rstrip(".")
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise DamagedRunError(f"{path}: cannot be read: {cause}.", RESTORE) from None

@@ -36,14 +36,17 @@ class Run:
 
     @property
     def manifest(self) -> RunManifest:
+        """Its `run.json`, as it was when the run was opened or last changed here."""
         return self.reader.manifest
 
     @property
     def id(self) -> str:
+        """The name of its folder."""
         return self.manifest.id
 
     @property
     def tags(self) -> dict[str, TagValue]:
+        """Change them with `update`."""
         return self.manifest.tags
 
     @property
@@ -115,9 +118,11 @@ class Run:
     def edit(self) -> Iterator[RunManifest]:
         """Change `run.json` under the run's lock. Samples are never edited."""
         with disk_errors(self.folder):
-            lock = lock_run(self.folder, wait_s=0 if self._alive else 10)
+            lock = lock_run(self.folder, wait_s=1 if self._alive else 60)
             if lock is None:
-                raise SimlogError(f"run {self.id} is being recorded.", "Try again when it ends.")
+                raise SimlogError(
+                    f"run {self.id} is being recorded or changed.", "Try again when that ends."
+                )
             try:
                 manifest = read_manifest(self.folder)
                 yield manifest

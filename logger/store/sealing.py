@@ -9,12 +9,15 @@ from pathlib import Path
 
 from simlog.logger.signals.clocks import choose_clock
 from simlog.logger.signals.fitting import check_mapping
-from simlog.logger.store.atomic import TEMPORARY, replacing, sync_folder
+from simlog.logger.store.atomic import rename, replacing, sync_folder
 from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
+from simlog.logger.store.locks import TEMPORARY
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.parts import declare, part_path, write_part
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.run import RunManifest, Status
+
+_DAMAGED = ".damaged"
 
 
 def write_parquet(folder: Path, manifest: RunManifest, part: int, journal: Journal) -> None:
@@ -34,9 +37,21 @@ def count_part(manifest: RunManifest, part: int, journal: Journal) -> None:
         if part not in info.parts:
             info.parts = sorted([*info.parts, part])
             info.rows += table.num_rows
-    note = f"{journal.damaged_bytes} damaged bytes of journal part {part} were skipped."
-    if journal.damaged_bytes and note not in manifest.notes:
+    if journal.damaged_bytes:
+        _note_loss(
+            manifest,
+            f"{journal.damaged_bytes} damaged bytes of journal part {part} were skipped. "
+            f"The file is kept as {journal_path(Path(), part)}{_DAMAGED}.",
+        )
+
+
+def _note_loss(manifest: RunManifest, note: str) -> None:
+    """Nobody knows how many rows those were, so no stream may claim to have lost none."""
+    if note not in manifest.notes:
         manifest.notes.append(note)
+    for info in manifest.streams.values():
+        if info.losses is not None:
+            info.losses.basis = "estimated"
 
 
 def settle(reader: RunReader, strict: bool) -> None:
@@ -48,22 +63,32 @@ def settle(reader: RunReader, strict: bool) -> None:
 def finish(folder: Path, manifest: RunManifest, status: Status) -> None:
     """Seal all that is left. The caller holds the run's lock."""
     for leftover in folder.rglob(f".*{TEMPORARY}"):
-        leftover.unlink()
-    for part in journal_parts(folder):
+        leftover.unlink(missing_ok=True)
+    left = journal_parts(folder)
+    known = {*left, *(part for info in manifest.streams.values() for part in info.parts)}
+    if absent := max(known, default=-1) + 1 - len(known):
+        _note_loss(manifest, f"Parts of the journal that are missing or unreadable: {absent}.")
+    for part in left:
         journal = read_journal(journal_path(folder, part))
+        if part != left[-1]:  # A kill tears only the last.
+            journal.damaged_bytes += journal.torn_bytes
         write_parquet(folder, manifest, part, journal)
         count_part(manifest, part, journal)
         write_manifest(folder, manifest)
-        drop_journal(folder, part)
+        drop_journal(folder, part, journal)
     settle(RunReader(folder, manifest), strict=False)
     manifest.status = status
     write_manifest(folder, manifest)
 
 
-def drop_journal(folder: Path, part: int) -> None:
+def drop_journal(folder: Path, part: int, journal: Journal) -> None:
+    path = journal_path(folder, part)
     # On Windows a reader may have it open. Left behind, it is ignored: its part is sealed.
     with suppress(PermissionError):
-        journal_path(folder, part).unlink()
+        if journal.damaged_bytes:
+            rename(path, path.with_name(path.name + _DAMAGED))
+        else:
+            path.unlink()
 
 
 def recover(folder: Path) -> bool:

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 
@@ -11,16 +11,17 @@ import pyarrow as pa
 
 from simlog.logger.store import parts
 from simlog.logger.store.atomic import disk_errors, rename, sync_folder, sync_tree
-from simlog.logger.store.manifests import MANIFEST, encode_manifest, run_folder
+from simlog.logger.store.manifests import MANIFEST, RUN_FILES, encode_manifest, run_folder
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
-from simlog.logger.store.scratch import scratch_folder
+from simlog.logger.store.scratch import STAGING, scratch_folder
 from simlog.logger.store.sealing import settle
+from simlog.logger.store.swap import swap, swap_lock
+from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
 
 BUFFER_BYTES = 64 * 2**20
-STAGING = ".staging"
 
 
 class StagedRun:
@@ -47,7 +48,6 @@ class StagedRun:
             self.scratch = self._exit.enter_context(scratch_folder(self._logs / STAGING))
             """A folder for the source's temporary files. It is deleted, even after a kill."""
             self._folder = self.scratch / "run"
-            self._folder.mkdir()
         self._writer = self._exit.enter_context(ThreadPoolExecutor(1, "simlog-write"))
 
     def declare(self, name: str, info: StreamInfo | None = None) -> StreamInfo:
@@ -92,6 +92,8 @@ class StagedRun:
             self._write_part(*taken)
             reader.hold(name, part, table)
         self._wait()
+        with disk_errors(self._logs):
+            self._folder.mkdir(exist_ok=True)
         settle(reader, strict=True)
         if review is not None:
             review(reader)
@@ -99,17 +101,22 @@ class StagedRun:
             (self._folder / MANIFEST).write_bytes(encode_manifest(manifest))
             sync_tree(self._folder)
             if replace:
-                with suppress(FileNotFoundError):
-                    rename(target, self.scratch / "replaced")
-            try:
-                if not target.exists():
-                    rename(self._folder, target)
-            except OSError:
-                if not target.exists():  # Otherwise another process stored the same run first.
-                    raise
-            sync_folder(self._logs)
-        shutil.rmtree(self._folder, ignore_errors=True)
+                with swap_lock(target, wait_s=60) as free:
+                    if not free:
+                        raise SimlogError(f"{target}: it is being replaced.", "Try again later.")
+                    swap(self._folder, target, RUN_FILES)
+            else:
+                self._add(target)
         return Run(target)
+
+    def _add(self, target: Path) -> None:
+        try:
+            rename(self._folder, target)
+        except OSError:
+            if not target.exists():  # Otherwise another process stored the same run first.
+                raise
+            shutil.rmtree(self._folder, ignore_errors=True)
+        sync_folder(self._logs)
 
     def __enter__(self) -> "StagedRun":
         return self

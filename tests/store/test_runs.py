@@ -68,7 +68,7 @@ def test_stream_names_never_become_paths(logs):
 
 
 def test_a_failed_import_leaves_no_run_and_the_next_clears_a_killed_one(logs):
-    (logs / ".staging" / "killed" / "run").mkdir(parents=True)
+    (logs / ".staging" / ".simlog-0123456789ab.tmp" / "run").mkdir(parents=True)
     with pytest.raises(KeyError), StagedRun(logs, RunManifest(source="test")) as writing:
         writing.write("s", pa.table({"a": [1]}))
         raise KeyError

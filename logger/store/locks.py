@@ -1,0 +1,89 @@
+"""OS locks, which a process gives up however it ends, and names that are held by them."""
+
+import os
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+TEMPORARY = ".tmp"
+TEMPORARY_NAME = rf"(\.simlog-[0-9a-f]{{12}})(\.lock)?\{TEMPORARY}"
+
+
+def try_lock(path: Path, wait_s: float = 0) -> "BaseFileLock | None":
+    """Take the lock of a file, in a folder that exists. None if another holds it."""
+    from filelock import FileLock, Timeout
+
+    path.parent.stat()  # FileLock would make the folder again, if its user has just deleted it.
+    lock = FileLock(path, timeout=wait_s, thread_local=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        return None
+    return lock
+
+
+@contextmanager
+def passing_lock(path: Path, wait_s: float = 0) -> Iterator[bool]:
+    """Hold a lock whose file goes with it. Yields whether it was free."""
+    if (lock := try_lock(path, wait_s)) is None:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        with suppress(OSError):  # Windows refuses, and there `release` deletes it.
+            path.unlink()
+        lock.release()
+
+
+@contextmanager
+def temporary_name(folder: Path) -> Iterator[Path]:
+    """A hidden name for a file or folder, which is deleted after the block.
+
+    If this process is killed, `clear_abandoned` deletes it, as does the next call for `folder`.
+    """
+    _clear_seldom(folder.absolute(), int(time.monotonic()))
+    while True:  # Another process may be clearing, and take the new lock first.
+        name = f".simlog-{secrets.token_hex(6)}"
+        with _holding(folder, name) as path:
+            if path is not None:
+                yield path
+                return
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Delete what killed processes have left in a folder under temporary names."""
+    with suppress(OSError):
+        found = map(re.compile(TEMPORARY_NAME).fullmatch, os.listdir(folder))  # noqa: PTH208
+        for name in {match[1] for match in found if match}:
+            with suppress(OSError), _holding(folder, name):
+                pass
+
+
+@lru_cache(maxsize=64)
+def _clear_seldom(folder: Path, second: int) -> None:
+    """Writing many files into one folder must not list it for each."""
+    clear_abandoned(folder)
+
+
+@contextmanager
+def _holding(folder: Path, name: str) -> Iterator[Path | None]:
+    path = folder / f"{name}{TEMPORARY}"
+    with passing_lock(folder / f"{name}.lock{TEMPORARY}") as free:
+        try:
+            yield path if free else None
+        finally:
+            with suppress(OSError):
+                if free and path.is_dir():
+                    shutil.rmtree(path, ignore_errors=True)
+                elif free:
+                    path.unlink()
