@@ -1,4 +1,4 @@
-"""The build-dataset command."""
+"""Commands that make and judge datasets: demo, build-dataset and coverage."""
 
 from collections import Counter
 from pathlib import Path
@@ -6,52 +6,76 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simlog.cli.common import DEFAULT_LOGS, Json, Logs, print_json, say, stage_progress
+from simlog.cli.options import DEFAULT_LOGS, Cluster, DatasetFolder, Force, Json, Logs, RunIds
+from simlog.cli.output import counted, note, print_json, progress_bar, say, show, table, typed
 
 if TYPE_CHECKING:
     from simlog.logger.dataset.loading import Dataset
 
 
-def describe_dataset(dataset: "Dataset") -> None:
+def _describe(dataset: "Dataset") -> None:
     manifest = dataset.manifest
     say(f"Built {dataset.folder}: {manifest.rate_hz:g} Hz, split by {manifest.split_by}")
     for name, info in manifest.splits.items():
-        say(f"  {name:<10} {info.rows:>11,} rows from {info.runs:,} run{'s' * (info.runs != 1)}")
+        say(f"  {name:<10} {info.rows:>11,} rows from {counted(info.runs, 'run')}")
     say(f"channels: {' '.join(manifest.channels)}")
     for channel, reason in manifest.skipped_channels.items():
         say(f"without {channel}: {reason}")
     reasons = Counter(entry.reason for entry in manifest.left_out)
     examples = {entry.reason: entry.id for entry in manifest.left_out}
     for reason, count in reasons.most_common(8):
-        more = f" and {count - 1} more" if count > 1 else ""
+        more = f" and {count - 1:,} more" if count > 1 else ""
         say(f"left out {examples[reason]}{more}: {reason}")
     if len(reasons) > 8:
         say(f"dataset.json gives the reasons for all {len(manifest.left_out)} that were left out.")
-    for note in manifest.notes:
-        say(f"note: {note}")
+    for each in manifest.notes:
+        note(each)
+
+
+def demo(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="For the runs and the dataset.")
+    ] = Path("simlog-demo"),
+    as_json: Json = False,
+) -> None:
+    """Drive the curriculum paper's 470 runs in the built-in simulator, and build their dataset."""
+    from simlog.scenarios.demo import run_demo
+
+    with progress_bar("Driving") as progress:
+        made = run_demo(folder, progress)
+    if as_json:
+        places = {"logs": made.logs, "dataset": made.dataset.folder, "picture": made.picture}
+        print_json(places | {"splits": made.dataset.manifest.splits})
+        return
+    earlier = made.sweep.counts()["planned"] - made.sweep.driven
+    there = f" ({earlier} were there)" * bool(earlier)
+    say(f"Drove {counted(made.sweep.driven, 'run')} into {made.logs}{there}")
+    _describe(made.dataset)
+    say(f"card: {made.dataset.folder / 'README.md'}\npicture: {made.picture}")
+    say('\nNext, train a roll and sideslip estimator (after pip install ".[train]"):')
+    say(f"  {typed('train', made.dataset.folder, '--out', folder / 'model')}")
 
 
 def build(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The dataset's folder.")],
     recipe: Annotated[
-        str | None, typer.Argument(metavar="[RECIPE]", help="A TOML file, or a preset's name.")
+        str | None, typer.Argument(metavar="RECIPE", help="A TOML file, or a preset's name.")
     ] = None,
     rate: Annotated[
-        float | None, typer.Option(metavar="HZ", help="Rows a second. The default is 20.")
+        float | None, typer.Option(metavar="HZ", help="Rows a second.", show_default="20")
     ] = None,
     channels: Annotated[
-        str | None, typer.Option(metavar="A,B", help="The default is those that every run has.")
+        str | None,
+        typer.Option(metavar="A,B", help="Only these.", show_default="those that every run has"),
     ] = None,
-    cluster: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Resample on this Dask scheduler.")
-    ] = None,
+    cluster: Cluster = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
     """Align runs at one rate, and split them into train, validation and test."""
     from simlog.logger.dataset.build import build_dataset
 
-    with stage_progress() as progress:
+    with progress_bar("Choosing runs") as progress:
         dataset = build_dataset(
             recipe,
             out=out,
@@ -64,4 +88,50 @@ def build(
     if as_json:
         print_json(dataset.manifest.model_dump(mode="json"))
     else:
-        describe_dataset(dataset)
+        _describe(dataset)
+
+
+def coverage(
+    dataset: DatasetFolder,
+    runs: RunIds = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a grid that fills the holes.")
+    ] = None,
+    car: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The grid's car.", show_default="the dataset's"),
+    ] = None,
+    force: Force = False,
+    logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
+) -> None:
+    """Show where real logs leave a dataset's range."""
+    from simlog.scenarios import coverage as covering
+    from simlog.schemas.channels import CHANNELS
+
+    with progress_bar("Comparing"):
+        report = covering.coverage(dataset, runs or (), logs)
+        cells, unreached = covering.filling_cells(report, car) if out else ([], [])
+    if out and cells:
+        covering.write_grid(cells, out, force)
+    if as_json:
+        print_json(report.summary() | ({"cells": cells, "unreached": unreached} if out else {}))
+        return
+    ranges = table("channel", "log", "dataset", "", "outside>")
+    for each in report.channels:
+        spans = (f"{low:.3g} to {high:.3g}" for low, high in (each.log, each.dataset))
+        ranges.add_row(each.channel, *spans, CHANNELS[each.channel].unit, f"{each.outside:.1%}")
+    show(ranges)
+    if report.visited:
+        say("\n".join(["", *report.chart(), "# the log alone   o both   . the dataset alone"]))
+        holes = counted(len(report.holes), "hole")
+        say(f"{report.outside:.1%} of the log lies in {holes} of the dataset.")
+    for remark in report.notes:
+        note(remark)
+    if cells:
+        drive = typed("scenarios", "run", out, logs=logs)
+        say(f"Wrote {counted(len(cells), 'cell')}. Drive them with: {drive}")
+    elif out:
+        say(f"No cell is called for, so {out} was not written.")
+    if unreached:
+        say(f"{len(unreached)} holes are beyond {car or report.car}. Try another with --car.")

@@ -15,7 +15,7 @@ def doctor(
     links: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[LINK]...",
+            metavar="LINK",
             help="ros, carmaker, game, pages, udp, app, capture or disk. Those named must work.",
             show_default="all",
         ),

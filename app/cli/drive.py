@@ -5,22 +5,32 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simlog.cli.common import (
-    DEFAULT_LOGS,
-    Json,
-    Logs,
-    RunId,
-    Tags,
+from simlog.cli.options import DEFAULT_LOGS, Duration, Json, Logs, ModelFolder, RunId, Tags
+from simlog.cli.output import (
+    counted,
+    note,
+    notify,
     print_json,
+    progress_bar,
     say,
     show,
-    stage_progress,
     table,
-    warn,
+    typed,
 )
 
 if TYPE_CHECKING:
     from simlog.trainers.closed_loop.report import DriveReport
+
+
+_FLAGS = {
+    "delay_ms": "delay",
+    "reference_s": "reference",
+    "lock_deg": "lock",
+    "wait_s": "wait",
+    "size": "frame_size",
+    "device": "vjoy_device",
+}
+"""The library's options whose flags are named otherwise."""
 
 
 def _builtin(name: str, metavar: str | None, text: str) -> Any:
@@ -32,13 +42,13 @@ def _game(name: str, metavar: str | None, text: str) -> Any:
 
 
 def drive(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that train wrote.")],
+    model: ModelFolder,
     sim: Annotated[str, typer.Option(metavar="NAME", help="builtin or ac.")] = "builtin",
-    laps: Annotated[int, typer.Option(metavar="N", min=1)] = 1,
+    laps: Annotated[int, typer.Option(metavar="N", min=1, help="How many to drive.")] = 1,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Only predict, while the oracle or the game drives.")
     ] = False,
-    duration: Annotated[float | None, typer.Option(metavar="S", help="Stop after this.")] = None,
+    duration: Duration = None,
     max_interventions: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="Give up after more than this.")
     ] = None,
@@ -65,11 +75,11 @@ def drive(
     lock: Annotated[
         float | None, _game("--lock", "DEG", "The wheel's angle from the centre to one stop.")
     ] = None,
-    size: Annotated[str | None, _game("--size", "WxH", "Of frames. By default 320x180.")] = None,
+    frame_size: Annotated[str | None, _game("--frame-size", "WxH", "By default 320x180.")] = None,
     through_overlays: Annotated[
         bool | None, _game("--through-overlays", None, "Ignore see-through windows on top.")
     ] = None,
-    device: Annotated[int | None, _game("--device", "N", "vJoy's device. By default 1.")] = None,
+    vjoy_device: Annotated[int | None, _game("--vjoy-device", "N", "By default 1.")] = None,
     game_dir: Annotated[Path | None, _game("--game-dir", "DIR", "Holds acs.exe.")] = None,
     documents: Annotated[Path | None, _game("--documents", "DIR", "Holds the game's cfg.")] = None,
     pages: Annotated[Path | None, _game("--pages", "DIR", "Holds the pages, under Proton.")] = None,
@@ -88,8 +98,8 @@ def drive(
     own: dict[str, dict[str, object]] = {
         "builtin": {"track": track, "direction": direction, "car": car, "light": light}
         | {"rivals": rivals, "seed": seed, "delay_ms": delay, "real_time": real_time},
-        "ac": {"view": view, "reference_s": reference, "lock_deg": lock, "size": size}
-        | {"through_overlays": through_overlays, "device": device, "game_dir": game_dir}
+        "ac": {"view": view, "reference_s": reference, "lock_deg": lock, "size": frame_size}
+        | {"through_overlays": through_overlays, "device": vjoy_device, "game_dir": game_dir}
         | {"documents": documents, "pages": pages, "port": port, "wait_s": wait},
     }
     sim, options = sim.strip().lower(), {}
@@ -98,10 +108,9 @@ def drive(
         if name == sim:
             options = given
         elif given and sim in own:
-            flag = next(iter(given)).removesuffix("_s").removesuffix("_ms").removesuffix("_deg")
+            flag = _FLAGS.get(first := next(iter(given)), first)
             raise UsageError(f"--{flag.replace('_', '-')} is for --sim {name}.", "Leave it out.")
-    with stage_progress() as progress:
-        told = {"notify": lambda text: typer.echo(text, err=True)}
+    with progress_bar("Loading the model", shown=sim != "ac") as progress:
         try:
             report = drive(
                 model,
@@ -113,7 +122,7 @@ def drive(
                 logs=logs,
                 tags=parse_tags(tag or []),
                 **options,
-                **(told if sim == "ac" else {"progress": progress}),
+                **({"notify": notify} if sim == "ac" else {"progress": progress}),
             )
         except Interrupted as stopped:
             report = stopped.report
@@ -132,8 +141,7 @@ def _show(report: "DriveReport") -> None:
             count = sum(event["lap"] == lap for event in report.events)
             made.add_row(str(lap), f"{seconds:.2f} s", reference, str(count))
         show(made)
-    counts = (report.laps, "lap"), (report.interventions, "intervention")
-    summary = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts)
+    summary = f"{counted(report.laps, 'lap')}, {counted(report.interventions, 'intervention')}"
     if report.shadow:
         summary += ", with the model only watching"
     elif report.lap_time_ratio is not None:
@@ -145,8 +153,8 @@ def _show(report: "DriveReport") -> None:
     if report.errors:
         errors = ", ".join(f"{name} {error:.3f}" for name, error in report.errors.items())
         say(f"Mean absolute error: {errors}.")
-    for note in report.notes:
-        warn(note, "note")
+    for each in report.notes:
+        note(each)
     say(f"Recorded as run {report.run}.")
 
 
@@ -155,10 +163,15 @@ def keep_recoveries(
     line: Annotated[str, typer.Option(metavar="RUN", help="Clean laps of the same track.")],
     beyond: Annotated[float, typer.Option(metavar="M", help="The least departure.")] = 1.5,
     logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
 ) -> None:
     """Mark where a run steers off the line, so that datasets hold only the way back."""
     from simlog.trainers.closed_loop.recoveries import keep_recoveries
 
     marks = keep_recoveries(run, line, beyond_m=beyond, logs=logs)
+    if as_json:
+        print_json(marks)
+        return
     seconds = sum(mark.end_ns - mark.start_ns for mark in marks) / 1e9
-    say(f"Departures marked: {len(marks)}, {seconds:.1f} s in all. `simlog mark {run}` lists them.")
+    say(f"Marked {counted(len(marks), 'departure')}, {seconds:.1f} s in all.")
+    say(f"To list them: {typed('mark', run, logs=logs)}")

@@ -5,18 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simlog.cli.common import (
-    DEFAULT_LOGS,
-    Json,
-    Logs,
-    Tags,
-    print_json,
-    quoted,
-    say,
-    stage_progress,
-    warn,
-)
-from simlog.cli.runs import describe
+from simlog.cli.describing import describe_run
+from simlog.cli.options import DEFAULT_LOGS, Json, Logs, Tags
+from simlog.cli.output import note, print_json, progress_bar, say, typed, warn
 
 if TYPE_CHECKING:
     from simlog.logger.store.run import Run
@@ -28,7 +19,7 @@ def import_(
     paths: Annotated[
         list[Path],
         typer.Argument(
-            metavar="PATH...", help="A bag, table or log, or a folder of them.", readable=False
+            metavar="PATH", help="A bag, table or log, or a folder of them.", readable=False
         ),
     ],
     mapping: Annotated[
@@ -56,7 +47,7 @@ def import_(
     from simlog.logger.files.importing import ImportReport, import_paths
     from simlog.schemas.tags import parse_tags
 
-    with stage_progress() as progress:
+    with progress_bar("Finding recordings") as progress:
         given, tags, msgs = mapping or [], parse_tags(tag), msg or ()
         if merge:
             from simlog.logger.files.merging import merge_paths
@@ -75,9 +66,9 @@ def import_(
             ]
         )
     for each in () if as_json else report.imported:
-        say(f"{_OUTCOMES[each.outcome]} {typer.format_filename(each.path)} as run {each.run.id}")
+        say(f"{_OUTCOMES[each.outcome]} {each.path} as run {each.run.id}")
         if each.draft is None:
-            describe(each.run)
+            describe_run(each.run)
         else:
             _show_draft(each.run, each.draft, logs)
     for error in report.failed.values():
@@ -87,10 +78,9 @@ def import_(
 
 
 def _show_draft(run: "Run", draft: Path, logs: Path) -> None:
-    for note in run.manifest.notes:
-        say(f"note: {note}")
-    elsewhere = f" --logs {quoted(logs)}" * (logs != DEFAULT_LOGS)
+    for each in run.manifest.notes:
+        note(each)
     rows = sum(info.rows for info in run.manifest.streams.values())
     say(f"All {rows:,} rows are stored. The source is not known, so no channel is mapped yet.")
-    say(f"A draft mapping is in {typer.format_filename(draft)}. Check it, then confirm it with:")
-    say(typer.format_filename(f"    simlog map {run.id} {quoted(draft)}{elsewhere}"))
+    say(f"A draft mapping is in {draft}. Check it, then confirm it with:")
+    say(f"    {typed('map', run.id, draft, logs=logs)}")

@@ -1,70 +1,80 @@
-"""The `simlog` command."""
+"""The `simlog` command: its list of commands, and how an error ends one."""
 
 import atexit
 import gc
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from simlog.cli import check, datasets, runs, training
-from simlog.cli.common import print_json, say, warn
-from simlog.cli.demo import demo
-from simlog.cli.doctor import doctor
-from simlog.cli.drive import drive, keep_recoveries
-from simlog.cli.importing import import_
-from simlog.cli.record import record
-from simlog.cli.record_ac import ac, install_app, restore
-from simlog.cli.replay import replay
-from simlog.cli.scenarios import app as scenarios
-from simlog.cli.study_ignition import ignition
-from simlog.cli.view import view
+from simlog.cli import (
+    check,
+    datasets,
+    drive,
+    importing,
+    machine,
+    record,
+    runs,
+    scenarios,
+    studies,
+    training,
+    view,
+)
+from simlog.cli.output import say, warn
+
+_COMMANDS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
+    "Get runs": {
+        "demo": datasets.demo,
+        "import": importing.import_,
+        "record": record.app,
+        "scenarios": scenarios.app,
+    },
+    "Look at runs, and mend them": {
+        "ls": runs.ls,
+        "show": runs.show_run,
+        "view": view.view,
+        "check": check.check,
+        "waive": check.waive,
+        "map": runs.mend,
+        "tag": runs.tag,
+        "mark": runs.mark,
+        "keep-recoveries": drive.keep_recoveries,
+        "export": runs.export,
+        "replay": runs.replay,
+    },
+    "Datasets and models": {
+        "build-dataset": datasets.build,
+        "coverage": datasets.coverage,
+        "train": training.train,
+        "evaluate": training.evaluate,
+        "export-onnx": training.export_onnx,
+        "estimate": training.estimate,
+        "drive": drive.drive,
+        "study": studies.app,
+    },
+    "Set up": {
+        "doctor": machine.doctor,
+        "install-ac-app": machine.install_app,
+        "restore-ac": machine.restore,
+        "schema": machine.schema,
+    },
+}
 
 app = typer.Typer(
-    help="Turn simulated and recorded driving into training sets.",
+    help="Turn simulated and recorded driving into trained models. To begin: simlog demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
-app.command()(demo)
-record.command()(ac)
-app.add_typer(record, name="record")
-app.add_typer(scenarios, name="scenarios")
-app.command("import")(import_)
-app.command()(replay)
-app.command("ls")(runs.ls)
-app.command("show")(runs.show_run)
-app.command("tag")(runs.tag)
-app.command("map")(runs.mend)
-app.command("mark")(runs.mark)
-app.command()(check.check)
-app.command()(check.waive)
-app.command()(check.coverage)
-app.command("export")(runs.export)
-app.command("build-dataset")(datasets.build)
-app.command()(view)
-app.command()(doctor)
-app.command("install-ac-app")(install_app)
-app.command("restore-ac")(restore)
-app.command("train")(training.train)
-app.command("evaluate")(training.evaluate)
-app.command("estimate")(training.estimate)
-app.command("export-onnx")(training.export_onnx)
-app.command()(drive)
-app.command()(keep_recoveries)
-training.study.command()(ignition)
-app.add_typer(training.study, name="study")
-
-
-@app.command()
-def schema(
-    kind: Annotated[str, typer.Argument(help="mapping, grid, recipe, car, run or dataset")],
-) -> None:
-    """Print the JSON Schema of one of simlog's files."""
-    from simlog.schemas.json_schema import json_schema
-
-    print_json(json_schema(kind))
+for _panel, _commands in _COMMANDS.items():
+    for _name, _command in _commands.items():
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, name=_name, rich_help_panel=_panel)
+        else:
+            app.command(_name, rich_help_panel=_panel)(_command)
 
 
 def _version(asked: bool) -> None:
@@ -94,16 +104,16 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name="simlog")
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        warn(
-            f"{place}{error.strerror or error}.\nCheck the path, its rights and the disk.", "error"
-        )
-        raise SystemExit(1) from None
     except Exception as error:
         from simlog.schemas.errors import SimlogError, UsageError
 
-        if not isinstance(error, SimlogError):
+        if isinstance(error, SimlogError):
+            warn(error, "error")
+        elif isinstance(error, OSError):
+            cause = f"{error.filename}: " * bool(error.filename) + f"{error.strerror or error}"
+            warn(f"{cause}.\nCheck the path, its rights and the disk.", "error")
+        elif isinstance(error, MemoryError):
+            warn("memory ran out.\nClose other programs, or take fewer runs or channels.", "error")
+        else:
             raise
-        warn(error, "error")
         raise SystemExit(2 if isinstance(error, UsageError) else 1) from None

@@ -1,59 +1,21 @@
-"""Commands on stored runs: ls, show, tag, map and export."""
+"""Commands on stored runs: ls, show, tag, map, mark, export and replay."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simlog.cli.check import summarize
-from simlog.cli.common import DEFAULT_LOGS, Json, Logs, RunId, print_json, say, show, table, warn
+from simlog.cli.describing import describe_run, lost
+from simlog.cli.options import DEFAULT_LOGS, Force, Json, Logs, RunId
+from simlog.cli.output import counted, print_json, progress_bar, say, show, table, warn
 
 if TYPE_CHECKING:
+    from simlog.logger.bridges.replay import Replay
     from simlog.logger.store.run import Run
-    from simlog.schemas.run import StreamInfo
 
 
 def _tags(run: "Run") -> str:
     return " ".join(f"{name}={value}" for name, value in run.tags.items())
-
-
-def _lost(infos: "list[StreamInfo]") -> str:
-    known = [info for info in infos if info.lost is not None]
-    total = sum(info.lost or 0 for info in known)
-    if not known or (total == 0 and len(known) < len(infos)):
-        return "unknown"
-    estimated = any(info.losses and info.losses.basis == "estimated" for info in known)
-    return f"{total:,}{' estimated' if estimated else ''}"
-
-
-def lost_and_why(info: "StreamInfo") -> str:
-    causes = info.losses.causes if info.losses else {}
-    why = ", ".join(f"{cause} {count:,}" for cause, count in causes.items() if count)
-    return f"{_lost([info])} ({why})" if why else _lost([info])
-
-
-def describe(run: "Run", notes: bool = True) -> None:
-    """Print what a run holds and lost, where its channels and time come from, and its check."""
-    manifest = run.manifest
-    streams = table("stream", "type", "rows>", "lost")
-    for name, info in sorted(manifest.streams.items()):
-        streams.add_row(name, info.type or "", f"{info.rows:,}", lost_and_why(info))
-    show(streams)
-    channels = table("channel", "from", "with", "passed over")
-    for name, entry in manifest.mapping.channels.items():
-        if entry is not None:
-            others = [s for s in manifest.alternatives.get(name, []) if s != entry.source]
-            if len(manifest.streams) > 1:  # The stream alone tells them apart.
-                others = [other.partition(":")[0] for other in others]
-            channels.add_row(name, entry.source, entry.conversion, ", ".join(others))
-    if channels.rows:
-        show(channels)
-        say(f"clock: {run.clock}")
-    else:
-        say(f"No standard channel is mapped. Add some with: simlog map {run.id} FILE")
-    for note in manifest.notes if notes else ():
-        say(f"note: {note}")
-    summarize(run)
 
 
 def ls(logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
@@ -70,7 +32,7 @@ def ls(logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
         rows = [("id", "status", "source", "streams", "rows", "lost", "tags")]
         for run in listing.runs:
             infos = list(run.manifest.streams.values())
-            counts = (str(len(infos)), f"{sum(info.rows for info in infos):,}", _lost(infos))
+            counts = (str(len(infos)), f"{sum(info.rows for info in infos):,}", lost(infos))
             rows.append((run.id, run.status, run.manifest.source, *counts, _tags(run)))
         rows += [(run_id, "damaged", "", "", "", "", "") for run_id in listing.damaged]
         widths = [max(len(row[column]) for row in rows) for column in range(6)]
@@ -84,17 +46,15 @@ def ls(logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
 
 def show_run(run: RunId, logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
     """Show a run's streams, channels, clock and timing."""
-    from dataclasses import asdict
-
     from simlog.logger.store.logs import open_run
 
     opened = open_run(run, logs)
     timing = opened.timing()
     if as_json:
-        print_json(opened.summary() | {"timing": {s: asdict(t) for s, t in timing.items()}})
+        print_json(opened.summary() | {"timing": timing})
         return
     say(f"run {opened.id}: {opened.status}, from {opened.manifest.source}  {_tags(opened)}".strip())
-    describe(opened)
+    describe_run(opened)
     counts = ("episodes", "gaps", "untimed", "reordered", "repeated")
     made = table("mapped stream", "Hz>", "seconds>", *(f"{name}>" for name in counts))
     for name, each in timing.items():
@@ -106,32 +66,43 @@ def show_run(run: RunId, logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> No
 
 def tag(
     run: RunId,
-    tags: Annotated[list[str] | None, typer.Argument(metavar="K=V...")] = None,
+    tags: Annotated[
+        list[str] | None, typer.Argument(metavar="K=V", help="Tags to add or change.")
+    ] = None,
     remove: Annotated[
         list[str] | None, typer.Option("--remove", metavar="K", help="A tag to take off.")
     ] = None,
     logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
 ) -> None:
     """Add, change or remove a run's tags."""
     from simlog.logger.store.logs import open_run
     from simlog.schemas.tags import parse_tags
 
     opened = open_run(run, logs)
-    opened.update(tags=parse_tags(tags), untag=remove or ())
-    say(f"{opened.id}  {_tags(opened)}")
+    if tags or remove:
+        opened.update(tags=parse_tags(tags), untag=remove or ())
+    if as_json:
+        print_json(opened.summary())
+    else:
+        say(f"{opened.id}  {_tags(opened)}")
 
 
 def mend(
     run: RunId,
     mapping: Annotated[Path, typer.Argument(metavar="FILE", help="A mapping file.")],
     logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
 ) -> None:
     """Lay a mapping over a run's own, to mend a sign, unit, source or clock."""
     from simlog.logger.store.logs import open_run
 
     opened = open_run(run, logs)
     opened.update(mapping=mapping)
-    describe(opened)
+    if as_json:
+        print_json(opened.summary())
+    else:
+        describe_run(opened)
 
 
 def mark(
@@ -139,11 +110,12 @@ def mark(
     start: Annotated[
         float | None, typer.Option("--from", metavar="S", help="Seconds into the episode.")
     ] = None,
-    end: Annotated[float | None, typer.Option("--to", metavar="S")] = None,
-    episode: Annotated[int, typer.Option(metavar="N")] = 0,
-    reason: Annotated[str, typer.Option(metavar="TEXT")] = "",
+    end: Annotated[float | None, typer.Option("--to", metavar="S", help="Likewise.")] = None,
+    episode: Annotated[int, typer.Option(metavar="N", help="Counted from 0.")] = 0,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the mark.")] = "",
     remove: Annotated[int | None, typer.Option(metavar="N", help="Take back this mark.")] = None,
     logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
 ) -> None:
     """Keep a stretch of bad driving out of datasets, take a mark back, or list the marks."""
     from simlog.logger.store.logs import open_run
@@ -153,6 +125,9 @@ def mark(
         opened.unmark(remove)
     if start is not None or end is not None:
         opened.mark(start or 0, float("inf") if end is None else end, episode, reason)
+    if as_json:
+        print_json(opened.manifest.marks)
+        return
     spans = opened.episodes()
     for number, each in enumerate(opened.manifest.marks, 1):
         first = spans.get(each.episode, (0, 0))[0]
@@ -170,12 +145,46 @@ def export(
     ] = None,
     rate: Annotated[float | None, typer.Option(metavar="HZ", help="Resample to this rate.")] = None,
     channels: Annotated[str | None, typer.Option(metavar="A,B", help="Only these.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace any file at --out.")] = False,
+    force: Force = False,
     logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
 ) -> None:
     """Write a run's standard channels, or one stream, to a file."""
     from simlog.logger.files.exporting import export_run
-    from simlog.logger.store.logs import open_run
 
-    rows = export_run(open_run(run, logs), out, stream, rate, channels, force)
-    say(f"Wrote {rows:,} rows to {out}")
+    with progress_bar("Exporting"):
+        rows = export_run(run, out, stream, rate, channels, force, logs=logs)
+    if as_json:
+        print_json({"path": out, "rows": rows})
+    else:
+        say(f"Wrote {counted(rows, 'row')} to {out}")
+
+
+def replay(
+    run: RunId,
+    speed: Annotated[float, typer.Option(metavar="X", help="Times the run's own clock.")] = 1.0,
+    wait: Annotated[
+        float, typer.Option(metavar="S", help="How long to wait for a subscriber.")
+    ] = 3.0,
+    logs: Logs = DEFAULT_LOGS,
+    as_json: Json = False,
+) -> None:
+    """Publish a run on ROS 2, with /clock."""
+    from simlog.logger.bridges import replay as library
+
+    done = library.replay(run, speed=speed, wait_s=wait, logs=logs, announce=_announce)
+    if as_json:
+        print_json(done)
+    else:
+        ending = "" if done.finished else ", and stopped before the end"
+        say(f"Published {counted(done.messages, 'message')} at {done.speed:.3g}x{ending}.")
+
+
+def _announce(replay: "Replay") -> None:
+    say(f"Replaying run {replay.run_id}: {replay.seconds:,.1f} s. Ctrl+C stops it.")
+    topics = table("topic", "type")
+    for row in replay.topics.items():
+        topics.add_row(*row)
+    show(topics)
+    for note in replay.notes:
+        warn(note)

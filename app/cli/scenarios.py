@@ -1,42 +1,34 @@
-"""`simlog scenarios`: list a grid's cells, drive them, and see how far a sweep has come."""
+"""`simlog scenarios`: list a grid's cells, drive them, follow a sweep, and export them."""
 
-import sys
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simlog.cli import scenarios_export as carmaker
-from simlog.cli.common import (
-    DEFAULT_LOGS,
-    Json,
-    Logs,
+from simlog.cli.options import DEFAULT_LOGS, Cluster, Force, Json, Logs, Workers
+from simlog.cli.output import (
+    counted,
+    note,
+    notify,
     print_json,
+    progress_bar,
     say,
     show,
-    stage_progress,
     table,
     warn,
 )
-from simlog.cli.record_ac import Documents, GameDir
-from simlog.cli.scenarios_export import Plugins, Specs
-from simlog.cli.training import notify
+from simlog.cli.simulators import Plugins, Template, Vehicle, Version, load_plugins, takes_simulator
 
 if TYPE_CHECKING:
     from simlog.scenarios.simulators import Simulator
     from simlog.scenarios.status import SweepStatus
     from simlog.schemas.tags import TagValue
 
-app = typer.Typer(help="List, drive and follow grids of scenarios.", no_args_is_help=True)
+app = typer.Typer(help="List, drive and export grids of scenarios.", no_args_is_help=True)
 
-Sim = Annotated[
-    str, typer.Option("--sim", metavar="NAME", help="builtin, carmaker, ac or a plugin's.")
-]
-Options = Annotated[
-    list[str] | None,
-    typer.Option("--option", metavar="K=V", help="An option of the simulator. May be repeated."),
+Specs = Annotated[
+    list[str], typer.Argument(metavar="SPEC", help="A grid's TOML file, or a preset's name.")
 ]
 
 _LISTED = 8
@@ -57,115 +49,54 @@ def grid(specs: Specs, as_json: Json = False) -> None:
         lines = (f"{name}: {_some(values)}" for name, values in parameters.items())
         made.add_row(maneuver or "-", f"{count:,}", "\n".join(lines))
     show(made)
-    say(_cells(len(cells)))
+    say(counted(len(cells), "cell"))
 
 
 @app.command()
+@takes_simulator
 def run(
+    simulator: "Simulator",
+    context: typer.Context,
     specs: Specs,
-    sim: Sim = "builtin",
-    cluster: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Drive on this Dask scheduler's workers.")
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Processes to drive in.", show_default="cores")
-    ] = None,
+    cluster: Cluster = None,
+    workers: Workers = None,
     retry_rejected: Annotated[
         bool, typer.Option("--retry-rejected", help="Drive rejected cells again too.")
     ] = False,
-    plugins: Plugins = None,
-    options: Options = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
-    project: carmaker.Project = None,
-    template: carmaker.Template = None,
-    vehicle: carmaker.Vehicle = None,
-    carmaker_version: carmaker.Version = None,
-    topics: carmaker.Topics = None,
-    mapping: carmaker.Mapping = None,
-    manual: carmaker.Manual = None,
-    port: carmaker.Port = None,
-    game_dir: GameDir = None,
-    documents: Documents = None,
-    timeout_s: carmaker.Timeout = None,
 ) -> None:
     """Drive the cells that have no run yet."""
     from simlog.scenarios.sweep import run_sweep
 
-    with _stdout_free(as_json):
-        simulator = _simulator(
-            sim,
-            plugins,
-            options,
-            project=project,
-            template=template,
-            vehicle=vehicle,
-            carmaker_version=carmaker_version,
-            topics=topics,
-            mapping=mapping,
-            manual=manual,
-            port=port,
-            game_dir=game_dir,
-            documents=documents,
-            timeout_s=timeout_s,
+    # A bar would draw over the prompts for a person.
+    with progress_bar("Planning", shown=not context.params["manual"]) as progress:
+        result = run_sweep(
+            specs,
+            logs,
+            simulator,
+            workers=workers,
+            cluster=cluster,
+            retry_rejected=retry_rejected,
+            progress=progress,
+            notify=notify,
         )
-        # A bar would draw over the prompts for a person.
-        with nullcontext() if manual else stage_progress() as progress:
-            result = run_sweep(
-                specs,
-                logs,
-                simulator,
-                workers=workers,
-                cluster=cluster,
-                retry_rejected=retry_rejected,
-                progress=progress or (lambda *_: None),
-                notify=notify,
-            )
     _report(result, as_json)
     if not as_json:
-        say(f"Drove {_cells(result.driven)} into {logs}. {_totals(result)}")
+        say(f"Drove {counted(result.driven, 'cell')} into {logs}. {_totals(result)}")
     if result.counts()["failed"]:
         raise typer.Exit(1)
 
 
 @app.command()
+@takes_simulator
 def status(
-    specs: Specs,
-    sim: Sim = "builtin",
-    plugins: Plugins = None,
-    options: Options = None,
-    logs: Logs = DEFAULT_LOGS,
-    as_json: Json = False,
-    project: carmaker.Project = None,
-    template: carmaker.Template = None,
-    vehicle: carmaker.Vehicle = None,
-    carmaker_version: carmaker.Version = None,
-    topics: carmaker.Topics = None,
-    mapping: carmaker.Mapping = None,
-    manual: carmaker.Manual = None,
-    port: carmaker.Port = None,
-    game_dir: GameDir = None,
-    documents: Documents = None,
+    simulator: "Simulator", specs: Specs, logs: Logs = DEFAULT_LOGS, as_json: Json = False
 ) -> None:
     """Show which cells are done, failed and rejected, by friction and speed."""
     from simlog.scenarios.status import sweep_status
 
-    with _stdout_free(as_json):
-        simulator = _simulator(
-            sim,
-            plugins,
-            options,
-            project=project,
-            template=template,
-            vehicle=vehicle,
-            carmaker_version=carmaker_version,
-            topics=topics,
-            mapping=mapping,
-            manual=manual,
-            port=port,
-            game_dir=game_dir,
-            documents=documents,
-        )
+    with progress_bar("Looking up the cells"):
         result = sweep_status(specs, logs, simulator, notify=notify)
     if not as_json:
         for name in ("mu", "speed_kph"):
@@ -179,26 +110,43 @@ def status(
     _report(result, as_json)
 
 
-app.command()(carmaker.export)
+@app.command()
+def export(
+    specs: Specs,
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="carmaker or openscenario.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A folder, or a CarMaker project.")],
+    force: Force = False,
+    plugins: Plugins = None,
+    template: Template = None,
+    vehicle: Vehicle = None,
+    carmaker_version: Version = None,
+    as_json: Json = False,
+) -> None:
+    """Write a grid as files for another simulator."""
+    from simlog.scenarios.export import export_scenarios
 
-
-def _simulator(
-    name: str, plugins: list[Path] | None, options: list[str] | None, **named: object
-) -> "Simulator":
-    """`named` holds options that have flags of their own. None means not given."""
-    from simlog.scenarios.plugins import load_plugin
-    from simlog.scenarios.simulators import get_simulator
-    from simlog.schemas.tags import parse_tags
-
-    for plugin in plugins or ():
-        load_plugin(plugin)
-    given = {key: value for key, value in named.items() if value is not None}
-    return get_simulator(name, **{**parse_tags(options), **given})
-
-
-def _stdout_free(as_json: bool) -> AbstractContextManager[object]:
-    """With --json, what a plugin prints goes to standard error."""
-    return redirect_stdout(sys.stderr) if as_json else nullcontext()
+    load_plugins(plugins)
+    with progress_bar("Planning") as progress:
+        made = export_scenarios(
+            specs,
+            to,
+            out,
+            template=template,
+            vehicle=vehicle,
+            carmaker_version=carmaker_version,
+            force=force,
+            progress=progress,
+            notify=notify,
+        )
+    if as_json:
+        print_json(made)
+        return
+    say(f"Wrote {counted(len(made.files), 'file')} for {counted(made.cells, 'cell')} in {out}")
+    if made.series:
+        say(f"Load this in CarMaker's Test Manager: {made.series}")
+    if made.lacking:
+        say(f"Add these output quantities: {' '.join(made.lacking)}")
+        say(f"This list has them: {made.outputs}")
 
 
 def _report(result: "SweepStatus", as_json: bool) -> None:
@@ -212,16 +160,12 @@ def _report(result: "SweepStatus", as_json: bool) -> None:
         others = f" and {count - 1:,} more" if count > 1 else ""
         warn(f"{first[state, reason].describe()}{others}: {reason}", state)
     if len(causes) > _LISTED:
-        warn(f"{len(causes) - _LISTED:,} more causes. `status --json` lists every cell.", "note")
+        note(f"{len(causes) - _LISTED:,} more causes. `status --json` lists every cell.")
 
 
 def _totals(result: "SweepStatus") -> str:
     counts = result.counts()
     return f"{', '.join(f'{counts[name]:,} {name}' for name in _COUNTS)}."
-
-
-def _cells(count: int) -> str:
-    return f"{count:,} cell{'' if count == 1 else 's'}"
 
 
 def _some(values: "list[TagValue]") -> str:

@@ -5,31 +5,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simlog.cli.common import Json, MappingFile, print_json, say, show, stage_progress, table, warn
+from simlog.cli.options import (
+    DatasetFolder,
+    Device,
+    Duration,
+    Epochs,
+    Force,
+    Json,
+    MappingFile,
+    ModelFolder,
+)
+from simlog.cli.output import counted, note, notify, print_json, progress_bar, say, show, table
 
 if TYPE_CHECKING:
     from simlog.schemas.model import Evaluation
-
-study = typer.Typer(help="Reproduce a paper, and write a report.", no_args_is_help=True)
-
-DatasetFolder = Annotated[Path, typer.Argument(metavar="DATASET", help="A dataset's folder.")]
-ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's folder.")]
-DeviceName = Annotated[str, typer.Option("--device", help="auto, cpu, cuda, cuda:N or mps.")]
-Overwrite = Annotated[
-    bool, typer.Option("--force", "--overwrite", help="Replace what is at --out.")
-]
-StudyFolder = Annotated[
-    Path, typer.Option("--out", metavar="DIR", help="The study's folder. A study there resumes.")
-]
-Quick = Annotated[bool, typer.Option("--quick", help="A small study, to see that it works.")]
-
-
-def notify(text: str) -> None:
-    """Tell the user something while a bar may be drawn."""
-    if text.startswith("warning: "):
-        warn(text.removeprefix("warning: "))
-    else:
-        say(text)
 
 
 def _settings(pairs: list[str] | None) -> dict[str, Any]:
@@ -45,10 +34,12 @@ def train(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder.")],
     model: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="The default is estimator, or driver for frames."),
+        typer.Option(
+            metavar="NAME", help="Which model.", show_default="estimator, or driver for frames"
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N")] = 0,
-    epochs: Annotated[int | None, typer.Option(metavar="N")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same model.")] = 0,
+    epochs: Epochs = None,
     curriculum: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="paper-mlp: none, self-taught, anti, random, human-1..."),
@@ -66,14 +57,15 @@ def train(
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="MODEL", help="A model to fine-tune.")
     ] = None,
-    device: DeviceName = "auto",
-    overwrite: Overwrite = False,
+    device: Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
 ) -> None:
     """Train a model. The same command again resumes a training that was cut short."""
     from simlog.trainers.training import train as train_model
 
     named = {"epochs": epochs, "curriculum": curriculum, "theta": theta, "classes": classes}
-    with stage_progress() as progress:
+    with progress_bar("Reading the dataset") as progress:
         trained = train_model(
             dataset,
             model,
@@ -82,11 +74,14 @@ def train(
             settings=_settings(settings) | {k: v for k, v in named.items() if v is not None},
             start_from=start_from,
             device=device,
-            force=overwrite,
+            force=force,
             progress=progress,
             notify=notify,
         )
     manifest = trained.manifest
+    if as_json:
+        print_json(manifest.model_dump(mode="json"))
+        return
     reads, gives = " ".join(manifest.inputs.channels), " ".join(manifest.outputs)
     say(f"Trained {manifest.model} into {trained.folder}: {reads} -> {gives}")
 
@@ -105,9 +100,9 @@ def _show_figures(title: str, rows: dict[str, dict[str, Any]]) -> None:
     show(made)
 
 
-def describe_evaluation(result: "Evaluation") -> None:
+def _describe(result: "Evaluation") -> None:
     kind = "held out" if result.held_out else "NOT held out"
-    runs = f"{result.runs:,} run{'s' * (result.runs != 1)}"
+    runs = counted(result.runs, "run")
     say(f"{result.model} on {result.split}: {result.rows:,} rows from {runs}, {kind}\n")
     _show_figures("", result.metrics)
     for tag, values in result.conditions.items():
@@ -117,8 +112,8 @@ def describe_evaluation(result: "Evaluation") -> None:
     for worst in {each.output: each for each in reversed(result.worst)}.values():
         place = f"run {worst.run_id}, episode {worst.episode}, t_ns {worst.t_ns}"
         say(f"worst {worst.output}: {place}")
-    for note in result.notes:
-        say(f"note: {note}")
+    for each in result.notes:
+        note(each)
 
 
 def _headline(row: dict[str, Any]) -> dict[str, Any]:
@@ -136,11 +131,12 @@ def evaluate(
     model: ModelFolder,
     dataset: DatasetFolder,
     split: Annotated[
-        str | None, typer.Option(metavar="NAME", help="test (the default), validation or train.")
+        str | None,
+        typer.Option(metavar="NAME", help="test, validation or train.", show_default="test"),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For the result and plots; by default in the model."),
+        typer.Option(metavar="DIR", help="For the result and plots.", show_default="in the model"),
     ] = None,
     plots: Annotated[bool, typer.Option(help="Draw plots.")] = True,
     as_json: Json = False,
@@ -151,11 +147,12 @@ def evaluate(
     from simlog.trainers.folder import Model
 
     trained, source = Model(model), Dataset(dataset)
-    result = evaluation.evaluate(trained, source, split, out=out, plots=plots)
+    with progress_bar("Scoring"):
+        result = evaluation.evaluate(trained, source, split, out=out, plots=plots)
     if as_json:
         print_json(result.flat())
         return
-    describe_evaluation(result)
+    _describe(result)
     if result.plots:
         say(f"plots: {out or evaluation.evaluation_folder(trained, source, result.split)}")
 
@@ -163,27 +160,32 @@ def evaluate(
 def export_onnx(
     model: ModelFolder,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
-    overwrite: Overwrite = False,
+    force: Force = False,
+    as_json: Json = False,
 ) -> None:
     """Export a model to ONNX, with its preprocessing and state inside."""
     from simlog.trainers import export
 
-    say(f"Wrote {export.export_onnx(model, out, force=overwrite)}")
+    with progress_bar("Exporting"):
+        path = export.export_onnx(model, out, force=force)
+    if as_json:
+        print_json({"path": path})
+    else:
+        say(f"Wrote {path}")
 
 
 def estimate(
     model: ModelFolder,
     topics: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TOPIC]...", help="Names or patterns. The default is all."),
+        typer.Argument(metavar="TOPIC", help="Names or quoted patterns.", show_default="all"),
     ] = None,
     publish: Annotated[
         str, typer.Option(metavar="TOPIC", help="Where the estimates go.")
     ] = "/stability/estimate",
-    duration: Annotated[
-        float | None, typer.Option(metavar="S", help="Stop after this long.")
-    ] = None,
+    duration: Duration = None,
     mapping: MappingFile = None,
+    as_json: Json = False,
 ) -> None:
     """Run a model as a ROS 2 node that publishes roll and sideslip."""
     from simlog.trainers.stability.node import estimate_ros2
@@ -191,69 +193,7 @@ def estimate(
     count = estimate_ros2(
         model, topics or (), mapping=mapping, publish=publish, duration_s=duration, notify=notify
     )
-    say(f"Published {count:,} estimates.")
-
-
-Seeds = Annotated[int | None, typer.Option(metavar="N", help="How many seeds to train with.")]
-Workers = Annotated[
-    int | None, typer.Option(metavar="N", help="Trainings at a time. The default is one a core.")
-]
-
-
-@study.command("curriculum")
-def curriculum_study(
-    out: StudyFolder,
-    quick: Quick = False,
-    dataset: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The default is to simulate the paper's.")
-    ] = None,
-    classes: Annotated[
-        str | None, typer.Option(metavar="TAG,TAG", help="The default is mu,pace.")
-    ] = None,
-    seeds: Seeds = None,
-    epochs: Annotated[int | None, typer.Option(metavar="N", help="The paper has 50.")] = None,
-    workers: Workers = None,
-) -> None:
-    """Train the curriculum paper's network by each of its methods, over five seeds."""
-    from simlog.trainers.stability.study.curricula import study_curriculum
-
-    with stage_progress() as progress:
-        report = study_curriculum(
-            out,
-            dataset=dataset,
-            classes=classes,
-            seeds=seeds,
-            epochs=epochs,
-            quick=quick,
-            workers=workers,
-            progress=progress,
-        )
-    say(f"{report.verdict}\nWrote {report.path}")
-
-
-@study.command("estimators")
-def estimator_study(
-    out: StudyFolder,
-    quick: Quick = False,
-    datasets: Annotated[
-        list[Path] | None,
-        typer.Option("--dataset", metavar="DIR", help="One of your own too. May be repeated."),
-    ] = None,
-    simulated: Annotated[bool, typer.Option(help="Compare on the built-in cars.")] = True,
-    seeds: Seeds = None,
-    workers: Workers = None,
-) -> None:
-    """Compare the estimator with the paper's network and a Kalman filter."""
-    from simlog.trainers.stability.study.comparison import study_estimators
-
-    with stage_progress() as progress:
-        report = study_estimators(
-            out,
-            datasets=datasets or (),
-            simulated=simulated,
-            seeds=seeds,
-            quick=quick,
-            workers=workers,
-            progress=progress,
-        )
-    say(f"{report.verdict}\nWrote {report.path}")
+    if as_json:
+        print_json({"estimates": count})
+    else:
+        say(f"Published {counted(count, 'estimate')}.")

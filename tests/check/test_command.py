@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import simlog
-from simlog.cli.check import summarize
+from simlog.cli.describing import summarize
 from simlog.logger.check import examine, runs
 from support.drives import keys, store, winding
 

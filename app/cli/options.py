@@ -1,0 +1,94 @@
+"""The arguments and options that several commands share, so that each has one meaning."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simlog.cli.output import reserve_stdout
+
+DEFAULT_LOGS = Path("logs")
+
+RunId = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or last for the newest.")
+]
+RunIds = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="RUN", help="Ids, the starts of them, or last for the newest."),
+]
+DatasetFolder = Annotated[Path, typer.Argument(metavar="DATASET", help="A dataset's folder.")]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's folder.")]
+
+Logs = Annotated[Path, typer.Option("--logs", metavar="DIR", help="The folder of runs.")]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print JSON alone.", callback=reserve_stdout, is_eager=True)
+]
+Force = Annotated[
+    bool, typer.Option("--force", "--overwrite", help="Replace what is in the way at --out.")
+]
+Tags = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="K=V", help="A tag. May be repeated.")
+]
+MappingFile = Annotated[
+    Path | None,
+    typer.Option("--mapping", metavar="FILE", help="Adds to or overrides the built-in mapping."),
+]
+Duration = Annotated[
+    float | None, typer.Option("--duration", metavar="S", help="Stop after this many seconds.")
+]
+Workers = Annotated[
+    int | None,
+    typer.Option("--workers", metavar="N", help="Processes to work in.", show_default="one a core"),
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option("--cluster", metavar="ADDRESS", help="Work on this Dask scheduler's workers."),
+]
+Epochs = Annotated[
+    int | None,
+    typer.Option("--epochs", metavar="N", help="Passes over the data.", show_default="the model's"),
+]
+Device = Annotated[
+    str, typer.Option("--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")
+]
+
+Pages = Annotated[
+    Path | None,
+    typer.Option(
+        "--pages",
+        metavar="DIR",
+        help="The folder of the game's pages under Proton.",
+        show_default="/dev/shm on Linux",
+    ),
+]
+GamePort = Annotated[int, typer.Option("--port", metavar="P", help="The game's UDP port.")]
+GameDir = Annotated[
+    Path | None,
+    typer.Option("--game-dir", metavar="DIR", help="Holds acs.exe.", show_default="ask Steam"),
+]
+Documents = Annotated[
+    Path | None,
+    typer.Option(
+        "--documents",
+        metavar="DIR",
+        help="Holds the game's cfg folder.",
+        show_default="Documents/Assetto Corsa",
+    ),
+]
+ThroughOverlays = Annotated[
+    bool,
+    typer.Option("--through-overlays", help="Capture under see-through windows, and them too."),
+]
+FrameSize = Annotated[
+    str | None,
+    typer.Option("--frame-size", metavar="WxH", help="Of captured frames.", show_default="320x180"),
+]
+Lock = Annotated[
+    float | None,
+    typer.Option(
+        "--lock",
+        metavar="DEG",
+        help="The steering wheel's angle at full lock, to one side.",
+        show_default="measured",
+    ),
+]

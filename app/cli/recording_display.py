@@ -1,0 +1,103 @@
+"""What a recording shows while it runs."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from simlog.cli.describing import lost_and_why
+from simlog.cli.output import console, counted, say, table, warn
+
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.table import Table
+
+    from simlog.logger.bridges.watching import RecordingStatus
+
+
+class Display:
+    """The ready line and warnings anywhere, and a live table at a terminal."""
+
+    heading = "topic"
+
+    def __init__(self) -> None:
+        self._ready = False
+        self._live: Live | None = None
+        self._warned: set[str] = set()
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            if self._live:
+                self._live.console.print(f"warning: {text}", style="yellow")
+            else:
+                warn(text)
+
+    def update(self, status: "RecordingStatus") -> None:
+        with suppress(OSError):  # A closed terminal is no reason to stop recording.
+            if not self._ready:
+                self._begin(status)
+            for note in status.notes:
+                self.warn_once(note)
+            if news := self.news(status):
+                console(stderr=True).print(news)
+            if self._live:
+                self._live.update(_status_table(status, self.heading), refresh=True)
+
+    def news(self, status: "RecordingStatus") -> str:
+        """A line to print above the table, if any."""
+        return ""
+
+    def greet(self, status: "RecordingStatus") -> None:
+        topics = counted(len(status.topics), "topic")
+        say(f"Recording {topics} into run {status.run_id}. Ctrl+C stops it.")
+        for sentence in status.missing:
+            warn(f"{sentence} It is recorded as soon as it appears.")
+
+    def _begin(self, status: "RecordingStatus") -> None:
+        self._ready = True
+        self.greet(status)
+        if console(stderr=True).is_terminal:
+            from rich.live import Live
+
+            self._live = Live(console=console(stderr=True), auto_refresh=False, transient=True)
+            self._live.start()
+
+    def __enter__(self) -> "Display":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        live, self._live = self._live, None
+        if live:
+            with suppress(OSError):
+                live.stop()
+
+
+class GameDisplay(Display):
+    """Also says when the game pauses, leaves and comes back."""
+
+    heading = "stream"
+    _said = ""
+
+    def greet(self, status: "RecordingStatus") -> None:
+        say("Recording Assetto Corsa whenever it drives. Ctrl+C stops it.")
+
+    def news(self, status: "RecordingStatus") -> str:
+        state = status.missing[0] if status.missing else status.run_id and f"run {status.run_id}"
+        said, self._said = self._said, state
+        return f"{status.seconds:,.0f} s: {state}" if state and state != said else ""
+
+
+def _status_table(status: "RecordingStatus", heading: str) -> "Table":
+    from simlog.schemas.run import StreamInfo
+
+    made = table(heading, "rows>", "Hz>", "lost", "")
+    for one in status.topics:
+        state = "quiet" if one.quiet else "" if one.rows else "waiting"
+        style = "yellow" if one.quiet or (one.losses and one.losses.total) else None
+        info = StreamInfo(losses=one.losses, lost=one.losses.total if one.losses else None)
+        cells = f"{one.rows:,}", f"{one.rate_hz:,.1f}", lost_and_why(info)
+        made.add_row(one.topic, *cells, state, style=style)
+    made.caption = f"{status.seconds:,.0f} s"
+    if (left := status.disk_seconds_left) is not None:
+        span = f"{left / 3600:,.0f} h" if left > 7200 else f"{left / 60:.0f} min"
+        made.caption += f", disk full in {span} or more"
+    return made
