@@ -16,6 +16,7 @@ from simlog.scenarios.status import (
     run_id,
     stored_status,
 )
+from simlog.scenarios.time_limit import TimeLimit
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
 from simlog.schemas.mapping import CLOCKS, ChannelSource, TimeSource, clock_column
@@ -39,6 +40,7 @@ class Job:
         self._simulator = simulator
         self._logs = logs
         self._token = token
+        self.limit = TimeLimit(simulator.timeout_s, token)
         self._maneuvers = dict(MANEUVERS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -77,7 +79,8 @@ class Job:
 
         manifest = RunManifest(source=simulator.name, simulated=True, cell=cell.id, tags=cell.tags)
         with StagedRun(self._logs, manifest) as staged:
-            simulator.drive(cell.parameters, staged)
+            with self.limit.driving(name):
+                simulator.drive(cell.parameters, staged)
             return stored_status(cell, staged.commit(name, review=review).manifest), True
 
     def _stored(self, name: str) -> RunManifest | None:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from simlog.logger.store.run import Run
     from simlog.logger.store.staged import StagedRun
 
+MAX_TIMEOUT_S = 1_000_000
+
 Parameters = Mapping[str, TagValue]
 """A cell without its id. Files are named by their absolute paths."""
 
@@ -45,6 +47,8 @@ class Simulator(ABC):
     """Whether copies may drive at once in other processes. If not, this one drives in order."""
     speed_tolerance: float = 0.05
     """The share by which the measured speed may miss `speed_kph`."""
+    timeout_s: float = 3600.0
+    """How long a worker may drive one cell. It is an option of every `parallel` simulator."""
     _source_text = ""
     _options = ""
 
@@ -114,7 +118,10 @@ def copy_run(recorded: "Run", run: "StagedRun") -> None:
     """Make a recording or an import, stored under `run.scratch`, the data of a cell's run."""
     source, manifest = recorded.manifest, run.manifest
     if recorded.status != "complete":
-        raise SimlogError(f"the result is {recorded.status}. {' '.join(source.notes)}".strip())
+        raise SimlogError(
+            f"the result is {recorded.status}. {' '.join(source.notes)}".strip(),
+            "Drive the cell again.",
+        )
     for name, info in source.streams.items():
         run.declare(name, info.model_copy(deep=True))
         for part in info.parts:
@@ -163,6 +170,15 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
         kind = _REGISTERED[key]
     own = kind.__init__ if kind.__init__ is not object.__init__ else lambda self: None
     signature = inspect.signature(own)
+    limit = None
+    if kind.parallel and "timeout_s" not in signature.parameters:
+        limit = options.pop("timeout_s", None)
+        if limit is not None and not (
+            isinstance(limit, int | float) and 0 < limit <= MAX_TIMEOUT_S
+        ):
+            raise UsageError(
+                f"a timeout of {limit} s cannot be.", f"Give more than 0, up to {MAX_TIMEOUT_S:,}."
+            )
     try:
         signature.bind(None, **options)
     except TypeError as error:
@@ -170,4 +186,6 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
         raise UsageError(f"the simulator {key}: {error}.", f"Its options: {known}.") from None
     simulator: Simulator = kind(**options)
     simulator.name = key
+    if limit is not None:
+        simulator.timeout_s = limit
     return simulator

@@ -33,7 +33,7 @@ def run_sweep(
     """Give every cell a run in `logs`. A cell that fails is named in the result; the rest go on.
 
     `workers` defaults to all cores, and 0 drives in this process. `cluster` is the address of a
-    Dask scheduler.
+    Dask scheduler. A worker is ended if its cell outlasts the simulator's `timeout_s`.
     """
     simulator = get_simulator(simulator)
     if not simulator.parallel:
@@ -77,13 +77,16 @@ def run_sweep(
             for finished in pool.map(job, chain([first], waiting)):
                 if isinstance(error := finished.error, DiskError | SimulatorLostError):
                     raise error
+                trace = finished.trace
                 if error is None:
                     status, stored = finished.result()
                     driven += stored
                 else:
                     asked = finished.item
+                    if stack_then := job.limit.stack(str(asked.run)):
+                        error, trace = job.limit.error(), stack_then
                     status = CellStatus(asked.cell, "failed", asked.run, explain(error))
-                ledger.remember(status, finished.trace)
+                ledger.remember(status, trace)
                 settle(status)
     return SweepStatus([settled[cell.id] for cell in cells], driven)
 

@@ -10,7 +10,7 @@ import psutil
 from simlog.logger.store.logs import list_runs
 
 PLUGIN = '''
-import os, time
+import os, re, time
 from pathlib import Path
 import numpy as np, pyarrow as pa
 from simlog.scenarios.maneuvers import Maneuver, Plan, Steering, register_maneuver
@@ -42,7 +42,8 @@ class Toy(Simulator):
             if cell.get("act") == "die":
                 os._exit(9)
             if cell.get("act") == "hang":
-                time.sleep(600)
+                Path("hanging").touch()
+                re.match("(a*)*b", "a" * 99)  # It never lets go of the GIL.
         t = np.arange(200)
         run.write("state", pa.table({"t_ns": t * 10**7, "speed": t * 0 + 10.0, "x": t * cell["n"]}))
 '''

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from simlog.logger import workers
 from simlog.logger.store.logs import run_ids
 from simlog.logger.workers import Workers, map_items
 from simlog.scenarios.grid import expand
@@ -75,7 +74,7 @@ def test_a_sweep_that_loses_a_worker_gives_the_local_runs_data(cli, cluster, toy
 
 
 def test_a_cluster_keeps_order_and_reports_the_loss_of_its_scheduler(cluster, monkeypatch):
-    monkeypatch.setattr(workers, "CONNECT_S", 2)
+    monkeypatch.setattr("simlog.logger.workers.cluster.CONNECT_S", 2)
     address, (scheduler, worker) = cluster(1)
     with Workers(cluster=address) as pool:
         results = pool.map(lambda n: (n, os.getpid()), range(10**6), ordered=True)
@@ -100,13 +99,13 @@ def test_an_item_that_kills_dask_workers_spares_the_rest_of_its_batch(cluster, m
 
 
 def test_a_cluster_without_workers_is_given_up(cluster, monkeypatch):
-    monkeypatch.setattr(workers, "PATIENCE_S", 0.5)
+    monkeypatch.setattr("simlog.logger.workers.cluster.PATIENCE_S", 0.5)
     with pytest.raises(SimlogError, match="no workers"):
         list(map_items(abs, [1], cluster=cluster(0)[0]))
 
 
 def test_an_address_with_no_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr(workers, "CONNECT_S", 0.5)
+    monkeypatch.setattr("simlog.logger.workers.cluster.CONNECT_S", 0.5)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(SimlogError, match="no Dask scheduler answers"):

@@ -194,7 +194,7 @@ def test_a_stopped_sweep_leaves_no_workers_and_resumes(cli, toy, tmp_path, logs,
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with started(tmp_path, "simlog", "scenarios", "run", *args) as sweep:
         signal.signal(signal.SIGINT, previous)
-        until(lambda: len(run_ids(logs)) == 4)
+        until(lambda: len(run_ids(logs)) == 4 and (tmp_path / "hanging").exists())
         workers = psutil.Process(sweep.pid).children(recursive=True)
         assert len(workers) == 2
         sweep.send_signal(getattr(signal, name))
@@ -205,6 +205,18 @@ def test_a_stopped_sweep_leaves_no_workers_and_resumes(cli, toy, tmp_path, logs,
     again = as_json(cli, "run", *args)
     assert (again["driven"], again["done"]) == (1, 5)
     assert not any(path.is_dir() for path in logs.glob(".s*/*"))
+
+
+def test_a_cell_that_hangs_fails_alone_and_says_where(cli, toy, tmp_path, logs):
+    args = [*toy(3, "hang"), "--workers", 1]
+    cells = as_json(cli, "run", *args, "--timeout", 2, status=1)["cells"]
+    assert [cell["state"] for cell in cells] == ["done", "done", "done", "failed"]
+    assert "stopped after 2 s" in cells[-1]["reason"]
+    assert "in drive" in next((logs / ".failed").iterdir()).read_text()
+    assert not any((logs / ".staging").iterdir())
+    (tmp_path / "trouble").unlink()
+    assert as_json(cli, "run", *args)["driven"] == 1
+    assert "cannot be" in cli("scenarios", "run", *args, "--timeout", 0, status=2).stderr
 
 
 def test_two_sweeps_share_a_logs_folder(toy, tmp_path, logs):
