@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.arrays import to_numpy
-from simlog.logger.signals.episodes import NO_TIME, arrival_order, find_resets
+from simlog.logger.signals.episodes import NO_TIME, Jumps, arrival_order, find_resets
 from simlog.logger.signals.fields import (
     Ints,
     bindings,
@@ -113,9 +113,12 @@ def clock_stream(reader: RunReader) -> str | None:
     return min(found, key=lambda name: (len(name), name), default=None)
 
 
+def _stamps(table: pa.Table) -> Ints:
+    return to_times(table[SIM]) if SIM in table.column_names else header_times(table[HEADER])
+
+
 def _ticks(table: pa.Table) -> Ticks:
-    stamps = to_times(table[SIM]) if SIM in table.column_names else header_times(table[HEADER])
-    return Ticks.of(to_times(table[RECEIVE]), stamps)
+    return Ticks.of(to_times(table[RECEIVE]), _stamps(table))
 
 
 def _sample(reader: RunReader, stream: str, columns: list[str]) -> pa.Table:
@@ -139,9 +142,13 @@ def _header_ticks(reader: RunReader, stream: str) -> Ticks | None:
     return ticks if moved >= 0.25 * (len(ticks.time) - 1) else None
 
 
+def _mapped_streams(reader: RunReader) -> list[str]:
+    return sorted({binding.stream for binding in bindings(reader) + invalid_bindings(reader)})
+
+
 def choose_clock(reader: RunReader) -> TimeBase:
     """Header stamps if they are valid and agree, else simulation time, else receive time."""
-    mapped = sorted({binding.stream for binding in bindings(reader) + invalid_bindings(reader)})
+    mapped = _mapped_streams(reader)
     if mapped and all(SIM in reader.columns(stream) for stream in mapped):
         return TimeBase(clock="sim", reason="the source gives simulation time")
     if not mapped or any(RECEIVE not in reader.columns(stream) for stream in mapped):
@@ -197,8 +204,11 @@ def time_base(reader: RunReader) -> TimeBase:
 
 
 def ticks_of(reader: RunReader, stream: str) -> Ticks:
-    column = SIM if SIM in reader.columns(stream) else HEADER
-    return _ticks(reader.read(stream, [RECEIVE, column]))
+    return _ticks(reader.read(stream, [RECEIVE, _own_clock(reader, stream)]))
+
+
+def _own_clock(reader: RunReader, stream: str) -> str:
+    return SIM if SIM in reader.columns(stream) else HEADER
 
 
 class StreamClock:
@@ -213,7 +223,26 @@ class StreamClock:
     @cached_property
     def ticks(self) -> Ticks:
         """Of the reference stream."""
-        return ticks_of(self._reader, str(self.reference))
+        stream = str(self.reference)
+        stamps = _stamps(self._reader.read(stream, [_own_clock(self._reader, stream)]))
+        return Ticks.of(self.arrivals(stream), stamps)
+
+    def _received(self, stream: str) -> Ints:
+        return to_times(self._reader.read(stream, [RECEIVE])[RECEIVE])
+
+    @cached_property
+    def _jumps(self) -> Jumps:
+        """As the stream that saw most of them, and most sharply, tells them."""
+        reader = self._reader
+        streams = [*_mapped_streams(reader), *filter(None, [self.reference])]
+        having = [stream for stream in streams if RECEIVE in reader.columns(stream)]
+        seen = [Jumps.seen_by(self._received(stream)) for stream in having]
+        none = Jumps.seen_by(np.zeros(0, np.int64))
+        return max(seen, key=lambda jumps: (len(jumps), -jumps.step), default=none)
+
+    def arrivals(self, stream: str) -> Ints:
+        """When each row arrived, on a line that holds for all streams however the clock jumped."""
+        return self._jumps.arrivals(self._received(stream))
 
     def _named_column(self, stream: str) -> TimeSource | None:
         time = self._mapping.time_of(stream)
@@ -240,7 +269,7 @@ class StreamClock:
             counts = table[column] if time.source else pa.chunked_array([np.arange(len(table))])
             times = _column_times(counts, count)
         elif self.base.clock == "sim" and column == RECEIVE:
-            times = self.ticks.at(arrival_order(to_times(table[RECEIVE])))
+            times = self.ticks.at(self._jumps.arrivals(to_times(table[RECEIVE])))
         else:
             times = header_times(table[column]) if column == HEADER else to_times(table[column])
         own = self._mapping.streams.get(stream)

@@ -11,21 +11,41 @@ Ints = NDArray[np.int64]
 
 NO_TIME = np.iinfo(np.int64).min
 RESET_NS = 250_000_000
-"""A step back by less than this is a reordering."""
+"""A step back by less than this is a reordering, unless the clock goes on steadily from there."""
+_MOST_STEPS = 200
 _WITNESSES = 5
 _SKEW_NS = 100_000_000
 _EPOCH_NS = 2**50
 
 
 def find_resets(times: Ints) -> Ints:
-    """The rows at which a clock starts again. One stray stamp, early or late, is no reset."""
-    drops = np.flatnonzero(times[1:] < times[:-1] - RESET_NS) + 1
-    if not len(drops):
-        return drops
-    # After a stray late stamp the clock is back where it was. After a stray early one it only
-    # returns to where it had been. Either way, the rows around the drop are in order without it.
+    """The rows at which a clock starts again, or is set back."""
+    back = np.flatnonzero(times[1:] < times[:-1]) + 1
+    if not len(back):
+        return back
     steps = np.diff(times)
     usual = int(np.median(steps[steps > 0])) if (steps > 0).any() else 0
+    sizes = -steps[back - 1]
+    small = back[(sizes > 2 * usual) & (sizes <= RESET_NS)]
+    if not usual or len(small) > _MOST_STEPS:  # So many are disorder.
+        small = small[:0]
+    set_back = np.array([_is_set_back(steps, row - 1, usual) for row in small], bool)
+    return np.union1d(_restarts(times, steps, back[sizes > RESET_NS], usual), small[set_back])
+
+
+def _is_set_back(steps: Ints, at: int, usual: int) -> bool:
+    """Rows that come out of order leave a hole nearby. A clock that is set back leaves none."""
+    drop = -int(steps[at])
+    reach = 2 * drop // usual + _WITNESSES
+    around = np.concatenate([steps[max(0, at - reach) : at], steps[at + 1 : at + 1 + reach]])
+    steady = len(around) > reach and around.min() >= 0 and around.max() < usual + drop / 3
+    return bool(steady and len(steps) - at > _WITNESSES)
+
+
+def _restarts(times: Ints, steps: Ints, drops: Ints, usual: int) -> Ints:
+    """Of long steps back, those that are more than one stray stamp, early or late."""
+    # After a stray late stamp the clock is back where it was. After a stray early one it only
+    # returns to where it had been. Either way, the rows around the drop are in order without it.
     drop = times[drops - 1] - times[drops]
     is_reset = np.ones(len(drops), bool)
     for reach in range(1, _WITNESSES):
@@ -42,12 +62,71 @@ def count_resets(resets: Ints, rows: int) -> Ints:
     return np.repeat(np.arange(len(resets) + 1), np.diff(resets, prepend=0, append=rows))
 
 
+@dataclass(frozen=True)
+class Jumps:
+    """Where the receiver's clock went back: a wall clock was set, or a simulated one reset."""
+
+    starts: Ints
+    """The first reading of each stretch between jumps."""
+    ends: Ints
+    step: int
+    """The time between the rows that saw them, and so how well both are known."""
+
+    def __len__(self) -> int:
+        return max(0, len(self.starts) - 1)
+
+    @staticmethod
+    def seen_by(receive: Ints) -> "Jumps":
+        times = receive[receive != NO_TIME] if receive.min(initial=0) == NO_TIME else receive
+        if not len(rows := find_resets(times)):
+            return Jumps(times[:0].copy(), times[:0].copy(), 0)
+        step = int(np.median(np.abs(np.diff(times))))
+        return Jumps(times[np.append(0, rows)], times[np.append(rows - 1, -1)], step)
+
+    def arrivals(self, receive: Ints) -> Ints:
+        """A stream's receive times on one line that never falls, and that all streams share.
+
+        A late or slow stream may miss a jump. A row of it that fits either side gets NO_TIME.
+        """
+        if not len(self) and (receive[1:] >= receive[:-1]).all():
+            return receive
+        known = receive != NO_TIME
+        times = receive[known]
+        resets = find_resets(times)
+        sure = np.ones(len(times), bool)
+        drops = self.ends[:-1] - self.starts[1:]
+        if len(resets) >= len(self):
+            epochs = count_resets(resets, len(times)).clip(max=len(self))
+        else:
+            starts, ends = self.starts - 2 * self.step, self.ends + 2 * self.step
+            epochs = _first_epochs(times, resets, starts, ends)
+            mirrored = -times[::-1], len(times) - resets[::-1], -ends[::-1], -starts[::-1]
+            latest = len(self) - _first_epochs(*mirrored)[::-1]
+            # A lone row is a setting that was latched at the start.
+            sure = (epochs >= latest) | (np.append(drops, 0)[epochs] <= RESET_NS) | (len(times) < 2)
+        offsets = np.append(0, np.cumsum(drops + _EPOCH_NS * (np.arange(len(self)) < 4000)))
+        arrival = np.full(len(receive), NO_TIME)
+        arrival[known] = np.where(sure, np.maximum.accumulate(times + offsets[epochs]), NO_TIME)
+        return arrival
+
+
+def _first_epochs(times: Ints, resets: Ints, starts: Ints, ends: Ints) -> Ints:
+    """For each row, the fewest jumps that can have come before it."""
+    epochs, row = np.full(len(times), len(ends) - 1), 0
+    stops = np.append(resets, len(times))
+    for epoch, (start, end) in enumerate(zip(starts[:-1], ends[:-1], strict=True)):
+        rest = times[row : stops[stops[:-1].searchsorted(row, "right")]]
+        # What ends before this stretch began belongs to a later one, if any reaches so far back.
+        if len(rest) and (rest[-1] >= start or rest[-1] < starts[epoch:].min()):
+            count = rest.searchsorted(end, "right")
+            epochs[row : row + count] = epoch
+            row += count
+    return epochs
+
+
 def arrival_order(receive: Ints) -> Ints:
-    """Receive times that never fall, even in a bag whose own clock was simulated and reset."""
-    if (receive[1:] >= receive[:-1]).all():
-        return receive
-    epochs = count_resets(find_resets(receive), len(receive))
-    return np.maximum.accumulate(receive + np.minimum(epochs, 4000) * _EPOCH_NS)
+    """One stream's receive times, made never to fall."""
+    return Jumps.seen_by(receive).arrivals(receive)
 
 
 @dataclass(frozen=True)

@@ -68,10 +68,10 @@ class Binding:
             return []
         return [field.column for field in (*self.fields, self.absent) if field]
 
-    def read(self, table: pa.Table, rows: int) -> Floats:
-        """The channel in SI, one value a row, NaN where there is none."""
+    def read(self, table: pa.Table, rows: int, start: int = 0) -> Floats:
+        """The channel in SI, NaN where there is none, for the stream's rows from `start` on."""
         if self.name == "frame":
-            return np.arange(rows, dtype=np.float64)
+            return np.arange(start, start + rows, dtype=np.float64)
         entry = self.entry
         read = [field.read(table) for field in self.fields]
         values = _euler_angle(self.name, *read) if entry.quaternion else _combined(read, entry)
@@ -79,7 +79,8 @@ class Binding:
         if entry.unit is not None:
             gain *= units.factor(entry.unit, CHANNELS[self.name].unit)
         if gain != 1 or entry.offset:
-            values = values * gain + entry.offset
+            with np.errstate(over="ignore", invalid="ignore"):
+                values = values * gain + entry.offset
         if self.absent and entry.absent:
             values = np.where(self.absent.read(table) == entry.absent.equals, np.nan, values)
         return values

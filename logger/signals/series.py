@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.signals.clocks import RECEIVE, StreamClock, to_times
-from simlog.logger.signals.episodes import NO_TIME, Stamps, arrival_order, assign_episodes
+from simlog.logger.signals.clocks import RECEIVE, StreamClock
+from simlog.logger.signals.episodes import NO_TIME, Stamps, assign_episodes, find_resets
 from simlog.logger.signals.fields import Binding, Floats, Ints, bindings, invalid_bindings
 from simlog.logger.signals.mounting import needed_for, to_car
 from simlog.logger.signals.timeline import Series as Series
@@ -125,15 +125,15 @@ def _read_stream(
     """Part by part, since the columns behind a channel may be far larger than the channel."""
     time = clock.column(stream)
     columns = sorted({time, *(column for member in members for column in member.columns)})
-    stamps = []
-    pieces: dict[str, list[Floats]] = {m.name: [] for m in members if m.name != "frame"}
+    stamps, start = [], 0
+    pieces: dict[str, list[Floats]] = {member.name: [] for member in members}
     for table in reader.read_parts(stream, columns):
         stamps.append(table.select([time]))
         for member in members:
-            if member.name in pieces:
-                pieces[member.name].append(member.read(table, table.num_rows))
+            pieces[member.name].append(member.read(table, table.num_rows, start))
+        start += table.num_rows
     times = clock.times(stream, pa.concat_tables(stamps))
-    values = {"frame": np.arange(len(times), dtype=float)} if len(pieces) < len(members) else {}
+    values = {}
     while pieces:
         name, parts = pieces.popitem()
         values[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -151,13 +151,14 @@ def order_rows(
     }
     episodes: dict[str, Ints | None] = dict.fromkeys(times)
     if not all(in_order.values()) or clock.reference is not None:
-        stamps = {}
-        for stream, time in times.items():
-            arrival = None
+        stamps = {stream: Stamps(time[timed[stream]], None) for stream, time in times.items()}
+        restarts = any(len(find_resets(each.time)) for each in stamps.values())
+        for stream, time in times.items() if restarts or clock.reference is not None else ():
             if RECEIVE in reader.columns(stream):
-                receive = to_times(reader.read(stream, [RECEIVE])[RECEIVE])
-                arrival = arrival_order(receive)[timed[stream]]
-            stamps[stream] = Stamps(time[timed[stream]], arrival)
+                arrival = clock.arrivals(stream)
+                if restarts and arrival.min() == NO_TIME:
+                    timed[stream] = np.flatnonzero((time != NO_TIME) & (arrival != NO_TIME))
+                stamps[stream] = Stamps(time[timed[stream]], arrival[timed[stream]])
         if clock.reference is not None and clock.reference not in stamps:
             stamps[clock.reference] = Stamps(clock.ticks.time, clock.ticks.arrival)
         episodes = assign_episodes(stamps)

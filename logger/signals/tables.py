@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from simlog.logger.arrays import from_numpy
-from simlog.logger.signals.clocks import RECEIVE, SIM, clock_stream, ticks_of, to_times
-from simlog.logger.signals.episodes import NO_TIME, arrival_order
+from simlog.logger.signals.clocks import RECEIVE, SIM, Ticks, clock_stream, to_times
+from simlog.logger.signals.episodes import NO_TIME, Jumps
 from simlog.logger.signals.fields import find_column
 from simlog.logger.signals.resample import Rate, align, on_grid
 from simlog.logger.signals.series import offered_channels, read_signals
@@ -73,8 +73,10 @@ def simulation_times(reader: RunReader, stream: str) -> pa.Array | None:
     columns = reader.columns(stream)
     if clock is None or SIM in columns or RECEIVE not in columns:
         return None
-    arrival = arrival_order(to_times(reader.read(stream, [RECEIVE])[RECEIVE]))
-    times = ticks_of(reader, clock).at(arrival)
+    own, ticks = (to_times(reader.read(each, [RECEIVE])[RECEIVE]) for each in (stream, clock))
+    jumps = max(Jumps.seen_by(ticks), Jumps.seen_by(own), key=len)
+    shown = to_times(reader.read(clock, [SIM])[SIM])
+    times = Ticks.of(jumps.arrivals(ticks), shown).at(jumps.arrivals(own))
     return pa.array(times, mask=times == NO_TIME)
 
 
