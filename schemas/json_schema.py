@@ -25,6 +25,7 @@ MODELS: dict[str, type[BaseModel]] = {
 
 
 def json_schema(kind: str) -> dict[str, Any]:
+    """The JSON Schema of a mapping, grid, recipe, car, run, dataset or model file."""
     if kind.lower() not in MODELS:
         raise UsageError(f'there is no schema "{kind}".', suggest(kind, MODELS))
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

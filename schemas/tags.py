@@ -62,7 +62,7 @@ def clean_tags(tags: Mapping[str, object] | None) -> dict[str, TagValue]:
         try:
             cleaned[tag_name(name)] = tag_value(value)
         except ValueError as error:
-            raise UsageError(f'tag "{name}": {error}') from None
+            raise UsageError(f'tag "{name}": {error}', "Write it like --tag mu=0.4") from None
     return cleaned
 
 

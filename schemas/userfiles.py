@@ -65,15 +65,20 @@ def _best_match(data: bytes, origin: object) -> "CharsetMatch":
     return match
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
+    """A small file, whole."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(most + 1)
     except OSError as error:
         raise SimlogError(f"{path}: {error.strerror}.", "Check the path.") from None
-    if len(data) > MAX_BYTES:
-        raise SimlogError(f"{path}: larger than {MAX_BYTES // 2**20} MB.", "Is it the right file?")
-    return decode_text(data, path)
+    if len(data) > most:
+        raise SimlogError(f"{path}: larger than {most // 2**20} MB.", "Is it the right file?")
+    return data
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path), path)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -118,7 +123,8 @@ def validate(model: type[Model], data: object, origin: object) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        raise SimlogError(f"{origin}: {describe_invalid(error)}") from None
+        remedy = f"Correct {'that' if error.error_count() == 1 else 'these'}, and try again."
+        raise SimlogError(f"{origin}: {describe_invalid(error)}", remedy) from None
 
 
 def load(model: type[Model], source: object, presets: Path | None = None) -> Model:
