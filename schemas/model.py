@@ -1,6 +1,6 @@
 """A model's folder: `model.json`, the lines of `curves.jsonl`, and saved evaluations."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, JsonValue
 
@@ -9,17 +9,19 @@ from simlog.schemas.stored import Stored, Versioned
 
 MODEL_FORMAT = 1
 
+_Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+
 
 class InputMeaning(Stored):
     """What a model's inputs mean. Input that means something else is converted or refused."""
 
-    channels: list[str]
+    channels: list[str] = Field(min_length=1)
     units: dict[str, str]
-    rate_hz: float
-    lookahead: int
+    rate_hz: float = Field(ge=0.001, le=100_000)
+    lookahead: int = Field(ge=2, le=16)
     """In periods. With the rate, it fixes the low-pass."""
     latency_s: float
-    delay_s: float
+    delay_s: float = Field(ge=-1e6, le=1e6)
     gravity: bool | None
     """Whether the accelerations feel gravity; null if the model reads none."""
 
@@ -27,9 +29,9 @@ class InputMeaning(Stored):
 class Stretch(Stored):
     """Both ends are included."""
 
-    episode: int
-    start_ns: int
-    end_ns: int
+    episode: _Int64
+    start_ns: _Int64
+    end_ns: _Int64
 
 
 class SeenRun(Stored):
@@ -52,9 +54,11 @@ class ModelManifest(Versioned):
     parent: str | None = None
     """The model that this one was fine-tuned from."""
     parent_digest: str | None = None
+    weights_digest: str | None = None
+    """The first 16 digits of the weights file's SHA-256. It is checked where it is given."""
     device: str
     inputs: InputMeaning
-    outputs: list[str]
+    outputs: list[str] = Field(min_length=1)
     normalization: dict[str, Statistics]
     details: dict[str, JsonValue] = Field(default_factory=dict)
     """What only the model's family understands."""

@@ -27,12 +27,16 @@ def nvidia_card() -> str | None:
     return None
 
 
-def choose_device(asked: str = "auto") -> Device:
-    """`auto` is a CUDA GPU if PyTorch can use one, else Apple's GPU, else the CPU."""
+def device_name(asked: str) -> str:
     name = asked.strip().lower().replace("gpu", "cuda")
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", name):
         raise UsageError(f'there is no device "{asked}".', "Choose auto, cpu, cuda, cuda:N or mps.")
-    if name == "cpu":
+    return name
+
+
+def choose_device(asked: str = "auto") -> Device:
+    """`auto` is a CUDA GPU if PyTorch can use one, else the CPU. Apple's GPU is untested."""
+    if (name := device_name(asked)) == "cpu":
         return Device("cpu", "cpu")
     require_extra("torch", "train")
     import torch
@@ -44,7 +48,7 @@ def choose_device(asked: str = "auto") -> Device:
                 f"there is no {name}.", f"Choose one from cuda:0 to cuda:{count - 1}."
             )
         return Device(f"cuda:{index}", f"cuda:{index} ({torch.cuda.get_device_name(index)})")
-    if name in ("auto", "mps") and torch.backends.mps.is_available():
+    if name == "mps" and torch.backends.mps.is_available():
         return Device("mps", "mps (Apple GPU)")
     warning = None
     if card := nvidia_card():

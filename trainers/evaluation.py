@@ -108,7 +108,7 @@ def evaluate(
             raise
         folder = None  # A model on a read-only disk can still be scored.
         notes.append(f"nothing is saved: {error.problem}")
-    family = family_of(trained.manifest.model)
+    family = family_of(trained)
     with TemporaryDirectory() as temporary:
         drawn = Path(temporary)
         scores = family.evaluate(

@@ -19,11 +19,15 @@ CURVES = "curves.jsonl"
 EVALUATIONS = "evaluations"
 EVALUATION = "evaluation.json"
 
-RETRAIN = "Copy the folder again, or train the model again."
+RETRAIN = "Copy the folder again, or train the model again into a new one."
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 class Model:
-    """A folder that `train` wrote, or is still writing."""
+    """A folder that `train` wrote, or is still writing. `manifest` is its model.json."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
@@ -39,28 +43,36 @@ class Model:
         return f"Model({str(self.folder)!r})"
 
     def digest(self) -> str:
-        return hashlib.sha256(self._weights_path().read_bytes()).hexdigest()[:16]
+        """A name for these very weights."""
+        return digest(self._weight_bytes())
 
-    def _weights_path(self) -> Path:
+    def _weight_bytes(self) -> bytes:
         if self.manifest.status != "done":
             raise SimlogError(
                 f"{self.folder}: its training has not finished.",
                 "Wait for it, or run the same `simlog train` again to resume it.",
             )
-        return self.folder / WEIGHTS
+        try:
+            return (self.folder / WEIGHTS).read_bytes()
+        except OSError as error:
+            raise SimlogError(f"{self.folder / WEIGHTS}: {error.strerror}.", RETRAIN) from None
 
     def weights(self) -> dict[str, NDArray[Any]]:
+        """The arrays of a finished model, by name. No code is ever loaded from its folder."""
         require_extra("safetensors", "train")
         from safetensors import SafetensorError
-        from safetensors.numpy import load_file
+        from safetensors.numpy import load
 
-        path = self._weights_path()
+        path, data = self.folder / WEIGHTS, self._weight_bytes()
+        if self.manifest.weights_digest not in (None, digest(data)):
+            raise SimlogError(f"{path} is damaged, or is another training's.", RETRAIN)
         try:
-            return load_file(path)
-        except (SafetensorError, OSError) as error:
+            return load(data)
+        except (SafetensorError, KeyError, ValueError) as error:  # KeyError: not a numpy type.
             raise SimlogError(f"{path}: cannot be read: {error}.", RETRAIN) from None
 
     def curves(self) -> list[CurvePoint]:
+        """A point for each epoch so far."""
         return read_curves(self.folder / CURVES)
 
     def evaluations(self) -> dict[Path, Evaluation]:
@@ -92,13 +104,14 @@ def remove_training(folder: Path) -> None:
 
 
 def open_model(folder: "str | Path | Model") -> Model:
+    """Open the folder that `train` wrote. It needs no PyTorch, and works while training goes on."""
     return folder if isinstance(folder, Model) else Model(folder)
 
 
 def read_curves(path: Path) -> list[CurvePoint]:
     """The whole lines of a curve log. The last may be half written, and is then passed over."""
     points = []
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         for line in path.read_bytes().splitlines():
             with suppress(ValueError):
                 points.append(CurvePoint.model_validate_json(line))

@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from simlog.schemas.errors import UsageError, suggest
+from simlog.schemas.errors import SimlogError, UsageError, suggest
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,8 +51,8 @@ class Family(Protocol):
     ) -> "Scores":
         """Score the rows of the split at which `scored` is true. Plots go in the given folder."""
 
-    def export(self, model: "Model", path: Path) -> None:
-        """Write the model as one ONNX file."""
+    def export(self, model: "Model", resampled: bool) -> bytes:
+        """The model as one ONNX file. With `resampled`, it takes a dataset's rows."""
 
 
 def model_name(typed: str) -> str:
@@ -66,5 +66,8 @@ def default_model(dataset: "Dataset") -> str:
     return "driver" if "frame" in dataset.channels else "estimator"
 
 
-def family_of(model: str) -> Family:
-    return cast(Family, import_module(f"simlog.trainers.{MODELS[model_name(model)]}.family"))
+def family_of(model: "str | Model") -> Family:
+    name = model_name(model) if isinstance(model, str) else model.manifest.model
+    if name not in MODELS:
+        raise SimlogError(f'{model!r} is a "{name}", which this simlog lacks.', "Upgrade simlog.")
+    return cast(Family, import_module(f"simlog.trainers.{MODELS[name]}.family"))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from simlog.logger.dataset.loading import Dataset
@@ -29,8 +28,9 @@ def seen_runs(dataset: Dataset, before: Sequence[SeenRun] = ()) -> list[SeenRun]
             .sort("run_id", "episode", "start")
         )
         for name, episode, _, start, end in stretches.iter_rows():
-            stretch = Stretch(episode=episode, start_ns=start, end_ns=end)
-            seen[name] = [*(seen.get(name) or []), stretch]
+            own = seen.setdefault(name, [])
+            assert own is not None
+            own.append(Stretch(episode=episode, start_ns=start, end_ns=end))
     clocks = {run.id: run.clock for run in before if run.clock} | clocks
     return [
         SeenRun(id=name, stretches=stretches, clock=clocks.get(name) if stretches else None)
@@ -47,7 +47,9 @@ def _stretches(seen: Sequence[SeenRun], dataset: Dataset) -> dict[str, list[Stre
     clocks = _clocks(dataset)
     # Stretches on another clock cannot be found again, so any row may have been in one.
     found = {
-        run.id: run.stretches if run.clock in (None, clocks.get(run.id, run.clock)) else None
+        run.id: list(run.stretches)
+        if run.stretches is not None and run.clock in (None, clocks.get(run.id, run.clock))
+        else None
         for run in seen
     }
     drives: dict[str, set[str]] = {}
@@ -62,16 +64,16 @@ def _stretches(seen: Sequence[SeenRun], dataset: Dataset) -> dict[str, list[Stre
 
 def was_seen(seen: Sequence[SeenRun], dataset: Dataset, rows: pl.DataFrame) -> pl.Series:
     """For each row, by its run_id, episode and t_ns, whether it was trained on."""
-    ids = rows["run_id"].cast(pl.String)
     known = _stretches(seen, dataset)
     whole = [name for name, stretches in known.items() if stretches is None]
-    found = ids.is_in(whole).to_numpy().copy()
-    episodes, times = rows["episode"].to_numpy(), rows["t_ns"].to_numpy()
-    for name, stretches in known.items():
-        if stretches:
-            own = np.flatnonzero((ids == name).to_numpy())
-            episode, time = episodes[own], times[own]
-            for part in stretches:
-                inside = (episode == part.episode) & (part.start_ns <= time) & (time <= part.end_ns)
-                found[own[inside]] = True
-    return pl.Series("seen", found)
+    schema = {"run_id": pl.String, "episode": pl.Int64, "t_ns": pl.Int64}
+    keys = rows.select(pl.col(name).cast(kind) for name, kind in schema.items()).with_row_index()
+    found = keys["run_id"].is_in(whole)
+    spans = [(n, s.episode, s.start_ns, s.end_ns) for n, own in known.items() for s in own or ()]
+    if spans:
+        # In order of time, a row is inside if some stretch that began before it has not ended.
+        starts = pl.DataFrame(spans, schema | {"end": pl.Int64}, orient="row")
+        events = pl.concat([starts, keys], how="diagonal").sort(*schema, "index")
+        reach = pl.col("end").cum_max().forward_fill().over("run_id", "episode")
+        found = found.scatter(events.filter(pl.col("t_ns") <= reach)["index"].drop_nulls(), True)
+    return found

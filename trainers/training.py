@@ -1,6 +1,5 @@
 """Training any model into a folder, so that a killed training goes on where it was."""
 
-import hashlib
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,8 +19,8 @@ from simlog.schemas.progress import Notify, Progress, quiet
 from simlog.schemas.userfiles import validate
 from simlog.trainers import folder as names
 from simlog.trainers.checkpoint import load_state, save_arrays, save_state
-from simlog.trainers.device import Device, choose_device, nvidia_card
-from simlog.trainers.folder import Model, open_model, read_curves, write_stored
+from simlog.trainers.device import Device, choose_device, device_name
+from simlog.trainers.folder import Model, digest, open_model, read_curves, write_stored
 from simlog.trainers.registry import MODELS, default_model, family_of, model_name
 from simlog.trainers.seen import seen_runs
 
@@ -53,14 +52,16 @@ class Training:
     _saved: float = -math.inf
     _began: float = field(default_factory=time.monotonic)
 
-    def device(self, cpu_because: str | None = None) -> Device:
-        """Choose the device, and tell the user. A model may give a reason to prefer the CPU."""
-        if cpu_because and self.asked_device.strip().lower() == "auto":
-            device = Device("cpu", "cpu")
-            if nvidia_card():
-                device = Device("cpu", f"cpu ({cpu_because})", choose_device().warning)
-        else:
-            device = choose_device(self.asked_device)
+    def on_cpu(self) -> None:
+        """For a model that has no other device. Tells the user."""
+        self.manifest.device = "cpu"
+        self.notify("device: cpu")
+        if self.asked_device not in ("auto", "cpu"):
+            self.notify(f"warning: {self.manifest.model} trains on the CPU alone.")
+
+    def device(self) -> Device:
+        """Choose PyTorch's device, and tell the user."""
+        device = choose_device(self.asked_device)
         self.manifest.device = device.description
         self.notify(f"device: {device.description}")
         if device.warning:
@@ -88,7 +89,7 @@ class Training:
             file.write(_line(point))
         self._points += 1
         loss = point.metrics.get("train_loss")
-        stage = point.stage or self.manifest.model
+        stage = " ".join(filter(None, ("Training", self.manifest.model, point.stage)))
         self.progress(f"{stage}, loss {loss:.4g}" if loss else stage, point.epoch, point.epochs)
 
     def checkpoint_due(self) -> bool:
@@ -107,7 +108,7 @@ def _line(point: CurvePoint) -> bytes:
 
 def dataset_digest(dataset: Dataset) -> str:
     """The manifest names every run and mapping and has train's statistics, so it is enough."""
-    return hashlib.sha256((dataset.folder / MANIFEST).read_bytes()).hexdigest()[:16]
+    return digest((dataset.folder / MANIFEST).read_bytes())
 
 
 def input_meaning(dataset: Dataset, channels: list[str]) -> InputMeaning:
@@ -136,7 +137,12 @@ def train(
     progress: Progress = quiet,
     notify: Notify = quiet,
 ) -> Model:
-    """Train a model on a dataset's train split. `start_from` is a model to fine-tune.
+    """Train a model on a dataset's train split, into the folder `out`.
+
+    `model` is estimator, paper-mlp, ekf, driver, paper-cnn, paper-cnn-speed or paper-resnet. The
+    default is that of `start_from`, a model to fine-tune; else driver for a dataset with frames,
+    and estimator for any other. `settings` are those of `--set`, such as `{"epochs": 30}`.
+    `device` is auto, cpu, cuda, cuda:N or mps, and matters to the driving models alone.
 
     The same call again resumes a training that was cut short, or returns the finished model.
     Another model in `out` is replaced only with `force`.
@@ -145,7 +151,7 @@ def train(
     source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
     parent = None if start_from is None else open_model(start_from)
     name = model_name(model or (parent.manifest.model if parent else default_model(source)))
-    folder = Path(out)
+    folder, device = Path(out), device_name(device)
     if parent and parent.manifest.model != name:
         raise UsageError(
             f"{parent.folder} holds the model {parent.manifest.model}, and not {name}.",
@@ -183,6 +189,7 @@ def train(
     )
     with _claimed(folder, manifest, force) as begin:
         if begin is None:
+            Model(folder).weights()
             notify(f"{folder} already holds this model, trained to the end")
         else:
             training = Training(
@@ -190,6 +197,7 @@ def train(
             )
             save_arrays(folder / names.WEIGHTS, family.train(training))
             manifest.status = "done"
+            manifest.weights_digest = digest((folder / names.WEIGHTS).read_bytes())
             write_stored(folder / names.MANIFEST, manifest)
         (folder / names.CHECKPOINT).unlink(missing_ok=True)
     return Model(folder)
@@ -202,7 +210,9 @@ def _claimed(
     """Lock the folder, and yield `Training.begin`, or None if this training has finished."""
     path = folder / names.MANIFEST
     with disk_errors(folder, "The last checkpoint is kept."):
-        if folder.exists() and not path.is_file() and (folder.is_file() or _holds_files(folder)):
+        if path.is_file():
+            Model(folder)  # Another program's model.json is refused before a lock is left there.
+        elif folder.exists() and (folder.is_file() or _holds_files(folder)):
             raise SimlogError(
                 f"{folder} exists, and is not a model.", "Name a new or empty folder."
             )

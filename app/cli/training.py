@@ -160,6 +160,12 @@ def evaluate(
 def export_onnx(
     model: ModelFolder,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .onnx file to write.")],
+    resampled: Annotated[
+        bool,
+        typer.Option(
+            "--resampled", help="Roll and sideslip: take a dataset's rows, not sensor samples."
+        ),
+    ] = False,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -167,7 +173,7 @@ def export_onnx(
     from simlog.trainers import export
 
     with progress_bar("Exporting"):
-        path = export.export_onnx(model, out, force=force)
+        path = export.export_onnx(model, out, resampled=resampled, force=force)
     if as_json:
         print_json({"path": path})
     else:

@@ -47,6 +47,9 @@ def test_the_policy_steers_in_radians_and_looks_at_the_post(driver):
         steering, throttle, brake = policy.act(posts.post(0.3, size), 12.0)
         assert np.degrees(steering) == pytest.approx(30, abs=6) and throttle > 0.8 and brake == 0
     assert policy.act(posts.post(-0.3), 28.0).brake > 0.8
+    for frame in (posts.post(0) / 255, posts.post(0).T, posts.post(0)[..., 0]):
+        with pytest.raises(simlog.SimlogError, match="uint8 RGB pixels"):
+            policy.act(frame, 10.0)
     saliency = policy.saliency(posts.post(0.4), 20.0)
     assert saliency.shape == policy.transformed(posts.post(0.4)).shape[:2] == (16, 64)
     assert saliency.max() == 1 and saliency[:, :32].sum() > saliency[:, 32:].sum()

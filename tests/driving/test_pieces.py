@@ -1,10 +1,13 @@
 """Classes, scores, views and augmentation, each against a known answer."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from simlog.trainers.driving import scoring
@@ -72,6 +75,13 @@ def test_the_views_matrices_give_its_pixels(camera):
         np.abs(down @ frame.transpose(2, 0, 1) @ across.T - view(frame).transpose(2, 0, 1)).max()
         < 1.5
     )
+
+
+@pytest.mark.parametrize("camera", [(320, 180), (1280, 720), (641, 100)])
+def test_pixels_give_what_their_encoded_picture_gives_in_training(camera):
+    view, frame = focused(noise(4, 180, 320, 3), camera, 64, 32), noise(*camera[::-1], 3)
+    Image.fromarray(frame).save(file := io.BytesIO(), "BMP")
+    assert np.abs(view(frame).astype(int) - view(file.getvalue())).max() <= (camera[0] > 320)
 
 
 def test_cells_outside_the_picture_are_refused():

@@ -32,12 +32,12 @@ def written(tmp_path_factory):
     return simlog.study_ignition(out, plan=TINY, workers=0)
 
 
-def test_the_report_covers_every_model_and_admits_its_misses(written):
+def test_a_reduced_report_covers_every_model_and_judges_no_target(written):
     text, results = (
         written.read_text("utf-8"),
         json.loads(written.with_name("results.json").read_text()),
     )
-    assert "no like-for-like" in text and "A reduced study" in text and "**missed**" in text
+    assert "no like-for-like" in text and "A reduced study" in text and "missed" not in text
     for name in report.ORDER:
         accuracy = results["models"][name]["metrics"]["pedals"]["accuracy"]
         assert f"| `{name}` | {accuracy:.3f} |" in text and f"| `{name}` | 801 | 0 of 1 |" in text
@@ -46,13 +46,24 @@ def test_the_report_covers_every_model_and_admits_its_misses(written):
     assert len(simlog.list_runs(written.parent / "ignition-quick/drives").runs) == 4
 
 
+def test_a_full_report_admits_its_misses(written, tmp_path):
+    results = json.loads(written.with_name("results.json").read_text())
+    results["plan"]["name"] = "full"
+    metrics = results["models"]["driver"]["metrics"]
+    metrics["pedals"]["accuracy"], metrics["pedals_with_caution"]["accuracy"] = 0.95, 0.75
+    models = written.parent / "ignition-quick/models"
+    text = report.write_report(results, models, tmp_path).read_text("utf-8")
+    assert "0.950 | met" in text and "sends | 0.93 | 0.750 | **missed**" in text
+    assert "no lap | **missed**" in text
+
+
 def test_a_study_goes_on_where_it_was(written):
     before, stages = written.read_bytes(), []
     (written.parent / "ignition-quick/results/drive-driver-801.json").unlink()
     simlog.study_ignition(
         written.parent, plan=TINY, workers=0, progress=lambda stage, *_: stages.append(stage)
     )
-    assert [stage for stage in stages if "finished" in stage] == ["finished drive-driver-801"]
+    assert [stage for stage in stages if "Finished" in stage] == ["Finished drive-driver-801"]
     assert written.read_bytes() == before
     with pytest.raises(simlog.SimlogError, match="a study with other settings"):
         simlog.study_ignition(written.parent, plan=TINY, epochs=2)

@@ -45,6 +45,12 @@ def test_evaluate_gives_figures_conditions_plots_and_the_worst_moment(cli, data,
     assert "outside the training range: ax" in said.stdout
 
 
+def test_the_bands_hold_in_slides_deeper_than_any_in_train_and_stay_of_use(data, models):
+    metrics = simlog.evaluate(models("estimator"), data.noisy, "validation", plots=False).metrics
+    assert metrics["sideslip"]["coverage"] > 0.93
+    assert metrics["sideslip"]["band_deg"] < 1 and metrics["roll"]["band_deg"] < 1
+
+
 def test_peaks_are_the_extremes_among_their_neighbours():
     t = np.arange(1200) / 20
     found = peaks(np.sin(t * np.pi / 10), [slice(0, 1200)], 100)
@@ -71,14 +77,10 @@ def test_kinematics_carry_a_slide_that_the_ensemble_denies():
     x = np.column_stack([-rate * v, np.gradient(v, t) + rate * 15, 0 * t, rate, 0 * t, 15 + 0 * t])
     sure = np.tile([0, 3e-4, 1e-4], (len(t), 1, 1))
     noises = np.array([list(each.values()) for each in (observer.NOISES, observer.WARY)])
-    fitted = (
-        0,
-        np.array([1.0, 0, 1, 0, 0, 0, 0]),
-        noises,
-        np.ones(1),
-        np.zeros(observer.FILTER_SIZE),
-    )
-    values, _ = observer.fuse(x, t == 0, np.arange(6), 0.05, sure, *fitted)
+    motion = np.array([1.0, 0, 1, 0, 0, 0, 0])
+    fitted = observer.Fusion(0, motion, noises, np.ones(1), observer.UNGUARDED)
+    state = np.zeros(observer.FILTER_SIZE)
+    values, _ = observer.fuse(x, t == 0, np.arange(6), 0.05, sure, fitted, state)
     assert np.degrees(np.abs(values[:, 0] - np.arctan2(v, 15)))[t > 8].max() < 1  # Of 11 degrees.
 
 

@@ -16,6 +16,8 @@ from simlog.logger.signals.timeline import Series, Timeline
 from simlog.trainers.stability.drives import read_drives
 from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.resampling import LiveResampler
+from support.kept_models import KEPT
+from support.runs import WALL, ns
 
 
 def offline(model, dataset, split="validation"):
@@ -26,16 +28,20 @@ def offline(model, dataset, split="validation"):
     return drives, predictor.estimate(drives)
 
 
+def opened(path):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options)
+
+
 @pytest.mark.parametrize("name", ["estimator", "paper-mlp", "ekf"])
 def test_onnx_and_streaming_match_sample_by_sample(cli, data, models, tmp_path, name):
     model = models(name)
     drives, expected = offline(model, data.noisy)
-    cli("export-onnx", model.folder, "--out", "m.onnx")
+    cli("export-onnx", model.folder, "--out", "m.onnx", "--resampled")
     with pytest.raises(simlog.SimlogError, match="--force"):
         simlog.export_onnx(model, tmp_path / "m.onnx")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(tmp_path / "m.onnx", options)
+    session = opened(tmp_path / "m.onnx")
     meaning = json.loads(session.get_modelmeta().custom_metadata_map["simlog"])["inputs"]
     assert (meaning["channels"], meaning["gravity"]) == (drives.inputs, True)
 
@@ -54,6 +60,41 @@ def test_onnx_and_streaming_match_sample_by_sample(cli, data, models, tmp_path, 
         assert live.outside == np.array(drives.inputs)[got["outside"]].tolist()
         if name == "estimator":
             assert got["bands"] == pytest.approx(expected.bands[place], rel=0.01)
+    lost = session.run(None, {"sensors": np.full(6, np.nan, "f"), **state})
+    assert np.isnan(lost[0]).all() and not (state and lost[-1].any())
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "lookahead", "sensor_hz", "jitter"),
+    [
+        ("estimator", 20, 2, 100, 0),
+        ("ekf", 30, 5, 333, 0.3),
+        ("ekf", 20, 2, 20, 0.3),
+        ("paper-mlp", 20, 2, 15, 0.2),
+    ],
+)
+def test_onnx_takes_raw_samples_as_push_does(tmp_path, name, rate, lookahead, sensor_hz, jitter):
+    model = simlog.open_model(KEPT / name)
+    model.manifest.inputs.rate_hz, model.manifest.inputs.lookahead = rate, lookahead
+    session = opened(simlog.export_onnx(model, tmp_path / "m.onnx"))
+    stream, random = simlog.StreamingEstimator(model), np.random.default_rng(0)
+    t = (np.arange(8 * sensor_hz) + random.uniform(0, jitter, 8 * sensor_hz)) / sensor_hz
+    t = t[(t < 4) | (t > 4.6)]
+    t = np.append(t, t[t < 2])  # A gap, and then a reset of the clock.
+    samples = (np.sin(3 * t)[:, None] + random.normal(0, 0.1, (len(t), 6))) * [1, 2, 0, 0.1, 0.4, 1]
+    samples = (samples + np.eye(6)[5] * 15).astype(np.float32)
+    samples[50] = np.nan if sensor_hz > rate else samples[50]
+    names, found, wanted = [each.name for each in session.get_outputs()], [], []
+    state = np.zeros(session.get_inputs()[-1].shape)
+    for t_ns, sample in zip(WALL * 10**9 + ns(t), samples, strict=True):
+        given = {"t_ns": t_ns[None], "sensors": sample, "state": state}
+        got = dict(zip(names, session.run(None, given), strict=True))
+        state = got["next_state"]
+        found += zip(got["estimate_t_ns"], got["estimates"], strict=True)
+        wanted += stream.push(t_ns, dict(zip(stream.inputs, sample, strict=True)))
+    assert len(wanted) > 7 * rate and [t for t, _ in found] == [each.t_ns for each in wanted]
+    expected = [list(each.values.values()) for each in wanted]
+    np.testing.assert_allclose([values for _, values in found], expected, rtol=1e-3, atol=1e-6)
 
 
 def test_raw_samples_give_the_datasets_estimates_after_its_latency(data, models):
@@ -99,6 +140,28 @@ def test_bad_rows_are_refused_or_start_history_anew(models):
     first = stream.step(row)
     assert np.isnan(stream.step([np.nan] * 6).values["roll"]) and stream.step(row) == first
     assert stream.step([0, 3, 0, 0.2, 0.7, 70]).outside == ["vx"]
+
+
+def test_samples_at_a_wrong_rate_or_in_a_wrong_unit_are_refused():
+    stream, row = simlog.StreamingEstimator(KEPT / "estimator"), [0, 3, 0, 0.2, 0.7, 15]
+    first = stream.step(row, 0).values
+    assert stream.step(row, 50_000_000).values != first == stream.step(row, 10**9).values
+    with pytest.raises(simlog.SimlogError, match="100 Hz, and the model's rate is 20 Hz"):
+        stream.step(row, 1_010_000_000)
+    with pytest.raises(simlog.SimlogError, match="a time and numbers"):
+        stream.push(0, {"ay": "left"})
+    with pytest.raises(simlog.SimlogError, match="in nanoseconds"):
+        for seconds in np.arange(2000) / 100:
+            stream.push(seconds, {"ay": 1})
+
+
+def test_live_steering_is_delayed_as_in_the_recipe():
+    live = LiveResampler(["ay", "steering_wheel_angle"], Rate(20), delay_s=0.1)
+    for t in np.arange(100) / 100:
+        live.add("ay", int(ns(t)), t)
+        live.add("steering_wheel_angle", int(ns(t)), t)
+    values = live.take().values
+    assert values["steering_wheel_angle"] - values["ay"] == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("gravity", [False, True])

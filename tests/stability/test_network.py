@@ -44,20 +44,22 @@ def test_any_layers_and_batch_get_them_too(sizes, rows, batch):
     assert_same_training(sizes, rows, batch)
 
 
-@pytest.mark.parametrize("device", ["cpu:0", "cuda"])
-@pytest.mark.parametrize("loss", [kernels.RMSE, kernels.GAUSSIAN])
-def test_the_gpu_path_makes_the_same_updates(device, loss):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    ends = []
-    for where in ("cpu", device):
-        network, x, y, orders = problem([9, 40, 40, 2 + 2 * loss], 1000, 2)
-        rules = {"decay": 0.1, "loss": loss, "device": where}
-        errors = [
-            network.descend(x, y, o, 48, np.linspace(1e-3, 1e-4, 21), **rules) for o in orders
-        ]
-        ends.append(np.concatenate([network.weights, errors]))
-    np.testing.assert_allclose(*ends, atol=2e-5)
+def test_the_estimators_loss_and_decay_get_pytorchs_weights_too():
+    network, x, y, (order, _) = problem([9, 40, 40, 4], 1000, 2)
+    plain, rates = plain_network(network.layers()), np.linspace(1e-3, 1e-4, 21)
+    optimizer = torch.optim.AdamW(plain.parameters(), weight_decay=0.1)
+    for rate, rows in zip(rates, np.split(order, range(48, 1000, 48)), strict=True):
+        mean, raw = plain(torch.tensor(x[rows])).chunk(2, 1)
+        level = raw + (raw.clamp(kernels.MIN_LOG_SPREAD, kernels.MAX_LOG_SPREAD) - raw).detach()
+        surprise = 0.5 * ((mean - torch.tensor(y[rows])) / level.exp()).square() + level
+        optimizer.zero_grad()
+        (surprise * level.exp().detach()).mean().backward()
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
+    network.descend(x, y, order, 48, rates, decay=0.1, loss=kernels.GAUSSIAN)
+    found = [array for layer in network.layers() for array in layer]
+    for own, theirs in zip(found, plain.parameters(), strict=True):
+        np.testing.assert_allclose(own, theirs.detach(), atol=2e-5)
 
 
 def test_shapes_are_checked_before_compiled_code_reads_them():

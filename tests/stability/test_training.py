@@ -1,20 +1,24 @@
 """The model folder, resuming, the device, and what counts as held out."""
 
-import json
 import os
-import shutil
 import subprocess
 import sys
 import time
 
 import numpy as np
+import polars as pl
 import pytest
-from safetensors.numpy import load_file, save_file
+from hypothesis import given
+from hypothesis import strategies as st
 
 import simlog
+from simlog.schemas.model import SeenRun, Stretch
 from simlog.trainers.checkpoint import load_state, save_state
+from simlog.trainers.device import choose_device
 from simlog.trainers.folder import read_curves
+from simlog.trainers.seen import was_seen
 from simlog.trainers.training import Training
+from support.kept_models import KEPT
 from support.runs import drive, ros, store
 
 
@@ -176,17 +180,22 @@ def test_a_checkpoint_holds_pytorchs_state_without_pickle(tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for nvidia-smi is a shell script")
-def test_a_card_beside_a_cpu_only_pytorch_is_noticed(data, tmp_path, monkeypatch):
+def test_a_card_beside_a_cpu_only_pytorch_is_noticed(tmp_path, monkeypatch):
     if pytest.importorskip("torch").version.cuda:
         pytest.skip("this PyTorch has CUDA")
     (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA GeForce RTX 4070\n")
     tool.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    said, options = [], {"out": tmp_path / "m", "settings": {"epochs": 1}}
     with pytest.raises(simlog.SimlogError, match="no cuda device"):
-        simlog.train(data.clean, "paper-mlp", device="cuda", **options)
+        choose_device("cuda")
+    device = choose_device()
+    assert device.name == "cpu" and "RTX 4070" in device.warning and "CUDA build" in device.warning
+
+
+def test_an_estimator_that_is_asked_to_use_a_gpu_says_that_it_does_not(data, tmp_path):
+    said, options = [], {"out": tmp_path, "settings": {"epochs": 1}, "device": "cuda"}
     simlog.train(data.clean, "paper-mlp", notify=said.append, **options)
-    assert said[0].startswith("device: cpu") and "RTX 4070" in said[1] and "CUDA build" in said[1]
+    assert said == ["device: cpu", "warning: paper-mlp trains on the CPU alone."]
 
 
 def test_what_a_model_trained_on_never_counts_as_held_out(data, models, tmp_path):
@@ -209,16 +218,42 @@ def test_what_a_model_trained_on_never_counts_as_held_out(data, models, tmp_path
     )
 
 
-def test_a_damaged_or_newer_model_is_refused_by_name(data, models, tmp_path):
-    folder = shutil.copytree(models("estimator").folder, tmp_path / "m")
-    weights = load_file(path := folder / "weights.safetensors")
-    for broken in ({"whiten": weights["whiten"][:3]}, {"members.1.0.weight": np.ones((64, 2))}):
-        save_file(weights | broken, path)
-        with pytest.raises(simlog.SimlogError, match="does not fit"):
-            simlog.StreamingEstimator(folder)
-    path.write_bytes(path.read_bytes()[:100])
-    with pytest.raises(simlog.SimlogError, match="cannot be read"):
-        simlog.evaluate(folder, data.noisy)
-    (folder / "model.json").write_text(json.dumps({"format": 99}))
-    with pytest.raises(simlog.SimlogError, match="format 99 is newer"):
-        simlog.open_model(folder)
+def test_a_flipped_bit_in_the_weights_is_noticed(data, tmp_path):
+    def train(**options):
+        return simlog.train(
+            data.clean, "paper-mlp", out=tmp_path, settings={"epochs": 1}, **options
+        )
+
+    weights = bytearray((path := train().folder / "weights.safetensors").read_bytes())
+    weights[-2] ^= 1
+    path.write_bytes(weights)
+    for use in (train, lambda: simlog.StreamingEstimator(tmp_path)):
+        with pytest.raises(simlog.SimlogError, match=r"weights\.safetensors is damaged"):
+            use()
+    assert train(force=True).weights()
+
+
+def test_another_programs_model_is_left_alone(data, tmp_path):
+    (tmp_path / "model.json").write_text('{"layers": []}')
+    with pytest.raises(simlog.SimlogError, match=r"model\.json"):
+        simlog.train(data.clean, out=tmp_path, force=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["model.json"]
+
+
+@given(st.lists(st.tuples(*[st.integers(0, n) for n in (1, 1, 30, 12)]), max_size=8))
+def test_a_row_is_seen_if_any_stretch_of_its_run_and_episode_holds_it(spans):
+    rows = [(str(run), episode, t) for run in range(3) for episode in (0, 1) for t in range(40)]
+    seen = [
+        SeenRun(
+            id=str(run),
+            stretches=[
+                Stretch(episode=e, start_ns=t, end_ns=t + n) for r, e, t, n in spans if r == run
+            ],
+        )
+        for run in (0, 1)
+    ]
+    table = pl.DataFrame(rows, ["run_id", "episode", "t_ns"], orient="row")
+    assert was_seen(seen, simlog.open_dataset(KEPT / "dataset"), table).to_list() == [
+        any((str(r), e) == (run, episode) and 0 <= t - at <= n for r, e, at, n in spans)
+        for run, episode, t in rows
+    ]

@@ -9,7 +9,11 @@ if TYPE_CHECKING:
 
 
 def load_policy(model: "Model | str | Path", device: str = "cpu") -> "ModelPolicy":
-    """A trained driving model, ready to turn frames into controls."""
+    """A trained driving model, ready to turn frames into controls with `act(frame, speed)`.
+
+    That gives the steering in the channel `policy.steering`, and the throttle and the brake from
+    0 to 1. `device` is as for `train`.
+    """
     from simlog.schemas.errors import require_extra
 
     require_extra("torch", "train")

@@ -96,7 +96,7 @@ def train(training: Training) -> dict[str, Any]:
     manifest.details["preprocessing"] = learner.view.model_dump(mode="json")
     manifest.details["parameters"] = sum(each.numel() for each in learner.network.parameters())
 
-    training.progress("decoding frames", 0, 1)
+    training.progress("Decoding frames", 0, 1)
     examples = learner.examples(dataset, "train").sample(chosen.frames, manifest.seed)
     if len(examples) < 2:
         raise SimlogError(
@@ -157,7 +157,7 @@ def evaluate(
     return scores
 
 
-def export(model: Model, path: Path) -> None:
-    from simlog.trainers.driving.onnx_graph import write_onnx
+def export(model: Model, resampled: bool) -> bytes:
+    from simlog.trainers.driving.onnx_graph import onnx_bytes
 
-    write_onnx(Learner.load(model), path)
+    return onnx_bytes(Learner.load(model))

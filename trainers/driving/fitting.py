@@ -113,7 +113,7 @@ def fit(training: Training, learner: Learner, examples: Examples, watched: Examp
         if not learner.network.training:
             learner.network.train()
         total += stepper.step(batch, settings.learning_rate * rate_share(step, steps))
-        training.progress(f"{name}, epoch {epoch + 1} of {epochs}", step + 1, steps)
+        training.progress(f"Training {name}, epoch {epoch + 1} of {epochs}", step + 1, steps)
 
         if ended := place + 1 == per_epoch:
             loss = float(total) / per_epoch

@@ -15,6 +15,7 @@ from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import ModelManifest
 from simlog.schemas.userfiles import validate
 from simlog.trainers.driving.batches import image_tensor, make_batch
+from simlog.trainers.driving.controls import DEGREES_PER_UNIT
 from simlog.trainers.driving.driver import Driver
 from simlog.trainers.driving.examples import Examples, read_examples
 from simlog.trainers.driving.networks import Network, PaperCnn
@@ -26,7 +27,7 @@ from simlog.trainers.driving.settings import (
     ResNetSettings,
     Settings,
 )
-from simlog.trainers.driving.view import View, focused
+from simlog.trainers.driving.view import MAX_SIDE, View, focused
 from simlog.trainers.folder import MANIFEST, RETRAIN, Model
 
 PAPER_SIZE = (320, 180)
@@ -55,7 +56,11 @@ def one_thread(wanted: bool) -> Iterator[None]:
 
 def choose_view(dataset: Dataset, settings: Settings) -> View:
     height, width, _ = sample_frames(dataset, 1).shape[1:]
-    camera = width, height
+    if max(camera := (width, height)) > MAX_SIDE:
+        raise SimlogError(
+            f"{dataset.folder}: its frames are {width}x{height}, and the limit is {MAX_SIDE}.",
+            "Record smaller frames.",
+        )
     if isinstance(settings, DriverSettings):
         sample = sample_frames(dataset, 256, PAPER_SIZE)
         return focused(sample, camera, settings.columns, settings.rows)
@@ -87,13 +92,23 @@ class Learner:
                 f"{model.folder} holds the model {manifest.model}, which does not drive.",
                 f"Name a model trained on frames: {', '.join(SETTINGS)}.",
             )
-        weights = {name: torch.tensor(each) for name, each in model.weights().items()}
-        settings = validate(SETTINGS[manifest.model], manifest.settings, origin)
-        view = validate(View, manifest.details.get("preprocessing"), origin)
-        with torch.random.fork_rng([]):
-            network = build_network(settings, view, len(manifest.inputs.channels) > 1)
+        inputs, (steering, *pedals) = manifest.inputs.channels, manifest.outputs
+        if (
+            inputs not in (["frame"], ["frame", "speed"], ["frame", "vx"])
+            or steering not in DEGREES_PER_UNIT
+            or pedals not in (["throttle"], ["throttle", "brake"])
+        ):
+            raise SimlogError(f"{origin}: its channels are not those of a driving model.", RETRAIN)
         try:
-            network.load_state_dict(weights)
+            settings = validate(SETTINGS[manifest.model], manifest.settings, origin)
+            view = validate(View, manifest.details.get("preprocessing"), origin)
+        except SimlogError as error:
+            raise SimlogError(error.problem, RETRAIN) from None
+        weights = model.weights()
+        try:
+            with torch.random.fork_rng([]):
+                network = build_network(settings, view, len(inputs) > 1)
+            network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
         except RuntimeError:
             raise SimlogError(f"{origin} does not match its weights.", RETRAIN) from None
         return cls(network.eval(), view, manifest)

@@ -1,7 +1,7 @@
 """A driving model as one ONNX graph, from the camera's pixels to controls."""
 
+import io
 import warnings
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -33,19 +33,21 @@ class _Whole(nn.Module):
         return (steering, *pedals)[: len(self.channels)]
 
 
-def write_onnx(learner: Learner, path: Path) -> None:
+def onnx_bytes(learner: Learner) -> bytes:
     """`frame` is uint8 (rows, height, width, 3). The rest are float32 (rows), named by channel."""
     inputs, outputs = learner.manifest.inputs.channels, learner.manifest.outputs
     example = torch.zeros((2, *learner.view.camera[::-1], 3), dtype=torch.uint8), torch.zeros(2)
+    file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Tracing is deprecated, but needs no further package.
         torch.onnx.export(
             _Whole(learner).eval(),
             example[: len(inputs)],
-            str(path),
+            file,  # type: ignore[arg-type]
             input_names=inputs,
             output_names=outputs,
             dynamic_axes={name: {0: "rows"} for name in (*inputs, *outputs)},
             opset_version=17,
             dynamo=False,
         )
+    return file.getvalue()

@@ -36,6 +36,10 @@ def _targets(results: Results) -> str:
                 _verdict(mine > theirs),
             ),
         ]
+    sent, target = ours.get("pedals_with_caution", ours["pedals"])["accuracy"], TARGET["pedals"]
+    rows.insert(
+        2, ("... of the pedals that it sends", target, f"{sent:.3f}", _verdict(sent >= target))
+    )
     for drive in (each for each in results["drives"] if each["model"] == "driver"):
         laps, ratio = drive["laps"], drive["lap_time_ratio"]
         met = laps == drive["asked"] and not drive["interventions"] and ratio <= 1.1
@@ -152,8 +156,9 @@ def write_report(results: Results, models: Path, folder: Path) -> Path:
         f"{name} {each['rows']:,} frames from {each['runs']} tracks"
         for name, each in results["splits"].items()
     )
-    careful = driver["metrics"].get("pedals_with_caution", driver["metrics"]["pedals"])
-    size = "" if plan["name"] == "full" else "**A reduced study: it shows only that all runs.**\n\n"
+    full = plan["name"] == "full"
+    size = "" if full else "**A reduced study: it shows only that all runs.**\n\n"
+    targets = _targets(results) if full else "Its trainings and drives are too short to judge by."
     text = f"""# The Ignition study
 
 {size}The three models of Mahdavian and Diehl Martinez, "Ignition: An End-to-End Supervised Model
@@ -166,7 +171,7 @@ with the paper's game**.
 The accuracy targets are half of the paper's errors. Epochs trained: `driver` {driver["epochs"]},
 the ResNet-18 {results["models"]["paper-resnet"]["epochs"]}.
 
-{_targets(results)}
+{targets}
 
 ## Held-out laps
 
@@ -176,8 +181,8 @@ swerves and late braking, with the oracle's way out as the label.
 
 {_offline(results)}
 
-In the closed loop `driver` brakes a little earlier than it predicts the oracle would. The pedals
-that it then sends agree with the oracle's in {careful["accuracy"]:.3f} of these frames.
+These are the pedals that a model predicts. In the closed loop `driver` brakes a little earlier
+than it predicts the oracle would, so the pedals that it sends score lower.
 
 ![Confusion of driver's steering and pedals](img/ignition-driver-confusion.png)
 

@@ -136,11 +136,15 @@ def _run_jobs(
     waiting = [(name, job) for name, job in jobs.items() if not paths[name].exists()]
     for done, finished in enumerate(pool.map(lambda pair: pair[1](), waiting), 1):
         _write_json(paths[finished.item[0]], finished.result())
-        progress(f"finished {finished.item[0]}", done, len(waiting))
+        progress(f"Finished {finished.item[0]}", done, len(waiting))
+    return {name: _read_record(path) for name, path in paths.items()}
+
+
+def _read_record(path: Path) -> Record:
     try:
-        return {name: json.loads(path.read_bytes()) for name, path in paths.items()}
-    except ValueError:
-        raise SimlogError(f"{folder / 'results'} holds a damaged file.", "Delete it.") from None
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise SimlogError(f"{path} is damaged.", "Delete it, and run the study again.") from None
 
 
 def study_ignition(
@@ -155,7 +159,9 @@ def study_ignition(
 ) -> Path:
     """Run the study, or go on with the one in `out`, and return the path of its report.
 
-    `epochs` are those of the paper's three models.
+    It records laps, trains the Ignition paper's three models and `driver`, scores them and lets
+    them drive. `quick` runs all of it small, and judges no target. `epochs` are those of the
+    paper's models, and `plan` replaces the whole plan. `workers` is one for each core by default.
     """
     for module in ("torch", "transformers"):
         require_extra(module, "train")
@@ -193,9 +199,9 @@ def study_ignition(
         for track in plan.tracks
     }
     with Workers(min(core_count(), _MOST_WORKERS) if workers is None else workers) as pool:
-        progress("training", 0, len(models) + len(overfits))
+        progress("Training", 0, len(models) + len(overfits))
         found = _run_jobs(pool, folder, models | overfits, progress)
-        progress("driving", 0, len(drives))
+        progress("Driving", 0, len(drives))
         driven = _run_jobs(pool, folder, drives, progress)
 
     splits = Dataset(folder / "dataset").manifest.splits

@@ -1,26 +1,32 @@
 """What a model sees of a frame. Training, driving and the ONNX file share this."""
 
-from typing import Any
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated, Any
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from simlog.logger.dataset.frame_cache import Frames, Pixels, decode
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.stored import Stored
 
 LUMA = (0.299, 0.587, 0.114)
+MAX_SIDE = 8192
+
+_Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+_Resized = Annotated[int, Field(ge=1, le=512)]
 
 
 class View(Stored):
     """A frame is resized to `size`, then averaged over the cells between `rows` and `columns`."""
 
-    camera: tuple[int, int]
+    camera: tuple[_Side, _Side]
     """The width and height of the frames that the model trained on."""
-    size: tuple[int, int]
+    size: tuple[_Resized, _Resized]
     gray: bool = False
     rows: list[int] | None = None
     columns: list[int] | None = None
@@ -48,10 +54,16 @@ class View(Stored):
 
     def __call__(self, frame: bytes | Pixels) -> Pixels:
         """The model's input, from an encoded picture or from RGB pixels."""
-        pixels = decode(frame, self.size, self.gray)
         if not (self.rows and self.columns):
-            return pixels
-        cells: Pixels = _average(pixels, np.array(self.rows), np.array(self.columns))
+            return decode(frame, self.size, self.gray)
+        # Resizing a large frame would take longer than the network, so it joins the averaging.
+        if isinstance(frame, bytes) or self.gray or frame.shape[1] <= self.size[0]:
+            frame = decode(frame, self.size, self.gray)
+        down = _bands(frame.shape[0], self.size[1], tuple(self.rows))
+        across = _bands(frame.shape[1], self.size[0], tuple(self.columns))
+        pixels = np.ascontiguousarray(frame).view()
+        pixels.flags.writeable = False  # So that numba compiles for one type.
+        cells: Pixels = _average(pixels, *down, *across)
         return cells
 
     def frames(self, dataset: Dataset, split: str) -> Frames:
@@ -60,37 +72,46 @@ class View(Stored):
 
     def matrices(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """`down @ frame @ across.T` is the input, up to rounding, for a frame of the camera."""
-        across, down = map(_matrix, self.camera, self.size, (self.columns, self.rows))
+        pairs = map(_sums, self.camera, self.size, (self.columns, self.rows))
+        across, down = (np.asarray(sums / counts[:, None], np.float32) for sums, counts in pairs)
         return down, across
 
 
-def _matrix(given: int, resized: int, edges: list[int] | None) -> NDArray[np.float32]:
+def _sums(given: int, resized: int, edges: Sequence[int] | None) -> tuple[NDArray[Any], ...]:
+    """The matrix that resizes a line and sums each cell, and the pixels in each cell."""
+    edges = edges or range(resized + 1)
     identity = Image.fromarray(np.eye(given, dtype=np.float32))
     matrix = np.array(identity.resize((given, resized), Image.Resampling.BILINEAR))
-    if edges is None:
-        return matrix
-    sums = np.add.reduceat(matrix[: edges[-1]], edges[:-1])
-    return np.asarray(sums / np.diff(edges)[:, None], np.float32)
+    return np.add.reduceat(matrix[: edges[-1]], edges[:-1]), np.diff(edges)
+
+
+@lru_cache(16)
+def _bands(given: int, resized: int, edges: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
+    """`_sums`, and where each row's weights start and stop."""
+    sums, counts = _sums(given, resized, edges)
+    used = sums > 0
+    return sums, np.column_stack([used.argmax(1), given - used[:, ::-1].argmax(1), counts])
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _average(pixels: Any, rows: Any, columns: Any) -> Any:
+def _average(pixels: Any, down: Any, rows: Any, across: Any, columns: Any) -> Any:
     height, width, colours = pixels.shape
     lines = pixels.reshape(height, width * colours)
-    cells = np.empty((len(rows) - 1, len(columns) - 1, colours), np.uint8)
-    sums = np.empty(width * colours, np.uint32)
-    for i in range(len(rows) - 1):
+    cells = np.empty((len(rows), len(columns), colours), np.uint8)
+    sums = np.empty(width * colours, np.float32)
+    for i in range(len(rows)):
         sums[:] = 0
-        for row in range(rows[i], rows[i + 1]):
-            line = lines[row]
+        for row in range(rows[i, 0], rows[i, 1]):
+            line, weight = lines[row], down[i, row]
             for k in range(len(sums)):
-                sums[k] += line[k]
-        for j in range(len(columns) - 1):
-            share = 1 / ((rows[i + 1] - rows[i]) * (columns[j + 1] - columns[j]))
+                sums[k] += weight * np.float32(line[k])
+        for j in range(len(columns)):
+            share = 1 / (rows[i, 2] * columns[j, 2])
             for colour in range(colours):
-                total = 0
-                for column in range(columns[j], columns[j + 1]):
-                    total += sums[column * colours + colour]
+                total = np.float32(0)
+                for column in range(columns[j, 0], columns[j, 1]):
+                    at = np.uint64(column)
+                    total += across[j, at] * sums[at * np.uint64(colours) + np.uint64(colour)]
                 cells[i, j, colour] = int(total * share + 0.5)
     return cells
 

@@ -8,7 +8,7 @@ from simlog.logger.signals.fields import Floats
 from simlog.trainers.stability import observer
 from simlog.trainers.stability.drives import Drives, Flags
 from simlog.trainers.stability.estimator import tracked_output
-from simlog.trainers.stability.observer import MIN_SPEED, NOISES, VX, WARY, YAW_RATE
+from simlog.trainers.stability.observer import MIN_SPEED, NOISES, VX, WARY, YAW_RATE, Fusion
 from simlog.trainers.stability.predictor import role_columns
 
 COVERAGE = 0.95
@@ -74,8 +74,9 @@ def fused(
 ) -> tuple[Floats, Floats]:
     """The errors, and the bands before they are scaled."""
     rows = drives.x, drives.starts, role_columns(drives.inputs), 1 / drives.rate_hz
-    fitted = tracked_output(drives.outputs), motion, noises, np.ones(len(drives.outputs))
-    values, bands = observer.fuse(*rows, verdicts, *fitted, np.zeros(observer.FILTER_SIZE))
+    factors = np.ones(len(drives.outputs))
+    fitted = Fusion(tracked_output(drives.outputs), motion, noises, factors, observer.UNGUARDED)
+    values, bands = observer.fuse(*rows, verdicts, fitted, np.zeros(observer.FILTER_SIZE))
     return values - drives.y, bands
 
 
@@ -112,3 +113,8 @@ def fit_noises(drives: Drives, verdicts: Floats, motion: Floats) -> Floats:
 def band_factors(errors: Floats, bands: Floats) -> Floats:
     """What each band is multiplied by to hold `COVERAGE` of these errors."""
     return np.asarray(np.nanquantile(np.abs(errors) / (bands + 1e-12), COVERAGE, axis=0))
+
+
+def band_guards(drives: Drives) -> Floats:
+    """`Fusion.guards`. Far from train, the ensemble's doubt would give a roll band of any size."""
+    return np.array([observer.TOLERANCE, np.nanstd(drives.y[:, 0])])

@@ -166,8 +166,6 @@ def train(training: Training) -> dict[str, Any]:
     manifest, epochs = training.manifest, training.settings.epochs
     drives = training_drives(training.dataset, manifest.inputs.channels, manifest.outputs)
     drives = drives.where(drives.thinned(_MAX_ROWS))
-    manifest.device = "cpu"
-    training.notify("device: cpu (this model has no network)")
     start = _first_guess(drives)
     model = SingleTrack(manifest, {"parameters": start})
     weight = 1 / np.sqrt(drives.labelled.sum())

@@ -1,7 +1,5 @@
 """Training the estimator: a trial ensemble to calibrate on, and then the final one on all rows."""
 
-import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -112,73 +110,67 @@ def _inherited(parent: Model, drives: Drives, features: Singles, y: Floats) -> E
     return made
 
 
-@dataclass
-class _Course:
-    training: Training
-    device: str
-
-    def teach(self, stage: int, drives: Drives, watched: Drives | None, state: Any) -> Ensemble:
-        """`state` is the checkpoint, which also carries what the trial stage found."""
-        training, settings = self.training, self.training.settings
-        seed = [training.manifest.seed, stage]
-        features, y = examples(drives, np.random.default_rng(seed))
-        if training.parent is None:
-            made = _fresh(features, y, settings, [*seed, 1])
-        else:
-            made = _inherited(training.parent, drives, features, y)
-            count, hidden = len(made.members), made.members[0].sizes[1:-1]
-            if (count, hidden) != (settings.members, settings.hidden):
-                raise UsageError(
-                    f"{training.parent.folder} has networks of another number or size.",
-                    f"Add --set members={count} --set hidden={','.join(map(str, hidden))}",
-                )
-        white = made.whitened(features)
-        rest = (y - white @ made.linear[:-1].astype(np.float32) - made.linear[-1]) / made.scales
-        x = np.vstack([white, white * MIRROR.astype(np.float32)])
-        wanted = np.vstack([rest, -rest]).astype(np.float32)
-        shown = None if watched is None else history_features(watched)
-
-        steps = min(max(len(y) // settings.batch, 50), 1000)
-        for member, saved in zip(made.members, state.get("members", ()), strict=False):
-            member.restore(saved)
-        for epoch in range(state.get("epoch", 0), settings.epochs):
-            done = (epoch + np.arange(steps) / steps) / settings.epochs
-            rates = settings.learning_rate * np.minimum(0.01 + 30 * done, 1 - done)
-            losses = []
-            for number, member in enumerate(made.members):
-                random = np.random.default_rng([*seed, 2, epoch, number])
-                job = x, wanted, random.integers(0, len(x), steps * settings.batch), settings.batch
-                rules = {"decay": settings.weight_decay, "loss": kernels.GAUSSIAN}
-                losses.append(member.descend(*job, rates, device=self.device, **rules))
-            if not np.isfinite(losses).all():
-                raise SimlogError("the training diverged.", "Lower learning_rate.")
-            point = CurvePoint(
-                epoch=epoch + 1,
-                epochs=settings.epochs,
-                step=made.members[0].steps,
-                stage=_STAGES[stage],
-                metrics={"train_loss": float(np.mean(losses))},
+def _teach(
+    training: Training, stage: int, drives: Drives, watched: Drives | None, state: Any
+) -> Ensemble:
+    """`state` is the checkpoint, which also carries what the trial stage found."""
+    settings = training.settings
+    seed = [training.manifest.seed, stage]
+    features, y = examples(drives, np.random.default_rng(seed))
+    if training.parent is None:
+        made = _fresh(features, y, settings, [*seed, 1])
+    else:
+        made = _inherited(training.parent, drives, features, y)
+        count, hidden = len(made.members), made.members[0].sizes[1:-1]
+        if (count, hidden) != (settings.members, settings.hidden):
+            raise UsageError(
+                f"{training.parent.folder} has networks of another number or size.",
+                f"Add --set members={count} --set hidden={','.join(map(str, hidden))}",
             )
-            if watched is not None and shown is not None:
-                watched.report(point, "kept_back", made.verdicts(shown)[:, :, 0])
-            training.log(point)
-            if training.checkpoint_due():
-                members = [member.state() for member in made.members]
-                training.checkpoint(state | {"epoch": epoch + 1, "members": members})
+    white = made.whitened(features)
+    rest = (y - white @ made.linear[:-1].astype(np.float32) - made.linear[-1]) / made.scales
+    x = np.vstack([white, white * MIRROR.astype(np.float32)])
+    wanted = np.vstack([rest, -rest]).astype(np.float32)
+    shown = None if watched is None else history_features(watched)
 
-        some = slice(None, None, len(features) // 30_000 + 1)
-        novelty = np.square(white[some]).sum(axis=1)
-        apart = made.verdicts(features[some].copy())[:, :, 2]
-        made.usual = np.quantile(np.column_stack([apart, novelty]), 0.99, axis=0) + 1e-12
-        return made
+    steps = min(max(len(y) // settings.batch, 50), 1000)
+    for member, saved in zip(made.members, state.get("members", ()), strict=False):
+        member.restore(saved)
+    for epoch in range(state.get("epoch", 0), settings.epochs):
+        done = (epoch + np.arange(steps) / steps) / settings.epochs
+        rates = settings.learning_rate * np.minimum(0.01 + 30 * done, 1 - done)
+        losses = []
+        for number, member in enumerate(made.members):
+            random = np.random.default_rng([*seed, 2, epoch, number])
+            job = x, wanted, random.integers(0, len(x), steps * settings.batch), settings.batch
+            rules = {"decay": settings.weight_decay, "loss": kernels.GAUSSIAN}
+            losses.append(member.descend(*job, rates, **rules))
+        if not np.isfinite(losses).all():
+            raise SimlogError("the training diverged.", "Lower learning_rate.")
+        point = CurvePoint(
+            epoch=epoch + 1,
+            epochs=settings.epochs,
+            step=made.members[0].steps,
+            stage=_STAGES[stage],
+            metrics={"train_loss": float(np.mean(losses))},
+        )
+        if watched is not None and shown is not None:
+            watched.report(point, "kept_back", made.verdicts(shown)[:, :, 0])
+        training.log(point)
+        if training.checkpoint_due():
+            members = [member.state() for member in made.members]
+            training.checkpoint(state | {"epoch": epoch + 1, "members": members})
+
+    some = slice(None, None, len(features) // 30_000 + 1)
+    novelty = np.square(white[some]).sum(axis=1)
+    apart = made.verdicts(features[some].copy())[:, :, 2]
+    made.usual = np.quantile(np.column_stack([apart, novelty]), 0.99, axis=0) + 1e-12
+    return made
 
 
 def train(training: Training) -> dict[str, Any]:
     manifest = training.manifest
     drives = training_drives(training.dataset, manifest.inputs.channels, manifest.outputs)
-    # Only CUDA can replay a recorded step, and without that the CPU is faster.
-    because = "Apple's GPU cannot replay steps" if sys.platform == "darwin" else None
-    course = _Course(training, training.device(because).name)
     state = training.resume() or {}
     motion = calibration.fit_motion(drives)
     if "noises" not in state:
@@ -186,7 +178,7 @@ def train(training: Training) -> dict[str, Any]:
         back = by_chance | hardest
         held = drives.labelled_at(back)
         watched = held.where(held.thinned(15_000))
-        trial = course.teach(0, drives.labelled_at(~back), watched, state)
+        trial = _teach(training, 0, drives.labelled_at(~back), watched, state)
         held = held.where(held.thinned(calibration.MAX_ROWS))
         verdicts = trial.verdicts(history_features(held))
         noises = calibration.fit_noises(held, verdicts, motion)
@@ -195,7 +187,7 @@ def train(training: Training) -> dict[str, Any]:
         verdicts = trial.verdicts(history_features(usual))
         errors, bands = calibration.fused(usual, verdicts, motion, noises)
         state = {"noises": noises, "factors": calibration.band_factors(errors, bands)}
-    final = course.teach(1, drives, None, state)
+    final = _teach(training, 1, drives, None, state)
     manifest.details |= {
         "band_coverage": calibration.COVERAGE,
         "keen_filter": dict(zip(NOISES, state["noises"][0].tolist(), strict=True)),
@@ -205,5 +197,6 @@ def train(training: Training) -> dict[str, Any]:
         "motion": motion,
         "noises": state["noises"],
         "band_factors": state["factors"],
+        "band_guards": calibration.band_guards(drives),
         "steering_gain": steering_gain(drives),
     }

@@ -77,17 +77,19 @@ class Estimator(Predictor):
         self.ensemble = Ensemble.from_arrays(arrays, len(self.outputs))
         self._packed = self.ensemble.packed()
         self._columns, self._dt = role_columns(self.inputs), 1 / manifest.inputs.rate_hz
-        self._tracked = tracked_output(self.outputs)
-        self._motion = shaped(arrays, "motion", MOTION_TERMS)
-        self._noises = shaped(arrays, "noises", 2, len(NOISES))
-        self._factors = shaped(arrays, "band_factors", len(self.outputs))
+        self._fusion = observer.Fusion(
+            tracked_output(self.outputs),
+            shaped(arrays, "motion", MOTION_TERMS),
+            shaped(arrays, "noises", 2, len(NOISES)),
+            shaped(arrays, "band_factors", len(self.outputs)),
+            shaped({"band_guards": observer.UNGUARDED, **arrays}, "band_guards", 2),
+        )
 
     def advance(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, Floats | None]:
         rows = x, starts, self._columns, self._dt
         features = observer.features_of(*rows, state[:HISTORY_SIZE])
         verdicts = observer.verdicts_of(features, *self._packed)
-        fitted = self._tracked, self._motion, self._noises, self._factors
-        values, bands = observer.fuse(*rows, verdicts, *fitted, state[HISTORY_SIZE:])
+        values, bands = observer.fuse(*rows, verdicts, self._fusion, state[HISTORY_SIZE:])
         return values, bands
 
     def trace(self, graph: "Graph", x: "Symbols", state: "Symbols") -> tuple[Any, Any]:
@@ -102,12 +104,9 @@ class Estimator(Predictor):
         novelty = (white * white) @ np.ones((FEATURES, 1))
         verdicts = np.empty((outputs, 3), object)
         observer.judge(votes, linear, novelty, ensemble.scales, ensemble.usual, verdicts)
-        values = list(verdicts[:, 0])
-        bands = list(map(observer.band, verdicts, self._factors))
-        if (place := self._tracked) >= 0:
-            fitted = self._dt, self._motion, self._noises, state[HISTORY_SIZE:]
-            values[place], spread = observer.sideslip(sensors, verdicts[place], *fitted)
-            bands[place] = self._factors[place] * spread
+        values, bands = np.empty((2, outputs), object)
+        filters = state[HISTORY_SIZE:]
+        observer.conclude(sensors, verdicts, self._dt, self._fusion, filters, values, bands)
         return values, bands
 
 

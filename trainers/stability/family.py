@@ -14,9 +14,15 @@ from simlog.schemas.model import ModelManifest
 from simlog.trainers.evaluation import Scores, worst_errors
 from simlog.trainers.folder import RETRAIN, WEIGHTS, Model
 from simlog.trainers.stability import ekf, ensemble, metrics, paper
-from simlog.trainers.stability.drives import ROLE_OF, check_meaning, choose_channels, read_drives
+from simlog.trainers.stability.drives import (
+    OUTPUTS,
+    ROLE_OF,
+    check_meaning,
+    choose_channels,
+    read_drives,
+)
 from simlog.trainers.stability.estimator import Estimator
-from simlog.trainers.stability.predictor import Arrays, Predictor
+from simlog.trainers.stability.predictor import Arrays, Predictor, role_columns
 from simlog.trainers.stability.settings import (
     EstimatorSettings,
     FilterSettings,
@@ -68,6 +74,7 @@ def channels(
 
 
 def train(training: Training) -> dict[str, Any]:
+    training.on_cpu()
     if training.parent is not None:
         before = training.parent.manifest.inputs
         now = input_meaning(training.dataset, training.manifest.inputs.channels)
@@ -86,8 +93,11 @@ def load_predictor(model: Model) -> Predictor:
             f"Name a model of one of these kinds: {', '.join(_KINDS)}.",
         )
     try:
+        if not set(manifest.outputs) <= set(OUTPUTS):
+            raise ValueError(f"it cannot give {' '.join(manifest.outputs)}")
+        role_columns(manifest.inputs.channels)
         return _KINDS[manifest.model].load(manifest, model.weights())
-    except (LookupError, ValueError, ZeroDivisionError) as error:
+    except (LookupError, ValueError, TypeError) as error:
         raise SimlogError(
             f"{model.folder}: {WEIGHTS} does not fit model.json: {error}.", RETRAIN
         ) from None
@@ -126,18 +136,9 @@ def evaluate(
     return scores
 
 
-def export(model: Model, path: Path) -> None:
-    from simlog.trainers.stability.tracing import BOOL, DOUBLE, FLOAT, Graph
+def export(model: Model, resampled: bool) -> bytes:
+    from simlog.trainers.stability.onnx_graph import row_graph, sample_graph
 
-    predictor, graph = load_predictor(model), Graph()
-    inputs, outputs, size = len(predictor.inputs), len(predictor.outputs), predictor.state_size
-    sensors = graph.input("sensors", FLOAT, inputs).cast(DOUBLE)
-    state = graph.input("state", DOUBLE, size).split(size) if size else np.empty(0, object)
-    values, bands = predictor.trace(graph, sensors.split(inputs), state)
-    graph.output("estimates", FLOAT, outputs, graph.join(values))
-    if bands is not None:
-        graph.output("bands", FLOAT, outputs, graph.join(bands))
-    graph.output("outside", BOOL, inputs, (sensors < predictor.low) | (sensors > predictor.high))
-    if size:
-        graph.output("next_state", DOUBLE, size, graph.join(state))
-    path.write_bytes(graph.model(model.manifest.model).SerializeToString())
+    predictor = load_predictor(model)
+    graph = row_graph(predictor) if resampled else sample_graph(predictor, model.manifest.inputs)
+    return graph.serialized(model.manifest.model)

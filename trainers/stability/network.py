@@ -1,4 +1,4 @@
-"""A small ReLU network with its Adam state, trained by the compiled loop or by PyTorch."""
+"""A small ReLU network with its Adam state, trained by the compiled loop."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -48,7 +48,10 @@ class Network:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Network":
         count = sum(name.startswith(prefix) and name.endswith(".bias") for name in arrays)
         given = [(arrays[f"{prefix}{n}.weight"], arrays[f"{prefix}{n}.bias"]) for n in range(count)]
-        made = cls([given[0][0].shape[1], *(len(bias) for _, bias in given)])
+        sizes = [given[0][0].shape[1], *(len(bias) for _, bias in given)]
+        if 0 in sizes or [each.shape[::-1] for each, _ in given] != list(pairwise(sizes)):
+            raise ValueError(f"the layers of {prefix} do not follow each other")
+        made = cls(sizes)
         made.assign(given)
         return made
 
@@ -113,7 +116,6 @@ class Network:
         *,
         decay: float = 0.0,
         loss: int = kernels.RMSE,
-        device: str = "cpu",
     ) -> float:
         """Take one step for each batch of rows in `order`. Returns the batches' mean RMS error."""
         x = self._rows(x, self.sizes[0])
@@ -122,11 +124,6 @@ class Network:
             raise IndexError("the order names a row that is not there")
         rates = np.array(np.broadcast_to(rate, -(-len(order) // batch)), np.float64)
         job = (x, y, order.astype(np.int64, copy=False), batch, rates, self.steps, decay, loss)
-        if device == "cpu":
-            error = kernels.descend(self.weights, self.mean, self.square, self.layout, *job)
-        else:
-            from simlog.trainers.stability.on_torch import descend
-
-            error = descend(self, device, *job)
+        error = kernels.descend(self.weights, self.mean, self.square, self.layout, *job)
         self.steps += len(rates)
         return float(error)

@@ -4,7 +4,7 @@ The functions marked `register_jitable` never branch on a value, so that `tracin
 them. The loops at the end run them over many rows.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -61,7 +61,23 @@ WARY = NOISES | {
 TOLERANCE = 2.5
 """The keen filter is believed within about this many of the wary one's standard deviations."""
 
+_HALF_DOUBT = 0.4
+"""A doubt of this share of the wary filter's deviation brings half of that into the band."""
+
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+UNGUARDED = np.array([0, np.inf])
+
+
+class Fusion(NamedTuple):
+    tracked: int
+    """The place of the sideslip among the outputs, or -1."""
+    motion: Floats
+    noises: Floats
+    factors: Floats
+    """What makes each output's band hold 95% of the errors on driving like that in train."""
+    guards: Floats
+    """For other driving: how many of the wary filter's deviations the sideslip's band may grow
+    by, and by how much the roll's band may exceed the roll."""
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -201,11 +217,12 @@ def track(
 @register_jitable  # type: ignore[untyped-decorator]
 def sideslip(
     sensors: Any, verdict: Any, dt: float, motion: Floats, noises: Floats, state: Any
-) -> tuple[Any, Any]:
+) -> tuple[Any, Any, Any]:
     """The keen filter's answer while the wary one finds it plausible, and else the wary one's.
 
     In a slide unlike any in training, the ensemble can be wrong for seconds and sure of itself.
-    That drags the keen filter along, but not the wary one.
+    That drags the keen filter along, but not the wary one. Returns the angle, its standard
+    deviation on familiar driving, and as much of the wary filter's as the doubt calls for.
     """
     keen, narrow = track(sensors, verdict, dt, motion, noises[0], state[:_ONE_FILTER])
     wary, wide = track(sensors, verdict, dt, motion, noises[1], state[_ONE_FILTER:])
@@ -213,13 +230,26 @@ def sideslip(
     excess = apart / (TOLERANCE**2 * (wide * wide + narrow * narrow) + 1e-20)
     distrust = 1 - 1 / (1 + excess * excess * excess)
     variance = narrow * narrow + distrust * (wide * wide + (1 - distrust) * apart)
-    return keen + distrust * (wary - keen), np.sqrt(variance)
+    unfamiliar = wide * verdict[2] / (verdict[2] + _HALF_DOUBT * wide + 1e-20)
+    return keen + distrust * (wary - keen), np.sqrt(variance), unfamiliar
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def band(verdict: Any, factor: float) -> Any:
-    """For an output that the filter does not track."""
-    return factor * np.sqrt(verdict[1] * verdict[1] + verdict[2] * verdict[2])
+def conclude(
+    sensors: Any, verdicts: Any, dt: float, fitted: Any, state: Any, values: Any, bands: Any
+) -> None:
+    """Each output's value and band. `fitted` is a `Fusion`."""
+    tracked, motion, noises, factors, guards = fitted
+    for output in range(len(factors)):
+        verdict = verdicts[output]
+        if output == tracked:
+            values[output], spread, wide = sideslip(sensors, verdict, dt, motion, noises, state)
+            usual, extra = factors[output] * spread, guards[0] * wide
+            bands[output] = np.sqrt(usual * usual + extra * extra)
+        else:
+            usual = factors[output] * np.sqrt(verdict[1] * verdict[1] + verdict[2] * verdict[2])
+            values[output] = verdict[0]
+            bands[output] = np.minimum(usual, np.abs(verdict[0]) + guards[1])
 
 
 @_compiled  # type: ignore[untyped-decorator]
@@ -281,26 +311,17 @@ def fuse(
     columns: Ints,
     dt: float,
     verdicts: Floats,
-    tracked: int,
-    motion: Floats,
-    noises: Floats,
-    factors: Floats,
+    fitted: Fusion,
     state: Floats,
 ) -> tuple[Floats, Floats]:
-    """Each row's values and bands. The output at `tracked` is the sideslip."""
+    """Each row's values and bands."""
     values, bands = np.empty(verdicts.shape[:2]), np.empty(verdicts.shape[:2])
     sensors = np.empty(6)
     for row in range(len(x)):
         if starts[row]:
             state[:] = 0
         pick(x[row], columns, sensors)
-        for output in range(len(factors)):
-            verdict = verdicts[row, output]
-            if output == tracked:
-                values[row, output], spread = sideslip(sensors, verdict, dt, motion, noises, state)
-                bands[row, output] = factors[output] * spread
-            else:
-                values[row, output], bands[row, output] = verdict[0], band(verdict, factors[output])
+        conclude(sensors, verdicts[row], dt, fitted, state, values[row], bands[row])
     return values, bands
 
 

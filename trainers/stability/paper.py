@@ -61,7 +61,6 @@ def shuffled(rows: Any, seed: int, epoch: int) -> Any:
 @dataclass
 class _Lessons:
     training: Training
-    device: str
     x: Singles
     y: Singles
     """In degrees, as the paper reports its loss."""
@@ -78,9 +77,7 @@ class _Lessons:
             current = order[: pacing(epoch, theta, len(order))]
             rows = self.classes.rows(current) if self.classes and order else len(self.x)
             batches = shuffled(rows, training.manifest.seed, epoch), settings.batch
-            loss = network.descend(
-                self.x, self.y, *batches, settings.learning_rate, device=self.device
-            )
+            loss = network.descend(self.x, self.y, *batches, settings.learning_rate)
             if not np.isfinite(loss):
                 raise SimlogError("the training diverged.", "Lower learning_rate.")
             point = CurvePoint(
@@ -127,9 +124,8 @@ def _prepare(training: Training) -> _Lessons:
             other = read_drives(dataset, split, *names)
             if len(other := other.where(other.labelled)):
                 watched = split, other, standardized(manifest, other.x)
-    device = training.device("batches this small suit it better than a GPU")
     x, y = standardized(manifest, drives.x), np.degrees(drives.y).astype(np.float32)
-    return _Lessons(training, device.name, x, y, classes, watched)
+    return _Lessons(training, x, y, classes, watched)
 
 
 def _fixed_order(settings: PaperSettings, classes: Classes, seed: int) -> list[str]:

@@ -12,6 +12,7 @@ from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.lowpass import reach_back
 from simlog.logger.signals.resample import Rate, on_grid
 from simlog.logger.signals.timeline import Series, Timeline
+from simlog.schemas.channels import CONTROLS
 
 _PERIOD_SAMPLES = 128
 """Kept of each channel at the least, so that a gap is judged against its usual period."""
@@ -28,7 +29,7 @@ class LiveRows:
 class LiveResampler:
     """A row is given once every channel has reached the end of its look-ahead.
 
-    `correct` may change the channels in place before they are filtered.
+    `correct` may change the channels in place before they are filtered. `delay_s` is a recipe's.
     """
 
     def __init__(
@@ -36,18 +37,21 @@ class LiveResampler:
         channels: Iterable[str],
         rate: Rate,
         correct: Callable[[dict[str, Series]], None] = lambda _: None,
+        delay_s: float = 0,
     ) -> None:
         self._samples: dict[str, tuple[list[int], list[float]]] = {n: ([], []) for n in channels}
         self._rate, self._correct = rate, correct
+        self._delays = {name: round(delay_s * 1e9) * (name in CONTROLS) for name in self._samples}
         self._ahead = int(rate.lookahead * rate.period_ns)
         self._back = int((reach_back(rate.lookahead) + 1) * rate.period_ns)
         self._done: int | None = None
         """The last row's moment."""
+        self._tried: int | None = None
 
     def resets(self, channel: str, t_ns: int) -> bool:
         """Whether a sample at this moment shows that the channel's clock has been reset."""
         times = self._samples[channel][0]
-        return bool(times) and t_ns < times[-1] - RESET_NS
+        return bool(times) and t_ns - self._delays[channel] < times[-1] - RESET_NS
 
     def add(self, channel: str, t_ns: int, value: float) -> None:
         """A missing value is passed over, and a late one is sorted in."""
@@ -56,9 +60,10 @@ class LiveResampler:
             return
         if self.resets(channel, t_ns):
             del times[:], values[:]
-            self._done = None
+            self._done = self._tried = None
         elif len(times) > 2 * _MAX_WAITING:
             del times[:_MAX_WAITING], values[:_MAX_WAITING]
+        t_ns -= self._delays[channel]
         place = bisect_right(times, t_ns)
         times.insert(place, t_ns)
         values.insert(place, value)
@@ -70,12 +75,16 @@ class LiveResampler:
         ready = min(times[-1] for times, _ in self._samples.values()) - self._ahead
         if self._done is not None and ready < self._done + int(self._rate.period_ns):
             return None
+        if ready == self._tried:  # One channel is silent, while the others pile up.
+            return None
+        self._tried = ready
         lines: dict[bytes, Timeline] = {}
         series = {}
         for name, (times, values) in self._samples.items():
-            time = np.array(times, np.int64)
+            stop = bisect_right(times, ready + self._ahead) + _PERIOD_SAMPLES
+            time = np.array(times[:stop], np.int64)
             line = lines.setdefault(time.tobytes(), Timeline(time, np.zeros(len(time), np.int64)))
-            series[name] = Series(line, np.array(values))
+            series[name] = Series(line, np.array(values[:stop]))
         self._correct(series)
         aligned = on_grid(series, self._rate)
         moments = aligned.moments.time

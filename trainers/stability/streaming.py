@@ -15,9 +15,13 @@ from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.resampling import LiveResampler, LiveRows
 
 _GAP_PERIODS = 1.5
+_SAMPLES_IN_A_MS = 1000
+"""More samples than this in a millisecond show that the times are not in nanoseconds."""
 
 
 class Estimate(NamedTuple):
+    """What a `StreamingEstimator` gives for one moment."""
+
     values: dict[str, float]
     """Roll and sideslip, in radians."""
     bands: dict[str, float]
@@ -25,12 +29,14 @@ class Estimate(NamedTuple):
     outside: list[str]
     """The inputs that are outside the range that the model trained on."""
     t_ns: int | None = None
+    """The moment that is described."""
 
 
 class StreamingEstimator:
-    """A model with its history. Feed it with `step` or with `push`, in SI and ISO 8855 axes.
+    """A model with its history. Give sensor samples to `push`, in SI and ISO 8855 axes.
 
     `gravity` says whether your accelerations feel it; a model that expects otherwise is refused.
+    `inputs` and `outputs` name the model's channels, and `meaning` has its rate and latency.
     """
 
     def __init__(self, model: Model | str | Path, *, gravity: bool | None = None) -> None:
@@ -50,27 +56,33 @@ class StreamingEstimator:
         )
         self._row, self._starts = np.zeros((1, len(self.inputs))), np.zeros(1, bool)
         self._state = np.zeros(predictor.state_size)
+        self.reset()
         self.step([0.0] * len(self.inputs))  # Loads the compiled code before any sample waits.
         self.reset()
 
     def reset(self) -> None:
         """Forget all history, as at the start of a drive."""
         self._state[:] = 0
-        self._resampler = LiveResampler(self.inputs, self.rate)
+        self._resampler = LiveResampler(self.inputs, self.rate, delay_s=self.meaning.delay_s)
+        self._crowd = 0, 0
         self._last: int | None = None
 
     def step(self, row: Mapping[str, float] | Sequence[float], t_ns: int | None = None) -> Estimate:
-        """The estimate for the next row at the model's rate: by name, or in the order of `inputs`.
+        """The estimate for the next row of a dataset: by name, or in the order of `inputs`.
 
-        A row with a NaN gives NaN, and history begins anew after it.
+        A row with a NaN gives NaN, and history begins anew after it. With `t_ns`, it does so after
+        a gap too, and rows that come faster than the model's rate are refused.
         """
         try:
             given = [row[name] for name in self.inputs] if isinstance(row, Mapping) else row
             self._row[0] = given if len(given) == len(self.inputs) else ()
         except (LookupError, TypeError, ValueError):
             raise UsageError(
-                f"a row needs a number for each of {', '.join(self.inputs)}; found {row!r:.200}."
+                f"a row needs a number for each of {', '.join(self.inputs)}; found {row!r:.200}.",
+                "Give NaN for a value that is missing.",
             ) from None
+        if t_ns is not None:
+            self._follow(t_ns)
         numbers = self._row[0].tolist()
         if not math.isfinite(sum(numbers)):
             self._state[:] = 0
@@ -84,6 +96,18 @@ class StreamingEstimator:
             t_ns,
         )
 
+    def _follow(self, t_ns: int) -> None:
+        periods = 0 if self._last is None else (t_ns - self._last) / self.rate.period_ns
+        if 0 < periods < 1 / _GAP_PERIODS:
+            raise UsageError(
+                f"rows come at {self.rate.hz / periods:.3g} Hz, "
+                f"and the model's rate is {self.rate.hz:g} Hz.",
+                "Give sensor samples to push(), with times in nanoseconds.",
+            )
+        if self._last is not None and not 0 < periods < _GAP_PERIODS:
+            self._state[:] = 0
+        self._last = t_ns
+
     def push(self, t_ns: int, samples: Mapping[str, float]) -> list[Estimate]:
         """Take samples of any channels, at any rate, and give the estimates that are now due.
 
@@ -95,18 +119,28 @@ class StreamingEstimator:
                 f"the model reads none of {', '.join(samples)}.",
                 f"It reads: {' '.join(self.inputs)}.",
             )
-        for name in known:
-            value = samples[name]
-            self._resampler.add(name, int(t_ns), math.nan if value is None else float(value))
+        try:
+            moment = int(np.int64(t_ns))
+            values = [math.nan if samples[n] is None else float(samples[n]) for n in known]
+        except (TypeError, ValueError, OverflowError):
+            raise UsageError(
+                f"samples need a time and numbers; found {t_ns!r:.40} and {samples!r:.200}.",
+                "Give the time in whole nanoseconds, and the values in SI.",
+            ) from None
+        since, count = self._crowd
+        self._crowd = (since, count + 1) if abs(moment - since) < 10**6 else (moment, 0)
+        if self._crowd[1] > _SAMPLES_IN_A_MS:
+            raise UsageError(
+                f"{count:,} samples lie within a millisecond of t_ns = {t_ns}.",
+                "Give the time in nanoseconds.",
+            )
+        for name, value in zip(known, values, strict=True):
+            self._resampler.add(name, moment, value)
         return self.estimate_rows(self._resampler.take())
 
     def estimate_rows(self, rows: LiveRows | None) -> list[Estimate]:
-        """History begins anew after a gap, or when time goes back."""
-        estimates = []
-        for place, t_ns in enumerate(rows.times if rows else ()):
-            assert rows is not None
-            if self._last is None or not 0 < t_ns - self._last < _GAP_PERIODS * self.rate.period_ns:
-                self._state[:] = 0
-            self._last = t_ns
-            estimates.append(self.step([rows.values[name][place] for name in self.inputs], t_ns))
-        return estimates
+        """The estimates for rows that another resampler made."""
+        if rows is None:
+            return []
+        columns = zip(*(rows.values[name].tolist() for name in self.inputs), strict=True)
+        return list(map(self.step, columns, rows.times))

@@ -142,5 +142,6 @@ class TopicRows:
         if [each.name for each in bound] != [each.name for each in self._bound]:
             rate = Rate(self._meaning.rate_hz, self._meaning.lookahead)
             correct = partial(to_car, mapping=mapping)
-            self._resampler = LiveResampler([each.name for each in bound], rate, correct)
+            channels = [each.name for each in bound]
+            self._resampler = LiveResampler(channels, rate, correct, self._meaning.delay_s)
         self._bound, self._weightless, self.waiting_for = bound, unlike, ""

@@ -4,19 +4,21 @@ The estimators' step functions are compiled by numba. Called as plain Python on 
 `Symbol`, the same functions build their own graph, so an export cannot drift from them.
 """
 
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 from simlog.trainers.stability.network import Network
 
 Symbols = NDArray[np.object_]
 
 OPSET, IR_VERSION = 17, 8
-FLOAT, DOUBLE, BOOL = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BOOL
+FLOAT, DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
+BOOL, INT64 = TensorProto.BOOL, TensorProto.INT64
 _OPERATORS: dict[np.ufunc, str] = {
     np.add: "Add",
     np.subtract: "Sub",
@@ -25,6 +27,7 @@ _OPERATORS: dict[np.ufunc, str] = {
     np.negative: "Neg",
     np.maximum: "Max",
     np.minimum: "Min",
+    np.absolute: "Abs",
     np.sqrt: "Sqrt",
     np.exp: "Exp",
     np.tanh: "Tanh",
@@ -32,6 +35,8 @@ _OPERATORS: dict[np.ufunc, str] = {
     np.less: "Less",
     np.greater: "Greater",
     np.bitwise_or: "Or",
+    np.bitwise_and: "And",
+    np.invert: "Not",
 }
 _SINGLE_ONLY: dict[np.ufunc, str] = {np.tan: "Tan", np.arctan: "Atan"}
 
@@ -50,35 +55,47 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def cast(self, kind: int) -> "Symbol":
         return self.graph.node("Cast", self, to=kind)
 
+    def take(self, places: "Symbol | NDArray[np.int64]") -> "Symbol":
+        return self.graph.node("Gather", self, places)
+
+    def where(self, chosen: Any, otherwise: Any) -> "Symbol":
+        return self.graph.node("Where", self, chosen, otherwise)
+
+    def reshape(self, *shape: int) -> "Symbol":
+        return self.graph.node("Reshape", self, np.array(shape, np.int64))
+
     def split(self, size: int) -> Symbols:
-        names = [self.graph.fresh() for _ in range(size)]
-        self.graph.nodes.append(helper.make_node("Split", [self.name], names, axis=0))
-        return np.array([Symbol(self.graph, name) for name in names], object)
+        return self.graph.several("Split", size, self, axis=0)
 
 
 class Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
+    """The body of a loop is a graph with another `prefix`, and may read the outer one's symbols."""
+
+    def __init__(self, prefix: str = "v") -> None:
+        self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
-        self._numbers = count()
-
-    def fresh(self) -> str:
-        return f"v{next(self._numbers)}"
+        self._fresh = (f"{prefix}{number}" for number in count())
 
     def _name(self, value: Any) -> str:
+        """A Python number is a double, and an array keeps its type."""
         if isinstance(value, Symbol):
             return value.name
-        array = np.atleast_1d(value)
-        array = array if array.dtype == np.float32 else array.astype(np.float64)
-        self._constants.append(numpy_helper.from_array(array, name := self.fresh()))
+        array = value if isinstance(value, np.ndarray) else np.array([value], np.float64)
+        self._constants.append(numpy_helper.from_array(array, name := next(self._fresh)))
         return name
 
+    def several(self, operator: str, outputs: int, *inputs: Any, **attributes: Any) -> Symbols:
+        names, made = list(map(self._name, inputs)), np.empty(outputs, object)
+        for place in range(outputs):
+            made[place] = Symbol(self, next(self._fresh))
+        self._nodes.append(helper.make_node(operator, names, [s.name for s in made], **attributes))
+        return made
+
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> Symbol:
-        names, made = list(map(self._name, inputs)), self.fresh()
-        self.nodes.append(helper.make_node(operator, names, [made], **attributes))
-        return Symbol(self, made)
+        made: Symbol = self.several(operator, 1, *inputs, **attributes)[0]
+        return made
 
     def join(self, values: Any) -> Symbol:
         return self.node("Concat", *values, axis=0)
@@ -89,17 +106,20 @@ class Graph:
             x = (self.node("Relu", x) if number else x) @ weights.T.copy() + bias
         return x.cast(DOUBLE).split(network.sizes[-1])
 
-    def input(self, name: str, kind: int, size: int) -> Symbol:
-        self._inputs.append(helper.make_tensor_value_info(name, kind, [size]))
+    def input(self, name: str, kind: int, *shape: int) -> Symbol:
+        self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
         return Symbol(self, name)
 
-    def output(self, name: str, kind: int, size: int, value: Symbol) -> None:
-        self.nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
-        self._outputs.append(helper.make_tensor_value_info(name, kind, [size]))
+    def output(self, name: str, kind: int, shape: Sequence[int | str], value: Symbol) -> None:
+        self._nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
+        self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
 
-    def model(self, name: str) -> ModelProto:
-        graph = helper.make_graph(self.nodes, name, self._inputs, self._outputs, self._constants)
+    def proto(self, name: str) -> GraphProto:
+        return helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)
+
+    def serialized(self, name: str) -> bytes:
         opsets = [helper.make_opsetid("", OPSET)]
-        return helper.make_model(
-            graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="simlog"
+        model = helper.make_model(
+            self.proto(name), opset_imports=opsets, ir_version=IR_VERSION, producer_name="simlog"
         )
+        return bytes(model.SerializeToString())
