@@ -1,8 +1,9 @@
 """`dataset.json`: what a dataset's rows mean, and where each came from."""
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, field_validator
 
-from simlog.schemas.recipe import SplitName
+from simlog.schemas.channels import ChannelName
+from simlog.schemas.recipe import SPLITS, SplitName
 from simlog.schemas.stored import Stored, Versioned
 from simlog.schemas.tags import TagValue
 
@@ -67,7 +68,7 @@ class DatasetManifest(Versioned):
     """Rows of an episode that are further apart than this have a gap between them."""
     gravity: bool | None
     """Whether the accelerations feel gravity; null if there are none."""
-    channels: list[str]
+    channels: list[ChannelName]
     units: dict[str, str]
     skipped_channels: dict[str, str]
     """Channels that some runs have and the dataset does not, each with the reason."""
@@ -80,3 +81,10 @@ class DatasetManifest(Versioned):
     recipe: dict[str, JsonValue]
     runs: list[DatasetRun]
     left_out: list[LeftOut]
+
+    @field_validator("splits")
+    @classmethod
+    def _has_every_split(cls, splits: dict[SplitName, SplitInfo]) -> dict[SplitName, SplitInfo]:
+        if lacking := [name for name in SPLITS if name not in splits or not splits[name].files]:
+            raise ValueError(f"no files are listed for {lacking[0]}.")
+        return splits

@@ -13,7 +13,7 @@ from simlog.logger.check.limits import LIMITS
 from simlog.logger.check.relations import WHEELS, relations_among
 from simlog.logger.check.timing import check_timing
 from simlog.logger.check.values import LOCAL_SHARE, Samples, inspect, is_test_signal
-from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.series import Signals, read_signals
 from simlog.logger.signals.timeline import Series
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import CHANNELS
@@ -22,11 +22,13 @@ from simlog.schemas.findings import SEVERITIES, Finding
 _CAR_SPEED = 3.0
 
 
-def examine(reader: RunReader) -> list[Finding]:
+def examine(reader: RunReader, signals: Signals | None = None) -> list[Finding]:
+    """`signals` are all of the run's, where the caller has read them already."""
     manifest = reader.manifest
     entries = {name: entry for name, entry in manifest.mapping.channels.items() if entry}
-    signals = read_signals(reader, entries)
-    found = [*check_timing(signals, manifest), *check_channels(signals.series, entries)]
+    signals = signals or read_signals(reader, entries)
+    mapped = {name: each for name, each in signals.series.items() if name in entries}
+    found = [*check_timing(signals, manifest), *check_channels(mapped, entries)]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
@@ -37,8 +39,9 @@ def check_channels(series: dict[str, Series], entries: Entries) -> list[Finding]
         for name in entries
         if name not in series
     ]
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # Of stretches that are all NaN.
+    # Of stretches that are all NaN. Not in catch_warnings, which threads cannot share.
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"simlog\.logger\.check")
+    with np.errstate(all="ignore"):
         samples = {name: inspect(name, each) for name, each in series.items() if name != "frame"}
         found += _physics(samples, entries)
         named = {f.channel for f in found if f.code in ("unit", "swap", "sign")}

@@ -47,8 +47,11 @@ class Fit(NamedTuple):
     def off(self) -> bool:
         """Whether it is worth looking for an explanation."""
         kind = self.relation.kind
-        if self.relation.quiet and abs(self.alike) < 0.55:
-            return False  # No sign or factor brings unlike shapes together.
+        if self.relation.quiet:
+            low, high = self.relation.gains
+            # No sign or factor brings unlike shapes together, or betters the right sign and size.
+            if abs(self.alike) < 0.55 or (self.alike > 0 and low <= self.ratio <= high):
+                return False
         return kind != "hint" and self.misfit > _TOLERANCE[kind] and self.faint_s >= _ENOUGH_S[kind]
 
     @property

@@ -1,9 +1,10 @@
 """The findings of stored runs: cached, and waived where the user says so."""
 
 import os
+import threading
 import uuid
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,8 +12,11 @@ import xxhash
 from pydantic import TypeAdapter
 
 from simlog.logger.signals.fields import bindings
+from simlog.logger.signals.series import Signals
 from simlog.logger.store.atomic import rename
 from simlog.logger.store.logs import open_run, run_ids
+from simlog.logger.store.manifests import RESTORE
+from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
 from simlog.logger.threads import in_threads
@@ -22,6 +26,8 @@ from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 
 SUMMARY_ROWS = 250_000
+_LONG_ROWS = 1_000_000
+_LONG_RUN = threading.Lock()
 _FINDINGS = TypeAdapter(list[Finding])
 
 
@@ -33,12 +39,18 @@ def _version() -> bytes:
     return xxhash.xxh3_64_digest(b"".join(path.read_bytes() for path in sources))
 
 
-def _key(manifest: RunManifest) -> bytes:
-    """Sealed samples never change, so their counts and the run's birth stand for them."""
-    data = [(name, info.parts, info.rows, info.lost) for name, info in manifest.streams.items()]
+def _seal(reader: RunReader, content: bytes) -> bytes:
+    """Ties findings to all that they follow from. A file that was touched is read again."""
+    manifest, data = reader.manifest, list[object]()
+    for name, info in manifest.streams.items():
+        data.append((name, info.parts, info.rows, info.lost))
+        for part in info.parts:
+            with suppress(OSError, ValueError):
+                stat = part_path(reader.folder, info, part).stat()
+                data.append((stat.st_size, stat.st_mtime_ns))
     text = f"{manifest.created}{data}{manifest.time and vars(manifest.time)}"
     text += manifest.mapping.model_dump_json(exclude_unset=True)
-    return xxhash.xxh3_128_hexdigest(_version() + text.encode()).encode()
+    return xxhash.xxh3_128_hexdigest(_version() + text.encode() + content).encode()
 
 
 def _store(path: Path, content: bytes) -> None:
@@ -53,32 +65,55 @@ def _store(path: Path, content: bytes) -> None:
             temporary.unlink()
 
 
-def findings(reader: RunReader) -> list[Finding]:
-    """All that the check finds in a run, errors first."""
-    manifest = reader.manifest
-    path, key = os.path.join(reader.folder, "cache", "check"), _key(manifest)  # noqa: PTH118
-    found = None
+def cached_findings(reader: RunReader) -> list[Finding] | None:
+    """What an earlier check found, if nothing has changed since."""
+    path = os.path.join(reader.folder, "cache", "check")  # noqa: PTH118
     with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        stored_key, _, stored = file.read().partition(b"\n")
-        found = _FINDINGS.validate_json(stored) if stored_key == key else None
-    if found is None:
-        from simlog.logger.check.examine import examine
+        seal, _, stored = file.read().partition(b"\n")
+        if seal == _seal(reader, stored):
+            return _of_run(_FINDINGS.validate_json(stored), reader.manifest)
+    return None
 
-        found = examine(reader)
-        if manifest.status != "recording":
-            _store(Path(path), key + b"\n" + _FINDINGS.dump_json(found))
-    return _of_run(found, manifest)
+
+def findings(reader: RunReader, signals: Signals | None = None) -> list[Finding]:
+    """All that the check finds in a run, errors first. `signals` saves reading them again."""
+    if signals is None and (found := cached_findings(reader)) is not None:
+        return found
+    from simlog.logger.check.examine import examine
+
+    reader.verify()
+    found = examine(reader, signals)
+    if reader.manifest.status != "recording":
+        content = _FINDINGS.dump_json(found)
+        _store(reader.folder / "cache" / "check", _seal(reader, content) + b"\n" + content)
+    return _of_run(found, reader.manifest)
 
 
 def first_findings(reader: RunReader) -> tuple[list[Finding], float]:
-    """The findings in as much of a run's start as takes little memory, and that share of it."""
+    """The findings in as much of a run's start as takes little memory, and that share of it.
+
+    Where that is not the whole run, a warning says so, and nothing is cached.
+    """
     mapped = {binding.stream for binding in bindings(reader)}
-    share = SUMMARY_ROWS / max(1, sum(reader.info(stream).rows for stream in mapped))
-    if share >= 1:
+    rows = sum(reader.info(stream).rows for stream in mapped)
+    if rows <= SUMMARY_ROWS:
         return findings(reader), 1.0
     from simlog.logger.check.examine import examine
+    from simlog.logger.check.timing import losses
 
-    return _of_run(examine(reader.head(share)), reader.manifest), share
+    share, manifest = SUMMARY_ROWS / rows, reader.manifest
+    message = (
+        f"only the first {SUMMARY_ROWS:,} of {rows:,} mapped rows were checked. "
+        f"To check all: simlog check {manifest.id}"
+    )
+    partial = Finding(severity="warning", code="partial", message=message)
+    return _of_run([partial, *losses(manifest), *examine(reader.head(share))], manifest), share
+
+
+def room_for(reader: RunReader) -> AbstractContextManager[object]:
+    """Threads take turns with long runs, so that memory holds one of them at a time."""
+    rows = sum(info.rows for info in reader.manifest.streams.values())
+    return _LONG_RUN if rows > _LONG_ROWS else nullcontext()
 
 
 def _of_run(found: list[Finding], manifest: RunManifest) -> list[Finding]:
@@ -93,21 +128,27 @@ def check_runs(
     logs: str | Path = "logs",
     progress: Progress = quiet,
 ) -> list[Finding]:
-    """Check the named runs, or all in `logs`. A run that cannot be read gets an error."""
+    """Check the timing, values and physics of the named runs, or of all in `logs`.
+
+    Returns each run's findings, errors first; `finding.fails` tells those that fail the check. A
+    run that cannot be read gets the error `damaged`, and the others are still checked.
+    """
     named = [runs] if isinstance(runs, str | Path | Run) else list(runs)
     chosen = named or [Path(logs, run_id) for run_id in run_ids(logs)]
     if not chosen:
         raise SimlogError(f"{logs} holds no runs.", "Import some, or name another with --logs.")
 
     def check(each: str | Path | Run) -> list[Finding]:
-        name = each.id if isinstance(each, Run) else Path(each).name
+        run = None
         try:
-            run = each if isinstance(each, Run) else open_run(each, logs) if named else Run(each)
-            name = run.id
-            run.reader.verify()
-            return findings(run.reader.copy())
-        except DamagedRunError as error:
-            message = f"{error.problem} {error.remedy}"
+            run = open_run(each, logs) if named else Run(str(each))
+            with room_for(run.reader):
+                return findings(run.reader.copy())
+        except SimlogError as error:
+            if run is None and not isinstance(error, DamagedRunError):
+                raise
+            name = Path(str(each)).name if run is None else run.id
+            message = f"{error.problem} {error.remedy or RESTORE}"
             return [Finding(run=name, severity="error", code="damaged", message=message)]
 
     found: list[Finding] = []

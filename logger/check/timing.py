@@ -23,11 +23,15 @@ def _finding(serious: bool, code: str, message: str) -> Finding:
     return Finding(severity=severity, code=code, message=message)
 
 
-def check_timing(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
+def losses(manifest: RunManifest) -> Iterator[Finding]:
     for stream, info in manifest.streams.items():
         if info.lost:
             share = info.lost / (info.rows + info.lost)
             yield _finding(True, "loss", f"{stream} lost {info.lost:,} messages ({share:.2%}).")
+
+
+def check_timing(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
+    yield from losses(manifest)
     sampled = {
         id(s.timeline) for name, s in signals.series.items() if CHANNELS[name].resample != "hold"
     }
@@ -82,14 +86,14 @@ def _spacing(stream: str, line: Timeline) -> Iterator[Finding]:
     if not line.period:
         yield _finding(True, "rate", f"time never advances in {stream}.")
         return
-    steps, rate = line.steps, 1e9 / line.period
+    rate = 1e9 / line.period
     if rate < _SLOW_HZ:
         yield _finding(
             True, "rate", f"{stream} runs at {rate:.3g} Hz, too slow for a car's motion."
         )
-    if steps.min() == steps.max():
+    if line.even:
         return
-    broken = line.breaks()
+    steps, broken = line.steps, line.breaks()
     holes = np.flatnonzero(broken & (steps > 0))
     leaps = steps[holes] > _JUMP_NS
     for code, rows in (("gap", holes[~leaps]), ("time-jump", holes[leaps])):

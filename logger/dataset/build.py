@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from simlog.logger.dataset.card import dropped_rows, write_card
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET, write_contact_sheet
 from simlog.logger.dataset.folder import CARD, MANIFEST, replacing_dataset
-from simlog.logger.dataset.frames import pictures
+from simlog.logger.dataset.frames import PIECE, each_picture
 from simlog.logger.dataset.gather import Spool, prepare_all
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.dataset.noise import sensor_error
@@ -51,8 +52,10 @@ def build_dataset(
 ) -> Dataset:
     """Build a dataset in `out` from the runs in `logs`. The same inputs give the same bytes.
 
-    `recipe` is a TOML file, a preset's name or a dict; `rate` and `channels` override it. An
-    earlier dataset in `out` is replaced once the new one is whole.
+    `recipe` is a TOML file, a preset's name or a dict; `rate` (rows a second) and `channels`
+    override it. `cluster` is the address of a Dask scheduler to resample on. An earlier dataset in
+    `out` is replaced once the new one is whole. A run that cannot be used is left out, with its
+    reason in the result's `manifest.left_out`.
     """
     rules = load(Recipe, {} if recipe is None else recipe, PRESETS)
     if rate is not None:
@@ -97,14 +100,13 @@ def _write_rows(
         writers = {n: files.enter_context(closing(SplitWriter(folder / n, layout))) for n in SPLITS}
         for run, members in groupby(enumerate(plan.units), lambda pair: pair[1].run):
             rows, entry = spool.take(run.id), _trace(run, plan.channels)
-            previous = None
+            previous, parts = None, []
             for number, unit in members:
                 entry.dropped = unit.prepared.dropped | entry.dropped
-                shares = _pick(unit, previous, rows, plan, recipe, entry.dropped)
-                previous = unit
-                for split, picked in shares.items():
-                    for block in _blocks(number, unit, rows, picked, plan.channels, recipe):
-                        writers[split].add(block)
+                for split, picked in _pick(
+                    unit, previous, rows, plan, recipe, entry.dropped
+                ).items():
+                    parts.append((number, unit, split, picked))
                     entry.shares.append(
                         Share(
                             split=split,
@@ -115,6 +117,16 @@ def _write_rows(
                             copy_of=unit.copy_of,
                         )
                     )
+                previous = unit
+            film = None
+            if "frame" in plan.channels and parts:
+                # One pass over the run's pictures serves all its laps.
+                numbers = rows.values[parts[0][1].prepared.channels.index("frame")]
+                wanted = numbers[np.concatenate([picked for *_, picked in parts])]
+                film = each_picture(run.reader.copy(), wanted.astype(np.int64))
+            for number, unit, split, picked in parts:
+                for block in _blocks(number, unit, rows, picked, plan.channels, recipe, film):
+                    writers[split].add(block)
                 progress("Writing", number + 1, len(plan.units))
             for split in {share.split for share in entry.shares}:
                 writers[split].info.runs += 1
@@ -168,30 +180,25 @@ def _pick(
 
 
 def _blocks(
-    number: int, unit: Unit, rows: Rows, picked: Ints, channels: list[str], recipe: Recipe
+    number: int,
+    unit: Unit,
+    rows: Rows,
+    picked: Ints,
+    channels: list[str],
+    recipe: Recipe,
+    film: Iterator[bytes | None] | None,
 ) -> Iterator[Block]:
     places = [unit.prepared.channels.index(name) for name in channels]
-
-    def block(start: int, count: int) -> Block:
-        some = picked[start : start + count]
+    size = _BLOCK_ROWS if film is None else PIECE
+    for some in (picked[start : start + size] for start in range(0, len(picked), size)):
         unbroken = some[-1] - some[0] == len(some) - 1
         where = slice(some[0], some[-1] + 1) if unbroken else some
         moments, values = rows.moments.where(where), rows.values[:, where][places]
         for name, noise in recipe.noise.items():
             error = sensor_error(noise, recipe.seed, unit.run.id, name, moments)
             values[channels.index(name)] += error
-        return Block(number, moments, values)
-
-    if "frame" not in channels:
-        yield from (block(start, _BLOCK_ROWS) for start in range(0, len(picked), _BLOCK_ROWS))
-        return
-    done = 0
-    wanted = rows.values[unit.prepared.channels.index("frame"), picked].astype(np.int64)
-    for piece in pictures(unit.run.reader, wanted):
-        made = block(done, len(piece))
-        made.pictures = piece
-        done += len(piece)
-        yield made
+        pictures = film and pa.array(list(islice(film, len(some))), pa.binary())
+        yield Block(number, moments, values, pictures)
 
 
 def _write_description(
@@ -204,11 +211,12 @@ def _write_description(
 ) -> None:
     statistics = {name: writer.summary.statistics() for name, writer in writers.items()}
     step_ns = max(unit.prepared.step_ns for unit in plan.units)
+    slowest = max((unit.prepared for unit in plan.units), key=lambda each: each.latency_ns)
     by_time = any(unit.split is None for unit in plan.units)
     manifest = DatasetManifest(
         rate_hz=recipe.rate,
         lookahead=recipe.lookahead,
-        latency_s=max(unit.prepared.latency_ns for unit in plan.units) / 1e9,
+        latency_s=slowest.latency_ns / 1e9,
         delay_s=recipe.delay_s,
         max_step_ns=round(1.75 * step_ns),
         gravity=plan.gravity,
@@ -228,7 +236,7 @@ def _write_description(
             "the split leaves no rows for train.",
             "Hold out fewer runs. A run that copies a held-out one is held out with it.",
         )
-    manifest.notes += _remarks(manifest, recipe)
+    manifest.notes += _remarks(manifest, recipe, slowest.slowest)
     train = manifest.splits["train"]
     files = [folder / name for name in train.files]
     counts = histograms(files, statistics["train"])
@@ -238,7 +246,7 @@ def _write_description(
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
 
 
-def _remarks(manifest: DatasetManifest, recipe: Recipe) -> Iterator[str]:
+def _remarks(manifest: DatasetManifest, recipe: Recipe, slowest: str) -> Iterator[str]:
     for name in recipe.split.shares():
         if not manifest.splits[name].rows:
             yield f"The {name} split is empty: there is too little driving to fill it."
@@ -249,8 +257,9 @@ def _remarks(manifest: DatasetManifest, recipe: Recipe) -> Iterator[str]:
         yield f"Constant in train: {', '.join(constant)}."
     if manifest.latency_s > 1.001 * recipe.lookahead / recipe.rate:
         yield (
-            f"A stream is slower than the look-ahead of {recipe.lookahead} periods, so rows wait "
-            f"up to {manifest.latency_s:.3g} s for its next sample."
+            f"Rows look up to {manifest.latency_s:.3g} s ahead, over {recipe.lookahead} periods, "
+            f"since they wait for {slowest}, which is slow or late. A live estimate waits as long. "
+            "To wait less, leave that channel out."
         )
     if copies := sum(any(share.copy_of for share in run.shares) for run in manifest.runs):
         yield f"Runs that copy another's driving, and are split together with it: {copies}."

@@ -7,7 +7,7 @@ runs may share them.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numba
@@ -80,10 +80,11 @@ class Drive:
         for name, each in series.items():
             rows = rows_in(each.timeline, scope)
             parts[name] = Series(each.timeline.where(rows), each.values[rows])
-        times = np.concatenate([each.timeline.time for each in parts.values()])
+        ends = (each.timeline.time for each in parts.values() if len(each.values))
+        times = [int(end) for time in ends for end in (time.min(), time.max())] or [0]
         derived = ("speed", "sideslip") if "vy" in parts else ()
         formula = all(_is_formula(each.known()) for n, each in parts.items() if n not in derived)
-        return Drive(sketch(series, scope), formula, (int(times.min()), int(times.max())))
+        return Drive(sketch(series, scope), formula, (min(times), max(times)))
 
     def overlaps(self, other: "Drive") -> bool:
         return self.span[0] <= other.span[1] and other.span[0] <= self.span[1]
@@ -139,7 +140,7 @@ def same_values(one: Sketch, other: Sketch) -> bool:
     for name in one.keys() & other.keys():
         a, b = one[name], other[name]
         limit = np.uint64(min(a.limit, b.limit))
-        mine, theirs = set(a.hashes[a.hashes <= limit]), set(b.hashes[b.hashes <= limit])
+        mine, theirs = (set(each[each <= limit].tolist()) for each in (a.hashes, b.hashes))
         if mine and theirs:
             if len(mine & theirs) < _SHARED * min(len(mine), len(theirs)):
                 return False
@@ -149,26 +150,7 @@ def same_values(one: Sketch, other: Sketch) -> bool:
     return proven
 
 
-def group_copies(sketches: Sequence[Sketch], confirm: Callable[[int, int], bool]) -> list[int]:
-    """For each sketch, the lowest index among its copies and itself.
-
-    `confirm` has the last word on two that are alike in the sketched channels.
-    """
-    root = list(range(len(sketches)))
-
-    def find(index: int) -> int:
-        while root[index] != index:
-            root[index] = index = root[root[index]]
-        return index
-
-    for a, b in _suspects(sketches):
-        if find(a) != find(b) and same_values(sketches[a], sketches[b]) and confirm(a, b):
-            low, high = sorted((find(a), find(b)))
-            root[high] = low
-    return [find(index) for index in range(len(sketches))]
-
-
-def _suspects(sketches: Sequence[Sketch]) -> list[tuple[int, int]]:
+def suspects(sketches: Sequence[Sketch]) -> list[tuple[int, int]]:
     """Pairs that share hashes. Only neighbours in a sorted list pair up, so the cost is linear."""
     votes: Counter[int] = Counter()
     count = len(sketches)

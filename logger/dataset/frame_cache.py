@@ -1,6 +1,7 @@
 """Random access to a split's frames, through memory maps in the dataset's `cache/`."""
 
 import io
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -64,6 +65,8 @@ class Frames:
         self._files = dataset.files(split)
         self._count = next(i.rows for name, i in dataset.manifest.splits.items() if name == split)
         self.size = size or _first_size(dataset.files("train") + self._files)
+        if min(self.size) < 1:
+            raise UsageError(f"a frame cannot have the size {size}.", "Give (width, height).")
         self.gray = gray
         self.shape = (self._count, self.size[1], self.size[0], 1 if gray else 3)
         self._map: Pixels | None = None
@@ -79,10 +82,10 @@ class Frames:
             folder.mkdir(parents=True, exist_ok=True)
             if decoded is None:
                 room = min(DECODED_BYTES, shutil.disk_usage(folder).free // 2)
-                decoded = pixels.exists() or bool(np.prod(self.shape) <= room)
+                decoded = pixels.exists() or math.prod(self.shape) <= room
             self._decoded = decoded
             self._path = (pixels if decoded else encoded).resolve()
-            if self._count and not self._path.exists():
+            if self._count and not self._is_whole():
                 self._build()
 
     def __len__(self) -> int:
@@ -103,6 +106,14 @@ class Frames:
         spans = zip(edges[:-1][rows], edges[1:][rows], strict=True)
         return np.stack([self._decode(self._map[a:b].tobytes()) for a, b in spans])
 
+    def _is_whole(self) -> bool:
+        """Whether the cache is there, and as long as it should be."""
+        size = self._path.stat().st_size if self._path.exists() else 0
+        if self._decoded:
+            return size == math.prod(self.shape)
+        pictures = size - 8 * (self._count + 1)
+        return pictures > 0 and pictures == np.fromfile(self._path, np.int64, 1, offset=size - 8)[0]
+
     def _build(self) -> None:
         self._path.parent.mkdir(exist_ok=True)
         lock = try_lock(self._path.with_name(".lock"), wait_s=-1)
@@ -110,7 +121,7 @@ class Frames:
         try:
             for leftover in self._path.parent.glob(f".*{TEMPORARY}"):
                 leftover.unlink()
-            if not self._path.exists():
+            if not self._is_whole():
                 with replacing(self._path) as temporary, temporary.open("wb") as file:
                     (self._write_pixels if self._decoded else self._write_encoded)(file)
         finally:
@@ -151,7 +162,7 @@ def _pictures(files: Sequence[Path], every: int = 1) -> Iterator[list[bytes]]:
     for path in files:
         try:
             with pa.OSFile(str(path)) as source:
-                file = pq.ParquetFile(source)
+                file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
                 for group in range(0, file.num_row_groups, every):
                     yield file.read_row_group(group, ["frame"])["frame"].to_pylist()
         except (OSError, pa.ArrowException) as error:

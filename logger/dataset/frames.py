@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from simlog.logger.signals.timeline import Series
 from simlog.logger.store.reader import RunReader
 
 _BLACK = 4
+PIECE = 32
+"""Pictures that travel together."""
 
 
 def _picture_batches(reader: RunReader) -> Iterator[pa.Array]:
@@ -41,27 +44,26 @@ def kept_frames(reader: RunReader, frames: Series, rate: Rate) -> Series:
         order = np.lexsort((np.abs(line.time - tick * period), tick, line.episode))
         first = np.append(True, (np.diff(tick[order]) != 0) | (np.diff(line.episode[order]) != 0))
         line, values = line.where(order[first]), values[order[first]]
-    pieces = pictures(reader, values.astype(np.int64))
-    sound = [_is_sound(picture) for piece in pieces for picture in piece.to_pylist()]
+    sound = [_is_sound(picture) for picture in each_picture(reader, values.astype(np.int64))]
     return Series(line, np.where(sound, values, np.nan))
 
 
-def pictures(reader: RunReader, wanted: Ints) -> Iterator[pa.Array]:
-    """The pictures of these rows of the frame stream, in pieces."""
-    batches = _picture_batches(reader)
-    held: dict[int, bytes] = {}
-    needed, asked = set(wanted.tolist()), wanted.tolist()
-    read = 0
-    piece: list[bytes | None] = []
+def each_picture(reader: RunReader, wanted: Ints) -> Iterator[bytes | None]:
+    """The pictures of these rows of the frame stream, in one pass over it."""
+    batches, read = _picture_batches(reader), 0
+    held: dict[int, bytes | None] = {}
+    needed = set(asked := wanted.tolist())
     for row in asked:
         while row >= read:
             batch = next(batches)
             rows = needed.intersection(range(read, read + len(batch)))
             held |= {each: batch[each - read].as_py() for each in rows}
             read += len(batch)
-        piece.append(held.pop(row))
-        if len(piece) == 32:
-            yield pa.array(piece, pa.binary())
-            piece = []
-    if piece:
+        yield held.pop(row)
+
+
+def pictures(reader: RunReader, wanted: Ints) -> Iterator[pa.Array]:
+    """The same, in pieces."""
+    film = each_picture(reader, wanted)
+    while piece := list(islice(film, PIECE)):
         yield pa.array(piece, pa.binary())

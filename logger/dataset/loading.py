@@ -52,7 +52,11 @@ class Windows:
 
 
 class Dataset:
-    """A folder that `build_dataset` wrote."""
+    """A folder that `build_dataset` wrote. `manifest` is its `dataset.json`.
+
+    A split is "train", "validation" or "test". Its rows have `run_id`, `episode`, `t_ns`, the
+    `channels` in SI, and a column like `tag.mu` for each tag.
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
@@ -65,16 +69,29 @@ class Dataset:
                 f"{folder} is not a dataset: it has no {MANIFEST}.",
                 "Name the folder that `simlog build-dataset --out` wrote.",
             )
+        self._stamp = self._written()
         self.manifest = parse_stored(DatasetManifest, path, DATASET_FORMAT, SimlogError, _REBUILD)
+
+    def _written(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            stat = (self.folder / MANIFEST).stat()
+            return stat.st_size, stat.st_mtime_ns
+        return None
 
     def __repr__(self) -> str:
         return f"Dataset({str(self.folder)!r})"
 
     @property
     def channels(self) -> list[str]:
+        """The standard channels that it holds."""
         return self.manifest.channels
 
     def files(self, split: str) -> list[Path]:
+        """A split's Parquet files."""
+        if self._written() != self._stamp:
+            raise SimlogError(
+                f"{self.folder} was built again or removed since it was opened.", "Open it again."
+            )
         if split not in SPLITS:
             raise UsageError(f'there is no split "{split}".', suggest(split, SPLITS))
         files = [self.folder / name for name in self.manifest.splits[split].files]
@@ -90,17 +107,34 @@ class Dataset:
         return pl.scan_parquet(self.files(split), glob=False, hive_partitioning=False)
 
     def read(self, split: str = "train", columns: Sequence[str] | None = None) -> "pl.DataFrame":
-        """A split as a frame, in order of run, episode and time."""
+        """A split, or these columns of it, as a frame in order of run, episode and time."""
         import polars as pl
 
         try:
             rows = self.scan(split)
-            for name in columns or ():
+            for name in (columns := [columns] if isinstance(columns, str) else columns) or ():
                 if name not in (present := rows.collect_schema().names()):
                     raise UsageError(f'{self.folder} has no "{name}".', suggest(name, present))
-            return (rows if columns is None else rows.select(columns)).collect()
-        except pl.exceptions.PolarsError as error:
+            table = (rows if columns is None else rows.select(columns)).collect()
+        except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise SimlogError(f"{self.folder / split}: cannot be read: {error}", _REBUILD) from None
+        listed = next(info.rows for name, info in self.manifest.splits.items() if name == split)
+        if table.width and len(table) != listed:
+            raise SimlogError(
+                f"{self.folder / split} has {len(table)} rows, not {listed}.", _REBUILD
+            )
+        return table
+
+    def follows(self, rows: "pl.DataFrame") -> NDArray[np.bool_]:
+        """Whether each row comes straight after the last, by `run_id`, `episode` and `t_ns`."""
+        import polars as pl
+
+        joined = rows.select(
+            (pl.col("run_id") == pl.col("run_id").shift())
+            & (pl.col("episode").diff() == 0)
+            & pl.col("t_ns").diff().is_between(0, self.manifest.max_step_ns)
+        )
+        return joined.to_series().fill_null(False).to_numpy()
 
     def windows(
         self,
@@ -114,33 +148,34 @@ class Dataset:
     ) -> Windows:
         """Windows that never cross a run, an episode, a gap or a missing value.
 
-        `normalize` applies the mean and standard deviation of train, whatever the split.
+        Each has `length` rows of `channels` (by default all but frames), and starts `stride` rows
+        after the last. `normalize` applies the mean and standard deviation of train, whatever the
+        split.
         """
         import polars as pl
 
         if length < 1 or stride < 1:
-            raise UsageError("a window's length and stride must be 1 or more.")
+            raise UsageError("a window's length and stride must be 1 or more.", "Count in rows.")
         numeric = [name for name in self.channels if name != "frame"]
         names = numeric if channels is None else channel_names(channels)
         if "frame" in names or not names:
             raise UsageError("windows hold numbers, not frames.", 'Use read(split)["frame"].')
-        table = self.read(split, ["run_id", "episode", "t_ns", *names])
-        follows = table.select(
-            (pl.col("run_id") == pl.col("run_id").shift())
-            & (pl.col("episode").diff() == 0)
-            & (pl.col("t_ns").diff() <= self.manifest.max_step_ns)
-        )
+        joined = self.follows(self.read(split, ["run_id", "episode", "t_ns"]))
+        table = self.read(split, names)
         rows = np.empty((len(table), len(names)), dtype)
         whole = np.ones(len(table), bool)
         for place, name in enumerate(names):
             values = table[name].cast(pl.Float64).to_numpy()
             if normalize:
                 if (train := self.manifest.statistics.get(name)) is None:
-                    raise SimlogError(f"{self.folder}: train has no {name} to normalize by.")
+                    raise SimlogError(
+                        f"{self.folder}: train has no {name} to normalize by.",
+                        "Give train a share of the runs, or set normalize=False.",
+                    )
                 values = (values - train.mean) / (train.std or 1.0)
             rows[:, place] = values
             whole &= np.isfinite(values)
-        joined = follows.to_series().fill_null(False).to_numpy() & np.roll(whole, 1)
+        joined = joined & np.roll(whole, 1)
         index = np.arange(len(table))
         spare = index - np.maximum.accumulate(np.where(joined, 0, index)) - (length - 1)
         ends = np.flatnonzero(whole & (spare >= 0) & (spare % stride == 0))
@@ -148,4 +183,5 @@ class Dataset:
 
 
 def open_dataset(folder: str | Path) -> Dataset:
+    """Open a folder that `build_dataset` wrote. Rows are read only when they are asked for."""
     return Dataset(folder)

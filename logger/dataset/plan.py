@@ -3,19 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
 
 from simlog.logger.dataset import selection, splits
-from simlog.logger.dataset.copies import Drive, group_copies, same_values
+from simlog.logger.dataset.grouping import group_copies
 from simlog.logger.dataset.prepare import BIT, Prepared
 from simlog.logger.dataset.selection import Ledger
 from simlog.logger.dataset.splits import Unit
-from simlog.logger.signals.series import offered_channels, read_signals
+from simlog.logger.signals.series import offered_channels
 from simlog.logger.store.run import Run
 from simlog.schemas.channels import CHANNELS
-from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe
-from simlog.schemas.tags import TagValue, tag_key
+from simlog.schemas.tags import TagValue
 
 _LEAST_SHARE = 0.05
 _SIDESLIP_SHARE = 0.5
@@ -90,7 +89,7 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
     units = _without([(unit, None if unit.rows else empty) for unit in units], ledger)
     if not units:
         raise ledger.nothing_left()
-    units = splits.assign(_copies(units, recipe), recipe, ledger)
+    units = splits.assign(group_copies(units, recipe), recipe, ledger)
     units.sort(key=lambda unit: (unit.run.id, unit.piece.rows.start))
     return Plan(units, channels, skipped, gravity, required)
 
@@ -105,7 +104,8 @@ def _without(judged: Sequence[tuple[Unit, str | None]], ledger: Ledger) -> list[
 def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], dict[str, str]]:
     having = {unit.run.id: unit.prepared.channels for unit in units}
     counts = Counter(name for channels in having.values() for name in channels)
-    mapped = {name for unit in units for name in offered_channels(unit.run.manifest.mapping)}
+    runs = {unit.run.id: unit.run for unit in units}.values()
+    mapped = {name for run in runs for name in offered_channels(run.manifest.mapping)}
     unfit = {
         name: f"run {u.run.id}: {why}" for u in units for name, why in u.prepared.skipped.items()
     }
@@ -154,36 +154,3 @@ def _too_costly(units: Sequence[Unit], channels: list[str]) -> dict[str, str]:
         else:
             kept.append(name)
     return costly
-
-
-def _copies(units: Sequence[Unit], recipe: Recipe) -> list[list[Unit]]:
-    """The units in groups, each of which holds the copies of one drive."""
-
-    @cache
-    def whole(index: int) -> Drive:
-        unit = units[index]
-        try:
-            return Drive.of(read_signals(unit.run.reader.copy()).series, unit.piece.scope)
-        except DamagedRunError:  # In a channel that the dataset does not use.
-            return Drive(unit.piece.sketch, formula=False, span=(0, 0))
-
-    def confirm(a: int, b: int, any_time: bool) -> bool:
-        one, other = whole(a), whole(b)
-        if one.formula and other.formula:
-            mine, theirs = units[a].tags, units[b].tags
-            if any(tag_key(mine[n]) != tag_key(theirs[n]) for n in mine.keys() & theirs.keys()):
-                return False
-            if not (any_time or one.overlaps(other)):
-                return False
-        return same_values(one.sketch, other.sketch)
-
-    sketches, needed = [unit.piece.sketch for unit in units], len(recipe.split.shares())
-    roots = group_copies(sketches, partial(confirm, any_time=True))
-    if len(set(roots)) < needed:
-        apart = group_copies(sketches, partial(confirm, any_time=False))
-        roots = apart if len(set(apart)) >= needed else roots
-    groups: dict[int, list[Unit]] = {}
-    for unit, root in zip(units, roots, strict=True):
-        groups.setdefault(root, []).append(unit)
-        unit.copy_of = None if unit is units[root] else units[root].key
-    return list(groups.values())

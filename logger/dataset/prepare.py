@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from simlog.logger.check.runs import findings
+from simlog.logger.check.runs import cached_findings, findings, room_for
 from simlog.logger.dataset.copies import Scope, Sketch, rows_in, sketch
 from simlog.logger.dataset.frames import kept_frames
+from simlog.logger.dataset.likeness import landmarks
 from simlog.logger.dataset.rules import rows_to_keep
 from simlog.logger.dataset.selection import feels_gravity
 from simlog.logger.signals.fields import Floats, Ints
@@ -17,7 +18,8 @@ from simlog.logger.signals.series import Signals, offered_channels, read_signals
 from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS, CONTROLS, STANDARD_GRAVITY
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.findings import Finding
 from simlog.schemas.recipe import Recipe
 
 BIT = {name: 1 << index for index, name in enumerate(CHANNELS)}
@@ -55,6 +57,7 @@ class Piece:
     """How many rows have each value of `Rows.missing`."""
     measured: dict[str, float]
     sketch: Sketch
+    landmarks: Floats
 
     @property
     def episode(self) -> int | None:
@@ -69,6 +72,8 @@ class Prepared:
     pieces: list[Piece] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     latency_ns: int = 0
+    slowest: str = ""
+    """The channel that sets the latency."""
     step_ns: float = 0
     problem: str | None = None
     """Why the run gives no rows."""
@@ -76,10 +81,12 @@ class Prepared:
 
 def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows | None]:
     try:
-        return _prepare(reader, recipe, frames)
+        with room_for(reader):
+            return _prepare(reader, recipe, frames)
     except SimlogError as error:
         # No paths: a dataset's bytes do not depend on where its runs lie.
-        return Prepared(problem=error.problem.replace(str(reader.folder), reader.manifest.id)), None
+        problem = error.problem.replace(str(reader.folder), reader.manifest.id)
+        return Prepared(problem="damaged: " * isinstance(error, DamagedRunError) + problem), None
 
 
 def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows]:
@@ -99,9 +106,9 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
         aligned = on_grid(series, rate)
     if not len(aligned.moments):
         raise SimlogError(f"no unbroken stretch of it is long enough for a row at {rate.hz:g} Hz")
-    entries = (reader.manifest.mapping.channels.get(name) for name in chosen)
-    late = max([0.0, *(-entry.shift_s for entry in entries if entry)])
-    prepared.latency_ns = aligned.latency_ns + round(late * 1e9)
+    waits = {n: aligned.looked.get(n, 0) + signals.waits.get(n, 0) for n in chosen}
+    prepared.slowest = max(waits, key=waits.__getitem__)
+    prepared.latency_ns = waits[prepared.slowest]
     add_gravity(aligned.values, _weightless(reader, recipe, chosen))
 
     keep = rows_to_keep(aligned, signals, reader.manifest.marks, recipe, prepared.dropped)
@@ -110,15 +117,20 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
         moments, values = moments.where(keep), values[:, keep]
     if not len(moments):
         raise SimlogError(f"all of its rows fell to {', '.join(prepared.dropped)}")
-    missing = np.array([BIT[name] for name in chosen]) @ ~np.isfinite(values)
+    missing = np.zeros(len(moments), np.int64)
+    for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
+        missing[~np.isfinite(values[row])] |= BIT[chosen[row]]
 
     for scope, lap in _scopes(aligned, recipe):
         rows = rows_in(moments, scope)
         if rows.stop > rows.start:
             patterns, counts = np.unique(missing[rows], return_counts=True)
             found = dict(zip(patterns.tolist(), counts.tolist(), strict=True))
-            measured = _measure(aligned, rows_in(aligned.moments, scope), recipe)
-            prepared.pieces.append(Piece(scope, lap, rows, found, measured, sketch(series, scope)))
+            whole = rows_in(aligned.moments, scope)
+            # Pictures tell two laps apart that a scripted driver steered alike.
+            marks = landmarks(aligned, slice(0, 0) if frames else whole, rate)
+            measured, hashes = _measure(aligned, whole, recipe), sketch(series, scope)
+            prepared.pieces.append(Piece(scope, lap, rows, found, measured, hashes, marks))
     return prepared, Rows(Timeline(moments.time, moments.episode), values, missing)
 
 
@@ -132,8 +144,13 @@ def _read(
         chosen = [name for name in chosen if name in (*recipe.channels, *recipe.optional)]
     attitude = ["roll", "pitch"] if _weightless(reader, recipe, chosen) else []
     laps = ["lap"] if recipe.piece == "lap" else []
-    signals = read_signals(reader, [*chosen, *recipe.rule_channels, *attitude, *laps])
-    skipped = _apply_findings(reader, signals)
+    wanted = {*chosen, *recipe.rule_channels, *attitude, *laps}
+    found = cached_findings(reader)
+    signals = read_signals(reader, None if found is None else wanted)
+    if found is None:
+        found = findings(reader, signals)
+        signals.series = {name: each for name, each in signals.series.items() if name in wanted}
+    skipped = _apply_findings(found, signals, reader)
     for name in (*(recipe.channels or ()), *recipe.rule_channels, *attitude):
         if name not in signals.series:
             purpose = ", to add gravity from" if name in attitude else ""
@@ -144,11 +161,11 @@ def _read(
     return chosen, signals, skipped
 
 
-def _apply_findings(reader: RunReader, signals: Signals) -> dict[str, str]:
+def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -> dict[str, str]:
     """Mask each local fault, and take out each channel with an error. Returns why, by channel."""
     skipped: dict[str, str] = {}
     mapped = reader.manifest.mapping.channels
-    for finding in findings(reader):
+    for finding in found:
         if finding.channel is None:
             if finding.condemns:
                 raise SimlogError(f"check: {finding.message}")

@@ -1,6 +1,6 @@
 """Which runs go into a dataset, and the reason for each that does not."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -73,17 +73,17 @@ def feels_gravity(manifest: RunManifest, name: str) -> bool | None:
 
 def screen(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
     """Leave out what `run.json` alone rules out."""
-    ids = [run.id for run in runs]
+    ids = sorted(run.id for run in runs)
     named = set()
     for start in recipe.select.runs:
-        found = [run_id for run_id in ids if run_id.startswith(start)]
-        if not found:
+        found = ids[bisect_left(ids, start) : bisect_right(ids, start + "\U0010ffff")]
+        if not found and not any(damaged.id.startswith(start) for damaged in ledger.left_out):
             raise SimlogError(f'select.runs: there is no run "{start}".', suggest(start, ids))
         named.update([start] if start in found else found)
     newest = {_slot(run): run for run in runs if run.manifest.cell and run.status == "complete"}
     kept = []
     for run in runs:
-        if named and run.id not in named:
+        if recipe.select.runs and run.id not in named:
             reason: str | None = "not named in select.runs"
         else:
             reason = _unfit(run, recipe, newest.get(_slot(run), run))

@@ -127,8 +127,9 @@ def _unlike_copies(group: list[Unit], ledger: Ledger) -> list[Unit]:
         if unit.rows < longest.rows - 1
         or any(n in ends and ends[n].level != each.level for n, each in unit.piece.sketch.items())
     ]
+    why = f"a partial copy of {longest.key}, or an altered one"
     for unit in unlike:
-        ledger.leave_out(unit.run.id, f"a partial copy of {longest.key}", unit.piece.episode)
+        ledger.leave_out(unit.run.id, why, unit.piece.episode)
     return unlike
 
 

@@ -21,8 +21,8 @@ _EPOCH_NS = 2**50
 def find_resets(times: Ints) -> Ints:
     """The rows at which a clock starts again, or is set back."""
     back = np.flatnonzero(times[1:] < times[:-1]) + 1
-    if not len(back):
-        return back
+    if not len(back) or len(back) > max(_WITNESSES, 0.9 * (len(times) - 1)):
+        return back[:0]  # A table may be sorted newest first.
     steps = np.diff(times)
     usual = int(np.median(steps[steps > 0])) if (steps > 0).any() else 0
     sizes = -steps[back - 1]

@@ -54,8 +54,11 @@ def _design(back: int, ahead: int) -> Floats:
 
 
 @cache
-def _tables(ahead: int) -> tuple[Floats, Floats]:
-    """The full kernel, and a symmetric one for the first rows of a stretch."""
+def ramp_tables(ahead: int) -> tuple[Floats, Floats]:
+    """The full kernel, and a symmetric one for the first rows of a stretch.
+
+    Stored models depend on both.
+    """
     return _design(reach_back(ahead), ahead), _design(ahead, ahead)
 
 
@@ -76,7 +79,7 @@ def lowpass(
         samples.episode[firsts],
         _plain(moments.time),
         _plain(moments.episode),
-        *_tables(ahead),
+        *ramp_tables(ahead),
         float(period_ns),
         int(ahead * period_ns),
         int(reach_back(ahead) * period_ns),

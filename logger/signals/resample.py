@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 import numpy as np
@@ -16,6 +16,7 @@ MIN_RATE, MAX_RATE = 0.001, 100_000
 MAX_ROWS = 200_000_000
 LOOKAHEAD = 2
 """In output periods."""
+_STACKED = 2**24
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,12 @@ class Rate:
 class Aligned:
     moments: Timeline
     values: dict[str, Floats]
-    latency_ns: int = 0
-    """The furthest that any row looked ahead."""
+    looked: dict[str, int] = field(default_factory=dict)
+    """For each filtered channel, the furthest that any row looked ahead, in nanoseconds."""
+
+    @property
+    def latency_ns(self) -> int:
+        return max(self.looked.values(), default=0)
 
 
 def on_grid(series: dict[str, Series], rate: Rate) -> Aligned:
@@ -104,11 +109,14 @@ def align(series: dict[str, Series], moments: Timeline, rate: Rate | None) -> Al
         from simlog.logger.signals.lowpass import lowpass  # Loads numba.
 
         assert rate is not None
-        stacked = np.array(list(members.values()))
-        filtered, looked = lowpass(line, stacked, moments, rate.period_ns, rate.lookahead)
-        aligned.latency_ns = max(aligned.latency_ns, looked)
-        for (name, source), values in zip(members.items(), filtered, strict=True):
-            aligned.values[name] = _in_range(name, values, source, keep_turns=True)
+        # A long run's channels go a few at a time, since the filter takes a copy of them.
+        names, size = list(members), max(1, _STACKED // max(1, len(line)))
+        for some in (names[start : start + size] for start in range(0, len(names), size)):
+            stacked = np.array([members[name] for name in some])
+            filtered, looked = lowpass(line, stacked, moments, rate.period_ns, rate.lookahead)
+            for name, values in zip(some, filtered, strict=True):
+                aligned.values[name] = _in_range(name, values, members[name], keep_turns=True)
+                aligned.looked[name] = looked
     aligned.values = {name: aligned.values[name] for name in series}
     return aligned
 
@@ -136,6 +144,8 @@ def _unwrapped(series: Series) -> Floats:
 
 def _in_range(name: str, values: Floats, source: Floats, keep_turns: bool) -> Floats:
     channel = CHANNELS[name]
+    if not len(source):
+        return values
     if channel.bounds is not None:
         # The filter may ring past a pedal's stop. A source that is out of range stays visibly so.
         low, high = channel.bounds

@@ -45,6 +45,8 @@ class Signals:
     """What it took to put each stream in order."""
     invalid: dict[str, Series] = field(default_factory=dict)
     """Each of the mapping's invalid states: 1 while it holds, else 0."""
+    waits: dict[str, int] = field(default_factory=dict)
+    """How long after its own time a channel's value may first be known, in nanoseconds."""
 
     @cached_property
     def spans(self) -> dict[int, tuple[int, int]]:
@@ -116,7 +118,21 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
         for name in CHANNELS
         if name in wanted and name in series and np.isfinite(series[name].values).any()
     }
+    shifted = any(entry and entry.shift_s for entry in mapping.channels.values())
+    for name in signals.series if shifted or mapping.sensors else derived & signals.series.keys():
+        signals.waits[name] = _wait(name, series, mapping)
     return signals
+
+
+def _wait(name: str, series: dict[str, Series], mapping: Mapping) -> int:
+    """A late sensor is waited for, and so is the next sample of any other stream that is used."""
+    sources = {name} if mapping.channels.get(name) else {"vx", "vy"}
+    waits = [0.0]
+    for source in (sources | needed_for(mapping, sources)) & series.keys():
+        line, entry = series[source].timeline, mapping.channels.get(source)
+        between = 0 if line is series[name].timeline else line.period
+        waits.append(between - (entry.shift_s * 1e9 if entry else 0))
+    return round(max(waits))
 
 
 def _read_stream(

@@ -12,6 +12,7 @@ from simlog.logger.signals.fields import Floats
 
 GAP_PERIODS = 3.5
 _BURST = 16
+_CHUNK = 2**16
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,34 @@ class Timeline:
         return steps
 
     @cached_property
-    def _longest(self) -> int:
-        return int(self.steps.max(initial=0))
+    def _extremes(self) -> tuple[int, int]:
+        """The shortest and the longest step. A long, steady stream never needs all its steps."""
+        if len(self.episodes) != 1 or len(self) <= _CHUNK:
+            return int(self.steps.min(initial=2**62)), int(self.steps.max(initial=0))
+        chunks = (
+            np.diff(self.time[at : at + _CHUNK + 1]) for at in range(0, len(self) - 1, _CHUNK)
+        )
+        lows, highs = zip(*((chunk.min(), chunk.max()) for chunk in chunks), strict=True)
+        return int(min(lows)), int(max(highs))
+
+    @property
+    def even(self) -> bool:
+        """Whether all steps are equal."""
+        return self._extremes[0] == self._extremes[1]
 
     @cached_property
     def _spacing(self) -> tuple[float, float]:
-        steps = self.steps if len(self.episodes) == 1 else self.steps[self.steps >= 0]
-        if (longest := self._longest) == 0:
-            return 0.0, 0.0
-        if longest == steps.min():
+        if (longest := self._extremes[1]) == 0 or self.even:
             return float(longest), GAP_PERIODS * longest
+        whole = len(self.episodes) == 1
+        time = self.time if whole else np.append(0, self.steps[self.steps >= 0].cumsum())
         # Averaged over a few rows, since messages may arrive in bursts or share a stamp.
-        span = max(1, min(_BURST, len(steps) // 8))
-        means = steps[: len(steps) // span * span].reshape(-1, span).sum(axis=1) / span
+        span = max(1, min(_BURST, (len(time) - 1) // 8))
+        means = np.diff(time[::span]) / span
         period = _rank(means[means > 0], 0.5) if means.any() else float(longest)
         limit = GAP_PERIODS * period
-        if longest > limit and len(steps) >= 100:
+        if longest > limit and len(time) > 100:
+            steps = self.steps if whole else np.diff(time)
             long = steps > limit
             bursts = _rank(steps, 0.5) < period / 4
             slowed = np.count_nonzero(long[1:] & long[:-1]) > np.count_nonzero(long) / 2
@@ -83,7 +96,7 @@ class Timeline:
         """The first and last row of each unbroken stretch."""
         if not len(self):
             return self.time, self.time
-        if len(self.episodes) == 1 and self._longest <= max(self._spacing[1], bridge_ns):
+        if len(self.episodes) == 1 and self._extremes[1] <= max(self._spacing[1], bridge_ns):
             return np.array([0]), np.array([len(self) - 1])
         lasts = np.flatnonzero(self.breaks(bridge_ns))
         return np.concatenate(([0], lasts + 1)), np.concatenate((lasts, [len(self) - 1]))

@@ -72,13 +72,13 @@ def test_a_torn_or_unwritable_cache_changes_nothing(flipped):
 
 def test_a_new_version_of_the_check_looks_again(flipped, monkeypatch):
     assert keys(flipped)
-    monkeypatch.setattr(examine, "examine", lambda reader: [])
+    monkeypatch.setattr(examine, "examine", lambda *_: [])
     assert keys(flipped)
     monkeypatch.setattr(runs, "_version", lambda: b"newer")
     assert not keys(flipped)
 
 
 def test_a_failing_check_does_not_fail_an_import(flipped, monkeypatch, capsys):
-    monkeypatch.setattr(examine, "examine", lambda reader: 1 / 0)
+    monkeypatch.setattr(examine, "examine", lambda *_: 1 / 0)
     summarize(flipped)
     assert "is stored, but could not be checked" in capsys.readouterr().err
