@@ -56,6 +56,8 @@ class Recorder:
         overrides = load_mapping(mapping)
         manifest = RunManifest(source="python", tags=clean_tags(tags), simulated=simulated)
         self._mapped_time = overrides is not None and overrides.time is not None
+        # Arrow loads pandas and its kernels at first use, which must not hold up the first rows.
+        pa.array([0]).cast(pa.float64())
         self._live = LiveRun(logs, manifest, overrides)
         self.id = self._live.id
         self._pending: dict[str, _Pending] = {}
@@ -185,7 +187,7 @@ class Recorder:
             with self._live.edit() as manifest:
                 self._live.declare(stream, info)
                 channels = manifest.mapping.channels
-                for name in table.column_names:
+                for name in (name for name in table.column_names if framed or name != "frame"):
                     if name in CHANNELS and name in channels:
                         manifest.alternatives.setdefault(name, []).append(f"{stream}:{name}")
                     elif name in CHANNELS:

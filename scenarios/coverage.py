@@ -57,6 +57,8 @@ class Hole:
 
 @dataclass
 class Coverage:
+    """Real runs against a dataset: by channel, and in bins of speed and lateral acceleration."""
+
     runs: list[str]
     channels: list[ChannelRange]
     visited: dict[Bin, float]

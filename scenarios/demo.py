@@ -20,6 +20,8 @@ RECIPE = "lateral-stability"
 
 @dataclass
 class Demo:
+    """What the demo made."""
+
     logs: Path
     sweep: SweepStatus
     dataset: Dataset

@@ -82,6 +82,7 @@ def _encode(name: str, value: TagValue) -> str:
 
 
 def load_grid(spec: GridLike) -> Grid:
+    """Read and check a grid: a TOML file, a preset's name, or a dict of the file's shape."""
     grid = load(Grid, spec, PRESETS)
     if isinstance(spec, str | Path):
         grid._origin = str(spec)

@@ -33,7 +33,8 @@ def registering(
         if not (isinstance(made, type) and issubclass(made, base)) or inspect.isabstract(made):
             needed = ", ".join(vars(base)["__abstractmethods__"])
             raise SimlogError(
-                f'"{name}" must be a subclass of {base.__name__} that defines {needed}.'
+                f'"{name}" is not a whole {kind}.',
+                f"Make it a subclass of {base.__name__} that defines {needed}.",
             )
         classes[key] = made
         return made

@@ -41,6 +41,8 @@ class CellStatus:
 
 @dataclass
 class SweepStatus:
+    """Each cell of a grid, in order, with its state and run."""
+
     cells: list[CellStatus]
     driven: int = 0
     """How many runs the sweep that returned this has stored."""
@@ -124,7 +126,10 @@ class Ledger:
             try:
                 self._simulator.validate(cell.parameters)
             except Exception as error:
-                raise SimlogError(f"the cell {cell.describe()}: {explain(error)}") from error
+                problem, _, remedy = explain(error).partition("\n")
+                raise SimlogError(
+                    f"the cell {cell.describe()}: {problem}", remedy or "Mend the grid."
+                ) from error
         self.files.refuse_namesakes(cells)
         return cells
 

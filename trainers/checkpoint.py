@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from simlog.logger.store.atomic import replacing
@@ -40,7 +41,7 @@ def save_state(path: Path, state: Mapping[str, Any]) -> None:
 
     def outline(value: Any) -> Any:
         if isinstance(value, np.ndarray) or _is_tensor(value):
-            arrays[name := str(len(arrays))] = value
+            arrays[name := str(len(arrays))] = _array(value)
             return {"tensor" if _is_tensor(value) else "array": name}
         if isinstance(value, Mapping):
             return {"dict": [[key, outline(each)] for key, each in value.items()]}
@@ -49,7 +50,15 @@ def save_state(path: Path, state: Mapping[str, Any]) -> None:
         return value.item() if isinstance(value, np.generic) else value
 
     text = json.dumps(outline(state))
-    save_arrays(path, arrays, {"state": text})
+    save_arrays(path, arrays, {"state": text, "checksum": _checksum(text, arrays)})
+
+
+def _checksum(text: str, arrays: Mapping[str, NDArray[Any]]) -> str:
+    digest = xxhash.xxh3_64(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.dtype}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
 def load_state(path: Path) -> dict[str, Any]:
@@ -65,15 +74,18 @@ def load_state(path: Path) -> dict[str, Any]:
         if kind in ("list", "tuple"):
             return (list if kind == "list" else tuple)(map(restore, content))
         if kind == "array":
-            return np.array(file.get_tensor(content))
+            return np.array(arrays[content])
         import torch
 
-        return torch.tensor(file.get_tensor(content))
+        return torch.tensor(arrays[content])
 
     try:
         with safe_open(path, "numpy") as file:
-            return dict(restore(json.loads(file.metadata()["state"])))
-    except (SafetensorError, ValueError, LookupError, TypeError) as error:
+            arrays, about = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+        if about.keys() != {"state"} and about["checksum"] != _checksum(about["state"], arrays):
+            raise ValueError("its checksum is wrong")
+        return dict(restore(json.loads(about["state"])))
+    except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise SimlogError(
             f"{path}: cannot be read: {error}.", "Delete it to train from the start."
         ) from None

@@ -71,9 +71,7 @@ def _remedy(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return "Free some space, or choose another disk."
     if os.name == "nt" and isinstance(error, PermissionError):
-        return (
-            f"Close any program that has {path or 'it'} open, and check your rights."
-        )
+        return f"Close any program that has {path or 'it'} open, and check your rights."
     if os.name == "nt" and (length := len(str(Path(path).absolute()))) > _WINDOWS_PATH:
         return f"A path has {length} characters, and Windows allows 259. Choose a shorter folder."
     return "Choose a folder that you can write to."

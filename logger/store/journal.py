@@ -6,12 +6,12 @@ name, and an Arrow IPC message. A stream's schema comes before its first batch i
 
 import os
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from simlog.logger.store.parts import check_storable
 
@@ -66,7 +66,7 @@ class JournalWriter:
 def _record(kind: int, stream: str, body: pa.Buffer) -> list[bytes]:
     name = stream.encode()
     fields = _FIELDS.pack(_MARK, kind, len(name), body.size)
-    return [fields, _CRC.pack(zlib.crc32(body, zlib.crc32(fields + name))), name, body]
+    return [fields, _CRC.pack(crc32(body, crc32(fields + name))), name, body]
 
 
 @dataclass
@@ -143,7 +143,7 @@ def _records(data: bytes) -> Iterator[tuple[int, int, bytes, pa.Buffer]]:
         body = name + name_size
         end = body + body_size
         fields = view[start : start + _FIELDS.size]
-        if end > len(data) or zlib.crc32(view[name:end], zlib.crc32(fields)) != crc:
+        if end > len(data) or crc32(view[name:end], crc32(fields)) != crc:
             patience -= end - start if end <= len(data) else 0
             start += 1
             continue

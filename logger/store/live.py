@@ -62,8 +62,6 @@ class LiveRun:
         self._editing = threading.RLock()
         self._saving = threading.Lock()
         self._wake = threading.Event()
-        # Arrow loads pandas and its kernels at first use, which must not hold up the first rows.
-        pa.array([0]).cast(pa.float64())
         with disk_errors(Path(logs)):
             self._begin()
         self._synced = time.monotonic()
@@ -120,7 +118,9 @@ class LiveRun:
                 journal, before = self._journal, self._journal.size
                 journal.append(name, table)
                 self.bytes_written += journal.size - before
-                if journal.size >= self._part_bytes or journal.batches >= PART_BATCHES:
+                # A part becomes one file for each stream, so many streams get larger parts.
+                scale = min(max(len(self._schemas) / 128, 1), 4)
+                if max(journal.size / self._part_bytes, journal.batches / PART_BATCHES) >= scale:
                     self._journal = JournalWriter(self.folder, journal.part + 1)
                     self._retired.append(journal)
                     self._wake.set()

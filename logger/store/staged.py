@@ -10,7 +10,7 @@ from types import TracebackType
 import pyarrow as pa
 
 from simlog.logger.store import parts
-from simlog.logger.store.atomic import disk_errors, rename, sync_folder, sync_tree
+from simlog.logger.store.atomic import disk_errors, rename, sync_file, sync_folder, sync_tree
 from simlog.logger.store.manifests import MANIFEST, RUN_FILES, encode_manifest, run_folder
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
@@ -64,7 +64,7 @@ class StagedRun:
         while self._total > BUFFER_BYTES:
             largest = max(self._bytes, key=self._bytes.__getitem__)
             self._wait()
-            self._pending = self._writer.submit(self._write_part, *self._take(largest))
+            self._pending = self._writer.submit(self._write_part, *self._take(largest), True)
 
     def discard(self, name: str) -> None:
         """Forget a stream and its rows, so that it can be written again in other types."""
@@ -135,11 +135,13 @@ class StagedRun:
         self._total -= self._bytes.pop(name)
         return info, info.parts[-1], pa.concat_tables(self._buffered.pop(name))
 
-    def _write_part(self, info: StreamInfo, part: int, table: pa.Table) -> None:
+    def _write_part(self, info: StreamInfo, part: int, table: pa.Table, sync: bool = False) -> None:
         path = parts.part_path(self._folder, info, part)
         with disk_errors(self._logs):
             path.parent.mkdir(parents=True, exist_ok=True)
             parts.write_part(path, table, info.kind, self.quick)
+            if sync:  # While the source is read, and not all at the end.
+                sync_file(path)
 
     def _wait(self) -> None:
         if self._pending is not None:

@@ -70,7 +70,9 @@ class Cluster:
         if future.cancelled() or isinstance(error := future.exception(), CancelledError):
             raise self._lost()
         if isinstance(error, KilledWorker):
-            raise WorkerDiedError("each Dask worker that took this up died.")
+            raise WorkerDiedError(
+                "each Dask worker that took this up died.", "See the workers' logs."
+            )
         if error is not None:
             raise SimlogError(
                 f"{self._address}: a worker cannot run simlog: {error}.",

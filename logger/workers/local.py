@@ -84,7 +84,7 @@ class Processes:
     def _start(self) -> "subprocess.Popen[bytes]":
         with self._starting:
             if self._closed:
-                raise WorkerDiedError("the workers were stopped.")
+                raise WorkerDiedError("the workers were stopped.", "Run this again.")
             theirs, ours = os.pipe()
             passed = [theirs] if sys.platform == "linux" else []
             try:

@@ -39,11 +39,13 @@ class Steering:
 
     def __post_init__(self) -> None:
         if np.ndim(self.time) != 1 or np.shape(self.time) != np.shape(self.angle):
-            raise SimlogError("a steering trace needs one angle for each time.")
+            raise SimlogError("a steering trace is uneven.", "Give one angle for each time.")
         if not (np.isfinite(self.time).all() and np.isfinite(self.angle).all()):
-            raise SimlogError("a steering trace holds a value that is not a finite number.")
+            raise SimlogError("a steering trace holds NaN or infinity.", "Give finite numbers.")
         if len(self.time) < 2 or (np.diff(self.time) < 0).any() or self.time[-1] <= 0:
-            raise SimlogError("a steering trace needs two or more times, in rising order.")
+            raise SimlogError(
+                "a steering trace needs two or more times.", "Give them in rising order."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +74,15 @@ class Plan:
 
     def __post_init__(self) -> None:
         if (self.path is None) == (self.steering is None):
-            raise SimlogError("a plan needs a path or steering, and not both.")
+            raise SimlogError("a plan needs a path or steering, and not both.", "Give one of them.")
         positive = (self.speed, self.mu, self.acceleration, self.laps)
         if not all(0 < value < math.inf for value in (*positive, *dict(self.mu_changes).values())):
-            raise SimlogError("a plan's speed, friction, acceleration and laps must be above 0.")
+            raise SimlogError(
+                "a plan's speed, friction, acceleration and laps must be above 0.",
+                "Mend the maneuver's lay_out.",
+            )
         if not 0 <= self.start_speed <= 150:
-            raise SimlogError("a plan's start_speed must be 0 to 150 m/s.")
+            raise SimlogError("a plan's start_speed must be 0 to 150 m/s.", "Is it in km/h?")
         if self.duration > MAX_SECONDS:
             raise SimlogError(
                 f"this run would last {self.duration / 3600:.1f} hours, and the limit is 4.",

@@ -11,6 +11,7 @@ from simlog.scenarios.simulator import RATE_HZ
 from simlog.scenarios.tracks import Floats
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
+from simlog.schemas.errors import SimlogError
 
 Records = NDArray[np.void]
 Record = Any
@@ -20,6 +21,7 @@ WHEEL_NAMES = ("fl", "fr", "rl", "rr")
 AIR_DENSITY = 1.2
 BUMP_STOP = 10.0
 """Its rate, as a multiple of the spring's."""
+MAX_SUBSTEPS = 200
 CURVE_STEPS = 1024
 CURVE_KNEE = 3.0
 
@@ -99,6 +101,11 @@ def stable_substeps(car: Car) -> int:
     for axle, _ in car.axles:
         stiffest = (1 + BUMP_STOP) * axle.spring + 2 * axle.anti_roll / axle.track**2
         rates += [2 * math.sqrt(stiffest / mass), 4 * axle.damper / mass]
+    if max(rates) > MAX_SUBSTEPS * RATE_HZ:
+        raise SimlogError(
+            f"this car is too stiff for its inertias: it needs steps of {1e6 / max(rates):.2g} µs.",
+            "Check the units of its springs (N/m), dampers (N s/m) and inertias (kg m^2).",
+        )
     return max(4, math.ceil(max(rates) / RATE_HZ))
 
 

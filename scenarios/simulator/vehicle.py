@@ -45,7 +45,10 @@ class Vehicle:
     def place(self, x: float, y: float, yaw: float, speed: float = 0.0) -> None:
         """Set the car down level and rolling straight ahead, as after an intervention."""
         if not math.isfinite(x + y + yaw) or not abs(speed) <= 150:
-            raise SimlogError(f"cannot place a car at {x}, {y}, heading {yaw} at {speed} m/s.")
+            raise SimlogError(
+                f"cannot place a car at {x}, {y}, heading {yaw} at {speed} m/s.",
+                "Give finite numbers, and at most 150 m/s.",
+            )
         self._body = records.initial_state(self.car, x, y, yaw, speed)[0]
         self._wheels = records.wheel_records(self.car, speed)
 
@@ -67,9 +70,11 @@ class Vehicle:
         """
         frictions = np.ravel(mu).tolist()
         if not math.isfinite(steering_input + throttle + brake + handbrake):
-            raise SimlogError("a control is not a finite number.")
+            raise SimlogError("a control is not a finite number.", "Check the controller's output.")
         if len(frictions) not in (1, 4) or not all(0 < value <= 2 for value in frictions):
-            raise SimlogError(f"mu = {mu} is not one or four frictions above 0 and up to 2.")
+            raise SimlogError(
+                f"mu = {mu} cannot be.", "Give one or four frictions above 0 and up to 2."
+            )
         if not 0 < seconds <= 3600:
             raise SimlogError(f"cannot step by {seconds} s.", "Give more than 0, up to 3600.")
         body = self._body

@@ -1,6 +1,5 @@
 import json
 import os
-import random
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import simlog
-from simlog.logger.store import atomic, journal, live, sealing
+from simlog.logger.store import journal, live
 from simlog.logger.store.live import LiveRun
 from simlog.schemas.run import RunManifest
 from support.runs import sim, ticks
@@ -24,8 +23,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
 @contextmanager
-def writer(logs, *args):
-    command = [sys.executable, SCRIPT, logs, *map(str, args)]
+def writer(logs):
+    command = [sys.executable, SCRIPT, logs]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline()
@@ -45,21 +44,6 @@ def numbers(run, stream="s0"):
     return found
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_kill_at_any_moment_loses_at_most_a_quarter_second(logs, seed):
-    streams = 12 if seed % 2 else 1
-    with writer(logs, 300, streams, seed % 2) as process:
-        time.sleep(random.Random(seed).uniform(0.5, 1.5))
-        killed = time.time()
-        process.kill()
-        due = max(number for number, when in written(process) if when < killed - 0.25)
-    (run,) = simlog.list_runs(logs).runs
-    assert (run.status, run.tags) == ("recovered", {"mu": 0.4})
-    assert all(len(numbers(run, f"s{stream}")) > due for stream in range(streams))
-    assert not list(run.folder.glob("*.journal"))
-    assert run.channels()["vx"].to_list() == numbers(run)
-
-
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_ctrl_c_and_sigterm_seal_every_sample(logs, name):
@@ -74,7 +58,7 @@ def test_ctrl_c_and_sigterm_seal_every_sample(logs, name):
 
 
 def test_live_recorders_share_a_folder_and_are_read_in_place(logs, cli):
-    with writer(logs, 300) as first, writer(logs, 300):
+    with writer(logs) as first, writer(logs):
         time.sleep(0.5)
         assert [run["status"] for run in json.loads(cli("ls", "--json").stdout)] == [
             "recording"
@@ -86,49 +70,6 @@ def test_live_recorders_share_a_folder_and_are_read_in_place(logs, cli):
         first.kill()
         first.wait()
         assert [run.status for run in simlog.list_runs(logs).runs] == ["recovered", "recording"]
-
-
-def in_small_disk(folder, script):
-    """Run a shell script with a 2 MB file system at `folder`, in a mount namespace of its own."""
-    unshare = ["unshare", "-m"] + (["-r"] if os.geteuid() else [])
-    mount = f'mount -t tmpfs -o size=2m tmpfs "{folder}" || exit 99\n'
-    done = subprocess.run([*unshare, "sh", "-c", mount + script], capture_output=True, text=True)
-    if done.returncode == 99 or "unshare:" in done.stderr:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("cannot mount a small disk")
-    return done
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")
-def test_a_full_disk_stops_with_a_message_and_keeps_what_was_written(tmp_path):
-    disk, python = tmp_path / "disk", sys.executable
-    disk.mkdir()
-    done = in_small_disk(
-        disk,
-        f"""
-        cd "{tmp_path}"
-        "{python}" "{SCRIPT}" disk/logs 4000 > progress 2> error &
-        until [ -s progress ]; do sleep 0.05; done
-        sleep 0.4; cat /dev/zero > disk/filler 2> /dev/null
-        while kill -0 $! 2> /dev/null; do cat /dev/zero >> disk/filler 2> /dev/null; done
-        cat /dev/zero >> disk/filler 2> /dev/null
-        "{python}" -m simlog ls --logs disk/logs --json > full.json
-        mount -o remount,ro disk
-        "{python}" -m simlog ls --logs disk/logs --json > read-only.json
-        "{python}" -m simlog export 2 --stream s0 --logs disk/logs --out rows.parquet
-        mount -o remount,rw,size=50m disk
-        "{python}" -m simlog ls --logs disk/logs --json > freed.json
-        """,
-    )
-    assert "No space left on device" in (tmp_path / "error").read_text(), done.stderr
-    assert "Traceback" not in (tmp_path / "error").read_text() + done.stderr
-    full, read_only, freed = (
-        json.loads((tmp_path / f"{name}.json").read_text())[0]
-        for name in ("full", "read-only", "freed")
-    )
-    assert freed["status"] in ("recovered", "truncated")
-    rows = freed["streams"]["s0"]["rows"]
-    assert rows > 0 and full["streams"] == read_only["streams"] == freed["streams"]
-    assert pq.read_table(tmp_path / "rows.parquet")["number"].to_pylist() == list(range(rows))
 
 
 def dead_run(logs, batches=20):
@@ -163,27 +104,19 @@ def test_damage_inside_a_journal_costs_only_its_own_batch(logs):
     assert "damaged bytes" in run.manifest.notes[0]
 
 
-class Killed(BaseException):
-    pass
-
-
-@pytest.mark.parametrize("step", range(4))
-def test_recovery_that_is_itself_killed_neither_loses_nor_doubles_rows(logs, monkeypatch, step):
-    folder, steps = dead_run(logs), iter(range(9))
-
-    def fragile(action):
-        def run(*args):
-            if next(steps) == step:
-                raise Killed
-            action(*args)
-
-        return run
-
-    with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(atomic, "rename", fragile(atomic.rename))
-        patch.setattr(sealing, "drop_journal", fragile(sealing.drop_journal))
-        simlog.Run(folder)
-    assert len(numbers(simlog.Run(folder))) == 200
+def test_a_damaged_journal_is_kept_and_no_stream_claims_to_have_lost_nothing(logs):
+    folder = dead_run(logs)
+    data = (folder / "000000.journal").read_bytes()
+    (folder / "000000.journal").write_bytes(data[:-10])  # Only the last part may be torn.
+    (folder / "000002.journal").write_bytes(data[:-10])
+    manifest = json.loads((folder / "run.json").read_text())
+    manifest["streams"] = {"s0": {"folder": "s0", "losses": {}, "lost": 0}}
+    (folder / "run.json").write_text(json.dumps(manifest))
+    run = simlog.Run(folder)
+    assert (run.manifest.streams["s0"].rows, run.manifest.streams["s0"].lost) == (380, None)
+    missing, damaged = run.manifest.notes
+    assert "missing or unreadable: 1" in missing and "part 0" in damaged
+    assert [path.name for path in folder.glob("*.journal*")] == ["000000.journal.damaged"]
 
 
 def test_a_new_recording_seals_a_dead_one(logs):

@@ -117,3 +117,37 @@ def test_a_mistyped_mapping_never_costs_a_recording(logs):
         recorder.write("state", State(), t_s=0)
     assert recorder.run.channels().columns == ["t_ns", "episode", "vx", "gear"]
     assert 'no field "force.z"' in recorder.run.manifest.notes[0]
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("ms"), pa.duration("ms"), pa.timestamp("ms", "UTC")])
+def test_a_time_column_is_converted_from_its_own_unit(logs, kind):
+    with simlog.Recorder(logs) as recorder:
+        recorder.write("s", pa.table({"t_ns": pa.array([0, 10], kind), "vx": [1.0, 2.0]}))
+    assert recorder.run.channels()["t_ns"].to_list() == [0, 10**7]
+
+
+def test_what_could_not_be_sealed_is_refused_at_once(logs):
+    union = pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1])])
+    with simlog.Recorder(logs) as recorder:
+        recorder.write("state", State(), t_s=0)
+        for stream, sample, t_s, message in [
+            ("state", State(), math.nan, "not a time"),
+            ("state", State(), 1e12, "not a time"),
+            ("batch", pa.table({"t_sim_ns": ["noon"], "vx": [1.0]}), None, "not in nanoseconds"),
+            ("batch", pa.table({"t_ns": [math.nan]}), None, "not in nanoseconds"),
+            ("batch", pa.table({"either": union}), 0, "Parquet cannot hold"),
+            ("n" * 70_000, pa.table({"a": [1]}), 0, "cannot name a stream"),
+        ]:
+            with pytest.raises(simlog.SimlogError, match=message):
+                recorder.write(stream, sample, t_s=t_s)
+    assert (recorder.run.status, list(recorder.run.manifest.streams)) == ("complete", ["state"])
+    with pytest.raises(simlog.SimlogError, match="is sealed"):
+        recorder.tag(late=True)
+
+
+def test_a_frame_counter_is_not_taken_for_a_picture(logs):
+    with simlog.Recorder(logs) as recorder:
+        recorder.write("s", pa.table({"t_ns": [0, 10**7], "frame": [1, 2], "vx": [1.0, 2.0]}))
+    assert recorder.run.manifest.streams["s"].kind == "table"
+    assert recorder.run.channels().columns == ["t_ns", "episode", "vx"]
+    assert not recorder.run.manifest.notes

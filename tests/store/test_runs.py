@@ -161,3 +161,23 @@ def test_a_long_run_is_read_in_parts_and_summarized_by_its_start(logs, monkeypat
     found, share = checking.first_findings(run.reader)
     assert share == pytest.approx(0.25, abs=0.001) and not any(each.spans for each in found)
     assert any(each.spans for each in simlog.check_runs([run]))
+
+
+def test_a_logs_folder_that_is_a_file_is_named(logs):
+    logs.touch()
+    with pytest.raises(simlog.SimlogError, match="Not a directory"):
+        simlog.list_runs(logs)
+
+
+def test_a_run_whose_replacement_was_killed_is_put_back(logs):
+    store(logs, {"state": drive(0)}, "one", tags={"mine": 1}).folder.rename(logs / ".one.previous")
+    assert [(run.id, run.tags) for run in simlog.list_runs(logs).runs] == [("one", {"mine": 1})]
+
+
+def test_importing_again_mends_damage_inside_a_file(logs, tmp_path):
+    (tmp_path / "log.csv").write_text("t,v\n" + "".join(f"{n},{n**0.5}\n" for n in range(999)))
+    (run,) = simlog.import_paths(tmp_path / "log.csv", logs).runs
+    part = next(run.folder.rglob("*.parquet"))
+    part.write_bytes((whole := part.read_bytes())[:500] + bytes(9) + whole[509:])
+    assert simlog.import_paths(tmp_path / "log.csv", logs).imported[0].outcome == "replaced"
+    assert part.read_bytes() == whole

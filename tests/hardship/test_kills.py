@@ -1,0 +1,230 @@
+"""SIGKILL at seeded moments of each job that writes.
+
+    SIMLOG_KILLS=200 pytest tests/hardship/test_kills.py -s
+
+Half of the kills come just before one of the job's changes to the file system, which finds narrow
+windows. The others come at a time between its first change and its last. SIMLOG_KILL_SEED picks
+other moments.
+"""
+
+import json
+import os
+import random
+import shutil
+import signal
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+import psutil
+import pytest
+
+import simlog
+from simlog.logger.store.logs import recover_all, run_ids
+from support.hardship import Command, check_recording, counting_steps, run, snapshot
+from support.sweeps import alive, until
+
+BOUND_S = 0.25
+
+
+def kept(state, prefix):
+    return {
+        name: content
+        for name, content in state.items()
+        if name.startswith(prefix) and "/." not in name
+    }
+
+
+class Stage:
+    """A job that is run again after the kill, and must then leave what an undisturbed one does."""
+
+    words = again = ""
+
+    def prepare(self, folder):
+        pass
+
+    def begun(self, command, folder):
+        return command.read("steps")
+
+    def check(self, folder, command, killed_at):
+        """What a user finds just after the kill: each run is as it was, or as it will be."""
+        listing = simlog.list_runs(folder / "logs")
+        state = snapshot(folder)
+        assert set(run_ids(self.start / "logs")) <= set(run_ids(folder / "logs"))
+        assert listing.damaged.keys() <= simlog.list_runs(self.start / "logs").damaged.keys()
+        for name in run_ids(folder / "logs"):
+            self.is_old_or_new(state, f"logs/{name}/")
+
+    def is_old_or_new(self, state, prefix):
+        assert kept(state, prefix) in (kept(self.before, prefix), kept(self.after, prefix))
+
+    def finish(self, folder):
+        run(folder, self.again or self.words)
+        assert snapshot(folder) == self.after
+
+
+class Recording(Stage):
+    words = "record"
+
+    def prepare(self, folder):
+        shutil.rmtree(folder / "logs")
+
+    def check(self, folder, command, killed_at):
+        found = check_recording(folder / "logs", command.output, killed_at - BOUND_S)
+        assert found is None or found.status in ("recovered", "complete")
+        if found and found.status == "complete":
+            check_recording(folder / "logs", command.output)
+
+    def finish(self, folder):
+        for path in folder.glob("logs/*"):
+            os.utime(path, (0, 0))  # A folder with no run.json is spared while it is new.
+        recover_all(folder / "logs")
+        left = [path for path in folder.glob("logs/**/*") if path.is_file()]
+        assert {path.suffix or path.name for path in left} <= {".json", ".parquet", ".lock"}
+        assert len(list(folder.glob("logs/*"))) == len(run_ids(folder / "logs"))
+
+
+class Sealing(Recording):
+    words = "seal"
+
+
+class Recovery(Stage):
+    words = "ls"
+
+    def prepare(self, folder):
+        shutil.rmtree(folder / "logs")
+        self.recorded = Command(folder, "seal", without_sealing).wait(-signal.SIGKILL).output
+
+    def check(self, folder, command, killed_at):
+        assert check_recording(folder / "logs", self.recorded).status == "recovered"
+
+
+def without_sealing(_):
+    """A recorder that dies with all of its journals unsealed."""
+    from simlog.logger.store import live
+
+    live.LiveRun._seal = lambda *_: None
+    live.sealing.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Import(Stage):
+    words = "import laps --mapping log.toml --tag car=mule"
+
+
+class ImportAgain(Stage):
+    """A damaged run, with its user's tag and file, is mended by importing its source again."""
+
+    words = "import first.csv"
+
+    def prepare(self, folder):
+        next(folder.glob("logs/table-*/streams/*/*.parquet")).write_bytes(b"")
+
+    def is_old_or_new(self, state, prefix):
+        assert json.dumps(self.after).count('"driver": "ann"') == 1
+        assert f"{prefix}notes.txt" in self.after or "table" not in prefix
+        super().is_old_or_new(state, prefix)
+
+
+class Sweep(Stage):
+    words = "scenarios run more.toml --workers 0"
+
+
+class SweepWithWorkers(Stage):
+    """Only by time, from the first run on: the changes are made by its workers."""
+
+    words = "scenarios run wide.toml --workers 2"
+    again = "scenarios run wide.toml --workers 0"
+
+    def prepare(self, folder):
+        vary = "maneuver = 'step-steer'\nmu = { from = 0.3, to = 0.8, count = 24 }"
+        (folder / "wide.toml").write_text(f"[vary]\n{vary}\n")
+
+    def begun(self, command, folder):
+        return len(run_ids(folder / "logs")) > len(run_ids(self.start / "logs"))
+
+
+class Build(Stage):
+    words = "build-dataset --out data --rate 10"
+
+    def check(self, folder, command, killed_at):
+        simlog.open_dataset(folder / "data")
+        self.is_old_or_new(snapshot(folder), "data/")
+
+
+class Training(Stage):
+    words = "train data --model paper-mlp --epochs 150 --device cpu --out new"
+
+    def check(self, folder, command, killed_at):
+        try:
+            simlog.open_model(folder / "new").weights()
+        except simlog.SimlogError as error:
+            assert "has not finished" in error.problem or "is not a model" in error.problem
+        else:
+            weights = "new/weights.safetensors"
+            assert snapshot(folder)[weights] == self.after[weights]
+
+
+class Export(Stage):
+    words = "export table --out laps/out.csv"
+
+    def check(self, folder, command, killed_at):
+        self.is_old_or_new(snapshot(folder), "laps/out.csv")
+
+
+STAGES = [Recording, Sealing, Recovery, Import, ImportAgain, Sweep, SweepWithWorkers, Build]
+STAGES += [Training, Export]
+KILLS = int(os.environ.get("SIMLOG_KILLS", 2 * len(STAGES)))
+
+
+def start(stage, folder, die_at=None):
+    """Start the job on a copy of its folder, and return when its work has begun."""
+    shutil.copytree(stage.start, folder)
+    command = Command(folder, stage.words, partial(counting_steps, die_at))
+    while not stage.begun(command, folder) and command.process.is_alive():
+        time.sleep(0.001)
+    return command
+
+
+def steps_of(command):
+    return [float(line) for line in command.read("steps").splitlines()]
+
+
+@pytest.mark.parametrize("kind", STAGES, ids=lambda kind: kind.__name__)
+def test_a_kill_loses_nothing_and_leaves_nothing_behind(kind, project, tmp_path):
+    stage, folder = kind(), tmp_path / "work"
+    stage.start = project(tmp_path / "start")
+    stage.prepare(stage.start)
+    stage.before = snapshot(stage.start)
+    command = start(stage, folder)
+    began = time.monotonic()
+    steps = steps_of(command.wait(0))
+    stage.after, span, counts = snapshot(folder), steps[-1] - began, Counter()
+
+    for number in range(-(-KILLS // len(STAGES))):
+        shutil.rmtree(folder)
+        rng = random.Random(f"{os.environ.get('SIMLOG_KILL_SEED', 0)}/{kind.__name__}/{number}")
+        by_step = number % 2 == 0 and kind is not SweepWithWorkers
+        command = start(stage, folder, rng.randrange(1, len(steps)) if by_step else None)
+        workers = []
+        if not by_step:
+            time.sleep(rng.uniform(0, max(span, 0)))
+            with suppress(psutil.NoSuchProcess):
+                workers = psutil.Process(command.process.pid).children(recursive=True)
+            killed_at = time.monotonic()
+            command.process.kill()
+        made = steps_of(command.wait(0, -signal.SIGKILL))
+        until(lambda workers=workers: not any(map(alive, workers)), 10)
+        counts["kills"] += 1
+        counts["in mid-work"] += bool(command.status) and snapshot(folder) != stage.after
+
+        # On a copy, since looking also mends: the job must cope with what the kill left.
+        seen = shutil.copytree(folder, tmp_path / "seen")
+        stage.check(seen, command, made[-1] if by_step else killed_at)
+        if isinstance(stage, Recording):
+            stage.finish(seen)
+        else:
+            stage.finish(folder)
+        shutil.rmtree(seen)
+    print(f"\n{kind.__name__}: {dict(counts)}, of {len(steps)} steps in {span:.2f} s")
+    assert counts["in mid-work"] or KILLS < 100
