@@ -2,14 +2,19 @@
 
 import time
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
+from simlog.logger.bridges.ros_node import installed_type
 from simlog.logger.bridges.selection import Selection
+from simlog.logger.bridges.subscriptions import Inbox, installed_hash, type_hash
 from simlog.logger.bridges.topic_stream import TopicStream
+from simlog.logger.bridges.wall_clock import WallClock
 from simlog.schemas.errors import SimlogError, suggest
 
 _RECOUNT_S = 1.0
 """One publisher may replace another between two looks."""
+_RECOUNTS_PER_S = 50
 
 
 class Discovery:
@@ -20,6 +25,7 @@ class Discovery:
         node: Any,
         selection: Selection,
         callbacks: bool,
+        clock: WallClock,
         added: Callable[[TopicStream], None],
         note: Callable[[str], None],
     ) -> None:
@@ -32,6 +38,8 @@ class Discovery:
         self._node = node
         self._selection = selection
         self._callbacks = callbacks
+        self._clock = clock
+        self._installed_hash = cache(partial(installed_hash, node))
         self._added = added
         self._note = note
         self._chosen: dict[str, bool] = {}
@@ -41,7 +49,7 @@ class Discovery:
 
     def look(self) -> None:
         """Counting publishers is cheap and describing them is not, so that waits for a change."""
-        if time.monotonic() - self._counted > _RECOUNT_S:
+        if time.monotonic() - self._counted > max(_RECOUNT_S, len(self._counts) / _RECOUNTS_PER_S):
             self._counts, self._counted = {}, time.monotonic()
         for topic, type_names in self._node.get_topic_names_and_types():
             if topic not in self._chosen:
@@ -72,8 +80,10 @@ class Discovery:
             elif gid not in stream.publishers:
                 stream.publishers.add(gid)
                 stream.inbox.follow([publisher])
-                digest = str(getattr(publisher, "topic_type_hash", ""))
-                stream.type_hash = digest if digest.startswith("RIHS") else stream.type_hash
+                digest = type_hash(publisher)
+                if digest and stream.type_hash not in (None, digest):
+                    self._note(f"{topic} has publishers of two versions of {stream.type}.")
+                stream.type_hash = stream.type_hash or digest
                 self.changed = time.monotonic()
 
     def _open(self, topic: str, publishers: list[Any]) -> TopicStream | None:
@@ -81,20 +91,32 @@ class Discovery:
         if self.skipped.get(topic) == type_name:
             return None
         try:
-            stream = TopicStream(self._node, topic, type_name, self._callbacks)
+            inbox = Inbox(self._node, topic, type_name, self._callbacks, self._clock)
+            # ROS connects types by name alone, and other fields may well fit the same bytes.
+            theirs = {type_hash(one) for one in publishers if one.topic_type == type_name} - {None}
+            foreign = theirs and self._installed_hash(type_name) not in {None, *theirs}
+            stream = TopicStream(inbox, type_name, None if foreign else installed_type(type_name))
         except SimlogError as error:
             self.skipped = self.skipped | {topic: type_name}
             self._note(f"{topic} is not recorded: {error.problem} {error.remedy}")
             return None
+        if foreign:
+            self._note(
+                f"{topic} is kept as bytes: its publisher's {type_name} has other fields than the "
+                "installed one. Source the workspace that the publisher was built in."
+            )
         self._added(stream)
         self.streams = self.streams | {topic: stream}
         return stream
 
+    def unmatched(self) -> list[str]:
+        """The named topics and patterns that nobody has published."""
+        return self._selection.unmatched([*self.streams, *self.skipped])
+
     def missing(self) -> list[str]:
-        """A sentence for each named topic or pattern that nobody has published."""
-        seen = [*self.streams, *self.skipped]
-        others = sorted([*seen, *self._published.copy()])
+        """A sentence for each of those."""
+        others = sorted([*self.streams, *self.skipped, *self._published.copy()])
         return [
-            f"{word} has no publisher. {suggest(word, others) if others else ''}".strip()
-            for word in self._selection.unmatched(seen)
+            f"{word} has no publisher. {suggest(word, others) if others and n < 5 else ''}".strip()
+            for n, word in enumerate(self.unmatched())
         ]

@@ -71,9 +71,9 @@ class SequenceLosses:
         self, numbers: Stamps, sent: Stamps, gids: Sequence[Hashable] | None, overflowed: bool
     ) -> None:
         broken = numbers[1:] - numbers[:-1] != 1
-        if gids and len(set(gids)) > 1:
+        if gids and gids.count(gids[0]) < len(gids):
             broken |= [one != other for one, other in pairwise(gids)]
-        starts = [0, *(np.flatnonzero(broken) + 1).tolist()]
+        starts = [0, *(place + 1 for place in broken.nonzero()[0].tolist())]
         for start, end in zip(starts, [*starts[1:], len(numbers)], strict=True):
             gid, first = gids[start] if gids else None, int(numbers[start])
             if waiting := self._growing.get((gid, first)):
@@ -159,6 +159,11 @@ class StampLosses:
             judged = len(self._stamps) - self._WINDOW
             self._causes += self._holes(judged)
             self._stamps, self._overflowed = self._stamps[judged:], self._overflowed[judged:]
+
+    def interrupt(self) -> None:
+        """The next stamps do not continue those so far."""
+        self._causes += self._holes(len(self._stamps))
+        self._stamps, self._overflowed = self._stamps[:0], self._overflowed[:0]
 
     def _holes(self, judged: int) -> Counter[str]:
         steps, overflowed = np.diff(self._stamps), self._overflowed[1:]

@@ -16,6 +16,7 @@ from simlog.logger.bridges.ros_node import installed_type, message_class, qos_pr
 from simlog.logger.bridges.selection import CLOCK_TOPIC, TOPIC_NAME
 from simlog.logger.bridges.standard_messages import Track
 from simlog.logger.bridges.subscriptions import queue_depth
+from simlog.logger.bridges.watching import pause
 from simlog.logger.ros.types import MessageType
 from simlog.logger.store.logs import open_run
 from simlog.logger.store.run import Run
@@ -73,7 +74,7 @@ def replay(
         began, played = time.monotonic(), 0.0
         for due, index, payload in messages:
             early = began + due / 1e9 / speed - time.monotonic()
-            if stop.is_set() or (early > 0 and stop.wait(early)):
+            if stop.is_set() or (early > 0 and pause(early, stop)):
                 break
             publishers[index].publish(payload)
             report.messages, played = report.messages + 1, due / 1e9
@@ -122,7 +123,7 @@ def _await_subscribers(publishers: list[Any], wait_s: float, stop: threading.Eve
     """
     driving = [publisher.topic_name != CLOCK_TOPIC for publisher in publishers]
     deadline, known = time.monotonic() + wait_s, 0
-    while time.monotonic() < deadline and not stop.wait(0.02):
+    while time.monotonic() < deadline and not pause(0.02, stop):
         counts = [publisher.get_subscription_count() for publisher in publishers]
         if sum(counts) > known and any(compress(counts, driving)):
             known = sum(counts)

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,7 @@ def qos_profile(depth: int, reliable: bool, latched: bool) -> Any:
     )
 
 
+@cache
 def message_class(type_name: str) -> Any:
     """The installed class of a type, such as sensor_msgs/msg/Imu, with its type support loaded."""
     from rclpy.type_support import check_for_type_support
@@ -114,6 +116,7 @@ def message_class(type_name: str) -> Any:
     return found
 
 
+@cache
 def installed_type(type_name: str) -> MessageType:
     """The definition of an installed type: its `.msg` file, or else what its class declares."""
     texts: dict[str, str] = {}

@@ -38,8 +38,9 @@ class Selection:
 
     def unmatched(self, topics: Iterable[str]) -> list[str]:
         """The words that none of these topics answers."""
-        topics = list(topics)
-        return [word for word, one in self.patterns.items() if not any(map(one.fullmatch, topics))]
+        topics = set(topics)
+        left = ((word, one) for word, one in self.patterns.items() if word not in topics)
+        return [word for word, one in left if not any(map(one.fullmatch, topics))]
 
 
 def _pattern(word: str) -> re.Pattern[str]:

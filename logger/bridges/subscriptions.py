@@ -2,13 +2,17 @@
 
 import threading
 import time
+from array import array
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from simlog.logger.bridges.ros_node import message_class, qos_profile
 from simlog.logger.bridges.selection import is_bulky
+from simlog.logger.bridges.wall_clock import WallClock, steadied
 
 DEPTH = 5000
 """Fast DDS holds no more than this, and refuses new messages if the depth is greater."""
@@ -26,15 +30,17 @@ where a backlog of rclpy's dicts would stop every thread for a tenth of a second
 """
 
 
-def _flat(payload: bytes, info: dict[str, Any]) -> Message:
-    publisher = info.get("publisher_gid")
-    return (
-        payload,
-        info.get("received_timestamp") or time.time_ns(),  # Cyclone DDS gives none.
-        info.get("source_timestamp") or 0,
-        info.get("publication_sequence_number") or 0,
-        publisher["data"] if publisher else None,
-    )
+def _flat(taken: Iterable[tuple[bytes, dict[str, Any]]]) -> list[Message]:
+    return [
+        (
+            payload,
+            info.get("received_timestamp") or time.time_ns(),  # Cyclone DDS gives none.
+            info.get("source_timestamp") or 0,
+            info.get("publication_sequence_number") or 0,
+            publisher["data"] if (publisher := info.get("publisher_gid")) else None,
+        )
+        for payload, info in taken
+    ]
 
 
 def queue_depth(type_name: str) -> int:
@@ -49,6 +55,8 @@ class Taken:
     """Whether older messages were pushed out of a queue before these were taken."""
     size: int
     at: float
+    shifts_ns: tuple[int, int] = (0, 0)
+    """How far the system clock had been set before these arrived, and after."""
 
 
 class Inbox:
@@ -58,7 +66,9 @@ class Inbox:
     there is one (a lane) for each kind of publisher. Lanes overlap: see `Duplicates`.
     """
 
-    def __init__(self, node: Any, topic: str, type_name: str, callbacks: bool) -> None:
+    def __init__(
+        self, node: Any, topic: str, type_name: str, callbacks: bool, clock: WallClock
+    ) -> None:
         self.topic = topic
         self.kinds: list[tuple[bool, bool]] = []
         """Whether each lane is reliable, and whether it is latched."""
@@ -66,6 +76,8 @@ class Inbox:
         self._class = message_class(type_name)
         self._depth = queue_depth(type_name)
         self._callbacks = callbacks
+        self._clock, self._reading = clock, clock.read()
+        self._closed = False
         self._lanes: list[tuple[Any, deque[Message]]] = []
         self._waiting: deque[Taken] = deque()
         self._size = 0
@@ -95,10 +107,11 @@ class Inbox:
         counts = (getattr(one, "get_publisher_count", None) for one, _ in self._lanes)
         return bool(self._lanes) and all(count is None or count() for count in counts)
 
-    def take(self) -> None:
+    def take(self, last: bool = False) -> None:
         """Empty the middleware's queues. Past `BACKLOG_BYTES`, the oldest messages give way."""
         with self._lock:
             self._take()
+            self._closed |= last
 
     def pressing(self, patience_s: float) -> bool:
         """Whether the queues fill quickly, or have not been emptied for that long."""
@@ -106,17 +119,21 @@ class Inbox:
         return waited > patience_s or self._rate_hz * patience_s > self._depth / 4
 
     def _take(self) -> None:
+        if self._closed:
+            return
         now, most = time.monotonic(), 0
-        for lane, (subscription, called) in enumerate(self._lanes):
-            if self._callbacks:
-                messages = [called.popleft() for _ in range(len(called))]
-            else:
-                messages = self._drain(subscription)
+        lanes = [self._drain(*lane) for lane in self._lanes]
+        before, self._reading = self._reading, self._clock.read()
+        shifts = before.shift_ns, self._reading.shift_ns
+        for lane, messages in enumerate(lanes):
             if not messages:
                 continue
+            if any(shifts):
+                times = steadied([one[1] for one in messages], before, self._reading)
+                messages = [(one[0], at, *one[2:]) for one, at in zip(messages, times, strict=True)]
             most = max(most, len(messages))
             size = sum([len(one[0]) for one in messages]) + _OVERHEAD_BYTES * len(messages)
-            taken = Taken(lane, messages, len(messages) >= self._depth, size, now)
+            taken = Taken(lane, messages, len(messages) >= self._depth, size, now, shifts)
             self._waiting.append(taken)
             self._size += size
             while self._size > BACKLOG_BYTES and len(self._waiting) > len(self._lanes):
@@ -126,14 +143,11 @@ class Inbox:
             self._rate_hz = most / (now - self._emptied)
         self._emptied = now
 
-    def _drain(self, subscription: Any) -> list[Message]:
-        take, cls = subscription.handle.take_message, self._class
-        messages = []
-        for _ in range(self._depth):
-            if (message := take(cls, True)) is None:
-                break
-            messages.append(_flat(*message))
-        return messages
+    def _drain(self, subscription: Any, called: deque[Message]) -> list[Message]:
+        if self._callbacks:
+            return [called.popleft() for _ in range(len(called))]
+        take = partial(subscription.handle.take_message, self._class, True)
+        return _flat(islice(iter(take, None), self._depth))
 
     def collect(self) -> list[Taken]:
         """All that has arrived up to now."""
@@ -147,7 +161,7 @@ def _callback(called: deque[Message]) -> Callable[..., None]:
     from rclpy.subscription import Subscription
 
     def with_info(payload: bytes, info: dict[str, Any]) -> None:
-        called.append(_flat(payload, info))
+        called.extend(_flat([(payload, info)]))
 
     if hasattr(Subscription, "CallbackType"):
         return with_info
@@ -166,6 +180,21 @@ def can_take(node: Any) -> bool:
         node.destroy_subscription(probe)
 
 
+def installed_hash(node: Any, type_name: str) -> str | None:
+    """The hash that ROS announces for a type as it is installed here. Humble has none."""
+    topic = f"~/_probe/{type_name}"
+    probe = node.create_subscription(message_class(type_name), topic, _callback(deque()), 1)
+    try:
+        return next(map(type_hash, node.get_subscriptions_info_by_topic(probe.topic_name)), None)
+    finally:
+        node.destroy_subscription(probe)
+
+
+def type_hash(endpoint: Any) -> str | None:
+    digest = str(getattr(endpoint, "topic_type_hash", ""))
+    return digest if digest.startswith("RIHS") else None
+
+
 class Duplicates:
     """Keeps one copy of a message that reaches several lanes.
 
@@ -174,7 +203,7 @@ class Duplicates:
     """
 
     def __init__(self) -> None:
-        self._alone: deque[int] = deque(maxlen=_REMEMBERED)
+        self._alone = array("q")
         self._counts: dict[int, list[int]] = {}
         self._older: dict[int, list[int]] = {}
 
@@ -183,9 +212,12 @@ class Duplicates:
             messages = [message for taken in waiting for message in taken.messages]
             # A lane that opens later may be sent these again, as latched history.
             self._alone.extend([message[2] for message in messages])
+            if len(self._alone) > 2 * DEPTH:
+                del self._alone[:-DEPTH]
             return messages
-        while self._alone:
-            self._is_new(self._alone.popleft(), 0)
+        for sent in self._alone:
+            self._is_new(sent, 0)
+        del self._alone[:]
         messages = [
             message
             for taken in waiting

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.bridges.losses import SequenceLosses, StampLosses, Stamps
-from simlog.logger.bridges.ros_node import installed_type
 from simlog.logger.bridges.selection import is_bulky
-from simlog.logger.bridges.subscriptions import Duplicates, Inbox
+from simlog.logger.bridges.subscriptions import Duplicates, Inbox, Taken
 from simlog.logger.bridges.watching import TopicStatus
-from simlog.logger.ros.frames import FRAME_TYPES, to_frames
+from simlog.logger.ros.frames import holds_frames, to_frames
 from simlog.logger.ros.topics import TopicDecoder
+from simlog.logger.ros.types import MessageType
 from simlog.schemas.mapping import clock_column
 from simlog.schemas.run import Losses, StreamInfo
 
@@ -27,12 +27,13 @@ _COMPRESSED_BYTES_PER_S = 40e6
 class TopicStream:
     """Only `batch` and `review` change it, and one thread calls both."""
 
-    def __init__(self, node: Any, topic: str, type_name: str, callbacks: bool) -> None:
-        self.topic = topic
+    def __init__(self, inbox: Inbox, type_name: str, message: MessageType | None) -> None:
+        """Without a `message` type, the messages are kept as bytes."""
+        self.topic = inbox.topic
         self.type = type_name
         self.bulky = is_bulky(type_name)
-        self.message = installed_type(type_name)
-        self.inbox = Inbox(node, topic, type_name, callbacks)
+        self.message = message
+        self.inbox = inbox
         self.decoder = TopicDecoder(self.message, sequenced=True)
         self.publishers: set[bytes] = set()
         self.type_hash: str | None = None
@@ -41,6 +42,10 @@ class TopicStream:
         self.quiet = False
         self.heard = 0.0
         """When the last message was taken, by `time.monotonic`."""
+        self.stepped = False
+        """Whether its header stamps took a step together with the system clock."""
+        self._frames = holds_frames(self.decoder.schema, type_name)
+        self._lag: tuple[int, int] | None = None
         self._first_heard = 0.0
         self._arrivals = 0
         self._recent: deque[tuple[float, int]] = deque()
@@ -48,19 +53,13 @@ class TopicStream:
         self._duplicates = Duplicates()
         self._numbered: SequenceLosses | None = None
         self._estimated: StampLosses | None = None
-        self._rehearse()
-
-    def _rehearse(self) -> None:
-        """Decode an empty message, so that what loads late is loaded before any real one waits."""
-        batch = self.decoder.batch([b"\0\1" + bytes(126)] * 2, [1, 1])
-        if self.type in FRAME_TYPES:
+        if self._frames:  # What loads late must be loaded before any real picture waits.
             import PIL.Image  # noqa: F401
 
-            to_frames(batch, self.type)
-        self.decoder.undecoded = 0
+            to_frames(self.decoder.batch([b"\0\1" + bytes(126)], [1]), self.type)
 
     def declared(self) -> StreamInfo:
-        return StreamInfo(kind="frames" if self.type in FRAME_TYPES else "table", type=self.type)
+        return StreamInfo(kind="frames" if self._frames else "table", type=self.type)
 
     def batch(self) -> pa.RecordBatch | None:
         """The rows of all the messages that wait."""
@@ -68,29 +67,44 @@ class TopicStream:
         messages = self._duplicates.merge(waiting, len(self.inbox.kinds))
         if not messages:
             return None
-        columns: list[Any] = [[one[place] for one in messages] for place in range(5)]
-        payloads, *stamps, gids = columns
+        payloads, *stamps, gids = zip(*messages, strict=True)
         received, sent, numbers = np.array(stamps, np.int64)
-        numbered = bool(numbers.all())
+        numbered = all(stamps[2])
         batch = self.decoder.batch(payloads, received, sent, numbers if numbered else None)
         overflowed = any(taken.overflowed for taken in waiting)
-        sent = sent if sent.all() else received
+        sent = sent if all(stamps[1]) else received
+        stepping = self._compare_stamps(batch, int(received[-1]), waiting)
         if numbered:
             self._numbered = self._numbered or SequenceLosses()
             self._numbered.expected = len(self.publishers)
             self._numbered.add(numbers, sent, gids, overflowed)
         else:
             self._estimated = self._estimated or StampLosses()
-            self._estimated.add(_own_stamps(batch, sent), overflowed)
+            if stepping:
+                self._estimated.interrupt()
+            else:
+                self._estimated.add(_own_stamps(batch, sent), overflowed)
         self.rows += len(messages)
         self._arrivals += len(waiting)
         self.heard = waiting[-1].at
         self._first_heard = self._first_heard or waiting[0].at
-        if self.type not in FRAME_TYPES:
+        if not self._frames:
             return batch
         # Pictures that would keep the disk waiting are stored as they are.
         needed = sum(map(len, payloads)) / _COMPRESSED_BYTES_PER_S
         return to_frames(batch, self.type, time.monotonic() - waiting[0].at + needed < _COMPRESS_S)
+
+    def _compare_stamps(self, batch: pa.RecordBatch, received: int, waiting: list[Taken]) -> bool:
+        """Bring `stepped` up to date. True if the system clock was set since the last batch."""
+        first, last = waiting[0].shifts_ns[0], waiting[-1].shifts_ns[1]
+        place = self.decoder.schema.get_field_index(clock_column("header"))
+        lag = received - ((batch.column(place)[-1].as_py() or 0) if place >= 0 else 0)
+        shift, usual = self._lag or (last, lag)
+        if step := last - shift:
+            self.stepped |= abs(lag - usual + step) < abs(step) / 2
+        if first == last:
+            self._lag = last, lag
+        return bool(step) or first != last
 
     def review(self, final: bool = False) -> None:
         """Bring the losses, the rate and `quiet` up to date."""

@@ -12,11 +12,14 @@ from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.run import Losses, Status
 
 _WATCH_S = 0.5
+_NAP_S = 0.125
 _SWITCH_S = 0.0002
 
 
 @dataclass(frozen=True)
 class TopicStatus:
+    """One stream of a recording so far. It is `quiet` if it was steady and has stopped."""
+
     topic: str
     """The stream's name."""
     type: str
@@ -28,12 +31,15 @@ class TopicStatus:
 
 @dataclass(frozen=True)
 class RecordingStatus:
+    """A recording so far."""
+
     run_id: str
     seconds: float
     topics: list[TopicStatus]
     notes: list[str]
     """Only ever added to."""
     missing: list[str]
+    """A sentence for each named topic that has no publisher yet."""
     disk_seconds_left: float | None
 
 
@@ -71,6 +77,17 @@ def quick_thread_switches() -> Iterator[None]:
             sys.setswitchinterval(interval)
 
 
+def pause(seconds: float, stop: threading.Event) -> bool:
+    """Like `stop.wait`, but a little slower to notice it, and deaf to the system clock.
+
+    Python 3.10 times a wait on a lock by that clock, so setting it back prolongs the wait.
+    """
+    deadline = time.monotonic() + seconds
+    while not stop.is_set() and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, _NAP_S))
+    return stop.is_set()
+
+
 def check_duration(duration_s: float | None) -> None:
     if duration_s is not None and not duration_s > 0:
         raise UsageError(f"the duration is {duration_s:g} s.", "Give a number above zero.")
@@ -86,18 +103,20 @@ def wait_for_end(
 
     `watch` is called twice a second from a thread of its own, so it may block or fail.
     """
-    done = threading.Event()
+    done, idle = threading.Event(), threading.Event()
 
     def report() -> None:
         while watch and not done.is_set():
+            idle.clear()
             watch(recorder.status())
-            done.wait(_WATCH_S)
+            idle.set()
+            time.sleep(_WATCH_S)
 
     deadline = time.monotonic() + (duration_s or float("inf"))
-    watcher = threading.Thread(target=report, name="simlog-watch", daemon=True)
-    watcher.start()
+    if watch:
+        threading.Thread(target=report, name="simlog-watch", daemon=True).start()
     while not recorder.failed and (left := deadline - time.monotonic()) > 0:
-        if requested.wait(min(left, 0.25)):
+        if pause(min(left, _NAP_S), requested):
             break
     done.set()
-    watcher.join(0.1)
+    pause(_NAP_S if watch else 0, idle)

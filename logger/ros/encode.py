@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.ros.cdr import UNDECODED, Payloads, is_binary
+from simlog.logger.ros.cdr import UNDECODED
 from simlog.logger.ros.kernels import Kernel
 from simlog.logger.ros.layout import (
     AGAIN,
@@ -22,7 +22,7 @@ from simlog.logger.ros.layout import (
     Ints,
     Layout,
 )
-from simlog.logger.ros.types import PRIMITIVES, MessageType
+from simlog.logger.ros.types import MessageType
 
 _LONG_RUN = 256
 """Runs of bytes longer than this are quicker to copy one by one than through an index."""
@@ -77,7 +77,7 @@ class Encoder:
             units = [np.frombuffer(text.encode("utf-16-le"), "<u2") for text in array.to_pylist()]
             lengths = np.array([len(each) for each in units], np.int64)
             values = np.concatenate([np.empty(0, "<u4"), *units]).view(np.uint8)
-        elif kind == TEXT or is_binary(field):
+        elif kind == TEXT or column.is_binary:
             raw = array.cast(pa.large_binary())
             edges = np.frombuffer(raw.buffers()[1], np.int64, len(raw) + 1, 8 * raw.offset)
             lengths = np.diff(edges)
@@ -86,7 +86,7 @@ class Encoder:
             if field.many:
                 lengths, array = _lengths(array), array.flatten()
             numbers = array.to_numpy(zero_copy_only=False)
-            values = numbers.astype(f"<{PRIMITIVES[str(field.type)]}").view(np.uint8)
+            values = numbers.astype(column.dtype()).view(np.uint8)
         counts[column.step] = lengths + (kind == TEXT)
         if kind == VALUES:
             counts[column.step - 1] = lengths
@@ -105,11 +105,11 @@ def _put_rows(data: Bytes, places: Ints, values: Bytes) -> None:
 
 
 def _put_runs(data: Bytes, places: Ints, lengths: Ints, values: Bytes) -> None:
-    runs = Payloads(values, lengths.cumsum() - lengths, lengths)
-    if len(values) <= _LONG_RUN * len(runs):
-        data[np.repeat(places - runs.starts, lengths) + np.arange(len(values))] = values
+    starts = lengths.cumsum() - lengths
+    if len(values) <= _LONG_RUN * len(starts):
+        data[np.repeat(places - starts, lengths) + np.arange(len(values))] = values
         return
-    for place, start, length in zip(places, runs.starts, lengths, strict=True):
+    for place, start, length in zip(places, starts, lengths, strict=True):
         data[place : place + length] = values[start : start + length]
 
 

@@ -31,7 +31,11 @@ _PICTURES = {  # encoding: Pillow's mode, its name for the bytes' order, bytes p
     "16UC1": ("I;16", "I;16", 2),
 }
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"BM", b"RIFF", b"GIF8")
-_LAYOUT = ("height", "width", "encoding", "is_bigendian", "step")
+_LAYOUT = {
+    **dict.fromkeys(("height", "width", "step"), pa.uint32()),
+    "encoding": pa.string(),
+    "is_bigendian": pa.uint8(),
+}
 _PNG_KINDS = {"L": (8, 0), "I;16": (16, 0), "RGB": (8, 2), "RGBA": (8, 6)}  # bits, colour type
 _PNG_UP = 2
 
@@ -96,12 +100,19 @@ def _from_compressed(data: bytes, name: str, compress: bool) -> tuple[bytes | No
 
 
 def _layouts(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    return list(batch.select(_LAYOUT).to_pylist())
+    return list(batch.select(list(_LAYOUT)).to_pylist())
 
 
 def _replace(batch: pa.RecordBatch, old: set[str], new: dict[str, pa.Array]) -> pa.RecordBatch:
     kept = {name: batch[name] for name in batch.schema.names if name not in old}
     return pa.RecordBatch.from_pydict(kept | new)
+
+
+def holds_frames(schema: pa.Schema, type_name: str) -> bool:
+    """Whether decoded rows are image messages, and not of another type that bears their name."""
+    fields = {(field.name, field.type) for field in schema}
+    own = _LAYOUT if type_name == RAW else {"format": pa.string()}
+    return type_name in FRAME_TYPES and {("data", pa.binary()), *own.items()} <= fields
 
 
 def to_frames(batch: pa.RecordBatch, type_name: str, compress: bool = True) -> pa.RecordBatch:
@@ -154,10 +165,11 @@ def from_frames(batch: pa.RecordBatch, type_name: str) -> pa.RecordBatch:
     return _replace(batch, {"image", "format"}, columns | {"data": pa.array(datas, pa.binary())})
 
 
-def has_pictures(batch: pa.RecordBatch) -> bool:
+def has_pictures(batch: pa.RecordBatch, type_name: str) -> bool:
     """Whether any image message of a batch is a picture, before or after `to_frames`."""
-    if "image" in batch.schema.names:
-        return any(not name.startswith(_WRAPPED) for name in batch["format"].to_pylist())
-    if "encoding" in batch.schema.names:
+    if not holds_frames(batch.schema, type_name):
+        names = batch["format"].to_pylist() if "image" in batch.schema.names else []
+        return any(not str(name).startswith(_WRAPPED) for name in names)
+    if type_name == RAW:
         return any(name in _PICTURES for name in batch["encoding"].to_pylist())
     return any((value.as_py() or b"").startswith(_SIGNATURES) for value in batch["data"])

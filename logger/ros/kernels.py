@@ -4,6 +4,7 @@ Loading a compiled loop takes about half a second, and compiling it the first ti
 A small bag is read in less, and a live recording should not stall for it.
 """
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ _may_compile = ContextVar("may_compile", default=True)
 
 @contextmanager
 def never_compiling() -> Iterator[None]:
-    """In this thread, use compiled loops only if they are already loaded."""
+    """In this thread, go on in plain Python while another thread loads a compiled loop."""
     token = _may_compile.set(False)
     try:
         yield
@@ -40,15 +41,22 @@ class Kernel:
     def __init__(self, function: Callable[..., int]) -> None:
         self._function = function
         self._compiled: Callable[..., int] | None = None
+        self._loader: threading.Thread | None = None
         self._spent = 0.0
         self._first_call: float | None = None
 
     def __call__(self, *arguments: Any, steps: int) -> int:
         """Run the loop. `steps` is a rough count of its turns."""
-        if (Kernel.compiling or steps > _MANY_STEPS) and (self._compiled or _may_compile.get()):
+        if self._compiled is None and (Kernel.compiling or steps > _MANY_STEPS):
             Kernel.compiling = True
-            if self._compiled is None:
-                self._compiled = self._compile()
+            if _may_compile.get():
+                self._compile(arguments)
+            elif self._loader is None:
+                self._loader = threading.Thread(
+                    target=self._compile, args=[arguments], daemon=False
+                )
+                self._loader.start()
+        if self._compiled is not None and Kernel.compiling:
             return self._compiled(*arguments)
         began = time.perf_counter()
         self._first_call = self._first_call or began
@@ -60,12 +68,12 @@ class Kernel:
             Kernel.compiling = True
         return result
 
-    def _compile(self) -> Callable[..., int]:
+    def _compile(self, arguments: tuple[Any, ...]) -> None:
         import numba
 
-        compiled: Callable[..., int]
         try:
-            compiled = numba.njit(cache=True, nogil=True)(self._function)
+            compiled: Any = numba.njit(cache=True, nogil=True)(self._function)
         except RuntimeError:  # No folder is writable, so there is nowhere to cache it.
             compiled = numba.njit(nogil=True)(self._function)
-        return compiled
+        compiled.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
+        self._compiled = compiled

@@ -42,6 +42,15 @@ class Column:
     lists: tuple[int, ...]
     """The COUNT and REPEAT steps of the lists around it, outermost first."""
 
+    @property
+    def is_binary(self) -> bool:
+        field = self.field
+        return field.many and not field.length and field.type in ("uint8", "byte", "char")
+
+    def dtype(self, big_endian: bool = False) -> np.dtype[Any]:
+        """Of a primitive, as it lies in a message."""
+        return np.dtype("<>"[big_endian] + PRIMITIVES[str(self.field.type)])
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -56,7 +65,7 @@ class Layout:
     """With `strict`, a message that goes on after its last field does not fit."""
 
     def __init__(self, message: MessageType, strict: bool = False) -> None:
-        self._strict = strict
+        self.strict = strict
         self.columns: list[Column] = []
         self.steps: list[list[int]] = []
         self._add_message(message, "", ())
@@ -69,7 +78,10 @@ class Layout:
     def _add_message(self, message: MessageType, prefix: str, lists: tuple[int, ...]) -> None:
         for field in message.fields:
             if len(self.columns) >= MAX_COLUMNS:
-                raise DefinitionError(f"{message.name} makes over {MAX_COLUMNS} columns.")
+                raise DefinitionError(
+                    f"{message.name} makes over {MAX_COLUMNS} columns.",
+                    "Publish its repeated parts as arrays.",
+                )
             name = prefix + field.name
             if field.type in PRIMITIVES:
                 self._add_primitive(name, field, lists)
@@ -105,44 +117,14 @@ class Layout:
 
     def walk(self, data: Bytes, starts: Ints, lengths: Ints, big_endian: bool) -> Walk:
         """Locate the fields of messages that lie within `data`."""
-        if len(starts) > 1 and (lengths == lengths[0]).all():
-            first = self._walk_each(data, starts[:1], lengths[:1], big_endian)
-            if first.fits[0] and self._alike(data, starts, int(lengths[0]), first):
-                shifts = (starts - starts[0])[:, None]
-                return Walk(
-                    np.ones(len(starts), np.bool_),
-                    [(shifts + positions).ravel() for positions in first.positions],
-                    [np.repeat(c[None], len(starts), axis=0).ravel() for c in first.counts],
-                )
-        return self._walk_each(data, starts, lengths, big_endian)
-
-    def _alike(self, data: Bytes, starts: Ints, length: int, first: Walk) -> bool:
-        """Whether all messages share each byte that steered the walk of the first."""
-        steering = [starts[:1], starts[:1] + 1]
-        end = 0
-        for (kind, _, size), at, counts in zip(
-            self.steps, first.positions, first.counts, strict=True
-        ):
-            if kind in (TEXT, COUNT):
-                steering += [(at[:, None] - np.arange(1, 5)).ravel()]
-            if kind == TEXT:
-                steering += [at + counts - 1]
-            if len(at):
-                used = {BLOCK: size, TEXT: counts[-1], VALUES: size * counts[-1]}.get(kind, 0)
-                end = max(end, at[-1] + used)
-        if self._strict and starts[0] + length - end > 3:
-            steering += [np.arange(end, starts[0] + length)]
-        places = np.concatenate(steering)
-        return bool((data.take((places - starts[0])[:, None] + starts) == data[places, None]).all())
-
-    def _walk_each(self, data: Bytes, starts: Ints, lengths: Ints, big_endian: bool) -> Walk:
         fits = np.zeros(len(starts), np.bool_)
         turns = np.zeros(len(self.steps), np.int64)
         state = np.zeros(2, np.int64)
         tape = np.empty(3 * (min(len(self.steps), 32) * len(starts) + 64), np.int64)
-        given = (self._program, data, starts, lengths, int(big_endian), int(self._strict))
+        given = (self._program, data, starts, lengths, int(big_endian), int(self.strict))
         while _walk(*given, fits, turns, tape, state, steps=len(tape) // 6):
-            tape = np.concatenate([tape, np.empty(3 * len(tape), np.int64)])
+            kept, tape = tape[: state[1]], np.empty(4 * len(tape), np.int64)
+            tape[: len(kept)] = kept
         steps, positions, counts = tape[: state[1]].reshape(-1, 3).T
         order = np.argsort(steps.astype(np.min_scalar_type(len(self.steps))), kind="stable")
         edges = [0, *np.bincount(steps, minlength=len(self.steps)).cumsum().tolist()]

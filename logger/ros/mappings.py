@@ -149,6 +149,8 @@ def _family(type_name: str) -> str | None:
 
 def _numbers(column: pa.Array) -> Any:
     """A float column's values, NaN where null. Arrow's own conversion would import pandas."""
+    if not pa.types.is_floating(column.type):
+        raise TypeError(column.type)
     valid, data = column.buffers()
     span = slice(column.offset, column.offset + len(column))
     values = np.frombuffer(data, f"f{column.type.bit_width // 8}", span.stop)[span]
@@ -160,6 +162,8 @@ def _numbers(column: pa.Array) -> Any:
 
 def _elements(lists: pa.Array, place: int) -> Any:
     """The item at that place of each list, NaN where there is none."""
+    if not pa.types.is_list(lists.type):
+        raise TypeError(lists.type)
     edges = np.frombuffer(lists.buffers()[1], np.int32)[lists.offset :][: len(lists) + 1]
     items = np.append(_numbers(lists.values), np.nan)
     return items[np.where(np.diff(edges) > place, edges[:-1] + place, -1)]
@@ -173,12 +177,12 @@ class _Seen:
     present: set[str] = field(default_factory=set)
     filled: bool = False
 
-    def observe(self, batch: pa.RecordBatch) -> None:
+    def observe(self, batch: pa.RecordBatch, type_name: str) -> None:
         offer = self.offer
         if self.filled and len(self.present) == len(offer.fields):
             return
         if "frame" in offer.fields:
-            if has_pictures(batch):
+            if has_pictures(batch, type_name):
                 self.present, self.filled = {"frame"}, True
             return
         given = np.ones(batch.num_rows, bool)
@@ -245,14 +249,14 @@ class TopicMapper:
         before = [(len(seen.present), seen.filled) for seen in known.seen]
         try:
             for seen in known.seen:
-                seen.observe(batch)
-        except KeyError:  # A type of a standard name with other fields, or one kept as bytes.
+                seen.observe(batch, type_name)
+        except (KeyError, TypeError):  # A standard name with other fields, or kept as bytes.
             self._topics[topic] = None
         return before != [(len(seen.present), seen.filled) for seen in known.seen]
 
     def _first(self, topic: str, type_name: str, batch: pa.RecordBatch) -> _Topic | None:
         named = type_name == "sensor_msgs/msg/JointState" and topic.startswith(NAMED_CHANNELS)
-        if named and "name" in batch.schema.names:
+        if named and ("name", pa.list_(pa.string())) in [(f.name, f.type) for f in batch.schema]:
             for place, name in enumerate(batch["name"][0].as_py() or ()):
                 if name in CHANNELS:
                     source = {"from": f"{topic}:position[{place}]"}
@@ -277,11 +281,12 @@ class TopicMapper:
         for topic, seen in sorted(offered, key=lambda pair: pair[0].rank(pair[1])):
             winner = winners.setdefault(seen.offer.group, topic)
             for channel in seen.present:
-                source = topic.source(seen.offer, channel)
                 if topic is winner and channel not in chosen:
-                    chosen[channel] = source
+                    chosen[channel] = topic.source(seen.offer, channel)
                 else:
-                    others.setdefault(channel, []).append(str(source.source))
+                    others.setdefault(channel, []).append(
+                        f"{topic.name}:{seen.offer.fields[channel]}"
+                    )
         return (
             {name: chosen[name] for name in CHANNELS if name in chosen},
             {name: others[name] for name in CHANNELS if name in others},

@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.arrays import from_numpy
-from simlog.logger.ros.cdr import UNDECODED, Decoder, Payloads, checked
+from simlog.logger.ros.cdr import Decoder
 from simlog.logger.ros.layout import Ints
+from simlog.logger.ros.payloads import Payloads, checked
 from simlog.logger.ros.types import MessageType
 from simlog.schemas.mapping import CLOCK_TYPE, CLOCKS, clock_column
 
@@ -18,6 +19,7 @@ SEQUENCE = "_sequence"
 
 Numbers = Ints | Sequence[int]
 
+_INT64 = pa.int64()
 _CLOCK_COLUMNS = {clock_column(clock) for clock in CLOCKS}
 
 
@@ -46,7 +48,7 @@ class TopicDecoder:
         if message and message.name == CLOCK_TYPE:
             stamps = {"sim": ("clock",)}
         self._stamps = {
-            clock: found[0]
+            clock: [fields.get_field_index(f"{found[0]}.{part}") for part in ("sec", "nanosec")]
             for clock, places in stamps.items()
             if (found := [place for place in places if _is_time(fields, place)])
         }
@@ -65,20 +67,27 @@ class TopicDecoder:
     ) -> pa.RecordBatch:
         """One row for each payload. A source stamp of zero means that there is none."""
         if self._decoder is None:
-            fields = pa.RecordBatch.from_arrays([checked(payloads).binary()], [RAW])
+            fields = [checked(payloads).binary()]
         else:
-            fields = self._decoder.decode(payloads)
-            self.undecoded += len(fields) - fields[UNDECODED].null_count
-        unknown = pa.nulls(len(fields), pa.int64())
-        source = None if source_ns is None else np.array(source_ns, np.int64)
+            fields = self._decoder.columns(payloads)
+            self.undecoded += len(payloads) - fields[-1].null_count
         columns = [
-            from_numpy(np.array(receive_ns, np.int64)),
-            unknown if source is None else from_numpy(source, source != 0),
-            *(_nanoseconds(fields, place) for place in self._stamps.values()),
+            _integers(receive_ns, len(payloads)),
+            _integers(source_ns, len(payloads), zero_is_null=True),
+            *(_nanoseconds(fields[sec], fields[rest]) for sec, rest in self._stamps.values()),
         ]
         if self._sequenced:
-            columns += [unknown if sequence is None else from_numpy(np.array(sequence, np.int64))]
-        return pa.RecordBatch.from_arrays(columns + fields.columns, schema=self.schema)
+            columns += [_integers(sequence, len(payloads))]
+        return pa.RecordBatch.from_arrays(columns + fields, schema=self.schema)
+
+
+def _integers(given: Numbers | None, count: int, zero_is_null: bool = False) -> pa.Array:
+    if given is None:
+        return pa.nulls(count, _INT64)
+    values = np.array(given, np.int64)
+    if zero_is_null and np.count_nonzero(values) < count:
+        return from_numpy(values, values != 0)
+    return pa.Array.from_buffers(_INT64, count, [None, pa.py_buffer(values)])
 
 
 def _is_time(schema: pa.Schema, place: str) -> bool:
@@ -86,8 +95,8 @@ def _is_time(schema: pa.Schema, place: str) -> bool:
     return all(n in schema.names and schema.field(n).type == kind for n, kind in parts.items())
 
 
-def _nanoseconds(fields: pa.RecordBatch, place: str) -> pa.Array:
-    sec, nanosec = fields[f"{place}.sec"], fields[f"{place}.nanosec"]
-    total = np.frombuffer(sec.buffers()[1], np.int32, len(sec)).astype(np.int64) * 10**9
+def _nanoseconds(sec: pa.Array, nanosec: pa.Array) -> pa.Array:
+    valid, seconds = sec.buffers()
+    total = np.frombuffer(seconds, np.int32, len(sec)).astype(np.int64) * 10**9
     total += np.frombuffer(nanosec.buffers()[1], np.uint32, len(sec))
-    return pa.Array.from_buffers(pa.int64(), len(sec), [sec.buffers()[0], pa.py_buffer(total)])
+    return pa.Array.from_buffers(_INT64, len(sec), [valid, pa.py_buffer(total)])

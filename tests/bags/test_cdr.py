@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from simlog.logger.ros.cdr import UNDECODED, Decoder, Payloads
+from simlog.logger.ros.cdr import UNDECODED, Decoder
 from simlog.logger.ros.encode import Encoder
+from simlog.logger.ros.payloads import Payloads
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.logger.ros.types import PRIMITIVES, SEPARATOR, TypeLibrary, parse_definition
 from support.bags import IMU, cdr, flatten, imu_messages

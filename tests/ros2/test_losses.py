@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from simlog.logger.bridges.losses import SequenceLosses, StampLosses
 from simlog.logger.bridges.selection import Selection
 from simlog.logger.bridges.subscriptions import Duplicates, Taken
+from simlog.logger.bridges.wall_clock import Reading, steadied
 
 MS = 10**6
 
@@ -93,6 +94,14 @@ def test_equal_messages_are_kept_and_copies_from_another_lane_are_not():
     assert len(duplicates.merge([taken(0, 1, 2)], lanes=1)) == 2
     merged = duplicates.merge([taken(0, 3, 3), taken(1, 1, 2, 3, 3, 4), taken(0, 4)], lanes=2)
     assert [message[2] for message in merged] == [3, 3, 4]
+
+
+@pytest.mark.parametrize("step", [-(10**6), -50, 50, 10**6])
+@pytest.mark.parametrize("earlier", [0, 2, 4])
+def test_a_step_of_the_system_clock_is_taken_out_where_it_happened(step, earlier):
+    true = [110, 120, 130, 140]
+    shown = [7 + at + step * (number >= earlier) for number, at in enumerate(true)]
+    assert steadied(shown, Reading(107, 7), Reading(157 + step, 7 + step)) == true
 
 
 @pytest.mark.parametrize(

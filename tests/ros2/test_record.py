@@ -182,6 +182,49 @@ def test_unknown_absent_and_quiet_topics_are_reported_while_the_rest_records(ros
         assert report in " ".join(run.manifest.notes)
 
 
+@pytest.mark.parametrize(
+    ("step_s", "same_host"), [(-3600, True), (-0.2, True), (3600, False)], ids=str
+)
+def test_setting_the_system_clock_costs_no_message_no_duration_and_no_order(
+    ros, logs, tmp_path, step_s, same_host
+):
+    peer = ros.peer()
+    peer.advertise("/imu")
+    recording = ros.record("/imu", "--duration", 3.5, like="settable_clock")
+    peer.matched("/imu")
+    after, step = time.time_ns() + 4 * 10**8, round(step_s * 1e9)
+    (tmp_path / "next").write_text(f"{after} {step}")
+    (tmp_path / "next").rename(tmp_path / "step")
+    peer.on_wall_clock("/imu", 120, 100, after, step * same_host)
+    recording.finish()
+
+    run = open_run(recording.id, logs)
+    assert counts(run) == {"/imu": (120, 0)}
+    assert run.manifest.details["clock_steps_ns"] == pytest.approx([step], abs=2e6)
+    assert f"set {'back' if step < 0 else 'forward'} by {abs(step_s):,.1f}" in recording.err
+    assert run.clock.startswith("receive" if same_host else "header")
+    channels, received = run.channels(["ay"]), run.stream("/imu")["t_receive_ns"]
+    assert received.is_sorted()
+    assert (channels["episode"].max(), len(channels)) == (0, 120)
+    assert channels["t_ns"].max() - channels["t_ns"].min() == pytest.approx(1.19e9, abs=1.5e8)
+
+
+def test_a_publisher_s_other_version_of_a_type_is_not_decoded_as_the_installed_one(ros, logs):
+    peer = ros.peer()
+    peer.advertise("/imu")
+    peer.advertise("/odom", ODOMETRY)
+    recording = ros.record(like="other_odometry")
+    peer.matched("/imu", "/odom")
+    peer.series(["/imu", "/odom"], 20, 1000, fields={"/odom": {"twist.twist.linear.x": 1.0}})
+    recording.stop()
+
+    run = open_run(recording.id, logs)
+    assert counts(run) == {"/imu": (20, 0), "/odom": (20, 0)}
+    assert run.stream("/odom").columns[-1] == "data"
+    assert "/odom is kept as bytes" in recording.err
+    assert {"ay", "vx"} & set(run.manifest.mapping.channels) == {"ay"}
+
+
 def test_recording_nothing_fails_and_leaves_no_run(ros, logs):
     recording = ros.record("/imu", "--duration", 0.1)
     recording.finish(status=1)

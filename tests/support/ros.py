@@ -15,10 +15,12 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 _SET_UP = "ip link set lo up && mount -t tmpfs tmpfs /dev/shm && echo ready && exec cat"
-_EAGER = """<profiles xmlns="http://www.eprosima.com">
-<data_writer profile_name="eager" is_default_profile="true"><times>
+_EAGER = """<data_writer profile_name="eager" is_default_profile="true"><times>
 <heartbeat_period><sec>0</sec><nanosec>30000000</nanosec></heartbeat_period>
-</times></data_writer></profiles>"""
+</times></data_writer>"""
+_QUICK = """<participant profile_name="quick" is_default_profile="true"><rtps><builtin>
+<discovery_config><leaseAnnouncement><sec>0</sec><nanosec>200000000</nanosec></leaseAnnouncement>
+</discovery_config></builtin></rtps></participant>"""
 
 
 class Unavailable(Exception):
@@ -26,7 +28,8 @@ class Unavailable(Exception):
 
 
 class Network:
-    def __init__(self, folder):
+    def __init__(self, folder, stock=False):
+        """Unless `stock`, nodes announce themselves often: under load, two may miss for 3 s."""
         self.folder = Path(folder)
         self._started = []
         if sys.platform != "linux" or importlib.util.find_spec("rclpy") is None:
@@ -38,6 +41,7 @@ class Network:
             "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
             "ROS_HOME": str(self.folder / "ros"),
         }
+        self._env |= {} if stock else self._profile("quick.xml", _QUICK)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = ["unshare", *([] if root else ["-r"]), "-n", "-m", "sh", "-c", _SET_UP]
         try:
@@ -48,6 +52,11 @@ class Network:
             raise Unavailable(f"no network namespace: {self._holder.communicate()[1].strip()}")
         user = [] if root else ["-U", "--preserve-credentials"]
         self._enter = ["nsenter", "-t", str(self._holder.pid), *user, "-n", "-m"]
+
+    @property
+    def launch(self):
+        """The words that start a command in this network, and its environment."""
+        return [*self._enter, f"--wd={self.folder}"], self._env
 
     def start(self, *command, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -77,10 +86,13 @@ class Network:
 
     def eager(self):
         """The environment of a publisher that asks for acknowledgements often, not every 3 s."""
-        profile = self.folder / "eager.xml"
-        if not profile.exists():
-            profile.write_text(_EAGER)
-        return self._env | {"FASTDDS_DEFAULT_PROFILES_FILE": str(profile)}
+        return self._env | self._profile("eager.xml", _QUICK + _EAGER)
+
+    def _profile(self, name, text):
+        path = self.folder / name
+        if not path.exists():
+            path.write_text(f'<profiles xmlns="http://www.eprosima.com">{text}</profiles>')
+        return {"FASTDDS_DEFAULT_PROFILES_FILE": str(path)}
 
     def __enter__(self):
         return self

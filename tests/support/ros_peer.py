@@ -92,6 +92,16 @@ class Publishers:
         self._acknowledged(names if wait else ())
         return rate
 
+    def on_wall_clock(self, name, count, hz, after_ns, step_ns):
+        """Stamp each message with the time, on a clock that is off by `step_ns` from `after_ns`."""
+        data, began = serialize_message(self.publishers[name].msg_type()), time.monotonic()
+        for index in range(count):
+            _sleep_until(began + index / hz)
+            now = time.time_ns()
+            stamp = struct.pack("<iI", *divmod(now + step_ns * (now >= after_ns), 10**9))
+            self.publishers[name].publish(data[:4] + stamp + data[12:])
+        self._acknowledged([name])
+
     def bag(self, path, topics, speed):
         """Publish the bytes of a db3 bag's topics."""
         database = sqlite3.connect(f"file:{path}?immutable=1", uri=True)

@@ -6,6 +6,9 @@ What each lacks was read from the `humble` and `jazzy` branches of rclpy.
 """
 
 import sys
+import threading
+import time
+from pathlib import Path
 
 import rclpy
 import rclpy.executors
@@ -73,6 +76,39 @@ def callbacks():
         return real(self, cls, raw)
 
     compiled.Subscription.take_message = take_message
+
+
+def settable_clock():
+    """The file `step` says from when this process's wall clock is off, and by how many ns."""
+    real_time, real_wait, file = time.time_ns, threading.Event.wait, Path("step")
+
+    def shown(moment):
+        after, step = map(int, file.read_text().split()) if file.exists() else (0, 0)
+        return moment + step * (moment >= after)
+
+    def wait(self, timeout=None):  # As Python 3.10 waits: until a time on the wall clock.
+        deadline = None if timeout is None else time.time_ns() + timeout * 1e9
+        while deadline and not self.is_set() and time.time_ns() < deadline:
+            real_wait(self, 0.01)
+        return real_wait(self, timeout and 0)
+
+    time.time_ns, threading.Event.wait = lambda: shown(real_time()), wait
+    stamps = ("source_timestamp", "received_timestamp")
+    _change_info(lambda info: info | {key: shown(info[key]) for key in stamps})
+
+
+def other_odometry():
+    """The publishers of Odometry announce another version of it."""
+    real = rclpy.node.Node.get_publishers_info_by_topic
+
+    def publishers(self, topic):
+        found = real(self, topic)
+        for one in found:
+            if one.topic_type.endswith("Odometry"):
+                one.topic_type_hash = {"version": 1, "value": bytes(32)}
+        return found
+
+    rclpy.node.Node.get_publishers_info_by_topic = publishers
 
 
 def without_nav_msgs():

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from simlog.logger.ros.cdr import Payloads
 from simlog.logger.ros.layout import Ints
+from simlog.logger.ros.payloads import Payloads
 from simlog.schemas.errors import SimlogError
 
 BLOCK_BYTES = 8 * 2**20

@@ -25,9 +25,9 @@ from simlog.logger.files.bags.blocks import (
     ros1_error,
     too_large_error,
 )
-from simlog.logger.ros.cdr import Payloads
 from simlog.logger.ros.kernels import Kernel
 from simlog.logger.ros.layout import Ints
+from simlog.logger.ros.payloads import Payloads
 from simlog.schemas.errors import SimlogError
 
 MAGIC = b"\x89MCAP0\r\n"

@@ -17,7 +17,7 @@ from simlog.logger.files.bags.blocks import (
     UnreadableError,
 )
 from simlog.logger.files.bags.sqlite_pages import MAGIC, Pages, Row
-from simlog.logger.ros.cdr import Payloads
+from simlog.logger.ros.payloads import Payloads
 from simlog.schemas.errors import SimlogError
 
 _ROW_BYTES = 64

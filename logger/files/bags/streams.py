@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.files.bags.blocks import MAX_RECORD_BYTES, ZSTD_MAGIC, Block, Topic
-from simlog.logger.ros.cdr import Payloads
 from simlog.logger.ros.layout import Ints
+from simlog.logger.ros.payloads import Payloads
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.logger.ros.types import DefinitionError, MessageType, TypeLibrary, full_name
 
