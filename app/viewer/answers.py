@@ -1,11 +1,13 @@
 """Turning a plain function into a route: pydantic checks the query, and errors become JSON."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, get_origin, get_type_hints
 
 import numpy as np
 import orjson
+from PIL import Image
 from pydantic import ValidationError, validate_call
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -29,18 +31,26 @@ def as_json(value: object, status: int = 200) -> Response:
     return Response(orjson.dumps(value, _plain, options), status, media_type="application/json")
 
 
-def as_picture(data: bytes) -> Response:
-    """Typed by its content, so that nothing in a run is ever served as a page."""
-    from PIL import Image
-
+@contextmanager
+def opened_picture(data: bytes) -> Iterator[Image.Image]:
     try:
         with Image.open(io.BytesIO(data)) as image:
-            if image.format in _PICTURES:
-                return Response(data, media_type=_PICTURES[image.format])
-            image.convert("RGB").save(file := io.BytesIO(), "PNG")
-            return Response(file.getvalue(), media_type="image/png")
+            yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise SimlogError("this picture is damaged.") from None
+        raise SimlogError("this picture is damaged.", "Step to another frame.") from None
+
+
+def as_png(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def as_picture(data: bytes) -> Response:
+    """Typed by its content, so that nothing in a run is ever served as a page."""
+    with opened_picture(data) as image:
+        if image.format in _PICTURES:
+            return Response(data, media_type=_PICTURES[image.format])
+        return Response(as_png(image.convert("RGB")), media_type="image/png")
 
 
 def route(path: str, function: Callable[..., Any], method: str = "GET") -> Route:

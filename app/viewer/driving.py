@@ -1,6 +1,5 @@
 """The routes of the Driving view. The viewer runs the model again, so that a drive never does."""
 
-import io
 import threading
 from contextlib import suppress
 from functools import lru_cache
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from PIL import Image
 from starlette.routing import Route
 
 from simlog.logger.browse.following import file_stamp
@@ -16,7 +16,7 @@ from simlog.logger.browse.traces import Traces
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import validate
 from simlog.trainers.folder import WEIGHTS, Model
-from simlog.viewer.answers import route
+from simlog.viewer.answers import as_png, opened_picture, route
 from simlog.viewer.folders import Folders
 from simlog.viewer.runs import Count
 
@@ -51,7 +51,7 @@ def _model_of(folders: Folders, traces: Traces) -> tuple[Path, str]:
     """By its weights, so that a model that was moved is found and one trained anew is not."""
     drive = traces.reader.manifest.details.get("drive")
     if not (isinstance(drive, dict) and (digest := drive.get("model_digest"))):
-        raise SimlogError("no saved model drove this run.")
+        raise SimlogError("no saved model drove this run.", "Open a run of `simlog drive`.")
     for name, folder in folders.found()["models"].items():
         with suppress(SimlogError, OSError):
             if _digest(folder, file_stamp(folder / WEIGHTS)) == digest:
@@ -63,20 +63,12 @@ def _model_of(folders: Folders, traces: Traces) -> tuple[Path, str]:
 
 
 def _pixels(traces: Traces, row: int) -> "Pixels":
-    from PIL import Image
-
-    try:
-        return np.asarray(Image.open(io.BytesIO(picture(traces, row))).convert("RGB"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise SimlogError("this picture is damaged.") from None
+    with opened_picture(picture(traces, row)) as image:
+        return np.asarray(image.convert("RGB"))
 
 
 def _png(pixels: "Pixels") -> bytes:
-    from PIL import Image
-
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue()
+    return as_png(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
 
 def routes(folders: Folders) -> list[Route]:

@@ -131,7 +131,7 @@ def routes(folders: Folders) -> list[Route]:
             if folder.name == evaluation and file in found.plots:
                 confine([folder / file], [opened.folder])
                 return (folder / file).read_bytes()
-        raise NotFoundError(f'model "{name}" has no such plot.')
+        raise NotFoundError(f'model "{name}" has no such plot.', "Evaluate it again.")
 
     return [
         route("index", index),

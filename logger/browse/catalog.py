@@ -126,7 +126,7 @@ class Catalog:
         path = Path(item.path, MANIFEST)
         try:
             if path.is_symlink() and not self._allowed(path):
-                raise SimlogError(f"{path} leads out of the logs folder.")
+                raise SimlogError(f"{path} leads out of the logs folder.", "Copy it in.")
             head = parse_stored(_Head, path, RUN_FORMAT, SimlogError, "")
         except SimlogError as error:
             return Entry(item.name, "damaged", error=error.problem)

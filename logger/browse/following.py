@@ -86,7 +86,7 @@ class FollowingReader(RunReader):
                     with self._open(name, part) as file:
                         return file.read_row_group(group, [column])[column][left].as_py()
                 left -= rows
-        raise SimlogError(f'stream "{name}" has no row {row}.')
+        raise SimlogError(f'stream "{name}" has no row {row}.', "Open the run again.")
 
     def _group_rows(self, name: str, part: int) -> list[int]:
         if (name, part) in self._held:

@@ -14,7 +14,7 @@ from simlog.logger.browse.levels import Moments, Trace
 from simlog.logger.store.atomic import replacing
 from simlog.schemas.run import RunManifest
 
-_FORMAT = 1
+_FORMAT = 2
 _SPARE_BYTES = 2 * 2**30
 """A disk with less room than this is left to the recorder."""
 

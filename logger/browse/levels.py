@@ -8,7 +8,7 @@ import numpy as np
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.timeline import Series, Timeline
 
-BLOCK = 256
+BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Moments:
     @staticmethod
     def of(name: str, line: Timeline) -> "Moments":
         episodes = [(number, rows.start, rows.stop) for number, rows in line.episodes.items()]
-        breaks = np.flatnonzero(line.breaks())
-        gaps = breaks[line.steps[breaks] > 0]
+        breaks = line.stretches()[1][:-1]
+        gaps = breaks[line.episode[breaks] == line.episode[breaks + 1]]
         return Moments(name, line.time, np.array(episodes, np.int64).reshape(-1, 3), gaps)
 
     def rows(self, episode: int) -> tuple[int, int]:

@@ -184,7 +184,7 @@ def picture(traces: Traces, row: int) -> bytes:
             image = traces.reader.cell(binding.stream, binding.fields[0].column, row)
             if isinstance(image, bytes):
                 return image
-    raise SimlogError(f"run {traces.reader.manifest.id} has no frame {row}.")
+    raise SimlogError(f"run {traces.reader.manifest.id} has no frame {row}.", "Step to another.")
 
 
 def speed_at_frame(traces: Traces, row: int) -> float:

@@ -149,7 +149,9 @@ class Traces:
             return binding.read(pa.table({}), rows)
         kind = self.reader.schema(binding.stream).field(binding.columns[0]).type
         single = kind == pa.float32() and not binding.entry.offset
-        return np.empty(rows, np.float32 if single else np.float64)
+        dtype = np.dtype(np.float32 if single else np.float64)
+        # Arrow's pool hands out again what the last part or run gave back. New pages cost more.
+        return np.frombuffer(pa.allocate_buffer(rows * dtype.itemsize), dtype)
 
     def _put_in_order(self, streams: list[str]) -> None:
         """The mapped streams always take part, since they decide the episodes."""

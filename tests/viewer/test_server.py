@@ -104,14 +104,16 @@ def test_nothing_outside_the_given_folders_is_served(serve, tmp_path):
     (logs.parent / "dataset").symlink_to(elsewhere / "dataset")
     shutil.rmtree(by_link.folder / "streams")
     (by_link.folder / "streams").symlink_to(private.folder / "streams")
-    with by_name.edit() as manifest:
-        manifest.streams["s"].folder = str(next((private.folder / "streams").iterdir()))
+    manifest = json.loads((by_name.folder / "run.json").read_bytes())
+    manifest["streams"]["s"]["folder"] = str(next((private.folder / "streams").iterdir()))
+    (by_name.folder / "run.json").write_text(json.dumps(manifest))
 
     api = serve(logs)
     assert "linked" not in [run["id"] for run in api("runs")["runs"]]
     assert api("index")["datasets"] == []
-    for name in ("linked", by_link.id, by_name.id, "../../elsewhere/logs/private", "", "..", "\0"):
+    for name in ("linked", by_link.id, "../../elsewhere/logs/private", "", "..", "\0"):
         api("lines", run=name, name="vx", status=404)
+    assert "streams.s.folder" in api("lines", run=by_name.id, name="vx")["error"]
     api("lines", run=str(private.folder), name="vx", status=404)
     for name in ("dataset", "../elsewhere/dataset", str(elsewhere / "dataset")):
         api("dataset", name=name, status=404)
