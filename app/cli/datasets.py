@@ -68,12 +68,17 @@ def build(
         str | None,
         typer.Option(metavar="A,B", help="Only these.", show_default="those that every run has"),
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="K=V", help="Only runs with this tag, or origin. May be repeated."),
+    ] = None,
     cluster: Cluster = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
     """Align runs at one rate, and split them into train, validation and test."""
     from simlog.logger.dataset.build import build_dataset
+    from simlog.schemas.tags import parse_tags
 
     with progress_bar("Choosing runs") as progress:
         dataset = build_dataset(
@@ -82,6 +87,7 @@ def build(
             logs=logs,
             rate=rate,
             channels=channels,
+            **({"where": parse_tags(where)} if where else {}),
             cluster=cluster,
             progress=progress,
         )

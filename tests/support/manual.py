@@ -33,14 +33,15 @@ def follow(page, folder, *, sections=None, swap=None, launch=(), env=None):
     a program that is not here. Each entry must be used. `launch` goes before each process.
     """
     swap, used, printed, programs = swap or {}, set(), [], {}
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | (env or {})
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     folder.mkdir(parents=True, exist_ok=True)
 
     def run(*command):
         done = subprocess.run(
             [*launch, *command],
             cwd=folder,
-            env=os.environ | {"PATH": path} | (env or {}),
+            env=env,
             capture_output=True,
             text=True,
             timeout=900,

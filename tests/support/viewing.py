@@ -1,8 +1,15 @@
-"""Asking a viewer that a test has started."""
+"""Asking a viewer that a test has started.
+
+As a program, it runs `simlog view` with its arguments, prints what that found, and stops it.
+"""
 
 import http.client
 import json
-from urllib.parse import urlencode
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+from urllib.parse import urlencode, urlsplit
 
 
 class Api:
@@ -25,3 +32,15 @@ class Api:
         got, headers, body = self.raw(f"/api/{path}?{urlencode(query, doseq=True)}", method)
         assert got == status, body
         return json.loads(body) if "json" in headers["content-type"] else body
+
+
+if __name__ == "__main__":
+    command = ["simlog", "view", *sys.argv[1:], "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = json.loads("".join(server.stdout.readline() for _ in range(3)))["url"]
+            api = Api(SimpleNamespace(port=urlsplit(url).port))
+            print(api("index")["models"], api("runs")["all"], "runs")
+        finally:
+            server.send_signal(signal.SIGINT)
+    sys.exit(server.returncode)
