@@ -260,6 +260,11 @@ def load_mapping(source: MappingLike | None) -> Mapping | None:
     if source is None:
         return None
     mapping = load(Mapping, source)
+    if isinstance(source, str | Path) and mapping == Mapping():
+        raise SimlogError(
+            f"{source} maps nothing: it has only comments and empty tables.",
+            "In a draft, take the # away from the lines that are right.",
+        )
     # Checked here and not in the model, so that reading a manifest never loads pint.
     wanted = [("time", mapping.time.unit, "s")] if mapping.time else []
     wanted += [(f"streams.{name}", time.unit, "s") for name, time in mapping.streams.items()]
@@ -273,5 +278,5 @@ def load_mapping(source: MappingLike | None) -> Mapping | None:
             units.factor(unit, target)
         except ValueError as error:
             origin = source if isinstance(source, str | Path) else "mapping"
-            raise SimlogError(f"{origin}: {place}.unit: {error}") from None
+            raise SimlogError(f"{origin}: {place}.unit: {error}", "Correct the unit.") from None
     return mapping

@@ -11,7 +11,7 @@ from simlog.logger.check.drive import Drive, lay_out
 from simlog.logger.check.faults import Entries
 from simlog.logger.check.limits import LIMITS
 from simlog.logger.check.relations import WHEELS, relations_among
-from simlog.logger.check.timing import check_timing
+from simlog.logger.check.timing import check_timing, losses
 from simlog.logger.check.values import LOCAL_SHARE, Samples, inspect, is_test_signal
 from simlog.logger.signals.series import Signals, read_signals
 from simlog.logger.signals.timeline import Series
@@ -26,6 +26,12 @@ def examine(reader: RunReader, signals: Signals | None = None) -> list[Finding]:
     """`signals` are all of the run's, where the caller has read them already."""
     manifest = reader.manifest
     entries = {name: entry for name, entry in manifest.mapping.channels.items() if entry}
+    if not entries:
+        message = (
+            "no standard channel is mapped, so no value was checked. "
+            "Give the run a mapping with `simlog map RUN FILE`."
+        )
+        return [Finding(severity="warning", code="unmapped", message=message), *losses(manifest)]
     signals = signals or read_signals(reader, entries)
     mapped = {name: each for name, each in signals.series.items() if name in entries}
     found = [*check_timing(signals, manifest), *check_channels(mapped, entries)]

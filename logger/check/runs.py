@@ -174,7 +174,8 @@ def waive(
     if undo:
         keys = list(run.manifest.waived)
     else:
-        keys = [finding.key for finding in findings(run.reader) if finding.severity != "note"]
+        found = findings(run.reader)
+        keys = [finding.key for finding in found if finding.severity != "note" or finding.mend]
     chosen: list[str] = []
     for name in [names] if isinstance(names, str) else names:
         typed = name.strip().lower()

@@ -19,6 +19,8 @@ from simlog.schemas.channels import ACCELERATIONS, STANDARD_GRAVITY
 from simlog.schemas.findings import Finding, Severity
 
 _MAY_STICK = (*ACCELERATIONS, "vx", "speed", "yaw", "yaw_rate", "roll_rate", "roll", *STEERING[:2])
+_BODY = ("roll", "pitch", "roll_rate", "pitch_rate", "vy", "sideslip")
+"""No car corners without moving these, but a planar model does."""
 _STUCK_S = 0.8
 _MOST_STRETCHES = 2000
 
@@ -91,6 +93,9 @@ def constant(state: Diagnosis, series: dict[str, Series], skip: set[str]) -> Ite
         if severity == "error":
             dead.add(name)
         code, mend = ("constant", None) if severity == "note" else ("dead", f"{name} = false")
+        if name in _BODY and any(_witnesses("yaw_rate", drive)):
+            message = f"{throughout}, although the car corners: the source does not model it."
+            mend = f"{name} = false"
         yield Finding(severity=severity, channel=name, code=code, message=message, mend=mend)
 
 

@@ -30,8 +30,8 @@ from simlog.schemas.channels import CHANNELS, channel_names
 from simlog.schemas.dataset import DatasetManifest, DatasetRun, Share
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import Progress, quiet
-from simlog.schemas.recipe import SPLITS, Recipe, SplitName
-from simlog.schemas.userfiles import load
+from simlog.schemas.recipe import SPLITS, Recipe, Select, SplitName
+from simlog.schemas.userfiles import load, validate
 
 PRESETS = Path(__file__).parent / "presets"
 
@@ -47,21 +47,26 @@ def build_dataset(
     logs: str | Path = "logs",
     rate: float | None = None,
     channels: Sequence[str] | None = None,
+    where: Mapping[str, object] | None = None,
     cluster: str | None = None,
     progress: Progress = quiet,
 ) -> Dataset:
     """Build a dataset in `out` from the runs in `logs`. The same inputs give the same bytes.
 
     `recipe` is a TOML file, a preset's name or a dict; `rate` (rows a second) and `channels`
-    override it. `cluster` is the address of a Dask scheduler to resample on. An earlier dataset in
-    `out` is replaced once the new one is whole. A run that cannot be used is left out, with its
-    reason in the result's `manifest.left_out`.
+    override it, and `where`, like {"origin": "real"}, is laid over its `select.tags`. `cluster` is
+    the address of a Dask scheduler to resample on. An earlier dataset in `out` is replaced once
+    the new one is whole. A run that cannot be used is left out, with its reason in the result's
+    `manifest.left_out`.
     """
     rules = load(Recipe, {} if recipe is None else recipe, PRESETS)
     if rate is not None:
         rules = rules.model_copy(update={"rate": float(Rate(rate).hz)})
     if channels is not None:
         rules = rules.model_copy(update={"channels": channel_names(channels), "optional": []})
+    if where:
+        tags = rules.select.tags | validate(Select, {"tags": where}, "where").tags
+        rules = rules.model_copy(update={"select": rules.select.model_copy(update={"tags": tags})})
     listing, ledger = list_runs(logs, verify=False), Ledger()
     if not listing.runs and not listing.damaged:
         raise SimlogError(

@@ -25,16 +25,24 @@ from simlog.schemas.errors import SimlogError, UsageError
 
 Pixels = NDArray[np.uint8]
 
+_REBUILD = "Build the dataset again."
 DECODED_BYTES = 8 * 2**30
 """By default, frames that would take more than this as pixels stay encoded in the cache."""
+
+
+def _opened(picture: bytes) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(picture))
+        image.load()
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise SimlogError(f"a frame cannot be decoded: {error}.", _REBUILD) from None
+    return image
 
 
 def decode(picture: bytes | Pixels, size: tuple[int, int], gray: bool) -> Pixels:
     """(height, width, colours). Training and driving both see a frame through this."""
     mode = "L" if gray else "RGB"
-    image: Image.Image = (
-        Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else Image.fromarray(picture)
-    )
+    image = _opened(picture) if isinstance(picture, bytes) else Image.fromarray(picture)
     if image.mode != mode:
         image = image.convert(mode)
     if image.size != size:
@@ -164,11 +172,12 @@ def _pictures(files: Sequence[Path], every: int = 1) -> Iterator[list[bytes]]:
             with pa.OSFile(str(path)) as source:
                 file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
                 for group in range(0, file.num_row_groups, every):
-                    yield file.read_row_group(group, ["frame"])["frame"].to_pylist()
-        except (OSError, pa.ArrowException) as error:
-            raise SimlogError(f"{path}: cannot be read: {error}", "Build it again.") from None
+                    pictures = file.read_row_group(group, ["frame"])["frame"].to_pylist()
+                    yield [picture or b"" for picture in pictures]
+        except (OSError, KeyError, ValueError, pa.ArrowException) as error:
+            raise SimlogError(f"{path}: cannot be read: {error}", _REBUILD) from None
 
 
 def _first_size(files: Sequence[Path]) -> tuple[int, int]:
     first = next((pictures[0] for pictures in _pictures(files) if pictures), None)
-    return (1, 1) if first is None else Image.open(io.BytesIO(first)).size
+    return (1, 1) if first is None else _opened(first).size

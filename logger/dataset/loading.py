@@ -94,10 +94,20 @@ class Dataset:
             )
         if split not in SPLITS:
             raise UsageError(f'there is no split "{split}".', suggest(split, SPLITS))
-        files = [self.folder / name for name in self.manifest.splits[split].files]
-        for path in files:
-            if not path.is_file():
-                raise SimlogError(f"{path}: the file is missing.", _REBUILD)
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        info, rows = self.manifest.splits[split], 0
+        for path in (files := [self.folder / name for name in info.files]):
+            try:
+                with path.open("rb") as file:
+                    rows += pq.read_metadata(file).num_rows
+            except FileNotFoundError:
+                raise SimlogError(f"{path}: the file is missing.", _REBUILD) from None
+            except (OSError, ValueError, pa.ArrowException) as error:
+                raise SimlogError(f"{path}: cannot be read: {error}", _REBUILD) from None
+        if rows != info.rows:
+            raise SimlogError(f"{self.folder / split} has {rows} rows, not {info.rows}.", _REBUILD)
         return files
 
     def scan(self, split: str = "train") -> "pl.LazyFrame":
@@ -115,15 +125,9 @@ class Dataset:
             for name in (columns := [columns] if isinstance(columns, str) else columns) or ():
                 if name not in (present := rows.collect_schema().names()):
                     raise UsageError(f'{self.folder} has no "{name}".', suggest(name, present))
-            table = (rows if columns is None else rows.select(columns)).collect()
+            return (rows if columns is None else rows.select(columns)).collect()
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise SimlogError(f"{self.folder / split}: cannot be read: {error}", _REBUILD) from None
-        listed = next(info.rows for name, info in self.manifest.splits.items() if name == split)
-        if table.width and len(table) != listed:
-            raise SimlogError(
-                f"{self.folder / split} has {len(table)} rows, not {listed}.", _REBUILD
-            )
-        return table
 
     def follows(self, rows: "pl.DataFrame") -> NDArray[np.bool_]:
         """Whether each row comes straight after the last, by `run_id`, `episode` and `t_ns`."""

@@ -14,7 +14,6 @@ from simlog.logger.store.run import Run
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe
-from simlog.schemas.tags import TagValue
 
 _LEAST_SHARE = 0.05
 _SIDESLIP_SHARE = 0.5
@@ -30,25 +29,16 @@ class Plan:
     """The BIT of each channel that a row must have."""
 
 
-@dataclass
-class _Candidate:
-    run: Run
-    tags: dict[str, TagValue]
-
-
 def select_runs(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
     """The runs worth reading. Tags that come from channels can only be judged afterwards."""
     kept = selection.screen(runs, recipe, ledger)
     if kept and not recipe.tag_channels:
-        candidates = [
-            _Candidate(r, r.tags | selection.derive_tags(recipe, r.tags, {})) for r in kept
-        ]
-        kept = []
-        for candidate, reason in selection.by_tags(candidates, recipe):
+        tags = [run.tags | selection.derive_tags(recipe, run.tags, {}) for run in kept]
+        reasons = selection.by_tags(zip(kept, tags, strict=True), recipe)
+        for run, reason in zip(kept, reasons, strict=True):
             if reason:
-                ledger.leave_out(candidate.run.id, reason)
-            else:
-                kept.append(candidate.run)
+                ledger.leave_out(run.id, reason)
+        kept = [run for run, reason in zip(kept, reasons, strict=True) if not reason]
         selection.refuse_mixture((run.manifest for run in kept), recipe)
     if not kept:
         raise ledger.nothing_left()
@@ -62,15 +52,16 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
         for piece in each.pieces
     ]
     if units and recipe.tag_channels:
-        judged = selection.by_tags(units, recipe)
-        units = _without(judged, ledger)
+        reasons = selection.by_tags(((unit.run, unit.tags) for unit in units), recipe)
+        units = _without(list(zip(units, reasons, strict=True)), ledger)
         selection.refuse_mixture((unit.run.manifest for unit in units), recipe)
     if not units:
         raise ledger.nothing_left()
     for name, rule in recipe.tags.items():
         for source in [rule.tag] if rule.tag else rule.join:
-            selection.require_tag(f"tags.{name}", source, units)
+            selection.require_tag(f"tags.{name}", source, (unit.tags for unit in units))
 
+    units = _without_unmodelled(units, recipe, ledger)
     channels, skipped = _common_channels(units, recipe)
     if not recipe.channels and recipe.missing == "drop":
         skipped |= _too_costly(units, channels)
@@ -101,8 +92,22 @@ def _without(judged: Sequence[tuple[Unit, str | None]], ledger: Ledger) -> list[
     return [unit for unit, reason in judged if not reason]
 
 
+def _without_unmodelled(units: list[Unit], recipe: Recipe, ledger: Ledger) -> list[Unit]:
+    """A planar model's roll of zero is no measurement beside runs in which the body does roll."""
+    runs = {unit.run.id: unit.prepared for unit in units}.values()
+    varying = {name for each in runs for name in each.channels if name not in each.constant}
+    for each in runs:
+        for name in (name for name, wrong in each.constant.items() if wrong and name in varying):
+            each.skipped[name] = f"its {name} is a constant while it corners, unlike other runs'"
+    named = recipe.channels or []
+    judged = [(u, next(filter(None, map(u.prepared.skipped.get, named)), None)) for u in units]
+    if not (kept := _without(judged, ledger)):
+        raise ledger.nothing_left()
+    return kept
+
+
 def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], dict[str, str]]:
-    having = {unit.run.id: unit.prepared.channels for unit in units}
+    having = {u.run.id: {*u.prepared.channels} - u.prepared.skipped.keys() for u in units}
     counts = Counter(name for channels in having.values() for name in channels)
     runs = {unit.run.id: unit.run for unit in units}.values()
     mapped = {name for run in runs for name in offered_channels(run.manifest.mapping)}
@@ -124,7 +129,7 @@ def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], 
         else:
             skipped[name] = "no values"
     if not common:
-        shown = ", ".join(f"{name} ({count})" for name, count in counts.most_common())
+        shown = ", ".join(f"{name} ({count})" for name, count in sorted(counts.items()))
         raise SimlogError(
             f"no channel is in all {len(having)} runs. The runs that have each: {shown}.",
             "Name the channels with --channels; runs that lack one are then left out.",

@@ -69,6 +69,8 @@ class Prepared:
     channels: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why a mapped channel is unfit."""
+    constant: dict[str, bool] = field(default_factory=dict)
+    """The channels that never change, each with whether a real car's would have."""
     pieces: list[Piece] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     latency_ns: int = 0
@@ -90,14 +92,14 @@ def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, 
 
 
 def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows]:
-    chosen, signals, skipped = _read(reader, recipe, frames)
-    series = dict(signals.series)
+    prepared, signals = _read(reader, recipe, frames)
+    chosen, series = prepared.channels, dict(signals.series)
     delay_ns = round(recipe.delay_s * 1e9)
     if delay_ns:
         series |= {name: series[name].shifted(-delay_ns) for name in CONTROLS if name in series}
 
     rate = Rate(recipe.rate, recipe.lookahead)
-    prepared = Prepared(chosen, skipped, step_ns=rate.period_ns)
+    prepared.step_ns = rate.period_ns
     if frames:
         prepared.step_ns = max(rate.period_ns, series["frame"].timeline.period)
         kept = kept_frames(reader, series["frame"], rate)
@@ -134,10 +136,8 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
     return prepared, Rows(Timeline(moments.time, moments.episode), values, missing)
 
 
-def _read(
-    reader: RunReader, recipe: Recipe, frames: bool
-) -> tuple[list[str], Signals, dict[str, str]]:
-    """The channels that the run can give, its signals, and why it cannot give others."""
+def _read(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Signals]:
+    """Which channels the run can give and why it cannot give others, and its signals."""
     offered = offered_channels(reader.manifest.mapping)
     chosen = [name for name in offered if frames or name != "frame"]
     if recipe.channels:
@@ -158,7 +158,10 @@ def _read(
     chosen = [name for name in chosen if name in signals.series]
     if not chosen or (frames and "frame" not in chosen):
         raise SimlogError(next(iter(skipped.values()), "its mapped channels have no values"))
-    return chosen, signals, skipped
+    constant = {
+        str(f.channel): bool(f.mend) and not f.waived for f in found if f.code == "constant"
+    }
+    return Prepared(chosen, skipped, constant), signals
 
 
 def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """Which runs go into a dataset, and the reason for each that does not."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
 
 from simlog.logger.signals.series import offered_channels
 from simlog.logger.store.run import Run
@@ -15,13 +15,7 @@ from simlog.schemas.recipe import Match, Range, Recipe, describe_match, holds, m
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import TagValue, tag_key, tag_value
 
-
-class Tagged(Protocol):
-    @property
-    def tags(self) -> Mapping[str, TagValue]: ...
-
-
-Item = TypeVar("Item", bound=Tagged)
+Tags = Mapping[str, TagValue]
 
 
 @dataclass
@@ -60,6 +54,10 @@ def derive_tags(
         if not isinstance(value, str | bool):
             # Six digits, so that a friction sent as a 32-bit float equals the grid's.
             number = float(f"{value * rule.scale:.6g}") if rule.channel else value * rule.scale
+            if not math.isfinite(number / (rule.step or 1)):
+                raise SimlogError(
+                    f"tags.{name}: {value:g} gives no number.", "Check scale and step."
+                )
             number = round(number / rule.step) * rule.step if rule.step else number
             value = rule.labels[bisect_right(rule.edges, number)] if rule.labels else number
         known[name] = derived[name] = tag_value(value)
@@ -126,9 +124,18 @@ def _unfit(run: Run, recipe: Recipe, newest: Run) -> str | None:
     return None
 
 
-def by_tags(items: Sequence[Item], recipe: Recipe) -> list[tuple[Item, str | None]]:
-    """Each item, with the reason why the recipe's conditions leave it out, or None."""
+def _origin(manifest: RunManifest) -> str:
+    told = manifest.tags.get("origin", "simulated" if manifest.simulated else "real")
+    return "simulated" if holds(["simulated", "simulation", "sim"], told) else "real"
+
+
+def by_tags(tagged: Iterable[tuple[Run, Tags]], recipe: Recipe) -> list[str | None]:
+    """For each, the reason why the recipe's conditions leave it out, or None."""
     select = recipe.select
+    items: list[Tags] = [
+        {"source": run.manifest.source, "origin": _origin(run.manifest), **tags}
+        for run, tags in tagged
+    ]
     for name, condition in select.tags.items():
         for part in [condition] if isinstance(condition, Range) else [[v] for v in condition]:
             require_match("select.tags", {name: part}, items)
@@ -137,27 +144,27 @@ def by_tags(items: Sequence[Item], recipe: Recipe) -> list[tuple[Item, str | Non
     for match in select.exclude if recipe.strict else ():
         require_match("select.exclude", match, items)
 
-    def reason(item: Item) -> str | None:
+    def reason(tags: Tags) -> str | None:
         for name, condition in select.tags.items():
-            if not holds(condition, item.tags.get(name)):
+            if not holds(condition, tags.get(name)):
                 return f"select.tags asks for {describe_match({name: condition})}"
-        hit = next((match for match in select.exclude if matches(match, item.tags)), None)
-        return (hit and f"excluded: {describe_match({n: [item.tags[n]] for n in hit})}") or None
+        hit = next((match for match in select.exclude if matches(match, tags)), None)
+        return (hit and f"excluded: {describe_match({n: [tags[n]] for n in hit})}") or None
 
-    return [(item, reason(item)) for item in items]
+    return [reason(tags) for tags in items]
 
 
-def require_tag(place: str, name: str, items: Iterable[Tagged]) -> None:
-    names = {each for item in items for each in item.tags}
+def require_tag(place: str, name: str, items: Iterable[Tags]) -> None:
+    names = {each for item in items for each in item}
     if name not in names:
         raise SimlogError(f'{place}: no run has the tag "{name}".', suggest(name, sorted(names)))
 
 
 def require_match(
-    place: str, match: Match, items: Sequence[Tagged], lenient: Ledger | None = None
+    place: str, match: Match, items: Sequence[Tags], lenient: Ledger | None = None
 ) -> None:
     """A condition that matches nothing is most likely mistyped."""
-    if any(matches(match, item.tags) for item in items):
+    if any(matches(match, item) for item in items):
         return
     problem = f"{place}: no run has {describe_match(match)}."
     if lenient is not None:
@@ -166,29 +173,30 @@ def require_match(
     present = []
     for name in match:
         require_tag(place, name, items)
-        values = sorted({item.tags[name] for item in items if name in item.tags}, key=tag_key)
+        values = sorted({item[name] for item in items if name in item}, key=tag_key)
         present.append(f"{name} = {', '.join(map(str, values[:20]))}")
     raise SimlogError(problem, f"The runs have {'; '.join(present)}.")
 
 
 def refuse_mixture(manifests: Iterable[RunManifest], recipe: Recipe) -> None:
-    origins: dict[bool, str] = {}
+    origins: dict[str, str] = {}
     cars: dict[object, str] = {}
     for manifest in manifests:
-        origin = manifest.tags.get("origin", "simulated" if manifest.simulated else "real")
-        origins.setdefault(holds(["simulated", "simulation", "sim"], origin), manifest.id)
+        origins.setdefault(_origin(manifest), manifest.id)
         if (car := manifest.tags.get("car")) is not None:
             cars.setdefault(tag_key(car), f"{car} (run {manifest.id})")
     if len(origins) > 1 and "origins" not in recipe.select.mix:
         raise SimlogError(
-            f"the runs mix simulated driving ({origins[True]}) with real ({origins[False]}).",
-            'Select one kind in a recipe, or allow both there with [select] mix = ["origins"].\n'
+            f"the runs mix simulated driving ({origins['simulated']}) with real "
+            f"({origins['real']}).",
+            "Choose one kind with --where origin=simulated or --where origin=real, or allow both "
+            'in a recipe with [select] mix = ["origins"].\n'
             "If a run is taken for the wrong kind: simlog tag RUN origin=simulated (or real)",
         )
     if len(cars) > 1 and "cars" not in recipe.select.mix:
         raise SimlogError(
             f"the runs mix different cars: {', '.join(list(cars.values())[:5])}.",
-            'Select one in a recipe with [select] tags = { car = "NAME" }, or allow all there with '
+            "Choose one with --where car=NAME, or allow all in a recipe with "
             '[select] mix = ["cars"].',
         )
 

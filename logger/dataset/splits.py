@@ -52,14 +52,17 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
     rules, shares = recipe.split, recipe.split.shares()
     units = [unit for group in groups for unit in group]
     for name in rules.stratify:
-        require_tag("split.stratify", name, units)
+        require_tag("split.stratify", name, (unit.tags for unit in units))
     free = groups if rules.tag is None else _joined(groups, rules.tag, ledger)
     units = [unit for group in free for unit in group]
     for split in sorted(rules.hold_out):  # What both would take goes to test.
         conditions = rules.hold_out[split]
         for match in conditions:
             require_match(
-                f"split.hold_out.{split}", match, units, None if recipe.strict else ledger
+                f"split.hold_out.{split}",
+                match,
+                [u.tags for u in units],
+                None if recipe.strict else ledger,
             )
         held = [any(matches(m, unit.tags) for m in conditions for unit in group) for group in free]
         for group, is_held in zip(free, held, strict=True):
@@ -100,7 +103,7 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
 
 def _joined(groups: list[list[Unit]], tag: str, ledger: Ledger) -> list[list[Unit]]:
     """One group for each value of a tag. Copies follow the first of them that has a value."""
-    require_tag("split.by", tag, (unit for group in groups for unit in group))
+    require_tag("split.by", tag, (unit.tags for group in groups for unit in group))
     joined: dict[object, list[Unit]] = {}
     for group in groups:
         group = sorted(group, key=lambda unit: tag not in unit.tags)

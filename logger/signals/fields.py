@@ -35,11 +35,11 @@ class Field:
         column = table.column(self.column)
         if self.item is None:
             return to_floats(column)
-        lists = column.combine_chunks()
+        lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
         if pa.types.is_fixed_size_list(lists.type):
             edges = (np.arange(len(lists) + 1) + lists.offset) * lists.type.list_size
         else:
-            edges = lists.offsets.to_numpy()
+            edges = to_numpy(lists.offsets)
         there = edges[:-1] + self.item < edges[1:]
         values = np.full(len(lists), np.nan)
         values[there] = to_floats(lists.values)[edges[:-1][there] + self.item]

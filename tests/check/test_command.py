@@ -82,3 +82,11 @@ def test_a_failing_check_does_not_fail_an_import(flipped, monkeypatch, capsys):
     monkeypatch.setattr(examine, "examine", lambda *_: 1 / 0)
     summarize(flipped)
     assert "is stored, but could not be checked" in capsys.readouterr().err
+
+
+def test_a_run_without_a_mapping_is_no_clean_run(logs, tmp_path):
+    run = store(logs, {"t": winding()["t"], "Quer": winding()["ay"]})
+    assert keys(run, "warning") == {"unmapped"}
+    (tmp_path / "draft.toml").write_text('[channels]\n# ay = "Quer"\n')
+    with pytest.raises(simlog.SimlogError, match="maps nothing"):
+        run.update(mapping=tmp_path / "draft.toml")

@@ -322,3 +322,32 @@ def test_a_build_never_deletes_a_users_files(logs, make, tmp_path):
 def test_tags_stay_text_in_the_card(logs, make):
     store(logs, {"s": drive(0)}, tags={"who": "<img src=x>|[a](b)\n# c"})
     assert r"&lt;img src=x&gt;\|\[a\](b) # c" in (make().folder / "README.md").read_text("utf-8")
+
+
+def test_where_chooses_by_origin_source_or_tag_without_a_recipe(logs, make):
+    store(logs, {"s": drive(0)}, "sim", simulated=True, source="builtin", tags={"mu": 0.4})
+    store(logs, {"s": drive(1)}, "real")
+    with pytest.raises(simlog.SimlogError, match="--where origin=real"):
+        make()
+    for where, run in ({"origin": "Real"}, "real"), ({"source": "builtin", "mu": "0.40"}, "sim"):
+        dataset = make(where=where)
+        assert [each.id for each in dataset.manifest.runs] == [run]
+        assert "tag.origin" not in dataset.read().columns and dataset.manifest.recipe["select"]
+
+
+def test_a_planar_runs_zero_roll_is_not_taught_beside_real_roll(logs, make):
+    planar = store(logs, {"s": drive(0, 20) | {"roll": np.zeros(2001)}}, "planar")
+    assert "roll" in make().channels
+    store(logs, {"s": drive(1, 20) | {"roll": 0.006 * drive(1, 20)["ay"]}}, "full")
+    assert "run planar: its roll is a constant" in make().manifest.skipped_channels["roll"]
+    assert reasons(make(channels=["ay", "roll"])).keys() == {"planar"}
+    simlog.waive(planar, ["roll"])
+    assert "roll" in make().channels
+
+
+def test_latency_counts_every_sample_that_a_row_waits_for(logs, make):
+    t, slow = ticks(20), ticks(20, 2)
+    store(logs, {"a": sim(t, vx=20 + wander(t, 0)), "b": sim(slow, vy=wander(slow, 1) / 9)})
+    assert make(channels=["vx"]).manifest.latency_s == 0.1
+    manifest = make(channels=["vx", "sideslip"]).manifest
+    assert manifest.latency_s == 0.6 and "wait for sideslip" in manifest.notes[-1]

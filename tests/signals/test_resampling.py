@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import simlog
 from simlog.logger.signals.resample import Rate, on_grid
 from simlog.logger.signals.timeline import Series, Timeline
+from support.drives import simulated
 from support.runs import WALL, ns, sim, store, ticks
 
 
@@ -153,3 +154,9 @@ def test_an_absurd_rate_is_refused_at_once(logs):
     run = store(logs, {"s": sim([0, 1e5, 2e5], ax=1.0)})
     with pytest.raises(simlog.SimlogError, match="the limit for a run"):
         run.channels(rate=100_000)
+
+
+def test_a_frames_filtered_speed_is_the_speed_that_a_live_driver_reads():
+    lap = simulated(speed_kph=100)
+    at, speed, _ = resampled(lap["t"], lap["speed"], hz=10, name="speed")
+    assert np.abs(speed - np.interp(at, lap["t"], lap["speed"])).max() < 0.05 < speed.std() / 20

@@ -131,3 +131,8 @@ def test_many_short_episodes_keep_their_header_stamps(logs):
     wall = np.arange(len(t)) / 300
     run = store(logs, {"/clock": clock(wall, t), "/imu": ros(wall, t + 100, ax=t)})
     assert run.manifest.time.clock == "header" and len(run.episodes()) == 30
+
+
+def test_a_slow_table_that_is_sorted_newest_first_is_one_episode(logs):
+    t = ticks(50, 1)[::-1]
+    assert store(logs, {"s": sim(t, x=t)}).channels()["x"].to_list() == sorted(t)
