@@ -1,15 +1,16 @@
 """Writing a run's standard channels, or one of its streams, to a file for other tools."""
 
-import base64
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from simlog.logger.arrays import to_numpy
 from simlog.logger.signals.clocks import SIM
 from simlog.logger.signals.tables import channel_table, simulation_times
 from simlog.logger.store.atomic import disk_errors, replacing
@@ -21,7 +22,10 @@ FORMATS = (".parquet", ".csv", ".mcap")
 EXPORT_KEY = b"simlog.export"
 """In a Parquet export's metadata: what importing it again needs, as JSON."""
 _MADE_BY = b"simlog.run"
-_FORMULA = r"^([=+\-@\t\r])"
+_BATCH_ROWS = 2**18
+_PIECES_OF_PICTURES = 8
+
+Batches = tuple[pa.Schema, Iterable[pa.RecordBatch]]
 
 
 def export_run(
@@ -34,9 +38,11 @@ def export_run(
     *,
     logs: str | Path = "logs",
 ) -> int:
-    """Write the format of `out`'s ending, and return the number of rows.
+    """Write a run as `.parquet`, `.csv` or `.mcap`, by `out`'s ending. Returns the number of rows.
 
-    An earlier export is replaced. Any other file is replaced only with `force`.
+    The file has `t_ns`, `episode` and the standard `channels` (all of them, unless given), at
+    `rate` in Hz or else at the rows of the fastest stream. With `stream`, it has that stream as
+    recorded. An earlier export is replaced, and any other file only with `force`.
     """
     run, out = open_run(run, logs), Path(out)
     ending = out.suffix.lower()
@@ -47,18 +53,12 @@ def export_run(
             "a stream is exported as recorded, so it takes no rate or channels.",
             "Leave out --stream to get the standard channels at a rate.",
         )
-    if out.exists() and not (force or _is_export(out)):
+    stream = None if stream is None else run.reader.stream_name(stream)
+    if out.exists() and not (force or _is_export(out, run)):
         raise SimlogError(
             f"{out} exists, and is not an earlier export.", "Choose another name, or add --force."
         )
-    table = None
-    if stream is None:
-        table = channel_table(run.reader, channels, rate)
-        rows, schema, batches = len(table), table.schema, table.to_batches(2**20)
-    else:
-        stream = run.reader.stream_name(stream)
-        rows = run.reader.info(stream).rows
-        schema, batches = _stream_batches(run, stream)
+    table = channel_table(run.reader, channels, rate) if stream is None else None
     with disk_errors(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         with replacing(out) as temporary:
@@ -67,22 +67,25 @@ def export_run(
 
                 write_mcap(run, temporary, stream=stream, channels=table)
             elif ending == ".csv":
-                _write_csv(temporary, schema, batches)
+                from simlog.logger.files.csv_export import write_csv
+
+                about = () if stream else (_with_gravity(run), out.with_name(f"{out.stem}_frames"))
+                write_csv(temporary, *_rows(run, stream, table), *about)
             else:
-                about = {_MADE_BY: run.id, EXPORT_KEY: _about(run, stream, schema.names)}
-                _write_parquet(temporary, schema.with_metadata(about), batches)
-    return int(rows)
+                _write_parquet(temporary, run, stream, *_rows(run, stream, table))
+    return run.reader.info(str(stream)).rows if table is None else len(table)
+
+
+def _with_gravity(run: Run) -> list[str]:
+    return [name for name, one in run.manifest.mapping.channels.items() if one and one.gravity]
 
 
 def _about(run: Run, stream: str | None, columns: Sequence[str]) -> str:
     """Whether the run is simulated, and the mapping of the exported table."""
-    mapping = run.manifest.mapping
-    entries = {name: entry for name, entry in mapping.channels.items() if entry}
+    mapping, felt = run.manifest.mapping, _with_gravity(run)
     time: dict[str, object] | None = {"from": "t_ns"}
     channels: dict[str, object] = {
-        name: {"from": name, "gravity": name in entries and entries[name].gravity}
-        for name in columns[2:]
-        if name != "frame"
+        name: {"from": name, "gravity": name in felt} for name in columns[2:] if name != "frame"
     }
     if stream is not None:
         own, prefix = mapping.time_of(stream), f"{stream}:"
@@ -92,25 +95,36 @@ def _about(run: Run, stream: str | None, columns: Sequence[str]) -> str:
             name: entry.model_dump(exclude_defaults=True)
             | {"source": str(entry.source).removeprefix(prefix)}
             | {"others": [other.removeprefix(prefix) for other in entry.others]}
-            for name, entry in entries.items()
-            if str(entry.source).startswith(prefix) and name not in mounted
+            for name, entry in mapping.channels.items()
+            if entry and str(entry.source).startswith(prefix) and name not in mounted
         }
     exported = {"time": time, "channels": channels}
     return json.dumps({"simulated": run.manifest.simulated, "mapping": exported})
 
 
-def _is_export(path: Path) -> bool:
+def _is_export(path: Path, run: Run) -> bool:
     with suppress(OSError, pa.ArrowException), path.open("rb") as file:
-        start = file.read(65536)
+        start = file.read(2**20)
         if start.startswith(b"PAR1"):
             return _MADE_BY in (pq.read_schema(file).metadata or {})
         if start.startswith(b"\x89MCAP"):
             return b"simlog" in start[:128]
-        return not start or bool(re.match(rb"t_ns,episode,|[^\n]*t_(receive|sim)_ns", start))
+        from simlog.logger.files.csv_export import is_own_header
+
+        streams = (run.reader.columns(stream) for stream in run.manifest.streams)
+        return not start or is_own_header(start.partition(b"\n")[0], streams)
     return False
 
 
-def _stream_batches(run: Run, stream: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+def _rows(run: Run, stream: str | None, table: pa.Table | None) -> Batches:
+    if table is None:
+        return _stream_batches(run, str(stream))
+    if "frame" in table.column_names:
+        return _with_pictures(run, table)
+    return table.schema, table.to_batches(_BATCH_ROWS)
+
+
+def _stream_batches(run: Run, stream: str) -> Batches:
     schema, times = run.reader.schema(stream), simulation_times(run.reader, stream)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -124,36 +138,39 @@ def _stream_batches(run: Run, stream: str) -> tuple[pa.Schema, Iterator[pa.Recor
     return schema if times is None else schema.append(pa.field(SIM, pa.int64())), batches()
 
 
-def _write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    with pa.OSFile(str(path), "wb") as file, pq.ParquetWriter(file, schema) as writer:
+def _with_pictures(run: Run, table: pa.Table) -> Batches:
+    """`frame` holds each picture in the first row that shows it, and is null in the others."""
+    from simlog.logger.dataset.frames import pictures
+
+    place = table.schema.get_field_index("frame")
+    field = table.schema.field(place).with_type(pa.binary())
+    shown = to_numpy(table["frame"].fill_null(-1))
+    firsts = np.sort(np.unique(shown, return_index=True)[1])
+    firsts = firsts[shown[firsts] >= 0]
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        pieces, start, done = pictures(run.reader, shown[firsts]), 0, 0
+        while start < len(table):
+            some = pa.concat_arrays([pa.nulls(0, field.type), *islice(pieces, _PIECES_OF_PICTURES)])
+            rows, done = firsts[done : done + len(some)], done + len(some)
+            end = int(firsts[done]) if done < len(firsts) else len(table)
+            picks = np.full(end - start, -1)
+            picks[rows - start] = np.arange(len(rows))
+            column = some.take(pa.array(picks, mask=picks < 0))
+            yield from table[start:end].set_column(place, field, column).to_batches(_BATCH_ROWS)
+            start = end
+
+    return table.schema.set(place, field), batches()
+
+
+def _write_parquet(
+    path: Path, run: Run, stream: str | None, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> None:
+    schema = schema.with_metadata({_MADE_BY: run.id, EXPORT_KEY: _about(run, stream, schema.names)})
+    text = [field.name for field in schema if pa.types.is_string(field.type)]
+    with (
+        pa.OSFile(str(path), "wb") as file,
+        pq.ParquetWriter(file, schema, use_dictionary=text) as writer,
+    ):
         for batch in batches:
             writer.write_batch(batch)
-
-
-def _write_csv(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    """Lists are JSON and bytes are base64. Text that a spreadsheet would run gets a quote mark."""
-    import polars as pl
-
-    def cells(name: str, column: pa.Array) -> pl.Series:
-        if pa.types.is_nested(column.type):
-            values = column.to_pylist()
-            texts = [None if v is None else json.dumps(v, default=_as_text) for v in values]
-            column = pa.array(texts, pa.string())
-        series = pl.Series(re.sub(_FORMULA, r"'\1", name), column)
-        if series.dtype == pl.Binary:
-            series = series.bin.encode("base64")
-        if series.dtype == pl.Duration:
-            return series.dt.total_nanoseconds()
-        return series.str.replace(_FORMULA, "'$1") if series.dtype == pl.String else series
-
-    def frame(batch: pa.RecordBatch) -> pl.DataFrame:
-        return pl.DataFrame([cells(*pair) for pair in zip(schema.names, batch, strict=True)])
-
-    with path.open("wb") as file:
-        frame(pa.RecordBatch.from_pylist([], schema)).write_csv(file)
-        for batch in batches:
-            frame(batch).write_csv(file, include_header=False)
-
-
-def _as_text(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -1,8 +1,11 @@
 """Drives with a known truth, and the files that loggers would write of them."""
 
+import io
+import json
 import struct
 
 import numpy as np
+from PIL import Image
 
 from simlog.logger.files.importing import import_paths
 
@@ -22,6 +25,23 @@ def write_csv(path, columns):
     rows = zip(*(np.asarray(values).tolist() for values in columns.values()), strict=True)
     path.write_text("\n".join(",".join(map(str, row)) for row in (columns, *rows)) + "\n")
     return path
+
+
+def jpeg(shade):
+    Image.new("RGB", (16, 8), (shade,) * 3).save(data := io.BytesIO(), "JPEG")
+    return data.getvalue()
+
+
+def write_tub(folder, count, more=lambda n: {}):
+    """A Donkey Car tub at 20 Hz. `more` gives a record's other fields."""
+    (folder / "images").mkdir(parents=True)
+    (folder / "manifest.json").write_text('["user/angle"]\n{"deleted_indexes": []}\n')
+    with (folder / "catalog_0.catalog").open("w") as catalog:
+        for n in range(count):
+            record = {"_index": n, "_timestamp_ms": 50 * n, "cam/image_array": f"{n}.jpg"}
+            print(json.dumps(record | {"user/angle": np.sin(n / 9) / 2} | more(n)), file=catalog)
+            (folder / "images" / f"{n}.jpg").write_bytes(jpeg(20 + n % 200))
+    return folder
 
 
 def write_ld(path, channels, driver=b"Jo Driver"):

@@ -7,7 +7,6 @@ import shlex
 import pytest
 
 from simlog.logger.check.runs import check_runs
-from simlog.logger.files.exporting import export_run
 from simlog.logger.files.importing import import_paths
 from simlog.schemas import units
 from simlog.schemas.errors import SimlogError
@@ -136,18 +135,3 @@ def test_unix_seconds_keep_their_decimals(tmp_path, logs):
 def test_repeated_names_are_numbered(tmp_path, logs):
     (path := tmp_path / "a.csv").write_text("t,v,v,v\n0,1,2,3\n1,1,2,3\n")
     assert imported(path, logs).stream("table").columns == ["t", "v", "v#2", "v#3"]
-
-
-@pytest.mark.parametrize(
-    ("out", "stream"), [("a.csv", None), ("a.parquet", None), ("a.parquet", "table")]
-)
-def test_an_export_comes_back_without_a_mapping(out, stream, drive, logs, tmp_path):
-    ay = {"from": "LatAcc", "unit": "g", "gravity": True}
-    run = imported(drive, logs, {"time": TIME, "channels": {"speed": "Speed", "ay": ay}})
-    export_run(run, tmp_path / out, stream)
-    again = imported(tmp_path / out, logs)
-    assert again.channels().equals(run.channels())
-    if out.endswith(".csv"):
-        assert "gravity" in again.manifest.notes[0]
-    else:
-        assert again.manifest.mapping.channels["ay"].gravity

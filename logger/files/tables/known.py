@@ -8,7 +8,7 @@ from typing import Any
 
 from simlog.logger.files.carmaker.quantities import QUANTITIES, TIME, map_quantities
 from simlog.schemas import units
-from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.channels import CHANNELS
 from simlog.schemas.headers import name_key, split_header
 from simlog.schemas.mapping import CLOCKS, ChannelSource, Mapping, TimeSource, clock_column
 from simlog.schemas.run import RunManifest
@@ -99,7 +99,9 @@ def _carmaker(manifest: RunManifest, index: dict[str, tuple[str, str]]) -> Mappi
 
 
 def _own_export(manifest: RunManifest, stream: str, columns: Sequence[str]) -> bool:
-    """What `simlog export` wrote. Parquet says how its columns were mapped; CSV cannot."""
+    """What `simlog export` wrote. Parquet says how its columns were mapped."""
+    from simlog.logger.files.csv_export import GRAVITY
+
     about = manifest.streams[stream].details.pop("export", None)
     if isinstance(about, dict):
         simulated = about.get("simulated")
@@ -116,11 +118,11 @@ def _own_export(manifest: RunManifest, stream: str, columns: Sequence[str]) -> b
     manifest.details["recognised"] = "simlog"
     manifest.mapping = Mapping(
         time=TimeSource(source=named["t_ns"], unit="ns"),
-        channels={name: ChannelSource(source=f"{stream}:{named[name]}") for name in channels},
+        channels={
+            name: ChannelSource(
+                source=f"{stream}:{named[name]}", gravity=GRAVITY.get(name) in named
+            )
+            for name in channels
+        },
     )
-    if set(channels) & set(ACCELERATIONS):
-        manifest.notes.append(
-            "A CSV export does not say whether its accelerations feel gravity. "
-            "If they came from an IMU, map them with gravity = true."
-        )
     return True

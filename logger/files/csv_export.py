@@ -1,0 +1,84 @@
+"""Rows as CSV. Lists are JSON, bytes are base64, and text that a spreadsheet would run is not."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import xxhash
+
+from simlog.logger.signals.clocks import RECEIVE, SIM
+from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+
+GRAVITY = {name: f"{name}_gravity" for name in ACCELERATIONS}
+"""CSV has no metadata, so a column of ones says that an acceleration feels gravity."""
+_FORMULA = r"^([=+\-@\t\r])"
+
+
+def write_csv(
+    path: Path,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    with_gravity: Sequence[str] = (),
+    frames: Path | None = None,
+) -> None:
+    """The pictures of a column `frame` go into the folder `frames`, and the column names them."""
+    ones = [pl.lit(1).alias(GRAVITY[name]) for name in with_gravity if name in schema.names]
+
+    def table(batch: pa.RecordBatch) -> pl.DataFrame:
+        return pl.DataFrame(
+            _cells(name, _saved(column, frames) if frames and name == "frame" else column)
+            for name, column in zip(schema.names, batch, strict=True)
+        ).with_columns(ones)
+
+    with path.open("wb") as file:
+        empty = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema)
+        table(empty).write_csv(file)
+        for batch in batches:
+            table(batch).write_csv(file, include_header=False)
+
+
+def is_own_header(line: bytes, streams: Iterable[Sequence[str]]) -> bool:
+    """Whether a file starts as an export of channels does, or of a recorded stream with these
+    columns. One to which its owner has added a column is theirs."""
+    names = line.decode(errors="replace").split(",")
+    if names[:2] == ["t_ns", "episode"]:
+        return {*names[2:]} <= {*CHANNELS, *GRAVITY.values()}
+    recorded = bool({RECEIVE, SIM} & {*names})
+    return recorded and any(names in ([*columns], [*columns, SIM]) for columns in streams)
+
+
+def _saved(pictures: pa.Array, folder: Path) -> pa.Array:
+    """Files are named by their content, so none can take the place of another."""
+    folder.mkdir(exist_ok=True)
+
+    def save(picture: bytes) -> str:
+        name = xxhash.xxh3_64_hexdigest(picture) + (".png" if picture[1:4] == b"PNG" else ".jpg")
+        (folder / name).write_bytes(picture)
+        return f"{folder.name}/{name}"
+
+    return pa.array([save(one) if one else None for one in pictures.to_pylist()], pa.string())
+
+
+def _cells(name: str, column: pa.Array) -> pl.Series:
+    name, item = re.sub(_FORMULA, r"'\1", name), getattr(column.type, "value_type", pa.null())
+    if pa.types.is_floating(item) or pa.types.is_integer(item):
+        items = pl.Series(name, column).cast(pl.List(pl.String))
+        listed = items.list.eval(pl.element().fill_null("null")).list.join(", ")
+        return ("[" + listed.str.replace_all("inf", "Infinity", literal=True) + "]").alias(name)
+    if pa.types.is_nested(column.type):
+        texts = [None if v is None else json.dumps(v, default=_as_text) for v in column.to_pylist()]
+        column = pa.array(texts, pa.string())
+    series = pl.Series(name, column)
+    if series.dtype == pl.Binary:
+        series = series.bin.encode("base64")
+    if series.dtype == pl.Duration:
+        return series.dt.total_nanoseconds()
+    return series.str.replace(_FORMULA, "'$1") if series.dtype == pl.String else series
+
+
+def _as_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
