@@ -1,5 +1,6 @@
 """Donkey Car tubs: `manifest.json`, catalogs of records, and a folder `images`."""
 
+import codecs
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic_core import from_json
 
 from simlog.logger.files.importers import Job
 from simlog.logger.files.pictures import (
@@ -17,17 +19,20 @@ from simlog.logger.files.pictures import (
     find_pictures,
     write_frames,
 )
+from simlog.logger.store.parts import check_storable
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import Mapping
-from simlog.schemas.userfiles import read_text
+from simlog.schemas.userfiles import read_bytes
 
 STREAM = "records"
 LOOP_HZ = 20
 """Donkey Car's default rate, for a tub whose stamps do not say."""
 _MANIFEST, _PICTURE = "manifest.json", "cam/image_array"
-_INDEX, _STAMP = "_index", "_timestamp_ms"
+_INDEX, _STAMP, _ERASED = "_index", "_timestamp_ms", "deleted_indexes"
+_MODE, _PILOTED = "user/mode", "autopilot"
 _FASTEST_LOOP_MS = 8
+_MAX_FIELDS, _MAX_BYTES = 1000, 256 * 2**20
 _CHANNELS: dict[str, dict[str, Any]] = {
     "steering_input": {"from": "user/angle", "sign": -1},
     "throttle": {"from": "user/throttle"},
@@ -64,7 +69,17 @@ class DonkeyImporter(DriveImporter):
             manifest.notes.append(f"Erased records are left out: {len(whole) - len(records):,}.")
         names = [file_name(record.get(_PICTURE) or "") for record in records]
         keys = dict.fromkeys(key for record in records for key in record)
+        if len(keys) > _MAX_FIELDS:
+            raise SimlogError(f"its records have over {_MAX_FIELDS:,} fields.", "Is it a tub?")
         columns = {key: _column([record.get(key) for record in records]) for key in keys}
+        piloted = [record.get(_MODE) not in (None, "user") for record in records]
+        invalid = {}
+        if any(piloted):  # The user's controls are recorded all the same, and steered nothing.
+            columns[_PILOTED] = pa.array(piloted)
+            invalid[_PILOTED] = {"from": f"{STREAM}:{_PILOTED}"}
+            manifest.notes.append(
+                f"The autopilot drove in {sum(piloted):,} records. Datasets leave them out."
+            )
         table = pa.table(columns | {_PICTURE: pa.array(names)})
         staged.write(STREAM, table)
 
@@ -86,29 +101,32 @@ class DonkeyImporter(DriveImporter):
                 f"Time is the record's number at Donkey Car's default of {LOOP_HZ} Hz. "
                 f'For another rate, map [time] with from = "{_INDEX}" and rate_hz.'
             )
-        manifest.mapping = Mapping.model_validate({"time": time, "channels": channels})
+        manifest.mapping = Mapping.model_validate(
+            {"time": time, "channels": channels, "invalid": invalid}
+        )
         if "pos/cte" in keys:  # Only the simulator knows the distance from the centre line.
             manifest.simulated = True
 
 
 def _lines(path: Path) -> Iterator[Any]:
     """Each line's JSON value, or None for a line that a crash cut."""
-    for line in read_text(path).splitlines():
-        if line.strip("\0 \t"):
+    for line in read_bytes(path, _MAX_BYTES).removeprefix(codecs.BOM_UTF8).splitlines():
+        if line := line.strip(b"\0 \t"):
             try:
-                yield json.loads(line)
-            except (ValueError, RecursionError):
+                yield from_json(line)
+            except ValueError:
                 yield None
 
 
 def _is_record(line: Any) -> bool:
-    return isinstance(line, dict) and all(type(line.get(key)) is int for key in (_INDEX, _STAMP))
+    numbers = (line.get(key) if isinstance(line, dict) else None for key in (_INDEX, _STAMP))
+    return all(type(number) is int and 0 <= number < 2**43 for number in numbers)
 
 
 def _erased(path: Path) -> set[int]:
     """The records that the user deleted. They stay in the catalogs."""
     lines = list(_lines(path)) if path.is_file() else []
-    found = [line["deleted_indexes"] for line in lines if "deleted_indexes" in _keys(line)]
+    found = [line[_ERASED] for line in lines if isinstance(line, dict) and _ERASED in line]
     if not found or not isinstance(found[-1], list):
         raise SimlogError(
             f"{_MANIFEST} is missing or damaged, so erased records cannot be told from the rest.",
@@ -117,12 +135,10 @@ def _erased(path: Path) -> set[int]:
     return {index for index in found[-1] if isinstance(index, int)}
 
 
-def _keys(line: Any) -> Sequence[str]:
-    return list(line) if isinstance(line, dict) else []
-
-
 def _column(values: list[Any]) -> pa.Array:
     try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError):
+        array = pa.array(values)
+        check_storable(pa.schema([("", array.type)]))
+        return array
+    except (pa.ArrowException, OverflowError, ValueError):
         return pa.array([None if value is None else json.dumps(value) for value in values])

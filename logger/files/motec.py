@@ -16,7 +16,7 @@ import pyarrow as pa
 from simlog.logger.files.importers import Job
 from simlog.logger.files.single import File, FileImporter
 from simlog.logger.files.tables.known import recognise
-from simlog.logger.files.tables.layout import column_names
+from simlog.logger.files.tables.layout import column_names, is_unit
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import stated_unit
@@ -31,6 +31,7 @@ _TYPES = {(7, 2): "<f2", (7, 4): "<f4", (8, 8): "<f8"}
 _TYPES |= {(family, size): f"<i{size}" for family in (0, 3, 5) for size in (2, 4)}
 _MAX_CHANNELS = 20_000
 _BATCH_CELLS = 2**21
+_MAX_CELLS_A_BYTE = 50
 _COPY_AGAIN = "Copy the file again, or export it from MoTeC i2 as CSV."
 
 
@@ -111,6 +112,8 @@ def _channels(file: BinaryIO, at: int) -> Iterator[Channel]:
         divisor = scale * 10.0**decimals if abs(decimals) < 30 else 0
         # Loggers write the unit in the field after the name, and some simulators in the next.
         stated = stated_unit(_text(unit) or _text(short))
+        if not _text(unit) and not is_unit(stated or ""):  # Then it is a short name, like Gear.
+            stated = None
         dtype = _TYPES.get((family, width))
         yield Channel(_text(name), stated, rate, start, count, dtype, divisor, shift, multiplier)
 
@@ -123,6 +126,8 @@ def _write(
     stated = {name: c.unit for name, c in zip(names[1:], channels, strict=True) if c.unit}
     staged.declare(stream).details["units"] = dict(stated)
     total, step = max(_held(c, size) for c in channels), _BATCH_CELLS // len(names)
+    if total * len(channels) > _MAX_CELLS_A_BYTE * size:
+        raise SimlogError("its channels differ vastly in length, so it is damaged.", _COPY_AGAIN)
     for first in range(0, total, step):
         rows = min(step, total - first)
         times = np.arange(first, first + rows, dtype=np.int64) * 10**9 // channels[0].rate

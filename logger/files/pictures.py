@@ -1,8 +1,10 @@
 """A folder of pictures, as driving recorders keep them, becomes a stream of frames."""
 
+import io
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -31,11 +33,13 @@ class DriveImporter:
 
 def file_name(path: object) -> str:
     """Recorders write whole paths of their own machine, which also name its user."""
-    return PureWindowsPath(str(path).strip()).name
+    return str(path).strip().replace("\\", "/").rpartition("/")[2]
 
 
-def find_pictures(folders: Iterable[Path]) -> dict[str, Path]:
-    return {path.name.lower(): path for folder in folders for path in folder.iterdir()}
+def find_pictures(folders: Iterable[Path]) -> dict[str, str]:
+    """Each file's path by its name in lower case."""
+    entries = (entry for folder in folders for entry in os.scandir(folder))
+    return {entry.name.lower(): entry.path for entry in entries if entry.is_file()}
 
 
 def write_frames(
@@ -43,7 +47,7 @@ def write_frames(
     stream: str,
     rows: pa.Table,
     names: Sequence[str],
-    pictures: dict[str, Path],
+    pictures: dict[str, str],
     progress: Callable[[float], None],
 ) -> bool:
     """Store `rows` with the picture that each names, where that is whole. False if none is."""
@@ -57,7 +61,9 @@ def write_frames(
             size += len(image)
         if kept and (size > _BATCH_BYTES or row == len(names) - 1):
             staged.declare(stream, StreamInfo(kind="frames"))
-            staged.write(stream, rows.take(kept).append_column("image", pa.array(images)))
+            staged.write(
+                stream, rows.take(kept).append_column("image", pa.array(images, pa.binary()))
+            )
             stored, kept, images, size = stored + len(kept), [], [], 0
             progress((row + 1) / len(names))
     missing, manifest = len(names) - stored, staged.manifest
@@ -70,9 +76,10 @@ def write_frames(
     return bool(stored)
 
 
-def _whole_picture(path: Path | None) -> bytes | None:
-    if path is None or not path.is_file() or path.stat().st_size > _MAX_PICTURE_BYTES:
+def _whole_picture(path: str | None) -> bytes | None:
+    if path is None:
         return None
-    data = path.read_bytes()
+    with io.FileIO(path) as file:
+        data = file.readall() if os.fstat(file.fileno()).st_size <= _MAX_PICTURE_BYTES else b""
     jpeg = data.startswith(b"\xff\xd8") and b"\xff\xd9" in data[-1024:]
     return data if jpeg or (data.startswith(b"\x89PNG") and b"IEND" in data[-1024:]) else None

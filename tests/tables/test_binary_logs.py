@@ -1,19 +1,15 @@
 """MoTeC, MDF, and folders with pictures."""
 
-import io
 import json
-from contextlib import suppress
 
 import numpy as np
+import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from PIL import Image
 
+import simlog
 from simlog.logger.files import mdf
 from simlog.logger.files.importing import import_paths
-from simlog.schemas.errors import SimlogError
-from support.tables import imported, write_ld
+from support.tables import imported, jpeg, write_ld, write_tub
 
 CHANNELS = [
     ("Ground Speed", "km/h", 10, np.arange(100, dtype="<i2") * 36, (0, 1, 1, 1)),
@@ -38,18 +34,6 @@ def test_a_cut_motec_log_keeps_what_is_there(tmp_path, logs):
     path.write_bytes(path.read_bytes()[:-402])
     run = imported(path, logs)
     assert (run.status, run.manifest.streams["50Hz"].rows) == ("truncated", 399)
-
-
-@given(st.lists(st.tuples(st.integers(2048, 2048 + 372), st.integers(0, 255)), max_size=12))
-def test_a_damaged_motec_log_imports_or_is_refused(tmp_path_factory, changes):
-    folder = tmp_path_factory.mktemp("ld")
-    data = bytearray(write_ld(folder / "a.ld", CHANNELS).read_bytes())
-    for at, value in changes:
-        data[at] = value
-    (folder / "a.ld").write_bytes(data)
-    with suppress(SimlogError):
-        run = imported(folder / "a.ld", folder / "logs")
-        assert sum(info.rows for info in run.manifest.streams.values()) <= len(data)
 
 
 def write_mdf(path, version="4.10", compression=0):
@@ -106,11 +90,6 @@ def test_an_mdf_file_that_was_never_closed_is_read_and_left_as_it_is(tmp_path, l
     assert path.read_bytes() == data
 
 
-def jpeg(shade):
-    Image.new("RGB", (16, 8), (shade,) * 3).save(data := io.BytesIO(), "JPEG")
-    return data.getvalue()
-
-
 def test_a_tub_leaves_out_erased_records_and_broken_pictures(tmp_path, logs):
     (tub := tmp_path / "tub").mkdir()
     (tub / "images").mkdir()
@@ -126,6 +105,15 @@ def test_a_tub_leaves_out_erased_records_and_broken_pictures(tmp_path, logs):
     assert (run.manifest.streams["camera"].rows, run.manifest.streams["camera"].lost) == (10, 1)
     (tub / "images/5.jpg").write_bytes(jpeg(5))
     assert imported(tub, logs).manifest.streams["camera"].rows == 11
+
+
+def test_what_the_autopilot_drove_stays_out_of_datasets(tmp_path, logs):
+    modes = ["user"] * 100 + ["local_angle"] * 50 + ["local"] * 50
+    run = imported(write_tub(tmp_path / "tub", 200, lambda n: {"user/mode": modes[n]}), logs)
+    assert "autopilot drove in 100 records" in run.manifest.notes[0]
+    simlog.build_dataset(out=tmp_path / "set", logs=logs)
+    times = pl.read_parquet(sorted((tmp_path / "set").glob("*/*.parquet")))["t_ns"]
+    assert len(times) > 60 and times.max() < 5 * 10**9
 
 
 def test_udacitys_own_sample_layout_with_a_header_and_side_cameras(tmp_path, logs):

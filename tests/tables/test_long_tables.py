@@ -1,5 +1,7 @@
 """What comes late in a file is neither lost nor misread."""
 
+import gzip
+
 import polars as pl
 import pytest
 
@@ -33,6 +35,8 @@ def stored(tmp_path, logs, monkeypatch):
         ("", "pit", None, "pit"),
         ("0", "9007199254740993", 0, 9007199254740993),
         ("0", "18446744073709551615", 0, 18446744073709551615),
+        ("900 m", "1.2 km", "900 m", "1.2 km"),
+        ("900 m", "n/a", 900, None),
         ("idle", "2", "idle", "2"),
     ],
 )
@@ -73,6 +77,20 @@ def test_ragged_rows_are_counted(stored):
 def test_a_file_that_ends_inside_a_row_is_truncated(stored):
     run = stored("1.5", ["60"], end="\0" * 500)
     assert (run.status, run.manifest.streams["table"].rows) == ("truncated", ROWS)
+
+
+def test_a_number_that_a_power_loss_cut_is_left_out(stored):
+    run = stored("1.5", ["6000;1"], end="\0" * (text.MAX_LINE_BYTES + 50_000))
+    assert (run.status, set(run.stream("table")["x"])) == ("truncated", {1.5})
+
+
+def test_a_cut_gzip_file_keeps_its_whole_rows(tmp_path, logs):
+    packed = gzip.compress(("t,x\n" + "".join(f"{n},1.25\n" for n in range(ROWS))).encode())
+    (path := tmp_path / "a.csv.gz").write_bytes(packed[: len(packed) // 2])
+    run = imported(path, logs)
+    rows = run.stream("table").rows()
+    assert run.status == "truncated" and len(rows) > ROWS / 3
+    assert rows == [(n, 1.25) for n in range(len(rows))]
 
 
 def test_a_line_end_inside_quotes_stays_in_its_cell(stored):

@@ -73,6 +73,8 @@ FORMS = {
     "units of 1": inserted(1, "s,1,1,1"),
     "remarks with an open quote": [f"{lines()[0]},Notiz", f'{lines()[1]},"nass']
     + [f"{line},ok" for line in lines()[2:]],
+    "units in the cells": [lines()[0], *(f"{t} s,{z}m,{a} m/s²,{g}" for t, z, a, g in ROWS)],
+    "aligned with blanks on both sides": lines(" ", "{:^12}".format),
     "footer": [*lines(), "", "Total,1,2,3", "End of export"],
 }
 
@@ -238,11 +240,12 @@ def test_an_ambiguous_number_is_refused_with_both_readings(tmp_path, logs):
         ("a.csv", b"t,a,b\n" + b"0,1,2\n" * 9 + b"time,x,y\n2,2,1\n", "second header"),
         ("a.xlsx", b"PK\x03\x04 cut", "workbook cannot be read"),
         ("a.parquet", b"PAR1 cut", "Parquet"),
-        ("a.csv.gz", gzip.compress(b"t,v\n" + b"1,2\n" * 999)[:-20], "a.csv.gz"),
+        ("a.csv.gz", gzip.compress(b"t,v\n" + b"1,2\n" * 999)[:12], "no whole line"),
+        ("a.csv.gz", gzip.compress(b"t,v\n" + b"1,2\n" * 999)[:-8] + bytes(8), "data is damaged"),
         ("a.ld", b"text", "not a MoTeC log"),
         ("a.mf4", b"text", "not an MDF file"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_is_no_table_is_refused(name, content, cause, tmp_path, logs):
     (path := tmp_path / name).write_bytes(content)

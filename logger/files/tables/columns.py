@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 
 from simlog.logger.files.tables import numbers, times
-from simlog.logger.files.tables.layout import BLANK
+from simlog.logger.files.tables.layout import BLANK, is_unit
 
 Reader = Callable[[pl.Series], pl.Series]
 
@@ -21,6 +21,7 @@ READERS: dict[str, Reader] = {
     "flag": numbers.flags,
     "hours": partial(times.clock_times, short="hours"),
     "minutes": partial(times.clock_times, short="minutes"),
+    "packed": times.packed_times,
     "day_first": partial(times.timestamps, order="day"),
     "month_first": partial(times.timestamps, order="month"),
     "vector": numbers.vectors,
@@ -74,6 +75,21 @@ def filled(cells: pl.Series) -> pl.Series:
     return cells.filter(~cells.str.contains(BLANK))
 
 
+def unit_beside(cells: pl.Series) -> str:
+    """The unit that follows the number in every cell, as in `0.01 sec` or `45%`, if one does."""
+    number = r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*"
+    first = re.fullmatch(rf"{number}([^\d\s.,].{{0,9}})", cells[0][:80]) if len(cells) else None
+    if first is None or not is_unit(first[1]):
+        return ""
+    cells = filled(cells)
+    alike = cells.str.ends_with(first[1]) & without(cells, first[1]).str.contains(f"^{number}$")
+    return first[1] if alike.all() else ""
+
+
+def without(cells: pl.Series, unit: str) -> pl.Series:
+    return cells.str.strip_suffix(unit).str.strip_chars_end()
+
+
 def decimal_mark(cells: pl.Series) -> str | None:
     """The mark that these cells prove, as `0,5` does and `1,500` does not."""
     proof = r"^[-+]?(?:(?:0|\d{{4,}})[{0}]\d+|[\d{1} ']*[{0}](?:\d\d?|\d{{4,}})(?:[eE][-+]?\d+)?"
@@ -92,7 +108,7 @@ def judge(name: str, cells: pl.Series, mark: str | None, separator: str, share: 
     `mark` is the decimal mark that the rest of the file proves.
     """
     doubtful = mark == "," or (mark is None and separator == ";")
-    if len(cells) and not doubtful and not numbers.plain(cells).null_count():
+    if len(cells) and not doubtful and not numbers.plain(cells).has_nulls():
         return _whole(name, cells) or Kind(("point" if mark else "plain",))
     cells = filled(cells)
     if not len(cells):
@@ -113,7 +129,7 @@ def _worth_trying(cells: pl.Series) -> list[str]:
     shapes = {
         "point": r"(?i)^[^\pL:]*\d[^:/]*$|^[-+]?(nan|inf)",
         "flag": r"(?i)^(true|false)$",
-        "hours": r"^\d+:\d",
+        "hours": r"^(\d+ days?,? )?\d+:\d",
         "day_first": r"\d[-/.]\d+[-/.]\d|\pL.*\d{4}",
         "vector": r"^\[|:$",
     }
@@ -146,11 +162,17 @@ def _decimal_kind(found: Kind, cells: pl.Series, mark: str | None, separator: st
     return Kind(("comma" if mark == "," else "point",))
 
 
+def peak(values: pl.Series) -> float:
+    """The largest size among floats, or 0."""
+    ends = (values.min(), values.max())
+    return max((abs(end) for end in ends if isinstance(end, float)), default=0)
+
+
 def _whole(name: str, cells: pl.Series) -> Kind | None:
     """Whole numbers stay integers where a float could round them, as with nanoseconds."""
     values = numbers.plain(cells)
     stamps = re.search(r"_ns\b", name)
-    if not stamps and not (values.abs() >= EXACT_IN_A_FLOAT // 8).any():
+    if not stamps and peak(values) < EXACT_IN_A_FLOAT // 8:
         return None
     whole = (r for r in ("integer", "unsigned") if READERS[r](cells).count() == values.count())
     return next((Kind((reader,)) for reader in whole), None)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -26,6 +26,8 @@ class Column:
     header: str
     kind: Kind
     sample: pl.Series
+    unit: str = ""
+    """What stands beside each number. It is taken off before a cell is read."""
     good: int = 0
     bad: int = 0
     """Cells that hold something else. They become null."""
@@ -61,13 +63,18 @@ class Converter:
         """Comments, totals and repeated headers among the rows."""
 
     @classmethod
-    def judging(cls, sample: pl.DataFrame, header: Sequence[str], separator: str) -> "Converter":
-        cells = [column.drop_nulls() for column in sample]
-        mark = columns.decimal_mark(pl.concat(cells))
-        members = [
-            Column(each.name, cell, columns.judge(each.name, each, mark, separator, 0.5), each)
-            for each, cell in zip(cells, header, strict=True)
-        ]
+    def judging(
+        cls, sample: pl.DataFrame, header: Sequence[str], separator: str, given: Mapping[str, Kind]
+    ) -> "Converter":
+        """`given` has the kinds that the file's format fixes."""
+        members = []
+        for cells, title in zip(map(pl.Series.drop_nulls, sample), header, strict=True):
+            unit = columns.unit_beside(cells)
+            bare = columns.without(cells, unit) if unit else cells
+            members.append(Column(cells.name, title, TEXT, bare, unit))
+        mark = columns.decimal_mark(pl.concat([column.sample for column in members]))
+        for c in members:
+            c.kind = given.get(c.name) or columns.judge(c.name, c.sample, mark, separator, 0.5)
         return cls(members, mark, separator)
 
     def schema(self, comma: bool) -> dict[str, pl.DataType]:
@@ -76,7 +83,7 @@ class Converter:
         direct |= dict.fromkeys(["comma"] if comma else ["plain", "point"], pl.Float64())
         return {
             c.name: direct.get(c.kind.reader, pl.String())
-            if len(c.kind.readers) == 1
+            if len(c.kind.readers) == 1 and not c.unit
             else pl.String()
             for c in self.columns
         }
@@ -85,6 +92,8 @@ class Converter:
         """`block` has text, trimmed and null where empty, or the types of `schema`."""
         if not self._every_row and all(cells.has_nulls() for cells in block):
             block = block.filter(~pl.all_horizontal(pl.all().is_null()))
+        if bare := [columns.without(block[c.name], c.unit) for c in self.columns if c.unit]:
+            block = block.with_columns(bare)
         values = self._read(block)
         if (keep := self._data_rows(block, values, last)) is not None:
             block, values = block.filter(keep), {n: v.filter(keep) for n, v in values.items()}
@@ -170,8 +179,8 @@ class Converter:
         if column.name in self._whole and values.dtype == pl.Float64:
             if (values != values.floor()).any():
                 self._whole.remove(column.name)
-            elif (values.abs() >= EXACT_IN_A_FLOAT).any():
-                peak = max(values.filter(values.is_finite()).abs(), default=1)
+            elif columns.peak(values) >= EXACT_IN_A_FLOAT:
+                peak = columns.peak(values.filter(values.is_finite())) or 1
                 column.object_to(pl.Series([str(int(peak) - 1)]))  # It may be rounded up.
 
     def _date_and_clock(self) -> dict[str, tuple[str, str]]:
@@ -192,7 +201,7 @@ class Converter:
         if kinds == [column.kind for column in self.columns]:
             return None
         members = [
-            Column(c.name, c.header, kind, c.sample)
+            Column(c.name, c.header, kind, c.sample, c.unit * (kind != TEXT))
             for c, kind in zip(self.columns, kinds, strict=True)
         ]
         return Converter(members, self.mark, self._separator)
@@ -200,6 +209,8 @@ class Converter:
     def _second_thought(self, column: Column) -> Kind:
         if not column.odd or (column.kind == TEXT and 2 * column.misfits < column.good):
             return column.kind
+        if column.unit and any(re.match(r"[-+]?\d.*[a-zA-Z]$", cell) for cell in column.odd):
+            return TEXT  # The unit changes, as from 900 m to 1.2 km.
         odd = pl.Series(column.odd, dtype=pl.String)
         evidence = pl.concat([column.sample, odd])
         kind = columns.judge(column.name, evidence, self.mark, self._separator, 0)

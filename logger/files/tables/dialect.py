@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from simlog.schemas.errors import SimlogError
 
@@ -46,6 +47,10 @@ class Dialect:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
 
 
+UNDIVIDED = Dialect("\t")
+"""For lines with no tab, each of which is then one cell."""
+
+
 def candidates(lines: Sequence[str]) -> list[Dialect]:
     """The dialects that these lines could be in, most telling separator first."""
     tail = [line for line in lines[-20:] if line.strip()]
@@ -55,8 +60,8 @@ def candidates(lines: Sequence[str]) -> list[Dialect]:
             whole = re.compile(rf'"(?:[^"]|"")*"{re.escape(separator)}*\s*')
             wrapped = sum(bool(whole.fullmatch(line)) for line in tail) > len(tail) / 2
             found += [Dialect(separator), *([Dialect(separator, True)] if wrapped else [])]
-    return found if any(each.separator == "\t" for each in found) else [*found, Dialect("\t")]
+    return found if any(each.separator == "\t" for each in found) else [*found, UNDIVIDED]
 
 
-def split_lines(block: bytes) -> list[str]:
-    return io.StringIO(block.decode(errors="replace"), newline="").readlines()
+def split_lines(block: bytes, most: int | None = None) -> list[str]:
+    return list(islice(io.TextIOWrapper(io.BytesIO(block), "utf-8", "replace", newline=""), most))

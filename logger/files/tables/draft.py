@@ -7,7 +7,6 @@ effect before someone has read it.
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ import xxhash
 from simlog.logger.files.tables.known import converts, stated_units
 from simlog.logger.files.tables.names import channel_columns, time_columns
 from simlog.logger.signals.fields import Floats, to_floats
+from simlog.logger.store.atomic import replacing
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
 from simlog.schemas import units
@@ -57,8 +57,8 @@ def write_draft(run: Run, stem: str) -> Path | None:
     path = logs / (re.sub(r"[^\w.]+", "_", stem)[:60] + ending)
     text = draft_mapping(reader)
     try:
-        with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
-            file.write(text)
+        with replacing(path) as temporary:
+            temporary.write_text(text, "utf-8")
     except OSError:  # The run is stored, and a full disk must not hide that.
         return None
     return path
@@ -144,6 +144,8 @@ def _time_unit(column: str, values: Floats) -> str:
         if len(values) and 1e9 < values[0] / per_second < 4e9:  # Unix time
             return unit
     step = float(np.median(np.diff(values))) if len(values) > 1 else 0
+    if len(values) and 36_000 < values[0] < 60_000 and step < 2e-5:  # A spreadsheet's date
+        return "day"
     return "s" if step < 1 else "ms" if step < 1e3 else "us" if step < 1e6 else "ns"
 
 
@@ -201,7 +203,7 @@ def _likely_unit(channel: str, column: str, values: Floats) -> str:
     if target == "m/s^2":
         return (
             "g"
-            if re.match(r"(?i)g[_ ]", column) or (channel == "az" and 0.7 < peak < 3)
+            if re.match(r"(?i)g([_ ]|force)", column) or (channel == "az" and 0.7 < peak < 3)
             else target
         )
     limit, larger = _LARGER.get(target, (np.inf, target))

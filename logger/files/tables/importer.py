@@ -11,7 +11,7 @@ from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import SimlogError
 
 STREAM = "table"
-_TEXT = (".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz")
+_TEXT = (".csv", ".tsv", ".tab", ".vbo", ".lvm", ".csv.gz", ".tsv.gz", ".txt.gz")
 _PERHAPS_TEXT = (".txt", ".dat", ".asc", ".log")
 _HUGE_BYTES = 256 * 2**20
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -19,7 +19,7 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 class TableImporter(FileImporter):
     source = "table"
-    reads = "tables (.csv, .tsv, .txt, .xlsx, .parquet)"
+    reads = "tables (.csv, .tsv, .txt, .vbo, .xlsx, .parquet)"
     endings = (*_TEXT, *_PERHAPS_TEXT, *workbook.ENDINGS, ".parquet", ".pq")
 
     def find(self, files: Sequence[Path], whole_folder: bool) -> list[File]:

@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby, zip_longest
+from itertools import dropwhile, groupby, zip_longest
 
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import split_header, stated_unit
@@ -16,6 +15,7 @@ MAX_COLUMNS = 20_000
 BLANK = r"(?i)^(-+|\?|n\.?/?a\.?|null|none|nil|#[A-Z/0]+[!?]?)$"
 """What people and spreadsheets write where there is no value."""
 
+_BLANK = re.compile(BLANK)
 _VALUE = re.compile(
     r"""[-+\u2212(\[']*(\d|[.,]\d)([\d.,:/'\s)\]+\-TZ\u2019]|e[-+]?\d|[ap]m$|utc$)*
     | [-+]?(nan|inf|infinity) | true | false
@@ -49,19 +49,20 @@ class Layout:
     problem: str = ""
 
 
-@lru_cache(4096)
 def _kind(cell: str) -> int:
-    if not cell or re.match(BLANK, cell):
+    if cell.removeprefix("-").replace(".", "", 1).isdecimal():
+        return _NUMBER
+    if not cell or _BLANK.match(cell):
         return _NOTHING
     return _NUMBER if _VALUE.fullmatch(cell[:200]) else _WORD
 
 
 def _filled(row: Row) -> int:
-    return sum(bool(cell) for cell in row)
+    return len(row) - row.count("")
 
 
 def _reach(row: Row) -> int:
-    return max((at + 1 for at, cell in enumerate(row) if cell), default=0)
+    return next((at for at in range(len(row), 0, -1) if row[at - 1]), 0)
 
 
 def find_layout(rows: Sequence[Row]) -> Layout | None:
@@ -85,6 +86,9 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     usual = sorted(map(_filled, body))[len(body) // 2]
 
     def is_data(at: int) -> bool:
+        labelled = at < largest[0] and valued[0] == 0 and _kind(rows[at][0]) == _WORD
+        if labelled or (at <= largest[0] and _counts_columns(rows[at])):
+            return False
         kinds = Counter(_kind(rows[at][column]) for column in valued if column < len(rows[at]))
         if at != largest[0]:
             return kinds[_NUMBER] > kinds[_WORD] or (kinds[_NUMBER] > 0 and at in largest)
@@ -157,6 +161,12 @@ def _find_heading(
     return [], None
 
 
+def _counts_columns(row: Row) -> bool:
+    """A row like `,,1,2,3`, in which AiM numbers the channels below their units."""
+    cells = list(dropwhile(lambda cell: not cell, row))
+    return 2 < len(cells) < len(row) and cells == [str(at + 1) for at in range(len(cells))]
+
+
 def _is_summary(
     rows: Sequence[Row], heading: Sequence[int], below: Sequence[int], usual: int
 ) -> bool:
@@ -182,11 +192,15 @@ def _is_names(row: Row, usual: int) -> bool:
     return 2 * kinds[_WORD] >= usual + (usual < 4) and kinds[_WORD] > 2 * kinds[_NUMBER]
 
 
+def is_unit(text: str) -> bool:
+    return bool(_UNIT.fullmatch(text))
+
+
 def is_units(row: Row) -> bool:
     cells = [cell for cell in row if stated_unit(cell)]
     if not cells or _UNITS_LABEL.fullmatch(row[0]) or re.fullmatch("m?s(ec)?", row[0]):
         return True
-    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+    return 2 * sum(map(is_unit, cells)) > len(cells)
 
 
 def _read_heading(
@@ -209,7 +223,7 @@ def _read_heading(
 
     top = max(labelled or plain or wide[:1], key=merit)
     below = (list(rows[at]) for at in heading if at > top and is_units(rows[at]))
-    units = max(below, key=_filled, default=[])
+    units = max((row for row in below if row != ["[data]"]), key=_filled, default=[])
     if units:
         units[0] = "" if _UNITS_LABEL.fullmatch(units[0]) else units[0].lstrip("# ")
     return list(rows[top]), units, top
@@ -224,7 +238,7 @@ def column_names(header: Sequence[str], empty: Sequence[bool]) -> list[str]:
     repeats, taken = Counter(header), Counter[str]()
     names, vector = [], ""
     for at, cell in enumerate(header):
-        name = " ".join(cell.split()) or f"column_{at + 1}"
+        name = " ".join(cell.replace("\0", "").split()) or f"column_{at + 1}"
         if vector and cell in ("x", "y", "z", "w") and repeats[cell] > 1:
             name = f"{vector}.{cell}"
         else:

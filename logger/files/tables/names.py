@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from simlog.schemas.headers import name_key, split_header
 
 _ACC, _VEL = "(acc|accel|acceleration|a|g|gforce|accg)", "(v|vel|velocity|speed)"
-_RATE = "(rate|vel|velocity|speed|dot)"
-_GYRO = "(gyro?|gyroscope|omega|rate|ratebody|angularvelocity|angvel|angrate|w)"
+_RATE = "(rate|vel|velocity|speed|dot|geschwindigkeit)"
+_GYRO = "(gyro?|gyroscope|rateofrotation|omega|rate|ratebody|angularvelocity|angvel|angrate|w)"
 _BODY = "(linear)?{0}(body)?{1}|{1}{0}"
 
 
@@ -24,16 +24,16 @@ _PATTERNS = {
     "vx": _BODY.format(_VEL, "(x|long?|longitudinal)"),
     "vy": _BODY.format(_VEL, "(y|lat|lateral)"),
     "vz": _BODY.format(_VEL, "(z|vert|vertical)"),
-    "speed": f"(ground|vehicle|veh|car)?{_VEL}o?|(fahr)?geschwindigkeit",
+    "speed": f"(ground|vehicle|veh|car)?{_VEL}o?|(fahr)?geschw(indigkeit)?",
     "x": "(pos|position)?x",
     "y": "(pos|position)?y",
     "z": "(pos|position)?z",
     "roll": "roll(angle)?|wankwinkel",
     "pitch": "pitch(angle)?|nickwinkel",
-    "yaw": "(yaw|heading)(angle)?|psi|gierwinkel",
-    "roll_rate": f"roll{_RATE}|{_GYRO}x|wankrate",
-    "pitch_rate": f"pitch{_RATE}|{_GYRO}y|nickrate",
-    "yaw_rate": f"(yaw|psi){_RATE}|{_GYRO}(z|yaw{_RATE}?)|omega|gier(rate|geschwindigkeit)",
+    "yaw": "yaw(angle)?|psi|gierwinkel",
+    "roll_rate": f"roll{_RATE}|{_GYRO}x|x{_GYRO}|wankrate",
+    "pitch_rate": f"pitch{_RATE}|{_GYRO}y|y{_GYRO}|nickrate",
+    "yaw_rate": f"(yaw|psi){_RATE}|{_GYRO}(z|yaw{_RATE}?)|z{_GYRO}|omega|gier{_RATE}",
     "sideslip": "(side|body)slip(angle)?|beta|schwimmwinkel|(correvit)?slipangle(cog.*)?",
     "steering_wheel_angle": "(steer(ing|ed)?(wheel)?|sw)(angle|ang|pos)|swa|lenk(rad)?winkel",
     "road_wheel_angle": "delta|(road|front)wheelangle|radlenkwinkel",
@@ -49,13 +49,16 @@ _PATTERNS = {
 }
 _SOURCES = "(imu|ins|obd|can|gps|cg|cog|chassis|true|ref|raw|meas|cmd)"
 _UNITS = "(kph|kmh|mph|mps2?|ms2?|deg|degs|dps|rad|rads|radps|g|pct|percent)"
-_TIME = re.compile(r"(^|[^a-z])(t|ts|zeit|uhrzeit|date|datum|utc)([^a-z]|$)|time|stamp", re.I)
+_TIME = re.compile(
+    r"(^|[^a-z])(t|ts|seconds|zeit|uhrzeit|date|datum|utc)([^a-z]|$)|time|stamp", re.I
+)
 _OTHER_TIME = re.compile(r"best|last|left|sector|week|delta|since", re.I)
 
 
 def channel_columns(columns: Iterable[str]) -> dict[str, list[str]]:
     """For each channel, the columns that are named like it, the plainest name first."""
     keys = {c: re.sub(r"[^\w]|_", "", name_key(split_header(c)[0])) for c in columns}
+    keys = {column: key for column, key in keys.items() if key != "long"}  # Longitude, not lon g.
     found = {}
     for channel, pattern in _PATTERNS.items():
         exact = re.compile(f"{pattern}|{name_key(channel)}")

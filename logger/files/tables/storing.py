@@ -26,7 +26,7 @@ from simlog.schemas.tags import clean_tags
 Progress = Callable[[float], None]
 
 _TITLE_TAGS = {"venue": "track", "vehicle": "car"}
-_BATCH_CELLS = 2**20
+_BATCH_BYTES = 8 * 2**20
 
 
 def store_text(path: Path, stream: str, staged: StagedRun, progress: Progress) -> list[str]:
@@ -62,10 +62,10 @@ def _store(table: Delimited, stream: str, staged: StagedRun, progress: Progress)
     if not info.rows:
         raise SimlogError("the table has no whole row of data.", "Export it again.")
     info.details["units"] = {
-        name: unit
+        name: column.unit or unit
         for column, unit in zip(table.converter.columns, table.layout.units, strict=True)
         for name in column.kind.outputs(column.name)
-        if unit
+        if column.unit or unit
     }
     note_faults(table, info, manifest)
     if not table.layout.named:
@@ -122,7 +122,7 @@ def note_faults(table: Delimited, info: StreamInfo, manifest: RunManifest) -> No
         notes.append(f"Rows with more fields than the header are left out: {table.long:,}.")
     if table.cut:
         manifest.status = "truncated"
-        notes.append("The file ends inside a row, which is left out.")
+        notes.append("The file is cut short. Its whole rows are kept.")
     if causes := {k: n for k, n in (("too many fields", table.long), ("cut", int(table.cut))) if n}:
         info.losses = Losses(causes=causes)
         info.lost = info.losses.total
@@ -143,7 +143,9 @@ def store_parquet(path: Path, stream: str, staged: StagedRun, progress: Progress
                 raise SimlogError("the table has no rows.", "Export it again.")
             info = staged.declare(stream, StreamInfo())
             texts = None
-            for batch in file.iter_batches(max(1, _BATCH_CELLS // len(schema))):
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            row_bytes = max(8 * len(schema), sum(g.total_byte_size for g in groups) // total)
+            for batch in file.iter_batches(max(1, _BATCH_BYTES // row_bytes)):
                 rows = _flat(pa.Table.from_batches([batch]))
                 texts = _TextColumns(rows) if texts is None else texts
                 rows = texts.typed(rows)
@@ -182,7 +184,7 @@ class _TextColumns:
         names = [f.name for f in first.schema if f.type in (pa.string(), pa.large_string())]
         self.converter = None
         if names:
-            judged = Converter.judging(pl.DataFrame(first.select(names)[:2000]), names, "")
+            judged = Converter.judging(pl.DataFrame(first.select(names)[:2000]), names, "", {})
             timed = ("hours", "minutes", "day_first", "month_first")
             if members := [c for c in judged.columns if c.kind.reader in timed]:
                 self.converter = Converter(members, None, "", every_row=True)

@@ -1,14 +1,16 @@
 """A text file of any size, as blocks of whole UTF-8 lines."""
 
+import gzip
 import io
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-
-import pyarrow as pa
+from typing import Any
 
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.progress import quiet
 from simlog.schemas.userfiles import text_encoding
 
 BLOCK_BYTES = 8 * 2**20
@@ -17,17 +19,50 @@ MAX_LINE_BYTES = 16 * 2**20
 _LINES_IN_A_CELL = 200
 
 
+class CutShort(Exception):
+    """Follows the last whole line of a file whose writer was stopped."""
+
+
+class _Unzipped(io.RawIOBase):
+    """What a gzip file holds, up to where it was cut."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._gzip = gzip.GzipFile(fileobj=file)
+        self.cut = False
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        view, size = memoryview(buffer), 0
+        try:
+            while not self.cut and (more := self._gzip.readinto1(view[size:])):
+                size += more
+        except EOFError:
+            self.cut = True
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise SimlogError(
+                f"the compressed data is damaged: {error}.", "Copy or compress the file again."
+            ) from None
+        return size
+
+
 def text_blocks(
-    path: Path, progress: Callable[[float], None] = lambda share: None
+    path: Path, progress: Callable[[float], None] = quiet, least: int = 0
 ) -> Iterator[bytes]:
-    """The first block is small. Only the last may lack its line end."""
+    """The first block is small, and the others have about `least` bytes or more. Only the last
+    may lack its line end."""
     size = max(1, path.stat().st_size)
     with path.open("rb") as file:
-        read, rest, wanted = _reader(path, file), b"", HEAD_BYTES
+        unzipped = _Unzipped(file) if file.peek(2).startswith(b"\x1f\x8b") else None
+        read = _reader(path, io.BufferedReader(unzipped or file, 2**18))
+        rest, wanted = b"", HEAD_BYTES
         while fresh := read(wanted):
-            block, wanted = rest + fresh, BLOCK_BYTES
+            block, wanted = rest + fresh, max(BLOCK_BYTES, least)
             end = _end_of_rows(block)
             rest = block[end:]
+            if rest.endswith(b"\0"):  # A logger that loses power leaves zeros.
+                rest = rest.rstrip(b"\0") + b"\0"
             if len(rest) > MAX_LINE_BYTES:
                 raise SimlogError(
                     f"a line is longer than {MAX_LINE_BYTES // 2**20} MB.", "Is it a table?"
@@ -35,15 +70,14 @@ def text_blocks(
             if end:
                 yield block[:end]
             progress(min(1.0, file.tell() / size))
-        if rest := rest.strip(b"\0\x1a"):  # A logger that loses power leaves zeros.
-            yield rest
+        last = rest.strip(b"\0\x1a")
+        if (unzipped and unzipped.cut) or (last and rest.endswith(b"\0")):
+            raise CutShort
+        if last:
+            yield last
 
 
-def _reader(path: Path, file: io.BufferedReader) -> Callable[[int], bytes]:
-    source = file
-    if path.suffix.lower() == ".gz":
-        source = pa.CompressedInputStream(file, "gzip")
-    source = io.BufferedReader(source, 2**18)
+def _reader(path: Path, source: io.BufferedReader) -> Callable[[int], bytes]:
     head = source.peek(2**18)
     # Up to a line end, so that no character is cut in two.
     end = max(head.rfind(b"\n"), head.rfind(b"\r"))

@@ -12,13 +12,13 @@ _STAMP = (
     r" ?(?:Z|UTC|GMT|(?<sign>[-+])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?$"
 )
 _CLOCK = (
-    r"(?i)^(?<a>\d{1,4}):(?<b>[0-5]?\d)(?::(?<c>[0-5]?\d|60))?"
+    r"(?i)^(?:(?<days>\d{1,4}) days?,? )?(?<a>\d{1,4}):(?<b>[0-5]?\d)(?::(?<c>[0-5]?\d|60))?"
     r"(?:[.,](?<fraction>\d{1,9})\d*|:(?<ms>\d{3}))? ?(?<half>[ap]m)?$"
 )
 
 
 def clock_times(cells: pl.Series, short: str = "hours") -> pl.Series:
-    """`13:53:59.85`, `1:53:59 PM`, `53:59.85` or `1:20:868`, as durations.
+    """`13:53:59.85`, `1:53:59 PM`, `53:59.85`, `1:20:868` or `0 days 00:00:01`, as durations.
 
     `short` says what the 12 of `12:30` counts, hours or minutes.
     """
@@ -28,8 +28,14 @@ def clock_times(cells: pl.Series, short: str = "hours") -> pl.Series:
     hour = pl.when(half.is_null()).then(a).otherwise(a % 12 + 12 * (half == "pm").cast(pl.Int64))
     in_minutes = c.is_null() & half.is_null() & (digits.is_not_null() | (short == "minutes"))
     seconds = pl.when(in_minutes).then(a * 60 + b).otherwise(hour * 3600 + b * 60 + c.fill_null(0))
+    seconds += pl.col("days").cast(pl.Int64).fill_null(0) * (DAY // SECOND)
     total = seconds * SECOND + digits.fill_null("").str.pad_end(9, "0").cast(pl.Int64)
     return parts.select(total.cast(pl.Duration("ns"))).to_series()
+
+
+def packed_times(cells: pl.Series) -> pl.Series:
+    """`135359.85`, which is a time of day without its colons."""
+    return clock_times(cells.str.replace(r"^(\d\d?)(\d\d)(\d\d)\b", "${1}:${2}:${3}"))
 
 
 def timestamps(cells: pl.Series, order: str = "day") -> pl.Series:

@@ -3,7 +3,9 @@
 import csv
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from inspect import signature
 from pathlib import Path
+from typing import Any
 
 from simlog.schemas.errors import SimlogError
 
@@ -17,11 +19,13 @@ def sheets_as_text(path: Path, scratch: Path) -> Iterator[tuple[str, Path]]:
     try:
         with path.open("rb") as source:  # Opened by content, whatever its ending.
             book = CalamineWorkbook.from_filelike(source)
+        # The last release for Python 3.10 lacks this option, and later ones warn without it.
+        known = signature(book.get_sheet_by_name).parameters
+        options: dict[str, Any] = {name: False for name in known if name == "load_merged_cells"}
         for number, about in enumerate(book.sheets_metadata):
             if about.typ != SheetTypeEnum.WorkSheet:
                 continue
-            # No load_merged_cells: the last release for Python 3.10 does not have it.
-            sheet = book.get_sheet_by_name(about.name)
+            sheet = book.get_sheet_by_name(about.name, **options)
             if sheet.start is None:
                 continue
             text = scratch / f"sheet-{number}.tsv"

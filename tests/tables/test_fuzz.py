@@ -1,0 +1,57 @@
+"""A damaged file gives a run or an error with a remedy, quickly."""
+
+import gzip
+
+import numpy as np
+
+from simlog import import_paths
+from support.fuzzing import fuzz
+from support.tables import write_ld, write_tub
+
+
+def importing(name, beside=()):
+    def read(data, folder):
+        for other, content in (*beside, (name, data)):
+            (folder / other).write_bytes(content)
+        import_paths(folder / name, folder / "logs").check()
+
+    return read
+
+
+def test_text_tables():
+    rows = range(12)
+    tables = [
+        "Drive 3\nVenue,Ring\n\nTime,v,note,acc\ns,km/h,,g\n"
+        + "".join(f'{n / 4},{n}.5,"wet, {n}","[1, {n}]"\n' for n in rows),
+        "Datum;Zeit;x;y;p\r\n"
+        + "".join(f"29.05.2024;13:59:{n:02},5;1.{n:03};{n},5;{n}%\r\n" for n in rows),
+        "#Name,Time,Car.v,Car.ay\n#Unit,s,m/s,m/s^2\n" + "".join(f",{n},1,2\n" for n in rows),
+        "[header]\ntime\nvelocity kmh\n[column names]\ntime velocity\n[data]\n"
+        + "".join(f"1359{n:02}.10  +01.5 \n" for n in rows),
+        "t_ns\twhen\tok\n" + "".join(f"{2**60 + n}\t02/05/2024 1:{n:02}\ttrue\n" for n in rows),
+    ]
+    originals = [table.encode() for table in tables]
+    originals += [tables[0].encode("utf-16"), gzip.compress(originals[1], mtime=0)]
+    fuzz(importing("a.csv"), originals, 150)
+
+
+def test_motec_logs(tmp_path):
+    channels = [
+        ("Ground Speed", "km/h", 10, np.arange(20, dtype="<i2"), (0, 1, 1, 1)),
+        ("Oil Temp", "C", 10, np.full(20, 500, "<i4"), (40, 1, 2, 1)),
+        ("G Force Lat", "G", 50, np.full(20, 0.5, "<f4"), (0, 1, 1, 0)),
+    ]
+    fuzz(importing("a.ld"), [write_ld(tmp_path / "a.ld", channels).read_bytes()], 100)
+
+
+def test_donkey_catalogs(tmp_path):
+    more = {"user/mode": "user", "user/throttle": 0.5, "imu": [1, 2.5], "pos": {"x": 1}}
+    tub = write_tub(tmp_path / "tub", 4, lambda n: more)
+    beside = [(file.name, file.read_bytes()) for file in tub.rglob("*.*")]
+    fuzz(importing("catalog_0.catalog", beside), [(tub / "catalog_0.catalog").read_bytes()], 100)
+
+
+def test_udacity_logs():
+    names = (f"IMG/center_2020_05_09_22_17_06_{n}00.jpg" for n in range(6))
+    log = "".join(f"{name},{name},{name},-0.1,1,0,30.2\n" for name in names)
+    fuzz(importing("driving_log.csv"), [log.encode()], 30)
