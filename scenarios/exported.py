@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import xxhash
@@ -16,7 +16,6 @@ from simlog.schemas.tags import TagValue
 
 RECORD = ".simlog-export.json"
 """The hashes of the files that simlog wrote. Any other file is the user's."""
-_STAGING = ".simlog-staging"
 _PARTS = {"maneuver": "{}", "mu": "mu{}", "speed_kph": "{}kph", "id": "{}"}
 
 
@@ -49,13 +48,9 @@ class Staged:
 @contextmanager
 def exporting(out: Path, force: bool = False) -> Iterator[Staged]:
     """Put files below `out` once all are made, or none if one would replace a user's work."""
-    try:
-        with disk_errors(out), scratch_folder(out / _STAGING) as scratch:
-            yield (staged := Staged(scratch))
-            _place(staged, out, force)
-    finally:
-        with suppress(OSError):
-            (out / _STAGING).rmdir()
+    with disk_errors(out), scratch_folder(out) as scratch:
+        yield (staged := Staged(scratch))
+        _place(staged, out, force)
 
 
 def _place(staged: Staged, out: Path, force: bool) -> None:

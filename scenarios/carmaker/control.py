@@ -1,5 +1,6 @@
 """One simulation after another, through the command port, with a limit on every wait."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -140,7 +141,7 @@ class Control:
 
     def _check_project(self, port: CommandPort) -> None:
         opened = port.try_call("ProjectInfo", "path")
-        if opened and Path(opened).is_dir() and not Path(opened).samefile(self._project):
+        if opened and os.path.isdir(opened) and not Path(opened).samefile(self._project):  # noqa: PTH112
             port.close()
             raise PortError(
                 f"CarMaker at {port.address} has the project {opened} open, not {self._project}.",

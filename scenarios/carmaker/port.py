@@ -49,7 +49,6 @@ class CommandPort:
         self.address = f"{host}:{port}"
         self.timeout_s = timeout_s
         self.closed = False
-        self._received = b""
         self._status_command: str | None = None
         try:
             self._socket = socket.create_connection((host, port), min(timeout_s, 10))
@@ -64,18 +63,11 @@ class CommandPort:
     def call(self, *words: object) -> str:
         """Run one command and return its result. Each argument is one word, and stays text."""
         name = words[0]
-        deadline = time.monotonic() + self.timeout_s
-        lines: list[bytes] = []
         try:
             self._socket.settimeout(self.timeout_s)
             # Tcl's sockets take CR, LF or both for the end of a line.
             self._socket.sendall(tcl.command(*words).encode("ascii") + b"\r")
-            left = MAX_ANSWER_BYTES
-            while line := self._line(deadline, left):
-                lines.append(line)
-                left -= len(line)
-                if lines[0][:1] not in b"OE":
-                    raise ValueError(f"{line[:60]!r} is not an answer of CarMaker's")
+            answer = self._answer()
         except BaseException as error:
             self.close()  # A late answer would be taken for that of the next command.
             if isinstance(error, TimeoutError):
@@ -90,10 +82,9 @@ class CommandPort:
                     "Check that CarMaker runs and has this port, then repeat the command.",
                 ) from None
             raise
-        answer = b"\n".join(lines).decode(errors="replace")
         if answer.startswith("E"):
             raise CommandError(
-                f"CarMaker refused {name}: {answer[1:]}", "See CarMaker's session log."
+                f"CarMaker refused {name}: {answer[1:1000]}", "See CarMaker's session log."
             )
         return answer[1:]
 
@@ -113,7 +104,9 @@ class CommandPort:
         try:
             return int(answer)
         except ValueError:
-            raise CommandError(f"CarMaker's status is {answer!r:.60}, not a number.") from None
+            raise CommandError(
+                f"CarMaker's status is {answer!r:.60}, not a number.", "Is that port CarMaker's?"
+            ) from None
 
     def close(self) -> None:
         self.closed = True
@@ -125,15 +118,18 @@ class CommandPort:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _line(self, deadline: float, most: int) -> bytes:
-        while b"\n" not in self._received:
-            if len(self._received) > most:
-                raise ValueError(f"its answer is over {MAX_ANSWER_BYTES // 2**20} MB")
+    def _answer(self) -> str:
+        """Reads until what has come ends in an empty line. A result may have others inside it."""
+        deadline, received = time.monotonic() + self.timeout_s, bytearray()
+        while received != b"\n" and not received.endswith(b"\n\n"):
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
             self._socket.settimeout(left)
             if not (data := self._socket.recv(65536)):
                 raise ValueError("it closed the connection")
-            self._received += data
-        line, _, self._received = self._received.partition(b"\n")
-        return line.rstrip(b"\r")
+            received += data.replace(b"\r", b"")
+            if received != b"\n" and received[:1] not in b"OE":
+                raise ValueError(f"{bytes(received[:60])!r} is not an answer of CarMaker's")
+            if len(received) > MAX_ANSWER_BYTES:
+                raise ValueError(f"its answer is over {MAX_ANSWER_BYTES // 2**20} MB")
+        return received.decode(errors="replace").rstrip("\n")

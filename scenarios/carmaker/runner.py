@@ -77,6 +77,8 @@ class CarMaker(Simulator):
         self._mapping = load_mapping(mapping)
         entries = self._mapping.channels.values() if self._mapping else ()
         sources = [entry.source or "" for entry in entries if entry]
+        states = self._mapping.invalid.values() if self._mapping else ()
+        sources += [state.source for state in states if state]
         self._topics = [topics] if isinstance(topics, str) else list(topics)
         self._topics += [one.partition(":")[0] for one in sources if one.startswith("/")]
         self._timeout_s = timeout_s
@@ -187,7 +189,9 @@ class CarMaker(Simulator):
             mapped = recorder.run.manifest.mapping.channels
             if any(entry and name not in mapped for name, entry in self._mapping.channels.items()):
                 notes = " ".join(recorder.run.manifest.notes)
-                raise SimlogError(f"the mapping does not fit the topics. {notes}")
+                raise SimlogError(
+                    f"the mapping does not fit the topics. {notes}", "Correct its fields' names."
+                )
         return ended
 
     def _call_driver(self, tags: Parameters) -> None:

@@ -41,6 +41,7 @@ def test_empty_results_long_results_and_errors_keep_the_connection_in_step(conne
     _, port = connected
     assert port.call("Echo") == ""
     assert port.call("Echo", "one\ntwo") == "one\ntwo"
+    assert port.call("Echo", "one\n\ntwo") == "one\n\ntwo"
     assert port.call("string", "repeat", "x", 200_000) == "x" * 200_000
     with pytest.raises(CommandError, match='invalid command name "Nothing"'):
         port.call("Nothing")

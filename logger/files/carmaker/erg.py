@@ -65,13 +65,17 @@ def erg_path(path: str | Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() == ".info" else path
 
 
+def info_path(erg: Path) -> Path:
+    usual, upper = Path(f"{erg}.info"), Path(f"{erg}.INFO")
+    return upper if upper.is_file() and not usual.is_file() else usual
+
+
 class Erg:
     """One result. Opening it reads only its description."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = erg_path(path)
-        suffix = ".INFO" if Path(f"{self.path}.INFO").is_file() else ".info"
-        self.info_path = Path(f"{self.path}{suffix}")
+        self.info_path = info_path(self.path)
         for needed, holds in ((self.path, "values"), (self.info_path, "names and types")):
             if not needed.is_file():
                 raise SimlogError(
@@ -186,10 +190,13 @@ class Erg:
                 return number
         except ValueError:
             pass
-        raise SimlogError(f'{self.info_path}: {key} is "{self.info.text(key)}", not a number.')
+        raise SimlogError(
+            f"{self.info_path}: {key} is {self.info.text(key)!r:.60}, not a number.", _SAME_RUN
+        )
 
 
 def _to_arrow(quantity: Quantity, values: NDArray[Any]) -> pa.Array:
     if quantity.factor != 1 or quantity.offset:
-        values = values.astype(np.float64) * quantity.factor + quantity.offset
+        with np.errstate(all="ignore"):
+            values = values.astype(np.float64) * quantity.factor + quantity.offset
     return from_numpy(values)

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.files.carmaker.erg import Erg, erg_path
+from simlog.logger.files.carmaker.erg import Erg, erg_path, info_path
 from simlog.logger.files.carmaker.infofile import InfoFile
 from simlog.logger.files.carmaker.quantities import QUANTITIES, TIME, map_quantities
 from simlog.logger.files.importers import Job
@@ -44,7 +44,7 @@ class ErgImporter:
         for file in files:
             if file.name.lower().endswith((".erg", ".erg.info")):
                 erg = erg_path(file)
-                pair = (erg, Path(f"{erg}.info"))
+                pair = (erg, info_path(erg))
                 found.setdefault(erg, Result(file, tuple(one for one in pair if one.is_file())))
         return list(found.values())
 

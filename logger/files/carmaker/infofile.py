@@ -11,8 +11,9 @@ from collections.abc import Iterator, MutableMapping, Sequence
 from pathlib import Path
 
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.userfiles import read_bytes
 
-MAX_BYTES = 256 * 2**20
+MAX_BYTES, MAX_LINES = 256 * 2**20, 2_000_000
 FIRST_LINE = b"#INFOFILE1.1 (UTF-8) - Do not remove this line!\n"
 
 Value = str | Sequence[str]
@@ -31,6 +32,8 @@ class InfoFile(MutableMapping[str, Value]):
                 f'{origin}: this is not a CarMaker info file, which starts with "#INFOFILE1".',
                 "Give the file as CarMaker saved it, in UTF-8 and with its first line.",
             )
+        if data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") > MAX_LINES:
+            raise SimlogError(f"{origin}: over {MAX_LINES:,} lines.", "Is it the right file?")
         self.origin = origin
         self._chunks: list[list[bytes]] = []
         self._entries: dict[str, list[bytes]] = {}
@@ -49,14 +52,7 @@ class InfoFile(MutableMapping[str, Value]):
 
     @classmethod
     def read(cls, path: str | Path) -> "InfoFile":
-        try:
-            with Path(path).open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            raise SimlogError(f"{path}: {error.strerror}.", "Check the path.") from None
-        if len(data) > MAX_BYTES:
-            raise SimlogError(f"{path}: over {MAX_BYTES // 2**20} MB.", "Is it the right file?")
-        return cls(data, path)
+        return cls(read_bytes(Path(path), MAX_BYTES), path)
 
     def __bytes__(self) -> bytes:
         return b"".join(line for chunk in self._chunks for line in chunk)
