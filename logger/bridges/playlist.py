@@ -123,7 +123,7 @@ def _as_recorded(
         text = info.details.get("definition") or manifest.definitions.get(str(info.type))
         try:
             if info.details.get("encoding", "cdr") != "cdr":
-                raise SimlogError("its messages are not CDR.")
+                raise SimlogError("its messages are not CDR.", "Export the stream instead.")
             message = None if text is None else parse_definition(str(info.type), str(text))
             check(topic, str(info.type), message)
         except SimlogError as error:

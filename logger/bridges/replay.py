@@ -87,16 +87,13 @@ def replay(
 
 def _check(topic: str, type_name: str, recorded: MessageType | None) -> None:
     if not TOPIC_NAME.fullmatch(topic):
-        raise SimlogError("ROS 2 allows no such name.")
+        raise SimlogError("ROS 2 allows no such name.", "Export the stream instead.")
     installed = installed_type(type_name)
-    if recorded is not None and _shape(recorded) != _shape(installed):
-        raise SimlogError(f"the installed {type_name} has other fields than the recorded one.")
-
-
-def _shape(kind: MessageType | str) -> object:
-    if isinstance(kind, str):
-        return "uint8" if kind in ("byte", "char") else kind
-    return [(_shape(field.type), field.many, field.length) for field in kind.fields]
+    if recorded is not None and recorded.signature != installed.signature:
+        raise SimlogError(
+            f"the installed {type_name} has other fields than the recorded one.",
+            "Source the workspace that it was recorded in.",
+        )
 
 
 def _publisher(node: Any, track: Track) -> Any:

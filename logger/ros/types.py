@@ -25,15 +25,18 @@ PRIMITIVES = {
 STRINGS = ("string", "wstring")
 SEPARATOR = "=" * 80
 MAX_DEPTH = 32
+MAX_DEFINITION = 2**20
+"""Characters. The largest standard type has 20,000, comments included."""
 
 _DISTROS = ("jazzy", "humble", "foxy", "kilted")
 _PLACEHOLDER = "structure_needs_at_least_one_member"
-_SECTION = re.compile(r"^={3,}\s*\n(MSG|IDL|SRV): *(\S+)[ \t]*(?:\n|\Z)", re.MULTILINE)
+_SECTION = re.compile(r"^={3,}[ \t]*\n(MSG|IDL|SRV): *(\S+)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _LINE = re.compile(
     r"(?:@\w+\s+)*(?P<type>[\w/]+)(?:<=\d+)?(?P<array>\[(?:<=\d+|(?P<length>[1-9]\d{0,8}))?\])?"
     r"\s+(?P<name>[A-Za-z]\w*)(?P<constant>\s*=.*)?(?:\s.*)?",
     re.ASCII,
 )
+_BYTES = {"byte": "uint8", "char": "uint8"}
 _ALIASES = {
     "Header": "std_msgs/msg/Header",
     "time": "builtin_interfaces/msg/Time",
@@ -62,6 +65,20 @@ class MessageType:
     fields: tuple[Field, ...]
     text: str
     """This type's own `.msg` text."""
+
+    @cached_property
+    def depth(self) -> int:
+        below = (field.type.depth for field in self.fields if isinstance(field.type, MessageType))
+        return max(below, default=0) + 1
+
+    @cached_property
+    def signature(self) -> int:
+        """Equal for types whose fields have the same names and lie alike in a message."""
+        kinds = (
+            f.type.signature if isinstance(f.type, MessageType) else _BYTES.get(f.type, f.type)
+            for f in self.fields
+        )
+        return hash((*kinds, *((f.name, f.many, f.length) for f in self.fields)))
 
     @cached_property
     def nested(self) -> dict[str, "MessageType"]:
@@ -123,6 +140,11 @@ class TypeLibrary:
     def parse(self, name: str, definition: str) -> MessageType:
         """A type from a bag's `ros2msg` or `ros2idl` text. Parts it lacks are looked up."""
         name = full_name(name)
+        if len(definition) > MAX_DEFINITION:
+            raise DefinitionError(
+                f"the definition of {name} is longer than {MAX_DEFINITION:,} characters.",
+                "Give its package with --msg DIR.",
+            )
         return _resolve(name, self._finder(_sections(name, definition), _DISTROS[0]), {}, ())
 
     @cached_property
@@ -186,14 +208,18 @@ def _sections(name: str, definition: str) -> dict[str, str]:
     first, *rest = _SECTION.split(_unix_lines(definition))
     sections = list(zip(rest[::3], rest[1::3], rest[2::3], strict=True))
     if first.strip() or not any(full_name(named) == name for _, named, _ in sections):
-        is_idl = re.search(r"^\s*module\s+\w+\s*\{", first, re.MULTILINE)
+        is_idl = re.search(r"^[ \t]*module\s+\w+\s*\{", first, re.MULTILINE)
         sections.insert(0, ("IDL" if is_idl else "MSG", name, first))
     texts: dict[str, str] = {}
     for kind, named, text in sections:
-        texts = (_from_idl(text, named) if kind == "IDL" else {full_name(named): text}) | texts
+        found = _from_idl(text, named) if kind == "IDL" else {full_name(named): text}
+        # Where rosbag2 finds no .msg file, it leaves an empty section before that of the IDL.
+        texts |= {key: own for key, own in found.items() if not texts.get(key, "").strip()}
     if "/srv/" in name and name.endswith("_Event"):
         service = name.removesuffix("_Event")
-        halves = re.split(r"^---\s*$", texts.get(service) or texts[name], flags=re.MULTILINE)
+        halves = re.split(
+            r"^---[ \t]*$", texts.get(service) or texts.get(name, ""), flags=re.MULTILINE
+        )
         if len(halves) == 2:  # A bag defines a service's events by the service's own text.
             service = service.replace("/srv/", "/")
             texts[full_name(f"{service}_Request")], texts[full_name(f"{service}_Response")] = halves
@@ -213,7 +239,7 @@ def _resolve(
     if name in done:
         return done[name]
     if name in users or len(users) > MAX_DEPTH:
-        raise DefinitionError(f"{name} contains itself, or nests over {MAX_DEPTH} deep.")
+        raise _too_deep(name)
     text = find(name)
     if text is None:
         raise DefinitionError(
@@ -239,17 +265,25 @@ def _resolve(
         fields[match["name"]] = Field(match["name"], kind, bool(match["array"]), length)
     # On the wire, a message without fields is one byte.
     done[name] = MessageType(name, (*fields.values(),) or (Field(_PLACEHOLDER, "uint8"),), text)
+    if done[name].depth > MAX_DEPTH + 1:
+        raise _too_deep(name)
     return done[name]
 
 
+def _too_deep(name: str) -> DefinitionError:
+    return DefinitionError(
+        f"{name} contains itself, or nests over {MAX_DEPTH} deep.", "Check its definition."
+    )
+
+
 def _from_idl(text: str, origin: object) -> dict[str, str]:
-    from rosbags.typesys import TypesysError, get_types_from_idl
+    from rosbags.typesys import get_types_from_idl
 
     try:
-        parsed = get_types_from_idl(re.sub(r"^\s*#.*$", "", text, flags=re.MULTILINE))
-    except (TypesysError, RecursionError, AssertionError, KeyError):
+        parsed = get_types_from_idl(re.sub(r"^[ \t]*#.*$", "", text, flags=re.MULTILINE))
+        return {name: _msg_text(*members) for name, members in parsed.items()}
+    except Exception:  # Its parser checks little of what it then relies on.
         raise DefinitionError(f"{origin}: its IDL cannot be read.", "Give a .msg file.") from None
-    return {name: _msg_text(*members) for name, members in parsed.items()}
 
 
 def _msg_text(constants: Any, fields: Any) -> str:

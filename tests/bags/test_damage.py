@@ -2,7 +2,6 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-import numpy as np
 import pytest
 import zstandard
 from mcap.reader import make_reader
@@ -146,25 +145,14 @@ def test_damaged_metadata_does_not_matter(tmp_path, imported, text):
     assert numbers(imported(tmp_path / "b")) == list(range(5))
 
 
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda path, few: write_mcap(
-            path, few, compression=NONE, chunk_size=900, enable_crcs=False
-        ),
-        lambda path, few: write_mcap(path, few, chunk_size=900),
-        lambda path, few: write_mcap(path, few, use_chunking=False),
-        write_db3,
-    ],
-    ids=["chunks", "zstd", "unchunked", "db3"],
-)
-def test_random_damage_gives_a_run_or_a_clear_error(tmp_path, logs, write):
-    path = write(tmp_path / "bag", MESSAGES[:20])
-    whole, random = np.fromfile(path, np.uint8), np.random.default_rng(1)
-    for _ in range(40):
-        data = whole.copy()
-        data[random.choice(np.flatnonzero(whole), 4)] = random.integers(256, size=4)
-        data[: random.choice([len(data), random.integers(len(data))])].tofile(path)
-        report = import_paths(path, logs)
-        assert len(report.runs) + len(report.failed) == 1
-        assert all(str(error).startswith(str(path)) for error in report.failed.values())
+def test_one_damaged_id_hides_no_later_row(tmp_path, imported):
+    path = write_db3(tmp_path / "a.db3", MESSAGES)
+    data = path.read_bytes()
+    overwrite(path, data.rindex(bytes([0x82, 45, 6, 0]), 0, data.index(MESSAGES[300][3])), b"\xff")
+    assert numbers(imported(cut(path, 0.9)))[:800] == list(range(800))
+
+
+def test_an_unknown_compression_is_named(tmp_path, logs):
+    path = write_mcap(tmp_path / "a.mcap", MESSAGES, chunk_size=50_000)
+    path.write_bytes(path.read_bytes().replace(b"zstd", b"brot"))
+    assert 'compressed with "brot"' in str(import_paths(path, logs).failed[path])

@@ -9,6 +9,7 @@ import zstandard
 from mcap.writer import CompressionType, IndexType
 from rosbags.typesys import Stores, get_typestore
 
+from simlog import SimlogError, read_bag
 from simlog.logger.files.importing import import_paths
 from simlog.logger.store.logs import run_ids
 from support.bags import cdr, imu_messages, write_db3, write_mcap, write_metadata
@@ -224,3 +225,26 @@ def test_a_mapping_that_does_not_fit_stores_nothing(tmp_path, logs):
     report = import_paths(bag, logs, mapping={"channels": {"ay": "/imu:linear_acceleraton.y"}})
     assert 'Did you mean "linear_acceleration.y"' in str(report.failed[bag])
     assert run_ids(logs) == []
+
+
+def test_parts_that_define_a_type_differently_are_not_decoded_alike(tmp_path):
+    texts = ["float64 a\nfloat64 b", "float64 a  # in m\nfloat64 b", "float64 b\nfloat64 a"]
+    for part, text in enumerate(texts):
+        message = ("/x", "p/msg/T", part, b"\0\1\0\0" + np.array([1.0, 2.0]).tobytes())
+        write_mcap(tmp_path / f"b_{part}.mcap", [message], {"p/msg/T": text})
+    found = {name: table["a"].to_pylist() for name, table in read_bag(tmp_path).items()}
+    assert found == {"/x": [1.0, 1.0], "/x#2": [2.0]}
+
+
+def test_read_bag_takes_chosen_topics_and_names_what_is_not_there(tmp_path):
+    write_mcap(tmp_path / "Läufe été" / "a_0.mcap", imu_messages(3) + imu_messages(2, "/rear"))
+    folder = tmp_path / "Läufe été"
+    write_metadata(folder, ["a_0.mcap"])
+    (folder / "._a_0.mcap").write_bytes(b"left by macOS")
+    found = read_bag(folder / "metadata.yaml", str(tmp_path), topics="rear")
+    assert {name: len(table) for name, table in found.items()} == {"/rear": 2}
+    with pytest.raises(SimlogError, match='Did you mean "/rear"'):
+        read_bag(folder, topics=["/reer"])
+    for name in ("absent", "absent.mcap"):
+        with pytest.raises(SimlogError, match=f"{name}: No such file"):
+            read_bag(tmp_path / name)

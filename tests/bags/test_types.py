@@ -6,21 +6,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from simlog.logger.ros.cdr import Decoder
 from simlog.logger.ros.types import SEPARATOR, DefinitionError, TypeLibrary, parse_definition
-from support.bags import leaf_names
-
-IDL = """
-#include "builtin_interfaces/msg/Time.idl"
-module car_msgs { module msg {
-  typedef double double__4[4];
-  module Wheels_Constants { const uint8 FRONT = 1; };
-  @verbatim (language="comment", text="Speeds.")
-  struct Wheels {
-    builtin_interfaces::msg::Time stamp;
-    double__4 speeds;
-    sequence<string<8>, 4> names;
-  };
-}; };
-"""
+from support.bags import IDL, leaf_names
 
 
 def columns(message):
@@ -84,3 +70,17 @@ def test_a_type_of_absurd_width_is_refused_before_it_is_expanded():
     text = "".join(["T0 a\n", *levels, f"{SEPARATOR}\nMSG: p/T28\nint8 a\n"])
     with pytest.raises(DefinitionError, match="columns"):
         Decoder(parse_definition("p/Top", text))
+
+
+def test_the_empty_section_that_rosbag2_leaves_before_a_service_s_idl_is_passed_over():
+    sections = ["SRV: car_msgs/srv/Set\nWheels w\n---\n", "MSG: car_msgs/Wheels\n"]
+    text = "".join(f"{SEPARATOR}\n{one}\n" for one in (*sections, f"IDL: car_msgs/Wheels\n{IDL}"))
+    assert "request.w.speeds" in columns(parse_definition("car_msgs/srv/Set_Event", text))
+
+
+def test_every_spelling_of_an_idl_primitive_has_its_size():
+    sizes = {"boolean": 1, "octet": 8, "char": 8, "short": 16, "unsigned short": 16, "long": 32}
+    sizes |= {"unsigned long": 32, "long long": 64, "unsigned long long": 64, "float": 32}
+    fields = "".join(f"{kind} f{n}; " for n, kind in enumerate(sizes))
+    message = parse_definition("p/T", f"module p {{ module msg {{ struct T {{ {fields}}}; }}; }};")
+    assert [kind.bit_width for kind in Decoder(message).schema.types[:-1]] == [*sizes.values()]

@@ -10,6 +10,19 @@ from rosbags.typesys import Stores, get_typestore
 STORE = get_typestore(Stores.ROS2_HUMBLE)
 IMU = "sensor_msgs/msg/Imu"
 START_NS = 1_700_000_000 * 10**9
+IDL = """
+#include "builtin_interfaces/msg/Time.idl"
+module car_msgs { module msg {
+  typedef double double__4[4];
+  module Wheels_Constants { const uint8 FRONT = 1; };
+  @verbatim (language="comment", text="Speeds.")
+  struct Wheels {
+    builtin_interfaces::msg::Time stamp;
+    double__4 speeds;
+    sequence<string<8>, 4> names;
+  };
+}; };
+"""
 
 
 def make(name, store=STORE, /, **values):

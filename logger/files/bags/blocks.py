@@ -1,6 +1,6 @@
 """What the readers of both bag formats hand on."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -11,6 +11,8 @@ from simlog.schemas.errors import SimlogError
 BLOCK_BYTES = 8 * 2**20
 MAX_RECORD_BYTES = 2**30
 """The largest message or chunk."""
+DEFINITION_FORMS = ("ros2msg", "ros2idl", "unknown")
+"""rosbag2 calls the text of a service unknown if it uses no other type."""
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
@@ -52,7 +54,7 @@ class DataFile(Protocol):
     share: float
     """How much of the file has been read."""
 
-    def blocks(self) -> Iterator[Block]: ...
+    def blocks(self) -> Generator[Block, None, None]: ...
 
 
 def ros1_error(path: object) -> SimlogError:

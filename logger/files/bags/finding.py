@@ -9,7 +9,6 @@ from pathlib import Path, PureWindowsPath
 from simlog.logger.files.bags import mcap_file, sqlite_pages
 from simlog.logger.files.bags.blocks import ZSTD_MAGIC
 from simlog.logger.files.bags.sqlite_file import companions
-from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import read_text
 
 METADATA = "metadata.yaml"
@@ -62,21 +61,19 @@ def find_bags(files: Sequence[Path], whole_folder: bool) -> list[Bag]:
         return [Bag(f.parent, [], names) for f in described if (names := _read_metadata(f).files)]
     folder = data[0].parent
     metadata = _read_metadata(folder / METADATA) if whole_folder or data[1:] else Metadata()
-    groups: list[list[Path]] = []
-    listed = [file for file in data if _plain(file.name) in metadata.files]
-    if listed:
-        groups.append(sorted(listed, key=lambda file: metadata.files.index(_plain(file.name))))
-    for file in data:
-        if file in listed:
-            continue
+    places = {name: place for place, name in enumerate(metadata.files)}
+    listed = [file for file in data if _plain(file.name) in places]
+    groups = [sorted(listed, key=lambda file: places[_plain(file.name)])] if listed else []
+    # Parts count from 0. Metadata that lists part 0 alone may just be out of date.
+    begun = {_order(group[0])[0]: group for group in groups if _order(group[0])[1] == 0}
+    for file in (file for file in data if _plain(file.name) not in places):
         series, number = _order(file)
-        # Parts count from 0. Metadata that lists part 0 alone may just be out of date.
-        for group in groups:
-            if _order(group[0]) == (series, 0) and number > _order(group[-1])[1]:
-                group.append(file)
-                break
+        if series in begun and number > _order(begun[series][-1])[1]:
+            begun[series].append(file)
         else:
             groups.append([file])
+            if number == 0:
+                begun.setdefault(series, groups[-1])
     if metadata.files and not listed and len({_order(file)[0] for file in data}) == 1:
         groups = [data]  # The files were renamed.
     bags = [Bag(group[0], group) for group in groups]
@@ -84,7 +81,8 @@ def find_bags(files: Sequence[Path], whole_folder: bool) -> list[Bag]:
         bags[0].path = folder
     if whole_folder and (listed or (metadata.files and len(bags) == 1)):
         bags[0].counts = metadata.counts
-        absent = [n for n in metadata.files if n not in {_plain(file.name) for file in data}]
+        present = {_plain(file.name) for file in data}
+        absent = [name for name in metadata.files if name not in present]
         bags[0].missing = absent if len(bags[0].parts) < len(metadata.files) and listed else []
     return bags
 
@@ -106,14 +104,13 @@ def _read_metadata(path: Path) -> Metadata:
     if not path.is_file():
         return Metadata()
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
 
     try:
-        info = YAML(typ="safe").load(read_text(path))["rosbag2_bagfile_information"]
+        info = YAML(typ="base").load(read_text(path))["rosbag2_bagfile_information"]
         counts: Counter[str] = Counter()
         for entry in info.get("topics_with_message_count") or ():
-            counts[str(entry["topic_metadata"]["name"])] += int(entry["message_count"])
+            counts[entry["topic_metadata"]["name"]] += min(int(entry["message_count"]), 2**62)
         names = [_plain(PureWindowsPath(name).name) for name in info["relative_file_paths"]]
-    except (SimlogError, YAMLError, LookupError, TypeError, ValueError, AttributeError):
+    except Exception:  # The parser fails in many ways, running out of stack among them.
         return Metadata()
     return Metadata(list(dict.fromkeys(names)), counts)

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,14 +17,14 @@ from simlog.logger.files.bags.sqlite_file import SqliteFile
 from simlog.logger.files.bags.streams import Definitions, Stream, Streams
 from simlog.logger.files.importers import Job
 from simlog.logger.ros.cdr import UNDECODED
-from simlog.logger.ros.frames import FRAME_TYPES, to_frames
+from simlog.logger.ros.frames import holds_frames, to_frames
 from simlog.logger.ros.mappings import TopicMapper
 from simlog.logger.ros.named_channels import named_mapping
 from simlog.logger.ros.topics import RAW
 from simlog.logger.ros.types import TypeLibrary, full_name
 from simlog.logger.store.atomic import disk_errors
 from simlog.logger.store.staged import StagedRun
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import SimlogError, suggest
 from simlog.schemas.mapping import CLOCK_TYPE
 from simlog.schemas.run import Losses, RunManifest, StreamInfo
 
@@ -45,7 +46,8 @@ class BagImporter:
         reading = BagReading(bag, Definitions(TypeLibrary(job.msg_paths), earlier), staged.scratch)
         manifest, mapper = staged.manifest, TopicMapper()
         for stream, batch in reading.batches():
-            info = staged.declare(stream.name, _describe(stream, batch))
+            info = manifest.streams.get(stream.name)
+            info = info or staged.declare(stream.name, _describe(stream, batch))
             mapper.observe(stream.name, str(info.type), batch)
             if batch.num_rows or not info.rows:
                 rows = _frames(batch, str(info.type)) if info.kind == "frames" else batch
@@ -60,28 +62,63 @@ class BagImporter:
             manifest.simulated = True
 
 
-def read_bag(path: str | Path, msg_paths: Iterable[str | Path] = ()) -> dict[str, pa.Table]:
-    """Each topic of a whole, undamaged bag as a table in memory, without making a run."""
+def read_bag(
+    path: str | Path,
+    msg_paths: str | Path | Iterable[str | Path] = (),
+    *,
+    topics: str | Iterable[str] | None = None,
+) -> dict[str, pa.Table]:
+    """Each topic of a ROS 2 bag as a table in memory, without making a run.
+
+    `path` is the bag's folder or file, and `msg_paths` are folders of `.msg` files for the types
+    that it does not define. `topics` are the ones to read, by default all. A damaged bag is
+    refused: `import_paths` gets what is readable of it.
+    """
     path = Path(path)
-    files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
-    bags = finding.find_bags(files, path.is_dir())
-    if len(bags) != 1:
-        raise SimlogError(f"{path}: holds {len(bags)} bags.", "Name one bag's folder or file.")
+    path = path.parent if path.name == finding.METADATA and path.is_file() else path
+    library = TypeLibrary([msg_paths] if isinstance(msg_paths, str | Path) else msg_paths)
+    wanted = None if topics is None else [topics] if isinstance(topics, str) else list(topics)
     batches: dict[str, list[pa.RecordBatch]] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        reading = BagReading(bags[0], Definitions(TypeLibrary(msg_paths)), Path(scratch))
+    try:
+        reading = BagReading(_only_bag(path), Definitions(library), None, wanted)
         for stream, batch in reading.batches():
             batches.setdefault(stream.name, []).append(batch)
+    except OSError as error:
+        raise SimlogError(
+            f"{error.filename or path}: {error.strerror}.", "Check the path."
+        ) from None
     if reading.faults:
         raise SimlogError(f"{path}: {reading.faults[0]}.", "Import it to get what is readable.")
+    known = [stream.topic.name for stream in reading.streams.all]
+    for topic in wanted or ():
+        if topic.lstrip("/") not in (name.lstrip("/") for name in known):
+            raise SimlogError(f"{path}: has no topic {topic}.", suggest(topic, known))
     return {name: pa.Table.from_batches(some) for name, some in batches.items()}
+
+
+def _only_bag(path: Path) -> Bag:
+    inside = path.glob("[!.]*")
+    bags = finding.find_bags(
+        sorted(filter(Path.is_file, inside)) if path.is_dir() else [path], path.is_dir()
+    )
+    if len(bags) != 1:
+        raise SimlogError(
+            f"{path}: holds {len(bags) or 'no'} bags.", "Name one bag's folder or file."
+        )
+    return bags[0]
 
 
 class BagReading:
     """One pass over the data files of a bag."""
 
-    def __init__(self, bag: Bag, definitions: Definitions, scratch: Path) -> None:
-        self.streams = Streams(definitions)
+    def __init__(
+        self,
+        bag: Bag,
+        definitions: Definitions,
+        scratch: Path | None,
+        topics: Iterable[str] | None = None,
+    ) -> None:
+        self.streams = Streams(definitions, topics)
         self.faults: list[str] = [f"{name} is missing" for name in bag.missing]
         self.counts: Counter[str] = Counter()
         """How many messages the data files say that each stream has."""
@@ -95,9 +132,10 @@ class BagReading:
             with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
                 try:
                     file = self._open(part, Path(scratch))
-                    for block in file.blocks():
-                        self.share = (done + file.share) / len(self._bag.parts)
-                        yield from self.streams.add(block, file.topics)
+                    with closing(file.blocks()) as blocks:
+                        for block in blocks:
+                            self.share = (done + file.share) / len(self._bag.parts)
+                            yield from self.streams.add(block, file.topics)
                 except UnreadableError as error:
                     unreadable.append(error)
                     self.faults.append(f"{part.name} cannot be read")
@@ -158,9 +196,7 @@ def _frames(batch: pa.RecordBatch, type_name: str) -> pa.Table:
 def _describe(stream: Stream, batch: pa.RecordBatch) -> StreamInfo:
     topic = stream.topic
     info = StreamInfo(type=full_name(topic.type) or None)
-    names = set(batch.schema.names)
-    layout = {"height", "width", "encoding", "is_bigendian", "step"}
-    if info.type in FRAME_TYPES and "data" in names and ("format" in names or layout <= names):
+    if holds_frames(batch.schema, str(info.type)):
         info.kind = "frames"
     details = {"offered_qos_profiles": topic.qos, "type_hash": topic.type_hash}
     details |= {"topic": topic.name} if topic.name != stream.name else {}

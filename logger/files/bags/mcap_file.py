@@ -7,17 +7,19 @@ the places at which to go on after damage. See https://mcap.dev/spec for the rec
 import io
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from zlib_ng.zlib_ng import crc32
 
 from simlog.logger.files.bags.blocks import (
     BLOCK_BYTES,
+    DEFINITION_FORMS,
     MAX_RECORD_BYTES,
     Block,
     Topic,
@@ -44,6 +46,7 @@ _MESSAGE_HEAD = np.dtype(
     }
 )
 _UNCHUNKED_READ = 2**18
+_BLOCK_ROWS = 2**18
 
 
 class _Fields:
@@ -88,12 +91,21 @@ class McapFile:
         self._schemas: dict[int, tuple[str, str | None]] = {}
         self._chunk_starts: list[int] = []
         self._damaged = 0
+        self._unknown: bytes | None = None
         # Whole records gather in the slab, and `_found` has the place of each message in it.
-        self._slab = np.empty(2 * BLOCK_BYTES, np.uint8)
+        self._slab, self._lent = (np.empty(2 * BLOCK_BYTES, np.uint8) for _ in range(2))
         self._used = 0
         self._found: list[Ints] = []
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Generator[Block, None, None]:
+        """A thread reads, decompresses and checks the next block while this one is decoded."""
+        with closing(self._blocks()) as blocks, ThreadPoolExecutor(1, "simlog-read") as reader:
+            coming = reader.submit(next, blocks, None)
+            while (block := coming.result()) is not None:
+                coming = reader.submit(next, blocks, None)
+                yield block
+
+    def _blocks(self) -> Generator[Block, None, None]:
         read = 0
         with self._path.open("rb") as file:
             if file.read(len(MAGIC)) != MAGIC:
@@ -115,7 +127,12 @@ class McapFile:
                 if self._used >= BLOCK_BYTES or at is None:
                     self.share = (at or self._size) / self._size
                     read += sum(map(len, self._found))
-                    yield self._take_block()
+                    yield from self._take_blocks()
+        if self._unknown and not read:
+            raise SimlogError(
+                f'{self._origin}: its chunks are compressed with "{self._unknown.decode()}".',
+                "Write the bag again with zstd, lz4 or no compression.",
+            )
         if self._damaged:
             self.faults.append(f"is damaged in {self._damaged} place{'s' * (self._damaged > 1)}")
         elif read < sum(self.counts.values()):
@@ -175,11 +192,7 @@ class McapFile:
         stored = min(stored, self._size - file.tell())
         cut = end > self._size
         if compression not in (b"", b"zstd", b"lz4") or name_length > 64:
-            if compression.isalnum() and not self._chunk_starts[1:]:
-                raise SimlogError(
-                    f'{self._origin}: its chunks are compressed with "{compression.decode()}".',
-                    "Write the bag again with zstd, lz4 or no compression.",
-                )
+            self._unknown = compression if compression.isalnum() else self._unknown
             raise EOFError
         if cut and self._chunk_starts:
             raise EOFError
@@ -192,7 +205,7 @@ class McapFile:
             raise EOFError
         room = self._room(size)
         if compression:
-            got = _decompress(compression, file.read(min(stored, MAX_RECORD_BYTES)), room, not cut)
+            got = self._decompress(compression, file.read(min(stored, MAX_RECORD_BYTES)), room)
         else:
             got = file.readinto(room)
         if cut:
@@ -262,7 +275,7 @@ class McapFile:
             raise ros1_error(self._origin)
         if kind == _SCHEMA:
             number, name, encoding = fields.number("H"), fields.text(), fields.text()
-            text = fields.text() if encoding in ("ros2msg", "ros2idl") else None
+            text = fields.text() if encoding in DEFINITION_FORMS else None
             self._schemas.setdefault(number, (name, text))
         elif kind == _CHANNEL:
             number, schema = fields.number("H"), fields.number("H")
@@ -277,43 +290,47 @@ class McapFile:
             fields.at = 42
             self.counts = dict(struct.iter_unpack("<HQ", fields.blob()))
 
-    def _take_block(self) -> Block:
-        places = np.concatenate([np.empty(0, np.int64), *self._found])
-        size = _MESSAGE_HEAD.itemsize
-        windows = np.ndarray(len(self._slab) - size + 1, f"V{size}", self._slab, strides=(1,))
-        heads = windows[places].view(_MESSAGE_HEAD)
+    def _take_blocks(self) -> Iterator[Block]:
+        slab, found = self._slab, np.concatenate([np.empty(0, np.int64), *self._found])
         self._used, self._found = 0, []
-        return Block(
-            Payloads(self._slab, places + size, heads["length"] + _RECORD.size - size),
-            *(heads[name].astype(np.int64) for name in ("channel", "log", "publish", "sequence")),
-        )
+        if len(found):
+            self._slab, self._lent = self._lent, slab
+        size = _MESSAGE_HEAD.itemsize
+        windows = np.ndarray(len(slab) - size + 1, f"V{size}", slab, strides=(1,))
+        for first in range(0, len(found), _BLOCK_ROWS):
+            places = found[first : first + _BLOCK_ROWS]
+            heads = windows[places].view(_MESSAGE_HEAD)
+            numbers = (heads[n].astype(np.int64) for n in ("channel", "log", "publish", "sequence"))
+            yield Block(
+                Payloads(slab, places + size, heads["length"] + _RECORD.size - size), *numbers
+            )
 
+    @cached_property
+    def _zstd(self) -> Any:
+        import zstandard
 
-def _decompress(compression: bytes, data: bytes, room: memoryview, whole: bool) -> int:
-    """Fill `room` as far as the data allow. Returns how far that is, or 0 if they are damaged."""
-    if compression == b"lz4":
-        import lz4.frame
+        return zstandard.ZstdDecompressor()
 
-        with suppress(RuntimeError):
-            plain = lz4.frame.LZ4FrameDecompressor().decompress(data, max_length=len(room))
-            room[: len(plain)] = plain
-            return len(plain)
-        return 0
-    if whole:  # Quicker, but it gives all or nothing.
-        with suppress(OSError):
-            room[:] = memoryview(pa.decompress(data, len(room), "zstd")).cast("B")
-            return len(room)
-        return 0
-    import zstandard
+    def _decompress(self, compression: bytes, data: bytes, room: memoryview) -> int:
+        """Fill `room` as far as the data allow. Returns how far that is, or 0 if damaged."""
+        if compression == b"lz4":
+            import lz4.frame
 
-    got = 0
-    try:
-        reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
-        while got < len(room) and (more := reader.readinto(room[got:])):
-            got += more
-    except zstandard.ZstdError:
-        return 0
-    return got
+            with suppress(RuntimeError):
+                plain = lz4.frame.LZ4FrameDecompressor().decompress(data, max_length=len(room))
+                room[: len(plain)] = plain
+                return len(plain)
+            return 0
+        from zstandard import ZstdError
+
+        got = 0
+        try:
+            reader = self._zstd.stream_reader(data, read_across_frames=True)
+            while got < len(room) and (more := reader.readinto(room[got:])):
+                got += more
+        except ZstdError:
+            return 0
+        return got
 
 
 @Kernel

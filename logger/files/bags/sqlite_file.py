@@ -2,7 +2,7 @@
 
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from simlog.logger.files.bags.blocks import (
     BLOCK_BYTES,
+    DEFINITION_FORMS,
     MAX_RECORD_BYTES,
     Block,
     Topic,
@@ -22,7 +23,7 @@ from simlog.schemas.errors import SimlogError
 
 _ROW_BYTES = 64
 """Counted for each row besides its payload, so that a block of tiny messages is bounded too."""
-_DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError)
+_DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError, OverflowError)
 _MESSAGES = "SELECT id, topic_id, timestamp, data FROM messages ORDER BY id"
 
 
@@ -41,7 +42,7 @@ class SqliteFile:
         self.share = 0.0
         self._path, self._origin, self._scratch = path, origin or path, scratch
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Generator[Block, None, None]:
         if logs := companions(self._path):
             self._replay(logs)
         size = self._path.stat().st_size
@@ -74,7 +75,7 @@ class SqliteFile:
                 cause = "not an SQLite file" if file.tell() else "the file is empty"
                 raise self._unreadable(cause)
             pages = Pages(file)
-            last = -(2**63)
+            before = last = 0
             # Immutable: no locks, no shared-memory file, and so no write, even in WAL mode.
             address = f"{self._path.resolve().as_uri()}?mode=ro&immutable=1"
             address = address.replace("file://", "file:////", "file:///" not in address)  # UNC
@@ -84,14 +85,15 @@ class SqliteFile:
                 if not pages.cut:
                     with suppress(*_DAMAGE):
                         for row in database.execute(_MESSAGES):
-                            if not (type(row[1]) is type(row[2]) is int and type(row[3]) is bytes):
+                            whole = type(row[0]) is type(row[1]) is type(row[2]) is int
+                            if not whole or type(row[3]) is not bytes:
                                 break
-                            last = row[0]
+                            before, last = last, row[0]
                             yield row
                         else:
                             return
             self.faults.append("is cut short" if pages.cut else "is damaged")
-            yield from pages.messages(last, MAX_RECORD_BYTES)
+            yield from pages.messages(min(last, before + 1), last, MAX_RECORD_BYTES)
 
     def _read_topics(self, database: sqlite3.Connection) -> None:
         def table(name: str) -> Iterator[dict[str, Any]]:
@@ -117,8 +119,8 @@ class SqliteFile:
             )
         definitions = {
             row.get("topic_type"): str(row.get("encoded_message_definition"))
-            for row in table("message_definitions")
-            if row.get("encoding") in ("ros2msg", "ros2idl")
+            for row in (table("message_definitions") if "message_definitions" in tables else ())
+            if row.get("encoding") in DEFINITION_FORMS
         }
         for row in table("topics"):
             name, kind, encoding, qos, digest = (

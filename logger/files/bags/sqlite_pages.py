@@ -15,6 +15,7 @@ Row = tuple[int, int, int, bytes]
 """A message's id, topic, timestamp and data."""
 
 _TABLE_LEAF = 0x0D
+_REMEMBERED = 2**16
 _INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8, 8: 0, 9: 0}
 _DAMAGE = (IndexError, KeyError, ValueError, struct.error)
 
@@ -32,16 +33,20 @@ class Pages:
         claim_holds = changes == int.from_bytes(header[92:96], "big")
         self.cut = length % self._size != 0 or (claim_holds and claimed > self._count)
 
-    def messages(self, after: int, max_bytes: int) -> Iterator[Row]:
-        """Each whole message with an id above `after`, in order."""
+    def messages(self, after: int, known: int, max_bytes: int) -> Iterator[Row]:
+        """Each whole message with an id above `after`, but for the `known` one, in order."""
         leaves = []
         for number in range(2, self._count + 1):
             if first := next(self._leaf(number, max_bytes), None):
                 leaves.append((first[0], number))
+        # A freed page may repeat rows. One id may be damaged, so none rules out those below it.
+        recent, older = {known}, set[int]()
         for _, number in sorted(leaves):
+            if len(recent) > _REMEMBERED:
+                recent, older = {known}, recent
             for row in self._leaf(number, max_bytes):
-                if row[0] > after:  # A freed page may repeat rows.
-                    after = row[0]
+                if row[0] > after and row[0] not in recent and row[0] not in older:
+                    recent.add(row[0])
                     yield row
 
     def _page(self, number: int) -> bytes:
@@ -68,9 +73,11 @@ class Pages:
         local = local if local <= most else least
         record = bytearray(page[at : at + local])
         link = page[at + local : at + local + 4]
+        visited = {0, 1}
         while len(record) < size:
-            if len(link) < 4 or (following := int.from_bytes(link, "big")) < 2:
-                raise ValueError("the chain ends early")
+            if len(link) < 4 or (following := int.from_bytes(link, "big")) in visited:
+                raise ValueError("the chain ends early, or runs in a circle")
+            visited.add(following)
             page = self._page(following)
             link = page[:4] if len(page) == self._usable else b""
             record += page[4 : 4 + size - len(record)]
