@@ -29,10 +29,11 @@ def write_csv(
     ones = [pl.lit(1).alias(GRAVITY[name]) for name in with_gravity if name in schema.names]
 
     def table(batch: pa.RecordBatch) -> pl.DataFrame:
-        return pl.DataFrame(
+        columns = [
             _cells(name, _saved(column, frames) if frames and name == "frame" else column)
             for name, column in zip(schema.names, batch, strict=True)
-        ).with_columns(ones)
+        ]
+        return pl.DataFrame(columns).with_columns(ones)
 
     with path.open("wb") as file:
         empty = pa.record_batch([pa.nulls(0, field.type) for field in schema], schema)

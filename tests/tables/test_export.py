@@ -60,6 +60,13 @@ def test_each_picture_is_exported_once_beside_its_controls(rate, tmp_path, logs)
     assert [(tmp_path / name).read_bytes() for name in listed["frame"]] == rows["frame"].to_list()
 
 
+def test_a_very_wide_table_goes_in_and_out_whole(tmp_path, logs):
+    table = pl.DataFrame(np.arange(3600).reshape(3, 1200) / 4)
+    table.write_csv(tmp_path / "a.csv")
+    simlog.export_run(imported(tmp_path / "a.csv", logs), tmp_path / "b.csv", stream="table")
+    assert pl.read_csv(tmp_path / "b.csv").equals(table)
+
+
 def test_lists_of_numbers_are_json(tmp_path, logs):
     lists = {"f": [[1.5, None, -np.inf], [], None], "i": [[2**60], [1, 2], [0]]}
     fixed = pa.array([[1, 2]] * 3, pa.list_(pa.float32(), 2))

@@ -157,10 +157,9 @@ def _digit(text: bytes) -> bool:
 def _frame(rows: list[list[str]], names: list[str]) -> pl.DataFrame:
     width = len(names)
     padded = (row if len(row) == width else [*row, *[""] * width][:width] for row in rows)
-    columns = list(zip(*padded, strict=True)) or [()] * width
+    columns = zip(names, list(zip(*padded, strict=True)) or [()] * width, strict=True)
     return pl.DataFrame(
-        pl.Series(name, [cell or None for cell in cells], pl.String)
-        for name, cells in zip(names, columns, strict=True)
+        [pl.Series(name, [cell or None for cell in cells], pl.String) for name, cells in columns]
     )
 
 
