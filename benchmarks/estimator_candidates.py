@@ -117,7 +117,7 @@ def whole(train, held, dataset):
     """The estimator itself, on a view of the dataset whose train split has these runs alone."""
     view = simlog.open_dataset(dataset.folder)
     kept = pl.col("run_id").is_in(train.rows["run_id"].unique().to_list())
-    view.scan = lambda split: dataset.scan(split).filter(kept)
+    view.read = lambda split, columns: dataset.read(split, columns).filter(kept)
     with tempfile.TemporaryDirectory() as scratch:
         return load_predictor(simlog.train(view, "estimator", out=scratch)).estimate(held).values
 
@@ -127,7 +127,7 @@ def main():
     dataset = simlog.open_dataset(sys.argv[1])
     drives = read_drives(dataset, "train", *choose_channels(dataset, None))
     run = drives.rows["run_id"].rle_id().to_numpy()
-    outward = -drives.y[:, -1] * np.sign(drives.sensor("yaw_rate"))
+    outward = -drives.y[:, -1] * np.sign(drives.x[:, drives.inputs.index("yaw_rate")])
     slide = pl.DataFrame({"run": run, "s": outward}).select(pl.max("s").over("run"))["s"].to_numpy()
     chance = np.random.default_rng(0).permutation(run.max() + 1)[run] % 5 == 0
     held_out = chance, slide > np.quantile(slide, 0.55)

@@ -1,6 +1,6 @@
 """From a frame's pixels to controls: `driver` beside the paper's ResNet-18 in eager PyTorch.
 
-    python benchmarks/frame_to_control.py [FRAMES]
+    python benchmarks/run.py frame_to_control [FRAMES]
 
 Both take the real Udacity samples, one at a time, at the camera's 320x180 and at the game's
 1280x720. Each time includes resizing and normalizing. The peer may use every core.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import figure, seconds
 from PIL import Image
 
 import simlog
@@ -40,20 +41,19 @@ def main(count):
     paths = sorted(SAMPLES.glob("IMG/*.jpg"))[:count]
     for size in ((320, 180), (1280, 720)):
         frames = [np.array(Image.open(path).resize(size)) for path in paths]
-        times = []
+        medians = []
         for act in (peer, policy.act):
-            seconds = []
+            times = []
             for frame in frames:
                 start = time.perf_counter()
                 controls = act(frame, 20.0)
-                seconds.append(time.perf_counter() - start)
+                times.append(time.perf_counter() - start)
                 assert len(controls) == 3 and np.isfinite(controls).all()
-            times.append(np.percentile(seconds[3:], [50, 99]) * 1e3)
-        theirs, ours = (f"{median:.2f} ms (p99 {tail:.2f})" for median, tail in times)
-        print(
-            f"{size[0]}x{size[1]}: ResNet-18 {theirs}, driver {ours}: "
-            f"{times[0][0] / times[1][0]:.1f}x (target {TARGET}x)"
-        )
+            medians.append(np.median(times[3:]))
+        theirs, ours = medians
+        work = f"From a {size[0]}x{size[1]} frame, resizing included"
+        eager = f"ResNet-18, eager: {seconds(theirs)}"
+        figure(work, seconds(ours), eager, theirs / ours, at_least=TARGET)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Training steps of the paper's ResNet-18, beside a plain float32 PyTorch loop.
 
-    python benchmarks/resnet_training.py [BATCH] [STEPS] [DEVICE]
+    python benchmarks/run.py resnet_training [BATCH] [STEPS] [DEVICE]
 
 All start from the same weights and take the same batches of 320x180 frames. simlog's time includes
 jitter, blur and mirroring; the peer is handed its batches ready. simlog's float32 path is what a
@@ -15,6 +15,7 @@ import time
 import numpy as np
 import polars as pl
 import torch
+from measuring import figure
 
 from simlog.trainers.driving.batches import make_batch
 from simlog.trainers.driving.examples import Examples
@@ -26,7 +27,7 @@ from simlog.trainers.driving.settings import ResNetSettings
 RATE = 1e-4
 
 
-def main(size=64, steps=5, device="cpu"):
+def main(size=64, steps=4, device="cpu"):
     size, steps, device = int(size), int(steps), torch.device(device)
     chance = np.random.default_rng(0)
     examples = Examples(
@@ -46,7 +47,7 @@ def main(size=64, steps=5, device="cpu"):
     network = PaperResNet().to(device).train()
     steppers = {
         precision: Stepper(copy.deepcopy(network).to(memory_format=torch.channels_last), precision)
-        for precision in ("auto", "float32")
+        for precision in ("bfloat16", "float32")[not has_bfloat16(device) :]
     }
     optimizer = torch.optim.Adam(network.parameters(), RATE)
     ready = [batch(step) for step in range(steps + 1)]
@@ -70,12 +71,16 @@ def main(size=64, steps=5, device="cpu"):
             losses[name].append(float(way(step)))
             seconds[name].append(time.perf_counter() - start)
     rates = {name: size / statistics.median(each[1:]) for name, each in seconds.items()}
-    print(f"plain float32 PyTorch: {rates['plain']:,.1f} frames/s")
-    for name in steppers:
+    peer = f"Plain float32 PyTorch: {rates['plain']:,.0f} frames/s"
+    for name, stepper in steppers.items():
         np.testing.assert_allclose(losses[name], losses["plain"], rtol=0.05)
-        fast = name == "auto" and device.type == "cpu" and has_bfloat16(device)
-        ratio = rates[name] / rates["plain"]
-        print(f"simlog, {name}: {rates[name]:,.1f} frames/s, {ratio:.2f}x (target {1 + fast}x)")
+        figure(
+            f"ResNet-18 steps in {'bfloat16' if stepper.bfloat16 else 'float32'}",
+            f"{rates[name]:,.0f} frames/s",
+            peer,
+            rates[name] / rates["plain"],
+            at_least=2 if stepper.bfloat16 and device.type == "cpu" else 1,
+        )
 
 
 if __name__ == "__main__":

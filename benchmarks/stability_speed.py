@@ -1,6 +1,7 @@
 """The curriculum study's trainings and one streaming estimate, each beside plain PyTorch.
 
 Everything runs on one thread and is timed by CPU time: a study gives each core its own training.
+simlog's time includes reading, curves and scores; the peer's is of the updates alone.
 """
 
 import os
@@ -14,14 +15,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import figure, seconds
 
 import simlog
 from simlog.trainers.stability import paper
 from simlog.trainers.stability.drives import read_drives
 from simlog.trainers.stability.study.bench import GRIDS
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 from support.stability import plain_loop, plain_network
 
 EPOCHS = 50
@@ -42,8 +41,8 @@ def training(dataset, folder):
         return model
 
     study_job("warm", 1)
-    seconds, model = timed(lambda: study_job("paper-mlp", EPOCHS))
-    ours = model.curves()[-1].step / seconds
+    spent, model = timed(lambda: study_job("paper-mlp", EPOCHS))
+    ours = model.curves()[-1].step / spent
 
     manifest = model.manifest
     drives = read_drives(dataset, "train", manifest.inputs.channels, manifest.outputs)
@@ -60,12 +59,13 @@ def training(dataset, folder):
     assert apart < moved / 100, "the two loops make different updates"
     theirs = len(many) / 32 / timed(lambda: plain_loop(peers[1], x, y, [many]))[0]
 
-    print(
-        f"After {COMPARED_STEPS} steps, weights have moved {moved:.1e} and differ by {apart:.1e}."
+    figure(
+        f"The study's updates, by CPU time; weights agree to {apart:.0e}",
+        f"{ours:,.0f} steps/s",
+        f"Plain PyTorch: {theirs:,.0f} steps/s",
+        ours / theirs,
+        at_least=6,
     )
-    print(f"plain PyTorch, updates alone:            {theirs:8,.0f} steps/s")
-    print(f"simlog, with reading, curves and scores: {ours:8,.0f} steps/s")
-    print(f"ratio {ours / theirs:.1f}x; the target is 6x")
     return peers[1], manifest
 
 
@@ -81,9 +81,8 @@ def streaming(dataset, folder, peer, manifest):
 
     ours = min(timed(lambda: [stream.step(row) for row in rows])[0] for _ in range(3)) / len(rows)
     theirs = min(timed(eager)[0] for _ in range(3)) / len(rows)
-    print(f"\npaper-mlp in eager PyTorch: {theirs * 1e6:5.1f} us an estimate")
-    print(f"the streaming estimator:    {ours * 1e6:5.1f} us an estimate")
-    print(f"cost {ours / theirs:.2f}x; the target is at most 2x")
+    eagerly = f"`paper-mlp`, eager: {seconds(theirs)}"
+    figure("One streaming estimate", seconds(ours), eagerly, ours / theirs, at_most=2)
 
 
 def main():

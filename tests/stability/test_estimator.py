@@ -35,6 +35,7 @@ def test_evaluate_gives_figures_conditions_plots_and_the_worst_moment(cli, data,
     assert result["sideslip"]["rmse_deg"] == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert result["sideslip"]["max_deg"] == pytest.approx(np.abs(errors).max())
     assert 0.85 < result["sideslip"]["coverage"] < 1
+    assert "sensor noise" not in str(result["notes"])
     assert set(result["conditions"]["mu"]) == {"0.4", "0.9"}
     worst = next(each for each in result["worst"] if each["output"] == "sideslip")
     row = drives.rows.row(int(np.abs(errors).argmax()), named=True)
@@ -91,7 +92,7 @@ def test_kinematics_carry_a_slide_that_the_ensemble_denies():
         ({"rate": 10}, "--rate 20"),
         (
             {"channels": ["ay", "yaw_rate", "vx", "roll", "pitch"]},
-            "no ax, roll_rate, steering_wheel_angle",
+            "(?s)no ax, roll_rate, steering_wheel_angle.*--set inputs=ay,yaw_rate,vx,",
         ),
     ],
 )

@@ -195,7 +195,8 @@ def test_a_card_beside_a_cpu_only_pytorch_is_noticed(tmp_path, monkeypatch):
 def test_an_estimator_that_is_asked_to_use_a_gpu_says_that_it_does_not(data, tmp_path):
     said, options = [], {"out": tmp_path, "settings": {"epochs": 1}, "device": "cuda"}
     simlog.train(data.clean, "paper-mlp", notify=said.append, **options)
-    assert said == ["device: cpu", "warning: paper-mlp trains on the CPU alone."]
+    assert said[:2] == ["device: cpu", "warning: paper-mlp trains on the CPU alone."]
+    assert "without sensor noise" in said[2]
 
 
 def test_what_a_model_trained_on_never_counts_as_held_out(data, models, tmp_path):

@@ -66,8 +66,7 @@ def read_examples(
     values[:, 1:3] = values[:, 1:3].clip(0, 1)
     steering, speed = values[:, 0], values[:, 3]
 
-    gap = ~pl.col("t_ns").diff().is_between(0, dataset.manifest.max_step_ns).fill_null(False)
-    stretch = table.select(pl.struct("run_id", "episode", gap.cum_sum()).rle_id()).to_numpy()[:, 0]
+    stretch = np.cumsum(~dataset.follows(table))
     steps = np.round(np.multiply(AHEAD_S, dataset.manifest.rate_hz)).astype(int)
     later = np.arange(len(table))[:, None] + steps
     known = later < len(table)

@@ -82,6 +82,9 @@ def find_classes(rows: pl.DataFrame, tags: Sequence[str]) -> Classes:
     ]
     values = sorted(set(blocks), key=lambda each: list(map(tag_key, each)))
     if len(values) > MAX_CLASSES:
-        raise UsageError(f"{len(values):,} classes are too many; the limit is {MAX_CLASSES:,}.")
+        raise UsageError(
+            f"{len(values):,} classes are too many; the limit is {MAX_CLASSES:,}.",
+            "Name tags with fewer values in --classes.",
+        )
     places = {each: place for place, each in enumerate(values)}
     return Classes(list(tags), values, np.array([places[each] for each in blocks])[numbers])

@@ -29,6 +29,7 @@ ROLES: dict[str, tuple[str, ...]] = {
 ROLE_OF = {channel: role for role, channels in ROLES.items() for channel in channels}
 OUTPUTS = ("roll", "sideslip")
 FEEL = {True: "feel gravity", False: "are free of gravity"}
+_NOISELESS = ("builtin", "carmaker", "ac")
 _NEEDED = ("ay", "yaw_rate", "vx")
 _KEYS = ["run_id", "episode", "t_ns"]
 
@@ -36,6 +37,11 @@ _KEYS = ["run_id", "episode", "t_ns"]
 def choose_channels(dataset: Dataset, asked: Sequence[str] | None) -> tuple[list[str], list[str]]:
     """The sensors that the dataset has, or those `asked` for, and the angles that it has."""
     statistics = dataset.manifest.statistics
+    if dataset.manifest.max_step_ns * dataset.manifest.rate_hz > 2e9:
+        raise SimlogError(
+            f"{dataset.folder}: its rows follow a camera that is slower than its rate.",
+            "Build it without the channel frame.",
+        )
     varying = [name for name, each in statistics.items() if each.max > each.min]
     for name in asked or ():
         if name not in ROLE_OF:
@@ -59,9 +65,12 @@ def check_meaning(meaning: InputMeaning, dataset: Dataset) -> None:
     """Refuse a dataset whose inputs mean something else than the model's."""
     given, place = dataset.manifest, dataset.folder
     if lacking := [name for name in meaning.channels if name not in given.channels]:
+        offered = ([n for n in names if n in given.channels] for names in ROLES.values())
+        shared = ",".join(names[0] for names in offered if names)
         raise SimlogError(
             f"{place} has no {', '.join(lacking)}, which the model reads.",
-            "Build it with these channels, or fine-tune the model with `simlog train --from`.",
+            f"Train a model with --set inputs={shared}, or fine-tune this one with "
+            f'`simlog train "{place}" --from MODEL --out DIR`.',
         )
     if meaning.gravity != given.gravity:
         raise SimlogError(
@@ -78,6 +87,16 @@ def check_meaning(meaning: InputMeaning, dataset: Dataset) -> None:
                 f"{place}: its {name} is {theirs:g}, and the model's is {own:g}.",
                 f"Build it again with {how}.",
             )
+
+
+def noise_warning(dataset: Dataset) -> str | None:
+    manifest = dataset.manifest
+    if manifest.recipe.get("noise") or any(run.source not in _NOISELESS for run in manifest.runs):
+        return None
+    return (
+        "the inputs are simulated without sensor noise, so errors and bands are far smaller than "
+        "in a car. Add [noise] to the recipe, as the preset lateral-stability-noisy does"
+    )
 
 
 @dataclass
@@ -125,10 +144,6 @@ class Drives:
         """The same history, with the truth of these rows alone."""
         return replace(self, y=np.where(keep[:, None], self.y, np.nan))
 
-    def sensor(self, role: str) -> Floats | None:
-        places = [n for n, name in enumerate(self.inputs) if ROLE_OF[name] == role]
-        return self.x[:, places[0]] if places else None
-
     def around(self, row: int, reach: int) -> slice:
         """The rows within `reach` of a row, as far as its stretch goes."""
         own = self.stretches[int(self.starts[: row + 1].sum()) - 1]
@@ -168,11 +183,6 @@ def read_drives(dataset: Dataset, split: str, inputs: list[str], outputs: list[s
     known = [name for name in outputs if name in columns]
     table = dataset.read(split, [*_KEYS, *tags, *inputs, *known])
     table = table.with_columns(pl.lit(None).alias(n) for n in outputs if n not in known)
-    follows = table.select(
-        (pl.col("run_id") == pl.col("run_id").shift())
-        & (pl.col("episode").diff() == 0)
-        & (pl.col("t_ns").diff() <= dataset.manifest.max_step_ns)
-    )
 
     def numbers(names: list[str]) -> Floats:
         return table.select(names).cast(pl.Float64).to_numpy(order="c", writable=True)
@@ -181,7 +191,7 @@ def read_drives(dataset: Dataset, split: str, inputs: list[str], outputs: list[s
         table.select(*_KEYS, *tags).with_row_index("row"),
         numbers(inputs),
         numbers(outputs),
-        ~follows.to_series().fill_null(False).to_numpy(),
+        ~dataset.follows(table),
         inputs,
         outputs,
         dataset.manifest.rate_hz,

@@ -11,7 +11,7 @@ from simlog.trainers.folder import Model
 from simlog.trainers.stability import calibration, kernels, observer
 from simlog.trainers.stability.drives import ROLE_OF, Drives, Flags, training_drives
 from simlog.trainers.stability.estimator import Ensemble
-from simlog.trainers.stability.kernels import Singles
+from simlog.trainers.stability.kernels import Ints, Singles
 from simlog.trainers.stability.network import Network
 from simlog.trainers.stability.observer import FEATURE_SOURCES, FEATURES, MIRROR, NOISES
 from simlog.trainers.stability.predictor import role_columns
@@ -22,13 +22,26 @@ MAX_ROWS = 1_000_000
 """A larger train split is sampled, after its history has been filtered."""
 _RESTART_S = 8.0
 _RIDGE = 0.01
+_CHUNK = 65_536
 _STAGES = ("trial", "final")
 
 
-def history_features(drives: Drives, starts: Flags | None = None) -> Singles:
-    rows = drives.x, drives.starts if starts is None else starts, role_columns(drives.inputs)
-    state = np.zeros(observer.HISTORY_SIZE)
-    features: Singles = observer.features_of(*rows, 1 / drives.rate_hz, state)
+def history_features(
+    drives: Drives, starts: Flags | None = None, rows: Ints | None = None
+) -> Singles:
+    """The features of all rows, or of the sorted `rows`. Those of other rows are never held."""
+    starts = drives.starts if starts is None else starts
+    rows = np.arange(len(drives)) if rows is None else rows
+    rules = role_columns(drives.inputs), 1 / drives.rate_hz, np.zeros(observer.HISTORY_SIZE)
+    features = np.empty((len(rows), FEATURES), np.float32)
+    for first in range(0, len(drives), _CHUNK):
+        part, kept = (
+            slice(first, first + _CHUNK),
+            slice(*rows.searchsorted([first, first + _CHUNK])),
+        )
+        features[kept] = observer.features_of(drives.x[part], starts[part], *rules)[
+            rows[kept] - first
+        ]
     return features
 
 
@@ -38,7 +51,9 @@ def examples(drives: Drives, random: np.random.Generator) -> tuple[Singles, Floa
     rows = np.sort(random.choice(rows, min(len(rows), MAX_ROWS), replace=False))
     again = rows[random.random(len(rows)) < 0.25]
     cuts = drives.starts | (random.random(len(drives)) < 1 / (_RESTART_S * drives.rate_hz))
-    features = np.vstack([history_features(drives)[rows], history_features(drives, cuts)[again]])
+    features = np.vstack(
+        [history_features(drives, None, rows), history_features(drives, cuts, again)]
+    )
     return features, drives.y[np.concatenate([rows, again])]
 
 
@@ -127,9 +142,11 @@ def _teach(
                 f"{training.parent.folder} has networks of another number or size.",
                 f"Add --set members={count} --set hidden={','.join(map(str, hidden))}",
             )
-    white = made.whitened(features)
+    some = slice(None, None, len(features) // 30_000 + 1)
+    white, features = made.whitened(features), features[some].copy()
     rest = (y - white @ made.linear[:-1].astype(np.float32) - made.linear[-1]) / made.scales
-    x = np.vstack([white, white * MIRROR.astype(np.float32)])
+    x, white = np.vstack([white, white]), white[some].copy()
+    x[len(y) :] *= MIRROR.astype(np.float32)
     wanted = np.vstack([rest, -rest]).astype(np.float32)
     shown = None if watched is None else history_features(watched)
 
@@ -161,9 +178,8 @@ def _teach(
             members = [member.state() for member in made.members]
             training.checkpoint(state | {"epoch": epoch + 1, "members": members})
 
-    some = slice(None, None, len(features) // 30_000 + 1)
-    novelty = np.square(white[some]).sum(axis=1)
-    apart = made.verdicts(features[some].copy())[:, :, 2]
+    novelty = np.square(white).sum(axis=1)
+    apart = made.verdicts(features)[:, :, 2]
     made.usual = np.quantile(np.column_stack([apart, novelty]), 0.99, axis=0) + 1e-12
     return made
 

@@ -19,6 +19,7 @@ from simlog.trainers.stability.drives import (
     ROLE_OF,
     check_meaning,
     choose_channels,
+    noise_warning,
     read_drives,
 )
 from simlog.trainers.stability.estimator import Estimator
@@ -75,6 +76,8 @@ def channels(
 
 def train(training: Training) -> dict[str, Any]:
     training.on_cpu()
+    if warning := noise_warning(training.dataset):
+        training.notify(f"warning: {warning}.")
     if training.parent is not None:
         before = training.parent.manifest.inputs
         now = input_meaning(training.dataset, training.manifest.inputs.channels)
@@ -129,6 +132,8 @@ def evaluate(
     shares = zip(predictor.inputs, np.mean(estimates.outside[counted], axis=0), strict=True)
     if outside := [f"{name} in {share:.1%}" for name, share in shares if share >= 0.001]:
         scores.notes.append(f"outside the training range: {', '.join(outside)} of the rows")
+    if warning := noise_warning(dataset):
+        scores.notes.append(warning)
     if plots is not None:
         from simlog.trainers.stability.plots import draw_evaluation
 

@@ -111,7 +111,7 @@ class Bench:
                 jobs.append(
                     Job(source, home / f"{method}{length}-seed-{seed}", model, seed, settings)
                 )
-        stage, scores = f"{source.name}: {', '.join(plans)}"[:60], {}
+        stage, scores = f"Training on {source.name}: {', '.join(plans)}"[:60], {}
         self.progress(stage, 0, len(jobs))
         for finished in self.pool.map(_run, jobs):
             scores[finished.item.out] = finished.result()

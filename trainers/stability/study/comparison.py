@@ -97,6 +97,7 @@ def study_estimators(
 
     The default is three seeds, and one for the other built-in cars. `quick` is one seed of short
     trainings on the noisy compact car. A curriculum study in the same folder is reused.
+    `datasets` are your own, and `simulated=False` leaves out the built-in cars.
     """
     require_extra("safetensors", "train")
     own = [each if isinstance(each, Dataset) else Dataset(each) for each in datasets]

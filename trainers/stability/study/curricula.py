@@ -294,7 +294,8 @@ def study_curriculum(
     """Train by every method, and write `report.md` in `out`. The same call again resumes.
 
     The default is five seeds and 50 epochs, and `quick` is two and 15. With no dataset, the
-    paper's is simulated.
+    paper's is simulated. `classes` are the tags that make a class, by default mu and pace.
+    `workers` trainings run at a time, by default one for each core.
     """
     require_extra("safetensors", "train")
     given = {"classes": classes, "epochs": 15 if quick and epochs is None else epochs}
@@ -302,7 +303,7 @@ def study_curriculum(
     try:
         settings = validate(PaperSettings, given, "study")
     except SimlogError as error:
-        raise UsageError(error.problem) from None
+        raise UsageError(error.problem, error.remedy) from None
     source = dataset if dataset is None or isinstance(dataset, Dataset) else Dataset(dataset)
     with Workers(workers) as pool:
         bench = Bench(Path(out), pool, workers, progress)

@@ -17,6 +17,8 @@ NOTHING = "n/a"
 
 @dataclass(frozen=True)
 class Report:
+    """A study's Markdown file, and its finding in a sentence or two."""
+
     path: Path
     verdict: str
 
