@@ -17,6 +17,7 @@ from simlog.scenarios.named_files import NamedFiles
 from simlog.scenarios.plugins import explain
 from simlog.scenarios.simulators import Simulator, get_simulator
 from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.mapping import Mapping
 from simlog.schemas.progress import Notify, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import TagValue, tag_key
@@ -116,6 +117,7 @@ class Ledger:
         self.logs = logs
         self.files = NamedFiles(logs)
         self._simulator = simulator
+        self._mappings: dict[bytes, Mapping] = {}
         self._runs: dict[str, list[str]] = {}
         for name in entries(logs):
             self._runs.setdefault(name.partition("-")[0], []).append(name)
@@ -141,7 +143,7 @@ class Ledger:
         status = CellStatus(cell, "waiting", name)
         if name in self._runs.get(cell.id, ()):
             try:
-                return stored_status(cell, intact_manifest(self.logs / name))
+                return stored_status(cell, intact_manifest(self.logs / name, self._mappings))
             except DamagedRunError as error:
                 status.reason = f"its run is damaged: {error.problem}"
         with suppress(OSError):
@@ -200,9 +202,9 @@ def file_marks(folder: Path) -> str:
     return xxhash.xxh3_64_hexdigest(repr(marks).encode())
 
 
-def intact_manifest(folder: Path) -> RunManifest:
+def intact_manifest(folder: Path, mappings: dict[bytes, Mapping] | None = None) -> RunManifest:
     """Files that were touched or copied since the sweep wrote them are read and checksummed."""
-    manifest = read_manifest(folder)
+    manifest = read_manifest(folder, mappings)
     if manifest.details.get(WRITTEN) != file_marks(folder):
         from simlog.logger.store.reader import RunReader
 

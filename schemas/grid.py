@@ -54,6 +54,8 @@ class Range(UserModel):
             raise ValueError(
                 f"a step of {self.step:g} never leads from {self.start:g} to {self.to:g}."
             )
+        if self.step is not None and (self.to - self.start) / self.step > 2**53:
+            raise ValueError(f"a step of {self.step:g} is too small to tell the values apart.")
         if self.count == 1 and self.start != self.to:
             raise ValueError("a count of 1 cannot include both ends.")
         return self

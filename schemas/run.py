@@ -3,7 +3,17 @@
 from datetime import datetime, timezone
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, Field, JsonValue, field_serializer, model_validator
+from pydantic import (
+    AwareDatetime,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import to_json
 
 from simlog.schemas.mapping import Clock, Mapping
 from simlog.schemas.stored import Stored, Versioned
@@ -95,6 +105,16 @@ class RunManifest(Versioned):
     """What a user should know about this run, in sentences."""
     details: dict[str, JsonValue] = Field(default_factory=dict)
     """Whatever else the source knows of the run, such as the name of the imported file."""
+
+    @field_validator("mapping", mode="wrap")
+    @classmethod
+    def _once(cls, given: Any, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        """With a dict as context, equal mappings are checked and held once. They are most of it."""
+        if info.context is None:
+            return check(given)
+        if (key := to_json(given)) not in info.context:
+            info.context[key] = check(given)
+        return info.context[key]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "RunManifest":

@@ -23,12 +23,17 @@ Manifest = TypeVar("Manifest", bound=Versioned)
 
 
 def parse_stored(
-    model: type[Manifest], path: Path, newest: int, failure: type[SimlogError], remedy: str
+    model: type[Manifest],
+    path: Path,
+    newest: int,
+    failure: type[SimlogError],
+    remedy: str,
+    context: object = None,
 ) -> Manifest:
     """Read a manifest. One of a newer format is refused by name, whether or not it parses."""
     try:
         data = path.read_bytes()
-        manifest = model.model_validate_json(data)
+        manifest = model.model_validate_json(data, context=context)
         version = manifest.format
     except OSError as error:
         raise failure(f"{path}: {error.strerror}.", remedy) from None

@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/simulator.md and docs/maneuvers.md. Needs the `test` group.
+"""Draws the pictures of docs/simulator.md. Needs the `test` group.
 
 python docs/img/simulator_plots.py
 """

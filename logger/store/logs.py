@@ -10,11 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from simlog.logger.store.locks import TEMPORARY_NAME, clear_abandoned
-from simlog.logger.store.manifests import LOCK, MANIFEST, RUN_ID, entries, lock_run, run_folder
+from simlog.logger.store.manifests import (
+    LOCK,
+    MANIFEST,
+    RUN_ID,
+    entries,
+    lock_run,
+    read_manifest,
+    run_folder,
+)
 from simlog.logger.store.run import Run
 from simlog.logger.store.scratch import STAGING
 from simlog.logger.store.sealing import recover
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
+from simlog.schemas.mapping import Mapping
 
 _SIGNS = (MANIFEST, "streams", "000000.journal")
 _STARTING_S = 60
@@ -58,10 +67,11 @@ def run_ids(logs: str | Path) -> list[str]:
 
 def list_runs(logs: str | Path = "logs", verify: bool = True) -> Listing:
     """Open every run, sealing those whose recorder died. `verify` looks for missing files."""
-    listing = Listing()
+    listing, mappings = Listing(), dict[bytes, Mapping]()
     for run_id in run_ids(logs):
         try:
-            run = Run(Path(logs, run_id))
+            folder = Path(logs, run_id)
+            run = Run(folder, read_manifest(folder, mappings))
             if verify:
                 run.reader.verify()
             listing.runs.append(run)

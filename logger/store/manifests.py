@@ -10,6 +10,7 @@ from simlog.logger.store.atomic import replacing
 from simlog.logger.store.locks import try_lock
 from simlog.logger.store.swap import PREVIOUS, await_swap
 from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError
+from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RUN_FORMAT, RunManifest
 from simlog.schemas.stored import parse_stored
 
@@ -47,8 +48,10 @@ def entries(logs: str | Path) -> list[str]:
     return sorted(names)
 
 
-def read_manifest(folder: Path) -> RunManifest:
-    manifest = parse_stored(RunManifest, folder / MANIFEST, RUN_FORMAT, DamagedRunError, RESTORE)
+def read_manifest(folder: Path, mappings: dict[bytes, Mapping] | None = None) -> RunManifest:
+    """Manifests that are read with the same `mappings` share those that are equal."""
+    path = folder / MANIFEST
+    manifest = parse_stored(RunManifest, path, RUN_FORMAT, DamagedRunError, RESTORE, mappings)
     manifest.id = folder.name  # A folder that its user copied or renamed stays a run of its own.
     return manifest
 

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 class Run:
     """One recording, import or simulation. Opening it seals it if its recorder has died."""
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, manifest: RunManifest | None = None) -> None:
         self.folder = Path(folder)
-        manifest = read_manifest(self.folder)
+        manifest = manifest or read_manifest(self.folder)
         unsealed = manifest.status == "recording"
         self._alive = unsealed and not recover(self.folder)
         self.reader = RunReader(self.folder, None if unsealed else manifest)

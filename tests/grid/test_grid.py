@@ -169,7 +169,7 @@ def test_a_grid_too_large_to_list_can_be_sampled():
         ("[vary]\na = {from = 2, to = 1, step = 1}", "never leads"),
         ("[vary]\na = {from = 1, to = 'x', step = 1}", "expected a number"),
         ("[vary]\na = {from = 1, to = 2}", r"vary\.a: the range has no step"),
-        ("[vary]\na = {from = 0, to = 1, step = 1e-300}", r"about 10\^300 cells"),
+        ("[vary]\na = {from = 0, to = 1, step = 1e-15}", r"about 10\^15 cells"),
         ("[vary]\nmu = 1\n[[exclude]]\nmuu = 1", r'exclude\[1\]: .*Did you mean "mu"'),
         ("[vary]\nmu = 1\n[[exclude]]", r"exclude\[1\] is empty"),
         ("[vary]\nmu = 1\n[[exclude]]\nmu = 1.0", "every cell is excluded"),
@@ -198,7 +198,7 @@ def test_files_are_relative_to_the_grid_and_ids_survive_a_move(tmp_path):
 
 
 def test_json_schema_accepts_the_presets_and_the_manuals_examples():
-    manual = (Path(__file__).parents[2] / "docs" / "grids.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "scenarios.md").read_text()
     examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert examples
     for text in (*examples, *(path.read_text() for path in PRESETS.glob("*.toml"))):

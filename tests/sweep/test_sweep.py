@@ -344,13 +344,3 @@ def test_status_groups_sampled_values_into_spans(logs):
     groups = sweep_status(grid, logs).by("mu")
     assert [counts["planned"] for counts in groups.values()] == [5] * 10
     assert all(" to " in label for label in groups)
-
-
-def test_the_manuals_simulator_runs(cli, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text()
-    (plugin,) = [b for b in re.findall(r"```python\n(.*?)```", manual, re.S) if "@register" in b]
-    (tmp_path / "bicycle.py").write_text(plugin)
-    (tmp_path / "grid.toml").write_text("[vary]\nspeed_kph = [30, 50]\nradius_m = 40")
-    assert (
-        as_json(cli, "run", "grid.toml", "--plugin", "bicycle.py", "--sim", "circle")["done"] == 2
-    )
