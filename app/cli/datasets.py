@@ -87,7 +87,7 @@ def build(
             logs=logs,
             rate=rate,
             channels=channels,
-            **({"where": parse_tags(where)} if where else {}),
+            where=parse_tags(where),
             cluster=cluster,
             progress=progress,
         )

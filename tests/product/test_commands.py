@@ -111,7 +111,7 @@ def test_a_bar_at_the_terminal_leaves_redirected_output_alone(logs, tmp_path):
     )
     os.close(terminal)
     drawn = b""
-    with pytest.raises(OSError), open(screen, "rb", buffering=0) as file:
+    with pytest.raises(OSError), os.fdopen(screen, "rb", buffering=0) as file:
         while True:  # Until the process lets go of the terminal.
             drawn += file.read(4096)
     assert process.communicate()[0].startswith(b"Drove 1 cell into logs.")

@@ -1,27 +1,14 @@
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import typer
 
 import simlog
 from simlog.cli.main import app
-from simlog.schemas.mapping import load_mapping
-from simlog.schemas.userfiles import load
+from support.manual import ROOT, blocks
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def text(name):
-    return (ROOT / "docs" / name).read_text("utf-8")
-
-
-def blocks(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", text(name), re.DOTALL)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -52,24 +39,13 @@ def test_every_documented_command_and_option_exists(page):
 
 
 def test_the_channel_table_is_the_declared_one():
+    page = (ROOT / "docs" / "signals.md").read_text("utf-8")
     for c in simlog.CHANNELS.values():
-        assert f"| `{c.name}` | {c.unit} | {c.meaning} | {c.resample} |" in text("signals.md")
+        assert f"| `{c.name}` | {c.unit} | {c.meaning} | {c.resample} |" in page
 
 
-def test_the_example_files_are_valid(tmp_path):
-    loaders = {"mappings.md": load_mapping, "datasets.md": lambda path: load(simlog.Recipe, path)}
-    for page, loader in loaders.items():
-        for block in blocks(page, "toml"):
-            (tmp_path / "example.toml").write_text(block, "utf-8")
-            assert loader(tmp_path / "example.toml").model_fields_set
-
-
-def test_the_python_examples_record_a_run_and_load_its_dataset(cli, tmp_path):
-    def run(page):
-        code = "\n".join(blocks(page, "python"))
-        done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()
-
-    run("runs.md")
-    cli("build-dataset", "--out", "dataset")
-    run("datasets.md")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_some_test_follows_each_page_that_has_something_to_run(page):
+    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").glob("*/test_*.py"))
+    if any(language in ("sh", "python") for _, language, _ in blocks(page.name)):
+        assert f'"{page.name}"' in tests
