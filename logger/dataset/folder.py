@@ -8,7 +8,7 @@ from pathlib import Path
 
 from simlog.logger.store import swap
 from simlog.logger.store.atomic import disk_errors, sync_tree
-from simlog.logger.store.locks import clear_abandoned
+from simlog.logger.store.locks import clear_abandoned, name_lock
 from simlog.schemas.errors import SimlogError
 
 MANIFEST = "dataset.json"
@@ -48,7 +48,7 @@ def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
     work = target.with_name(f".{target.name}.building")
     with disk_errors(out, "Any earlier dataset there is unchanged."):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with swap.swap_lock(target, wait_s=1) as free:
+        with name_lock(target, wait_s=1) as free:
             if not free:
                 raise SimlogError(f"{out}: another process is building there.", "Wait for it.")
             swap.finish_swap(target, _OURS)

@@ -6,10 +6,12 @@ import secrets
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import xxhash
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -43,6 +45,12 @@ def passing_lock(path: Path, wait_s: float = 0) -> Iterator[bool]:
         with suppress(OSError):  # Windows refuses, and there `release` deletes it.
             path.unlink()
         lock.release()
+
+
+def name_lock(target: Path, wait_s: float) -> AbstractContextManager[bool]:
+    """A `passing_lock` beside `target` that stands for it. `clear_abandoned` knows its file."""
+    digits = xxhash.xxh3_64_hexdigest(os.fsencode(target.name))[:12]
+    return passing_lock(target.with_name(f".simlog-{digits}.lock{TEMPORARY}"), wait_s)
 
 
 @contextmanager

@@ -11,12 +11,13 @@ import pyarrow as pa
 
 from simlog.logger.store import parts
 from simlog.logger.store.atomic import disk_errors, rename, sync_file, sync_folder, sync_tree
+from simlog.logger.store.locks import name_lock
 from simlog.logger.store.manifests import MANIFEST, RUN_FILES, encode_manifest, run_folder
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
 from simlog.logger.store.scratch import STAGING, scratch_folder
 from simlog.logger.store.sealing import settle
-from simlog.logger.store.swap import swap, swap_lock
+from simlog.logger.store.swap import swap
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
@@ -101,7 +102,7 @@ class StagedRun:
             (self._folder / MANIFEST).write_bytes(encode_manifest(manifest))
             sync_tree(self._folder)
             if replace:
-                with swap_lock(target, wait_s=60) as free:
+                with name_lock(target, wait_s=60) as free:
                     if not free:
                         raise SimlogError(f"{target}: it is being replaced.", "Try again later.")
                     swap(self._folder, target, RUN_FILES)

@@ -1,26 +1,27 @@
 """Putting a new folder in the place of an old one, so that one of them is always whole.
 
 The old one waits under a hidden name. After a kill it is put back, or else the swap is completed.
+Hold the target's `name_lock` around `swap` and `finish_swap`.
 """
 
 import re
-from contextlib import AbstractContextManager
+from contextlib import suppress
 from pathlib import Path
 
 from simlog.logger.store.atomic import rename, sync_folder
-from simlog.logger.store.locks import TEMPORARY_NAME, passing_lock, temporary_name
+from simlog.logger.store.locks import TEMPORARY_NAME, name_lock, temporary_name
 
 PREVIOUS = ".previous"
-
-
-def swap_lock(target: Path, wait_s: float) -> AbstractContextManager[bool]:
-    """Hold this around `swap` and `finish_swap`."""
-    return passing_lock(target.with_name(f".{target.name}.lock"), wait_s)
 
 
 def swap(built: Path, target: Path, ours: str) -> None:
     """Make `built` the `target`. Old files whose paths `ours` does not match move over."""
     finish_swap(target, ours)
+    for inside in _theirs(target, ours):
+        with suppress(OSError):  # Where links are possible, such a file is never out of sight.
+            (built / inside).parent.mkdir(parents=True, exist_ok=True)
+            if not (target / inside).is_symlink():
+                (built / inside).hardlink_to(target / inside)
     try:
         if target.exists():
             rename(target, _previous(target))
@@ -38,12 +39,9 @@ def finish_swap(target: Path, ours: str) -> None:
     if not target.exists():
         rename(previous, target)
         return
-    for path in sorted(previous.rglob("*")):
-        inside = path.relative_to(previous)
-        own = re.fullmatch(f"{ours}|{TEMPORARY_NAME}", inside.as_posix())
-        if not own and (path.is_symlink() or not path.is_dir()):
-            (target / inside).parent.mkdir(parents=True, exist_ok=True)
-            rename(path, target / inside)
+    for inside in _theirs(previous, ours):
+        (target / inside).parent.mkdir(parents=True, exist_ok=True)
+        rename(previous / inside, target / inside)
     with temporary_name(target.parent) as gone:  # Half deleted, it must never be put back.
         rename(previous, gone)
 
@@ -51,9 +49,15 @@ def finish_swap(target: Path, ours: str) -> None:
 def await_swap(target: Path, ours: str) -> None:
     """For a reader: wait for a swap under way, or finish one that was killed."""
     if _previous(target).exists():
-        with swap_lock(target, wait_s=10) as free:
+        with name_lock(target, wait_s=10) as free:
             if free:
                 finish_swap(target, ours)
+
+
+def _theirs(folder: Path, ours: str) -> list[Path]:
+    files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
+    inside = sorted(path.relative_to(folder) for path in files)
+    return [one for one in inside if not re.fullmatch(f"{ours}|{TEMPORARY_NAME}", one.as_posix())]
 
 
 def _previous(target: Path) -> Path:

@@ -133,8 +133,10 @@ def test_the_same_command_twice_at_once_leaves_what_one_does(name, project, tmp_
     words, folder = WRITERS[name], project(tmp_path / "work")
     both = together(folder, words, words)
     assert 0 in (command.status for command in both)
+    # The dataset of one demo may be replaced while it draws its picture.
+    cause = "dataset" if name == "demo" else "(another process|exists)"
     for command in both:
-        assert not command.status or is_clear(command, "(another process|exists)"), command.errors
+        assert not command.status or is_clear(command, cause), command.errors
     assert snapshot(folder) == undisturbed(words)[1]
 
 
