@@ -1,22 +1,19 @@
 """`simlog build-dataset` on 500 runs, beside the pandas script in dataset_peer.py.
 
-    python benchmarks/build_dataset.py [RUNS]
+    python benchmarks/run.py build_dataset [RUNS]
 
 Each run is a minute of three ROS topics with jittered stamps. Both are whole commands, and the
-best of three counts. An import leaves its check's findings in the run's cache; the first build
-here has to make them, and is shown apart.
+best of three counts. An import leaves its check's findings in the run's cache and a sweep does not,
+so the build is timed both ways.
 """
 
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from measuring import command, figure, run, seconds
 
 from support.runs import WALL, ros, store, ticks, wander
 
@@ -52,28 +49,28 @@ def write_runs(logs, count):
         store(logs, streams, f"run{seed}", tags={"mu": 0.4 + seed % 7 / 10, "maneuver": "free"})
 
 
-def timed(*command):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, *map(str, command)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
 def main(count):
     with tempfile.TemporaryDirectory() as name:
         logs, ours, theirs = (Path(name, part) for part in ("logs", "ours", "theirs"))
         write_runs(logs, count)
-        build = ["-m", "simlog", "build-dataset", "--logs", logs, "--out", ours]
-        build += ["--channels", ",".join(CHANNELS)]
+        build = ["build-dataset", "--logs", logs, "--out", ours, "--channels", ",".join(CHANNELS)]
         script = [Path(__file__).with_name("dataset_peer.py"), logs, theirs, *CHANNELS]
-        first = timed(*build)
-        simlog_s, pandas_s = np.min([(timed(*build), timed(*script)) for _ in range(3)], axis=0)
+        rounds = []
+        for _ in range(3):
+            for cached in logs.glob("*/cache/check"):
+                cached.unlink()
+            rounds.append((command(*build), command(*build), run(sys.executable, *script)))
+        first, again, peer = (min(each).wall_s for each in zip(*rounds, strict=True))
         a, b = (
             pl.read_parquet(out / "*/*.parquet").sort("run_id", "t_ns") for out in (ours, theirs)
         )
         assert a["t_ns"].equals(b["t_ns"]) and (a["ay"] - b["ay"]).abs().max() < 0.05
-    print(f"{count} runs, {len(a):,} rows")
-    print(f"pandas {pandas_s:.2f} s, simlog {simlog_s:.2f} s: {pandas_s / simlog_s:.1f}x", end=" ")
-    print(f"(target {TARGET}x); with every run to check first, {first:.2f} s")
+    for work, spent in (
+        (f"{count} imported runs of three topics", again),
+        ("The same if none has been checked yet, as after a sweep", first),
+    ):
+        pandas = f"A pandas script: {seconds(peer)}"
+        figure(work, seconds(spent), pandas, peer / spent, at_least=TARGET)
 
 
 if __name__ == "__main__":

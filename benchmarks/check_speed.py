@@ -1,6 +1,6 @@
 """Checking the 470 demo runs, against reading their tables with plain pyarrow.
 
-    python benchmarks/check_speed.py [LOGS]
+    python benchmarks/run.py check_speed [LOGS]
 
 Without LOGS, the runs are driven first. The cached findings are deleted before each round.
 """
@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from measuring import figure, seconds
 
 import simlog
 
@@ -41,13 +42,16 @@ def compare(logs):
         *spent, again = timed(lambda: simlog.check_runs(logs=logs))
         times["check, cached"].append(spent)
         assert again == found
-    print(f"{len(runs)} runs, {rows:,} rows, {sum(f.fails for f in found)} errors")
-    peer_wall, peer_cpu = min(times["pyarrow"])
-    for name, rounds in times.items():
-        wall, cpu = min(rounds)
-        ratios = f"{wall / peer_wall:.2f}x wall, {cpu / peer_cpu:.2f}x CPU"
-        print(f"{name:14} {wall:6.2f} s wall {cpu:6.2f} s CPU   {ratios}")
-    print(f"target: the check takes at most {TARGET:g}x pyarrow's time")
+    assert not any(finding.fails for finding in found)
+    (peer, peer_cpu), (wall, cpu), (cached, _) = (min(rounds) for rounds in times.values())
+    print(f"CPU time: {cpu:.2f} s against {peer_cpu:.2f} s", file=sys.stderr)
+    figure(
+        f"Checking the {len(runs)} demo runs",
+        f"{seconds(wall)}; {seconds(cached)} once cached",
+        f"Reading them with pyarrow: {seconds(peer)}",
+        wall / peer,
+        at_most=TARGET,
+    )
 
 
 def main():

@@ -1,6 +1,6 @@
 """Five epochs of shuffled batches of frames, beside a folder of JPEG files read with Pillow.
 
-    python benchmarks/frame_loader.py [FRAMES]
+    python benchmarks/run.py frame_loader [FRAMES]
 
 Frames are the real Udacity samples at 320x180, each moved a little so that no two are equal.
 simlog's time includes building its cache. The peer is a PyTorch Dataset under a DataLoader, at
@@ -16,15 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import figure
 from PIL import Image
 
+import simlog
+from simlog.schemas.run import StreamInfo
+from support.runs import sim, store, ticks, wander
+
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-
-import simlog  # noqa: E402
-from simlog.schemas.run import StreamInfo  # noqa: E402
-from support.runs import sim, store, ticks, wander  # noqa: E402
-
 TARGET, EPOCHS, BATCH = 2, 5, 64
 
 
@@ -75,7 +74,8 @@ def main(count):
         )
     assert total == expected
     rates = [f"{EPOCHS * count / seconds:,.0f} frames/s" for seconds in (peer, ours)]
-    print(f"JPEG folder {rates[0]}, simlog {rates[1]}: {peer / ours:.1f}x (target {TARGET}x)")
+    work = "Five shuffled epochs, building the cache included"
+    figure(work, rates[1], f"JPEG files and Pillow: {rates[0]}", peer / ours, at_least=TARGET)
 
 
 if __name__ == "__main__":

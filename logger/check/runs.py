@@ -1,16 +1,16 @@
 """The findings of stored runs: cached, and waived where the user says so."""
 
 import os
-import threading
 import uuid
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import xxhash
 from pydantic import TypeAdapter
 
+from simlog.logger.check.spreading import each_run
 from simlog.logger.signals.fields import bindings
 from simlog.logger.signals.series import Signals
 from simlog.logger.store.atomic import rename
@@ -19,15 +19,12 @@ from simlog.logger.store.manifests import RESTORE
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
-from simlog.logger.threads import in_threads
 from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError, suggest
 from simlog.schemas.findings import Finding
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 
 SUMMARY_ROWS = 250_000
-_LONG_ROWS = 1_000_000
-_LONG_RUN = threading.Lock()
 _FINDINGS = TypeAdapter(list[Finding])
 
 
@@ -110,12 +107,6 @@ def first_findings(reader: RunReader) -> tuple[list[Finding], float]:
     return _of_run([partial, *losses(manifest), *examine(reader.head(share))], manifest), share
 
 
-def room_for(reader: RunReader) -> AbstractContextManager[object]:
-    """Threads take turns with long runs, so that memory holds one of them at a time."""
-    rows = sum(info.rows for info in reader.manifest.streams.values())
-    return _LONG_RUN if rows > _LONG_ROWS else nullcontext()
-
-
 def _of_run(found: list[Finding], manifest: RunManifest) -> list[Finding]:
     for finding in found:
         finding.run = manifest.id
@@ -134,28 +125,36 @@ def check_runs(
     run that cannot be read gets the error `damaged`, and the others are still checked.
     """
     named = [runs] if isinstance(runs, str | Path | Run) else list(runs)
-    chosen = named or [Path(logs, run_id) for run_id in run_ids(logs)]
+    chosen = [_opened(run, logs) for run in named] or [Path(logs, name) for name in run_ids(logs)]
     if not chosen:
         raise SimlogError(f"{logs} holds no runs.", "Import some, or name another with --logs.")
-
-    def check(each: str | Path | Run) -> list[Finding]:
-        run = None
-        try:
-            run = open_run(each, logs) if named else Run(str(each))
-            with room_for(run.reader):
-                return findings(run.reader.copy())
-        except SimlogError as error:
-            if run is None and not isinstance(error, DamagedRunError):
-                raise
-            name = Path(str(each)).name if run is None else run.id
-            message = f"{error.problem} {error.remedy or RESTORE}"
-            return [Finding(run=name, severity="error", code="damaged", message=message)]
-
     found: list[Finding] = []
-    for done, more in enumerate(in_threads(check, chosen), 1):
-        found += more
+    for done, (run, more) in enumerate(zip(chosen, each_run(_check, chosen), strict=True), 1):
+        name = run.id if isinstance(run, Run) else run.name
+        found += _damaged(name, more) if isinstance(more, SimlogError) else more
         progress("Checking", done, len(chosen))
     return found
+
+
+def _opened(run: str | Path | Run, logs: str | Path) -> Run | Path:
+    """A damaged run stays a path, so that its turn names it."""
+    try:
+        return open_run(run, logs)
+    except DamagedRunError:
+        paths = (Path(logs, name) for name in run_ids(logs) if name.startswith(str(run).strip()))
+        return next(paths, Path(str(run)))
+
+
+def _check(run: Run) -> list[Finding]:
+    try:
+        return findings(run.reader.copy())
+    except SimlogError as error:
+        return _damaged(run.id, error)
+
+
+def _damaged(run: str, error: SimlogError) -> list[Finding]:
+    message = f"{error.problem} {error.remedy or RESTORE}"
+    return [Finding(run=run, severity="error", code="damaged", message=message)]
 
 
 def waive(

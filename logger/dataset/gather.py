@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from simlog.logger.check.spreading import each_run
 from simlog.logger.dataset.prepare import Prepared, Rows, prepare
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.run import Run
-from simlog.logger.threads import in_threads
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe
 
@@ -55,7 +55,13 @@ def prepare_all(
         for finished in map_items(work, folders, cluster=cluster, ordered=True):
             yield finished.result()
         return
-    yield from in_threads(lambda run: prepare(run.reader.copy(), recipe, frames), runs)
+    for outcome in each_run(partial(_prepare_here, recipe=recipe, frames=frames), runs):
+        assert not isinstance(outcome, SimlogError)  # These runs are open already.
+        yield outcome
+
+
+def _prepare_here(run: Run, recipe: Recipe, frames: bool) -> Outcome:
+    return prepare(run.reader.copy(), recipe, frames)
 
 
 def _prepare_elsewhere(folder: Path, recipe: Recipe, frames: bool) -> Outcome:

@@ -126,11 +126,26 @@ def suspects(marks: Sequence[Floats]) -> Iterator[tuple[int, int, Moment, Moment
     shares, rivals = votes / np.minimum(counts[first], counts[second]), np.zeros(len(marks), int)
     for pair in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares >= _SHARED)]:
         both = [int(first[pair]), int(second[pair])]
-        if rivals[both].min() < _MOST_RIVALS:
+        middle = by_offset[firsts[pair] + votes[pair] // 2]
+        anchors = ones[middle], others[middle]
+        if rivals[both].min() < _MOST_RIVALS and _keep_step(*(marks[i] for i in both), *anchors):
             rivals[both] += 1
-            middle = by_offset[firsts[pair] + votes[pair] // 2]
-            here, there = (Moment(*map(int, m[middle, _EPISODE:_LENGTH])) for m in (ones, others))
+            here, there = (Moment(int(mark[_EPISODE]), int(mark[_TIME])) for mark in anchors)
             yield both[0], both[1], here, there
+
+
+def _keep_step(one: Floats, other: Floats, here: Floats, there: Floats) -> bool:
+    """Whether most landmarks around a shared one are shared too, which chance does not give."""
+    near = []
+    for marks, anchor in ((one, here), (other, there)):
+        seconds = (marks[:, _TIME] - anchor[_TIME]) / 1e9
+        same = (marks[:, :_TIME] == anchor[:_TIME]).all(axis=1) & (np.abs(seconds) < 30)
+        near.append((seconds[same], marks[same, _SWINGS][:, 1:3]))
+    (mine, my_swings), (theirs, swings) = near
+    errors = np.abs(my_swings[:, None] - swings).max(axis=2) / np.abs(swings).mean(axis=1)
+    met = ((np.abs(mine[:, None] - theirs) < 0.5) & (errors < 3 * _TOLERANCE)).any(axis=1)
+    both = (mine > theirs.min() - 0.5) & (mine < theirs.max() + 0.5)
+    return bool(np.count_nonzero(met) >= max(3, 0.6 * np.count_nonzero(both)))
 
 
 def resemble(one: dict[str, Series], other: dict[str, Series], here: Moment, there: Moment) -> bool:
@@ -168,11 +183,11 @@ def resemble(one: dict[str, Series], other: dict[str, Series], here: Moment, the
 def _outline(series: dict[str, Series], names: list[str], at: Moment) -> tuple[Floats, Floats]:
     """The channels around a moment, low-passed, and the noise that is left in each."""
     time = at.t_ns + np.arange(-_REACH_NS, _REACH_NS, _STEP_NS)
-    near, noise = {}, np.zeros(len(names))
+    near, noise, lines = {}, np.zeros(len(names)), dict[int, Timeline]()
     for row, name in enumerate(names):
         line, values = series[name].timeline, series[name].values
         rows = rows_in(line, (at.episode, at.t_ns - 2 * _REACH_NS, at.t_ns + 2 * _REACH_NS))
-        part = Series(line.where(rows), values[rows]).known()
+        part = Series(lines.setdefault(id(line), line.where(rows)), values[rows]).known()
         if len(part.values) > 2:
             near[name] = part
             passed = min(1.0, _OUTLINE.hz * part.timeline.period / 1e9)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from simlog.logger.check.runs import cached_findings, findings, room_for
+from simlog.logger.check.runs import cached_findings, findings
 from simlog.logger.dataset.copies import Scope, Sketch, rows_in, sketch
 from simlog.logger.dataset.frames import kept_frames
 from simlog.logger.dataset.likeness import landmarks
@@ -83,8 +83,7 @@ class Prepared:
 
 def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows | None]:
     try:
-        with room_for(reader):
-            return _prepare(reader, recipe, frames)
+        return _prepare(reader, recipe, frames)
     except SimlogError as error:
         # No paths: a dataset's bytes do not depend on where its runs lie.
         problem = error.problem.replace(str(reader.folder), reader.manifest.id)

@@ -8,6 +8,7 @@ import pytest
 
 import simlog
 from simlog.logger.check import runs as checking
+from simlog.logger.check import spreading
 from simlog.logger.dataset.frame_cache import Frames
 from simlog.schemas.run import Losses, StreamInfo
 from support.fuzzing import fuzz, mutate
@@ -113,6 +114,22 @@ def test_a_damaged_run_is_named_and_the_others_go_on(three, tmp_path, harm):
     assert errors == [("bad", "damaged")]
     assert [run.id for run in manifest.runs] == ["a", "c"]
     assert [entry.id for entry in manifest.left_out] == ["bad"]
+
+
+def test_processes_give_what_threads_give(three, tmp_path, monkeypatch):
+    part(three).unlink()
+    (shutil.copytree(three / "a", three / "d") / "run.json").write_text("")
+
+    def results(out):
+        for cache in three.glob("*/cache"):
+            shutil.rmtree(cache)
+        built = simlog.build_dataset(out=tmp_path / out, logs=three)
+        return simlog.check_runs(logs=three), built.manifest, built.files("train")[0].read_bytes()
+
+    expected = results("threads")
+    monkeypatch.setattr(spreading, "MANY", 0)
+    assert results("processes") == expected
+    assert [finding.code for finding in simlog.check_runs(["d"], three)] == ["damaged"]
 
 
 def test_a_cache_that_still_parses_is_not_believed(logs):
