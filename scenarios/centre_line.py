@@ -51,7 +51,7 @@ def _track(path: Path, content: bytes) -> Track:
     counted = np.flatnonzero(np.abs(np.diff(points, prepend=np.inf)) > 1e-9)
     points = points[counted]
     if len(points) < 2:
-        raise SimlogError("a centre line needs at least two different points.")
+        raise SimlogError("a centre line needs at least two different points.", "Add some.")
     steps = np.abs(np.diff(points))
     gap = abs(points[-1] - points[0])
     closed = bool(len(points) > 3 and gap <= max(1.5 * steps.max(), min(5.0, steps.sum() / 20)))

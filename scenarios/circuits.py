@@ -20,7 +20,7 @@ _TIGHTEST = 13.0
 def draw_circuit(seed: int, length: float) -> Points:
     """Points x + iy round a circuit, from the middle of its longest straight, which runs east."""
     if not 1000 <= length <= 8000:
-        raise SimlogError(f"a seeded track is 1000 to 8000 m long, not {length:g}.")
+        raise SimlogError(f"the length is {length:g} m.", "A seeded track is 1000 to 8000 m long.")
     # Only random() is used: it alone is promised to stay the same in every Python.
     chance = random.Random(seed)
     while True:

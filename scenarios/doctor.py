@@ -2,7 +2,6 @@
 
 import importlib.util
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +16,10 @@ from simlog.logger.bridges.assetto.frames import is_black
 from simlog.logger.bridges.assetto.install import GameFolders, check_app, find_game
 from simlog.logger.bridges.assetto.pages import Pages, pages_folder
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
+from simlog.logger.bridges.assetto.storing import try_writing
 from simlog.logger.bridges.assetto.udp import HOST, PORT, UdpClient
 from simlog.logger.bridges.assetto.window import NotVisibleError, open_window
 from simlog.logger.bridges.ros_node import import_rclpy, ros_node
-from simlog.logger.store.atomic import disk_errors
 from simlog.scenarios.assetto.backup import left_behind
 from simlog.scenarios.carmaker.port import DEFAULT_PORT, CommandPort, PortError, describe_status
 from simlog.schemas.errors import SimlogError, UsageError, suggest
@@ -116,6 +115,8 @@ def _pages(setup: Setup) -> str:
     if take := _listen(feed, SharedMemory(feed, folder, None)):
         game = "Competizione" if take.session.game == "acc" else "Assetto Corsa"
         return f"{game} is live: {take.session.car} at {take.session.track}."
+    if feed.obstacle:
+        raise feed.obstacle
     if feed.state != WAITING:
         raise SimlogError(f"the game is {feed.state}.", "Go back to driving.")
     remedy = _START + (" Start a shared memory bridge before the game." if folder else "")
@@ -180,10 +181,7 @@ def _capture(setup: Setup) -> str:
 
 def _disk(setup: Setup) -> str:
     logs = Path(setup.logs).absolute()
-    nearest = next(folder for folder in (logs, *logs.parents) if folder.exists())
-    with disk_errors(logs):
-        tempfile.NamedTemporaryFile(dir=nearest, prefix=".").close()
-    free = shutil.disk_usage(nearest).free
+    free = shutil.disk_usage(try_writing(logs)).free
     if free < _LEAST_FREE:
         raise SimlogError(
             f"{logs} has only {free / 1e6:,.0f} MB free.", "Free some space, or give other --logs."
@@ -204,7 +202,10 @@ LINKS: dict[str, Callable[[Setup], str]] = {
 
 
 def diagnose(links: Iterable[str] = (), setup: Setup | None = None) -> list[Finding]:
-    """Try the named links, or all. It changes nothing. A link that is named may not be absent."""
+    """Try the named `LINKS`, or all, and return a finding for each. It changes nothing.
+
+    A link that is named may not be absent. `setup` says where to look.
+    """
     typed = links if isinstance(links, str) else " ".join(links)
     named = list(dict.fromkeys(typed.replace(",", " ").lower().split()))
     for link in named:

@@ -1,5 +1,6 @@
 """Tracks: centre lines from a name, a seed or a CSV file."""
 
+import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -106,15 +107,19 @@ def seeded_track(seed: int, length: float = 1900.0) -> Track:
 
 
 def load_track(track: Track | str | int | Path = "club") -> Track:
-    """A track by name, by seed, or from a CSV file of its centre line."""
+    """A track by name ("club", "sprint", "national"), by seed, or from a centre-line CSV.
+
+    The file has columns x and y, in metres unless their headers say otherwise, and optionally
+    width. It is a circuit if its last point is near its first.
+    """
     if isinstance(track, Track):
         return track
     name = str(track).strip().lower()
     if name in NAMED_TRACKS:
         return seeded_track(*NAMED_TRACKS[name])
-    if name.isdecimal():
+    if name.isdecimal() and len(name) < 100:
         return seeded_track(int(name))
-    if not Path(str(track)).is_file():
+    if not os.path.isfile(str(track)):  # noqa: PTH113 (pathlib raises for too long a name)
         raise SimlogError(
             f"{track}: no such track or file.",
             f"Give a seed, a centre-line CSV or a name. {suggest(name, NAMED_TRACKS)}",

@@ -75,7 +75,7 @@ def drive(
     lock: Annotated[
         float | None, _game("--lock", "DEG", "The wheel's angle from the centre to one stop.")
     ] = None,
-    frame_size: Annotated[str | None, _game("--frame-size", "WxH", "By default 320x180.")] = None,
+    frame_size: Annotated[str | None, _game("--frame-size", "WxH", "As in training.")] = None,
     through_overlays: Annotated[
         bool | None, _game("--through-overlays", None, "Ignore see-through windows on top.")
     ] = None,

@@ -76,7 +76,7 @@ class Pad:
         try:
             os.write(self._file, b"".join(_EVENT.pack(0, 0, *event) for event in events))
         except OSError as error:
-            raise SimlogError(f"{self._device}: {error.strerror}.") from None
+            raise SimlogError(f"{self._device}: {error.strerror}.", "Drive again.") from None
 
     def close(self) -> None:
         with suppress(OSError):

@@ -6,7 +6,6 @@ the sweep to die, and then ends its game and restores them. After a power cut, t
 
 import json
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,9 +15,10 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from simlog.logger.bridges.assetto.detached import start_detached
 from simlog.logger.bridges.assetto.install import GameFolders, find_game
 from simlog.logger.store.atomic import disk_errors, rename, replacing, sync_tree
-from simlog.logger.store.manifests import try_lock
+from simlog.logger.store.locks import try_lock
 from simlog.schemas.errors import SimlogError
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _lock(documents: Path, wait_s: float = 0) -> "BaseFileLock | None":
 
 def _claim(documents: Path) -> "BaseFileLock":
     if (lock := _lock(documents, 1)) is None:
-        raise SimlogError("another sweep is using the game.", "Wait for it, or stop it.")
+        raise SimlogError("another sweep or drive is using the game.", "Wait for it, or stop it.")
     return lock
 
 
@@ -59,6 +59,8 @@ def _restore(documents: Path, keep_present: bool = False) -> bool:
     aside = documents / f"simlog-replaced-{time.strftime('%Y%m%d-%H%M%S')}"
     for name, existed in json.loads((folder / _INDEX).read_text("ascii")).items():
         file = Path(name)
+        if existed and file.exists() and file.read_bytes() == (folder / file.name).read_bytes():
+            continue  # It may be read-only, which Windows does not let anything replace.
         if keep_present and file.exists():
             aside.mkdir(exist_ok=True)
             shutil.copyfile(file, aside / file.name)
@@ -81,7 +83,10 @@ def left_behind(folders: GameFolders) -> bool:
 
 
 def restore_ac(game_dir: str | Path | None = None, documents: str | Path | None = None) -> bool:
-    """Give back the settings that a sweep left changed. False if there are none."""
+    """Give back the game's settings that a power cut left changed. False if there are none.
+
+    The files that it replaces are kept in `simlog-replaced-DATE`, beside the game's `cfg`.
+    """
     folder = find_game(game_dir, documents).documents
     with disk_errors(folder):
         lock = _claim(folder)
@@ -100,7 +105,7 @@ def borrowed(folders: GameFolders, files: Iterable[Path]) -> Iterator[Callable[[
     try:
         with disk_errors(documents):
             _restore(documents, keep_present=True)
-        guardian = _start_guardian(documents)
+        guardian = start_detached(__name__, documents)
         pipe = guardian.stdin
         assert pipe is not None
 
@@ -117,27 +122,9 @@ def borrowed(folders: GameFolders, files: Iterable[Path]) -> Iterator[Callable[[
                 with disk_errors(documents, f"Your settings are kept in {documents / BACKUP}."):
                     _restore(documents)
             finally:
-                with suppress(OSError):
-                    pipe.close()
-                guardian.wait()
+                guardian.communicate()
     finally:
         lock.release()
-
-
-def _start_guardian(documents: Path) -> "subprocess.Popen[bytes]":
-    """Apart from the console, so that neither Ctrl+C nor closing it ends the guardian too."""
-    flags = 0
-    if sys.platform == "win32":
-        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-    return subprocess.Popen(
-        [sys.executable, "-m", __name__, str(documents)],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        creationflags=flags,
-        start_new_session=True,
-    )
 
 
 def _guard(documents: Path) -> None:

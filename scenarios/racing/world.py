@@ -196,9 +196,8 @@ class World:
         self.oracle.find(track.x[i], track.y[i])
 
 
-def oracle_laps(setup: CameraLaps) -> World:
-    """The world after the oracle has driven its laps, undisturbed and with the camera off."""
-    world = World(setup)
-    while not world.done and not world.hopeless:
+def let_oracle_drive(world: World, laps: int) -> None:
+    """Drive on, undisturbed and with the camera off, until so many laps are finished."""
+    while len(world.lap_times) < laps:
+        world.require_progress()
         world.step(world.label())
-    return world

@@ -69,11 +69,22 @@ def test_a_cell_becomes_the_games_settings_and_the_users_come_back(installed, fo
     assert ini["camera_manager"]["LAST_CAMERA"] == {"MODE": "2", "DRIVABLE_MODE": "2"}
 
 
+def test_a_file_that_was_not_changed_is_not_replaced(installed, folders):
+    """On Windows, one that the user has made read-only could not be."""
+    before = (installed.cfg / "video.ini").stat().st_ino
+    with borrowed(folders, changed_files(folders)):
+        pass
+    assert (installed.cfg / "video.ini").stat().st_ino == before
+
+
 @pytest.fixture
-def sweep(installed):
+def sweep(installed, tmp_path):
+    (own := tmp_path / "own").mkdir()
+    (own / "random.py").write_text("raise SystemExit(1)")  # The guardian must not import it.
     before = installed.settings()
-    command = [sys.executable, "-c", SWEEP, installed.game, installed.documents]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    command = [sys.executable, "-I", "-c", SWEEP, installed.game, installed.documents]
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=own, **pipes) as process:
         game = psutil.Process(int(process.stdout.readline()))
         assert installed.settings() != before
         yield process, game, before

@@ -13,6 +13,7 @@ import time
 import pytest
 
 import simlog
+from simlog.scenarios.doctor import Setup
 from support.game import turn_left
 from support.game_folder import until
 from support.ros import Network, Unavailable
@@ -116,6 +117,35 @@ def test_a_blocked_console_does_not_stop_the_recording(make_game, pages, logs):
     assert run.manifest.streams["physics"].rows > 20
 
 
+@pytest.mark.parametrize("via", ["shm", "udp"])
+def test_a_wall_clock_that_jumps_moves_no_row(make_game, pages, logs, monkeypatch, via):
+    jump_s, real_ns = 0, time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: real_ns() + jump_s * 10**9)
+    monkeypatch.setattr(time, "time", lambda: real_ns() / 1e9 + jump_s)
+    options = {"pages": pages if via == "shm" else None, "logs": logs, "lock_deg": 300}
+    with make_game().running() as game, simlog.AcRecorder(via, port=game.port, **options) as rec:
+        until(lambda: rec.feed.latest)
+        for jump_s in (-3600, 86_400, 0):  # noqa: B007
+            until(lambda goal=rec.feed.latest.t_sim_ns + 3e8: rec.feed.latest.t_sim_ns > goal)
+        last = rec.feed.latest
+    (run,) = rec.runs
+    rows = run.stream("physics" if via == "shm" else "car")
+    assert last.t_sim_ns in rows["t_sim_ns"] and rows["episode"].max() == 0
+    for clock in ("t_sim_ns", "t_receive_ns"):
+        assert 0 < rows[clock].diff().min() <= rows[clock].diff().max() < 600e9
+    if via == "shm":
+        assert (rows["t_sim_ns"] == (rows["packetId"].cast(int) - rows["packetId"][0]) * 3e6).all()
+
+
+def test_a_short_page_is_named_by_the_recorder_and_the_doctor(pages, logs):
+    for name in ("physics", "graphics", "static"):
+        (pages / f"acpmf_{name}").write_bytes(bytes(100))
+    with pytest.raises(simlog.SimlogError, match="acpmf_physics has only 100 bytes"):
+        simlog.record_ac(pages=pages, logs=logs, lock_deg=300, duration_s=0.5)
+    (found,) = simlog.diagnose(["pages"], Setup(pages=pages))
+    assert "only 100 bytes" in found.message and "shm-bridge" in found.remedy
+
+
 def test_without_udp_the_run_says_that_it_has_no_degrees(make_game, pages, logs, silent):
     with make_game().running(), simlog.AcRecorder(logs=logs, pages=pages, port=silent[0]) as rec:
         until(lambda: rec.feed.latest)
@@ -127,7 +157,7 @@ def test_without_udp_the_run_says_that_it_has_no_degrees(make_game, pages, logs,
 def test_no_game_leaves_no_run(cli, pages, logs, silent):
     done = cli("record", "ac", "--pages", pages, "--port", silent[0], "--duration", 0.2, status=1)
     assert "no run was kept" in done.stderr
-    assert not list(logs.iterdir())
+    assert not logs.exists()
 
 
 @pytest.mark.parametrize(

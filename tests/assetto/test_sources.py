@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import struct
 import subprocess
 import sys
@@ -455,3 +456,60 @@ def test_a_crash_is_waited_out(make_game, shm, pages, status):
     drive(make_game(), shm, 200)
     (run,) = shm.runs()
     assert run.channels()["episode"].value_counts()["count"].min() >= 198
+
+
+def test_a_static_page_that_a_bridge_made_short_still_names_the_session(make_game, shm, pages):
+    game = make_game(track="ring", layout="gp")
+    os.truncate(pages / "acpmf_static", 648)
+    drive(game, shm, 50)
+    (run,) = shm.runs()
+    assert (run.tags["track"], run.tags["track_layout"]) == ("ring", "gp")
+
+
+@pytest.mark.parametrize(("competizione", "size"), [(False, 232), (True, 1000)])
+def test_a_page_without_the_cars_place_is_named(make_game, shm, pages, competizione, size):
+    game = make_game(competizione=competizione)
+    game.draw()
+    os.truncate(pages / "acpmf_graphics", size)
+    states = set()
+    for _ in range(3):
+        game.step()
+        shm.poll()
+        states.add(shm.feed.state)
+    assert any(f"acpmf_graphics has only {size} bytes" in state for state in states)
+    assert shm.runs() == []
+
+
+def test_a_page_that_is_cut_off_while_it_is_read_gives_no_zeros(make_game, shm, pages):
+    game = make_game()
+    drive(game, shm, 50)
+    game.step()
+    os.truncate(pages / "acpmf_physics", 100)
+    shm.poll()
+    os.truncate(pages / "acpmf_physics", 2048)
+    game.step()
+    drive(game, shm, 50)
+    (run,) = shm.runs()
+    assert run.channels()["vx"].min() > 10
+    assert run.manifest.streams["physics"].lost == 1
+
+
+def test_two_steps_that_come_at_once_as_competizione_is_recognised(make_game, shm):
+    game = make_game(competizione=True)
+    game.draw()
+    shm.poll()
+    game.advance(2)
+    drive(game, shm, 20)
+    (run,) = shm.runs()
+    assert run.stream("physics")["packetId"].to_list()[-15:] == list(range(7, 22))
+
+
+def test_a_counter_that_leaps_begins_an_episode_and_is_no_loss(make_game, shm):
+    game = make_game()
+    drive(game, shm, 200)
+    game.packet += 10**6
+    drive(game, shm, 200)
+    (run,) = shm.runs()
+    physics = run.stream("physics")
+    assert (physics["episode"].max(), run.manifest.streams["physics"].lost) == (1, 0)
+    assert physics["t_sim_ns"].max() < 1e9

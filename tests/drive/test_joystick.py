@@ -12,9 +12,10 @@ from simlog.trainers.closed_loop.game_setup import wheel_profile
 from support.game_folder import until
 
 HOLD = """
+import contextlib
 import sys
 from simlog.trainers.closed_loop.watchdog import GuardedJoystick
-with GuardedJoystick() as joystick:
+with contextlib.closing(GuardedJoystick()) as joystick:
     joystick.set(0.5, 1.0, 0.2, float(sys.argv[1]))
     print(joystick.process.pid, flush=True)
     while line := input():
@@ -83,7 +84,7 @@ def test_vjoy_starts_released_and_steers_left_towards_zero(vjoy, device):
     joystick.close()
     assert device.heard() == [
         *("vjoy 1 30 16384", "vjoy 1 31 0", "vjoy 1 32 0"),
-        *("vjoy 1 30 9830", "vjoy 1 31 32768", "vjoy 1 32 32768"),
+        *("vjoy 1 30 9830", "vjoy 1 31 32767", "vjoy 1 32 32767"),
         "relinquished 1",
     ]
 

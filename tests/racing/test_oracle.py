@@ -13,7 +13,7 @@ from simlog.scenarios.racing.laps import CameraLaps
 from simlog.scenarios.racing.line import MARGIN, point_mass_time, racing_line
 from simlog.scenarios.racing.motion import COLUMNS
 from simlog.scenarios.racing.oracle import Command
-from simlog.scenarios.racing.world import World, oracle_laps
+from simlog.scenarios.racing.world import World, let_oracle_drive
 from support.racing import oval
 
 
@@ -40,7 +40,7 @@ def test_oracle_races_within_a_tenth_of_the_point_mass_with_mostly_whole_pedals(
     "other", [{"car": "compact"}, {"car": "suv"}, {"mu": 0.6}, {"delay_ms": 0}, {"delay_ms": 200}]
 )
 def test_oracle_laps_other_cars_roads_and_delays(other):
-    world = oracle_laps(CameraLaps(track=43, **other))
+    let_oracle_drive(world := World(CameraLaps(track=43, **other)), 1)
     assert world.done and not world.interventions
 
 

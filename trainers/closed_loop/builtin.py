@@ -18,7 +18,7 @@ from simlog.scenarios.racing import recording
 from simlog.scenarios.racing.disturbance import Disturbance
 from simlog.scenarios.racing.laps import CameraLaps
 from simlog.scenarios.racing.oracle import Command
-from simlog.scenarios.racing.world import World, oracle_laps
+from simlog.scenarios.racing.world import World, let_oracle_drive
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
@@ -100,8 +100,8 @@ def drive_builtin(
         setup = validate(CameraLaps, {"rate_hz": policy.rate_hz} | world_settings, "drive")
     except SimlogError as error:
         raise UsageError(error.problem, error.remedy) from None
-    world, reference = World(setup), oracle_laps(setup)
-    reference.require_progress()
+    world, reference = World(setup), World(setup)
+    let_oracle_drive(reference, 1)
     car = world.car
     per_unit = {"road_wheel_angle": car.steering.ratio, "steering_input": car.full_lock}.get(
         policy.steering, 1.0
@@ -143,6 +143,7 @@ def drive_builtin(
                 stop.wait(began + world.time_s - time.monotonic())
         if log:
             log.flush()
+        let_oracle_drive(reference, len(world.lap_times))
         report = DriveReport(
             "builtin",
             Path(setup.track).name,

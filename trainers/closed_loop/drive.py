@@ -8,7 +8,11 @@ from simlog.trainers.closed_loop.report import DriveReport
 
 
 def drive(driver: Driver, sim: str = "builtin", **options: Any) -> DriveReport:
-    """Let a model, or any `Policy`, drive. `options` are those of `drive_builtin` or `drive_ac`.
+    """Let a model, or any `Policy`, drive in "builtin" or "ac", and record that as a run.
+
+    Both take `laps`, `shadow`, `duration_s`, `max_interventions`, `logs` and `tags`. The built-in
+    world also takes `oracle_share`, `real_time` and the parameters of the maneuver `camera-laps`,
+    such as `track`. The game takes those of `drive_ac`, such as `view` and `reference_s`.
 
     Ctrl+C seals the run and raises `Interrupted`, which holds the report so far.
     """

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from simlog.logger.bridges.assetto.win32 import on_window_close
 from simlog.logger.bridges.joystick_vjoy import WHEEL_DEG
 from simlog.logger.bridges.watching import check_duration
 from simlog.logger.store.stopping import stop_requests
+from simlog.scenarios import racing
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, quiet
 from simlog.trainers.closed_loop.game_setup import camera_view, check_answer, controller_profile
@@ -75,7 +76,7 @@ class _Loop:
         self._notify("Waiting for the game. Start a session, and press Drive.")
         deadline, said = time.monotonic() + wait_s, ""
         while not self.over:
-            failure = SimlogError(
+            failure = self.recorder.feed.obstacle or SimlogError(
                 f"the game sent no driving in {wait_s:g} s.",
                 "Start a session and press Drive. `simlog doctor` tries each link.",
             )
@@ -168,7 +169,7 @@ def drive_ac(
     view: str | None = None,
     reference_s: float | None = None,
     lock_deg: float | None = None,
-    size: tuple[int, int] | str = (320, 180),
+    size: tuple[int, int] | str | None = None,
     through_overlays: bool = False,
     device: int = 1,
     game_dir: str | Path | None = None,
@@ -183,12 +184,15 @@ def drive_ac(
     """Drive the session that the user starts. With `shadow`, only predict while another drives.
 
     `view` names the camera in use, in place of the one in the game's settings. `reference_s` is
-    the lap time to compare with. `notify` hears what the user should do next.
+    the lap time to compare with. `notify` hears what the user should do next. `size` is that of the
+    frames, by default as the model learned from.
     """
     for seconds in (duration_s, reference_s, wait_s):
         check_duration(seconds)
     if laps < 1 or not 1 <= device <= 16:
-        raise UsageError("laps count from 1, and vJoy's devices from 1 to 16.")
+        raise UsageError(
+            f"laps is {laps}, and the vJoy device {device}.", "Both count from 1, devices to 16."
+        )
     pilot = Pilot(driver)
     steering = pilot.policy.steering
     if steering == "road_wheel_angle":
@@ -200,10 +204,12 @@ def drive_ac(
     view = view or (camera_view(folders) if folders else "")
     pilot.require_view(
         view,
-        "Train on frames from the game, and choose the camera that they had. The game saves its "
-        "camera only as it ends: if the right one is in use, say so with --view NAME",
+        "It has never seen the game. Train on frames from `simlog record ac --frames`."
+        if pilot.view == racing.VIEW
+        else "Choose the camera that its frames had. The game saves its camera only as it ends: "
+        f'if the right one is in use, say so with --view "{pilot.view}"',
     )
-    frames = Frames(pilot.policy.rate_hz, size, through_overlays=through_overlays)
+    frames = Frames(pilot.policy.rate_hz, size or pilot.size, through_overlays=through_overlays)
     fits: dict[str, LockFit] = {}
     recorder = AcRecorder(
         logs=logs,
@@ -221,7 +227,7 @@ def drive_ac(
         recording = stack.enter_context(ExitStack())  # So that it is sealed after the release.
         joystick = None
         if folders and not shadow:
-            joystick = stack.enter_context(GuardedJoystick(device))
+            joystick = stack.enter_context(closing(GuardedJoystick(device)))
             recording.enter_context(controller_profile(folders))
         recording.enter_context(recorder)
         loop = _Loop(pilot, recorder, joystick, stop, notify)

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from simlog.logger.dataset.frame_cache import decode
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.tags import tag_key, tag_value
 from simlog.trainers.closed_loop.policy import Controls, Policy
 from simlog.trainers.closed_loop.report import Predictions, relative_name
 from simlog.trainers.folder import Model, open_model
@@ -19,12 +20,17 @@ Driver = Policy | Model | str | Path
 class Pilot:
     def __init__(self, driver: Driver) -> None:
         self._model: Model | None = None
+        self.size = 320, 180
+        """Of the frames that it learned from. Another shape would show another part of the road."""
         if isinstance(driver, Model | str | Path):
             from simlog.trainers.driving import load_policy
 
             self._model = open_model(driver)
             driver = load_policy(self._model.folder)
+        if learner := getattr(driver, "learner", None):
+            self.size = learner.view.camera
         self.policy: Policy = driver
+        self.view = driver.view or "unknown"
         self.predictions = Predictions(driver.steering)
 
     def details(self, logs: str | Path) -> dict[str, JsonValue]:
@@ -39,10 +45,9 @@ class Pilot:
         }
 
     def require_view(self, view: str, remedy: str) -> None:
-        trained = self.policy.view or "unknown"
-        if trained.strip().lower() != view.strip().lower():
+        if tag_key(tag_value(self.view)) != tag_key(tag_value(view)):
             raise SimlogError(
-                f'the model learned from the camera view "{trained}", and this one is "{view}".',
+                f'the model learned from the camera view "{self.view}", and this one is "{view}".',
                 remedy,
             )
 

@@ -10,6 +10,8 @@ SteeringChannel = Literal["steering_wheel_angle", "road_wheel_angle", "steering_
 
 
 class Controls(NamedTuple):
+    """What a driver does on seeing a frame."""
+
     steering: float
     """In the policy's `steering` channel: radians or a share of full lock, positive left."""
     throttle: float

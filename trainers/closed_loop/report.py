@@ -16,6 +16,8 @@ PREDICTIONS = "predictions"
 
 @dataclass
 class DriveReport:
+    """What a drive came to. `run` is the id of its run."""
+
     sim: str
     track: str
     shadow: bool

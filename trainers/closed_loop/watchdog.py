@@ -9,13 +9,12 @@ import json
 import os
 import queue
 import struct
-import subprocess
 import sys
 import threading
 import time
 from contextlib import closing, suppress
-from types import TracebackType
 
+from simlog.logger.bridges.assetto.detached import start_detached
 from simlog.logger.bridges.joystick import Joystick, open_joystick
 from simlog.logger.store.stopping import on_stop_signal
 from simlog.schemas.errors import SimlogError
@@ -23,7 +22,7 @@ from simlog.schemas.errors import SimlogError
 RELEASED = (0.0, 0.0, 0.0)
 _COMMAND = struct.Struct("<4d")  # Steering, throttle, brake, and the expiry on time.monotonic.
 _SEEN_S = 0.2  # The game must read the released pedals before the controller goes.
-_LOOK_S = 0.02
+_LOOK_S = 0.002
 
 
 class GuardedJoystick:
@@ -31,19 +30,7 @@ class GuardedJoystick:
 
     def __init__(self, device: int = 1) -> None:
         self._device = device
-        flags = 0
-        if sys.platform == "win32":
-            flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-        # Apart from the console, so that whatever ends this process's group spares it.
-        self.process = subprocess.Popen(
-            [sys.executable, "-m", __name__, str(device)],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            creationflags=flags,
-            start_new_session=True,
-        )
+        self.process = start_detached(__name__, device)
         if (failure := self._hear()) is not None:
             self._end()
             raise failure
@@ -56,23 +43,12 @@ class GuardedJoystick:
                 _COMMAND.pack(steering, throttle, brake, time.monotonic() + for_s)
             )
         except OSError:
-            raise self._hear() or SimlogError("the joystick has gone.") from None
+            raise self._hear() or SimlogError("the joystick has gone.", "Drive again.") from None
 
     def close(self) -> None:
         if self._end() != 0:  # It was killed itself, so the pedals may still be down.
             with suppress(SimlogError):
                 open_joystick(self._device).close()
-
-    def __enter__(self) -> "GuardedJoystick":
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self.close()
 
     def _hear(self) -> SimlogError | None:
         assert self.process.stdout is not None
@@ -106,8 +82,9 @@ def guard(joystick: Joystick, commands: io.FileIO) -> None:
                 wanted = wanted if time.monotonic() < expiry else RELEASED
                 if wanted != held:
                     joystick.set(*(held := wanted))
-                with suppress(queue.Empty):
-                    if len(data := heard.get(timeout=_LOOK_S)) != _COMMAND.size:
+                time.sleep(_LOOK_S)  # Python 3.10 would time a queue's wait by the system clock.
+                while not heard.empty():
+                    if len(data := heard.get()) != _COMMAND.size:
                         return
                     steering, throttle, brake, expiry = _COMMAND.unpack(data)
                     wanted = steering, throttle, brake

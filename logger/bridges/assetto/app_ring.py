@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from simlog.logger.bridges.assetto import simlog_telemetry as app
-from simlog.logger.bridges.assetto.feed import STALL_NS, WAITING, Feed, Session, now_ns
+from simlog.logger.bridges.assetto.feed import AHEAD_NS, STALL_NS, WAITING, Feed, Session, now_ns
 from simlog.logger.bridges.assetto.layouts import APP_CAR, APP_OPPONENT
 from simlog.logger.bridges.assetto.pages import Page, open_page
 from simlog.schemas.errors import SimlogError
@@ -26,7 +26,7 @@ class AppRing:
         self._header = b""
         self._session: Session | None = None
         self._next = self._clock_us = 0
-        self._heard_ns = self._opened_ns = 0
+        self._heard_ns = self._opened_ns = self._counted_ns = 0
 
     def poll(self) -> None:
         now = now_ns()
@@ -49,7 +49,9 @@ class AppRing:
         header, count = _head(ring)
         if not any(header):
             return
-        if header != self._header or count < self._next:
+        possible = (now - self._counted_ns + AHEAD_NS) / (app.PERIOD_S * 1e9)
+        self._counted_ns = now
+        if header != self._header or not 0 <= count - self._next < possible:
             self._header, self._next, self._session = header, count, None
             return
         if count == self._next:
@@ -64,19 +66,22 @@ class AppRing:
             for number in range(first, count)
         ]
         header_after, count_after = _head(ring)
-        if header_after != header or count_after < count or len(slots[-1]) < app.SLOT_BYTES:
+        if header_after != header or count_after < count or min(map(len, slots)) < app.SLOT_BYTES:
             return
         # The app may have come round to the oldest of them while they were being copied.
         slots = slots[max(0, count_after + 1 - app.SLOTS - first) :]
         if missed := count - self._next - len(slots):
             self._feed.lose("car", "missed", missed)
-        self._next, self._heard_ns = count, now
         for slot in slots:
-            self._add(slot, now)
+            self._add(slot, now, now - self._heard_ns)
+        self._next, self._heard_ns = count, now
 
-    def _add(self, slot: bytes, now: int) -> None:
+    def _add(self, slot: bytes, now: int, waited: int) -> None:
         clock_us, opponents = app.SLOT.unpack_from(slot)
-        passed, self._clock_us = max(0, clock_us - self._clock_us) * 1000, clock_us
+        passed, self._clock_us = (clock_us - self._clock_us) * 1000, clock_us
+        if not 0 < passed < waited + AHEAD_NS:
+            passed = 0
+            self._feed.restart()
         end = app.SLOT.size + APP_CAR.size
         car = slot[app.SLOT.size : end]
         laps, x, z = _CAR.unpack_from(car)

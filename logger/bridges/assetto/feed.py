@@ -14,9 +14,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from simlog.logger.bridges.assetto.layouts import Layout
+from simlog.schemas.errors import SimlogError
 
 WAITING = "waiting for the game"
 STALL_NS = 250_000_000
+AHEAD_NS = 20_000_000_000
+"""A counter of the game's that gains this much on the recorder's clock in one step was reset."""
 
 _STAMP = struct.Struct("<qqii")
 _SHORTEST_EPISODE_NS = 500_000_000
@@ -93,6 +96,8 @@ class Feed:
         self.takes: deque[Take] = deque()
         self.state = WAITING
         """Why nothing is being recorded, or empty."""
+        self.obstacle: SimlogError | None = None
+        """What the user must mend to end that state, if the source knows."""
         self.held = False
         """While it is set, driving is followed but not recorded."""
         self.latest: Moment | None = None
@@ -111,8 +116,8 @@ class Feed:
             self.takes.append(self._take)
             self.latest = None
 
-    def interrupt(self, state: str) -> None:
-        self.state = state
+    def interrupt(self, state: str, obstacle: SimlogError | None = None) -> None:
+        self.state, self.obstacle = state, obstacle
 
     def restart(self) -> None:
         """The next step begins an episode."""
@@ -155,7 +160,9 @@ class Feed:
         moment = Moment(time_ns, received_ns, episode, lap, take, since)
         take.add(stream, moment, data)
         self._recent.append(moment)
-        self.latest, self._place, self._restart, self.state = moment, place, False, ""
+        self.latest, self._restart, self.state, self.obstacle = moment, False, "", None
+        if math.isfinite(sum(place)):  # A car that flies off the map is put back: a teleport.
+            self._place = place
         return moment
 
     def around(self, start_ns: int, end_ns: int) -> list[Moment]:

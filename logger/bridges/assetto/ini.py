@@ -5,21 +5,34 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from simlog.logger.store.atomic import replacing
+from simlog.schemas.errors import SimlogError
 
 Sections = Mapping[str, Mapping[str, object]]
 
+_MOST_BYTES = 4 * 2**20
 _SECTION = re.compile(r"[\s\ufeff]*\[([^\]]*)\]")
-_KEY = re.compile(r"\s*([^=;\[\s][^=;]*?)\s*=([^;\r\n]*)")
+_KEY = re.compile(r"\s*([^=;\[\s][^=;]*)=([^;\r\n]*)")
 
 
 def _lines(path: Path) -> list[str]:
-    with suppress(FileNotFoundError):
-        return re.findall(r".+\n?|\n", path.read_bytes().decode("utf-8", "surrogateescape"))
-    return []
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    except FileNotFoundError:
+        return []
+    if len(data) > _MOST_BYTES or b"\0" in data:
+        raise SimlogError(
+            f"{path}: this is UTF-16, damaged, or over 4 MB, and no settings file of the game's.",
+            "Save it as UTF-8, or move it away so that the game writes a new one.",
+        )
+    return [line.decode("utf-8", "surrogateescape") for line in data.splitlines(keepends=True)]
+
+
+def _name(found: re.Match[str]) -> str:
+    return found[1].strip().upper()
 
 
 def read_ini(path: Path) -> dict[str, dict[str, str]]:
@@ -28,9 +41,9 @@ def read_ini(path: Path) -> dict[str, dict[str, str]]:
     keys: dict[str, str] = {}
     for line in _lines(path):
         if found := _SECTION.match(line):
-            keys = sections.setdefault(found[1].strip().upper(), {})
+            keys = sections.setdefault(_name(found), {})
         elif found := _KEY.match(line):
-            keys[found[1].upper()] = found[2].strip()
+            keys[_name(found)] = found[2].strip()
     return sections
 
 
@@ -49,14 +62,13 @@ def write_ini(path: Path, changes: Sections, fresh: bool = False) -> None:
     lines: list[str] = []
     wanted: Mapping[str, object] = {}
     for line in old:
-        line = line if line.endswith("\n") else line + ending
+        line = line if line.endswith(("\n", "\r")) else line + ending
         if found := _SECTION.match(line):
-            section = found[1].strip().upper()
-            wanted = changes.get(section, {})
-            lines += [line, *additions(section)]
-        elif (found := _KEY.match(line)) and found[1].upper() in wanted:
+            wanted = changes.get(_name(found), {})
+            lines += [line, *additions(_name(found))]
+        elif (found := _KEY.match(line)) and _name(found) in wanted:
             start, end = found.span(2)
-            lines.append(f"{line[:start]}{wanted[found[1].upper()]}{line[end:]}")
+            lines.append(f"{line[:start]}{wanted[_name(found)]}{line[end:]}")
         else:
             lines.append(line)
     for section in changes:

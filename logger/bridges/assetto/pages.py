@@ -3,12 +3,12 @@
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Protocol
 
 from simlog.logger.bridges.assetto.feed import Session
-from simlog.logger.bridges.assetto.layouts import ACC_GRAPHICS, PAGES, PHYSICS, STATIC
+from simlog.logger.bridges.assetto.layouts import ACC_GRAPHICS, GRAPHICS, PAGES, PHYSICS, STATIC
 from simlog.logger.bridges.assetto.win32 import open_mapping, programs
 from simlog.schemas.errors import SimlogError, UsageError
 
@@ -24,6 +24,24 @@ PROCESSES = {
 }
 _MOST_CARS = 60
 _KELVIN = 200
+_NAMES_END = STATIC.offset("trackConfiguration") + 30
+_NEEDED = {
+    "ac": {"physics": PHYSICS.size, "graphics": GRAPHICS.size, "static": _NAMES_END},
+    "acc": {
+        "physics": PHYSICS.size,
+        "graphics": ACC_GRAPHICS.offset("surfaceGrip"),
+        "static": _NAMES_END,
+    },
+}
+"""The bytes that hold the standard channels and the tags. Some bridges leave out the rest."""
+
+
+class ShortPageError(SimlogError):
+    def __init__(self, name: str, size: int, needed: int) -> None:
+        super().__init__(
+            f"acpmf_{name} has only {size} bytes, and simlog needs {needed}.",
+            "Use a bridge that keeps whole pages, such as shm-bridge, or --via udp.",
+        )
 
 
 class Page(Protocol):
@@ -65,9 +83,15 @@ def open_page(name: str, folder: Path | None) -> Page | None:
     """None if it does not exist. It is never created."""
     if folder is None:
         return open_mapping(name)
-    with suppress(FileNotFoundError):
-        return _File(folder / name)
-    return None
+    try:
+        return _File(folder / name) if (folder / name).is_file() else None
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise SimlogError(
+            f"{folder / name}: cannot read: {error.strerror}.",
+            "Run simlog as the same user as the game.",
+        ) from None
 
 
 def running_games() -> dict[int, str]:
@@ -95,32 +119,52 @@ class Pages:
         self._pages = pages
         self._named = named
         self._forced = layout
+        self._last: dict[str, bytes] = {}
         self.game = layout or "ac"
         """"ac" or "acc": the layout in use. `identify` sets it."""
 
     @classmethod
     def open(cls, folder: str | Path | None = None, layout: str | None = None) -> "Pages | None":
-        """None until all three exist at their full size."""
+        """None until all three exist. Raises ShortPageError for a file that is cut off."""
         place = pages_folder(folder) if not isinstance(folder, Path) else folder
         with ExitStack() as opened:
             pages = {}
-            for name, form in PAGES["ac"].items():
+            for name in PAGES["ac"]:
                 if (page := open_page(f"acpmf_{name}", place)) is not None:
                     opened.enter_context(closing(page))
-                    if len(page.read(form.size)) == form.size:
+                    if page.read(1):  # A bridge makes its files before it gives them a size.
                         pages[name] = page
             if len(pages) == len(PAGES["ac"]):
+                found = cls(pages, place is None, layout)
+                found.use(found.game)
                 opened.pop_all()
-                return cls(pages, place is None, layout)
+                return found
         if (evo := open_page("acevo_pmf_physics", place)) is not None:
             evo.close()
             raise _refusal("Assetto Corsa EVO")
         return None
 
+    def use(self, game: str) -> None:
+        """Read in this layout from now on."""
+        last = {name: page.read(PAGES[game][name].size) for name, page in self._pages.items()}
+        for name, needed in _NEEDED[game].items():
+            if len(last[name]) < needed:
+                raise ShortPageError(name, len(last[name]), needed)
+        self.game, self._last = game, last
+
     def reader(self, name: str) -> Callable[[], bytes]:
-        """A function that copies a page once, in the layout in use. The copy may be torn."""
-        read, size = self._pages[name].read, PAGES[self.game][name].size
-        return lambda: read(size).ljust(size, b"\0")
+        """A function that copies a page once, in the layout in use. The copy may be torn.
+
+        A file that has been cut off reads as it last was, like the page of a game that stands.
+        """
+        read, size, last = self._pages[name].read, PAGES[self.game][name].size, self._last
+
+        def copy() -> bytes:
+            if len(data := read(size)) >= len(last[name]):
+                last[name] = data
+            return last[name].ljust(size, b"\0")
+
+        return copy
 
     def copy(self, name: str) -> bytes:
         """A page as two copies in a row have shown it."""
@@ -138,7 +182,8 @@ class Pages:
     def identify(self) -> Session:
         """Choose the layout, or refuse it. Call it while the game is live."""
         static = STATIC.values(self.copy("static"))
-        self.game = self._forced or self._tell(static["smVersion"])
+        if (game := self._forced or self._tell(static["smVersion"])) != self.game:
+            self.use(game)
         layout = static["trackConfiguration"] if self.game == "ac" else ""
         return Session(self.game, static["carModel"], static["track"], layout)
 

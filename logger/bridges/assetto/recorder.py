@@ -5,7 +5,6 @@ lock, and decode and journal, so that the first never waits for a disk, a screen
 """
 
 import gc
-import tempfile
 import threading
 import time
 from collections import abc
@@ -20,7 +19,7 @@ from simlog.logger.bridges.assetto.layouts import PAGES
 from simlog.logger.bridges.assetto.pages import pages_folder
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.steering_lock import LOCKS_DEG, LockFit, LockMeter
-from simlog.logger.bridges.assetto.storing import Settings, StoredTake, rehearse
+from simlog.logger.bridges.assetto.storing import Settings, StoredTake, rehearse, try_writing
 from simlog.logger.bridges.assetto.udp import HOST, PORT, Udp
 from simlog.logger.bridges.assetto.win32 import all_night, hurry_thread, on_window_close
 from simlog.logger.bridges.assetto.window import open_window
@@ -31,7 +30,6 @@ from simlog.logger.bridges.watching import (
     quick_thread_switches,
     wait_for_end,
 )
-from simlog.logger.store.atomic import disk_errors
 from simlog.logger.store.run import Run
 from simlog.logger.store.stopping import stop_requests
 from simlog.schemas.errors import SimlogError, UsageError, suggest
@@ -112,10 +110,11 @@ class AcRecorder(BackgroundRecorder):
         self._began = 0.0
 
     def start(self) -> "AcRecorder":
+        """Begin to wait for the game. It returns at once."""
+        if self._began:
+            raise UsageError("this recorder has been started before.", "Make a new AcRecorder.")
         settings, feed = self._settings, self.feed
-        with disk_errors(settings.logs):  # Now, and not when the game comes up at midnight.
-            settings.logs.mkdir(parents=True, exist_ok=True)
-            tempfile.NamedTemporaryFile(dir=settings.logs, prefix=".").close()
+        try_writing(settings.logs)  # Now, and not when the game comes up at midnight.
         with ExitStack() as resources:
             source = resources.enter_context(closing(self._source()))
             jobs: list[Callable[[], None]] = [lambda: self._follow(source)]
@@ -145,6 +144,7 @@ class AcRecorder(BackgroundRecorder):
         return self
 
     def status(self) -> RecordingStatus:
+        """Rows, rates and losses of each stream so far. Any thread may ask."""
         current, state = self._current, self.feed.state
         return RecordingStatus(
             current.live.id if current else "",
@@ -169,9 +169,11 @@ class AcRecorder(BackgroundRecorder):
         if self._failure:
             raise self._failure
         if not self.runs:
+            obstacle = self.feed.obstacle
+            remedy = obstacle.remedy if obstacle else _REMEDIES[self._settings.via]
             raise SimlogError(
                 f"the game sent no driving, so no run was kept. It ended {self.feed.state}.",
-                f"{_REMEDIES[self._settings.via]} `simlog doctor` tries each link.",
+                f"{remedy} `simlog doctor` tries each link.",
             )
         return self.runs
 
@@ -207,8 +209,9 @@ class AcRecorder(BackgroundRecorder):
     def _store(self) -> None:
         takes, last, began = self.feed.takes, False, 0.0
         while not last:
-            last = self._gathered.wait(began + STORE_S - time.monotonic())
-            began = time.monotonic()
+            # Python 3.10 would time a wait for the event by the system clock, which can jump.
+            time.sleep(max(0.0, began + STORE_S - time.monotonic()))
+            last, began = self._gathered.is_set(), time.monotonic()
             while takes:
                 over = len(takes) > 1
                 if self._current is None and takes[0].rows:
@@ -243,7 +246,10 @@ def record_ac(
 ) -> list[Run]:
     """Record for `duration_s`, or until Ctrl+C or a closed console: a run for each car and track.
 
-    `watch` is called twice a second from a thread of its own. If it blocks, the recording goes on.
+    `via` is "shm", "udp" or "app". `pages` is the folder of the pages under Proton, and `layout`,
+    "ac" or "acc", overrides their detection. `frames` also captures the window. `lock_deg` is the
+    steering wheel's angle from the centre to one stop, which is otherwise measured. `watch` is
+    called twice a second from a thread of its own. If it blocks, the recording goes on.
     """
     check_duration(duration_s)
     recorder = AcRecorder(

@@ -6,7 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from simlog.logger.bridges.assetto.feed import STALL_NS, WAITING, Feed, Moment, Session, now_ns
+from simlog.logger.bridges.assetto.feed import (
+    AHEAD_NS,
+    STALL_NS,
+    WAITING,
+    Feed,
+    Moment,
+    Session,
+    now_ns,
+)
 from simlog.logger.bridges.assetto.layouts import (
     ACC_GRAPHICS,
     ACC_GRAPHICS_ROW,
@@ -14,7 +22,7 @@ from simlog.logger.bridges.assetto.layouts import (
     PAGES,
     PHYSICS,
 )
-from simlog.logger.bridges.assetto.pages import LIVE, PAUSED, REPLAY, Pages
+from simlog.logger.bridges.assetto.pages import LIVE, PAUSED, REPLAY, Pages, ShortPageError
 
 STEP_NS = 3_000_000
 
@@ -103,10 +111,17 @@ class SharedMemory:
         """`speedKmh` and `steerAngle` of the last steps."""
 
     def poll(self) -> None:
-        if self._pages is None and not self._open():
+        try:
+            if self._pages is not None or self._open():
+                self._look()
+                return
             self._feed.interrupt(WAITING)
-            time.sleep(_ABSENT_S)
-            return
+        except ShortPageError as error:  # The recording goes on: the bridge may be started anew.
+            self.close()
+            self._feed.interrupt(f"{WAITING}: {error.problem.rstrip('.')}", error)
+        time.sleep(_ABSENT_S)
+
+    def _look(self) -> None:
         now, feed = now_ns(), self._feed
         latest = None if feed.state else feed.latest
         drawn = latest is not None and now - latest.live_since_ns > _DRAWN_NS
@@ -131,7 +146,7 @@ class SharedMemory:
     def _open(self) -> bool:
         self._pages = Pages.open(self._folder, self._layout)
         if self._pages is not None:
-            self._pages.game = self._session.game if self._session else self._pages.game
+            self._pages.use(self._session.game if self._session else self._pages.game)
             self._follow(self._pages)
         return self._pages is not None
 
@@ -165,8 +180,8 @@ class SharedMemory:
         feed, pages = self._feed, self._pages
         assert pages is not None
         packet, steering, speed, x, z = _STEP.unpack_from(data)
-        if packet == 0:  # A page that the game has only just cleared.
-            return
+        if packet == 0 or len(data) != PAGES[pages.game]["physics"].size:
+            return  # The game has only just cleared it, or it was read before the layout was known.
         self.recent_steering.append((speed, steering))
         _, kind, laps = _STATE.unpack_from(self._graphics.page)
         steps = packet - self._last[0] if self._last else 1
@@ -177,7 +192,9 @@ class SharedMemory:
         passed = 0
         if self._last is not None:
             _, last_kind, last_received = self._last
-            if steps <= 0 or kind != last_kind or (self._left_live and steps > _RESUME_STEPS):
+            possible = received - last_received + AHEAD_NS
+            resumed_elsewhere = self._left_live and steps > _RESUME_STEPS
+            if kind != last_kind or resumed_elsewhere or not 0 < steps * STEP_NS < possible:
                 feed.restart()
             else:
                 for cause, count in (("torn", self._torn), ("missed", steps - 1 - self._torn)):

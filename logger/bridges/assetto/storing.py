@@ -1,6 +1,7 @@
 """One session's rows on their way into a run: decoding, tags, losses and the mapping."""
 
 import time
+import uuid
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from simlog.logger.bridges.assetto.layouts import GRAPHICS, STAMP
 from simlog.logger.bridges.assetto.mappings import mapping_for
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.watching import TopicStatus
+from simlog.logger.store.atomic import disk_errors
 from simlog.logger.store.live import LiveRun
 from simlog.logger.store.run import Run
 from simlog.schemas.mapping import Mapping
@@ -44,10 +46,24 @@ class Settings:
     details: dict[str, Any] = field(default_factory=dict)
 
 
+def try_writing(logs: Path) -> Path:
+    """The nearest folder of `logs` that exists. Raises DiskError unless that takes a new one.
+
+    On Windows, `tempfile` would try other names for hours in a folder that is forbidden.
+    """
+    with disk_errors(logs):
+        nearest = next((one for one in (logs, *logs.absolute().parents) if one.exists()), logs)
+        probe = nearest / f".{uuid.uuid4().hex[:12]}.tmp"
+        probe.mkdir()
+        probe.rmdir()
+    return nearest
+
+
 def rehearse(settings: Settings) -> None:
     """Load now what would otherwise load while the game is live, and cost steps."""
     import filelock  # noqa: F401
 
+    pa.array([0]).cast(pa.float64())
     pa.RecordBatch.from_pydict(GRAPHICS.columns([bytes(GRAPHICS.size)])).serialize()
     if settings.frames is not None:
         from PIL import Image

@@ -17,7 +17,7 @@ _FRAME_BOUNDS, _CLOAKED = 9, 14
 _SRCCOPY = 0x00CC0020
 _TOPMOST, _RESTORE = -1, 9
 _ORDER_ONLY = 0x1 | 0x2 | 0x10 | 0x4000  # SWP_NOSIZE, NOMOVE, NOACTIVATE and ASYNCWINDOWPOS
-_LEFT_DOWN, _LEFT_UP, _KEY_UP = 0x2, 0x4, 0x2
+_LEFT_CLICK, _RIGHT_CLICK, _BUTTONS_SWAPPED, _KEY_UP = (0x2, 0x4), (0x8, 0x10), 23, 0x2
 _CONTROL, _WM_CLOSE = 0x11, 0x10
 _HOLD_S = 0.1  # The game looks at its input once a frame.
 _MOST_WINDOWS = 10_000
@@ -181,7 +181,9 @@ class Win32Window(GameWindow):
         if _window_at(x, y) != self._window:
             return False
         send = function("user32.mouse_event", None, *[w.DWORD] * 4, w.LPVOID)
-        for event in (_LEFT_DOWN, _LEFT_UP):
+        # These are the physical buttons, which a left-handed user has swapped.
+        swapped = function("user32.GetSystemMetrics", w.INT, w.INT)(_BUTTONS_SWAPPED)
+        for event in _RIGHT_CLICK if swapped else _LEFT_CLICK:
             send(event, 0, 0, 0, None)
             time.sleep(_HOLD_S)
         return True
