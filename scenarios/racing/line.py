@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.sparse import csc_matrix, diags
-from scipy.sparse.linalg import spsolve
+from scipy.linalg import solveh_banded
 
 from simlog.scenarios.racing.handling import SPEED_STEP, Handling, between, measure_handling
 from simlog.scenarios.simulator.compiled import entry, inner
@@ -38,17 +37,25 @@ def racing_line(track: Track, memory: float = MEMORY, margin: float = MARGIN) ->
         out = np.roll(middle + left * ahead, -1) - point
         return np.asarray(np.angle(out / into) / np.sqrt((abs(into) + abs(out)) / 2 * _STEP))
 
-    rows = np.tile(np.arange(count), 3)
-    columns = (rows + np.repeat([-1, 0, 1], count)) % count
+    # A bend hangs on three points. Taken from both ends in turn, the ring's equations are banded.
+    index = np.arange(count)
+    places = (index + np.array([[-1], [0], [1]])) % count
+    folded = np.minimum(2 * index, 2 * (count - index) - 1)
+    rows, columns = np.broadcast_arrays(folded[places][:, None], folded[places])
+    lower = rows >= columns
+    in_bands = np.append(((rows - columns) * count + columns)[lower], folded)
     offset = np.zeros(count)
     for _ in range(80):  # Gauss-Newton.
         bend, nudged = bends(offset, offset, offset), offset + 1e-5
         slopes = [bends(*(nudged if i == j else offset for j in range(3))) - bend for i in range(3)]
-        jacobian = csc_matrix((np.concatenate(slopes) / 1e-5, (rows, columns)))
+        jacobian = np.array(slopes) / 1e-5
         beyond = offset - offset.clip(-room, room)
-        stiffness = diags(memory**-4 + _WALL**2 * (beyond != 0))
-        gradient = jacobian.T @ bend + offset * memory**-4 + _WALL**2 * beyond
-        step = spsolve((jacobian.T @ jacobian + stiffness).tocsc(), gradient)
+        gradient = np.bincount(places.ravel(), (jacobian * bend).ravel())
+        gradient += offset * memory**-4 + _WALL**2 * beyond
+        stiffness = memory**-4 + _WALL**2 * (beyond != 0)
+        entries = np.append((jacobian[:, None] * jacobian)[lower], stiffness)
+        bands = np.bincount(in_bands, entries, 5 * count).reshape(5, count)
+        step = solveh_banded(bands, gradient[folded.argsort()], lower=True)[folded]
         largest = np.abs(step).max()
         offset -= step / max(1.0, largest)
         if largest < 1e-3:

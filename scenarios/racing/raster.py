@@ -111,7 +111,8 @@ def draw_ground(
     rows, columns = nearest.shape
     xs, ys, depths = np.empty(WIDTH, f32), np.empty(WIDTH, f32), np.empty(WIDTH, f32)
     cell, speck = np.empty(WIDTH, u32), np.empty(WIDTH, u32)
-    near = np.empty((9, WIDTH), f32)
+    near, specks = np.empty((4, 2 * WIDTH), f32), np.empty(WIDTH, f32)
+    near_pairs, road_pairs = near.view(np.uint64), road.view(np.uint64)  # Half the look-ups.
     looks = np.empty((7, WIDTH), f32)
     cosine, sine, height = f32(math.cos(eye.yaw)), f32(math.sin(eye.yaw)), f32(eye.z)
     eye_x, eye_y, tilt, half = f32(eye.x), f32(eye.y), f32(eye.tilt), f32(eye.half_width)
@@ -131,17 +132,20 @@ def draw_ground(
             speck[x] = (i32(py * f32(22)) & mask) * GRAIN + (i32(px * f32(22)) & mask)
         for x in range(WIDTH):
             point = cells[cell[x]]
-            for field in range(8):
-                near[field, x] = road[point, field]
-            near[8, x] = tile[speck[x]]
+            for pair in range(4):
+                near_pairs[pair, x] = road_pairs[point, pair]
+            specks[x] = tile[speck[x]]
 
         for x in range(WIDTH):
-            dx, dy, tx, ty = xs[x] - near[0, x], ys[x] - near[1, x], near[2, x], near[3, x]
-            left, ahead, bend = dy * tx - dx * ty, dx * tx + dy * ty, near[4, x]
+            dx, dy = xs[x] - near[0, 2 * x], ys[x] - near[0, 2 * x + 1]
+            tx, ty = near[1, 2 * x], near[1, 2 * x + 1]
+            bend, distance = near[2, 2 * x], near[2, 2 * x + 1]
+            has_kerb, trap = near[3, 2 * x], near[3, 2 * x + 1]
+            left, ahead = dy * tx - dx * ty, dx * tx + dy * ty
             squeeze = f32(1) - bend * left
             ahead /= squeeze if squeeze > f32(0.2) else f32(0.2)
             left -= f32(0.5) * bend * squeeze * ahead * ahead
-            along, beyond = near[5, x] + ahead, abs(left) - half
+            along, beyond = distance + ahead, abs(left) - half
             # How many pixels a metre covers, across the road and along it, blurs every edge.
             depth = depths[x]
             wide, long = depth * per_pixel, f32(1) * per_pixel * depth / height
@@ -150,11 +154,11 @@ def draw_ground(
             onward = f32(1) / (abs(sine * tx - cosine * ty) * wide + abs(rx * tx + ry * ty) * long)
             paved = _unit(f32(0.5) - beyond * across)
             inner_road = _unit(f32(0.5) - (beyond + f32(0.22)) * across)
-            kerb = (_unit(f32(0.5) - (beyond - f32(KERB)) * across) - paved) * near[6, x]
+            kerb = (_unit(f32(0.5) - (beyond - f32(KERB)) * across) - paved) * has_kerb
             red = kerb * _stripes(along * f32(1 / 4), f32(4) * onward)
             start = inner_road * _unit(f32(0.5) - (abs(along - f32(1)) - f32(0.3)) * onward)
             start *= _unit(f32(0.6) * onward)
-            trap = near[7, x] if left > f32(0) else -near[7, x]
+            trap = trap if left > f32(0) else -trap
             gravel = _unit(f32(0.5) + (beyond - f32(2.2)) * across)
             gravel *= _unit(f32(0.5) + (trap - beyond) * across)
             green = _unit(f32(1) - paved - kerb - gravel)
@@ -166,7 +170,7 @@ def draw_ground(
             cloud = _wave((xs[x] + drift) * f32(1 / 173) + f32(0.2) * _wave(ys[x] * f32(1 / 67)))
             cloud += _wave(ys[x] * f32(1 / 131) + f32(0.15) * _wave(xs[x] * f32(1 / 47)))
             worn = _wave(left * f32(0.31) + f32(0.3) * _wave(along * f32(1 / 37)))
-            light = f32(1) + rough * near[8, x] + f32(0.025) * worn * _unit(across * f32(0.5))
+            light = f32(1) + rough * specks[x] + f32(0.025) * worn * _unit(across * f32(0.5))
             looks[5, x] = light * (f32(1) - shadows * _unit(cloud * f32(2.5) - f32(1)))
             looks[6, x] = depth / (depth + sight)
         line = out[y]
