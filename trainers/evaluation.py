@@ -23,10 +23,8 @@ from simlog.trainers.folder import (
     write_stored,
 )
 from simlog.trainers.registry import family_of
-from simlog.trainers.seen import was_seen
+from simlog.trainers.seen import KEYS, was_seen
 from simlog.trainers.training import dataset_digest
-
-KEYS = ["run_id", "episode", "t_ns"]
 
 
 @dataclass
@@ -73,7 +71,8 @@ def evaluate(
     """Score a model on `split`: by default test, or validation where test is empty.
 
     Rows that the model trained on are left out, unless the split is train. The result and its
-    plots are saved in `out`, by default a folder below the model's `evaluations`.
+    plots are saved in `out`, by default a folder below the model's `evaluations`. The figures of
+    each output are in `metrics`, such as `metrics["sideslip"]["rmse_deg"]`.
     """
     trained = open_model(model)
     source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
@@ -98,22 +97,11 @@ def evaluate(
         fate = "so these are not held-out figures" if split == "train" else "which are left out"
         notes.append(f"the model trained on {seen.sum():,} of the {len(rows):,} rows, {fate}")
 
-    folder: Path | None = evaluation_folder(trained, source, split) if out is None else Path(out)
-    try:
-        assert folder is not None
-        with disk_errors(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-    except DiskError as error:
-        if out is not None:
-            raise
-        folder = None  # A model on a read-only disk can still be scored.
-        notes.append(f"nothing is saved: {error.problem}")
+    folder = evaluation_folder(trained, source, split) if out is None else Path(out)
     family = family_of(trained)
     with TemporaryDirectory() as temporary:
         drawn = Path(temporary)
-        scores = family.evaluate(
-            trained, source, split, scored, drawn if plots and folder else None
-        )
+        scores = family.evaluate(trained, source, split, scored, drawn if plots else None)
         result = Evaluation(
             model=trained.manifest.model,
             dataset=str(source.folder.resolve()),
@@ -124,8 +112,13 @@ def evaluate(
             seen_rows=int(seen.sum()),
             **vars(scores) | {"notes": notes + scores.notes},
         )
-        if folder is not None:
+        try:
             _save(result, drawn, folder, shared=out is not None)
+        except DiskError as error:
+            if out is not None:
+                raise
+            result.plots = []  # A model on a full or read-only disk can still be scored.
+            result.notes.append(f"nothing is saved: {error.problem} Name another folder in --out")
     return result
 
 
@@ -138,9 +131,10 @@ def _save(result: Evaluation, drawn: Path, folder: Path, shared: bool) -> None:
                 f"{path} exists, and is not from an evaluation.", "Name another folder in --out."
             )
     with disk_errors(folder):
-        for path in earlier:
-            path.unlink(missing_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         write_stored(folder / EVALUATION, result)
+        for path in earlier[:-1]:
+            path.unlink(missing_ok=True)
         for name in result.plots:
             shutil.copyfile(drawn / name, folder / name)
 

@@ -7,6 +7,8 @@ import polars as pl
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.model import SeenRun, Stretch
 
+KEYS = ["run_id", "episode", "t_ns"]
+
 
 def seen_runs(dataset: Dataset, before: Sequence[SeenRun] = ()) -> list[SeenRun]:
     """The dataset's train split, together with what was seen `before`."""
@@ -19,11 +21,11 @@ def seen_runs(dataset: Dataset, before: Sequence[SeenRun] = ()) -> list[SeenRun]
         elif "train" in splits and seen.get(run.id, []) is not None:
             shared.append(run.id)
     if shared:
-        rows = dataset.read("train", ["run_id", "episode", "t_ns"])
-        gap = pl.col("t_ns").diff().abs() > dataset.manifest.max_step_ns
+        rows = dataset.read("train", KEYS)
         stretches = (
-            rows.filter(pl.col("run_id").cast(pl.String).is_in(shared))
-            .group_by("run_id", "episode", gap.fill_null(True).cum_sum().alias("part"))
+            rows.with_columns(part=(~dataset.follows(rows)).cumsum())
+            .filter(pl.col("run_id").cast(pl.String).is_in(shared))
+            .group_by("run_id", "episode", "part")
             .agg(start=pl.col("t_ns").min(), end=pl.col("t_ns").max())
             .sort("run_id", "episode", "start")
         )

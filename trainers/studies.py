@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from simlog.logger.store.atomic import disk_errors
+from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.schemas.errors import SimlogError
 
 _MARKER = ".simlog-study"
@@ -20,6 +20,13 @@ def claim_study(folder: Path, subject: str) -> None:
             raise SimlogError(f"{folder} holds a study of {held}.", "Name a new folder.")
         folder.mkdir(parents=True, exist_ok=True)
         marker.write_text(subject, "utf-8")
+
+
+def write_text(path: Path, text: str) -> None:
+    with disk_errors(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as temporary:
+            temporary.write_text(text, encoding="utf-8")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:

@@ -9,6 +9,7 @@ from simlog.logger.dataset.build import PRESETS
 from simlog.schemas.userfiles import read_toml
 from simlog.trainers.stability.curriculum import find_classes, pacing
 from simlog.trainers.stability.study.curricula import verdict
+from support.manual import follow
 
 
 def paper(data, out, **settings):
@@ -69,9 +70,12 @@ def test_the_verdict_follows_the_spread_between_seeds():
     assert "does harm" in verdict(without, [1.2, 1.31, 1.12, 1.24, 1.17], "test", 16.5)
 
 
-def test_the_study_writes_every_table_and_figure_and_resumes(cli, data, tmp_path):
-    command = "study", "curriculum", "--out", "study", "--dataset", data.clean.folder, "--quick"
-    assert "On test" in cli(*command, "--epochs", 4, "--workers", 0).stdout
+def test_the_study_writes_every_table_and_figure_and_resumes(data, tmp_path):
+    small = f"--out study --dataset '{data.clean.folder}' --quick --epochs 4 --workers 0"
+    said = follow(
+        "studies.md", tmp_path, sections=["Curriculum learning"], swap={"--out study": small}
+    )
+    assert "too short to judge by. On test" in said
     report = (tmp_path / "study/report.md").read_text("utf-8")
     for number in range(3, 9):
         assert f"(table {number}" in report

@@ -12,6 +12,7 @@ from simlog.trainers.stability.drives import read_drives
 from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.metrics import peaks
 from support import stability
+from support.manual import follow
 from support.runs import sim, store
 
 
@@ -145,10 +146,11 @@ def test_a_simulated_model_is_fine_tuned_on_a_short_real_log(samples, models, tm
     assert rmse(paper, dataset) < blind
 
 
-def test_the_comparison_puts_the_three_models_side_by_side(cli, data, tmp_path):
-    options = "--no-simulated", "--quick", "--workers", 0, "--dataset", data.noisy.folder
-    assert (
-        "the estimator's RMS sideslip" in cli("study", "estimators", "--out", "s", *options).stdout
-    )
+def test_the_comparison_puts_the_three_models_side_by_side(data, tmp_path):
+    small = {
+        "--out study": f"--out s --no-simulated --quick --workers 0 --dataset '{data.noisy.folder}'"
+    }
+    said = follow("studies.md", tmp_path, sections=["The estimators compared"], swap=small)
+    assert "the estimator's RMS sideslip" in said
     report = (tmp_path / "s/comparison.md").read_text("utf-8")
     assert report.count("| `ekf` |") == 5 and (tmp_path / "s/estimator-traces.png").exists()

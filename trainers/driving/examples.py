@@ -13,7 +13,7 @@ from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
 from simlog.trainers.driving.view import View
-from simlog.trainers.evaluation import KEYS
+from simlog.trainers.seen import KEYS
 
 AHEAD_S = (0.5, 1.0, 2.0)
 """`driver` also learns how steering and speed go on, which makes it look down the road."""

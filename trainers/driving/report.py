@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from simlog.trainers.studies import table
+from simlog.trainers.studies import table, write_text
 
 Results = dict[str, Any]
 
@@ -224,6 +224,5 @@ seconds are no benchmark.
 
 ![Accuracy on validation during training](img/ignition-curves.png)
 """
-    path = folder / "report.md"
-    path.write_text(text, encoding="utf-8")
+    write_text(path := folder / "report.md", text)
     return path

@@ -13,7 +13,7 @@ from typing import Any
 from simlog.logger.dataset.build import build_dataset
 from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
-from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.atomic import disk_errors
 from simlog.logger.workers import Workers, core_count
 from simlog.scenarios.grid import GridLike
 from simlog.scenarios.sweep import run_sweep
@@ -24,7 +24,7 @@ from simlog.trainers.device import choose_device
 from simlog.trainers.driving import load_policy, scoring
 from simlog.trainers.driving.report import write_report
 from simlog.trainers.evaluation import evaluate
-from simlog.trainers.studies import claim_study
+from simlog.trainers.studies import claim_study, write_text
 from simlog.trainers.training import train
 
 DELAY_MS = 100
@@ -78,13 +78,6 @@ QUICK = Plan(
 Record = dict[str, Any]
 
 
-def _write_json(path: Path, value: object) -> None:
-    with disk_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(value, indent=1), encoding="utf-8")
-
-
 def _score(folder: Path, name: str, settings: Mapping[str, Any], device: str) -> Record:
     dataset, out = Dataset(folder / "dataset"), folder / "models" / name
     model = train(dataset, name, out=out, settings=settings, device=device)
@@ -135,7 +128,7 @@ def _run_jobs(
     paths = {name: folder / "results" / f"{name}.json" for name in jobs}
     waiting = [(name, job) for name, job in jobs.items() if not paths[name].exists()]
     for done, finished in enumerate(pool.map(lambda pair: pair[1](), waiting), 1):
-        _write_json(paths[finished.item[0]], finished.result())
+        write_text(paths[finished.item[0]], json.dumps(finished.result(), indent=1))
         progress(f"Finished {finished.item[0]}", done, len(waiting))
     return {name: _read_record(path) for name, path in paths.items()}
 
@@ -181,7 +174,7 @@ def study_ignition(
             f"{home} holds a study with other settings, which {began} lists.",
             "Give the same --epochs to go on with it, or name another folder.",
         )
-    _write_json(began, described)
+    write_text(began, json.dumps(described, indent=1))
     if not (folder / "dataset" / MANIFEST).exists():
         logs = folder / "logs"
         run_sweep(plan.grid, logs, workers=workers, progress=progress)
@@ -214,6 +207,6 @@ def study_ignition(
         "overfit": [found[name] for name in overfits],
         "drives": list(driven.values()),
     }
-    _write_json(home / "results.json", results)
+    write_text(home / "results.json", json.dumps(results, indent=1))
     with disk_errors(home):
         return write_report(results, folder / "models", home)

@@ -14,6 +14,7 @@ from simlog.logger.dataset.loading import Dataset
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import CurvePoint, InputMeaning, Sample
+from simlog.trainers.seen import KEYS
 
 Flags = NDArray[np.bool_]
 
@@ -31,7 +32,6 @@ OUTPUTS = ("roll", "sideslip")
 FEEL = {True: "feel gravity", False: "are free of gravity"}
 _NOISELESS = ("builtin", "carmaker", "ac")
 _NEEDED = ("ay", "yaw_rate", "vx")
-_KEYS = ["run_id", "episode", "t_ns"]
 
 
 def choose_channels(dataset: Dataset, asked: Sequence[str] | None) -> tuple[list[str], list[str]]:
@@ -181,14 +181,14 @@ def read_drives(dataset: Dataset, split: str, inputs: list[str], outputs: list[s
     columns = dataset.scan(split).collect_schema().names()
     tags = [name for name in columns if name.startswith("tag.")]
     known = [name for name in outputs if name in columns]
-    table = dataset.read(split, [*_KEYS, *tags, *inputs, *known])
+    table = dataset.read(split, [*KEYS, *tags, *inputs, *known])
     table = table.with_columns(pl.lit(None).alias(n) for n in outputs if n not in known)
 
     def numbers(names: list[str]) -> Floats:
         return table.select(names).cast(pl.Float64).to_numpy(order="c", writable=True)
 
     drives = Drives(
-        table.select(*_KEYS, *tags).with_row_index("row"),
+        table.select(*KEYS, *tags).with_row_index("row"),
         numbers(inputs),
         numbers(outputs),
         ~dataset.follows(table),

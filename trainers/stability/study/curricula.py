@@ -92,6 +92,7 @@ class _Writer:
     dataset: Dataset
     classes: Classes
     results: Results
+    quick: bool
 
     def __post_init__(self) -> None:
         manifest = self.results["none"][0].model.manifest
@@ -103,7 +104,7 @@ class _Writer:
         self.hardest_first = sorted(self.scores, key=lambda name: -np.mean(self.scores[name]))
 
     def verdict(self) -> str:
-        return " ".join(
+        return "A quick study is too short to judge by. " * self.quick + " ".join(
             verdict(*self._pair("theta-1", split), split, _paper_gain("theta-1", split) or 0)
             for split in self.splits
         )
@@ -313,5 +314,5 @@ def study_curriculum(
         shared = settings.model_dump(include=set(given))
         seeds = (2 if quick else 5) if seeds is None else seeds
         results = bench.curricula(source, seeds, shared, _possible_methods(found))
-    writer = _Writer(bench.folder, source, found, results)
+    writer = _Writer(bench.folder, source, found, results, quick)
     return write_report(bench.folder / "report.md", list(writer.parts()), writer.verdict())

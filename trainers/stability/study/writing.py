@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from simlog.logger.dataset.loading import Dataset
-from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.trainers.stability.study.bench import Result
 from simlog.trainers.studies import table as table
+from simlog.trainers.studies import write_text
 
 NOTHING = "n/a"
 
@@ -52,6 +52,5 @@ def sizes(dataset: Dataset) -> str:
 
 
 def write_report(path: Path, parts: Iterable[str], verdict: str) -> Report:
-    with disk_errors(path), replacing(path) as temporary:
-        temporary.write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
+    write_text(path, "\n\n".join(filter(None, parts)) + "\n")
     return Report(path, verdict)
