@@ -1,6 +1,6 @@
 """How many planted faults `simlog check` names, and whether it accuses clean runs.
 
-    python benchmarks/check_faults.py [--seed N] [--plants N] [--samples DIR] [--misses]
+    python benchmarks/run.py check_faults [--seed N] [--plants N] [--samples DIR] [--misses]
 
 The seed draws the simulated runs (maneuver, car, friction, speed), their sensor noise and the
 faults. One fault is planted at a time, in a channel drawn evenly from those that physics covers.
@@ -10,11 +10,13 @@ Nothing is left out of the count: a fault that the drive does not show counts as
 import argparse
 import math
 import random
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
+from measuring import figure
 
 import simlog
 from simlog.logger.check.examine import check_channels
@@ -23,7 +25,9 @@ from simlog.logger.signals.series import read_signals
 from simlog.logger.signals.timeline import Series
 from simlog.scenarios.simulator import simulate
 
-TARGET = 0.98
+TARGET = 98
+SEED = 31_415
+"""Nothing was tuned on this seed. Develop on others."""
 PARTS = 5
 STEERING = ["steering_wheel_angle", "road_wheel_angle"]
 WHEELS = [f"wheel_speed_{at}" for at in ("fl", "fr", "rl", "rr")]
@@ -212,7 +216,7 @@ def measure(title, runs, plants, rng, misses):
             found = check_channels({n: series[n] for n in names}, {n: entries[n] for n in names})
             if errors := [f.message for f in found if f.fails]:
                 accused += 1
-                print(f"false error in {label}: {errors[0]}")
+                say(f"false error in {label}: {errors[0]}")
         for kind, count in counts.items():
             for _ in range(plants):
                 if (planted := plant(kind, series, entries, rng)) is None:
@@ -222,19 +226,30 @@ def measure(title, runs, plants, rng, misses):
                 count[result := outcome(kind, names, found)] += 1
                 if misses and result not in COLUMNS[:2]:
                     said = [f.key for f in found if f.severity != "note"]
-                    print(f"  {result}: {kind} {what} in {label}: {said}")
-    print(f"\n{title}: {len(runs)} clean runs and {PARTS} parts of each, {accused} accused")
-    print(f"{'':8}" + "".join(f"{column:>14}" for column in (*COLUMNS, "named")))
+                    say(f"  {result}: {kind} {what} in {label}: {said}")
+    say(f"\n{title}: {len(runs)} clean runs and {PARTS} parts of each, {accused} accused")
+    say(f"{'':8}" + "".join(f"{column:>14}" for column in (*COLUMNS, "named")))
     for kind, count in (counts | {"all": sum(counts.values(), Counter())}).items():
         named = sum(count[column] for column in COLUMNS[:3]) / count.total()
-        print(f"{kind:8}" + "".join(f"{count[c]:>14}" for c in COLUMNS) + f"{named:>14.1%}")
+        say(f"{kind:8}" + "".join(f"{count[c]:>14}" for c in COLUMNS) + f"{named:>14.1%}")
     told = named * count.total() / (count.total() - count["cannot tell"])
-    print(f'named {named:.1%}, or {told:.1%} without "cannot tell"; the target is {TARGET:.0%}')
+    figure(
+        f"Planted faults that are named: {title}",
+        f"Of {count.total()}; {told:.1%} without those where it says that it cannot tell",
+        f"Errors on {len(runs) * (1 + PARTS)} clean runs and parts: {accused}",
+        100 * named,
+        at_least=TARGET,
+        unit="%",
+    )
+
+
+def say(line):
+    print(line, file=sys.stderr)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--seed", type=int, default=SEED)
     parser.add_argument("--runs", type=int, default=60, help="simulated runs")
     parser.add_argument("--plants", type=int, default=3, help="of each kind in a simulated run")
     parser.add_argument(
@@ -245,9 +260,9 @@ def main():
     rng = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as logs:
         if runs := list(simulated(rng, args.runs, logs)):
-            measure("Simulated", runs, args.plants, rng, args.misses)
+            measure("simulated", runs, args.plants, rng, args.misses)
             runs = [(label, noisy(series, rng), entries) for label, series, entries in runs]
-            measure("Simulated, with sensor noise and bias", runs, args.plants, rng, args.misses)
+            measure("simulated, with sensor noise and bias", runs, args.plants, rng, args.misses)
         if args.samples.is_dir():
             runs = []
             for name, mapping in REAL.items():
@@ -255,7 +270,7 @@ def main():
                 for error in report.failed.values():
                     raise error
                 runs.append((name, *load(report.imported[0].run)))
-            measure("Logs that others recorded", runs, 3 * args.plants, rng, args.misses)
+            measure("ten logs that others recorded", runs, 3 * args.plants, rng, args.misses)
 
 
 if __name__ == "__main__":

@@ -159,6 +159,9 @@ def _try(fault: Fault, state: Diagnosis) -> Trial | None:
         binding = before.holds and relation.kind in kinds and not relation.quiet
         if binding and each.off and each.misfit > before.misfit + 0.1:
             return None
+    unlikely = fault.code == "unit" and fault.doubt >= 0.3 and not cured
+    if unlikely and all(before.relation.quiet for before, _ in mended):
+        return None  # It needs a better witness.
     if fault.code == "swap" and not _both_gain(fault, mended, cured, after):
         return None
     score = fault.cost + sum(_gain(state.fits[r], each) for r, each in after.items())
@@ -196,6 +199,7 @@ def _mends(fault: Fault, before: Fit, after: Fit) -> bool:
     long = after.faint_s > (
         5 if relation.kind == "law" else math.inf if fault.code == "swap" else 20
     )
+    long |= after.alike > 0.9 and after.faint_s > 3 and fault.code != "swap"
     return (
         (after.holds or (long and after.misfit < 0.4))
         and fault.code in relation.convicts

@@ -52,6 +52,8 @@ class Fit(NamedTuple):
             # No sign or factor brings unlike shapes together, or betters the right sign and size.
             if abs(self.alike) < 0.55 or (self.alike > 0 and low <= self.ratio <= high):
                 return False
+            if self.alike > 0.95 and not low / 1.4 < self.ratio < high * 1.4:
+                return self.faint_s >= _ENOUGH_S[kind]  # The same shape, in another size.
         return kind != "hint" and self.misfit > _TOLERANCE[kind] and self.faint_s >= _ENOUGH_S[kind]
 
     @property

@@ -6,13 +6,13 @@ from functools import lru_cache
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simlog.logger.check.drive import STEP_S, Drive
+from simlog.logger.check.drive import Drive
+from simlog.logger.check.motion import Motion, only_where, slope
 from simlog.logger.signals.fields import Floats
-from simlog.schemas.channels import STANDARD_GRAVITY
 
 WHEELS = tuple(f"wheel_speed_{place}" for place in ("fl", "fr", "rl", "rr"))
+FREE_WHEEL = "the freer axle"
 STEERING = ("steering_wheel_angle", "road_wheel_angle", "steering_input")
 LEVER_M = 2.5
 """How far from the centre of gravity a sensor may sit."""
@@ -58,76 +58,6 @@ class Relation:
     def suspects(self) -> tuple[str, ...]:
         """In the wrong unit, a channel with a small part can break a law too."""
         return self.channels + self.also if self.kind == "law" else self.channels
-
-
-@dataclass(frozen=True)
-class Motion:
-    """A run's best source for each part of the car's motion."""
-
-    names: frozenset[str]
-
-    def first(self, *names: str) -> tuple[str, ...]:
-        return next(((name,) for name in names if name in self.names), ())
-
-    @property
-    def forward_from(self) -> tuple[str, ...]:
-        return self.first("vx", "speed")
-
-    @property
-    def across_from(self) -> tuple[str, ...]:
-        return self.first("vy", "sideslip")
-
-    @property
-    def turn_from(self) -> tuple[str, ...]:
-        return self.first("yaw_rate", "yaw")
-
-    def forward(self, drive: Drive) -> Floats:
-        if "vx" in self.names:
-            return drive["vx"]
-        if "vy" in self.names:
-            speed = drive["speed"]
-            return np.asarray(np.copysign(np.sqrt((speed**2 - drive["vy"] ** 2).clip(0)), speed))
-        return (
-            drive["speed"] * np.cos(drive["sideslip"])
-            if self.across_from == ("sideslip",)
-            else drive["speed"]
-        )
-
-    def across(self, drive: Drive) -> Floats:
-        if "vy" in self.names:
-            return drive["vy"]
-        if "sideslip" not in self.names:
-            return np.zeros(len(drive.moments))
-        if "vx" not in self.names:
-            return drive["speed"] * np.sin(drive["sideslip"])
-        return drive["vx"] * np.tan(np.clip(drive["sideslip"], -1.3, 1.3))
-
-    def turn(self, drive: Drive) -> Floats:
-        if self.turn_from:
-            return drive["yaw_rate"] if "yaw_rate" in self.names else drive.rates["yaw"]
-        return drive["ay"] / _where(np.abs(self.forward(drive)) > 3, self.forward(drive))
-
-    def turn_change(self, drive: Drive) -> Floats:
-        return drive.rates["yaw_rate"] if "yaw_rate" in self.names else slope(self.turn(drive))
-
-    def across_change(self, drive: Drive) -> Floats:
-        return drive.rates["vy"] if "vy" in self.names else slope(self.across(drive))
-
-    def tilt(self, drive: Drive, name: str) -> Floats | float:
-        """The part of gravity that an accelerometer feels along `name`."""
-        angle, sign = ("roll", 1) if name == "ay" else ("pitch", -1)
-        felt = name in drive.gravity and angle in self.names
-        return sign * STANDARD_GRAVITY * np.sin(drive[angle]) if felt else 0.0
-
-
-def slope(values: Floats) -> Floats:
-    rates = np.full(values.shape, np.nan)
-    rates[..., 1:-1] = (values[..., 2:] - values[..., :-2]) / (2 * STEP_S)
-    return rates
-
-
-def _where(keep: NDArray[np.bool_], values: Floats) -> Floats:
-    return np.where(keep, values, np.nan)
 
 
 def _mean(values: Floats) -> float:
@@ -247,14 +177,14 @@ def _travel(m: Motion) -> Iterator[Relation]:
     def bend(d: Drive) -> Sides:
         dx, dy = d.rates["x"], d.rates["y"]
         square = dx * dx + dy * dy
-        return (dx * slope(dy) - dy * slope(dx)) / _where(square > 9, square), m.turn(d)
+        return (dx * slope(dy) - dy * slope(dx)) / only_where(square > 9, square), m.turn(d)
 
     def sideslip(d: Drive) -> Sides:
-        return d["sideslip"], _where(d["vx"] > 2, np.arctan2(d["vy"], d["vx"]))
+        return d["sideslip"], only_where(d["vx"] > 2, np.arctan2(d["vy"], d["vx"]))
 
     def speed(d: Drive) -> Sides:
         # Some sources give speed a sign in reverse.
-        return _where((d["vx"] > -0.5) | (d["speed"] > 0), d["speed"]), pace(d)
+        return only_where((d["vx"] > -0.5) | (d["speed"] > 0), d["speed"]), pace(d)
 
     if {"speed", "vx"} <= m.names:
         yield Relation("speed", "vx", ("speed", "vx"), speed, 0.5, also=m.across_from)
@@ -301,7 +231,7 @@ def _steering(m: Motion) -> Iterator[Relation]:
             if "gripping" not in d.memo:
                 # Understeer grows with speed, and in a slide the driver steers against the turn.
                 u = m.forward(d)
-                d.memo["gripping"] = _where(
+                d.memo["gripping"] = only_where(
                     ~(np.abs(m.across(d)) > 0.25 * np.abs(u)), u / (1 + u * u / 1000)
                 )
             return m.turn(d), d[name] * d.memo["gripping"]
@@ -342,13 +272,18 @@ def _wheels(m: Motion) -> Iterator[Relation]:
             return lambda d: (m.forward(d), np.where(d["speed"] > 7, d[name], np.abs(d[name])))
         return lambda d: (d["vx"] + side * m.turn(d) if m.turn_from else d["vx"], d[name])
 
+    def freest(d: Drive) -> Sides:
+        front, rear = (np.abs(d[left] + d[right]) / 2 for left, right in (WHEELS[:2], WHEELS[2:]))
+        slowing = d.rates[m.forward_from[0]] * m.forward(d) < 0
+        return np.abs(m.forward(d)), np.where(slowing, np.fmax(front, rear), np.fmin(front, rear))
+
     def axle(left: str, right: str) -> Callable[[Drive], Sides]:
         def of(d: Drive) -> Sides:
             if "gentle" not in d.memo:
                 # Under power or near the limit, the inner wheel slips and outruns the outer.
                 u, turn, gaining = m.forward(d), m.turn(d), d.rates[m.forward_from[0]]
                 gentle = (np.abs(u * turn) < 3) & (np.abs(gaining) < 1) & (np.abs(u) < 30)
-                d.memo["gentle"] = _where(gentle, turn)
+                d.memo["gentle"] = only_where(gentle, turn)
             return d[right] - d[left], d.memo["gentle"]
 
         return of
@@ -362,6 +297,12 @@ def _wheels(m: Motion) -> Iterator[Relation]:
                 m.forward_from[0], name, (name, *m.forward_from), rolling(name), 1.0,
                 gains=(0.22, 0.5), kind="habit", lags=(-0.1, 2.0),
             )  # fmt: skip
+    if set(WHEELS) <= m.names:
+        # One of the four rolls almost freely, so it keeps time with the car.
+        yield Relation(
+            m.forward_from[0], FREE_WHEEL, m.forward_from, freest, 1.0,
+            gains=(0.22, 0.5), kind="habit", lags=(-0.15, 0.2), also=WHEELS, convicts=(),
+        )  # fmt: skip
     for left, right in (WHEELS[:2], WHEELS[2:]):
         if {left, right} <= m.names and m.turn_from:
             yield Relation(
@@ -373,6 +314,10 @@ def _wheels(m: Motion) -> Iterator[Relation]:
 def _body(m: Motion) -> Iterator[Relation]:
     def leaning(d: Drive) -> Sides:
         return d["roll"], d["ay"] if "ay" in m.names else m.forward(d) * m.turn(d)
+
+    def climbing(d: Drive) -> Sides:
+        hilly = np.fmax.reduce(np.abs(d["pitch"])) > 0.03  # Less may be the suspension alone.
+        return d.rates["z"], -m.forward(d) * np.sin(d["pitch"]) * (1 if hilly else np.nan)
 
     def gaining(d: Drive) -> Floats:
         return d["ax"] if "ax" in m.names else d.rates[m.forward_from[0]]
@@ -392,7 +337,7 @@ def _body(m: Motion) -> Iterator[Relation]:
     if {"z", "pitch"} <= m.names and m.forward_from:
         yield Relation(
             "the rate of z", f"{m.forward_from[0]} x pitch", ("pitch", "z"),
-            lambda d: (d.rates["z"], -m.forward(d) * np.sin(d["pitch"])), 0.3, 0.5,
+            climbing, 0.3, 0.5,
             gains=(0.8, 1.2), kind="habit", also=m.forward_from, quiet=True,
         )  # fmt: skip
     if not (source := m.first("ax") or m.forward_from):

@@ -13,7 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from simlog.logger.check.diagnosis import Diagnosis
 from simlog.logger.check.drive import STEP_S, Change, Drive
 from simlog.logger.check.faults import Entries, mending_line
-from simlog.logger.check.relations import LEVER_M, STEERING, Motion
+from simlog.logger.check.motion import Motion
+from simlog.logger.check.relations import LEVER_M, STEERING
 from simlog.logger.check.values import is_test_signal, update_period
 from simlog.logger.check.verdicts import ERROR_DELAY_S
 from simlog.logger.signals.fields import Floats

@@ -11,7 +11,7 @@ from simlog.logger.check.drive import Change
 from simlog.logger.check.faults import MPH, Entries, mending_line
 from simlog.logger.check.fits import Fit
 from simlog.logger.check.limits import LIMITS
-from simlog.logger.check.relations import STEERING, WHEELS, Relation
+from simlog.logger.check.relations import FREE_WHEEL, STEERING, WHEELS, Relation
 from simlog.logger.check.values import is_test_signal, update_period
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series
@@ -178,7 +178,10 @@ def _doubt_of_delay(delay: Delay, series: dict[str, Series], shown_s: float) -> 
         return "A sensor's own filter may account for that much."
     if shift < own or any(series[name].timeline.period > shift * 1e9 for name in involved):
         return "That is less than the time between its readings."
-    if not any(lag.surely_late and lag.relation.expected not in WHEELS for lag in delay.evidence):
+    if not any(
+        lag.surely_late and lag.relation.expected not in (*WHEELS, FREE_WHEEL)
+        for lag in delay.evidence
+    ):
         return "A sensor's position, a slide or the car's own response may account for it."
     return ""
 

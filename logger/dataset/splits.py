@@ -1,5 +1,6 @@
 """Dealing runs, episodes or stretches of time to train, validation and test."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -165,13 +166,14 @@ def _dealt(count: int, shares: Shares) -> list[SplitName]:
 def guard_rows(rows: int, recipe: Recipe, step_ns: float) -> int:
     """The rows to leave out between two splits in a stretch of this length.
 
-    Rows on either side must share no sample through the low-pass. Unless the recipe sets the
-    gap, a short stretch gets a shorter one, down to that floor.
+    Rows on either side must share no sample through the low-pass or a delay. Unless the recipe
+    sets the gap, a short stretch gets a shorter one, down to that floor.
     """
     guard = round(recipe.split.guard_s * 1e9 / step_ns)
     if "guard_s" not in recipe.split.model_fields_set:
         guard = min(guard, rows // 10)
-    return max(guard, reach_back(recipe.lookahead) + recipe.lookahead + 1)
+    delayed = math.ceil(recipe.delay_s * 1e9 / step_ns)
+    return max(guard, reach_back(recipe.lookahead) + recipe.lookahead + 1 + delayed)
 
 
 def cut_by_time(rows: Ints, recipe: Recipe, step_ns: float) -> dict[SplitName, Ints]:

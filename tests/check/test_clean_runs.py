@@ -156,3 +156,10 @@ def test_any_numbers_are_checked_without_a_crash(tmp_path_factory, values, rows)
     for shift, name in enumerate(("ay", "vx", "yaw", "az", "roll", "x", "throttle")):
         drive[name] = np.roll(np.resize(values, rows), shift)
     assert all(":" in key for key in keys(store(tmp_path_factory.mktemp("logs"), drive)))
+
+
+def test_heave_and_squat_on_a_flat_road_are_no_slope(logs):
+    drive = only(winding(), "vx", "ax")
+    drive["pitch"] = -0.004 * drive["ax"]
+    drive["z"] = 0.01 * np.cumsum(drive["vx"] * drive["pitch"]) / 100
+    assert not keys(store(logs, drive), "error", "warning")

@@ -193,3 +193,11 @@ def test_any_winding_drive_shows_its_fault(tmp_path_factory, seed, hz, fault):
     drive, (name, gain) = with_noise(winding(seed, hz=hz), seed), fault
     run = store(tmp_path_factory.mktemp("logs"), drive | {name: drive[name] * gain})
     assert keys(run) == {f"{name}:{'sign' if gain < 0 else 'unit'}"}
+
+
+def test_a_late_speedometer_is_told_from_a_slipping_wheel(logs):
+    wheels = [f"wheel_speed_{at}" for at in ("fl", "fr", "rl", "rr")]
+    drive = only(simulated(), "speed", *wheels)
+    assert not keys(store(logs, drive), "error", "warning")
+    late = np.interp(drive["t"] - 0.6, drive["t"], drive["speed"])
+    assert "speed:delay" in keys(store(logs, drive | {"speed": late}), "warning")
