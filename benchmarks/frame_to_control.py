@@ -49,7 +49,7 @@ def main(count):
                 controls = act(frame, 20.0)
                 times.append(time.perf_counter() - start)
                 assert len(controls) == 3 and np.isfinite(controls).all()
-            medians.append(np.median(times[3:]))
+            medians.append(float(np.median(times[3:])))
         theirs, ours = medians
         work = f"From a {size[0]}x{size[1]} frame, resizing included"
         eager = f"ResNet-18, eager: {seconds(theirs)}"

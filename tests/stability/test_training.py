@@ -18,7 +18,7 @@ from simlog.trainers.device import choose_device
 from simlog.trainers.folder import read_curves
 from simlog.trainers.seen import was_seen
 from simlog.trainers.training import Training
-from support.kept_models import KEPT
+from support.kept_models import KEPT, unpack
 from support.runs import drive, ros, store
 
 
@@ -112,6 +112,12 @@ def test_an_evaluation_replaces_only_an_evaluation(data, models, tmp_path):
     with pytest.raises(simlog.SimlogError, match=r"scatter\.png exists"):
         simlog.evaluate(model, data.clean, out=tmp_path)
     assert (tmp_path / "scatter.png").read_text() == "mine"
+
+
+def test_scores_that_cannot_be_saved_are_still_given(tmp_path):
+    ((model := unpack("ekf", tmp_path)) / "evaluations").write_text("in the way")
+    result = simlog.evaluate(model, KEPT / "dataset", plots=False)
+    assert result.metrics["roll"]["rmse_deg"] < 0.1 and "nothing is saved" in result.notes[-1]
 
 
 def sliding(seed, seconds=30):

@@ -14,6 +14,7 @@ from simlog.logger.bridges.ros_node import message_class, qos_profile, ros_node
 from simlog.logger.bridges.selection import TOPIC_NAME, Selection
 from simlog.logger.bridges.standard_messages import BODY_FRAME, JOINTS
 from simlog.logger.bridges.subscriptions import DEPTH, can_take
+from simlog.logger.bridges.wall_clock import WallClock
 from simlog.logger.bridges.watching import check_duration
 from simlog.logger.ros.kernels import never_compiling
 from simlog.logger.store.stopping import stop_requests
@@ -51,7 +52,7 @@ def estimate_ros2(
     """Estimate from `topics`, or from all, for `duration_s` or until Ctrl+C.
 
     Each estimate goes out as a JointState, stamped with the moment that it describes. Returns how
-    many did.
+    many did. The inputs are found as a recording finds them, and `mapping` adds to that.
     """
     check_duration(duration_s)
     publish = f"/{publish.lstrip('/')}"
@@ -72,7 +73,7 @@ def estimate_ros2(
         pause = partial(spin, executor) if callbacks and executor.add_node(node) else time.sleep
         kind = message_class(JOINTS)
         publisher = node.create_publisher(kind, publish, qos_profile(DEPTH, True, False))
-        discovery = Discovery(node, selection, callbacks, quiet, quiet)
+        discovery = Discovery(node, selection, callbacks, WallClock(), quiet, quiet)
         notify(f"Estimating {' and '.join(estimator.outputs)} on {publish}. Ctrl+C stops it.")
         began = heard = answered = time.monotonic()
         looked, said = -math.inf, ""
