@@ -1,21 +1,17 @@
 """The whole `simlog import` command beside a rosbags + pyarrow script, both from a cold start.
 
-    python benchmarks/import_bag.py [--messages N] [--no-memory]
-
-The targets are six times as fast, and the same peak memory for a bag ten times the size (which
-needs 7 GB of temporary disk). Linux and macOS only.
+The bag of ten times the size needs 7 GB of temporary disk; `--no-memory` leaves it out.
 """
 
-import argparse
 import math
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-TARGET = 6.0
+from measuring import command, figure, run, seconds
+
+MESSAGES = 1_000_000
 
 
 def peer(bag, out):
@@ -64,21 +60,12 @@ def peer(bag, out):
             writers[topic].close()
 
 
-def measure(*arguments):
-    """Wall seconds, CPU seconds and peak MB of a Python process."""
-    began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, megabytes
+def write(folder, messages, varied=False):
+    from synthetic_bag import drive, write_bag
 
-
-def write(bag, messages, varied):
-    from synthetic_bag import write_bag
-
-    write_bag(Path(bag), int(messages), varied == "True")
+    bag = write_bag(folder / "bench.mcap", drive(messages, varied))
     os.sync()
+    return bag
 
 
 def compare(logs, out):
@@ -93,42 +80,32 @@ def compare(logs, out):
         assert math.isclose(pc.sum(ours[name]).as_py(), pc.sum(theirs[name]).as_py(), rel_tol=1e-9)
 
 
-def describe(figures):
-    return "{:.2f} s (CPU {:.2f}, {:.0f} MB)".format(*figures)
-
-
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--messages", type=int, default=1_000_000)
-    parser.add_argument("--no-memory", action="store_true", help="skip the tenfold bag")
-    options = parser.parse_args()
-    # Each step is a process of its own: a child's peak memory starts from its parent's.
-    for varied in (True, False):
+    peak_mb = None
+    for work, varied in (
+        ("The whole command, 1 million messages", False),
+        ("The same with messages of varied sizes", True),
+    ):
         with tempfile.TemporaryDirectory() as name:
-            folder, bag = Path(name), Path(name, "bench.mcap")
-            measure(__file__, "write", bag, options.messages, varied)
-            ours = min(
-                measure("-m", "simlog", "import", bag, "--logs", folder / f"logs{repeat}")
-                for repeat in range(3)
-            )
-            theirs = measure(__file__, "peer", bag, folder / "peer")
-            measure(__file__, "compare", folder / "logs0", folder / "peer")
-            print(
-                f"{'varied sizes' if varied else 'plain'}, {options.messages:,} messages:"
-                f" simlog {describe(ours)}, rosbags + pyarrow {describe(theirs)};"
-                f" {theirs[0] / ours[0]:.1f}x (CPU {theirs[1] / ours[1]:.1f}x), target {TARGET:g}x"
-            )
-    if not options.no_memory:
+            folder = Path(name)
+            bag = write(folder, MESSAGES, varied)
+            ours = min(command("import", bag, "--logs", folder / f"logs{n}") for n in range(3))
+            theirs = run(sys.executable, __file__, "peer", bag, folder / "peer")
+            compare(folder / "logs0", folder / "peer")
+        peer_s, ratio = (
+            f"rosbags and pyarrow: {seconds(theirs.wall_s)}",
+            theirs.wall_s / ours.wall_s,
+        )
+        figure(work, seconds(ours.wall_s), peer_s, ratio, at_least=6)
+        peak_mb = peak_mb or ours.peak_mb
+    if "--no-memory" not in sys.argv:
         with tempfile.TemporaryDirectory() as name:
-            bag = Path(name, "bench.mcap")
-            measure(__file__, "write", bag, 10 * options.messages, False)
-            large = measure("-m", "simlog", "import", bag, "--logs", Path(name, "logs"))
-            print(f"ten times the size: {describe(large)}; {large[2] / ours[2]:.2f}x the memory")
+            large = command(
+                "import", write(Path(name), 10 * MESSAGES), "--logs", Path(name, "logs")
+            )
+        peaks = f"{large.peak_mb:.0f} MB", f"{peak_mb:.0f} MB at 1 million"
+        figure("Peak memory at ten times the size", *peaks, large.peak_mb / peak_mb)
 
 
 if __name__ == "__main__":
-    steps = {"write": write, "compare": compare, "peer": lambda *paths: peer(*map(Path, paths))}
-    if sys.argv[1:] and sys.argv[1] in steps:
-        steps[sys.argv[1]](*sys.argv[2:])
-    else:
-        main()
+    peer(*map(Path, sys.argv[2:])) if sys.argv[1:2] == ["peer"] else main()

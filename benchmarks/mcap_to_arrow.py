@@ -1,11 +1,9 @@
 """MCAP to Arrow, all fields: simlog beside Rerun's reader. The target is twice as fast.
 
-    python benchmarks/mcap_to_arrow.py [--messages N]      (needs the `bench` group)
-
-Both run in this process, after one pass that loads their code, and keep all that they read.
+Needs the `bench` group. Both run in this process, in turns, after one pass that loads their code,
+and keep all that they read.
 """
 
-import argparse
 import math
 import tempfile
 import time
@@ -13,16 +11,14 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from measuring import figure, seconds
 from rerun.chunk import McapReader
-from synthetic_bag import CHECKED, write_bag
+from synthetic_bag import CHECKED, drive, write_bag
 
-from simlog.logger.files.bags.importer import read_bag
+from simlog import read_bag
 
-TARGET = 2.0
-
-
-def with_simlog(path):
-    return read_bag(path)
+MESSAGES = 300_000
+ROUNDS = 7
 
 
 def with_rerun(path):
@@ -47,39 +43,27 @@ def rerun_sums(tables):
     return sums
 
 
-def best_of(read, path, repeats=5):
-    """The least wall and CPU seconds."""
-    walls, cpus = [], []
-    for _ in range(repeats):
-        wall, cpu = time.perf_counter(), time.process_time()
-        read(path)
-        walls.append(time.perf_counter() - wall)
-        cpus.append(time.process_time() - cpu)
-    return min(walls), min(cpus)
+def timed(read, path):
+    began = time.perf_counter()
+    read(path)
+    return time.perf_counter() - began
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--messages", type=int, default=300_000)
-    messages = parser.parse_args().messages
-    cases = {"plain": {}, "varied sizes": {"varied": True}, "zstd": {"compression": "zstd"}}
-    for label, options in cases.items():
+    for work, varied, compression in (
+        (f"All fields of {MESSAGES:,} messages", False, "none"),
+        ("The same with varied sizes", True, "none"),
+        ("The same with zstd", False, "zstd"),
+    ):
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "bench.mcap")
-            write_bag(path, messages, **options)
-            ours, theirs = simlog_sums(with_simlog(path)), rerun_sums(with_rerun(path))
+            path = write_bag(Path(folder, "bench.mcap"), drive(MESSAGES, varied), compression)
+            ours, theirs = simlog_sums(read_bag(path)), rerun_sums(with_rerun(path))
             for topic, (rows, total) in ours.items():
                 assert rows == theirs[topic][0], (ours, theirs)
                 assert math.isclose(total, theirs[topic][1], rel_tol=1e-9), (ours, theirs)
-            (wall, cpu), (peer_wall, peer_cpu) = (
-                best_of(f, path) for f in (with_simlog, with_rerun)
-            )
-            print(
-                f"{label}, {messages:,} messages, {path.stat().st_size / 1e6:.0f} MB:"
-                f" simlog {wall:.3f} s (CPU {cpu:.3f}),"
-                f" Rerun {peer_wall:.3f} s (CPU {peer_cpu:.3f});"
-                f" {peer_wall / wall:.1f}x (CPU {peer_cpu / cpu:.1f}x), target {TARGET:g}x"
-            )
+            rounds = [(timed(read_bag, path), timed(with_rerun, path)) for _ in range(ROUNDS)]
+            wall, peer = map(min, zip(*rounds, strict=True))
+            figure(work, seconds(wall), f"Rerun: {seconds(peer)}", peer / wall, at_least=2)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Live recording beside typed rclpy callbacks that write CSV.
 
-    python benchmarks/ros2_live.py [cpu] [rate] [--seconds 60]
+    python benchmarks/run.py ros2_live [cpu] [rate] [--seconds 60]
 
 A publisher in another process sends Imu and Odometry, reliably. Every process runs in a
 loopback-only network namespace. The peer writes only the scalars that a notebook would use, and
@@ -17,8 +17,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 TOPICS = {"/imu": "sensor_msgs/msg/Imu", "/odom": "nav_msgs/msg/Odometry"}
 FIELDS = {"/imu": "linear_acceleration.y", "/odom": "twist.twist.linear.x"}
 MOVING = {
@@ -26,6 +24,7 @@ MOVING = {
     "/odom": ["pose.pose.position.x", "pose.pose.orientation.z", "twist.twist.angular.z"],
 }
 VALUE = 1.25
+PEER = "Typed callbacks and CSV"
 USUAL_DEPTH = 10
 # Above these, a reliable publisher itself fails on two cores.
 RATES = (500, 1000, 2000, 3000, 4000, 6000, 10_000, 20_000, 30_000, 40_000)
@@ -82,13 +81,13 @@ def stored_values(who, folder, topic):
         return [float(row[1]) for row in csv.reader(file)]
 
 
-def trial(who, rate, seconds, depth=USUAL_DEPTH):
+def trial(who, rate, length_s, depth=USUAL_DEPTH):
     """Record `rate` messages a second, half on each topic."""
     import psutil
 
     from support.ros import Network
 
-    with tempfile.TemporaryDirectory() as folder, Network(folder) as network:
+    with tempfile.TemporaryDirectory() as folder, Network(folder, stock=True) as network:
         peer = network.peer(stock=True)
         for topic, type_name in TOPICS.items():
             peer.advertise(topic, type_name)
@@ -100,7 +99,7 @@ def trial(who, rate, seconds, depth=USUAL_DEPTH):
         peer.matched(*TOPICS)
         time.sleep(0.5)
         usage = psutil.Process(recorder.pid)
-        before, count = sum(usage.cpu_times()[:2]), round(rate * seconds / 2)
+        before, count = sum(usage.cpu_times()[:2]), round(rate * length_s / 2)
         fields = {
             topic: dict.fromkeys([field, *MOVING[topic]], VALUE) for topic, field in FIELDS.items()
         }
@@ -114,29 +113,32 @@ def trial(who, rate, seconds, depth=USUAL_DEPTH):
         return Trial(2 * count, len(values), reached, steady, spent.ru_utime + spent.ru_stime)
 
 
-def cpu(seconds):
-    print(f"Imu + Odometry at 1 kHz each for {seconds:g} s")
+def cpu(length_s):
+    from measuring import figure, seconds
+
     # The peer gets a deep queue here, so that it loses nothing and does the same work.
-    ours, theirs = trial("simlog", 2000, seconds), trial("peer", 2000, seconds, depth=1000)
-    for who, one in (("simlog", ours), ("typed + csv", theirs)):
-        assert one.stored == one.sent, f"{who} stored {one.stored} of {one.sent}"
-        print(
-            f"  {who:12} {one.whole_cpu_s:6.2f} CPU s from start to exit,"
-            f" {one.steady_cpu_s / one.sent * 1e6:5.0f} us a message while recording"
-        )
-    print(
-        f"  ratio {theirs.whole_cpu_s / ours.whole_cpu_s:.1f}x from start to exit,"
-        f" {theirs.steady_cpu_s / ours.steady_cpu_s:.1f}x while recording (target 5x)"
-    )
+    ours, theirs = trial("simlog", 2000, length_s), trial("peer", 2000, length_s, depth=1000)
+    assert ours.stored == ours.sent == theirs.stored, (ours, theirs)
+    for work, mine, peer in (
+        (
+            "Imu and Odometry at 1 kHz, CPU for each message",
+            *(one.steady_cpu_s / one.sent for one in (ours, theirs)),
+        ),
+        (
+            f"The same for {length_s:g} s, CPU from start to exit",
+            *(one.whole_cpu_s for one in (ours, theirs)),
+        ),
+    ):
+        figure(work, seconds(mine), f"{PEER}: {seconds(peer)}", peer / mine, at_least=5)
 
 
-def highest_lossless(who):
+def highest_lossless(who, rates):
     """The best rate before two trials in a row lose messages, or the publisher falls short."""
     best = 0.0
-    for rate in RATES:
+    for rate in rates:
         for _ in range(2):
             one = trial(who, rate, 3)
-            print(f"  {who:6} {one.rate:8,.0f}/s: lost {one.sent - one.stored:,} of {one.sent:,}")
+            print(f"{who}, {one.rate:,.0f}/s: lost {one.sent - one.stored:,}", file=sys.stderr)
             if one.stored == one.sent:
                 break
         else:
@@ -148,12 +150,18 @@ def highest_lossless(who):
 
 
 def rate():
-    print("Highest lossless rate, in trials of 3 s")
-    ours, theirs = highest_lossless("simlog"), highest_lossless("peer")
-    print(f"  simlog {ours:,.0f}/s (target 20,000/s)")
+    from measuring import figure
+
+    ours = highest_lossless("simlog", RATES[-3:]) or highest_lossless("simlog", RATES)
+    theirs = highest_lossless("peer", RATES)
     floor = theirs or RATES[0]
-    print(f"  typed + csv at depth {USUAL_DEPTH}: {'' if theirs else 'below '}{floor:,.0f}/s")
-    print(f"  ratio {'' if theirs else 'over '}{ours / floor:.1f}x (target 10x)")
+    figure(
+        "Highest lossless rate, in trials of 3 s (target 20,000/s)",
+        f"{ours:,.0f}/s" + ", the highest tried" * (ours > 0.98 * RATES[-1]),
+        f"{PEER}, depth {USUAL_DEPTH}: {'' if theirs else 'below '}{floor:,.0f}/s",
+        ours / floor,
+        at_least=10,
+    )
 
 
 if __name__ == "__main__":
@@ -164,13 +172,9 @@ if __name__ == "__main__":
         parser.add_argument("parts", nargs="*", default=["cpu", "rate"])
         parser.add_argument("--seconds", type=float, default=60)
         options = parser.parse_args()
-        # Both start from bytecode, as after `pip install`, whatever this environment keeps.
-        with tempfile.TemporaryDirectory() as bytecode:
-            os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-            os.environ["PYTHONPYCACHEPREFIX"] = bytecode
-            for who in ("simlog", "peer"):
-                trial(who, RATES[0], 0.2)
-            if "cpu" in options.parts:
-                cpu(options.seconds)
-            if "rate" in options.parts:
-                rate()
+        for who in ("simlog", "peer"):  # Both start from cached bytecode.
+            trial(who, RATES[0], 0.2)
+        if "rate" in options.parts:
+            rate()
+        if "cpu" in options.parts:
+            cpu(options.seconds)

@@ -35,26 +35,36 @@ def _rows(schema, times, random, varied):
     return pa.record_batch(columns)
 
 
-def write_bag(path: Path, messages: int, varied: bool = False, compression: str = "none") -> None:
-    """With `varied`, frame names differ in length, so that no two neighbours share a layout."""
+def drive(count, varied=False, step_ns=10**6):
+    """(topic, type, time, payload) of each message.
+
+    With `varied`, frame names differ in length, so that no two neighbours share a layout.
+    """
     random = np.random.default_rng(0)
+    types = {topic: TypeLibrary().get(name) for topic, name in TOPICS.items()}
+    made = {topic: (Decoder(kind).schema, Encoder(kind)) for topic, kind in types.items()}
+    for first in range(0, count, 30_000):
+        numbers = np.arange(first, min(count, first + 30_000))
+        times = START_NS + numbers * step_ns + random.integers(10**5, size=len(numbers))
+        topics = np.where(numbers % 3 == 2, "/odom", "/imu")
+        payloads = {
+            topic: iter(encoder.encode(_rows(schema, times[topics == topic], random, varied)))
+            for topic, (schema, encoder) in made.items()
+        }
+        for topic, time in zip(topics.tolist(), times.tolist(), strict=True):
+            yield topic, TOPICS[topic], time, next(payloads[topic])
+
+
+def write_bag(path: Path, messages, compression: str = "none") -> Path:
     with path.open("wb") as file:
         writer = Writer(file, compression=CompressionType[compression.upper()])
         writer.start("ros2")
-        made = {}
-        for topic, name in TOPICS.items():
-            message = TypeLibrary().get(name)
-            schema = writer.register_schema(name, "ros2msg", message.definition.encode())
-            channel = writer.register_channel(topic, "cdr", schema, {"offered_qos_profiles": ""})
-            made[topic] = channel, Decoder(message).schema, Encoder(message)
-        for first in range(0, messages, 30_000):
-            numbers = np.arange(first, min(messages, first + 30_000))
-            times = START_NS + numbers * 10**6 + random.integers(10**5, size=len(numbers))
-            topics = np.where(numbers % 3 == 2, "/odom", "/imu")
-            payloads = {
-                topic: iter(encoder.encode(_rows(schema, times[topics == topic], random, varied)))
-                for topic, (_, schema, encoder) in made.items()
-            }
-            for topic, time in zip(topics.tolist(), times.tolist(), strict=True):
-                writer.add_message(made[topic][0], time + 200_000, next(payloads[topic]), time)
+        channels, qos = {}, {"offered_qos_profiles": ""}
+        for topic, name, time, payload in messages:
+            if topic not in channels:
+                text = TypeLibrary().get(name).definition.encode()
+                schema = writer.register_schema(name, "ros2msg", text)
+                channels[topic] = writer.register_channel(topic, "cdr", schema, qos)
+            writer.add_message(channels[topic], time + 200_000, payload, time)
         writer.finish()
+    return path

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.bridges.selection import CLOCK_TOPIC
 from simlog.logger.bridges.standard_messages import (
     Samples,
@@ -16,7 +16,7 @@ from simlog.logger.bridges.standard_messages import (
     standard_tracks,
 )
 from simlog.logger.ros.frames import COMPRESSED
-from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns
+from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns, small_batches
 from simlog.logger.ros.topics import RAW
 from simlog.logger.ros.types import MessageType, parse_definition
 from simlog.logger.signals.clocks import (
@@ -41,6 +41,7 @@ LONGEST_SILENCE_NS = 10_000_000_000
 _RESET_NS = 2**48
 """`arrival_order` puts at least this between the two sides of a reset."""
 _ROWS = 1024
+_PIECE = 2**18
 _LATCHED = re.compile(r"durability'?: '?(1|transient_local)\b")
 
 Check = Callable[[str, str, MessageType | None], None]
@@ -80,31 +81,65 @@ def make_playlist(reader: RunReader, check: Check) -> Playlist:
     return Playlist(_scheduled(tracks, ticks, ticks.pace if from_ros else 1.0), notes)
 
 
+class _Schedule:
+    """Between arrival and the replay's own time, on which resets and long silences are cut out."""
+
+    def __init__(self, tracks: list[Track], pace: float) -> None:
+        arrivals = np.concatenate([track.arrival for track in tracks])
+        arrivals.sort(kind="stable")
+        cuts = np.flatnonzero(np.diff(arrivals) > min(LONGEST_SILENCE_NS / pace, _RESET_NS))
+        self._starts, ends = arrivals[np.append(0, cuts + 1)], arrivals[cuts]
+        rests = np.where(self._starts[1:] - ends > _RESET_NS, TICK_NS, LONGEST_SILENCE_NS)
+        spans = np.rint((ends - self._starts[:-1]) * pace).astype(np.int64) + rests
+        self._dues, self._pace = np.append(0, spans.cumsum()), pace
+
+    def due(self, arrival: Ints) -> Ints:
+        part = np.searchsorted(self._starts, arrival, "right") - 1
+        since = np.rint((arrival - self._starts[part]) * self._pace)
+        return np.asarray(self._dues[part] + since.astype(np.int64))
+
+    def arrival(self, due: Ints) -> Ints:
+        part = np.searchsorted(self._dues, due, "right") - 1
+        since = (due - self._dues[part]) / self._pace
+        return np.asarray(self._starts[part] + since.astype(np.int64))
+
+
+def _in_pieces(convert: Callable[[Ints], Ints], values: Ints) -> Ints:
+    converted = np.empty_like(values)
+    for start in range(0, len(values), _PIECE):
+        converted[start : start + _PIECE] = convert(values[start : start + _PIECE])
+    return converted
+
+
 def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:
     """The tracks on the replay's own time, led by a /clock if they have none."""
-    arrivals = np.unique(np.concatenate([track.arrival for track in tracks]))
-    waits = np.diff(arrivals, prepend=arrivals[0])
-    steps = np.where(waits > _RESET_NS, TICK_NS, np.minimum(waits * pace, LONGEST_SILENCE_NS))
-    due = np.rint(steps).astype(np.int64).cumsum()
-    timed = [replace(t, arrival=due[np.searchsorted(arrivals, t.arrival)]) for t in tracks]
+    schedule = _Schedule(tracks, pace)
+    timed = [replace(track, arrival=_in_pieces(schedule.due, track.arrival)) for track in tracks]
     if any(track.topic == CLOCK_TOPIC for track in tracks):
         return timed
-    grid = np.union1d(np.arange(0, due[-1], TICK_NS), due[-1:])
-    before = np.searchsorted(due, grid, "right") - 1
-    times = ticks.at(arrivals[before] + ((grid - due[before]) / pace).astype(np.int64))
-    grid, times = grid[times >= 0], times[times >= 0]
-    if not len(times):
-        return timed
-    # Nodes take any step back for a reset, and stamps that arrived out of order are none.
-    episodes = np.split(times, find_resets(times))
-    times = np.concatenate([np.maximum.accumulate(episode) for episode in episodes])
-    return [Track(CLOCK_TOPIC, CLOCK_TYPE, grid, _clock_messages(times)), *timed]
+
+    def shown(due: Ints) -> Ints:
+        arrival = schedule.arrival(due)
+        first, last = np.searchsorted(ticks.arrival, arrival[[0, -1]])
+        near = slice(max(first - _PIECE // 8, 0), last + _PIECE // 8)
+        return Ticks(ticks.arrival[near], ticks.time[near]).at(arrival)
+
+    end = max(int(track.arrival[-1]) for track in timed)
+    grid = np.append(np.arange(0, end, TICK_NS), end)
+    times = _in_pieces(shown, grid)
+    if (known := times >= 0).any():
+        grid, times = (grid, times) if known.all() else (grid[known], times[known])
+        # Nodes take any step back for a reset, and stamps that arrived out of order are none.
+        for episode in np.split(times, find_resets(times)):
+            np.maximum.accumulate(episode, out=episode)
+        timed.insert(0, Track(CLOCK_TOPIC, CLOCK_TYPE, grid, _clock_messages(times)))
+    return timed
 
 
 def _clock_messages(times: Ints) -> Iterator[bytes]:
     for start in range(0, len(times), _ROWS):
         seconds, rest = np.divmod(times[start : start + _ROWS], 10**9)
-        columns = {"clock.sec": pa.array(seconds), "clock.nanosec": pa.array(rest)}
+        columns = {"clock.sec": from_numpy(seconds), "clock.nanosec": from_numpy(rest)}
         yield from encode(CLOCK_TYPE, columns)
 
 
@@ -161,7 +196,7 @@ def _recorded_messages(
 ) -> Iterator[bytes]:
     frames = reader.info(stream).kind == "frames"
     encoder = message and TopicEncoder(message, frames)
-    for batch in reader.batches(stream, rows=1 if frames else _ROWS):
+    for batch in small_batches(reader.batches(stream, rows=1 if frames else _ROWS)):
         yield from encoder.encode(batch) if encoder else batch[RAW].to_pylist()
 
 

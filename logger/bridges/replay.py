@@ -5,17 +5,17 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from simlog.logger.bridges.playlist import Playlist, make_playlist
+from simlog.logger.bridges.playlist import make_playlist
 from simlog.logger.bridges.ros_node import installed_type, message_class, qos_profile, ros_node
 from simlog.logger.bridges.selection import CLOCK_TOPIC, TOPIC_NAME
 from simlog.logger.bridges.standard_messages import Track
-from simlog.logger.bridges.subscriptions import queue_depth
+from simlog.logger.bridges.subscriptions import BACKLOG_BYTES, queue_depth
 from simlog.logger.bridges.watching import pause
 from simlog.logger.ros.types import MessageType
 from simlog.logger.store.logs import open_run
@@ -25,6 +25,7 @@ from simlog.schemas.errors import SimlogError, UsageError
 
 _MATCHING_S = 0.3
 """A subscription hears of a match a little after its publisher does."""
+_LEAST_DEPTH = 16
 _OTHERS_S = 1.0
 _ACKNOWLEDGE_S = 5.0
 """Fast DDS asks for acknowledgements every 3 s."""
@@ -32,12 +33,15 @@ _ACKNOWLEDGE_S = 5.0
 
 @dataclass
 class Replay:
+    """What a replay publishes, and in the end how far it came."""
+
     run_id: str
     topics: dict[str, str]
     """Each topic's type."""
     seconds: float
     """The run's length on its own clock."""
     notes: list[str]
+    """Why topics are left out."""
     messages: int = 0
     speed: float = 0.0
     """The speed that was reached."""
@@ -66,13 +70,17 @@ def replay(
         playlist = make_playlist(run.reader, _check)
         topics = {track.topic: track.type for track in playlist.tracks}
         report = Replay(run.id, topics, playlist.seconds, playlist.notes)
-        messages = _in_order(playlist)
-        publishers = [_publisher(node, track) for track in playlist.tracks]
+        publishers, queues = [], []
+        for index, track in enumerate(playlist.tracks):
+            first = next(track.payloads)  # Encoded now, so that the start is not late.
+            publishers.append(_publisher(node, track, len(first)))
+            payloads = itertools.chain([first], track.payloads)
+            queues.append(zip(map(int, track.arrival), itertools.repeat(index), payloads))
         if announce:
             announce(report)
         _await_subscribers(publishers, wait_s, stop)
         began, played = time.monotonic(), 0.0
-        for due, index, payload in messages:
+        for due, index, payload in heapq.merge(*queues):
             early = began + due / 1e9 / speed - time.monotonic()
             if stop.is_set() or (early > 0 and pause(early, stop)):
                 break
@@ -96,21 +104,10 @@ def _check(topic: str, type_name: str, recorded: MessageType | None) -> None:
         )
 
 
-def _publisher(node: Any, track: Track) -> Any:
-    # Reliable suits every subscriber.
-    qos = qos_profile(queue_depth(track.type), reliable=True, latched=track.latched)
+def _publisher(node: Any, track: Track, message_bytes: int) -> Any:
+    depth = min(queue_depth(track.type), max(BACKLOG_BYTES // max(message_bytes, 1), _LEAST_DEPTH))
+    qos = qos_profile(depth, reliable=True, latched=track.latched)  # It suits every subscriber.
     return node.create_publisher(message_class(track.type), track.topic, qos)
-
-
-def _in_order(playlist: Playlist) -> Iterator[tuple[int, int, bytes]]:
-    """When each message is due, its track and its bytes. The first are encoded at once."""
-    merged = heapq.merge(
-        *(
-            zip(map(int, track.arrival), itertools.repeat(index), track.payloads)
-            for index, track in enumerate(playlist.tracks)
-        )
-    )
-    return itertools.chain([next(merged)], merged)
 
 
 def _await_subscribers(publishers: list[Any], wait_s: float, stop: threading.Event) -> None:

@@ -5,6 +5,7 @@ import keyword
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.frames import COMPRESSED
 from simlog.logger.ros.layout import Ints
 from simlog.logger.ros.named_channels import CHANNELS_TOPIC, CHANNELS_TYPE, channels_text
-from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns
+from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns, small_batches
 from simlog.logger.ros.topics import RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.signals.clocks import StreamClock, to_times
@@ -117,23 +118,38 @@ def _stream_topics(run: Run, stream: str) -> list[_Topic]:
     return topics
 
 
-def _messages(run: Run, stream: str, batch: pa.RecordBatch, payloads: list[bytes]) -> _Messages:
-    names = batch.schema.names
-    optional = (to_times(batch[name]) if name in names else None for name in (_SOURCE, SEQUENCE))
-    return _Messages(payloads, _times(run, stream, batch, _RECEIVE), *optional)
+class _Stamper:
+    """Gives the batches of one stream their times, each batch in its turn."""
 
+    def __init__(self, run: Run, stream: str) -> None:
+        self._stream, self._reader, self._done = stream, run.reader, 0
 
-def _times(run: Run, stream: str, batch: pa.RecordBatch, preferred: str | None = None) -> Ints:
-    """The preferred column, else the run's clock, else any clock, else zero."""
-    if preferred in batch.schema.names:
-        return to_times(batch[preferred])
-    try:
-        return StreamClock(run.reader).times(stream, pa.Table.from_batches([batch]))
-    except (KeyError, SimlogError) as error:  # This stream does not have the run's clock.
-        if isinstance(error, DamagedRunError):
-            raise
-    clocks = [name for name in batch.schema.names if re.fullmatch(r"t_(\w+_)?ns", name)]
-    return to_times(batch[clocks[0]]) if clocks else np.zeros(len(batch), np.int64)
+    @cached_property
+    def _times(self) -> Ints:
+        """The run's clock, else any clock, else zero. A row's time may depend on those before."""
+        reader, stream = self._reader, self._stream
+        try:
+            clock = StreamClock(reader)
+            return clock.times(stream, reader.read(stream, [clock.column(stream)]))
+        except (KeyError, SimlogError) as error:  # This stream does not have the run's clock.
+            if isinstance(error, DamagedRunError):
+                raise
+        for name in reader.columns(stream):
+            if re.fullmatch(r"t_(\w+_)?ns", name):
+                return to_times(reader.read(stream, [name])[name])
+        return np.zeros(reader.info(stream).rows, np.int64)
+
+    def times(self, batch: pa.RecordBatch) -> Ints:
+        return self._times[self._done : self._done + len(batch)]
+
+    def messages(self, batch: pa.RecordBatch, payloads: list[bytes]) -> _Messages:
+        received, *others = (
+            to_times(batch[name]) if name in batch.schema.names else None
+            for name in (_RECEIVE, _SOURCE, SEQUENCE)
+        )
+        logged = self.times(batch) if received is None else received
+        self._done += len(batch)
+        return _Messages(payloads, logged, *others)
 
 
 def _ros_topic(run: Run, stream: str, message: MessageType | None) -> _Topic:
@@ -141,9 +157,10 @@ def _ros_topic(run: Run, stream: str, message: MessageType | None) -> _Topic:
     encoder = message and TopicEncoder(message, info.kind == "frames")
 
     def messages() -> Iterator[_Messages]:
-        for stored in run.reader.batches(stream, rows=_ROWS):
+        stamper = _Stamper(run, stream)
+        for stored in small_batches(run.reader.batches(stream, rows=_ROWS)):
             payloads = encoder.encode(stored) if encoder else stored[RAW].to_pylist()
-            yield _messages(run, stream, stored, payloads)
+            yield stamper.messages(stored, payloads)
 
     return _Topic(
         str(info.details.get("topic", stream)),
@@ -160,10 +177,11 @@ def _frames_topic(run: Run, stream: str, topic: str) -> _Topic:
     encoder = Encoder(message)
 
     def messages() -> Iterator[_Messages]:
-        for batch in run.reader.batches(stream, rows=_ROWS):
-            columns = header_columns(_times(run, stream, batch))
+        stamper = _Stamper(run, stream)
+        for batch in small_batches(run.reader.batches(stream, rows=_ROWS)):
+            columns = header_columns(stamper.times(batch))
             columns |= picture_columns(batch["image"].to_pylist())
-            yield _messages(run, stream, batch, encoder.encode(pa.RecordBatch.from_pydict(columns)))
+            yield stamper.messages(batch, encoder.encode(pa.RecordBatch.from_pydict(columns)))
 
     return _Topic(topic, message.name, message.definition, messages())
 
@@ -192,10 +210,11 @@ def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topi
     encoder = Encoder(message)
 
     def messages() -> Iterator[_Messages]:
+        stamper = _Stamper(run, stream)
         for batch in run.reader.batches(stream, columns, _ROWS):
-            made = header_columns(_times(run, stream, batch))
+            made = header_columns(stamper.times(batch))
             made |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
-            yield _messages(run, stream, batch, encoder.encode(pa.RecordBatch.from_pydict(made)))
+            yield stamper.messages(batch, encoder.encode(pa.RecordBatch.from_pydict(made)))
 
     return _Topic(topic, message.name, message.definition, messages())
 

@@ -1,6 +1,6 @@
 """Stored rows as ROS 2 messages again, for export and replay."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,15 @@ from simlog.logger.ros.frames import from_frames
 from simlog.logger.ros.layout import Ints
 from simlog.logger.ros.topics import column_name
 from simlog.logger.ros.types import MessageType
+
+_BATCH_BYTES = 2**22
+
+
+def small_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows a few megabytes at a time, as encoding takes several times their room."""
+    for batch in batches:
+        rows = max(1, len(batch) * _BATCH_BYTES // max(batch.nbytes, 1))
+        yield from (batch.slice(first, rows) for first in range(0, len(batch), rows))
 
 
 def header_columns(times: Ints, frame_id: str = "") -> dict[str, pa.Array]:

@@ -8,6 +8,7 @@ from mcap_ros2.decoder import DecoderFactory
 from PIL import Image
 from rosbags.highlevel import AnyReader
 
+from simlog import Recorder, read_bag
 from simlog.logger.files.mcap_export import write_mcap
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.run import RunManifest, StreamInfo
@@ -105,3 +106,11 @@ def test_frames_are_exported_as_compressed_images(tmp_path, logs, imported):
     assert (
         imported(tmp_path / "out.mcap").reader.read("/cam")["image"][0].as_py() == file.getvalue()
     )
+
+
+def test_rows_that_are_timed_by_their_rate_keep_counting_through_a_long_export(tmp_path, logs):
+    with Recorder(logs, mapping={"time": {"rate_hz": 100}}) as recorder:
+        recorder.write("state", pa.table({"vx": [1.0] * 20_000}))
+    write_mcap(recorder.run, tmp_path / "a.mcap", "state")
+    stamps = read_bag(tmp_path / "a.mcap")["/state"]["t_header_ns"]
+    assert stamps.to_pylist() == list(range(0, 200 * 10**9, 10**7))

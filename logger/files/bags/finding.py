@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from simlog.logger.files.bags import mcap_file, sqlite_pages
 from simlog.logger.files.bags.blocks import ZSTD_MAGIC
@@ -105,12 +106,19 @@ def _read_metadata(path: Path) -> Metadata:
         return Metadata()
     from ruamel.yaml import YAML
 
+    def keys(node: Any) -> dict[str, Any]:
+        return {key.value: value for key, value in node.value}
+
     try:
-        info = YAML(typ="base").load(read_text(path))["rosbag2_bagfile_information"]
+        # As nodes, since making values of aliases may take exponential time.
+        info = keys(keys(YAML(typ="base").compose(read_text(path)))["rosbag2_bagfile_information"])
         counts: Counter[str] = Counter()
-        for entry in info.get("topics_with_message_count") or ():
-            counts[entry["topic_metadata"]["name"]] += min(int(entry["message_count"]), 2**62)
-        names = [_plain(PureWindowsPath(name).name) for name in info["relative_file_paths"]]
+        topics = info.get("topics_with_message_count")
+        for entry in map(keys, topics.value if topics and topics.id == "sequence" else ()):
+            name, count = keys(entry["topic_metadata"])["name"], entry["message_count"]
+            counts[name.value] += min(int(count.value), 2**62)
+        files = info["relative_file_paths"].value
+        names = [_plain(PureWindowsPath(file.value).name) for file in files]
     except Exception:  # The parser fails in many ways, running out of stack among them.
         return Metadata()
     return Metadata(list(dict.fromkeys(names)), counts)

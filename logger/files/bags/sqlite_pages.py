@@ -7,6 +7,7 @@ tree can be read without it. See https://sqlite.org/fileformat2.html, section 1.
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import BinaryIO
 
 MAGIC = b"SQLite format 3\0"
@@ -37,8 +38,8 @@ class Pages:
         """Each whole message with an id above `after`, but for the `known` one, in order."""
         leaves = []
         for number in range(2, self._count + 1):
-            if first := next(self._leaf(number, max_bytes), None):
-                leaves.append((first[0], number))
+            if ids := sorted(row[0] for row in islice(self._leaf(number, max_bytes), 3)):
+                leaves.append((ids[(len(ids) - 1) // 2], number))
         # A freed page may repeat rows. One id may be damaged, so none rules out those below it.
         recent, older = {known}, set[int]()
         for _, number in sorted(leaves):
