@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import time
 from contextlib import closing
 from pathlib import Path
@@ -13,8 +14,9 @@ from PIL import Image
 
 import simlog
 from simlog.logger.bridges.assetto.window import NotVisibleError, open_window
-from support.game_folder import until
+from support.game_folder import GameFolder, until
 from support.game_process import RED, stamp_of
+from support.manual import blocks
 from support.wine import finish, windows
 
 pytestmark = pytest.mark.xdist_group("wine")
@@ -35,6 +37,7 @@ track_layout = "gp"
 weather = "7_heavy_clouds"
 time_of_day = "17:30"
 """
+STEAM = r"HKCU\Software\Valve\Steam"
 SCRIPT = Path(__file__).with_name("windows_script.py")
 
 
@@ -133,7 +136,6 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
     )
     ask("record")
     game = wine.start_game(installed)
-    until(installed.starts)
     kept()
     assert set(ask("doctor").values()) == {"ok"}
     assert ask("app") == ["car", "opponents"]
@@ -185,3 +187,52 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
     assert np.median(behind) < 100  # The label is the step that the picture shows, give or take.
     assert "steering_wheel_angle" in run.channels().columns
     assert run.tags["view"] == "unknown"
+
+
+def commands(section):
+    text = "".join(text for *kind, text in blocks("assetto-corsa.md") if kind == [section, "sh"])
+    return [shlex.split(line)[1:] for line in text.splitlines()]
+
+
+def test_from_a_wheel_to_a_model_that_drives_the_game(wine, tmp_path):
+    """The guide, in a new environment. The pipes' code page, 1252, lacks the Polish letters."""
+    wine.folder = home = tmp_path / "Läufe été Łódź"
+    home.mkdir()
+    exe = wine.new_environment(home / "venv")
+    installed = GameFolder(tmp_path / "Spiele für mich")
+    wine.install(installed, driving=True)
+    wine.install_vjoy(tmp_path / "vJoy")
+    steam = installed.game.parents[2]
+    wine.python("add", STEAM, "/f", "/v", "SteamPath", "/d", steam, program="reg")
+    port, documents = ("--port", installed.port), ("--documents", installed.documents)
+    smaller = {
+        "doctor": (*port, *documents),
+        "record": (*port, "--duration", 10),
+        "train": ("--epochs", 1),
+        "drive": (*port, *documents, "--duration", 3, "--json"),
+    }
+
+    game = wine.start_game(installed)
+    printed = {}
+    for words in commands("Record and train"):
+        printed[words[0]] = wine.python(*words, *smaller.get(words[0], ()), **exe)
+        if words[0] == "record":
+            installed.order("quit")
+            game.wait()
+    assert "Spiele für mich" in printed["doctor"]
+    rows = pl.read_parquet(home / "dataset/train/*.parquet")
+    assert {"frame", "speed", "steering_input", "throttle", "brake"} <= set(rows.columns)
+
+    (installed.cfg / "camera_manager.ini").write_text("[LAST_CAMERA]\nMODE=2\nDRIVABLE_MODE=2\n")
+    before = installed.settings()
+    wine.install(installed, driving=True, ai=False)
+    (words,) = commands("Let the model drive")
+    driver = wine.start(*words, *smaller["drive"], **exe)
+    assert any("Waiting for the game" in line for line in driver.stderr), driver.stdout.read()
+    wine.start_game(installed)
+    report = json.loads(driver.stdout.read())
+    finish(driver)
+    assert installed.settings() == before
+    run = simlog.open_run(report["run"], home / "logs")
+    assert report["frames"] == len(run.stream("predictions")) > 0
+    assert run.stream("physics")["brake"].max() == 1  # It came through vJoy's DLL.

@@ -3,23 +3,24 @@
 Files in the game's folder steer it from outside:
 
 | standin.json | `documents`, `port`; optionally `picture` ("module:function", from a Game to an RGB
-|              | array), `driver` (likewise, to controls), `driving` (skip the menu), and `faults`:
-|              | for each start in turn, null or [what, seconds of AI driving], what being an order.
+|              | array), `driver` (likewise, to controls), `driving` (skip the menu), `ai`, and
+|              | `faults`: for each start in turn, null or [an order, seconds of AI driving].
 | orders       | One a line, appended: pause, resume, cover, overlay, uncover, minimise, restore,
 |              | black, freeze, thaw, hang, crash, quit. Each is echoed to `obeyed`.
-| controls     | Three float32: steering (positive left), throttle and brake, used without the AI.
 | starts       | Written here: a JSON line for each start, with the settings that it found.
+
+Without the AI, the car follows the stand-in for vJoy, if controls.ini named that at the start.
 """
 
 import configparser
 import ctypes
 import json
+import mmap
 import os
 import pkgutil
 import struct
 import sys
 import time
-from contextlib import suppress
 from ctypes import wintypes as w
 from functools import cache
 from pathlib import Path
@@ -132,21 +133,25 @@ class Process:
         self.options = options = json.loads(Path("standin.json").read_text())
         self.cfg = Path(options["documents"], "cfg")
         settings = _settings(self.cfg)
-        with Path("starts").open("a+") as starts:
-            starts.seek(0)
-            number = len(starts.readlines())
-            print(json.dumps(settings), file=starts)
+        starts = Path("starts")
+        number = len(starts.read_text().splitlines()) if starts.exists() else 0
         self.fault = dict(enumerate(options.get("faults", []))).get(number)
         race, video = settings["race"], settings["video"]["VIDEO"]
         names = [race["RACE"][key] for key in ("MODEL", "TRACK", "CONFIG_TRACK")]
         self.game = game = Game(None, *names, speed=0.0, port=options["port"])
-        game.ai = self.driving = options.get("driving", False)
+        self.driving = options.get("driving", False)
+        game.ai = options.get("ai", self.driving)
         game.grip = float(race["DYNAMIC_TRACK"]["SESSION_START"]) / 100
         game.opponents = int(race["RACE"]["CARS"]) - 1
         game.ideal_line = int(settings["assists"]["ASSISTS"]["IDEAL_LINE"])
         game.driver = pkgutil.resolve_name(options.get("driver", "support.game:follow_track"))
         self.picture = pkgutil.resolve_name(options.get("picture", f"{__name__}:stamped_picture"))
         self.key = int(settings["controls"].get("ACTIVATE_AI", {}).get("KEY", "0x43"), 16)
+        controls, self.axes = settings["controls"], None
+        if joystick := controls.get("STEER", {}).get("JOY"):
+            assert controls["CONTROLLERS"][f"CON{joystick}"] == "vJoy Device"
+            self.axes = mmap.mmap(-1, 12, "standin_vjoy")
+            self.wheel_range_deg = float(controls["STEER"]["LOCK"])
         for name, keys in settings["python"].items():
             path = Path("apps/python", name.lower(), f"{name.lower()}.py").absolute()
             if keys["ACTIVE"] == "1" and path.exists():
@@ -154,6 +159,8 @@ class Process:
         self.shown, self.cover, self.obeyed, self.driven_s = "game", None, 0, 0.0
         size = int(video["WIDTH"]), int(video["HEIGHT"])
         self.window = Window("Assetto Corsa", (40, 40), size, self.on_message)
+        with starts.open("a") as file:
+            print(json.dumps(settings), file=file)
 
     def _host(self, path):
         state = [self.game.app_state()]
@@ -198,8 +205,10 @@ class Process:
     def frame(self):
         pump()
         game = self.game
-        with suppress(OSError, struct.error):
-            game.controls = struct.unpack("<3f", Path("controls").read_bytes())
+        if self.axes:
+            x, y, z = (axis / 0x7FFF for axis in struct.unpack("<3i", self.axes))
+            wheel_deg = (0.5 - x) * self.wheel_range_deg
+            game.controls = min(max(wheel_deg / game.lock_deg, -1), 1), y, z
         orders = Path("orders").read_text().split("\n")[self.obeyed : -1]
         for order in orders:
             self.obey(order)
