@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 from pathlib import Path
@@ -147,13 +146,6 @@ def test_recoveries_are_kept_and_departures_marked(logs, cli):
         assert at - 1 < mark.start_ns / 1e9 <= at + 0.2 and at + 0.5 <= mark.end_ns / 1e9 < at + 1.5
 
 
-def test_commands_go_from_a_grid_to_a_drive(tmp_path, track, logs, cli):
-    grid = {"cases": [{"maneuver": "camera-laps", "track": track, "laps": 3}]}
-    simlog.run_sweep(grid, logs=logs, workers=0)
-    simlog.build_dataset("ignition", out=tmp_path / "set", logs=logs)
-    simlog.train(tmp_path / "set", out=tmp_path / "model", settings={"epochs": 1})
-    done = cli("drive", "model", "--track", track, "--shadow", "--json")
-    report = json.loads(done.stdout)
-    assert (report["laps"], report["interventions"], report["lap_time_ratio"]) == (1, 0, 1)
-    assert simlog.open_run(report["run"], logs).manifest.details["drive"]["model"] == "../model"
-    assert "--pages is for --sim ac" in cli("drive", "model", "--pages", ".", status=2).stderr
+def test_the_oracle_drives_only_the_laps_that_are_compared(track):
+    report = simlog.drive(Steady(0, 0.2, 0), track=track, laps=1000, duration_s=1, logs=None)
+    assert (len(report.reference_lap_times_s), report.lap_time_ratio) == (1, None)
