@@ -1,6 +1,6 @@
 """Bytes on disk for each frame at 320x180, with their PSNR, beside a folder of PNG files.
 
-    python benchmarks/ac_frame_storage.py [FOLDER ...]
+    python benchmarks/run.py ac_frame_storage [FOLDER ...]
 
 The default folders are the real sample frames. They pass the recorder's own encoder and store,
 and are read back from Parquet. The samples are JPEG already, and scaling them smooths them, so
@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from measuring import figure
 from PIL import Image, ImageOps
 
 from simlog.logger.bridges.assetto.feed import Feed, Session
@@ -56,10 +57,13 @@ def main():
         ]
         psnr = 10 * np.log10(255**2 / np.array(errors))
         png_kb = np.mean([png_bytes(picture) for picture in pictures]) / 1000
-        print(
-            f"{folder.name}: {len(pictures)} frames, {kb:.1f} kB each (target {TARGET_KB}), "
-            f"PSNR {psnr.mean():.1f} dB (worst {psnr.min():.1f}); "
-            f"PNG {png_kb:.1f} kB, {png_kb / kb:.1f} times as much"
+        figure(
+            f"A 320x180 frame of the samples `{folder.name}`",
+            f"{kb:.1f} kB at a PSNR of {psnr.mean():.1f} dB",
+            f"PNG: {png_kb:.0f} kB",
+            kb,
+            at_most=TARGET_KB,
+            unit=" kB",
         )
 
 

@@ -1,11 +1,11 @@
 """All physics fields at 333 Hz: steps kept, CPU and memory, beside a typical Python logger.
 
-    python benchmarks/ac_telemetry.py [--minutes 10] [--wine]
+    python benchmarks/run.py ac_telemetry [--minutes 10] [--wine]
 
-A process of its own writes pages of the stand-in game every 3 ms. `simlog record ac` and the peer
-read them at the same time. The peer polls a mapping, unpacks each page and keeps the stint in
-memory, as such loggers do. With --wine, the writer and simlog are Windows programs, on named
-mappings, and no peer runs.
+The target is for ten minutes, and the default is one. A process of its own writes pages of the
+stand-in game every 3 ms. `simlog record ac` and the peer read them at the same time. The peer polls
+a mapping, unpacks each page and keeps the stint in memory, as such loggers do. With --wine, the
+writer and simlog are Windows programs, on named mappings, and no peer runs.
 """
 
 import argparse
@@ -19,13 +19,11 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 STEP_S = 0.003
 STEPS = 20_000
 PHYSICS, GRAPHICS, STATIC = 592, 304, 820
-WARM_S = 15
-TARGET_KEPT, TARGET_CORE = 0.999, 0.1
+WARM_S = 5
+TARGET_KEPT, TARGET_CORE = 99.9, 10
 
 
 def prepare(folder):
@@ -93,10 +91,12 @@ def watch(processes, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=1)
     parser.add_argument("--wine", action="store_true")
     options = parser.parse_args()
     seconds = options.minutes * 60
+
+    from measuring import figure
 
     import simlog
     from support.wine import Wine
@@ -131,14 +131,13 @@ def main():
         )
         steps = ids[-1] - ids[0] + 1
         assert stream.rows + stream.lost == steps, "the losses do not add up"
-        size = sum(file.stat().st_size for file in run.folder.rglob("*.parquet"))
 
-    kept = [stream.rows / steps, *map(float, said[1:])]
-    print(f"{steps:,} steps, {size / steps:.0f} bytes a step on disk")
-    for name, share, (core, memory) in zip(("simlog", "peer"), kept, usage, strict=False):
-        peaks = " ".join(f"{one:.0f}" for one in memory)
-        print(f"{name:7} kept {share:.3%}  {core:.1%} of a core  peak MB by quarter: {peaks}")
-    print(f"target  kept {TARGET_KEPT:.3%}  {TARGET_CORE:.1%} of a core  flat memory")
+    kept, peer_kept = stream.rows / steps, [f"A polling logger: {float(s):.2%}" for s in said[1:]]
+    work = f"Steps kept at 333 Hz for {options.minutes:g} min{' under Wine' * options.wine}"
+    figure(work, f"{kept:.2%}", "".join(peer_kept), 100 * kept, at_least=TARGET_KEPT, unit="%")
+    ours, *peers = (f"{core:.1%} of a core; {mb[0]:,.0f} to {mb[-1]:,.0f} MB" for core, mb in usage)
+    work = "Its CPU, and its peak memory in the first and last quarter"
+    figure(work, ours, "".join(peers), 100 * usage[0][0], at_most=TARGET_CORE, unit="%")
 
 
 if __name__ == "__main__":
