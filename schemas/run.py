@@ -50,6 +50,8 @@ class StreamInfo(Stored):
     folder: str = Field(default="", pattern=r"^[a-z0-9_-]{0,99}$")
     """Below the run's `streams` folder. The store sets it, as it does `parts` and `rows`."""
     parts: list[_Count] = Field(default_factory=list)
+    footers: dict[int, int] = Field(default_factory=dict)
+    """The CRC-32 of each part's footer, which holds its types. Parquet checksums only pages."""
     rows: _Count = 0
     lost: int | None = None
     """The total of `losses`; null where the source cannot tell."""

@@ -1,6 +1,7 @@
 """Sealed Parquet: one file for each part of each stream."""
 
 import re
+import zlib
 from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -28,7 +29,7 @@ def declare(manifest: RunManifest, name: str, info: StreamInfo | None = None) ->
         readable = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:40]
         folder = f"{readable or 'stream'}-{xxhash.xxh3_64_hexdigest(name.encode())[:10]}"
         manifest.streams[name] = info = info or StreamInfo()
-        info.folder, info.parts, info.rows = folder, [], 0
+        info.folder, info.parts, info.footers, info.rows = folder, [], {}, 0
     return manifest.streams[name]
 
 
@@ -85,8 +86,8 @@ def _stored_type(given: pa.DataType) -> pa.DataType:
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(given, given)
 
 
-def write_part(path: Path, table: pa.Table, kind: str, quick: bool = False) -> None:
-    """`quick` takes less than half the time for floats, and up to half as much space again."""
+def write_part(path: Path, table: pa.Table, kind: str, quick: bool = False) -> int:
+    """Returns its `footer_sum`. `quick` halves the time for floats, for up to 50% more space."""
     floats = [f.name for f in table.schema if quick and f.type in (pa.float32(), pa.float64())]
     row_bytes = max(1, table.nbytes // max(1, table.num_rows))
     plain = [f.name for f in table.schema if pa.types.is_primitive(f.type)]
@@ -102,3 +103,12 @@ def write_part(path: Path, table: pa.Table, kind: str, quick: bool = False) -> N
             write_statistics=[name for name in plain if name.endswith("_ns")],
             write_page_checksum=True,
         )
+    with pa.OSFile(str(path)) as file:
+        return footer_sum(file)
+
+
+def footer_sum(file: pa.NativeFile) -> int:
+    """The checksum of a Parquet file's footer. Its length stands before the last four bytes."""
+    size = file.size()
+    length = min(size, 8 + int.from_bytes(file.read_at(4, max(0, size - 8)), "little"))
+    return zlib.crc32(file.read_at(length, size - length))

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
 from simlog.logger.store.manifests import RESTORE, read_manifest
-from simlog.logger.store.parts import declare, part_path
+from simlog.logger.store.parts import declare, footer_sum, part_path
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
 from simlog.schemas.run import RunManifest, StreamInfo
 
@@ -160,6 +160,9 @@ class RunReader:
     def _open(self, name: str, part: int) -> Iterator[pq.ParquetFile]:
         path = part_path(self.folder, self.info(name), part)
         with _damage(path), pa.OSFile(str(path)) as source:
+            known = self.info(name).footers.get(part)
+            if (name, part) not in self._footers and known not in (None, footer_sum(source)):
+                raise ValueError("its footer is damaged")
             file = pq.ParquetFile(
                 source,
                 metadata=self._footers.get((name, part)),

@@ -27,7 +27,8 @@ def write_parquet(folder: Path, manifest: RunManifest, part: int, journal: Journ
             path = part_path(folder, info, part)
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as temporary:
-                write_part(temporary, table, info.kind)
+                footer = write_part(temporary, table, info.kind)
+            info.footers = info.footers | {part: footer}  # Another thread may be copying it.
     sync_folder(folder / "streams")
 
 

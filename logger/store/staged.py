@@ -140,7 +140,7 @@ class StagedRun:
         path = parts.part_path(self._folder, info, part)
         with disk_errors(self._logs):
             path.parent.mkdir(parents=True, exist_ok=True)
-            parts.write_part(path, table, info.kind, self.quick)
+            info.footers[part] = parts.write_part(path, table, info.kind, self.quick)
             if sync:  # While the source is read, and not all at the end.
                 sync_file(path)
 

@@ -181,3 +181,14 @@ def test_importing_again_mends_damage_inside_a_file(logs, tmp_path):
     part.write_bytes((whole := part.read_bytes())[:500] + bytes(9) + whole[509:])
     assert simlog.import_paths(tmp_path / "log.csv", logs).imported[0].outcome == "replaced"
     assert part.read_bytes() == whole
+
+
+def test_a_flipped_bit_in_a_footer_never_gives_other_numbers(logs):
+    """Parquet has no checksum there, and one bit makes floats of doubles."""
+    run = store(logs, {"s": {"value": [0.5, 1.5]}})
+    part = next(run.folder.rglob("*.parquet"))
+    whole = part.read_bytes()
+    for place in range(len(whole) - pq.read_metadata(part).serialized_size - 8, len(whole)):
+        part.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
+        with pytest.raises(simlog.SimlogError, match="cannot be read"):
+            run.reader.copy().read("s")
