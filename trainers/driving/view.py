@@ -57,7 +57,7 @@ class View(Stored):
         if not (self.rows and self.columns):
             return decode(frame, self.size, self.gray)
         # Resizing a large frame would take longer than the network, so it joins the averaging.
-        if isinstance(frame, bytes) or self.gray or frame.shape[1] <= self.size[0]:
+        if isinstance(frame, bytes) or self.gray or not self._joins(*frame.shape[:2]):
             frame = decode(frame, self.size, self.gray)
         down = _bands(frame.shape[0], self.size[1], tuple(self.rows))
         across = _bands(frame.shape[1], self.size[0], tuple(self.columns))
@@ -65,6 +65,9 @@ class View(Stored):
         pixels.flags.writeable = False  # So that numba compiles for one type.
         cells: Pixels = _average(pixels, *down, *across)
         return cells
+
+    def _joins(self, height: int, width: int) -> bool:
+        return self.size[0] < width <= MAX_SIDE and height <= MAX_SIDE
 
     def frames(self, dataset: Dataset, split: str) -> Frames:
         height, width, _ = self.shape

@@ -26,7 +26,7 @@ def _step(
     own = np.empty(0, object) if state is None else state.split(predictor.state_size)
     values, bands = predictor.trace(graph, row.split(inputs), own)
     whole = _finite(row, inputs)
-    results = {"estimates": (FLOAT, outputs, whole.where(graph.join(values), np.nan))}
+    results: _Results = {"estimates": (FLOAT, outputs, whole.where(graph.join(values), np.nan))}
     if bands is not None:
         results["bands"] = FLOAT, outputs, whole.where(graph.join(bands), np.nan)
     results["outside"] = BOOL, inputs, (row < predictor.low) | (row > predictor.high)
@@ -116,7 +116,7 @@ def sample_graph(predictor: Predictor, meaning: InputMeaning) -> Graph:
     low, high = np.array(
         [CHANNELS[n].bounds or (-np.inf, np.inf) for n in meaning.channels], float
     ).T
-    row = np.minimum(np.maximum(body.node("Gather", sums, number), low.copy()), high.copy())
+    row = body.node("Min", body.node("Max", body.node("Gather", sums, number), low), high)
     results, after = _step(predictor, body, row, carried if predictor.state_size else None)
     body.output("still_going", BOOL, [], going)
     body.output("next_history", DOUBLE, [own], carried if after is None else after)
