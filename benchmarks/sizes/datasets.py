@@ -4,9 +4,12 @@ import io
 import shutil
 
 import numpy as np
+import pyarrow as pa
 from measuring import call, command, sizes
 from PIL import Image
 
+import simlog
+from simlog.logger.store.parts import write_part
 from simlog.schemas.run import StreamInfo
 from support.runs import sim, store, ticks, wander
 
@@ -27,12 +30,10 @@ def driving(t, seed):
 
 def many(logs, count):
     """Runs of 20 s. Each is a drive of its own, written with the first run's manifest."""
-    import pyarrow as pa
-
-    from simlog.logger.store.parts import write_part
-
     t = ticks(20)
     first = store(logs, {"car": driving(t, 0)}, "run0", tags={"mu": 0.4}).folder
+    with simlog.Run(first).edit() as manifest:
+        manifest.streams["car"].footers = {}
     part = next(first.glob("streams/*/*.parquet")).relative_to(first)
     for seed in range(1, count):
         (path := logs / f"run{seed}" / part).parent.mkdir(parents=True)

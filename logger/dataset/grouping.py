@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 
 from simlog.logger.dataset import copies, likeness
 from simlog.logger.dataset.copies import Drive, same_values
@@ -70,7 +71,11 @@ def group_copies(units: Sequence[Unit], recipe: Recipe) -> list[list[Unit]]:
     groups, needed = exact(any_time=True), len(recipe.split.shares())
     if len(groups) < needed and len(apart := exact(any_time=False)) >= needed:
         groups = apart
-    for a, b, here, there in likeness.suspects([unit.piece.landmarks for unit in units]):
+    marks = [unit.piece.landmarks for unit in units]
+    brief = {i: unit.piece.span for i, unit in enumerate(units) if len(marks[i]) < likeness.FEW}
+    alike_pairs = chain(likeness.suspects(marks), likeness.simultaneous(brief))
+    # Pictures tell two laps apart that a scripted driver steered alike.
+    for a, b, here, there in () if "frame" in units[0].prepared.channels else alike_pairs:
         if groups.root(a) == groups.root(b) or _known_apart(units[a], units[b], recipe):
             continue
         alike = likeness.resemble(channels(units[a].run), channels(units[b].run), here, there)

@@ -17,6 +17,7 @@ from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.resample import Aligned, Rate, align
 from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import CHANNELS
+from simlog.schemas.findings import Span
 
 _LEAST_SWING = {
     "yaw_rate": 0.02,
@@ -38,6 +39,9 @@ _CHANNEL, _EPISODE, _TIME, _LENGTH, _SWINGS = 0, 1, 2, 3, slice(4, 8)
 _NEIGHBOURS = 6
 _SHARED = 0.05
 _MOST_RIVALS = 3
+FEW = 12
+"""Landmarks, of which a copy may have lost all."""
+_YEAR_2001_NS = 10**18
 
 _OUTLINE = Rate(4)
 _STEP_NS, _REACH_NS = 10**8, 30 * 10**9
@@ -70,6 +74,7 @@ def _landmarks(
     time: Ints, episode: Ints, values: Floats, half: int, step: float, least: float
 ) -> Floats:
     marks, count = np.empty((len(time), 8)), 0
+    least = max(least, 0.4 * np.nanstd(values)) if len(values) else least  # Above the noise.
     levels, rows = np.zeros(5), np.zeros(5, np.int64)  # The last turning points.
     turns, rising, peak, at = 0, 1.0, np.nan, 0
     for row in range(half, len(time) - half):
@@ -132,6 +137,16 @@ def suspects(marks: Sequence[Floats]) -> Iterator[tuple[int, int, Moment, Moment
             rivals[both] += 1
             here, there = (Moment(int(mark[_EPISODE]), int(mark[_TIME])) for mark in anchors)
             yield both[0], both[1], here, there
+
+
+def simultaneous(spans: dict[int, Span]) -> Iterator[tuple[int, int, Moment, Moment]]:
+    """Pairs that were driven at the same date and time. That finds copies of a single maneuver."""
+    dated = sorted((span[1], index) for index, span in spans.items() if span[1] > _YEAR_2001_NS)
+    for place, (_, a) in enumerate(dated):
+        for start, b in dated[place + 1 : place + 1 + _MOST_RIVALS]:
+            if start < (end := min(spans[a][2], spans[b][2])):
+                middle = (start + end) // 2
+                yield a, b, Moment(spans[a][0], middle), Moment(spans[b][0], middle)
 
 
 def _keep_step(one: Floats, other: Floats, here: Floats, there: Floats) -> bool:

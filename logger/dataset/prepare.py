@@ -19,7 +19,7 @@ from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS, CONTROLS, STANDARD_GRAVITY
 from simlog.schemas.errors import DamagedRunError, SimlogError
-from simlog.schemas.findings import Finding
+from simlog.schemas.findings import Finding, Span
 from simlog.schemas.recipe import Recipe
 
 BIT = {name: 1 << index for index, name in enumerate(CHANNELS)}
@@ -58,6 +58,8 @@ class Piece:
     measured: dict[str, float]
     sketch: Sketch
     landmarks: Floats
+    span: Span
+    """Of its first episode."""
 
     @property
     def episode(self) -> int | None:
@@ -128,10 +130,11 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
             patterns, counts = np.unique(missing[rows], return_counts=True)
             found = dict(zip(patterns.tolist(), counts.tolist(), strict=True))
             whole = rows_in(aligned.moments, scope)
-            # Pictures tell two laps apart that a scripted driver steered alike.
-            marks = landmarks(aligned, slice(0, 0) if frames else whole, rate)
-            measured, hashes = _measure(aligned, whole, recipe), sketch(series, scope)
-            prepared.pieces.append(Piece(scope, lap, rows, found, measured, hashes, marks))
+            marks, measured = landmarks(aligned, whole, rate), _measure(aligned, whole, recipe)
+            episode, first = next(iter(moments.where(rows).episodes.items()))
+            start, end = moments.time[rows][[first.start, first.stop - 1]].tolist()
+            hashes, span = sketch(series, scope), (episode, start, end)
+            prepared.pieces.append(Piece(scope, lap, rows, found, measured, hashes, marks, span))
     return prepared, Rows(Timeline(moments.time, moments.episode), values, missing)
 
 

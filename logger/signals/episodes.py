@@ -25,6 +25,7 @@ def find_resets(times: Ints) -> Ints:
         return back[:0]  # A table may be sorted newest first.
     steps = np.diff(times)
     usual = int(np.median(steps[steps > 0])) if (steps > 0).any() else 0
+    usual = min(usual, 2**60)
     sizes = -steps[back - 1]
     small = back[(sizes > 2 * usual) & (sizes <= RESET_NS)]
     if not usual or len(small) > _MOST_STEPS:  # So many are disorder.

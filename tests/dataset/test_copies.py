@@ -6,7 +6,7 @@ from scipy import signal
 
 import simlog
 from support.drives import simulated
-from support.runs import sim, store, ticks
+from support.runs import WALL, sim, store, ticks
 
 NOISE = {"ay": 0.2, "yaw_rate": 0.005, "vx": 0.05}
 
@@ -66,6 +66,16 @@ def test_runs_that_are_known_to_be_separate_are_no_copies_however_alike(logs, to
         store(logs, {"s": stream}, tags={"mu": mu}, cell=str(mu) if told_by == "cell" else None)
     recipe = {"split": {"hold_out": {"test": {"mu": 7}}}} if told_by == "hold_out" else None
     assert originals(logs, recipe) == {}
+
+
+def test_a_resampled_copy_of_one_maneuver_is_known_by_its_date(logs):
+    for number, mu in enumerate((0.9, 0.95, 1.0)):
+        turn = simulated("step-steer", mu=mu)
+        stream = sim(WALL + 1000 * number + turn["t"], **{name: turn[name] for name in NOISE})
+        run = store(logs, {"s": stream}, f"a{number}")
+    rows = run.channels(list(NOISE), rate=25)
+    store(logs, {"s": {"t_sim_ns": rows["t_ns"]} | {name: rows[name] for name in NOISE}}, "b")
+    assert originals(logs) == {"b": "a2"}
 
 
 def test_a_split_by_time_keeps_one_of_two_altered_copies(logs):
