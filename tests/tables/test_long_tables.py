@@ -93,6 +93,23 @@ def test_a_cut_gzip_file_keeps_its_whole_rows(tmp_path, logs):
     assert rows == [(n, 1.25) for n in range(len(rows))]
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_stray_quotes_swallow_no_row(count, stored):
+    late = [f'{ROWS + n};19" rim' for n in range(count)]
+    column = stored("dry", [*late, "7000;wet"]).stream("table")["x"]
+    assert column[ROWS:].to_list() == ['19" rim'] * count + ["wet"]
+
+
+def test_a_lone_quote_at_the_end_is_no_row(stored):
+    assert stored("1.5", ['"'], end="").manifest.streams["table"].rows == ROWS
+
+
+def test_a_late_point_among_dates_and_decimal_commas_groups_thousands(tmp_path, logs):
+    rows = ["when;x", *["29.05.2024 10:00:00;0,5"] * ROWS, "29.05.2024 10:00:01;1.234"]
+    (path := tmp_path / "a.csv").write_text("\n".join(rows))
+    assert imported(path, logs).stream("table")["x"][-2:].to_list() == [0.5, 1234]
+
+
 def test_a_line_end_inside_quotes_stays_in_its_cell(stored):
     assert set(stored('"two\nlines"', []).stream("table")["x"]) == {"two\nlines"}
 

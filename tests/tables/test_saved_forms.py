@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simlog.logger.files.importing import import_paths
-from simlog.logger.files.tables import text
+from simlog.logger.files.tables import text, times
 from simlog.schemas.errors import SimlogError
 from support.tables import imported
 
@@ -179,6 +179,13 @@ def test_blanks_in_names_and_dates_separate_nothing(separator, tmp_path, logs):
     (path := tmp_path / "a.csv").write_text("\n".join(map(separator.join, rows)))
     run = imported(path, logs, {"time": {"from": "local time"}, "channels": {"speed": "speed"}})
     assert run.channels()["t_ns"].to_list() == EPOCH
+
+
+@given(st.datetimes(dt.datetime(1980, 1, 1), dt.datetime(2100, 1, 1)), st.sampled_from(["Z", ""]))
+def test_a_stamp_is_read_alike_among_its_own_kind_and_among_others(moment, zone):
+    cells = pl.Series([moment.isoformat() + zone, None, "٢٩.05.2024 ١٢:00"])
+    assert times.timestamps(cells[:2]).to_list() == [moment, None]
+    assert times.timestamps(cells).to_list() == [moment, None, None]
 
 
 def test_a_zone_becomes_utc(tmp_path, logs):

@@ -91,26 +91,30 @@ class Delimited:
     def _cells(self, block: bytes) -> pl.DataFrame:
         """Polars reads a clean block as numbers and a soiled one as text. Python does the rest."""
         separator = self.dialect.separator.encode()
-        quoted = b'"' in block
-        if separator == b" " and not quoted:
+        if self.dialect.wrapped:
+            return self._ragged(block)
+        if b'"' in block:
+            if separator == b" " or b' "' in block or block.count(b'"') % 2:
+                return self._ragged(block)
+        elif separator == b" ":
             block = _single_blanks(block)
-        if not (self.dialect.wrapped or (quoted and (separator == b" " or b' "' in block))):
-            # Polars would take the point of 1.234 for a decimal mark too.
-            comma = self.converter.mark == "," and separator != b"," and b"." not in block
-            for schema in (self.converter.schema(comma), dict.fromkeys(self.names, pl.String())):
-                with suppress(pl.exceptions.PolarsError):
-                    frame = pl.read_csv(
-                        block,
-                        has_header=False,
-                        separator=self.dialect.separator,
-                        schema=schema,
-                        decimal_comma=comma,
-                    )
-                    # Polars fills a short row with nulls, and they must be counted.
-                    whole = block.count(separator) if frame[:, -1].has_nulls() else None
-                    if whole is not None and whole < len(frame) * (frame.width - 1):
-                        break
-                    return _trimmed(frame)
+        comma = self.converter.mark == "," and separator != b","
+        for schema in (self.converter.schema(comma), dict.fromkeys(self.names, pl.String())):
+            try:
+                frame = pl.read_csv(
+                    block,
+                    has_header=False,
+                    separator=self.dialect.separator,
+                    schema=schema,
+                    decimal_comma=comma,
+                )
+            except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+                continue
+            # Polars fills a short row with nulls, and they must be counted.
+            if frame[:, -1].has_nulls() and block.count(separator) < len(frame) * (frame.width - 1):
+                break
+            if not (comma and _has_pointed_numbers(block, frame)):
+                return _trimmed(frame)
         return self._ragged(block)
 
     def _ragged(self, block: bytes) -> pl.DataFrame:
@@ -147,7 +151,17 @@ def _single_blanks(block: bytes) -> bytes:
     codes = np.frombuffer(b"\n" + block.replace(b"\t", b" ") + b"\n", np.uint8)
     # A blank stays if a cell follows it at once.
     kept = (codes[:-1] != ord(" ")) | (codes[1:] > ord(" "))
-    return codes[:-1][kept].tobytes().replace(b"\n ", b"\n")[1:]
+    return bytes(codes[:-1][kept]).replace(b"\n ", b"\n")[1:]
+
+
+def _has_pointed_numbers(block: bytes, frame: pl.DataFrame) -> bool:
+    """With decimal commas, Polars takes the point of 1.234 for a decimal mark too."""
+    if b"." not in block or pl.Float64 not in frame.dtypes:
+        return False
+    texts = (cells for cells in frame if cells.dtype == pl.String)
+    return block.count(b".") > sum(
+        each.str.count_matches(".", literal=True).sum() for each in texts
+    )
 
 
 def _digit(text: bytes) -> bool:
@@ -206,7 +220,7 @@ def _choose(
         marked = layout.named and dialect.separator != " " and len(layout.header) > 1
         return divided, layout.named, marked, layout.valued
 
-    best = max(found, key=lambda each: merit(*each[:2], each[3][0]))
+    best = max(found, key=lambda each: merit(each[0], each[1], each[3][0]))
     if best[1].problem:
         raise SimlogError(
             best[1].problem,

@@ -42,6 +42,7 @@ _LARGER = {
     "": (1.5, "%"),
 }
 _UNIT_IN_NAME = re.compile(r"[_ ](kph|kmh|mph|deg|dps|rad|g|ms|us|ns|s|sec|msec)$", re.I)
+_last_drafts: dict[tuple[Path, str], Path] = {}
 
 
 def write_draft(run: Run, stem: str) -> Path | None:
@@ -52,7 +53,11 @@ def write_draft(run: Run, stem: str) -> Path | None:
     reader, logs = run.reader, run.folder.parent
     shape = [(s, reader.columns(s), stated_units(run.manifest, s)) for s in run.manifest.streams]
     ending = f"-{xxhash.xxh3_64_hexdigest(json.dumps(shape).encode())[:6]}.toml"
+    # Listing the folder for each of 10,000 files would take longer than importing them.
+    if (last := _last_drafts.get((logs, ending))) is not None and last.is_file():
+        return last
     if earlier := sorted(logs.glob(f"*{ending}")):
+        _last_drafts[logs, ending] = earlier[0]
         return earlier[0]
     path = logs / (re.sub(r"[^\w.]+", "_", stem)[:60] + ending)
     text = draft_mapping(reader)

@@ -1,5 +1,7 @@
 """Dates and clock times from the text of cells. A cell that is none becomes null."""
 
+import re
+
 import polars as pl
 
 SECOND = 10**9
@@ -15,6 +17,17 @@ _CLOCK = (
     r"(?i)^(?:(?<days>\d{1,4}) days?,? )?(?<a>\d{1,4}):(?<b>[0-5]?\d)(?::(?<c>[0-5]?\d|60))?"
     r"(?:[.,](?<fraction>\d{1,9})\d*|:(?<ms>\d{3}))? ?(?<half>[ap]m)?$"
 )
+# To a pattern, the digits of other scripts are digits too.
+_STAMP, _CLOCK = (pattern.replace(r"\d", "[0-9]") for pattern in (_STAMP, _CLOCK))
+_USUAL_CLOCK = r"^[0-9]{2}:[0-5][0-9]:[0-5][0-9]([.,][0-9]+)?$"
+_USUAL_STAMP = r"^[-/.0-9]{10}[T ][0-9][0-9:.,]+Z?$"
+
+
+def _cut(cells: pl.Series, pattern: str, **places: tuple[int, int]) -> pl.DataFrame:
+    """A pattern's groups by their places, which is many times quicker than matching it."""
+    groups = dict.fromkeys(re.findall(r"\?<(\w+)>", pattern), pl.lit(None, pl.String))
+    groups |= {name: pl.first().str.slice(*place) for name, place in places.items()}
+    return cells.to_frame().select(**groups)
 
 
 def clock_times(cells: pl.Series, short: str = "hours") -> pl.Series:
@@ -22,7 +35,10 @@ def clock_times(cells: pl.Series, short: str = "hours") -> pl.Series:
 
     `short` says what the 12 of `12:30` counts, hours or minutes.
     """
-    parts = cells.str.extract_groups(_CLOCK).struct.unnest()
+    if cells.str.contains(_USUAL_CLOCK).all():
+        parts = _cut(cells, _CLOCK, a=(0, 2), b=(3, 2), c=(6, 2), fraction=(9, 9))
+    else:
+        parts = cells.str.extract_groups(_CLOCK).struct.unnest()
     a, b, c = (pl.col(name).cast(pl.Int64) for name in "abc")
     half, digits = pl.col("half").str.to_lowercase(), pl.coalesce("fraction", "ms")
     hour = pl.when(half.is_null()).then(a).otherwise(a % 12 + 12 * (half == "pm").cast(pl.Int64))
@@ -43,7 +59,10 @@ def timestamps(cells: pl.Series, order: str = "day") -> pl.Series:
 
     `order` says what comes first in `01/02/2024`, day or month. With dots it is always the day.
     """
-    parts = cells.str.extract_groups(_STAMP).struct.unnest()
+    if cells.str.contains(_USUAL_STAMP).all():
+        parts = _cut(cells.str.strip_suffix("Z"), _STAMP, date=(0, 10), clock=(11, 30))
+    else:
+        parts = cells.str.extract_groups(_STAMP).struct.unnest()
     numeric = ["%d{0}%m{0}", "%m{0}%d{0}"][order == "month"]
     heads = ["%d.%m.", numeric.format("/"), numeric.format("-")]
     formats = {

@@ -34,7 +34,8 @@ def sheets_as_text(path: Path, scratch: Path) -> Iterator[tuple[str, Path]]:
             yield about.name, text
     except CalamineError as error:
         raise SimlogError(
-            f"this workbook cannot be read: {error}.", "Save it again as .xlsx, with no password."
+            f"this workbook cannot be read: {error}.",
+            "Save it again as .xlsx, with no password and no stray cell far from the table.",
         ) from None
 
 
