@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from simlog.logger.files.importers import Job
 from simlog.logger.files.single import File, FileImporter
 from simlog.logger.files.tables.known import recognise
-from simlog.logger.files.tables.layout import column_names
+from simlog.logger.files.tables.layout import column_names, is_unit
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.errors import SimlogError, require_extra
 from simlog.schemas.headers import stated_unit
@@ -122,29 +122,39 @@ def _write_group(mdf: Any, at: int, stream: str, staged: StagedRun) -> list[str]
     step = max(1, BATCH_BYTES // max(8 * len(wanted), group.channel_group.samples_byte_nr))
     names: list[str] = []
     for first in range(0, total, step):
-        signals = mdf.select(
-            wanted,
-            record_offset=first,
-            record_count=step,
-            copy_master=False,
-            ignore_value2text_conversions=True,
-        )
+        signals = mdf.select(wanted, first, raw=True, copy_master=False, record_count=step)
         stamps = np.asarray(signals[0].timestamps, np.float64)
-        found = []
+        found: list[tuple[str, str, Any]] = []
         if timed:
             valid = np.abs(stamps) < 4e9
             times = np.rint(np.where(valid, stamps, 0) * 1e9).astype(np.int64)
             found.append((clock_column("source"), "", pa.array(times, mask=~valid)))
         elif axis is not None:
             found.append((axis.name, axis.unit, pa.array(stamps)))
-        for signal in signals:
-            if (array := _array(signal.samples, signal.invalidation_bits)) is not None:
-                found.append((signal.name, signal.unit, array))
+        found += [one for signal in signals for one in _columns(signal) if one[2] is not None]
         names = column_names([name for name, _, _ in found], [False] * len(found))
         units = zip(names, (stated_unit(unit) for _, unit, _ in found), strict=True)
         staged.declare(stream).details["units"] = {name: unit for name, unit in units if unit}
         staged.write(stream, pa.table([array for _, _, array in found], names))
     return names
+
+
+def _columns(signal: Any) -> Iterator[tuple[str, str, pa.Array | None]]:
+    """A channel's name, unit and values. A state that has a name keeps its number. Where a
+    quantity has a name instead, like 65535 for "not available", that goes to `NAME.code`."""
+    raw, invalid, conversion = signal.samples, signal.invalidation_bits, signal.conversion
+    unit = stated_unit(signal.unit or getattr(conversion, "unit", "")) or ""
+    quantity = raw.dtype.kind in "iu" and raw.ndim == 1 and is_unit(unit) and unit.lower() != "bool"
+    named = None
+    if quantity and conversion is not None and conversion.referenced_blocks:
+        codes = np.unique(raw)
+        said = conversion.convert(codes, as_object=True)
+        named = np.isin(raw, codes[[isinstance(one, bytes) and bool(one) for one in said]])
+        invalid = named if invalid is None else named | np.asarray(invalid, bool)
+    values = conversion.convert(raw, ignore_value2text_conversions=True) if conversion else raw
+    yield signal.name, unit, _array(values, invalid)
+    if named is not None:
+        yield f"{signal.name}.code", "", _array(raw, ~named)
 
 
 def _array(samples: NDArray[Any], invalid: NDArray[np.bool_] | None) -> pa.Array | None:

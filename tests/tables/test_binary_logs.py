@@ -76,6 +76,20 @@ def test_mdf_groups_are_read_in_pieces(version, compression, tmp_path, logs, mon
     assert "Jo Driver" not in (run.folder / "run.json").read_text()
 
 
+@pytest.mark.parametrize(("version", "scale"), [("4.10", 1), ("4.10", 0.01), ("3.30", 1)])
+def test_a_code_for_no_value_is_not_a_speed(version, scale, tmp_path, logs):
+    asammdf = pytest.importorskip("asammdf")
+    codes = {"val_0": 65535, "text_0": b"not available"}
+    if scale != 1:
+        codes["default_addr"] = asammdf.blocks.conversion_utils.from_dict({"a": scale, "b": 0})
+    file = asammdf.MDF(version=version)
+    raw = np.array([100, 65535, 200], "u2")
+    file.append([asammdf.Signal(raw, np.arange(3.0), "km/h", "v", codes)])
+    run = imported(file.save(tmp_path / "a.mf4"), logs)
+    assert run.stream("group0")["v"].to_list() == [100 * scale, None, 200 * scale]
+    assert run.stream("group0")["v.code"].to_list() == [None, 65535, None]
+
+
 def test_a_cut_mdf_file_is_refused_without_a_traceback(tmp_path, cli):
     path = write_mdf(tmp_path / "a.mf4")
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
