@@ -12,7 +12,7 @@ from simlog.logger.files.tables.draft import likely_time, numeric_columns
 from simlog.logger.files.tables.names import channel_columns, time_columns
 from simlog.logger.signals.clocks import RECEIVE, StreamClock
 from simlog.logger.signals.episodes import NO_TIME, find_resets
-from simlog.logger.signals.fields import time_column, to_floats
+from simlog.logger.signals.fields import find_column, time_column, to_floats
 from simlog.logger.signals.series import Series, read_signals
 from simlog.logger.signals.timeline import Timeline
 from simlog.logger.store.reader import RunReader
@@ -47,8 +47,7 @@ class Piece:
 
 def align(pieces: Sequence[Piece], user: Mapping, manifest: RunManifest) -> dict[str, StreamTime]:
     """Each stream's time column and shift. What was estimated is noted in `manifest`."""
-    asked = {name.casefold(): time for name, time in user.streams.items()}
-    timed = {piece.name: _Timed(piece, asked, user.time) for piece in pieces}
+    timed = {piece.name: _Timed(piece, user) for piece in pieces}
     shifts = {name: one.given_shift for name, one in timed.items() if one.given_shift is not None}
     shifts.setdefault(pieces[0].name, 0.0)
     estimates: dict[str, JsonValue] = {}
@@ -93,14 +92,15 @@ def align(pieces: Sequence[Piece], user: Mapping, manifest: RunManifest) -> dict
 class _Timed:
     """A piece whose streams have a time, and the signals that it offers for matching."""
 
-    def __init__(self, piece: Piece, asked: dict[str, StreamTime], default: TimeSource | None):
+    def __init__(self, piece: Piece, user: Mapping):
+        asked = {name.casefold(): time for name, time in user.streams.items()}
         self.piece = piece
         self.times: dict[str, StreamTime] = {}
         self.given_shift: float | None = None
         own = piece.reader.manifest.mapping
         for stream in (s for s, info in piece.reader.manifest.streams.items() if info.rows):
             wish = asked.get(piece.renamed(stream).casefold())
-            if time := wish if wish and wish.given else _time_of(piece.reader, stream, default):
+            if time := wish if wish and wish.given else _time_of(piece.reader, stream, user.time):
                 shift = own.streams[stream].shift_s if stream in own.streams else 0.0
                 self.times[stream] = StreamTime(**time.model_dump() | {"shift_s": shift})
                 try:
@@ -120,8 +120,14 @@ class _Timed:
         self._mapped = {name for name, entry in own.channels.items() if entry}
         self._named: dict[str, tuple[str, str]] = {}
         self.columns: dict[str, tuple[str, str]] = {}
+        sources = {name: entry.source for name, entry in user.channels.items() if entry}
         for stream in self.times:
             columns = numeric_columns(self._reader, stream)
+            for channel, source in sources.items():
+                with suppress(SimlogError):
+                    field = str(source).removeprefix(f"{piece.renamed(stream)}:")
+                    if (column := find_column(self._reader, stream, field)) in columns:
+                        self._named[channel] = stream, column
             for channel, (column, *_) in channel_columns(columns).items():
                 self._named.setdefault(channel, (stream, column))
             for column in sorted(set(columns) - set(time_columns(columns))):
@@ -135,7 +141,7 @@ class _Timed:
         return self._standing_for(channel) is not None
 
     def signal(self, channel: str) -> Series:
-        """A mapped channel, or else the column named like it: matching needs no unit."""
+        """A mapped channel, or else a column that is or looks like it: matching needs no unit."""
         name = self._standing_for(channel)
         if name in self._mapped:
             series = read_signals(self._reader, [name]).series.get(name)

@@ -28,7 +28,7 @@ Found = tuple[Importer[Any], Recording]
 def merge_paths(
     paths: PathLike | Iterable[PathLike],
     logs: PathLike = "logs",
-    mappings: Iterable[MappingLike | None] = (),
+    mappings: MappingLike | Iterable[MappingLike | None] = (),
     tags: abc.Mapping[str, object] | None = None,
     msg_paths: Iterable[PathLike] = (),
     progress: Progress = quiet,
@@ -37,7 +37,8 @@ def merge_paths(
 
     A mapping file named like a recording (`imu.toml` for `imu.csv`) is that recording's. So are
     as many mappings as there are recordings, in order. One other mapping is the merged run's.
-    Where several recordings map a channel, the first gives it.
+    Where several recordings map a channel, the first gives it. Each clock's offset is estimated
+    from a shared channel, unless the merged run's mapping gives that stream's `shift_s`.
     """
     failed: dict[Path, SimlogError] = {}
     given = importing.as_paths(paths)
@@ -47,7 +48,8 @@ def merge_paths(
     if len(found) < 2:
         raise UsageError("merging needs two recordings or more.", "Name each file of the drive.")
     found.sort(key=lambda each: _place(each[1], given))
-    own, overall = _share_out([recording.path for _, recording in found], list(mappings))
+    listed = [mappings] if isinstance(mappings, str | Path | Mapping | abc.Mapping) else mappings
+    own, overall = _share_out([recording.path for _, recording in found], list(listed))
     drive = _Drive(found[0][1].path, found, own)
     job = Job(overall, importing.as_paths(msg_paths), lambda share: None)
     recover_all(Path(logs))

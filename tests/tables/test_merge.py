@@ -46,6 +46,12 @@ def assert_in_step(run):
     assert (table["yaw_rate"] - table["ay"]).abs().max() < 0.02
 
 
+def test_one_mapping_needs_no_list(files, logs, tmp_path):
+    (tmp_path / "imu.csv").write_text((tmp_path / "bus.csv").read_text().replace("t,", "t [s],", 1))
+    run = merge_paths(files, logs, str(tmp_path / "bus.toml")).run
+    assert run.manifest.mapping.streams["imu"].shift_s == pytest.approx(0, abs=1e-3)
+
+
 def test_the_offset_is_estimated_shown_and_stored(files, cli, logs):
     from simlog.logger.store.logs import list_runs
 
