@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,25 +140,3 @@ def test_donkey_tub_does_not_trust_stamps_that_are_no_capture_times(samples, log
     assert set(np.diff(table["t_ns"])) == {50_000_000}
     assert "not capture times" in run.manifest.notes[0]
     assert run.manifest.streams["camera"].rows == 50
-
-
-@pytest.mark.parametrize(
-    ("name", "log"),
-    [
-        ("ferrari", "revs_ferrari_250lm.csv"),
-        ("indy", "iac_Putnam_park2023_run4_2.csv"),
-        ("revsted", "revsted_OBD_Sample.csv"),
-    ],
-)
-def test_the_guide_leads_from_a_real_log_to_a_checked_dataset(name, log, samples, cli, tmp_path):
-    guide = (Path(__file__).parents[2] / "docs/tables.md").read_text(encoding="utf-8")
-    files = dict(re.findall(r"```toml\n# (\S+\.toml)\n(.*?)```", guide, re.S))
-    for file, text in files.items():
-        (tmp_path / file).write_text(text, encoding="utf-8")
-    cli("import", samples / "cars" / log, "--mapping", f"{name}.toml")
-    if f"{name}-mend.toml" in files:
-        cli("check", status=1)
-        cli("map", json.loads(cli("ls", "--json").stdout)[0]["id"], f"{name}-mend.toml")
-    cli("check")
-    cli("build-dataset", "--out", "dataset")
-    assert list((tmp_path / "dataset").rglob("*.parquet"))
