@@ -1,18 +1,16 @@
 """An ERG result to Parquet: `simlog import` beside cmerg with pandas, as whole processes.
 
-python benchmarks/erg_import.py [ROWS]
+python benchmarks/run.py erg_import [ROWS]
 """
 
-import os
 import struct
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from measuring import command, figure, run, seconds
 
 TARGET = 2.0
 COLUMNS = 146
@@ -29,9 +27,9 @@ def write_result(path: Path, rows: int) -> None:
         file.write(b"CM-ERG\0\0" + struct.pack("<BBH4x", 1, 0, record.itemsize))
         for first in range(0, rows, 20_000):
             block = np.zeros(min(20_000, rows - first), record)
-            block["Time"] = seconds = (first + np.arange(len(block))) / 100
+            block["Time"] = t = (first + np.arange(len(block))) / 100
             for number, name in enumerate(names[: COLUMNS * 4 // 5], 1):
-                block[name] = np.sin(seconds * number / 50) + random.normal(0, 1e-4, len(block))
+                block[name] = np.sin(t * number / 50) + random.normal(0, 1e-4, len(block))
             file.write(block.tobytes())
     lines = ["#INFOFILE1.1", "File.Format = erg", "File.ByteOrder = LittleEndian"]
     lines += ["File.DateInSeconds = 1700000000", ""]
@@ -42,33 +40,22 @@ def write_result(path: Path, rows: int) -> None:
     Path(f"{path}.info").write_text("\n".join(lines))
 
 
-def measure(*command: object) -> tuple[float, float]:
-    """Seconds, and the peak of memory in MB."""
-    began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    assert status == 0, command
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
-
-
 def compare(folder: Path, rows: int) -> None:
     erg, table = folder / "run.erg", folder / "peer.parquet"
     write_result(erg, rows)
-    ours = min(measure("-m", "simlog", "import", erg, "--logs", folder / n) for n in "abc")
-    peer = min(measure("-c", PEER, erg, table) for _ in range(3))
+    ours = min(command("import", erg, "--logs", folder / n) for n in "abc")
+    peer = min(run(sys.executable, "-c", PEER, erg, table) for _ in range(3))
     sums = [
         pl.scan_parquet(files).cast(pl.Float64).sum().collect(engine="streaming").row(0)
         for files in (sorted((folder / "a").rglob("*.parquet")), table)
     ]
     assert np.allclose(*sums)
-    print(f"{rows:,} rows, {erg.stat().st_size / 1e6:.0f} MB")
-    for name, (seconds, megabytes) in (("simlog", ours), ("cmerg", peer)):
-        print(f"  {name:7} {seconds:6.2f} s {megabytes:6.0f} MB")
-    print(f"  {peer[0] / ours[0]:.1f}x, target {TARGET:g}x")
+    times = seconds(ours.wall_s), f"cmerg and pandas: {seconds(peer.wall_s)}"
+    work = f"A {erg.stat().st_size / 1e6:,.0f} MB CarMaker result"
+    figure(work, *times, peer.wall_s / ours.wall_s, at_least=TARGET)
 
 
 if __name__ == "__main__":
-    for count in [int(word) for word in sys.argv[1:]] or [6_000, 1_000_000]:
+    for count in [int(word) for word in sys.argv[1:]] or [1_000_000]:
         with tempfile.TemporaryDirectory() as scratch:
             compare(Path(scratch), count)

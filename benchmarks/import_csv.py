@@ -1,12 +1,11 @@
 """A 1 GB CSV log to Parquet: `simlog import` beside pandas, as whole processes.
 
-python benchmarks/import_csv.py [MEGABYTES]
+python benchmarks/run.py import_csv [MEGABYTES]
 
 simlog is timed twice: storing the table, which is all that pandas does, and with a mapping,
 when it also checks the run.
 """
 
-import os
 import shutil
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from erg_import import measure
+from measuring import command, figure, run, seconds
 
 SPEED_TARGET, MEMORY_TARGET = 3.0, 0.25
 ROUNDS = 3
@@ -62,30 +61,27 @@ def compare(folder: Path, megabytes: float) -> None:
     log, logs, table = folder / "drive.csv", folder / "logs", folder / "peer.parquet"
     write_log(log, megabytes)
     (mapping := folder / "drive.toml").write_text(MAPPING)
-    # Both sides start from cached bytecode, as they do after pip has installed them.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
-    importing = ("-m", "simlog", "import", log, "--logs", logs)
-    commands = {
-        "pandas": ("-c", PEER, log, table),
-        "simlog": importing,
-        "simlog with a mapping": (*importing, "--mapping", mapping),
-    }
-    found: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
+    importing = ("import", log, "--logs", logs)
+    rounds = []
     for _ in range(ROUNDS):
-        for name, command in commands.items():
+        table.unlink(missing_ok=True)
+        used = [run(sys.executable, "-c", PEER, log, table)]
+        for more in ((), ("--mapping", mapping)):
             shutil.rmtree(logs, ignore_errors=True)
-            found[name].append(measure(*command))
+            used.append(command(*importing, *more))
+        rounds.append(used)
     assert np.allclose(totals(sorted(logs.glob("*/streams/*/*.parquet"))), totals(table), rtol=1e-9)
 
-    print(f"{log.stat().st_size / 1e6:,.0f} MB, best of {ROUNDS}")
-    peer_seconds, peer_memory = min(found["pandas"])
-    for name, (seconds, memory) in ((name, min(runs)) for name, runs in found.items()):
-        ratios = (
-            f"{peer_seconds / seconds:.1f}x as fast (target {SPEED_TARGET:g}x), "
-            f"{memory / peer_memory:.2f} of the memory (target {MEMORY_TARGET:g})"
-        )
-        print(f"  {name:22} {seconds:6.2f} s {memory:6.0f} MB  {ratios * (name != 'pandas')}")
+    peer, stored, checked = map(min, zip(*rounds, strict=True))
+    given = f"A {log.stat().st_size / 1e9:.1f} GB CSV"
+    for work, ours, target in (
+        (given, stored, SPEED_TARGET),
+        ("Mapped and checked", checked, None),
+    ):
+        times = seconds(ours.wall_s), f"pandas: {seconds(peer.wall_s)}"
+        figure(work, *times, peer.wall_s / ours.wall_s, at_least=target)
+        memory = f"{ours.peak_mb:,.0f} MB", f"{peer.peak_mb:,.0f} MB"
+        figure("Its peak memory", *memory, ours.peak_mb / peer.peak_mb, at_most=MEMORY_TARGET)
 
 
 if __name__ == "__main__":
