@@ -84,6 +84,7 @@ def figure(
     """
     shown = target = ""
     if ratio is not None:
+        ratio = float(ratio)
         shown = f"{ratio:.2f}%" if unit == "%" else f"{_digits(ratio)}{unit}"
         if at_least is not None:
             target = f"{at_least:g}{unit}" + ", **missed**" * (ratio < at_least)
