@@ -16,9 +16,15 @@ from simlog.logger.bridges.standard_messages import (
     standard_tracks,
 )
 from simlog.logger.ros.frames import COMPRESSED
-from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns, small_batches
+from simlog.logger.ros.rows import (
+    TopicEncoder,
+    header_columns,
+    picture_columns,
+    small_batches,
+    stored_type,
+)
 from simlog.logger.ros.topics import RAW
-from simlog.logger.ros.types import MessageType, parse_definition
+from simlog.logger.ros.types import MessageType
 from simlog.logger.signals.clocks import (
     RECEIVE,
     StreamClock,
@@ -155,11 +161,10 @@ def _as_recorded(
         received[stream] = to_times(reader.read(stream, [RECEIVE])[RECEIVE])
         arrival = arrival_order(received[stream])
         topic = "/" + str(info.details.get("topic", stream)).lstrip("/")
-        text = info.details.get("definition") or manifest.definitions.get(str(info.type))
         try:
             if info.details.get("encoding", "cdr") != "cdr":
                 raise SimlogError("its messages are not CDR.", "Export the stream instead.")
-            message = None if text is None else parse_definition(str(info.type), str(text))
+            message = stored_type(reader, stream)
             check(topic, str(info.type), message)
         except SimlogError as error:
             members = [

@@ -107,10 +107,11 @@ def wait_for_end(
 
     def report() -> None:
         while watch and not done.is_set():
-            idle.clear()
             watch(recorder.status())
             idle.set()
             time.sleep(_WATCH_S)
+            idle.clear()
+        idle.set()
 
     deadline = time.monotonic() + (duration_s or float("inf"))
     if watch:

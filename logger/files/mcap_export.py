@@ -16,7 +16,13 @@ from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.frames import COMPRESSED
 from simlog.logger.ros.layout import Ints
 from simlog.logger.ros.named_channels import CHANNELS_TOPIC, CHANNELS_TYPE, channels_text
-from simlog.logger.ros.rows import TopicEncoder, header_columns, picture_columns, small_batches
+from simlog.logger.ros.rows import (
+    TopicEncoder,
+    header_columns,
+    picture_columns,
+    small_batches,
+    stored_type,
+)
 from simlog.logger.ros.topics import RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.signals.clocks import StreamClock, to_times
@@ -102,10 +108,9 @@ def _channels_topic(run: Run, table: pa.Table) -> _Topic:
 
 def _stream_topics(run: Run, stream: str) -> list[_Topic]:
     info, columns = run.reader.info(stream), run.reader.columns(stream)
-    definition = info.details.get("definition") or run.manifest.definitions.get(str(info.type))
-    from_ros = _RECEIVE in columns or not columns
-    if from_ros and definition is not None and re.fullmatch(r"\w+/\w+/\w+", str(info.type)):
-        return [_ros_topic(run, stream, parse_definition(str(info.type), str(definition)))]
+    from_ros = (_RECEIVE in columns or not columns) and re.fullmatch(r"\w+/\w+/\w+", str(info.type))
+    if from_ros and (message := stored_type(run.reader, stream)):
+        return [_ros_topic(run, stream, message)]
     if run.manifest.source in ("bag", "ros2") and RAW in columns:
         return [_ros_topic(run, stream, None)]
     topic = "/" + "/".join(_identifier(part, "stream") for part in stream.strip("/").split("/"))

@@ -75,5 +75,5 @@ class Kernel:
             compiled: Any = numba.njit(cache=True, nogil=True)(self._function)
         except RuntimeError:  # No folder is writable, so there is nowhere to cache it.
             compiled = numba.njit(nogil=True)(self._function)
-        compiled.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
+        compiled.compile(tuple(map(numba.typeof, arguments)))
         self._compiled = compiled

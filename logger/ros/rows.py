@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from simlog.logger.ros.cdr import UNDECODED
 from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.frames import from_frames
 from simlog.logger.ros.layout import Ints
-from simlog.logger.ros.topics import column_name
-from simlog.logger.ros.types import MessageType
+from simlog.logger.ros.topics import RAW, column_name
+from simlog.logger.ros.types import MessageType, parse_definition
+from simlog.logger.store.reader import RunReader
 
 _BATCH_BYTES = 2**22
 
@@ -36,6 +38,15 @@ def picture_columns(images: Sequence[bytes | None]) -> dict[str, pa.Array]:
     datas = [image or b"" for image in images]
     forms = ["png" if data.startswith(b"\x89PNG") else "jpeg" for data in datas]
     return {"format": pa.array(forms, pa.string()), "data": pa.array(datas, pa.binary())}
+
+
+def stored_type(reader: RunReader, stream: str) -> MessageType | None:
+    """The type by which a stream was decoded, if it was."""
+    info, columns = reader.info(stream), reader.columns(stream)
+    text = info.details.get("definition") or reader.manifest.definitions.get(str(info.type))
+    if text is None or (RAW in columns and UNDECODED not in columns):
+        return None
+    return parse_definition(str(info.type), str(text))
 
 
 class TopicEncoder:

@@ -1,4 +1,5 @@
 import struct
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from simlog.logger.ros.cdr import UNDECODED, Decoder
 from simlog.logger.ros.encode import Encoder
+from simlog.logger.ros.kernels import Kernel, never_compiling
 from simlog.logger.ros.payloads import Payloads
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.logger.ros.types import PRIMITIVES, SEPARATOR, TypeLibrary, parse_definition
@@ -162,3 +164,15 @@ def test_each_clock_keeps_its_own_column():
     clock = TopicDecoder(TypeLibrary().get("rosgraph_msgs/Clock"))
     tick = cdr("rosgraph_msgs/msg/Clock", clock__sec=-2, clock__nanosec=5)
     assert clock.batch([tick], [1])["t_sim_ns"] == pa.array([-1_999_999_995])
+
+
+def test_a_live_thread_goes_on_in_python_while_a_loop_is_compiled(monkeypatch):
+    monkeypatch.setattr(Kernel, "compiling", True)
+    kernel = Kernel(lambda values: values[0] + 1)
+    allowed, compile_now = threading.Event(), kernel._compile
+    kernel._compile = lambda arguments: allowed.wait(30) and compile_now(arguments)
+    with never_compiling():
+        assert kernel(np.array([2**63 - 1]), steps=1) == 2**63  # Python's integers do not wrap.
+        allowed.set()
+        kernel._loader.join()
+        assert kernel(np.array([2**63 - 1]), steps=1) == -(2**63)

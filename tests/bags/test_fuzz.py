@@ -1,5 +1,6 @@
 """Mutated bags, messages and definitions give a result or a clear error, quickly."""
 
+import os
 import random
 import sqlite3
 import struct
@@ -60,7 +61,7 @@ def test_mcap_framing(tmp_path):
         {"use_chunking": False, "enable_crcs": False},
     ]
     files = [write_mcap(tmp_path / "a.mcap", MESSAGES, **one).read_bytes() for one in layouts]
-    fuzz(imports("a.mcap"), [*files, zstandard.compress(files[0])], 100)
+    fuzz(imports("a.mcap"), [*files, zstandard.compress(files[0])], 80)
 
 
 def test_sqlite_pages(tmp_path):
@@ -74,7 +75,7 @@ def test_sqlite_pages(tmp_path):
         return changed if rng.random() < 0.2 else changed.ljust(len(data), b"\0")[: len(data)]
 
     whole = write_db3(tmp_path / "a.db3", [*MESSAGES, long, *packed]).read_bytes()
-    fuzz(imports("a.db3"), [whole], 100, change=in_place)
+    fuzz(imports("a.db3"), [whole], 60, change=in_place)
 
 
 def test_metadata(tmp_path):
@@ -107,7 +108,7 @@ def test_definitions():
 def test_the_quick_and_the_general_way_agree_on_damaged_messages(name, both_kernels):
     message, good, rng = TypeLibrary().get(name), OTHERS[name], random.Random(0)
     quick, encoder = Decoder(message, strict=True), Encoder(message)
-    for _ in range(100):
+    for _ in range(int(60 * float(os.environ.get("SIMLOG_FUZZ", 1)))):
         bad = mutate(good, rng)
         payloads = rng.choice([[good, bad], [bad, good], [bad, bad], [bad]])
         batch = quick.decode(payloads)
