@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from simlog.logger.bridges.watching import check_duration
+from simlog.logger.bridges.watching import check_duration, pause
 from simlog.logger.store.live import LiveRun
 from simlog.logger.store.stopping import stop_requests
 from simlog.scenarios import racing
@@ -140,7 +140,7 @@ def drive_builtin(
             else:
                 world.step(issued)
             if real_time:
-                stop.wait(began + world.time_s - time.monotonic())
+                pause(began + world.time_s - time.monotonic(), stop)
         if log:
             log.flush()
         let_oracle_drive(reference, len(world.lap_times))

@@ -98,7 +98,7 @@ class _Loop:
                         said = error.problem
             if time.monotonic() > deadline:
                 raise failure
-            self.stop.wait(_LOOK_S)
+            time.sleep(_LOOK_S)
         return None
 
     def race(

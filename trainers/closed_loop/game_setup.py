@@ -12,6 +12,7 @@ from simlog.logger.bridges.assetto.ini import read_ini, write_ini
 from simlog.logger.bridges.assetto.install import GameFolders
 from simlog.logger.bridges.assetto.pages import Pages
 from simlog.logger.bridges.joystick import Profile
+from simlog.logger.bridges.watching import pause
 from simlog.logger.store.atomic import disk_errors
 from simlog.scenarios.assetto.backup import borrowed
 from simlog.schemas.errors import SimlogError
@@ -63,7 +64,7 @@ def check_answer(joystick: GuardedJoystick, pages: Pages, stop: threading.Event)
 
     def shown(steering: float, throttle: float, brake: float) -> dict[str, Any]:
         joystick.set(steering, throttle, brake, _STEP_S + 0.2)
-        stop.wait(_STEP_S)
+        pause(_STEP_S, stop)
         return pages.values("physics")
 
     if pages.values("physics")["isAIControlled"]:
