@@ -230,11 +230,12 @@ class Recorder:
 
 
 def _whole_ns(stream: str, t_ns: Any) -> int:
-    if not (isinstance(t_ns, int | float | np.number) and abs(t_ns) < 2**63):
+    number = int(t_ns) if isinstance(t_ns, np.integer) else t_ns
+    if not (isinstance(number, int | float | np.floating) and -(2**63) < number < 2**63):
         raise UsageError(
             f'stream "{stream}": {t_ns!r} ns is not a time.', "Give a finite number, in its unit."
         )
-    return round(t_ns)
+    return number if isinstance(number, int) else round(float(number))
 
 
 def _whole_column(stream: str, times: pa.ChunkedArray) -> pa.ChunkedArray:
