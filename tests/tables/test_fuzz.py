@@ -1,8 +1,10 @@
 """A damaged file gives a run or an error with a remedy, quickly."""
 
 import gzip
+import io
 
 import numpy as np
+import polars as pl
 
 from simlog import import_paths
 from support.fuzzing import fuzz
@@ -33,6 +35,12 @@ def test_text_tables():
     originals = [table.encode() for table in tables]
     originals += [tables[0].encode("utf-16"), gzip.compress(originals[1], mtime=0)]
     fuzz(importing("a.csv"), originals, 150)
+
+
+def test_parquet_tables():
+    table = pl.DataFrame({"t": [1.0, 2, 3], "when": ["12:00:01"] * 3, "at": [{"x": 1}] * 3})
+    table.write_parquet(file := io.BytesIO(), compression="uncompressed")
+    fuzz(importing("a.parquet"), [file.getvalue()], 300)
 
 
 def test_motec_logs(tmp_path):

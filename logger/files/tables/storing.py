@@ -137,7 +137,9 @@ def _title_tags(title: Sequence[Row]) -> dict[str, bool | int | float | str]:
 def store_parquet(path: Path, stream: str, staged: StagedRun, progress: Progress) -> list[str]:
     try:
         with pa.OSFile(str(path)) as source:
-            file = pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20)
+            file = pq.ParquetFile(
+                source, pre_buffer=False, buffer_size=2**20, page_checksum_verification=True
+            )
             schema, total = file.schema_arrow, file.metadata.num_rows
             if not total or not schema.names:
                 raise SimlogError("the table has no rows.", "Export it again.")
@@ -146,12 +148,15 @@ def store_parquet(path: Path, stream: str, staged: StagedRun, progress: Progress
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             row_bytes = max(8 * len(schema), sum(g.total_byte_size for g in groups) // total)
             for batch in file.iter_batches(max(1, _BATCH_BYTES // row_bytes)):
+                batch.validate(full=True)  # Polars trusts text to be UTF-8.
                 rows = _flat(pa.Table.from_batches([batch]))
                 texts = _TextColumns(rows) if texts is None else texts
                 rows = texts.typed(rows)
                 staged.write(stream, rows)
                 progress(info.rows / total)
-    except (pa.ArrowException, OSError) as error:
+            if info.rows != total:
+                raise ValueError(f"it lists {total:,} rows and holds {info.rows:,}")
+    except (pa.ArrowException, OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0].rstrip(".")
         raise SimlogError(f"not readable as Parquet: {cause}.", "Copy or write it again.") from None
     stated = {f.name: (f.metadata or {}).get(b"unit", b"").decode(errors="replace") for f in schema}
