@@ -26,6 +26,7 @@ from simlog.logger.ros.rows import (
 from simlog.logger.ros.topics import RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.signals.clocks import StreamClock, to_times
+from simlog.logger.signals.fields import bindings
 from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.logger.store.run import Run
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS
@@ -34,6 +35,7 @@ from simlog.schemas.mapping import clock_column
 
 _RECEIVE, _SOURCE = clock_column("receive"), clock_column("source")
 _ROWS = 16384
+_CAMERA = "/camera/image/compressed"
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ def write_mcap(
         topics = _stream_topics(run, run.reader.stream_name(stream))
     elif channels is not None:
         topics = [_channels_topic(run, channels)]
+        for one in bindings(run.reader):
+            if one.name == "frame" and "frame" in channels.column_names:
+                topics.append(_frames_topic(run, one.stream, _CAMERA, one.fields[0].column))
     else:
         raise TypeError("give a stream or a table of channels")
     with disk_errors(Path(path)), replacing(Path(path)) as temporary, temporary.open("wb") as file:
@@ -114,11 +119,12 @@ def _stream_topics(run: Run, stream: str) -> list[_Topic]:
     if run.manifest.source in ("bag", "ros2") and RAW in columns:
         return [_ros_topic(run, stream, None)]
     topic = "/" + "/".join(_identifier(part, "stream") for part in stream.strip("/").split("/"))
-    if info.kind != "frames":
+    pictures = next((name for name in ("image", "frame") if name in columns), None)
+    if info.kind != "frames" or pictures is None:
         return [_table_topic(run, stream, topic, columns)]
-    topics = [_frames_topic(run, stream, topic)]
-    if any(not re.fullmatch(r"image|format|t_\w+_ns", name) for name in columns):
-        rest = [name for name in columns if name != "image"]
+    topics = [_frames_topic(run, stream, topic, pictures)]
+    rest = [name for name in columns if name != pictures]
+    if any(not re.fullmatch(r"format|t_\w+_ns", name) for name in rest):
         topics.append(_table_topic(run, stream, f"{topic}/info", rest))
     return topics
 
@@ -177,7 +183,7 @@ def _ros_topic(run: Run, stream: str, message: MessageType | None) -> _Topic:
     )
 
 
-def _frames_topic(run: Run, stream: str, topic: str) -> _Topic:
+def _frames_topic(run: Run, stream: str, topic: str, column: str) -> _Topic:
     message = TypeLibrary().get(COMPRESSED)
     encoder = Encoder(message)
 
@@ -185,8 +191,10 @@ def _frames_topic(run: Run, stream: str, topic: str) -> _Topic:
         stamper = _Stamper(run, stream)
         for batch in small_batches(run.reader.batches(stream, rows=_ROWS)):
             columns = header_columns(stamper.times(batch))
-            columns |= picture_columns(batch["image"].to_pylist())
-            yield stamper.messages(batch, encoder.encode(pa.RecordBatch.from_pydict(columns)))
+            columns |= picture_columns(batch[column].to_pylist())
+            payloads = encoder.encode(pa.RecordBatch.from_pydict(columns))
+            # Beside the channels, pictures are logged on the channels' clock.
+            yield stamper.messages(batch.select([column]) if topic == _CAMERA else batch, payloads)
 
     return _Topic(topic, message.name, message.definition, messages())
 

@@ -8,7 +8,7 @@ from mcap_ros2.decoder import DecoderFactory
 from PIL import Image
 from rosbags.highlevel import AnyReader
 
-from simlog import Recorder, read_bag
+from simlog import Recorder, export_run, read_bag
 from simlog.logger.files.mcap_export import write_mcap
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.run import RunManifest, StreamInfo
@@ -114,3 +114,18 @@ def test_rows_that_are_timed_by_their_rate_keep_counting_through_a_long_export(t
     write_mcap(recorder.run, tmp_path / "a.mcap", "state")
     stamps = read_bag(tmp_path / "a.mcap")["/state"]["t_header_ns"]
     assert stamps.to_pylist() == list(range(0, 200 * 10**9, 10**7))
+
+
+@pytest.mark.parametrize("stream", [None, "camera"])
+def test_a_recorder_s_pictures_come_along(tmp_path, logs, imported, stream):
+    pictures = []
+    with Recorder(logs) as recorder:
+        for step in range(5):
+            Image.new("RGB", (8, 4), (step, 0, 0)).save(file := io.BytesIO(), "png")
+            pictures.append(file.getvalue())
+            recorder.write("camera", pa.table({"frame": pictures[-1:], "vx": [1.0]}), t_s=1 + step)
+    export_run(recorder.run, tmp_path / "a.mcap", stream)
+    again = imported(tmp_path / "a.mcap")
+    topic = "/camera" if stream else "/camera/image/compressed"
+    assert again.stream(topic)["image"].to_list() == pictures
+    assert again.channels(["frame"]).rows() == recorder.run.channels(["frame"]).rows()
