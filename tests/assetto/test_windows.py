@@ -207,7 +207,7 @@ def test_from_a_wheel_to_a_model_that_drives_the_game(wine, tmp_path):
     port, documents = ("--port", installed.port), ("--documents", installed.documents)
     smaller = {
         "doctor": (*port, *documents),
-        "record": (*port, "--duration", 10),
+        "record": (*port, "--duration", 10, "--frame-size", "192x96"),
         "train": ("--epochs", 1),
         "drive": (*port, *documents, "--duration", 3, "--json"),
     }
@@ -235,4 +235,5 @@ def test_from_a_wheel_to_a_model_that_drives_the_game(wine, tmp_path):
     assert installed.settings() == before
     run = simlog.open_run(report["run"], home / "logs")
     assert report["frames"] == len(run.stream("predictions")) > 0
+    assert decoded(run.stream("frames")["image"][:1])[0].shape == (96, 192, 3)
     assert run.stream("physics")["brake"].max() == 1  # It came through vJoy's DLL.
