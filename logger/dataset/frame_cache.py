@@ -134,6 +134,8 @@ class Frames:
                     (self._write_pixels if self._decoded else self._write_encoded)(file)
         finally:
             lock.release()
+        if not self._is_whole():
+            raise SimlogError(f"{self._files[0].parent}: some frames are missing.", _REBUILD)
 
     def _write_pixels(self, file: io.BufferedWriter) -> None:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:

@@ -133,7 +133,8 @@ def suspects(marks: Sequence[Floats]) -> Iterator[tuple[int, int, Moment, Moment
         both = [int(first[pair]), int(second[pair])]
         middle = by_offset[firsts[pair] + votes[pair] // 2]
         anchors = ones[middle], others[middle]
-        if rivals[both].min() < _MOST_RIVALS and _keep_step(*(marks[i] for i in both), *anchors):
+        one, other = marks[both[0]], marks[both[1]]
+        if rivals[both].min() < _MOST_RIVALS and _keep_step(one, other, *anchors):
             rivals[both] += 1
             here, there = (Moment(int(mark[_EPISODE]), int(mark[_TIME])) for mark in anchors)
             yield both[0], both[1], here, there

@@ -26,6 +26,8 @@ from simlog.schemas.run import TimeBase
 HEADER, RECEIVE, SIM = clock_column("header"), clock_column("receive"), clock_column("sim")
 
 _SECOND = 10**9
+_END = 2**62
+"""The year 2116. Within it, the step between any two times fits an int64."""
 _VALID_SHARE = 0.9
 _AGREE_NS = _SECOND
 _SAME_PACE = 0.1
@@ -272,6 +274,8 @@ class StreamClock:
             times = self.ticks.at(self._jumps.arrivals(to_times(table[RECEIVE])))
         else:
             times = header_times(table[column]) if column == HEADER else to_times(table[column])
+            if times.min(initial=0) <= -_END or times.max(initial=0) >= _END:
+                times = np.where((times > -_END) & (times < _END), times, NO_TIME)
         own = self._mapping.streams.get(stream)
         if own is None or not own.shift_s:
             return times
@@ -286,7 +290,7 @@ def _column_times(column: pa.ChunkedArray, count: Callable[[], float]) -> Ints:
     whole = round(gain)
     if pa.types.is_integer(column.type) and abs(gain - whole) < 1e-12 * gain:
         times = to_times(column)
-        fits = (times != NO_TIME) & (np.abs(times) < 2**62 // whole)
+        fits = (times != NO_TIME) & (np.abs(times) < _END // whole)
         return np.where(fits, times * whole, NO_TIME)
     with np.errstate(invalid="ignore", over="ignore"):
         scaled = np.rint(to_floats(column) * gain)
@@ -294,4 +298,4 @@ def _column_times(column: pa.ChunkedArray, count: Callable[[], float]) -> Ints:
         if (coarse := np.abs(scaled) > 2.0**59).any():
             # A float holds Unix time to a quarter of a microsecond. The rest is rounding noise.
             times = np.where(coarse, (times + 500) // 1000 * 1000, times)
-        return np.where(np.abs(scaled) < 2.0**62, times, NO_TIME)
+        return np.where(np.abs(scaled) < _END, times, NO_TIME)

@@ -81,7 +81,7 @@ class Jumps:
         times = receive[receive != NO_TIME] if receive.min(initial=0) == NO_TIME else receive
         if not len(rows := find_resets(times)):
             return Jumps(times[:0].copy(), times[:0].copy(), 0)
-        step = int(np.median(np.abs(np.diff(times))))
+        step = int(np.median(np.abs(np.diff(times))).clip(0, 2**60))
         return Jumps(times[np.append(0, rows)], times[np.append(rows - 1, -1)], step)
 
     def arrivals(self, receive: Ints) -> Ints:

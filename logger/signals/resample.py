@@ -14,6 +14,7 @@ from simlog.schemas.errors import SimlogError, UsageError
 
 MIN_RATE, MAX_RATE = 0.001, 100_000
 MAX_ROWS = 200_000_000
+_FEW_ROWS, _MOST_PER_SAMPLE = 1_000_000, 1000
 LOOKAHEAD = 2
 """In output periods."""
 _STACKED = 2**24
@@ -39,8 +40,9 @@ class Rate:
         """The multiples of 1/rate at which any of the timelines could give a value."""
         margin = int(self.lookahead * self.period_ns) if filtered else 0
         p, q = (10**9 / Fraction(self.hz).limit_denominator(1000)).as_integer_ratio()
-        spans = set()
+        spans, samples = set(), 0
         for line in timelines:
+            samples += len(line)
             firsts, lasts = line.stretches(self.period_ns / 2 if filtered else math.inf)
             starts, ends = line.time[firsts].tolist(), line.time[lasts].tolist()
             for episode, start, end in zip(
@@ -55,9 +57,10 @@ class Rate:
                 merged.append([episode, start, stop])
         episodes, begins, stops = np.array(merged, np.int64).reshape(-1, 3).T
         counts = stops - begins
-        if (total := counts.sum()) > MAX_ROWS:
+        limit = min(MAX_ROWS, max(_FEW_ROWS, _MOST_PER_SAMPLE * samples))
+        if (total := counts.sum()) > limit:
             raise SimlogError(
-                f"{self.hz:g} Hz would give {total:,} rows; the limit for a run is {MAX_ROWS:,}.",
+                f"{self.hz:g} Hz would give {total:,} rows; the limit for a run like this is {limit:,}.",
                 "Choose a lower rate, or check the unit of the run's time.",
             )
         ticks = np.arange(total) + np.repeat(stops - counts.cumsum(), counts)

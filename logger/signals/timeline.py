@@ -12,6 +12,7 @@ from simlog.logger.signals.fields import Floats
 
 GAP_PERIODS = 3.5
 _BURST = 16
+_LONGEST_WAIT = 200
 _CHUNK = 2**16
 
 
@@ -72,7 +73,7 @@ class Timeline:
         # Averaged over a few rows, since messages may arrive in bursts or share a stamp.
         span = max(1, min(_BURST, (len(time) - 1) // 8))
         means = np.diff(time[::span]) / span
-        period = _rank(means[means > 0], 0.5) if means.any() else float(longest)
+        period = _rank(means[means > 0], 0.5) if (means > 0).any() else float(longest)
         limit = GAP_PERIODS * period
         if longest > limit and len(time) > 100:
             steps = self.steps if whole else np.diff(time)
@@ -80,7 +81,7 @@ class Timeline:
             bursts = _rank(steps, 0.5) < period / 4
             slowed = np.count_nonzero(long[1:] & long[:-1]) > np.count_nonzero(long) / 2
             if bursts or slowed:  # A common wait is then no gap. Between steady rows, it is one.
-                limit = max(limit, 1.5 * _rank(steps, 0.9))
+                limit = max(limit, min(1.5 * _rank(steps, 0.9), _LONGEST_WAIT * period))
         return period, limit
 
     @property

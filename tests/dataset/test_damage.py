@@ -1,6 +1,5 @@
 """One damaged run among many, damaged datasets, and mangled mappings and recipes."""
 
-import json
 import shutil
 
 import numpy as np
@@ -12,6 +11,7 @@ from simlog.logger.check import spreading
 from simlog.logger.dataset.frame_cache import Frames
 from simlog.schemas.run import Losses, StreamInfo
 from support.fuzzing import fuzz, mutate
+from support.mangling import renumbered, retyped
 from support.runs import clock, drive, picture, ros, sim, store, ticks, wander
 
 RECIPE = b"""rate = 20
@@ -36,33 +36,6 @@ invalid.pit = { from = "t", min = 10, max = 20 }
 ay = { from = "ay", unit = "m/s^2", sign = -1, scale = 2, offset = 0.1, shift_s = 0.1 }
 gear = { from = ["t", "vx"], combine = "mean", scale = 0.001, absent = { field = "t", equals = 0 } }
 """
-VALUES = [None, True, 0, -1, 3, 2**63, 1e308, "", "x", "sim", "s:none", "../x", [], [7], {}]
-
-
-def retyped(data, rng):
-    """JSON that still parses, with one value replaced or one key gone."""
-    root, places = json.loads(data), []
-
-    def walk(node):
-        for key in list(node) if isinstance(node, dict) else range(len(node)):
-            places.append((node, key))
-            if isinstance(node[key], dict | list):
-                walk(node[key])
-
-    walk(root)
-    node, key = rng.choice(places)
-    node[key] = rng.choice(VALUES)
-    if rng.random() < 0.15:
-        del node[key]
-    return json.dumps(root).encode()
-
-
-def renumbered(data, rng):
-    words = data.split(b" ")
-    at = rng.choice([i for i, word in enumerate(words) if word.lstrip(b"[-")[:1].isdigit()])
-    number = rng.choice(b"0 -1 1e-320 1e-9 1e9 1e308 -1e308 9223372036854775807 3600".split())
-    words[at] = words[at].replace(words[at].lstrip(b"[").split(b"\n")[0].rstrip(b",]"), number, 1)
-    return b" ".join(words) if rng.random() < 0.7 else mutate(data, rng)
 
 
 @pytest.fixture
@@ -223,3 +196,21 @@ def test_an_open_dataset_never_pairs_its_manifest_with_newer_rows(three, tmp_pat
     simlog.build_dataset(out=tmp_path / "set", logs=three, rate=10)
     with pytest.raises(simlog.SimlogError, match="built again"):
         opened.read()
+
+
+def test_any_times_give_a_check_and_rows_or_a_clear_error():
+    def read(data, folder):
+        stamps = np.frombuffer(data[: len(data) // 16 * 16], np.int64).reshape(2, -1)
+        if stamps.size:
+            t = np.arange(stamps.shape[1]) / 10
+            streams = {
+                "a": {"t_receive_ns": stamps[0], "ay": wander(t, 0)},
+                "b": {"t_receive_ns": stamps[1], "vx": 9 + wander(t, 1)},
+            }
+            run = store(folder / "logs", streams)
+            assert "damaged" not in {finding.code for finding in simlog.check_runs([run])}
+            run.channels()
+            simlog.build_dataset(out=folder / "set", logs=folder / "logs")
+
+    t = np.tile(ticks(10, 20), 2)
+    fuzz(read, [np.tile(ros(t)["t_receive_ns"], 2).tobytes()], 80)
