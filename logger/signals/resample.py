@@ -60,7 +60,8 @@ class Rate:
         limit = min(MAX_ROWS, max(_FEW_ROWS, _MOST_PER_SAMPLE * samples))
         if (total := counts.sum()) > limit:
             raise SimlogError(
-                f"{self.hz:g} Hz would give {total:,} rows; the limit for a run like this is {limit:,}.",
+                f"{self.hz:g} Hz would give {total:,} rows; the limit for a run of {samples:,} "
+                f"samples is {limit:,}.",
                 "Choose a lower rate, or check the unit of the run's time.",
             )
         ticks = np.arange(total) + np.repeat(stops - counts.cumsum(), counts)
