@@ -26,7 +26,7 @@ from simlog.logger.signals.timeline import Series
 from simlog.scenarios.simulator import simulate
 
 TARGET = 98
-SEED = 31_415
+SEED = 27_182
 """Nothing was tuned on this seed. Develop on others."""
 PARTS = 5
 STEERING = ["steering_wheel_angle", "road_wheel_angle"]

@@ -20,9 +20,9 @@ ROUNDS = 3
 
 
 def timed(work):
-    wall, cpu = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     result = work()
-    return time.perf_counter() - wall, time.process_time() - cpu, result
+    return time.perf_counter() - began, result
 
 
 def compare(logs):
@@ -31,20 +31,19 @@ def compare(logs):
     rows = sum(info.rows for run in runs for info in run.manifest.streams.values())
     times = {"pyarrow": [], "check": [], "check, cached": []}
     for _ in range(ROUNDS):
-        *spent, read = timed(lambda: sum(pq.read_table(file).num_rows for file in files))
+        spent, read = timed(lambda: sum(pq.read_table(file).num_rows for file in files))
         times["pyarrow"].append(spent)
         assert read == rows
         for cached in logs.glob("*/cache/check"):
             cached.unlink()
-        *spent, found = timed(lambda: simlog.check_runs(logs=logs))
+        spent, found = timed(lambda: simlog.check_runs(logs=logs))
         times["check"].append(spent)
         assert len(list(logs.glob("*/cache/check"))) == len(runs)
-        *spent, again = timed(lambda: simlog.check_runs(logs=logs))
+        spent, again = timed(lambda: simlog.check_runs(logs=logs))
         times["check, cached"].append(spent)
         assert again == found
     assert not any(finding.fails for finding in found)
-    (peer, peer_cpu), (wall, cpu), (cached, _) = (min(rounds) for rounds in times.values())
-    print(f"CPU time: {cpu:.2f} s against {peer_cpu:.2f} s", file=sys.stderr)
+    peer, wall, cached = (min(rounds) for rounds in times.values())
     figure(
         f"Checking the {len(runs)} demo runs",
         f"{seconds(wall)}; {seconds(cached)} once cached",

@@ -99,6 +99,8 @@ def _accelerations(m: Motion) -> Iterator[Relation]:
     def longitudinal(d: Drive) -> Sides:
         gaining = d.rates["vx"] if speed == "vx" else slope(m.forward(d))
         swung = m.across(d) * m.turn(d) if m.turn_from else 0.0
+        if m.across_from and not m.turn_from:  # In a spin, the term that is missing is most of ax.
+            gaining = only_where(np.abs(m.across(d)) < 0.25 * np.abs(m.forward(d)) + 0.5, gaining)
         return d["ax"], gaining - swung + m.tilt(d, "ax")
 
     if "ay" in m.names and m.turn_from:

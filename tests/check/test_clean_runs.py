@@ -158,6 +158,11 @@ def test_any_numbers_are_checked_without_a_crash(tmp_path_factory, values, rows)
     assert all(":" in key for key in keys(store(tmp_path_factory.mktemp("logs"), drive)))
 
 
+def test_a_spin_without_a_yaw_rate_is_no_late_ax(logs):
+    drive = simulated("sine-with-dwell", mu=0.84, speed_kph=93)
+    assert not keys(store(logs, only(drive, "ax", "speed", "sideslip")))
+
+
 def test_heave_and_squat_on_a_flat_road_are_no_slope(logs):
     drive = only(winding(), "vx", "ax")
     drive["pitch"] = -0.004 * drive["ax"]
