@@ -33,7 +33,7 @@ def test_driving_the_written_grid_fills_the_holes(cli, gentle, logs, tmp_path):
     before = json.loads(cli(*command, "--json").stdout)
     assert before["outside"] > 0.3
     assert not before["unreached"]
-    assert "--force" in cli(*command, status=2).stderr
+    assert "--force" in cli(*command, status=1).stderr
     assert "# the log alone" in cli(*command, "--force").stdout
     simlog.run_sweep(tmp_path / "more.toml", logs, workers=1)
     all_train = {"split": {"train": 1, "validation": 0, "test": 0}}
