@@ -35,8 +35,6 @@ from simlog.schemas.userfiles import load, validate
 
 PRESETS = Path(__file__).parent / "presets"
 
-"""Called with the stage's name, the runs done and the runs in all."""
-
 _BLOCK_ROWS = 2**17
 
 

@@ -1,7 +1,7 @@
 """Reading a dataset as Polars frames, or as windows of numpy arrays."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,6 +70,7 @@ class Dataset:
                 "Name the folder that `simlog build-dataset --out` wrote.",
             )
         self._stamp = self._written()
+        self._sound: set[tuple[str, str]] = set()
         self.manifest = parse_stored(DatasetManifest, path, DATASET_FORMAT, SimlogError, _REBUILD)
 
     def _written(self) -> tuple[int, int] | None:
@@ -94,24 +95,18 @@ class Dataset:
             )
         if split not in SPLITS:
             raise UsageError(f'there is no split "{split}".', suggest(split, SPLITS))
-        import pyarrow as pa
         import pyarrow.parquet as pq
 
         info, rows = self.manifest.splits[split], 0
         for path in (files := [self.folder / name for name in info.files]):
-            try:
-                with path.open("rb") as file:
-                    rows += pq.read_metadata(file).num_rows
-            except FileNotFoundError:
-                raise SimlogError(f"{path}: the file is missing.", _REBUILD) from None
-            except (OSError, ValueError, pa.ArrowException) as error:
-                raise SimlogError(f"{path}: cannot be read: {error}", _REBUILD) from None
+            with _damage(path), path.open("rb") as file:
+                rows += pq.read_metadata(file).num_rows
         if rows != info.rows:
             raise SimlogError(f"{self.folder / split} has {rows} rows, not {info.rows}.", _REBUILD)
         return files
 
     def scan(self, split: str = "train") -> "pl.LazyFrame":
-        """A split as a lazy frame, for one that is larger than memory."""
+        """A split as a lazy frame, for one that is larger than memory. No checksum is checked."""
         import polars as pl
 
         return pl.scan_parquet(self.files(split), glob=False, hive_partitioning=False)
@@ -122,12 +117,29 @@ class Dataset:
 
         try:
             rows = self.scan(split)
-            for name in (columns := [columns] if isinstance(columns, str) else columns) or ():
-                if name not in (present := rows.collect_schema().names()):
+            present = rows.collect_schema().names()
+            names = (
+                present if columns is None else [columns] if isinstance(columns, str) else columns
+            )
+            for name in names:
+                if name not in present:
                     raise UsageError(f'{self.folder} has no "{name}".', suggest(name, present))
-            return (rows if columns is None else rows.select(columns)).collect()
+            self._verify(split, names)
+            return (rows if columns is None else rows.select(names)).collect()
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise SimlogError(f"{self.folder / split}: cannot be read: {error}", _REBUILD) from None
+
+    def _verify(self, split: str, columns: Sequence[str]) -> None:
+        """Polars passes over page checksums, so pyarrow reads each column once before it."""
+        import pyarrow.parquet as pq
+
+        new = [name for name in columns if (split, name) not in self._sound]
+        for path in self.files(split) if new else ():
+            with _damage(path), path.open("rb") as source:
+                file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+                for group in range(file.num_row_groups):
+                    file.read_row_group(group, new)
+        self._sound.update((split, name) for name in new)
 
     def follows(self, rows: "pl.DataFrame") -> NDArray[np.bool_]:
         """Whether each row comes straight after the last, by `run_id`, `episode` and `t_ns`."""
@@ -184,6 +196,18 @@ class Dataset:
         spare = index - np.maximum.accumulate(np.where(joined, 0, index)) - (length - 1)
         ends = np.flatnonzero(whole & (spare >= 0) & (spare % stride == 0))
         return Windows(rows, ends - (length - 1), length, names)
+
+
+@contextmanager
+def _damage(path: Path) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        yield
+    except FileNotFoundError:
+        raise SimlogError(f"{path}: the file is missing.", _REBUILD) from None
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise SimlogError(f"{path}: cannot be read: {error}", _REBUILD) from None
 
 
 def open_dataset(folder: str | Path) -> Dataset:

@@ -116,5 +116,6 @@ class SplitWriter:
             compression="snappy",
             use_dictionary=repeating,
             write_statistics=repeating,
+            write_page_checksum=True,
         )
         return self._file.enter_context(writer)

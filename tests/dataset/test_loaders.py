@@ -2,6 +2,7 @@ import io
 import pickle
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -117,3 +118,16 @@ def test_frames_have_random_access_also_in_spawned_workers(logs, tmp_path, decod
     assert order != sorted(order) == list(range(len(shot)))
     assert targets[:, 0].numpy() == pytest.approx(shot[order] / 100)
     assert target.item() == pytest.approx(shot[17] / 100)
+
+
+def test_a_flipped_bit_in_a_value_is_refused(broken_up):
+    (path,) = broken_up.files("train")
+    column = pq.read_metadata(path).row_group(0).column(3)
+    data = bytearray(path.read_bytes())
+    data[column.data_page_offset + column.total_compressed_size - 2] ^= 1
+    path.write_bytes(data)
+    assert column.path_in_schema == "x" and len(broken_up.read(columns=["y"]))
+    with pytest.raises(
+        simlog.SimlogError, match=r"(?s)part-00000.parquet.*checksum.*Build it again"
+    ):
+        broken_up.read()
