@@ -44,6 +44,11 @@ LOGGERS = {
         lambda t, at, v, a: commas(f"{t:.9E};{v / 3.6:.9E};{a * 9.80665:.9E}"),
     ),
     "timetable.csv": ("Time,speed (km/h),ay (g)", lambda t, at, v, a: f"{t:g} sec,{v:g},{a:g}"),
+    "units.csv": ("time,speed,ay", lambda t, at, v, a: f"{t:g} sec,{v:g} km/h,{a:g} g"),
+    "einheiten.csv": (
+        "Zeit;Geschw.;ay",
+        lambda t, at, v, a: commas(f"{t:.2f} s;{v:.1f} km/h;{a:.2f} g"),
+    ),
     "writetable.txt": (
         "Time,speed (km/h),ay (g)",
         lambda t, at, v, a: f"{at:%d-%b-%Y %H:%M:%S.%f},{v:g},{a:g}",
@@ -78,3 +83,8 @@ def test_a_loggers_file_gives_the_drive(name, tmp_path, logs):
     assert set(np.diff(found["t_ns"])) == {100_000_000}
     assert found["speed"].to_list() == pytest.approx([v / 3.6 for _, _, v, _ in ROWS])
     assert found["ay"].to_list() == pytest.approx([a * 9.80665 for *_, a in ROWS])
+
+
+def test_a_first_row_that_happens_to_count_is_data(tmp_path, logs):
+    (path := tmp_path / "t.csv").write_text("gap,lap,gear,cars\n,1,2,3\n" + "0.5,1,2,3\n" * 9)
+    assert len(import_paths(path, logs).check().runs[0].stream("table")) == 10

@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 
 from simlog.logger.files.tables import numbers, times
-from simlog.logger.files.tables.layout import BLANK, is_unit
+from simlog.logger.files.tables.layout import BLANK, NUMBER, unit_after_number
 
 Reader = Callable[[pl.Series], pl.Series]
 
@@ -77,13 +77,11 @@ def filled(cells: pl.Series) -> pl.Series:
 
 def unit_beside(cells: pl.Series) -> str:
     """The unit that follows the number in every cell, as in `0.01 sec` or `45%`, if one does."""
-    number = r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*"
-    first = re.fullmatch(rf"{number}([^\d\s.,].{{0,9}})", cells[0][:80]) if len(cells) else None
-    if first is None or not is_unit(first[1]):
+    if not (len(cells) and (unit := unit_after_number(cells[0]))):
         return ""
     cells = filled(cells)
-    alike = cells.str.ends_with(first[1]) & without(cells, first[1]).str.contains(f"^{number}$")
-    return first[1] if alike.all() else ""
+    alike = cells.str.ends_with(unit) & without(cells, unit).str.contains(f"^{NUMBER}$")
+    return unit if alike.all() else ""
 
 
 def without(cells: pl.Series, unit: str) -> pl.Series:

@@ -29,6 +29,8 @@ _UNIT = re.compile(
     | k?mph | kph | kmh | [mk]?(bar|pa|n|nm|v|a|w|hz) | psi | c | k | l | kg | percent | bool""",
     re.I | re.X,
 )
+NUMBER = r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*"
+_MEASURE = re.compile(rf"{NUMBER}([^\d\s.,].{{0,9}})")
 _NAMES_LABEL = re.compile(r"#\s*names?:?", re.I)
 _UNITS_LABEL = re.compile(r"#?\s*(units?|einheit(en)?):?", re.I)
 _WORD, _NUMBER, _NOTHING = 1, 2, 0
@@ -57,6 +59,25 @@ def _kind(cell: str) -> int:
     return _NUMBER if _VALUE.fullmatch(cell[:200]) else _WORD
 
 
+def unit_after_number(cell: str) -> str:
+    """The unit of a cell like `0.01 sec` or `45%`, or nothing."""
+    found = _MEASURE.fullmatch(cell[:80])
+    return found[1] if found and is_unit(found[1]) else ""
+
+
+def _without_units(rows: Sequence[Row]) -> Sequence[Row]:
+    """Cells count as numbers in the columns whose last rows all have one unit beside them."""
+    tail = [row for row in rows[-6:-1] if any(row)]  # The very last may be cut.
+    seen = ({*map(unit_after_number, filter(None, cells))} for cells in zip(*tail, strict=False))
+    units = {at: each.pop() for at, each in enumerate(seen) if len(each) == 1 and each != {""}}
+    if not units:
+        return rows
+    return [
+        ["0" if unit_after_number(cell) == units.get(at) else cell for at, cell in enumerate(row)]
+        for row in rows
+    ]
+
+
 def _filled(row: Row) -> int:
     return len(row) - row.count("")
 
@@ -67,6 +88,7 @@ def _reach(row: Row) -> int:
 
 def find_layout(rows: Sequence[Row]) -> Layout | None:
     """None if no column holds numbers or times."""
+    written, rows = rows, _without_units(rows)
     numbers = [at for at, row in enumerate(rows) if any(row)]
     stretches = [
         list(members)
@@ -87,7 +109,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
 
     def is_data(at: int) -> bool:
         labelled = at < largest[0] and valued[0] == 0 and _kind(rows[at][0]) == _WORD
-        if labelled or (at <= largest[0] and _counts_columns(rows[at])):
+        if labelled or (1 < at <= largest[0] and _counts_columns(rows[at], rows[at - 1])):
             return False
         kinds = Counter(_kind(rows[at][column]) for column in valued if column < len(rows[at]))
         if at != largest[0]:
@@ -102,7 +124,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     heading, start = _find_heading(rows, numbers, is_data, usual, largest[0], valued)
     if start is None:
         return None
-    names, units, top = _read_heading(rows, heading, usual, start)
+    names, units, top = _read_heading(written, heading, usual, start)
     if names and _NAMES_LABEL.fullmatch(names[0]):
         # CarMaker labels its header lines. Its data rows start with an empty field, or without.
         lead = [""] if not any(row[0] for row in body) and _reach(body[0]) == _reach(names) else []
@@ -121,7 +143,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
         start=start,
         header=names,
         units=[stated_unit(u) or split_header(n)[1] for n, u in zip(names, units, strict=True)],
-        title=[row for row in rows[:top] if any(row)],
+        title=[row for row in written[:top] if any(row)],
         named=any(names) and not problem,
         valued=len(valued),
         problem=problem,
@@ -161,10 +183,11 @@ def _find_heading(
     return [], None
 
 
-def _counts_columns(row: Row) -> bool:
+def _counts_columns(row: Row, above: Row) -> bool:
     """A row like `,,1,2,3`, in which AiM numbers the channels below their units."""
     cells = list(dropwhile(lambda cell: not cell, row))
-    return 2 < len(cells) < len(row) and cells == [str(at + 1) for at in range(len(cells))]
+    counted = cells == [str(at + 1) for at in range(len(cells))]
+    return counted and 2 < len(cells) < len(row) and any(above) and is_units(above)
 
 
 def _is_summary(
