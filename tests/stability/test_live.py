@@ -147,12 +147,26 @@ def test_samples_at_a_wrong_rate_or_in_a_wrong_unit_are_refused():
     first = stream.step(row, 0).values
     assert stream.step(row, 50_000_000).values != first == stream.step(row, 10**9).values
     with pytest.raises(simlog.SimlogError, match="100 Hz, and the model's rate is 20 Hz"):
-        stream.step(row, 1_010_000_000)
+        for t_ns in range(1_010_000_000, 1_200_000_000, 10_000_000):
+            stream.step(row, t_ns)
     with pytest.raises(simlog.SimlogError, match="a time and numbers"):
         stream.push(0, {"ay": "left"})
     with pytest.raises(simlog.SimlogError, match="in nanoseconds"):
         for seconds in np.arange(2000) / 100:
             stream.push(seconds, {"ay": 1})
+
+
+def test_neither_jitter_nor_a_paused_clock_stops_a_live_loop():
+    even, uneven = (simlog.StreamingEstimator(KEPT / "estimator") for _ in range(2))
+    row = [0, 3, 0, 0.2, 0.7, 15]
+    for n in range(40):
+        late = 20_000_000 * (n % 2)
+        assert uneven.step(row, n * 50_000_000 + late).values == even.step(row).values
+    even.reset()
+    sample = dict(zip(even.inputs, row, strict=True))
+    times = [*range(100), *[100] * 1500, *range(101, 200)]
+    given = [one.t_ns for t in times for one in even.push(t * 10**7, sample)]
+    assert given == list(range(100_000_000, 1_900_000_000, 50_000_000))
 
 
 def test_live_steering_is_delayed_as_in_the_recipe():

@@ -15,6 +15,8 @@ from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.resampling import LiveResampler, LiveRows
 
 _GAP_PERIODS = 1.5
+_EARLY_ROWS = 10
+"""So many in a row may come early, as they do after a stall, before the rate counts as wrong."""
 _SAMPLES_IN_A_MS = 1000
 """More samples than this in a millisecond show that the times are not in nanoseconds."""
 
@@ -64,14 +66,14 @@ class StreamingEstimator:
         """Forget all history, as at the start of a drive."""
         self._state[:] = 0
         self._resampler = LiveResampler(self.inputs, self.rate, delay_s=self.meaning.delay_s)
-        self._crowd = 0, 0
+        self._crowd, self._early = (0, 0), 0
         self._last: int | None = None
 
     def step(self, row: Mapping[str, float] | Sequence[float], t_ns: int | None = None) -> Estimate:
         """The estimate for the next row of a dataset: by name, or in the order of `inputs`.
 
         A row with a NaN gives NaN, and history begins anew after it. With `t_ns`, it does so after
-        a gap too, and rows that come faster than the model's rate are refused.
+        a gap too, and rows that keep coming faster than the model's rate are refused.
         """
         try:
             given = [row[name] for name in self.inputs] if isinstance(row, Mapping) else row
@@ -98,7 +100,8 @@ class StreamingEstimator:
 
     def _follow(self, t_ns: int) -> None:
         periods = 0 if self._last is None else (t_ns - self._last) / self.rate.period_ns
-        if 0 < periods < 1 / _GAP_PERIODS:
+        self._early = self._early + 1 if 0 < periods < 1 / _GAP_PERIODS else 0
+        if self._early > _EARLY_ROWS:
             raise UsageError(
                 f"rows come at {self.rate.hz / periods:.3g} Hz, "
                 f"and the model's rate is {self.rate.hz:g} Hz.",
@@ -129,7 +132,7 @@ class StreamingEstimator:
             ) from None
         since, count = self._crowd
         self._crowd = (since, count + 1) if abs(moment - since) < 10**6 else (moment, 0)
-        if self._crowd[1] > _SAMPLES_IN_A_MS:
+        if self._crowd[1] > _SAMPLES_IN_A_MS and moment != since:  # A paused clock stands still.
             raise UsageError(
                 f"{count:,} samples lie within a millisecond of t_ns = {t_ns}.",
                 "Give the time in nanoseconds.",
