@@ -15,12 +15,12 @@ from simlog.logger.dataset.loading import Dataset
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.resample import Rate, on_grid
 from simlog.logger.signals.series import read_signals
-from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.atomic import check_out_file, writing
 from simlog.logger.store.logs import list_runs, open_run
 from simlog.logger.store.run import Run
 from simlog.scenarios.cars import load_car
 from simlog.schemas.channels import CHANNELS, STANDARD_GRAVITY
-from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.errors import SimlogError
 
 SPEED_STEP_KPH = 10
 AY_STEP = 1.0
@@ -203,6 +203,8 @@ def coverage(
 def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell], list[Hole]]:
     """Cells for the holes, each tried in the built-in simulator, and the holes left over."""
     name = car or report.car
+    if car:
+        load_car(car)  # A mistyped one is refused even where there is no hole.
     wanted = report.visited.keys() - report.covered
     cells = []
     for speed in sorted({speed for speed, _ in wanted}):
@@ -255,8 +257,7 @@ def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[B
 def write_grid(cells: list[Cell], out: str | Path, force: bool = False) -> None:
     """Write cells as a grid file for `simlog scenarios run`."""
     path = Path(out)
-    if path.exists() and not force:
-        raise UsageError(f"{path} exists.", "Name another file, or pass --force to replace it.")
+    check_out_file(path, force)
     lines = ['description = "Fills the holes that simlog coverage found."']
     for cell in cells:
         # A grid looks for a car's file beside itself.
@@ -267,7 +268,5 @@ def write_grid(cells: list[Cell], out: str | Path, force: bool = False) -> None:
             "[[cases]]",
             *(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in keys.items()),
         ]
-    with disk_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    with writing(path) as temporary:
+        temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")

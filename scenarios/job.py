@@ -40,7 +40,7 @@ class Job:
         self._simulator = simulator
         self._logs = logs
         self._token = token
-        self.limit = TimeLimit(simulator.timeout_s, token)
+        self.limit = TimeLimit(simulator.timeout_s or Simulator.timeout_s, token)
         self._maneuvers = dict(MANEUVERS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

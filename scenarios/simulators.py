@@ -182,8 +182,10 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
     try:
         signature.bind(None, **options)
     except TypeError as error:
-        known = ", ".join(list(signature.parameters)[1:]) or "none"
-        raise UsageError(f"the simulator {key}: {error}.", f"Its options: {known}.") from None
+        known = list(dict.fromkeys([*signature.parameters, *["timeout_s"] * kind.parallel]))[1:]
+        cause = str(error).replace("got an unexpected keyword argument", "it has no option")
+        remedy = f"Its options: {', '.join(known) or 'none'}. Is --sim the right one?"
+        raise UsageError(f"the simulator {key}: {cause}.", remedy) from None
     simulator: Simulator = kind(**options)
     simulator.name = key
     if limit is not None:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from simlog.logger.store.atomic import disk_errors, replacing
-from simlog.schemas.errors import SimlogError, require_extra
-from simlog.trainers.folder import Model, open_model
+from simlog.logger.store.atomic import check_out_file, writing
+from simlog.schemas.errors import UsageError, require_extra
+from simlog.trainers.folder import MANIFEST, WEIGHTS, Model, open_model
 from simlog.trainers.registry import family_of
 
 
@@ -21,14 +21,13 @@ def export_onnx(
     import onnx
 
     trained, path = open_model(model), Path(out)
-    if path.exists() and not force:
-        raise SimlogError(f"{path} exists.", "Name a new file, or replace it with --force.")
+    if path.name in (MANIFEST, WEIGHTS):
+        raise UsageError(f"{path} is the name of a model's own file.", "End the name in .onnx")
+    check_out_file(path, force)
     graph = onnx.load_model_from_string(family_of(trained).export(trained, resampled))
     meaning = trained.manifest.model_dump_json(include={"model", "inputs", "outputs"})
     graph.metadata_props.add(key="simlog", value=meaning)
     onnx.checker.check_model(graph)
-    with disk_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_bytes(graph.SerializeToString())
+    with writing(path) as temporary:
+        temporary.write_bytes(graph.SerializeToString())
     return path

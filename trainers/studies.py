@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.atomic import disk_errors, writing
 from simlog.schemas.errors import SimlogError
 
 _MARKER = ".simlog-study"
@@ -23,10 +23,8 @@ def claim_study(folder: Path, subject: str) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with disk_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as temporary:
-            temporary.write_text(text, encoding="utf-8")
+    with writing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:

@@ -1,6 +1,7 @@
 """Training any model into a folder, so that a killed training goes on where it was."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from typing import Any
 from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.store.atomic import disk_errors, replacing
-from simlog.logger.store.locks import TEMPORARY, try_lock
+from simlog.logger.store.locks import TEMPORARY_NAME, clear_abandoned, try_lock
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
 from simlog.schemas.model import CurvePoint, InputMeaning, ModelManifest
@@ -220,8 +221,7 @@ def _claimed(
         if (lock := try_lock(folder / _LOCK)) is None:
             raise SimlogError(f"{folder}: another process is training there.", "Wait for it.")
         try:
-            for leftover in folder.glob(f".*{TEMPORARY}"):
-                leftover.unlink()
+            clear_abandoned(folder)
             earlier = Model(folder).manifest if path.is_file() else None
             changed = [
                 word
@@ -252,4 +252,5 @@ def _claimed(
 
 
 def _holds_files(folder: Path) -> bool:
-    return any(path.name != _LOCK and path.suffix != TEMPORARY for path in folder.iterdir())
+    ours = f"{re.escape(_LOCK)}|{TEMPORARY_NAME}"
+    return any(not re.fullmatch(ours, path.name) for path in folder.iterdir())

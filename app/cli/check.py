@@ -52,7 +52,10 @@ def waive(
     """Accept findings of the check, take that back, or list a run's waivers."""
     from simlog.logger.check import runs
     from simlog.logger.store.logs import open_run
+    from simlog.schemas.errors import UsageError
 
+    if (undo or reason) and not names:
+        raise UsageError("no finding is named.", "Name one as `simlog check` does, like ay:sign.")
     opened = open_run(run, logs)
     if names:
         runs.waive(opened, names, reason, undo)

@@ -63,7 +63,8 @@ def summarize(run: "Run") -> None:
 
         found, share = first_findings(run.reader.copy())
     except Exception as error:
-        warn(f"run {run.id} is stored, but could not be checked: {error or type(error).__name__}")
+        cause = str(error) or type(error).__name__
+        warn(f"run {run.id} is stored, but could not be checked: {cause}")
         return
     logs = run.folder.parent
     say(f"check: {tally(found)}")

@@ -3,8 +3,11 @@
 import atexit
 import gc
 import io
+import re
+import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -94,7 +97,13 @@ def _root(
     pass
 
 
+def _with_home(word: str) -> str:
+    """Shells leave the ~ of "~/my logs" and of --out=~/x, which would name a folder called ~."""
+    return re.sub(r"^(--[a-z-]+=)?~(?=/)", lambda at: f"{at[1] or ''}{Path.home()}", word)
+
+
 def main() -> None:
+    sys.argv[1:] = map(_with_home, sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         # A name that the terminal's encoding lacks must not fail a command whose work is done.
         if isinstance(stream, io.TextIOWrapper):
@@ -117,3 +126,7 @@ def main() -> None:
         else:
             raise
         raise SystemExit(2 if isinstance(error, UsageError) else 1) from None
+    finally:
+        # One more Ctrl+C, while Python waits for its threads, would print a traceback.
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rich.live import Live
     from rich.table import Table
 
-    from simlog.logger.bridges.watching import RecordingStatus
+    from simlog.logger.bridges.watching import RecordingStatus, TopicStatus
 
 
 class Display:
@@ -40,7 +40,8 @@ class Display:
             if news := self.news(status):
                 console(stderr=True).print(news)
             if self._live:
-                self._live.update(_status_table(status, self.heading), refresh=True)
+                made = status_table(status, self.heading, self._live.console.height)
+                self._live.update(made, refresh=True)
 
     def news(self, status: "RecordingStatus") -> str:
         """A line to print above the table, if any."""
@@ -86,18 +87,28 @@ class GameDisplay(Display):
         return f"{status.seconds:,.0f} s: {state}" if state and state != said else ""
 
 
-def _status_table(status: "RecordingStatus", heading: str) -> "Table":
+def status_table(status: "RecordingStatus", heading: str, lines: int) -> "Table":
+    """If not all streams fit in so many lines, those in trouble come first."""
     from simlog.schemas.run import StreamInfo
 
     made = table(heading, "rows>", "Hz>", "lost", "")
-    for one in status.topics:
+    shown, room = status.topics, max(1, lines - 5)
+    if len(shown) > room:
+        shown = sorted(shown, key=_in_trouble, reverse=True)[:room]
+    for one in shown:
         state = "quiet" if one.quiet else "" if one.rows else "waiting"
-        style = "yellow" if one.quiet or (one.losses and one.losses.total) else None
+        style = "yellow" if _in_trouble(one) else None
         info = StreamInfo(losses=one.losses, lost=one.losses.total if one.losses else None)
         cells = f"{one.rows:,}", f"{one.rate_hz:,.1f}", lost_and_why(info)
         made.add_row(one.topic, *cells, state, style=style)
     made.caption = f"{status.seconds:,.0f} s"
+    if hidden := len(status.topics) - len(shown):
+        made.caption += f", {hidden:,} more not shown"
     if (left := status.disk_seconds_left) is not None:
         span = f"{left / 3600:,.0f} h" if left > 7200 else f"{left / 60:.0f} min"
         made.caption += f", disk full in {span} or more"
     return made
+
+
+def _in_trouble(one: "TopicStatus") -> bool:
+    return one.quiet or bool(one.losses and one.losses.total)

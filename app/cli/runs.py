@@ -80,6 +80,9 @@ def tag(
     from simlog.schemas.tags import parse_tags
 
     opened = open_run(run, logs)
+    for name in remove or ():
+        if name.strip().lower() not in opened.tags:
+            warn(f'run {opened.id} has no tag "{name}" to remove.')
     if tags or remove:
         opened.update(tags=parse_tags(tags), untag=remove or ())
     if as_json:
@@ -119,7 +122,10 @@ def mark(
 ) -> None:
     """Keep a stretch of bad driving out of datasets, take a mark back, or list the marks."""
     from simlog.logger.store.logs import open_run
+    from simlog.schemas.errors import UsageError
 
+    if reason and start is None and end is None:
+        raise UsageError("a mark needs a stretch.", "Add --from and --to. --from 0 marks it all.")
     opened = open_run(run, logs)
     if remove is not None:
         opened.unmark(remove)

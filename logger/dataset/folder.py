@@ -24,7 +24,7 @@ def finish_swap(out: Path) -> None:
     swap.await_swap(out, _OURS)
 
 
-def _is_dataset(folder: Path) -> bool:
+def is_dataset(folder: Path) -> bool:
     """Also of one whose manifest is damaged, since building again is the remedy for that."""
     with suppress(OSError), (folder / MANIFEST).open("rb") as file:
         if b'"rate_hz"' in file.read(256):
@@ -53,7 +53,7 @@ def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
                 raise SimlogError(f"{out}: another process is building there.", "Wait for it.")
             swap.finish_swap(target, _OURS)
             taken = target.is_file() or (target.exists() and any(target.iterdir()))
-            if taken and not _is_dataset(target):
+            if taken and not is_dataset(target):
                 raise SimlogError(
                     f"{out} exists, and is not a dataset.", "Name a new or empty folder."
                 )

@@ -1,6 +1,7 @@
 """Rows as CSV. Lists are JSON, bytes are base64, and text that a spreadsheet would run is not."""
 
 import base64
+import csv
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -45,11 +46,21 @@ def write_csv(
 def is_own_header(line: bytes, streams: Iterable[Sequence[str]]) -> bool:
     """Whether a file starts as an export of channels does, or of a recorded stream with these
     columns. One to which its owner has added a column is theirs."""
-    names = line.decode(errors="replace").split(",")
+    try:
+        names = next(csv.reader([line.decode(errors="replace")]), [])
+    except csv.Error:
+        return False
+    if line.endswith(b"\r"):  # A spreadsheet has saved it.
+        return False
     if names[:2] == ["t_ns", "episode"]:
         return {*names[2:]} <= {*CHANNELS, *GRAVITY.values()}
     recorded = bool({RECEIVE, SIM} & {*names})
-    return recorded and any(names in ([*columns], [*columns, SIM]) for columns in streams)
+    headers = ([*map(_as_title, columns)] for columns in streams)
+    return recorded and any(names in (header, [*header, SIM]) for header in headers)
+
+
+def _as_title(name: str) -> str:
+    return re.sub(_FORMULA, r"'\1", name)
 
 
 def _saved(pictures: pa.Array, folder: Path) -> pa.Array:
@@ -65,7 +76,7 @@ def _saved(pictures: pa.Array, folder: Path) -> pa.Array:
 
 
 def _cells(name: str, column: pa.Array) -> pl.Series:
-    name, item = re.sub(_FORMULA, r"'\1", name), getattr(column.type, "value_type", pa.null())
+    name, item = _as_title(name), getattr(column.type, "value_type", pa.null())
     if pa.types.is_floating(item) or pa.types.is_integer(item):
         items = pl.Series(name, column).cast(pl.List(pl.String))
         listed = items.list.eval(pl.element().fill_null("null")).list.join(", ")

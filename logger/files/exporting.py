@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from simlog.logger.arrays import to_numpy
 from simlog.logger.signals.clocks import SIM
 from simlog.logger.signals.tables import channel_table, simulation_times
-from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.store.atomic import check_out_file, writing
 from simlog.logger.store.logs import open_run
 from simlog.logger.store.run import Run
-from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.errors import UsageError
 
 FORMATS = (".parquet", ".csv", ".mcap")
 EXPORT_KEY = b"simlog.export"
@@ -54,25 +54,21 @@ def export_run(
             "Leave out --stream to get the standard channels at a rate.",
         )
     stream = None if stream is None else run.reader.stream_name(stream)
-    if out.exists() and not (force or _is_export(out, run)):
-        raise SimlogError(
-            f"{out} exists, and is not an earlier export.", "Choose another name, or add --force."
-        )
+    replaceable = force or (out.is_file() and _is_export(out, run))
+    check_out_file(out, replaceable, ", and is not an earlier export")
     table = channel_table(run.reader, channels, rate) if stream is None else None
-    with disk_errors(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(out) as temporary:
-            if ending == ".mcap":
-                from simlog.logger.files.mcap_export import write_mcap
+    with writing(out) as temporary:
+        if ending == ".mcap":
+            from simlog.logger.files.mcap_export import write_mcap
 
-                write_mcap(run, temporary, stream=stream, channels=table)
-            elif ending == ".csv":
-                from simlog.logger.files.csv_export import write_csv
+            write_mcap(run, temporary, stream=stream, channels=table)
+        elif ending == ".csv":
+            from simlog.logger.files.csv_export import write_csv
 
-                about = () if stream else (_with_gravity(run), out.with_name(f"{out.stem}_frames"))
-                write_csv(temporary, *_rows(run, stream, table), *about)
-            else:
-                _write_parquet(temporary, run, stream, *_rows(run, stream, table))
+            about = () if stream else (_with_gravity(run), out.with_name(f"{out.stem}_frames"))
+            write_csv(temporary, *_rows(run, stream, table), *about)
+        else:
+            _write_parquet(temporary, run, stream, *_rows(run, stream, table))
     return run.reader.info(str(stream)).rows if table is None else len(table)
 
 

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import xxhash
 
+from simlog.logger.dataset.folder import MANIFEST as DATASET
+from simlog.logger.dataset.folder import is_dataset
 from simlog.logger.files.bags.finding import METADATA
 from simlog.logger.files.bags.importer import BagImporter
 from simlog.logger.files.carmaker.importer import ErgImporter
@@ -157,7 +159,7 @@ def find_recordings(
 
 
 def _walk(top: Path, failed: dict[Path, SimlogError]) -> Iterator[list[Path]]:
-    """The files of each folder. Hidden ones and simlog's own runs are passed over."""
+    """The files of each folder. Hidden ones and simlog's runs and datasets are passed over."""
 
     def refused(error: OSError) -> None:
         failed[Path(error.filename)] = naming(top, error)
@@ -165,7 +167,8 @@ def _walk(top: Path, failed: dict[Path, SimlogError]) -> Iterator[list[Path]]:
     seen = set()
     for folder, children, names in os.walk(top, onerror=refused, followlinks=True):
         real = Path(folder).resolve()
-        if real in seen or (MANIFEST in names and "streams" in children):
+        dataset = DATASET in names and is_dataset(real)
+        if real in seen or dataset or (MANIFEST in names and "streams" in children):
             children.clear()
             continue
         seen.add(real)

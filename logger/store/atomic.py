@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simlog.logger.store.locks import temporary_name
-from simlog.schemas.errors import DiskError
+from simlog.schemas.errors import DiskError, SimlogError
 
 _WINDOWS_PATH = 247  # For a folder, which must leave room for a short name.
 
@@ -54,6 +54,24 @@ def replacing(path: Path) -> Iterator[Path]:
     sync_folder(path.parent)
 
 
+def check_out_file(path: Path, force: bool, what: str = "") -> None:
+    """Refuse, before the work, a name that a user gave for a file. `what` says why it is theirs."""
+    if path.exists() and not path.is_file():
+        raise SimlogError(f"{path} exists, and is not a file.", "Name the file to write.")
+    if path.exists() and not force:
+        raise SimlogError(f"{path} exists{what}.", "Name another file, or replace it with --force.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing` for a file that a user named. Its folder is made, and a link is followed."""
+    with disk_errors(path):
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as temporary:
+            yield temporary
+
+
 @contextmanager
 def disk_errors(place: Path, kept: str = "") -> Iterator[None]:
     """Turn the system's refusal of a write into a DiskError. `kept` says what is safe."""
@@ -61,6 +79,10 @@ def disk_errors(place: Path, kept: str = "") -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
+        failed = Path(error.filename if isinstance(error.filename, str) else place)
+        if error.errno in (errno.EEXIST, errno.ENOTDIR):
+            files = filter(os.path.isfile, (failed, *failed.parents))
+            cause = next((f"{file.name} is a file, and not a folder" for file in files), cause)
         raise DiskError(
             f"{place}: cannot write: {cause}.", f"{kept} {_remedy(error)}".strip()
         ) from error

@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -120,8 +121,8 @@ def open_run(run: Run | str | Path, logs: str | Path = "logs") -> Run:
     for folder in (Path(logs, run), Path(run)):
         if os.path.isfile(folder / MANIFEST):  # noqa: PTH113
             return Run(folder)
-    if run == "last" and (runs := list_runs(logs, verify=False).runs):
-        return runs[-1]
+    if run == "last" and (newest := _newest(logs)):
+        return newest
     ids, start = run_ids(logs), str(run).strip()
     found = [start] if start in ids else [each for each in ids if start and each.startswith(start)]
     if len(found) == 1:
@@ -131,4 +132,17 @@ def open_run(run: Run | str | Path, logs: str | Path = "logs") -> Run:
             f'"{run}" starts the ids of {len(found)} runs in {logs}.', suggest("", found)
         )
     remedy = suggest(str(run), ids) if ids else "It holds no runs; name another with --logs."
+    if len(ids) > 5 and not get_close_matches(start, ids, 1):
+        remedy = "`simlog ls` lists the runs, and `last` is the newest."
     raise SimlogError(f'{logs}: there is no run "{run}".', remedy)
+
+
+def _newest(logs: str | Path) -> Run | None:
+    """A run that cannot be opened may be the newest, and an older one must not stand in for it."""
+    listing = list_runs(logs, verify=False)
+    newest = listing.runs[-1] if listing.runs else None
+    for run_id, error in listing.damaged.items():
+        changed = Path(logs, run_id).stat().st_mtime
+        if newest is None or changed > newest.manifest.created.timestamp():
+            raise DamagedRunError(error.problem, f"It may be the newest run. {error.remedy}")
+    return newest

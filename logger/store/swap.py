@@ -6,6 +6,7 @@ Hold the target's `name_lock` around `swap` and `finish_swap`.
 
 import re
 from contextlib import suppress
+from os.path import samestat
 from pathlib import Path
 
 from simlog.logger.store.atomic import rename, sync_folder
@@ -40,8 +41,14 @@ def finish_swap(target: Path, ours: str) -> None:
         rename(previous, target)
         return
     for inside in _theirs(previous, ours):
-        (target / inside).parent.mkdir(parents=True, exist_ok=True)
-        rename(previous / inside, target / inside)
+        old, new = previous / inside, target / inside
+        # A link that stood for one of our folders gives way. What it points to is left alone.
+        if (old.is_symlink() and new.is_dir()) or (
+            new.exists() and samestat(old.lstat(), new.lstat())
+        ):
+            continue
+        new.parent.mkdir(parents=True, exist_ok=True)
+        rename(old, new)
     with temporary_name(target.parent) as gone:  # Half deleted, it must never be put back.
         rename(previous, gone)
 

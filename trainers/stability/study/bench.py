@@ -59,6 +59,12 @@ Results = dict[str, list[Result]]
 """For each method, one result a seed."""
 
 
+def seed_count(given: int | None, default: int) -> int:
+    if given is not None and not 1 <= given <= MAX_SEEDS:
+        raise UsageError(f"a study cannot have {given} seeds.", f"Give 1 to {MAX_SEEDS}.")
+    return given or default
+
+
 def _run(job: Job) -> dict[str, Evaluation]:
     dataset = Dataset(job.dataset)
     model = train(dataset, job.model, out=job.out, seed=job.seed, settings=job.settings)
@@ -97,8 +103,6 @@ class Bench:
 
     def run(self, dataset: Dataset, seeds: int, plans: Mapping[str, Sequence[Any]]) -> Results:
         """Train and score each method. Its plan is a model, and settings for all seeds or each."""
-        if not 1 <= seeds <= MAX_SEEDS:
-            raise UsageError(f"a study cannot have {seeds} seeds.", f"Give 1 to {MAX_SEEDS}.")
         if not any(dataset.manifest.splits[name].rows for name in ("test", "validation")):
             raise SimlogError(f"{dataset.folder} holds nothing out.", "Give test a share.")
         source = dataset.folder.resolve()

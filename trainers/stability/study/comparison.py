@@ -11,7 +11,7 @@ from simlog.logger.workers import Workers
 from simlog.schemas.errors import UsageError, require_extra
 from simlog.schemas.progress import Progress, quiet
 from simlog.trainers.stability.drives import ROLE_OF, choose_channels
-from simlog.trainers.stability.study.bench import METHODS, Bench, Result, Results
+from simlog.trainers.stability.study.bench import METHODS, Bench, Result, Results, seed_count
 from simlog.trainers.stability.study.figures import draw_drives
 from simlog.trainers.stability.study.writing import (
     NOTHING,
@@ -103,7 +103,7 @@ def study_estimators(
     own = [each if isinstance(each, Dataset) else Dataset(each) for each in datasets]
     if not (own or simulated):
         raise UsageError("there is nothing to compare on.", "Name a dataset with --dataset.")
-    seeds = (1 if quick else 3) if seeds is None else seeds
+    seeds = seed_count(seeds, 1 if quick else 3)
     contests: dict[str, tuple[Dataset, Results]] = {}
     with Workers(workers) as pool:
         bench = Bench(Path(out), pool, workers, progress)

@@ -21,7 +21,7 @@ from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.settings import PaperSettings
 from simlog.trainers.stability.study import figures as draw
 from simlog.trainers.stability.study import published
-from simlog.trainers.stability.study.bench import METHODS, THETAS, Bench, Results
+from simlog.trainers.stability.study.bench import METHODS, THETAS, Bench, Results, seed_count
 from simlog.trainers.stability.study.writing import (
     NOTHING,
     Report,
@@ -299,6 +299,7 @@ def study_curriculum(
     `workers` trainings run at a time, by default one for each core.
     """
     require_extra("safetensors", "train")
+    seeds = seed_count(seeds, 2 if quick else 5)
     given = {"classes": classes, "epochs": 15 if quick and epochs is None else epochs}
     given = {key: value for key, value in given.items() if value is not None}
     try:
@@ -312,7 +313,6 @@ def study_curriculum(
         drives = read_drives(source, "train", *choose_channels(source, None))
         found = find_classes(drives.rows.filter(drives.labelled), settings.classes or PAPER_TAGS)
         shared = settings.model_dump(include=set(given))
-        seeds = (2 if quick else 5) if seeds is None else seeds
         results = bench.curricula(source, seeds, shared, _possible_methods(found))
     writer = _Writer(bench.folder, source, found, results, quick)
     return write_report(bench.folder / "report.md", list(writer.parts()), writer.verdict())
