@@ -88,3 +88,12 @@ def test_a_loggers_file_gives_the_drive(name, tmp_path, logs):
 def test_a_first_row_that_happens_to_count_is_data(tmp_path, logs):
     (path := tmp_path / "t.csv").write_text("gap,lap,gear,cars\n,1,2,3\n" + "0.5,1,2,3\n" * 9)
     assert len(import_paths(path, logs).check().runs[0].stream("table")) == 10
+
+
+@pytest.mark.parametrize("rows", [2, 40])
+def test_cells_with_units_may_be_few_or_missing(rows, tmp_path, logs):
+    cells = [f"{n / 2} s,{f'{n} km/h' if n % 3 else 'n/a'}" for n in range(3, 3 + rows)]
+    (path := tmp_path / "t.csv").write_text("\n".join(["Rate,2 Hz", "", "t,v", *cells, ""]))
+    found = import_paths(path, logs).check().runs[0].stream("table")
+    assert found["t"].to_list() == [n / 2 for n in range(3, 3 + rows)]
+    assert found["v"].to_list() == [n if n % 3 else None for n in range(3, 3 + rows)]

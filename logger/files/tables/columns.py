@@ -77,7 +77,8 @@ def filled(cells: pl.Series) -> pl.Series:
 
 def unit_beside(cells: pl.Series) -> str:
     """The unit that follows the number in every cell, as in `0.01 sec` or `45%`, if one does."""
-    if not (len(cells) and (unit := unit_after_number(cells[0]))):
+    first = next((cell for cell in cells if not re.match(BLANK, cell)), "")
+    if not (unit := unit_after_number(first)):
         return ""
     cells = filled(cells)
     alike = cells.str.ends_with(unit) & without(cells, unit).str.contains(f"^{NUMBER}$")

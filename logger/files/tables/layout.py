@@ -66,10 +66,13 @@ def unit_after_number(cell: str) -> str:
 
 
 def _without_units(rows: Sequence[Row]) -> Sequence[Row]:
-    """Cells count as numbers in the columns whose last rows all have one unit beside them."""
-    tail = [row for row in rows[-6:-1] if any(row)]  # The very last may be cut.
-    seen = ({*map(unit_after_number, filter(None, cells))} for cells in zip(*tail, strict=False))
-    units = {at: each.pop() for at, each in enumerate(seen) if len(each) == 1 and each != {""}}
+    """Cells count as numbers in the columns that end mostly in numbers with one unit."""
+    units = {}
+    for at, cells in enumerate(zip_longest(*[row for row in rows if any(row)][-8:], fillvalue="")):
+        found = Counter(unit_after_number(cell) for cell in cells if _kind(cell) != _NOTHING)
+        unit, count = max(found.items(), key=lambda pair: (pair[1], pair[0]), default=("", 0))
+        if unit and 2 * count >= found.total():
+            units[at] = unit
     if not units:
         return rows
     return [
