@@ -5,13 +5,15 @@ import keyword
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from mcap.writer import Writer
 
+from simlog.logger.dataset.frames import pictures
 from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.frames import COMPRESSED
 from simlog.logger.ros.layout import Ints
@@ -26,7 +28,8 @@ from simlog.logger.ros.rows import (
 from simlog.logger.ros.topics import RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.signals.clocks import StreamClock, to_times
-from simlog.logger.signals.fields import bindings
+from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.logger.store.run import Run
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS
@@ -36,6 +39,7 @@ from simlog.schemas.mapping import clock_column
 _RECEIVE, _SOURCE = clock_column("receive"), clock_column("source")
 _ROWS = 16384
 _CAMERA = "/camera/image/compressed"
+_REST_NS = 10**9
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,7 @@ def write_mcap(
     if stream is not None:
         topics = _stream_topics(run, run.reader.stream_name(stream))
     elif channels is not None:
-        topics = [_channels_topic(run, channels)]
-        for one in bindings(run.reader):
-            if one.name == "frame" and "frame" in channels.column_names:
-                topics.append(_frames_topic(run, one.stream, _CAMERA, one.fields[0].column))
+        topics = _channel_topics(run, channels)
     else:
         raise TypeError("give a stream or a table of channels")
     with disk_errors(Path(path)), replacing(Path(path)) as temporary, temporary.open("wb") as file:
@@ -94,7 +95,54 @@ def _write_topic(writer: Writer, topic: _Topic) -> None:
             writer.add_message(channel, logged, payload, published, number)
 
 
-def _channels_topic(run: Run, table: pa.Table) -> _Topic:
+def _channel_topics(run: Run, table: pa.Table) -> list[_Topic]:
+    lines = [Timeline(to_times(table["t_ns"]), to_times(table["episode"]))]
+    if "frame" not in table.column_names:
+        return [_channels_topic(run, table, *_end_to_end(lines))]
+    frames = read_signals(run.reader, ["frame"]).series["frame"]
+    numbers = pc.index_in(table["frame"], pa.array(frames.values.astype(np.int64)))
+    table = table.set_column(table.schema.get_field_index("frame"), "frame", numbers)
+    logged, shown = _end_to_end([*lines, frames.timeline])
+    return [_channels_topic(run, table, logged), _camera_topic(run, frames, shown)]
+
+
+def _end_to_end(lines: list[Timeline]) -> list[Ints]:
+    """Record times at which each episode follows the last, as players sort messages by them."""
+    logged, free = [line.time.copy() for line in lines], None
+    for episode in sorted({episode for line in lines for episode in line.episodes}):
+        parts = [
+            times[line.episodes[episode]]
+            for times, line in zip(logged, lines, strict=True)
+            if episode in line.episodes
+        ]
+        shift = 0 if free is None else free - min(int(part[0]) for part in parts)
+        for part in parts:
+            part += shift
+        free = max(0, *(int(part[-1]) for part in parts)) + _REST_NS
+    return logged
+
+
+def _camera_topic(run: Run, frames: Series, logged: Ints) -> _Topic:
+    def messages() -> Iterator[_Messages]:
+        rows = slice(0)
+        for piece in pictures(run.reader, frames.values.astype(np.int64)):
+            rows = slice(rows.stop, rows.stop + len(piece))
+            yield _Messages(_compressed_images(frames.timeline.time[rows], piece), logged[rows])
+
+    return _Topic(_CAMERA, COMPRESSED, _picture_type().definition, messages())
+
+
+@cache
+def _picture_type() -> MessageType:
+    return TypeLibrary().get(COMPRESSED)
+
+
+def _compressed_images(times: Ints, images: pa.Array) -> list[bytes]:
+    columns = header_columns(times) | picture_columns(images.to_pylist())
+    return Encoder(_picture_type()).encode(pa.RecordBatch.from_pydict(columns))
+
+
+def _channels_topic(run: Run, table: pa.Table, logged: Ints) -> _Topic:
     names = [name for name in table.column_names if name in CHANNELS]
     entries = run.manifest.mapping.channels
     felt = [n for n in names if n in ACCELERATIONS and (entry := entries.get(n)) and entry.gravity]
@@ -102,11 +150,12 @@ def _channels_topic(run: Run, table: pa.Table) -> _Topic:
     encoder = Encoder(message)
 
     def messages() -> Iterator[_Messages]:
+        rows = slice(0)
         for batch in table.to_batches(_ROWS):
-            times = to_times(batch["t_ns"])
+            times, rows = to_times(batch["t_ns"]), slice(rows.stop, rows.stop + len(batch))
             columns = header_columns(times) | {"t_ns": batch["t_ns"], "episode": batch["episode"]}
             columns |= {name: batch[name].cast(pa.float64()) for name in names}
-            yield _Messages(encoder.encode(pa.RecordBatch.from_pydict(columns)), times)
+            yield _Messages(encoder.encode(pa.RecordBatch.from_pydict(columns)), logged[rows])
 
     return _Topic(CHANNELS_TOPIC, message.name, message.definition, messages())
 
@@ -119,11 +168,11 @@ def _stream_topics(run: Run, stream: str) -> list[_Topic]:
     if run.manifest.source in ("bag", "ros2") and RAW in columns:
         return [_ros_topic(run, stream, None)]
     topic = "/" + "/".join(_identifier(part, "stream") for part in stream.strip("/").split("/"))
-    pictures = next((name for name in ("image", "frame") if name in columns), None)
-    if info.kind != "frames" or pictures is None:
+    images = next((name for name in ("image", "frame") if name in columns), None)
+    if info.kind != "frames" or images is None:
         return [_table_topic(run, stream, topic, columns)]
-    topics = [_frames_topic(run, stream, topic, pictures)]
-    rest = [name for name in columns if name != pictures]
+    topics = [_frames_topic(run, stream, topic, images)]
+    rest = [name for name in columns if name != images]
     if any(not re.fullmatch(r"format|t_\w+_ns", name) for name in rest):
         topics.append(_table_topic(run, stream, f"{topic}/info", rest))
     return topics
@@ -184,19 +233,12 @@ def _ros_topic(run: Run, stream: str, message: MessageType | None) -> _Topic:
 
 
 def _frames_topic(run: Run, stream: str, topic: str, column: str) -> _Topic:
-    message = TypeLibrary().get(COMPRESSED)
-    encoder = Encoder(message)
-
     def messages() -> Iterator[_Messages]:
         stamper = _Stamper(run, stream)
         for batch in small_batches(run.reader.batches(stream, rows=_ROWS)):
-            columns = header_columns(stamper.times(batch))
-            columns |= picture_columns(batch[column].to_pylist())
-            payloads = encoder.encode(pa.RecordBatch.from_pydict(columns))
-            # Beside the channels, pictures are logged on the channels' clock.
-            yield stamper.messages(batch.select([column]) if topic == _CAMERA else batch, payloads)
+            yield stamper.messages(batch, _compressed_images(stamper.times(batch), batch[column]))
 
-    return _Topic(topic, message.name, message.definition, messages())
+    return _Topic(topic, COMPRESSED, _picture_type().definition, messages())
 
 
 def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topic:

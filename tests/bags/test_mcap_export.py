@@ -129,3 +129,33 @@ def test_a_recorder_s_pictures_come_along(tmp_path, logs, imported, stream):
     topic = "/camera" if stream else "/camera/image/compressed"
     assert again.stream(topic)["image"].to_list() == pictures
     assert again.channels(["frame"]).rows() == recorder.run.channels(["frame"]).rows()
+
+
+@pytest.mark.parametrize(("filmed", "shift_s"), [((1, 2), 0), ((0, 2), 0), ((0, 1, 2), 0.3)])
+def test_episodes_play_in_turn_and_keep_their_own_pictures(
+    tmp_path, logs, imported, filmed, shift_s
+):
+    steps = [(episode, step) for episode in range(3) for step in range(30)]
+
+    def rows(steps, **columns):
+        times = [step * 10**8 for _, step in steps]
+        received = [10**18 + (31 * episode + step) * 10**8 for episode, step in steps]
+        return pa.table({"t_sim_ns": times, "t_receive_ns": received, **columns})
+
+    pictures = []
+    for episode, step in (shot := [each for each in steps if each[0] in filmed]):
+        Image.new("RGB", (8, 4), (episode, step, 0)).save(file := io.BytesIO(), "png")
+        pictures.append(file.getvalue())
+    with Recorder(logs, mapping={"channels": {"frame": {"shift_s": shift_s}}}) as recorder:
+        recorder.write("state", rows(steps, vx=[float(episode) for episode, _ in steps]))
+        recorder.write("camera", rows(shot, frame=pictures))
+    export_run(recorder.run, tmp_path / "a.mcap")
+
+    with (tmp_path / "a.mcap").open("rb") as file:
+        reader = make_reader(file, decoder_factories=[DecoderFactory()])
+        played = [each[3] for each in reader.iter_decoded_messages("/simlog/channels")]
+    assert [each.episode for each in played] == [episode for episode, _ in steps]
+    again = imported(tmp_path / "a.mcap")
+    assert again.stream("/camera/image/compressed")["image"].to_list() == pictures
+    names = ["vx", "frame"]
+    assert again.channels(names).rows() == recorder.run.channels(names).rows()
