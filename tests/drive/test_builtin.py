@@ -149,3 +149,26 @@ def test_recoveries_are_kept_and_departures_marked(logs, cli):
 def test_the_oracle_drives_only_the_laps_that_are_compared(track):
     report = simlog.drive(Steady(0, 0.2, 0), track=track, laps=1000, duration_s=1, logs=None)
     assert (len(report.reference_lap_times_s), report.lap_time_ratio) == (1, None)
+
+
+def test_a_policy_may_have_any_other_members(track):
+    policy = Steady(0, 0.2, 0)
+    policy.learner = object()
+    assert simlog.drive(policy, track=track, duration_s=1, logs=None).frames >= 10
+
+
+@pytest.mark.parametrize("sim", ["builtin", "ac"])
+@pytest.mark.parametrize(
+    ("policy", "options", "said"),
+    [
+        (Steady(0, 0, 0, steering="steering_inptu"), {}, 'Did you mean "steering_input"'),
+        (len, {}, "has no view, rate_hz, steering, reset, act"),
+        (Steady(0, 0, 0), {"max_interventions": -1}, "max_interventions is -1"),
+    ],
+)
+def test_a_wrong_policy_or_limit_is_refused_before_anything_is_recorded(
+    logs, sim, policy, options, said
+):
+    with pytest.raises(UsageError, match=said):
+        simlog.drive(policy, sim, logs=logs, **options)
+    assert not logs.exists()

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from simlog.logger.bridges.watching import check_duration, pause
+from simlog.logger.bridges.watching import pause
 from simlog.logger.store.live import LiveRun
 from simlog.logger.store.stopping import stop_requests
 from simlog.scenarios import racing
@@ -24,7 +24,7 @@ from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
-from simlog.trainers.closed_loop.pilot import Driver, Pilot
+from simlog.trainers.closed_loop.pilot import Driver, Pilot, check_limits
 from simlog.trainers.closed_loop.policy import Controls
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Row
 
@@ -90,7 +90,7 @@ def drive_builtin(
     """
     if not 0 <= oracle_share <= 1:
         raise UsageError(f"oracle_share is {oracle_share}.", "Give 0 to 1.")
-    check_duration(duration_s)
+    check_limits(duration_s, max_interventions)
     own_tags, pilot = clean_tags(tags), Pilot(driver)
     policy = pilot.policy
     pilot.require_view(

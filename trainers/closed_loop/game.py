@@ -29,7 +29,7 @@ from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, quiet
 from simlog.trainers.closed_loop.game_setup import camera_view, check_answer, controller_profile
 from simlog.trainers.closed_loop.marshal import Marshal
-from simlog.trainers.closed_loop.pilot import Driver, Pilot
+from simlog.trainers.closed_loop.pilot import Driver, Pilot, check_limits
 from simlog.trainers.closed_loop.policy import Controls
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Predictions
 from simlog.trainers.closed_loop.watchdog import GuardedJoystick
@@ -187,7 +187,8 @@ def drive_ac(
     the lap time to compare with. `notify` hears what the user should do next. `size` is that of the
     frames, by default as the model learned from.
     """
-    for seconds in (duration_s, reference_s, wait_s):
+    check_limits(duration_s, max_interventions)
+    for seconds in (reference_s, wait_s):
         check_duration(seconds)
     if laps < 1 or not 1 <= device <= 16:
         raise UsageError(

@@ -3,13 +3,15 @@
 import math
 import time
 from pathlib import Path
+from typing import get_args
 
 from pydantic import JsonValue
 
+from simlog.logger.bridges.watching import check_duration
 from simlog.logger.dataset.frame_cache import decode
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.tags import tag_key, tag_value
-from simlog.trainers.closed_loop.policy import Controls, Policy
+from simlog.trainers.closed_loop.policy import Controls, Policy, SteeringChannel
 from simlog.trainers.closed_loop.report import Predictions, relative_name
 from simlog.trainers.folder import Model, open_model
 
@@ -17,18 +19,37 @@ Driver = Policy | Model | str | Path
 """A policy, or a folder that `train` wrote."""
 
 
+def check_limits(duration_s: float | None, max_interventions: int | None) -> None:
+    check_duration(duration_s)
+    if max_interventions is not None and not max_interventions >= 0:
+        raise UsageError(f"max_interventions is {max_interventions}.", "Give zero or more.")
+
+
+def _check(policy: Policy) -> None:
+    members = ("view", "rate_hz", "steering", "reset", "act")
+    if absent := [name for name in members if not hasattr(policy, name)]:
+        raise UsageError(
+            f"this {type(policy).__name__} cannot drive: it has no {', '.join(absent)}.",
+            "Give a model's folder, or an object with the members of simlog.Policy.",
+        )
+    if policy.steering not in (channels := get_args(SteeringChannel)):
+        raise UsageError(
+            f'a policy cannot steer in "{policy.steering}".',
+            suggest(str(policy.steering), channels),
+        )
+
+
 class Pilot:
     def __init__(self, driver: Driver) -> None:
         self._model: Model | None = None
-        self.size = 320, 180
-        """Of the frames that it learned from. Another shape would show another part of the road."""
         if isinstance(driver, Model | str | Path):
             from simlog.trainers.driving import load_policy
 
             self._model = open_model(driver)
             driver = load_policy(self._model.folder)
-        if learner := getattr(driver, "learner", None):
-            self.size = learner.view.camera
+        _check(driver)
+        self.size: tuple[int, int] = getattr(driver, "training_frame_size", (320, 180))
+        """Another shape would show another part of the road."""
         self.policy: Policy = driver
         self.view = driver.view or "unknown"
         self.predictions = Predictions(driver.steering)

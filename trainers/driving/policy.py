@@ -25,6 +25,7 @@ class ModelPolicy:
         self.view = None if (view := manifest.details.get("view")) is None else str(view)
         self.rate_hz = manifest.inputs.rate_hz
         self.steering = cast(SteeringChannel, manifest.outputs[0])
+        self.training_frame_size = learner.view.camera
         self._reads_speed = len(manifest.inputs.channels) > 1
         self._has_brake = "brake" in manifest.outputs
         # The first frame pays for compiling, and must not do so on the road.
