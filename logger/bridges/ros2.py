@@ -94,7 +94,6 @@ class Ros2Recorder(BackgroundRecorder):
         )
         self._mapper = TopicMapper()
         self._mapping_lock = threading.Lock()
-        self._clock = WallClock()
         self._steps_noted = 0
         self._notes: dict[str, None] = {}
         self._late: set[str] = set()
@@ -118,6 +117,7 @@ class Ros2Recorder(BackgroundRecorder):
             self._take_s = TAKE_S if stamped else _UNSTAMPED_TAKE_S
             self._manifest.details["middleware"] = middleware
             self._live = LiveRun(self._logs, self._manifest, self._mapping)
+            self._clock = WallClock()
             self._discovery = Discovery(
                 self._node, self._selection, self._callbacks, self._clock, self._declare, self._note
             )

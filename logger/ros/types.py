@@ -30,7 +30,7 @@ MAX_DEFINITION = 2**20
 
 _DISTROS = ("jazzy", "humble", "foxy", "kilted")
 _PLACEHOLDER = "structure_needs_at_least_one_member"
-_SECTION = re.compile(r"^={3,}[ \t]*\n(MSG|IDL|SRV): *(\S+)[ \t]*(?:\n|\Z)", re.MULTILINE)
+_SECTION = re.compile(r"^={3,}[ \t]*\n\s*(MSG|IDL|SRV): *(\S+)[ \t]*(?:\n|\Z)", re.MULTILINE)
 _LINE = re.compile(
     r"(?:@\w+\s+)*(?P<type>[\w/]+)(?:<=\d+)?(?P<array>\[(?:<=\d+|(?P<length>[1-9]\d{0,8}))?\])?"
     r"\s+(?P<name>[A-Za-z]\w*)(?P<constant>\s*=.*)?(?:\s.*)?",

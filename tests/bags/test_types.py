@@ -84,3 +84,8 @@ def test_every_spelling_of_an_idl_primitive_has_its_size():
     fields = "".join(f"{kind} f{n}; " for n, kind in enumerate(sizes))
     message = parse_definition("p/T", f"module p {{ module msg {{ struct T {{ {fields}}}; }}; }};")
     assert [kind.bit_width for kind in Decoder(message).schema.types[:-1]] == [*sizes.values()]
+
+
+def test_empty_lines_may_follow_a_separator():
+    text = f"Inner a\n{SEPARATOR}\n\n \nMSG: p/Inner\nint8 b\n"
+    assert columns(parse_definition("p/T", text))[0] == "a.b"

@@ -195,7 +195,7 @@ def test_setting_the_system_clock_costs_no_message_no_duration_and_no_order(
     after, step = time.time_ns() + 4 * 10**8, round(step_s * 1e9)
     (tmp_path / "next").write_text(f"{after} {step}")
     (tmp_path / "next").rename(tmp_path / "step")
-    peer.on_wall_clock("/imu", 120, 100, after, step * same_host)
+    true = peer.on_wall_clock("/imu", 120, 100, after, step * same_host)
     recording.finish()
 
     run = open_run(recording.id, logs)
@@ -206,7 +206,8 @@ def test_setting_the_system_clock_costs_no_message_no_duration_and_no_order(
     channels, received = run.channels(["ay"]), run.stream("/imu")["t_receive_ns"]
     assert received.is_sorted()
     assert (channels["episode"].max(), len(channels)) == (0, 120)
-    assert channels["t_ns"].max() - channels["t_ns"].min() == pytest.approx(1.19e9, abs=1.5e8)
+    delays = channels["t_ns"].to_numpy() - true  # A busy machine may hold up any one message.
+    assert -2e6 < delays[:20].min() < 5e7 and -2e6 < delays[-20:].min() < 5e7
 
 
 def test_a_publisher_s_other_version_of_a_type_is_not_decoded_as_the_installed_one(ros, logs):

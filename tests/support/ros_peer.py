@@ -93,14 +93,19 @@ class Publishers:
         return rate
 
     def on_wall_clock(self, name, count, hz, after_ns, step_ns):
-        """Stamp each message with the time, on a clock that is off by `step_ns` from `after_ns`."""
+        """Stamp each message with the time, on a clock that is off by `step_ns` from `after_ns`.
+
+        Returns the true times.
+        """
         data, began = serialize_message(self.publishers[name].msg_type()), time.monotonic()
+        times = []
         for index in range(count):
             _sleep_until(began + index / hz)
-            now = time.time_ns()
+            times.append(now := time.time_ns())
             stamp = struct.pack("<iI", *divmod(now + step_ns * (now >= after_ns), 10**9))
             self.publishers[name].publish(data[:4] + stamp + data[12:])
         self._acknowledged([name])
+        return times
 
     def bag(self, path, topics, speed):
         """Publish the bytes of a db3 bag's topics."""
