@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.logger.compiling import compiled
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series, Timeline
 
@@ -105,7 +105,7 @@ def _is_formula(series: Series) -> bool:
     return bool(np.abs(rows[:, :-1] @ blend - rows[:, -1]).max() <= 1e-8 * np.abs(steps).max())
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _hash(values: Floats) -> tuple[Hashes, int, float]:
     hashes = np.empty(len(values), np.uint64)
     single = np.empty(1, np.float32)  # A copy may have passed through 32-bit fields.

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from simlog.logger.compiling import compiled
 from simlog.logger.dataset.copies import rows_in
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.resample import Aligned, Rate, align
@@ -69,7 +69,7 @@ def landmarks(aligned: Aligned, rows: slice, rate: Rate) -> Floats:
     return np.concatenate(found) if found else np.empty((0, 8))
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _landmarks(
     time: Ints, episode: Ints, values: Floats, half: int, step: float, least: float
 ) -> Floats:

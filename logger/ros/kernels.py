@@ -13,6 +13,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from simlog.logger.compiling import compiled
+
 _PATIENCE_S = 0.15
 _BUSY_SHARE = 0.1
 _MANY_STEPS = 300_000
@@ -71,9 +73,6 @@ class Kernel:
     def _compile(self, arguments: tuple[Any, ...]) -> None:
         import numba
 
-        try:
-            compiled: Any = numba.njit(cache=True, nogil=True)(self._function)
-        except RuntimeError:  # No folder is writable, so there is nowhere to cache it.
-            compiled = numba.njit(nogil=True)(self._function)
-        compiled.compile(tuple(map(numba.typeof, arguments)))
-        self._compiled = compiled
+        function: Any = compiled()(self._function)
+        function.compile(tuple(map(numba.typeof, arguments)))
+        self._compiled = function

@@ -8,9 +8,9 @@ pass band. Times are in output periods.
 
 from functools import cache
 
-import numba
 import numpy as np
 
+from simlog.logger.compiling import compiled
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.timeline import Timeline
 
@@ -96,7 +96,7 @@ def _plain(array: Ints) -> Ints:
     return view
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@compiled(error_model="numpy")
 def _filter(
     time: Ints,
     values: Floats,

@@ -7,11 +7,13 @@ from typing import Any, TypeVar, cast
 import numba
 import xxhash
 
+from simlog.logger.compiling import compiled
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # No fastmath: it would let results depend on the processor.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINED: dict[str, Any] = {"no_cpython_wrapper": True, "forceinline": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = {"nogil": True, "no_cpython_wrapper": True, "forceinline": True}
 
 SOURCES = xxhash.xxh3_64_hexdigest(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
@@ -25,13 +27,9 @@ def inner(function: _Function) -> _Function:
 
 
 def entry(function: _Function) -> _Function:
-    """Compile a function that Python calls, and keep the machine code between processes.
+    """Compile a function that Python calls.
 
-    numba keeps it beside the source or, where that is read-only, in the user's cache folder. It
-    notices a change only in the function's own file, so the cache's name takes in the others.
+    numba notices a change only in the function's own file, so the cache's name takes in the others.
     """
     function.__qualname__ += f"_{SOURCES}"
-    try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # No folder can be written at all, so each process compiles.
-        return cast(_Function, numba.njit(**_OPTIONS)(function))
+    return compiled(**_OPTIONS)(function)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 
+from simlog.logger.compiling import compiled
 from simlog.logger.dataset.frame_cache import Pixels
 from simlog.trainers.driving.controls import pedal_class, steering_bucket
 from simlog.trainers.driving.examples import AHEAD_S, Examples
@@ -69,7 +69,7 @@ def augmented(
     return _change(pixels, mirrored, shifts, np.float32(gains), np.float32(taps)), mirrored
 
 
-@njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
+@compiled(fastmath=True)
 def _change(pixels: Any, mirrored: Any, shifts: Any, gains: Any, taps: Any) -> Any:
     """Beyond the picture's edge, its last pixel repeats."""
     count, height, width, colours = pixels.shape

@@ -5,11 +5,11 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, model_validator
 
+from simlog.logger.compiling import compiled
 from simlog.logger.dataset.frame_cache import Frames, Pixels, decode
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.stored import Stored
@@ -96,7 +96,7 @@ def _bands(given: int, resized: int, edges: tuple[int, ...]) -> tuple[NDArray[An
     return sums, np.column_stack([used.argmax(1), given - used[:, ::-1].argmax(1), counts])
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _average(pixels: Any, down: Any, rows: Any, across: Any, columns: Any) -> Any:
     height, width, colours = pixels.shape
     lines = pixels.reshape(height, width * colours)

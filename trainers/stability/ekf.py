@@ -6,11 +6,11 @@ comes from a complementary filter. Every parameter is fitted on train, for the l
 
 from typing import TYPE_CHECKING, Any
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 from scipy.optimize import least_squares
 
+from simlog.logger.compiling import compiled
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.model import CurvePoint, ModelManifest
@@ -121,7 +121,7 @@ def _step(sensors: Any, dt: float, c: Floats, state: Any) -> tuple[Any, Any]:
     return state[13], np.arctan(x[0] / speed)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@compiled(error_model="numpy")
 def _run(x: Floats, starts: Flags, columns: Ints, dt: float, c: Floats, state: Floats) -> Floats:
     values, sensors = np.empty((len(x), 2)), np.empty(6)
     for row in range(len(x)):

@@ -10,6 +10,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.logger.compiling import compiled
 from simlog.trainers.stability.tiles import COLUMNS, ROWS, accumulated, affine, masked, rectified
 
 Singles = NDArray[np.float32]
@@ -21,9 +22,7 @@ RMSE, GAUSSIAN = 0, 1
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 MIN_LOG_SPREAD, MAX_LOG_SPREAD = -7.0, 4.0
 
-_compiled = numba.njit(
-    cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"}
-)
+_compiled = compiled(error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 _inlined = numba.njit(inline="always")
 _at = np.uint64  # An unsigned index needs no check for wrapping around, so its loop vectorizes.
 
@@ -79,7 +78,7 @@ def _backward(
                 masked(delta, out, weights, a, delta, b, active, out, (1, width, CHUNK, outputs))
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def _adam(
     weights: Singles, mean: Singles, square: Singles, grad: Singles, factors: tuple[float, ...]
 ) -> None:
@@ -98,7 +97,7 @@ def _adam(
         weights[index] = weights[index] * keep - step
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def descend(
     weights: Singles,
     mean: Singles,
@@ -159,7 +158,7 @@ def descend(
     return losses / max(len(rates), 1)
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def predict(weights: Singles, layout: Ints, x: Singles) -> Singles:
     top, outputs = layout[-1, 5], layout[-1, 0]
     active = aligned_zeros(top + layout[-1, 2] * CHUNK)

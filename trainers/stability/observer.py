@@ -6,10 +6,10 @@ them. The loops at the end run them over many rows.
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from simlog.logger.compiling import compiled
 from simlog.logger.signals.fields import Floats
 from simlog.trainers.stability import kernels
 from simlog.trainers.stability.drives import Flags
@@ -64,7 +64,7 @@ TOLERANCE = 2.5
 _HALF_DOUBT = 0.4
 """A doubt of this share of the wary filter's deviation brings half of that into the band."""
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compiled = compiled(error_model="numpy")
 UNGUARDED = np.array([0, np.inf])
 
 
@@ -252,7 +252,7 @@ def conclude(
             bands[output] = np.minimum(usual, np.abs(verdict[0]) + guards[1])
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def features_of(x: Floats, starts: Flags, columns: Ints, dt: float, history: Floats) -> Singles:
     features, sensors = np.empty((len(x), FEATURES), np.float32), np.empty(6)
     for row in range(len(x)):
@@ -263,7 +263,7 @@ def features_of(x: Floats, starts: Flags, columns: Ints, dt: float, history: Flo
     return features
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def verdicts_of(
     features: Singles,
     centre: Floats,
@@ -304,7 +304,7 @@ def verdicts_of(
     return verdicts
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def fuse(
     x: Floats,
     starts: Flags,
@@ -325,7 +325,7 @@ def fuse(
     return values, bands
 
 
-@_compiled  # type: ignore[untyped-decorator]
+@_compiled
 def one_filter(
     x: Floats,
     starts: Flags,
