@@ -215,5 +215,10 @@ def _by_arrival(time: Ints, arrival: Ints, edges: list[_Edge]) -> Ints:
             < np.minimum(RESET_NS, time - new_time[passed] - RESET_NS)
         )
     )
-    guessed: Ints = episode + early - (late & ~early)
+    # A stream's rows keep their order, so only those next to the edge can have crossed it.
+    rows, late = np.arange(len(time)), late & ~early
+    first, stop = episode.searchsorted(episode), episode.searchsorted(episode, "right")
+    late &= np.maximum.accumulate(np.where(late, -1, rows)) < first
+    early &= np.minimum.accumulate(np.where(early, len(rows), rows)[::-1])[::-1] >= stop
+    guessed: Ints = episode + early - late
     return guessed

@@ -136,3 +136,14 @@ def test_many_short_episodes_keep_their_header_stamps(logs):
 def test_a_slow_table_that_is_sorted_newest_first_is_one_episode(logs):
     t = ticks(50, 1)[::-1]
     assert store(logs, {"s": sim(t, x=t)}).channels()["x"].to_list() == sorted(t)
+
+
+@pytest.mark.parametrize("absent", [0, 1, 2])
+def test_a_fast_simulators_camera_stays_in_its_episodes_although_it_misses_one(absent):
+    """Each episode of 3 s arrives in 3 ms, so all its rows are near both of its edges."""
+    time, episode = np.tile(ns(ticks(2.99)), 3), np.repeat([0, 1, 2], 300)
+    arrival, filmed = 10_000 * np.arange(900), (np.arange(900) % 10 == 0) & (episode != absent)
+    found = assign_episodes(
+        {"state": Stamps(time, arrival), "camera": Stamps(time[filmed], arrival[filmed] + 1)}
+    )
+    assert found["camera"].tolist() == episode[filmed].tolist()
