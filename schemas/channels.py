@@ -96,7 +96,8 @@ def channel_names(names: Iterable[str]) -> list[str]:
     try:
         standard = list(dict.fromkeys(channel_name(name) for name in typed if name.strip()))
     except ValueError as error:
-        raise UsageError(str(error)) from None
+        problem, stop, remedy = str(error).partition(". ")
+        raise UsageError(problem + stop.strip(), remedy) from None
     if not standard:
         raise UsageError("no channel is named.", "Name some, like ay,yaw_rate.")
     return standard

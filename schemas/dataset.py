@@ -81,6 +81,8 @@ class DatasetManifest(Versioned):
     recipe: dict[str, JsonValue]
     runs: list[DatasetRun]
     left_out: list[LeftOut]
+    card_crc: int | None = None
+    """The CRC-32 of README.md as it was written, by which a build knows an edited one."""
 
     @field_validator("splits")
     @classmethod

@@ -135,8 +135,8 @@ def load(model: type[Model], source: object, presets: Path | None = None) -> Mod
     if presets is not None and not path.is_file():
         known = {preset.stem: preset for preset in sorted(presets.glob("*.toml"))}
         if str(source).lower() not in known:
-            raise SimlogError(
-                f"{source}: no such file or preset.", f"For presets: {suggest(str(source), known)}"
-            )
+            cause = "it is a folder, not a file" if path.is_dir() else "no such file or preset"
+            remedy = "A folder of runs goes after --logs. " * path.is_dir()
+            raise SimlogError(f"{source}: {cause}.", remedy + suggest(str(source), known))
         path = known[str(source).lower()]
     return validate(model, read_toml(path), source)

@@ -73,6 +73,7 @@ def build(
         typer.Option(metavar="K=V", help="Only runs with this tag, or origin. May be repeated."),
     ] = None,
     cluster: Cluster = None,
+    force: Force = False,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
@@ -89,6 +90,7 @@ def build(
             channels=channels,
             where=parse_tags(where),
             cluster=cluster,
+            force=force,
             progress=progress,
         )
     if as_json:

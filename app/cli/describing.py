@@ -61,16 +61,13 @@ def summarize(run: "Run") -> None:
     try:
         from simlog.logger.check.runs import first_findings
 
-        found, share = first_findings(run.reader.copy())
+        found = first_findings(run.reader.copy())
     except Exception as error:
         cause = str(error) or type(error).__name__
         warn(f"run {run.id} is stored, but could not be checked: {cause}")
         return
     logs = run.folder.parent
     say(f"check: {tally(found)}")
-    if share < 1:
-        whole = typed("check", run.id, logs=logs)
-        say(f"  That is the first {max(share, 0.01):.0%} of the run. For all of it: {whole}")
     for finding in found:
         if finding.severity != "note":
             describe_finding(finding)

@@ -86,25 +86,25 @@ def findings(reader: RunReader, signals: Signals | None = None) -> list[Finding]
     return _of_run(found, reader.manifest)
 
 
-def first_findings(reader: RunReader) -> tuple[list[Finding], float]:
-    """The findings in as much of a run's start as takes little memory, and that share of it.
+def first_findings(reader: RunReader) -> list[Finding]:
+    """The findings in as much of a run's start as takes little memory.
 
     Where that is not the whole run, a warning says so, and nothing is cached.
     """
     mapped = {binding.stream for binding in bindings(reader)}
     rows = sum(reader.info(stream).rows for stream in mapped)
     if rows <= SUMMARY_ROWS:
-        return findings(reader), 1.0
+        return findings(reader)
     from simlog.logger.check.examine import examine
     from simlog.logger.check.timing import losses
 
     share, manifest = SUMMARY_ROWS / rows, reader.manifest
     message = (
         f"only the first {SUMMARY_ROWS:,} of {rows:,} mapped rows were checked. "
-        f"To check all: simlog check {manifest.id}"
+        "`simlog check` reads all."
     )
     partial = Finding(severity="warning", code="partial", message=message)
-    return _of_run([partial, *losses(manifest), *examine(reader.head(share))], manifest), share
+    return _of_run([partial, *losses(manifest), *examine(reader.head(share))], manifest)
 
 
 def _of_run(found: list[Finding], manifest: RunManifest) -> list[Finding]:

@@ -1,5 +1,6 @@
 """Building a dataset: select runs, prepare each, plan the split, and write."""
 
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import groupby, islice
@@ -47,6 +48,7 @@ def build_dataset(
     channels: Sequence[str] | None = None,
     where: Mapping[str, object] | None = None,
     cluster: str | None = None,
+    force: bool = False,
     progress: Progress = quiet,
 ) -> Dataset:
     """Build a dataset in `out` from the runs in `logs`. The same inputs give the same bytes.
@@ -54,7 +56,8 @@ def build_dataset(
     `recipe` is a TOML file, a preset's name or a dict; `rate` (rows a second) and `channels`
     override it, and `where`, like {"origin": "real"}, is laid over its `select.tags`. `cluster` is
     the address of a Dask scheduler to resample on. An earlier dataset in `out` is replaced once
-    the new one is whole. A run that cannot be used is left out, with its reason in the result's
+    the new one is whole; one from other logs, or with an edited card, only with `force`.
+    A run that cannot be used is left out, with its reason in the result's
     `manifest.left_out`.
     """
     rules = load(Recipe, {} if recipe is None else recipe, PRESETS)
@@ -80,7 +83,8 @@ def build_dataset(
         not rules.channels and all(run.manifest.mapping.channels.get("frame") for run in runs)
     )
 
-    with replacing_dataset(Path(out)) as (folder, scratch):
+    held = {run.id for run in listing.runs} | listing.damaged.keys()
+    with replacing_dataset(Path(out), held, force) as (folder, scratch):
         spool, prepared = Spool(scratch), []
         for done, (each, rows) in enumerate(prepare_all(runs, rules, frames, cluster)):
             if rows is None:
@@ -245,7 +249,8 @@ def _write_description(
     counts = histograms(files, statistics["train"])
     if "frame" in plan.channels and train.rows:
         write_contact_sheet(folder / CONTACT_SHEET, files, train.rows, plan.channels)
-    (folder / CARD).write_bytes(write_card(manifest, statistics, counts).encode())
+    (folder / CARD).write_bytes(card := write_card(manifest, statistics, counts).encode())
+    manifest.card_crc = zlib.crc32(card)
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
 
 

@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+import zlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simlog.logger.store import swap
 from simlog.logger.store.atomic import disk_errors, sync_tree
 from simlog.logger.store.locks import clear_abandoned, name_lock
+from simlog.schemas.dataset import DatasetManifest
 from simlog.schemas.errors import SimlogError
 
 MANIFEST = "dataset.json"
@@ -37,9 +39,23 @@ def is_dataset(folder: Path) -> bool:
     return False
 
 
+def _irreplaceable(folder: Path, runs: Collection[str]) -> str | None:
+    """Why a build would lose something of the dataset there. A damaged one has nothing to lose."""
+    with suppress(OSError, ValueError):
+        earlier = DatasetManifest.model_validate_json((folder / MANIFEST).read_bytes())
+        if not any(run.id in runs for run in earlier.runs):
+            return "the dataset there is from other runs than those in the logs folder"
+        if earlier.card_crc not in (None, zlib.crc32((folder / CARD).read_bytes())):
+            return f"its {CARD} has been edited"
+    return None
+
+
 @contextmanager
-def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
-    """Yield a folder to build in, which becomes `out` on success, and one for scratch files."""
+def replacing_dataset(out: Path, runs: Collection[str], force: bool) -> Iterator[tuple[Path, Path]]:
+    """Yield a folder to build in, which becomes `out` on success, and one for scratch files.
+
+    `runs` are the ids in the logs folder. What they cannot give again takes `force`.
+    """
     target = out.resolve()
     if target == Path.cwd() or target in Path.cwd().parents:
         raise SimlogError(f"{out} holds the current folder.", "Name a folder of its own in --out.")
@@ -56,6 +72,10 @@ def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
             if taken and not is_dataset(target):
                 raise SimlogError(
                     f"{out} exists, and is not a dataset.", "Name a new or empty folder."
+                )
+            if taken and not force and (loss := _irreplaceable(target, runs)):
+                raise SimlogError(
+                    f"{out}: {loss}.", "Name a new folder, or replace it with --force."
                 )
             clear_abandoned(target.parent)
             shutil.rmtree(work, ignore_errors=True)

@@ -29,8 +29,10 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_documented_command_and_option_exists(page):
-    code = re.findall(r"```(?:sh|console|)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    for line in re.findall(r"^simlog (.*)", "\n".join(code).replace("\\\n", ""), re.MULTILINE):
+    code = [text for _, language, text in blocks(page.name) if language not in ("toml", "python")]
+    for line in re.findall(
+        r"(?:^|& )simlog ([^&\n]*)", "\n".join(code).replace("\\\n", ""), re.MULTILINE
+    ):
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]

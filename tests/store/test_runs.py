@@ -9,6 +9,7 @@ import pytest
 
 import simlog
 from simlog.logger.check import runs as checking
+from simlog.logger.compiling import compiled
 from simlog.logger.store import staged
 from simlog.logger.store.staged import StagedRun
 from simlog.schemas.run import RunManifest
@@ -158,8 +159,8 @@ def test_a_long_run_is_read_in_parts_and_summarized_by_its_start(logs, monkeypat
     assert len(run.manifest.streams["s"].parts) > 5
     assert np.array_equal(run.channels()["vx"], rows["vx"])
     assert run.reader.head(0.25).read("s").equals(table.slice(0, 2501))
-    found, share = checking.first_findings(run.reader)
-    assert share == pytest.approx(0.25, abs=0.001) and not any(each.spans for each in found)
+    found = checking.first_findings(run.reader)
+    assert found[0].code == "partial" and not any(each.spans for each in found)
     assert any(each.spans for each in simlog.check_runs([run]))
 
 
@@ -192,3 +193,9 @@ def test_a_flipped_bit_in_a_footer_never_gives_other_numbers(logs):
         part.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
         with pytest.raises(simlog.SimlogError, match="cannot be read"):
             run.reader.copy().read("s")
+
+
+def test_compiled_code_runs_where_numba_has_nowhere_to_keep_it():
+    made = {}
+    exec("def double(x): return 2 * x", made)  # With no file, it has no cache folder either.
+    assert compiled()(made["double"])(21) == 42
