@@ -22,7 +22,14 @@ import pytest
 
 import simlog
 from simlog.logger.store.logs import recover_all, run_ids
-from support.hardship import Command, check_recording, counting_steps, run, snapshot
+from support.hardship import (
+    Command,
+    check_recording,
+    counting_steps,
+    run,
+    snapshot,
+    without_sealing,
+)
 from support.sweeps import alive, until
 
 BOUND_S = 0.25
@@ -98,14 +105,6 @@ class Recovery(Stage):
 
     def check(self, folder, command, killed_at):
         assert check_recording(folder / "logs", self.recorded).status == "recovered"
-
-
-def without_sealing(_):
-    """A recorder that dies with all of its journals unsealed."""
-    from simlog.logger.store import live
-
-    live.LiveRun._seal = lambda *_: None
-    live.sealing.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 
 
 class Import(Stage):

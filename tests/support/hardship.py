@@ -145,6 +145,14 @@ def counting_steps(die_at, said):
     sys.addaudithook(hear)
 
 
+def without_sealing(_):
+    """A recorder that dies with all of its journals unsealed."""
+    from simlog.logger.store import live
+
+    live.LiveRun._seal = lambda *_: None
+    live.sealing.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+
 def jumping_clock(_):
     """For this process alone, the wall clock leaps by days, to and fro, at each reading."""
     real, leaps = time.time_ns, iter(range(10**9))
