@@ -31,8 +31,16 @@ def lost_and_why(info: "StreamInfo") -> str:
     return f"{lost([info])} ({why})" if why else lost([info])
 
 
-def describe_run(run: "Run", notes: bool = True) -> None:
+def describe_run(run: "Run", notes: bool = True, tables: bool = True) -> None:
     """Print what a run holds and lost, where its channels and time come from, and its check."""
+    if tables:
+        _show_tables(run)
+    for each in run.manifest.notes if notes else ():
+        note(each)
+    summarize(run)
+
+
+def _show_tables(run: "Run") -> None:
     manifest = run.manifest
     streams = table("stream", "type", "rows>", "lost")
     for name, info in sorted(manifest.streams.items()):
@@ -51,9 +59,6 @@ def describe_run(run: "Run", notes: bool = True) -> None:
     else:
         mend = typed("map", run.id, "FILE", logs=run.folder.parent)
         say(f"No standard channel is mapped. Add some with: {mend}")
-    for each in manifest.notes if notes else ():
-        note(each)
-    summarize(run)
 
 
 def summarize(run: "Run") -> None:

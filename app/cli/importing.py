@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from simlog.logger.store.run import Run
 
 _OUTCOMES = {"new": "Imported", "known": "Already imported", "replaced": "Imported again"}
+_IN_FULL = 10
+"""Of more runs than this, `simlog show` gives the streams and channels."""
 
 
 def import_(
@@ -68,7 +70,7 @@ def import_(
     for each in () if as_json else report.imported:
         say(f"{_OUTCOMES[each.outcome]} {each.path} as run {each.run.id}")
         if each.draft is None:
-            describe_run(each.run)
+            describe_run(each.run, tables=len(report.imported) <= _IN_FULL)
         else:
             _show_draft(each.run, each.draft, logs)
     for error in report.failed.values():

@@ -116,3 +116,13 @@ def test_a_bar_at_the_terminal_leaves_redirected_output_alone(logs, tmp_path):
             drawn += file.read(4096)
     assert process.communicate()[0].startswith(b"Drove 1 cell into logs.")
     assert b"Driving" in drawn and b"matches no cell" in drawn
+
+
+def test_an_import_of_many_files_gives_each_its_check_and_no_tables(cli, tmp_path):
+    (tmp_path / "car.toml").write_text('[time]\nfrom = "t"\nunit = "s"\n[channels]\nvx = "v"')
+    (tmp_path / "laps").mkdir()
+    for lap in range(11):
+        (tmp_path / "laps" / f"{lap}.csv").write_text(f"t,v\n0,{lap}\n1,{lap + 1}\n2,{lap + 2}")
+    printed = cli("import", "laps", "--mapping", "car.toml").stdout
+    assert printed.count("Imported laps") == printed.count("check: ") == 11
+    assert "clock:" not in printed and "clock:" in cli("import", "laps/0.csv").stdout
