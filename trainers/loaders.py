@@ -1,22 +1,33 @@
 """A dataset's windows and frames for PyTorch."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from simlog.logger.dataset.frame_cache import Frames
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.channels import channel_names
 from simlog.schemas.errors import require_extra
 
-require_extra("torch", "train")
+if TYPE_CHECKING or find_spec("torch"):
+    import torch
+    from torch.utils import data
 
-import torch  # noqa: E402
-from torch.utils import data  # noqa: E402
+    Pair = tuple[torch.Tensor, torch.Tensor]
+    _Pairs = data.Dataset[Pair]
+else:
 
-Pair = tuple[torch.Tensor, torch.Tensor]
+    class _Pairs:
+        """Without PyTorch the names still load, since `help(simlog)` loads them all."""
+
+        def __new__(cls, *_: object, **__: object) -> None:
+            require_extra("torch", "train")
 
 
-class WindowDataset(data.Dataset[Pair]):
+class WindowDataset(_Pairs):
     """Pairs of float32 tensors: inputs (length, channels), and the targets at the window's end.
 
     With `normalize`, inputs are scaled by train's statistics. Targets stay in SI.
@@ -52,7 +63,7 @@ class WindowDataset(data.Dataset[Pair]):
         return self._rows[start : start + self._length].clone(), self._targets[index].clone()
 
 
-class FrameDataset(data.Dataset[Pair]):
+class FrameDataset(_Pairs):
     """Pairs of a uint8 frame (colours, height, width) and float32 `targets` in SI.
 
     An index may also be a list of rows, which gives a whole batch in one copy: `batches` does so.

@@ -78,6 +78,11 @@ def test_the_wheel_holds_every_source_file_and_runs_the_demo(source, tmp_path):
     ]:
         assert hint in run(simlog, *command, cwd=tmp_path, status=1).stderr
 
+    python = Path(simlog).with_name("python")
+    assert "WindowDataset" in run(python, "-c", "import simlog; help(simlog)").stdout
+    code = "import simlog\ntry: simlog.FrameDataset('x')\nexcept simlog.SimlogError as e: print(e)"
+    assert '".[train]"' in run(python, "-c", code).stdout
+
 
 def test_a_git_url_installs_on_the_oldest_python_and_a_real_bag_becomes_a_dataset(
     source, tmp_path, samples
