@@ -123,8 +123,9 @@ class RunManifest(Versioned):
         for name, info in self.streams.items():
             if len(set(info.parts)) < len(info.parts) or (info.rows and not info.parts):
                 raise ValueError(f'the parts of stream "{name}" are listed wrongly.')
-        if self.time and self.time.reference not in (None, *self.streams):
-            raise ValueError(f'time.reference: there is no stream "{self.time.reference}".')
+        filled = [name for name, info in self.streams.items() if info.rows]
+        if self.time and self.time.reference not in (None, *filled):
+            raise ValueError(f'time.reference: no stream "{self.time.reference}" has rows.')
         return self
 
     @field_serializer("mapping")

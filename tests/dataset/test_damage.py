@@ -1,5 +1,6 @@
 """One damaged run among many, damaged datasets, and mangled mappings and recipes."""
 
+import json
 import shutil
 
 import numpy as np
@@ -68,7 +69,15 @@ def remap(logs):
     path.write_text(path.read_text().replace("s:vx", "s:gone"))
 
 
+def forget_clock(logs):
+    path = logs / "bad" / "run.json"
+    manifest = json.loads(path.read_bytes())
+    manifest["streams"]["/clock"] |= {"parts": [], "rows": 0}
+    path.write_text(json.dumps(manifest))
+
+
 HARMS = {
+    "clock without rows": forget_clock,
     "missing part": lambda logs: part(logs).unlink(),
     "cut part": lambda logs: part(logs).write_bytes(part(logs).read_bytes()[:500]),
     "flipped bit": lambda logs: flip(part(logs)),
