@@ -31,8 +31,8 @@ class LiveRun:
     """Journals batches, and seals them into Parquet in the background.
 
     `write` hands its rows to the system before it returns, so a kill loses only what the caller
-    still holds: write at least every 0.1 s. Syncing, sealing and `run.json` never make it wait.
-    All methods may be called from any thread.
+    still holds: write at least every 0.1 s. Syncing and sealing never make it wait, and `run.json`
+    only for a stream's first rows. All methods may be called from any thread.
 
     `manifest.mapping` is the source's own, and may change as streams appear. `mapping` is the
     user's, and goes on top. An empty `manifest.id` is made from the time.
@@ -57,6 +57,7 @@ class LiveRun:
         self._failure: BaseException | None = None
         self._closed = False
         self._changed = False
+        self._mapped: set[str] = set()
         self._retired: list[JournalWriter] = []
         self._writing = threading.Lock()
         self._editing = threading.RLock()
@@ -108,10 +109,14 @@ class LiveRun:
             rows = self.conform(name, rows)
             self.declare(name)
         with self._writing:
+            if self._closed and self._failure is None:
+                raise SimlogError(f"run {self.id} is sealed.", "Start a new recording.")
+            # Rows could fill the disk, or the process die, before their channels are on record.
+            if name not in self._schemas and self._manifest.mapping.channels.keys() - self._mapped:
+                with self._guard():
+                    self._save()
             if self._failure is not None:
                 raise self._failure
-            if self._closed:
-                raise SimlogError(f"run {self.id} is sealed.", "Start a new recording.")
             table = self.conform(name, rows)
             self._schemas.setdefault(name, table.schema)
             with self._guard():
@@ -197,7 +202,8 @@ class LiveRun:
 
     def _save(self) -> None:
         with self._saving:
-            write_manifest(self.folder, self._merged())
+            write_manifest(self.folder, manifest := self._merged())
+            self._mapped = set(manifest.mapping.channels)
 
     def _keep(self) -> None:
         while True:

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import simlog
+from simlog.logger.store.live import LiveRun
 
 
 class Mode(str, enum.Enum):
@@ -151,3 +152,10 @@ def test_a_frame_counter_is_not_taken_for_a_picture(logs):
     assert recorder.run.manifest.streams["s"].kind == "table"
     assert recorder.run.channels().columns == ["t_ns", "episode", "vx"]
     assert not recorder.run.manifest.notes
+
+
+def test_a_streams_channels_are_on_record_before_its_first_rows(logs, monkeypatch):
+    monkeypatch.setattr(LiveRun, "_keep", lambda self: None)  # It would save them a moment later.
+    with simlog.Recorder(logs) as recorder:
+        recorder.write("s", pa.table({"t_ns": [0, 10**7], "vx": [1.0, 2.0]}))
+        assert recorder.run.channels()["vx"].to_list() == [1, 2]
