@@ -1,5 +1,6 @@
 """Records numbered samples at about 1 kHz, and prints each number with the time of writing."""
 
+import signal
 import sys
 import time
 
@@ -14,6 +15,7 @@ class Sample(BaseModel):
     padding: bytes = b"x" * 300
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 live.LiveRun.__init__.__defaults__ = (None, 200_000)  # Small parts, so that readers meet sealing.
 with simlog.Recorder(sys.argv[1]) as recorder:
     for number in range(10**6):
