@@ -23,6 +23,10 @@ function read() {
 read();
 addEventListener("popstate", read);
 
+const write = () => history.replaceState(null, "", last.get(view));
+// A link may be followed before the last change is written, and Back must find that change.
+addEventListener("click", (event) => event.target.closest("a") && write(), true);
+
 export const currentView = () => view;
 export const param = (name) => query.get(name);
 export const params = (name) => query.getAll(name);
@@ -36,7 +40,6 @@ export function number(name) {
 
 /** Change the state without showing the view anew. With `push`, Back undoes it. */
 export function update(values, push = false) {
-  const write = () => history.replaceState(null, "", last.get(view));
   clearTimeout(timer);
   if (push) write();
   last.set(view, `#/${view}?${encode(values, query)}`);
