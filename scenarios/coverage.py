@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simlog.logger.check.runs import findings
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.resample import Rate, on_grid
 from simlog.logger.signals.series import read_signals
@@ -148,7 +148,7 @@ def coverage(
     dataset: str | Path | Dataset, runs: Iterable[str | Path | Run] = (), logs: str | Path = "logs"
 ) -> Coverage:
     """Compare runs with a dataset's train split. The default is every run that it does not hold."""
-    opened = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+    opened = open_dataset(dataset)
     manifest = opened.manifest
     chosen = [open_run(run, logs) for run in runs]
     if not chosen:

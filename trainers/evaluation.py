@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.store.atomic import disk_errors
 from simlog.schemas.errors import DiskError, SimlogError
 from simlog.schemas.model import Evaluation, WorstError
@@ -75,7 +75,7 @@ def evaluate(
     each output are in `metrics`, such as `metrics["sideslip"]["rmse_deg"]`.
     """
     trained = open_model(model)
-    source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+    source = open_dataset(dataset)
     filled = [name for name, info in source.manifest.splits.items() if info.rows]
     default = "validation" if "test" not in filled and "validation" in filled else "test"
     split = split.strip().lower() if split else default

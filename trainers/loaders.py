@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simlog.logger.dataset.frame_cache import Frames
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.schemas.channels import channel_names
 from simlog.schemas.errors import require_extra
 
@@ -44,7 +44,7 @@ class WindowDataset(_Pairs):
         stride: int = 1,
         normalize: bool = True,
     ) -> None:
-        source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        source = open_dataset(dataset)
         self.inputs, self.targets = channel_names(inputs), channel_names(targets)
         names = channel_names([*self.inputs, *self.targets])
         windows = source.windows(split, length, names, stride=stride, normalize=normalize)
@@ -80,7 +80,7 @@ class FrameDataset(_Pairs):
         gray: bool = False,
         decoded: bool | None = None,
     ) -> None:
-        source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+        source = open_dataset(dataset)
         self.targets = channel_names(targets)
         labelled = source.windows(split, 1, self.targets)
         self._rows, self._targets = labelled.starts, labelled.rows

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from simlog.logger.dataset.folder import MANIFEST
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.store.atomic import disk_errors, replacing
 from simlog.logger.store.locks import TEMPORARY_NAME, clear_abandoned, try_lock
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS
@@ -149,7 +149,7 @@ def train(
     Another model in `out` is replaced only with `force`.
     """
     require_extra("safetensors", "train")
-    source = dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+    source = open_dataset(dataset)
     parent = None if start_from is None else open_model(start_from)
     name = model_name(model or (parent.manifest.model if parent else default_model(source)))
     folder, device = Path(out), device_name(device)

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
+from simlog.cli.output import DEFAULT_LOGS as DEFAULT_LOGS
 from simlog.cli.output import reserve_stdout
-
-DEFAULT_LOGS = Path("logs")
 
 RunId = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or last for the newest.")

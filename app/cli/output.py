@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from simlog.schemas.progress import Progress
 
+DEFAULT_LOGS = Path("logs")
+
 
 @cache
 def _json_stream() -> TextIO:
@@ -78,13 +80,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def typed(*words: object, logs: Path = Path("logs")) -> str:
+def typed(*words: object, logs: Path = DEFAULT_LOGS) -> str:
     """A simlog command as it is typed in this system's shell, with --logs if it needs that."""
     import shlex
     import subprocess
 
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    elsewhere = () if logs == Path("logs") else ("--logs", logs)
+    elsewhere = () if logs == DEFAULT_LOGS else ("--logs", logs)
     return join(["simlog", *map(str, (*words, *elsewhere))])
 
 

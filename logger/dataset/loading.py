@@ -1,7 +1,7 @@
 """Reading a dataset as Polars frames, or as windows of numpy arrays."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from simlog.logger.dataset.folder import MANIFEST, finish_swap
+from simlog.logger.store.atomic import read_errors
 from simlog.schemas.channels import channel_names
 from simlog.schemas.dataset import DATASET_FORMAT, DatasetManifest
 from simlog.schemas.errors import SimlogError, UsageError, suggest
@@ -99,7 +100,7 @@ class Dataset:
 
         info, rows = self.manifest.splits[split], 0
         for path in (files := [self.folder / name for name in info.files]):
-            with _damage(path), path.open("rb") as file:
+            with read_errors(path, SimlogError, _REBUILD), path.open("rb") as file:
                 rows += pq.read_metadata(file).num_rows
         if rows != info.rows:
             raise SimlogError(f"{self.folder / split} has {rows} rows, not {info.rows}.", _REBUILD)
@@ -135,7 +136,7 @@ class Dataset:
 
         new = [name for name in columns if (split, name) not in self._sound]
         for path in self.files(split) if new else ():
-            with _damage(path), path.open("rb") as source:
+            with read_errors(path, SimlogError, _REBUILD), path.open("rb") as source:
                 file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
                 for group in range(file.num_row_groups):
                     file.read_row_group(group, new)
@@ -198,18 +199,6 @@ class Dataset:
         return Windows(rows, ends - (length - 1), length, names)
 
 
-@contextmanager
-def _damage(path: Path) -> Iterator[None]:
-    import pyarrow as pa
-
-    try:
-        yield
-    except FileNotFoundError:
-        raise SimlogError(f"{path}: the file is missing.", _REBUILD) from None
-    except (OSError, ValueError, pa.ArrowException) as error:
-        raise SimlogError(f"{path}: cannot be read: {error}", _REBUILD) from None
-
-
-def open_dataset(folder: str | Path) -> Dataset:
+def open_dataset(folder: Dataset | str | Path) -> Dataset:
     """Open a folder that `build_dataset` wrote. Rows are read only when they are asked for."""
-    return Dataset(folder)
+    return folder if isinstance(folder, Dataset) else Dataset(folder)

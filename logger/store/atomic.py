@@ -88,6 +88,20 @@ def disk_errors(place: Path, kept: str = "") -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def read_errors(path: Path, kind: type[SimlogError], remedy: str) -> Iterator[None]:
+    """Name a stored file that is missing or cannot be read."""
+    import pyarrow as pa
+
+    try:
+        yield
+    except FileNotFoundError:
+        raise kind(f"{path}: the file is missing.", remedy) from None
+    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise kind(f"{path}: cannot be read: {cause}.", remedy) from None
+
+
 def _remedy(error: OSError) -> str:
     path = str(error.filename or "")
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -3,16 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from simlog.logger.store.atomic import read_errors
 from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
 from simlog.logger.store.manifests import RESTORE, read_manifest
 from simlog.logger.store.parts import declare, footer_sum, part_path
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
 from simlog.schemas.run import RunManifest, StreamInfo
+
+_damage = partial(read_errors, kind=DamagedRunError, remedy=RESTORE)
 
 
 class RunReader:
@@ -183,14 +187,3 @@ def verify_part(path: Path) -> None:
 
 def _exactly(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
     return table if columns is None or table.column_names == columns else table.select(columns)
-
-
-@contextmanager
-def _damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise DamagedRunError(f"{path}: the file is missing.", RESTORE) from None
-    except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise DamagedRunError(f"{path}: cannot be read: {cause}.", RESTORE) from None

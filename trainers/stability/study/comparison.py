@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.workers import Workers
 from simlog.schemas.errors import UsageError, require_extra
 from simlog.schemas.progress import Progress, quiet
@@ -100,7 +100,7 @@ def study_estimators(
     `datasets` are your own, and `simulated=False` leaves out the built-in cars.
     """
     require_extra("safetensors", "train")
-    own = [each if isinstance(each, Dataset) else Dataset(each) for each in datasets]
+    own = [open_dataset(each) for each in datasets]
     if not (own or simulated):
         raise UsageError("there is nothing to compare on.", "Name a dataset with --dataset.")
     seeds = seed_count(seeds, 1 if quick else 3)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.workers import Workers
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
 from simlog.schemas.progress import Progress, quiet
@@ -306,7 +306,7 @@ def study_curriculum(
         settings = validate(PaperSettings, given, "study")
     except SimlogError as error:
         raise UsageError(error.problem, error.remedy) from None
-    source = dataset if dataset is None or isinstance(dataset, Dataset) else Dataset(dataset)
+    source = None if dataset is None else open_dataset(dataset)
     with Workers(workers) as pool:
         bench = Bench(Path(out), pool, workers, progress)
         source = source or bench.simulated()
