@@ -23,7 +23,7 @@ from simlog.logger.check.examine import check_channels
 from simlog.logger.check.faults import gain_of
 from simlog.logger.signals.series import read_signals
 from simlog.logger.signals.timeline import Series
-from simlog.scenarios.simulator import simulate
+from simlog.scenarios.simulators.builtin import simulate
 
 TARGET = 98
 SEED = 27_182

@@ -20,7 +20,7 @@ from measuring import figure, seconds
 import simlog
 from simlog.trainers.stability import paper
 from simlog.trainers.stability.drives import read_drives
-from simlog.trainers.stability.study.bench import GRIDS
+from simlog.trainers.studies.bench import GRIDS
 from support.stability import plain_loop, plain_network
 
 EPOCHS = 50

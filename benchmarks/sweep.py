@@ -16,8 +16,8 @@ from pathlib import Path
 
 from measuring import command, figure, seconds
 
-from simlog.logger.store.logs import list_runs
-from simlog.scenarios.grid import expand
+from simlog.logger.runs.catalog import list_runs
+from simlog.scenarios.grid.cells import expand
 from support import commonroad
 
 TARGET = 25

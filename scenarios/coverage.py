@@ -12,12 +12,12 @@ import numpy as np
 
 from simlog.logger.check.runs import findings
 from simlog.logger.dataset.loading import Dataset, open_dataset
+from simlog.logger.fs.atomic import check_out_file, writing
+from simlog.logger.runs.catalog import list_runs, open_run
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.resample import Rate, on_grid
 from simlog.logger.signals.series import read_signals
-from simlog.logger.store.atomic import check_out_file, writing
-from simlog.logger.store.logs import list_runs, open_run
-from simlog.logger.store.run import Run
 from simlog.scenarios.cars import load_car
 from simlog.schemas.channels import CHANNELS, STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
@@ -224,7 +224,7 @@ def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell],
 
 def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[Bin]]]:
     """Slow sines of growing size at one speed. Each passes through every ay below its peak."""
-    from simlog.scenarios.simulator import RATE_HZ, simulate
+    from simlog.scenarios.simulators.builtin import RATE_HZ, simulate
 
     car, ay = load_car(car_name), steps * AY_STEP
     # Near the top of the bin, since a car loses speed in a hard turn.

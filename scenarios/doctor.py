@@ -19,9 +19,14 @@ from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.storing import try_writing
 from simlog.logger.bridges.assetto.udp import HOST, PORT, UdpClient
 from simlog.logger.bridges.assetto.window import NotVisibleError, open_window
-from simlog.logger.bridges.ros_node import import_rclpy, ros_node
-from simlog.scenarios.assetto.backup import left_behind
-from simlog.scenarios.carmaker.port import DEFAULT_PORT, CommandPort, PortError, describe_status
+from simlog.logger.bridges.ros2.node import import_rclpy, ros_node
+from simlog.scenarios.simulators.assetto.backup import left_behind
+from simlog.scenarios.simulators.carmaker.port import (
+    DEFAULT_PORT,
+    CommandPort,
+    PortError,
+    describe_status,
+)
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 
 _WAIT_S = 1.5

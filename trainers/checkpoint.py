@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from simlog.logger.store.atomic import replacing
+from simlog.logger.fs.atomic import replacing
 from simlog.schemas.errors import SimlogError, require_extra
 
 

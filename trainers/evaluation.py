@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from simlog.logger.dataset.loading import Dataset, open_dataset
-from simlog.logger.store.atomic import disk_errors
+from simlog.logger.fs.atomic import disk_errors
 from simlog.schemas.errors import DiskError, SimlogError
 from simlog.schemas.model import Evaluation, WorstError
 from simlog.trainers.folder import (

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from simlog.logger.store.atomic import check_out_file, writing
+from simlog.logger.fs.atomic import check_out_file, writing
 from simlog.schemas.errors import UsageError, require_extra
 from simlog.trainers.folder import MANIFEST, WEIGHTS, Model, open_model
 from simlog.trainers.registry import family_of

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from simlog.logger.store.atomic import replacing
+from simlog.logger.fs.atomic import replacing
 from simlog.schemas.errors import SimlogError, require_extra
 from simlog.schemas.model import MODEL_FORMAT, CurvePoint, Evaluation, ModelManifest
 from simlog.schemas.stored import Stored, parse_stored

@@ -51,7 +51,7 @@ def waive(
 ) -> None:
     """Accept findings of the check, take that back, or list a run's waivers."""
     from simlog.logger.check import runs
-    from simlog.logger.store.logs import open_run
+    from simlog.logger.runs.catalog import open_run
     from simlog.schemas.errors import UsageError
 
     if (undo or reason) and not names:

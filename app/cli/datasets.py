@@ -39,7 +39,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Drive the curriculum paper's 470 runs in the built-in simulator, and build their dataset."""
-    from simlog.scenarios.demo import run_demo
+    from simlog.demo import run_demo
 
     with progress_bar("Driving") as progress:
         made = run_demo(folder, progress)

@@ -9,7 +9,7 @@ import typer
 from simlog.cli.output import counted, note, say, show, table, typed, warn
 
 if TYPE_CHECKING:
-    from simlog.logger.store.run import Run
+    from simlog.logger.runs.run import Run
     from simlog.schemas.findings import Finding
     from simlog.schemas.run import StreamInfo
 

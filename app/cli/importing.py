@@ -10,7 +10,7 @@ from simlog.cli.options import DEFAULT_LOGS, Json, Logs, Tags
 from simlog.cli.output import note, print_json, progress_bar, say, typed, warn
 
 if TYPE_CHECKING:
-    from simlog.logger.store.run import Run
+    from simlog.logger.runs.run import Run
 
 _OUTCOMES = {"new": "Imported", "known": "Already imported", "replaced": "Imported again"}
 _IN_FULL = 10
@@ -46,13 +46,13 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Store recordings as runs. Importing one again only applies the new tags and mapping."""
-    from simlog.logger.files.importing import ImportReport, import_paths
+    from simlog.logger.importers.importing import ImportReport, import_paths
     from simlog.schemas.tags import parse_tags
 
     with progress_bar("Finding recordings") as progress:
         given, tags, msgs = mapping or [], parse_tags(tag), msg or ()
         if merge:
-            from simlog.logger.files.merging import merge_paths
+            from simlog.logger.importers.merge.merging import merge_paths
 
             report = ImportReport([merge_paths(paths, logs, given, tags, msgs, progress)])
         elif len(given) > 1:

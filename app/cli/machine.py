@@ -82,7 +82,7 @@ def install_app(
 
 def restore(game_dir: GameDir = None, documents: Documents = None, as_json: Json = False) -> None:
     """Give back Assetto Corsa's settings after a sweep that a power cut ended."""
-    from simlog.scenarios.assetto.backup import restore_ac
+    from simlog.scenarios.simulators.assetto.backup import restore_ac
 
     restored = restore_ac(game_dir, documents)
     if as_json:

@@ -23,7 +23,7 @@ from simlog.cli.output import print_json, say
 from simlog.cli.recording_display import Display, GameDisplay
 
 if TYPE_CHECKING:
-    from simlog.logger.store.run import Run
+    from simlog.logger.runs.run import Run
 
 app = typer.Typer(help="Record a live source, until Ctrl+C.", no_args_is_help=True)
 
@@ -50,7 +50,7 @@ def ros2(
     as_json: Json = False,
 ) -> None:
     """Record ROS 2 topics."""
-    from simlog.logger.bridges.ros2 import record_ros2
+    from simlog.logger.bridges.ros2.recorder import record_ros2
     from simlog.schemas.tags import parse_tags
 
     with Display() as display:

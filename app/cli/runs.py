@@ -10,8 +10,8 @@ from simlog.cli.options import DEFAULT_LOGS, Force, Json, Logs, RunId
 from simlog.cli.output import counted, print_json, progress_bar, say, show, table, warn
 
 if TYPE_CHECKING:
-    from simlog.logger.bridges.replay import Replay
-    from simlog.logger.store.run import Run
+    from simlog.logger.bridges.ros2.replay import Replay
+    from simlog.logger.runs.run import Run
 
 
 def _tags(run: "Run") -> str:
@@ -20,7 +20,7 @@ def _tags(run: "Run") -> str:
 
 def ls(logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
     """List the runs, and seal any whose recorder died."""
-    from simlog.logger.store.logs import list_runs
+    from simlog.logger.runs.catalog import list_runs
 
     listing = list_runs(logs)
     if as_json:
@@ -46,7 +46,7 @@ def ls(logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
 
 def show_run(run: RunId, logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> None:
     """Show a run's streams, channels, clock and timing."""
-    from simlog.logger.store.logs import open_run
+    from simlog.logger.runs.catalog import open_run
 
     opened = open_run(run, logs)
     timing = opened.timing()
@@ -76,7 +76,7 @@ def tag(
     as_json: Json = False,
 ) -> None:
     """Add, change or remove a run's tags."""
-    from simlog.logger.store.logs import open_run
+    from simlog.logger.runs.catalog import open_run
     from simlog.schemas.tags import parse_tags
 
     opened = open_run(run, logs)
@@ -98,7 +98,7 @@ def mend(
     as_json: Json = False,
 ) -> None:
     """Lay a mapping over a run's own, to mend a sign, unit, source or clock."""
-    from simlog.logger.store.logs import open_run
+    from simlog.logger.runs.catalog import open_run
 
     opened = open_run(run, logs)
     opened.update(mapping=mapping)
@@ -121,7 +121,7 @@ def mark(
     as_json: Json = False,
 ) -> None:
     """Keep a stretch of bad driving out of datasets, take a mark back, or list the marks."""
-    from simlog.logger.store.logs import open_run
+    from simlog.logger.runs.catalog import open_run
     from simlog.schemas.errors import UsageError
 
     if reason and start is None and end is None:
@@ -156,7 +156,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a run's standard channels, or one stream, to a file."""
-    from simlog.logger.files.exporting import export_run
+    from simlog.logger.exporters.exporting import export_run
 
     with progress_bar("Exporting"):
         rows = export_run(run, out, stream, rate, channels, force, logs=logs)
@@ -176,7 +176,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Publish a run on ROS 2, with /clock."""
-    from simlog.logger.bridges import replay as library
+    from simlog.logger.bridges.ros2 import replay as library
 
     done = library.replay(run, speed=speed, wait_s=wait, logs=logs, announce=_announce)
     if as_json:

@@ -22,7 +22,7 @@ from simlog.cli.simulators import Plugins, Template, Vehicle, Version, load_plug
 
 if TYPE_CHECKING:
     from simlog.scenarios.simulators import Simulator
-    from simlog.scenarios.status import SweepStatus
+    from simlog.scenarios.sweep.status import SweepStatus
     from simlog.schemas.tags import TagValue
 
 app = typer.Typer(help="List, drive and export grids of scenarios.", no_args_is_help=True)
@@ -38,7 +38,7 @@ _COUNTS = ("planned", "done", "failed", "rejected", "waiting")
 @app.command()
 def grid(specs: Specs, as_json: Json = False) -> None:
     """List the cells of a grid."""
-    from simlog.scenarios.grid import expand, summarize
+    from simlog.scenarios.grid.cells import expand, summarize
 
     cells = expand(specs, notify)
     if as_json:
@@ -67,7 +67,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Drive the cells that have no run yet."""
-    from simlog.scenarios.sweep import run_sweep
+    from simlog.scenarios.sweep.driving import run_sweep
 
     # A bar would draw over the prompts for a person.
     with progress_bar("Planning", shown=not context.params["manual"]) as progress:
@@ -94,7 +94,7 @@ def status(
     simulator: "Simulator", specs: Specs, logs: Logs = DEFAULT_LOGS, as_json: Json = False
 ) -> None:
     """Show which cells are done, failed and rejected, by friction and speed."""
-    from simlog.scenarios.status import sweep_status
+    from simlog.scenarios.sweep.status import sweep_status
 
     with progress_bar("Looking up the cells"):
         result = sweep_status(specs, logs, simulator, notify=notify)
@@ -123,7 +123,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a grid as files for another simulator."""
-    from simlog.scenarios.export import export_scenarios
+    from simlog.scenarios.export.exporting import export_scenarios
 
     load_plugins(plugins)
     with progress_bar("Planning") as progress:
@@ -169,7 +169,7 @@ def _totals(result: "SweepStatus") -> str:
 
 
 def _some(values: "list[TagValue]") -> str:
-    from simlog.scenarios.grid import spell
+    from simlog.scenarios.grid.cells import spell
 
     if len(values) <= 12:
         return ", ".join(map(spell, values))

@@ -9,7 +9,7 @@ from simlog.cli.options import Device, Epochs, Json, Workers
 from simlog.cli.output import print_json, progress_bar, say
 
 if TYPE_CHECKING:
-    from simlog.trainers.stability.study.writing import Report
+    from simlog.trainers.studies.writing import Report
 
 app = typer.Typer(help="Reproduce a paper, and write a report.", no_args_is_help=True)
 
@@ -45,7 +45,7 @@ def curriculum(
     as_json: Json = False,
 ) -> None:
     """Train the curriculum paper's network by each of its methods, over five seeds."""
-    from simlog.trainers.stability.study.curricula import study_curriculum
+    from simlog.trainers.studies.curricula import study_curriculum
 
     with progress_bar("Starting") as progress:
         report = study_curriculum(
@@ -75,7 +75,7 @@ def estimators(
     as_json: Json = False,
 ) -> None:
     """Compare the estimator with the paper's network and a Kalman filter."""
-    from simlog.trainers.stability.study.comparison import study_estimators
+    from simlog.trainers.studies.comparison import study_estimators
 
     with progress_bar("Starting") as progress:
         report = study_estimators(
@@ -102,7 +102,7 @@ def ignition(
     as_json: Json = False,
 ) -> None:
     """Train the Ignition paper's models and driver, score them, and let them drive."""
-    from simlog.trainers.driving.study import study_ignition
+    from simlog.trainers.studies.ignition import study_ignition
 
     with progress_bar("Starting") as progress:
         report = study_ignition(

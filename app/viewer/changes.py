@@ -12,11 +12,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from simlog.logger.browse.following import file_stamp
 from simlog.logger.dataset import folder as datasets
-from simlog.scenarios.status import FAILURES
+from simlog.scenarios.sweep.status import FAILURES
 from simlog.schemas.errors import SimlogError
 from simlog.trainers import folder as models
+from simlog.viewer.browse.following import file_stamp
 from simlog.viewer.folders import Folders
 
 _TOPICS = TypeAdapter(list[str])

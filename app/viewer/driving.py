@@ -10,18 +10,18 @@ import numpy as np
 from PIL import Image
 from starlette.routing import Route
 
-from simlog.logger.browse.following import file_stamp
-from simlog.logger.browse.plots import picture, speed_at_frame
-from simlog.logger.browse.traces import Traces
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import validate
 from simlog.trainers.folder import WEIGHTS, Model
 from simlog.viewer.answers import as_png, opened_picture, route
+from simlog.viewer.browse.following import file_stamp
+from simlog.viewer.browse.plots import picture, speed_at_frame
+from simlog.viewer.browse.traces import Traces
 from simlog.viewer.folders import Folders
 from simlog.viewer.runs import Count
 
 if TYPE_CHECKING:
-    from simlog.trainers.closed_loop.policy import Explaining, Pixels
+    from simlog.trainers.driving.policy import Explaining, Pixels
     from simlog.trainers.driving.view import View
 
 _ONE_AT_A_TIME = threading.Lock()

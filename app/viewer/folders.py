@@ -7,18 +7,18 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from simlog.logger.browse.catalog import Catalog
-from simlog.logger.browse.following import file_stamp
-from simlog.logger.browse.shelf import Shelf
-from simlog.logger.browse.traces import Traces
 from simlog.logger.dataset import folder as datasets
+from simlog.logger.runs.catalog import is_run
 from simlog.logger.store import manifests as runs
-from simlog.logger.store.logs import is_run
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
-from simlog.scenarios.grid import PRESETS, load_grid
+from simlog.scenarios.grid.cells import PRESETS, load_grid
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.trainers import folder as models
+from simlog.viewer.browse.catalog import Catalog
+from simlog.viewer.browse.following import file_stamp
+from simlog.viewer.browse.shelf import Shelf
+from simlog.viewer.browse.traces import Traces
 
 _KINDS = {datasets.MANIFEST: "datasets", models.MANIFEST: "models"}
 _SKIPPED = {"node_modules", "site-packages", "__pycache__"}

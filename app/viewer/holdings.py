@@ -7,17 +7,17 @@ from typing import Any
 
 from starlette.routing import Route
 
-from simlog.logger.browse.following import file_stamp
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET
 from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
-from simlog.scenarios.grid import Cell, expand
-from simlog.scenarios.overview import Peaks, dataset_spread, planned_cells, recorded_cells
+from simlog.scenarios.grid.cells import Cell, expand
 from simlog.schemas.channels import CHANNELS, ChannelName
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.folder import CURVES, Model
 from simlog.viewer.answers import route
+from simlog.viewer.browse.following import file_stamp
 from simlog.viewer.folders import Folders, NotFoundError, confine
+from simlog.viewer.overview import Peaks, dataset_spread, planned_cells, recorded_cells
 
 _MOST_CELLS = 100_000
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from starlette.routing import Route
 
-from simlog.logger.browse.plots import Plot, picture
-from simlog.logger.browse.stream_times import StreamTimes
-from simlog.logger.browse.traces import plottable
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import offered_channels
-from simlog.logger.store.run import Run
 from simlog.viewer.answers import route
+from simlog.viewer.browse.plots import Plot, picture
+from simlog.viewer.browse.stream_times import StreamTimes
+from simlog.viewer.browse.traces import plottable
 from simlog.viewer.folders import Folders
 
 Axis = Literal["time", "distance"]

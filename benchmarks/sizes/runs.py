@@ -33,7 +33,7 @@ with simlog.Recorder({logs!r}) as recorder:
 """
 DYING = """
 import os, numpy as np, pyarrow as pa, simlog
-from simlog.logger.store.live import LiveRun
+from simlog.logger.runs.live import LiveRun
 LiveRun._seal = lambda *_: None
 recorder, noise = simlog.Recorder("dead"), np.random.default_rng(0).random((8, 125))
 for batch in range({megabytes} * 100):

@@ -10,15 +10,15 @@ from pathlib import Path
 import xxhash
 from pydantic import TypeAdapter
 
-from simlog.logger.check.spreading import each_run
+from simlog.logger.check.parallel import each_run
+from simlog.logger.fs.atomic import rename
+from simlog.logger.runs.catalog import open_run, run_ids
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import bindings
 from simlog.logger.signals.series import Signals
-from simlog.logger.store.atomic import rename
-from simlog.logger.store.logs import open_run, run_ids
 from simlog.logger.store.manifests import RESTORE
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
-from simlog.logger.store.run import Run
 from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError, suggest
 from simlog.schemas.findings import Finding
 from simlog.schemas.progress import Progress, quiet

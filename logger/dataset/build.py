@@ -23,10 +23,10 @@ from simlog.logger.dataset.selection import Ledger
 from simlog.logger.dataset.splits import Unit, cut_by_time, guard_rows
 from simlog.logger.dataset.statistics import histograms
 from simlog.logger.dataset.writer import Block, Layout, SplitWriter
+from simlog.logger.runs.catalog import list_runs
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Ints
 from simlog.logger.signals.resample import Rate
-from simlog.logger.store.logs import list_runs
-from simlog.logger.store.run import Run
 from simlog.schemas.channels import CHANNELS, channel_names
 from simlog.schemas.dataset import DatasetManifest, DatasetRun, Share
 from simlog.schemas.errors import SimlogError

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from simlog.logger.store import swap
-from simlog.logger.store.atomic import disk_errors, sync_tree
-from simlog.logger.store.locks import clear_abandoned, name_lock
+from simlog.logger.fs import swap
+from simlog.logger.fs.atomic import disk_errors, sync_tree
+from simlog.logger.fs.locks import clear_abandoned, name_lock
 from simlog.schemas.dataset import DatasetManifest
 from simlog.schemas.errors import SimlogError
 

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from simlog.logger.dataset.loading import Dataset
-from simlog.logger.store.atomic import disk_errors, replacing
-from simlog.logger.store.locks import TEMPORARY, try_lock
+from simlog.logger.fs.atomic import disk_errors, replacing
+from simlog.logger.fs.locks import TEMPORARY, try_lock
 from simlog.schemas.errors import SimlogError, UsageError
 
 Pixels = NDArray[np.uint8]

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from simlog.logger.check.spreading import each_run
+from simlog.logger.check.parallel import each_run
 from simlog.logger.dataset.prepare import Prepared, Rows, prepare
+from simlog.logger.runs.run import Run
 from simlog.logger.store.reader import RunReader
-from simlog.logger.store.run import Run
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe
 

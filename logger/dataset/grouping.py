@@ -7,9 +7,9 @@ from itertools import chain
 from simlog.logger.dataset import copies, likeness
 from simlog.logger.dataset.copies import Drive, same_values
 from simlog.logger.dataset.splits import Unit
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import read_signals
 from simlog.logger.signals.timeline import Series
-from simlog.logger.store.run import Run
 from simlog.schemas.errors import DamagedRunError
 from simlog.schemas.recipe import Recipe
 from simlog.schemas.tags import tag_key

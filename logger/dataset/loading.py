@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from simlog.logger.dataset.folder import MANIFEST, finish_swap
-from simlog.logger.store.atomic import read_errors
+from simlog.logger.fs.atomic import read_errors
 from simlog.schemas.channels import channel_names
 from simlog.schemas.dataset import DATASET_FORMAT, DatasetManifest
 from simlog.schemas.errors import SimlogError, UsageError, suggest

@@ -9,8 +9,8 @@ from simlog.logger.dataset.grouping import group_copies
 from simlog.logger.dataset.prepare import BIT, Prepared
 from simlog.logger.dataset.selection import Ledger
 from simlog.logger.dataset.splits import Unit
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import offered_channels
-from simlog.logger.store.run import Run
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import offered_channels
-from simlog.logger.store.run import Run
 from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.dataset import LeftOut
 from simlog.schemas.errors import SimlogError, suggest

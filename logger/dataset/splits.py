@@ -10,9 +10,9 @@ import xxhash
 
 from simlog.logger.dataset.prepare import Piece, Prepared
 from simlog.logger.dataset.selection import Ledger, require_match, require_tag
+from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Ints
 from simlog.logger.signals.lowpass import reach_back
-from simlog.logger.store.run import Run
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe, SplitName, matches
 from simlog.schemas.tags import TagValue, tag_key

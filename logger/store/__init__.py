@@ -1,1 +1,1 @@
-"""Runs on disk: the journal, sealed Parquet, recovery and the logs folder."""
+"""Samples on disk: the journal and sealed Parquet. It knows nothing of channels."""

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simlog.logger.store.atomic import replacing
-from simlog.logger.store.locks import try_lock
-from simlog.logger.store.swap import PREVIOUS, await_swap
+from simlog.logger.fs.atomic import replacing
+from simlog.logger.fs.locks import try_lock
+from simlog.logger.fs.swap import PREVIOUS, await_swap
 from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RUN_FORMAT, RunManifest

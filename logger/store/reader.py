@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simlog.logger.store.atomic import read_errors
+from simlog.logger.fs.atomic import read_errors
 from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
 from simlog.logger.store.manifests import RESTORE, read_manifest
 from simlog.logger.store.parts import declare, footer_sum, part_path

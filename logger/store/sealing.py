@@ -7,11 +7,11 @@ the journal deleted.
 from contextlib import suppress
 from pathlib import Path
 
+from simlog.logger.fs.atomic import rename, replacing, sync_folder
+from simlog.logger.fs.locks import TEMPORARY
 from simlog.logger.signals.clocks import choose_clock
 from simlog.logger.signals.fitting import check_mapping
-from simlog.logger.store.atomic import rename, replacing, sync_folder
 from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
-from simlog.logger.store.locks import TEMPORARY
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.parts import declare, part_path, write_part
 from simlog.logger.store.reader import RunReader

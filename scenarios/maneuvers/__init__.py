@@ -6,8 +6,8 @@ from typing import TypeVar
 from simlog.scenarios.maneuvers import courses, steered
 from simlog.scenarios.maneuvers.base import Maneuver
 from simlog.scenarios.maneuvers.plan import Gate, Plan, Steering
+from simlog.scenarios.maneuvers.synonyms import suggest_maneuver
 from simlog.scenarios.plugins import load_installed, registering
-from simlog.scenarios.wording import suggest_maneuver
 from simlog.schemas.errors import SimlogError, suggest
 from simlog.schemas.userfiles import validate
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from simlog.scenarios.dynamics.records import Record, record
 from simlog.scenarios.racing import HEIGHT, WIDTH, raster, rivals, sky, textures
 from simlog.scenarios.racing.circuit import Circuit
 from simlog.scenarios.racing.motion import points
 from simlog.scenarios.racing.scenery import lay_out
-from simlog.scenarios.simulator.records import Record, record
 from simlog.schemas.car import Car
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solveh_banded
 
+from simlog.scenarios.dynamics.compiled import entry, inner
+from simlog.scenarios.dynamics.records import Record, car_record, record
 from simlog.scenarios.racing.handling import SPEED_STEP, Handling, between, measure_handling
-from simlog.scenarios.simulator.compiled import entry, inner
-from simlog.scenarios.simulator.records import Record, car_record, record
 from simlog.scenarios.tracks import Floats, Track
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY

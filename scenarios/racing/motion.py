@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.scenarios.simulator import RATE_HZ
-from simlog.scenarios.simulator.compiled import entry, inner
-from simlog.scenarios.simulator.dynamics import advance, drive_torque
-from simlog.scenarios.simulator.records import LOGGED, WHEEL_NAMES, Record, Records, record
-from simlog.scenarios.simulator.wheel import clip
+from simlog.scenarios.dynamics.compiled import entry, inner
+from simlog.scenarios.dynamics.equations import advance, drive_torque
+from simlog.scenarios.dynamics.records import LOGGED, WHEEL_NAMES, Record, Records, record
+from simlog.scenarios.dynamics.wheel import clip
+from simlog.scenarios.simulators.builtin import RATE_HZ
 from simlog.scenarios.tracks import Floats, Track
 
 COLUMNS = (

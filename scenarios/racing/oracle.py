@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simlog.scenarios.dynamics.compiled import entry, inner
+from simlog.scenarios.dynamics.records import Record, record
+from simlog.scenarios.dynamics.wheel import clip
 from simlog.scenarios.racing.handling import SPEED_STEP, between, measure_handling
 from simlog.scenarios.racing.line import speed_profile
 from simlog.scenarios.racing.motion import locate, points
-from simlog.scenarios.simulator.compiled import entry, inner
-from simlog.scenarios.simulator.records import Record, record
-from simlog.scenarios.simulator.wheel import clip
 from simlog.scenarios.tracks import Floats, Track
 from simlog.schemas.car import Car
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.scenarios.dynamics.compiled import entry, inner
+from simlog.scenarios.dynamics.records import Record
 from simlog.scenarios.racing import HEIGHT, WIDTH
 from simlog.scenarios.racing.motion import KERB
 from simlog.scenarios.racing.scenery import CELL
 from simlog.scenarios.racing.sky import COLUMNS, PER_SLOPE, ROWS, Floats32
 from simlog.scenarios.racing.textures import LEVELS, SIDE
-from simlog.scenarios.simulator.compiled import entry, inner
-from simlog.scenarios.simulator.records import Record
 from simlog.scenarios.tracks import Floats
 
 Packed = NDArray[np.uint32]

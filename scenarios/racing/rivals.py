@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from simlog.scenarios.dynamics.compiled import entry
+from simlog.scenarios.dynamics.wheel import clip
 from simlog.scenarios.racing import textures
-from simlog.scenarios.simulator.compiled import entry
-from simlog.scenarios.simulator.wheel import clip
 from simlog.scenarios.tracks import Floats
 
 PANELS = 4

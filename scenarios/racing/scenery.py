@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d, minimum_filter1d
 from scipy.spatial import KDTree
 
+from simlog.scenarios.dynamics.compiled import entry
 from simlog.scenarios.racing import textures
 from simlog.scenarios.racing.circuit import Circuit
 from simlog.scenarios.racing.motion import points
-from simlog.scenarios.simulator.compiled import entry
 from simlog.scenarios.tracks import Floats, Track
 
 CELL = 2.0

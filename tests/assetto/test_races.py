@@ -9,17 +9,17 @@ import pytest
 import simlog
 from simlog.logger.bridges.assetto.ini import read_ini
 from simlog.logger.bridges.assetto.install import find_game
-from simlog.scenarios.assetto.backup import borrowed, left_behind
-from simlog.scenarios.assetto.race import Race, changed_files, configure
 from simlog.scenarios.simulators import get_simulator
+from simlog.scenarios.simulators.assetto.backup import borrowed, left_behind
+from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure
 from support.game_folder import until
 
 CELL = {"track": "imola", "car": "ks_race"}
 SWEEP = """
 import subprocess, sys
 from simlog.logger.bridges.assetto.install import find_game
-from simlog.scenarios.assetto.backup import borrowed
-from simlog.scenarios.assetto.race import Race, changed_files, configure
+from simlog.scenarios.simulators.assetto.backup import borrowed
+from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure
 folders = find_game(*sys.argv[1:])
 with borrowed(folders, changed_files(folders)) as guard:
     configure(folders, Race(track="magione", car="ks_other"))

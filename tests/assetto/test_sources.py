@@ -24,7 +24,7 @@ from simlog.logger.bridges.assetto.shared_memory import SharedMemory, WholePages
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.storing import Settings, StoredTake
 from simlog.logger.bridges.assetto.udp import Udp
-from simlog.logger.store.logs import open_run
+from simlog.logger.runs.catalog import open_run
 from simlog.schemas.errors import SimlogError
 from support import game_app
 from support.game import LIVE, PAUSED, PLAYER, REPLAY, open_pages, packed, static_page, turn_left

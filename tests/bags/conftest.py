@@ -1,6 +1,6 @@
 import pytest
 
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers.importing import import_paths
 from simlog.logger.ros.kernels import Kernel
 
 

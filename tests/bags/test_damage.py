@@ -7,7 +7,7 @@ import zstandard
 from mcap.reader import make_reader
 from mcap.writer import CompressionType
 
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers.importing import import_paths
 from support.bags import cdr, fill_db3, imu_messages, write_db3, write_mcap, write_metadata
 
 MESSAGES = imu_messages(1000)

@@ -12,7 +12,7 @@ import zstandard
 from mcap.writer import CompressionType
 
 from simlog import SimlogError, read_bag
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers.importing import import_paths
 from simlog.logger.ros.cdr import Decoder
 from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.kernels import Kernel

@@ -10,8 +10,8 @@ from mcap.writer import CompressionType, IndexType
 from rosbags.typesys import Stores, get_typestore
 
 from simlog import SimlogError, read_bag
-from simlog.logger.files.importing import import_paths
-from simlog.logger.store.logs import run_ids
+from simlog.logger.importers.importing import import_paths
+from simlog.logger.runs.catalog import run_ids
 from support.bags import cdr, imu_messages, write_db3, write_mcap, write_metadata
 
 MESSAGES = imu_messages(300)

@@ -9,8 +9,8 @@ from PIL import Image
 from rosbags.highlevel import AnyReader
 
 from simlog import Recorder, export_run, read_bag
-from simlog.logger.files.mcap_export import write_mcap
-from simlog.logger.store.staged import StagedRun
+from simlog.logger.exporters.mcap_file import write_mcap
+from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.run import RunManifest, StreamInfo
 from support.bags import imu_messages, write_db3
 

@@ -2,8 +2,8 @@ import pytest
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
-from simlog.logger.files.bags.importer import read_bag
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers.bags.importer import read_bag
+from simlog.logger.importers.importing import import_paths
 from support.bags import flatten
 
 

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.logger.files.carmaker.erg import Erg
-from simlog.logger.files.carmaker.quantities import map_quantities
-from simlog.logger.files.importing import import_paths
-from simlog.scenarios.sweep import run_sweep
+from simlog.logger.importers.carmaker.erg import Erg
+from simlog.logger.importers.carmaker.quantities import map_quantities
+from simlog.logger.importers.importing import import_paths
+from simlog.scenarios.sweep.driving import run_sweep
 from simlog.schemas.errors import SimlogError
 from support.carmaker_files import TYPE_NAMES, write_erg
 

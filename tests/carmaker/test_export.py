@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from simlog.logger.files.carmaker.infofile import InfoFile
-from simlog.scenarios.carmaker.project import NEEDED
-from simlog.scenarios.export import export_scenarios
-from simlog.scenarios.grid import expand
+from simlog.logger.importers.carmaker.infofile import InfoFile
+from simlog.scenarios.export.exporting import export_scenarios
+from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.maneuvers import maneuver_for
+from simlog.scenarios.simulators.carmaker.project import NEEDED
 from simlog.schemas.errors import SimlogError
 from support import carmaker_files as files
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from simlog import export_scenarios, import_paths
-from simlog.logger.files.carmaker.infofile import InfoFile
-from simlog.scenarios.carmaker.port import CommandPort
-from simlog.scenarios.carmaker.templates import Template
+from simlog.logger.importers.carmaker.infofile import InfoFile
+from simlog.scenarios.simulators.carmaker.port import CommandPort
+from simlog.scenarios.simulators.carmaker.templates import Template
 from support.carmaker_files import write_erg
 from support.fuzzing import fuzz
 

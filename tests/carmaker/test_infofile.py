@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.logger.files.carmaker.infofile import InfoFile
+from simlog.logger.importers.carmaker.infofile import InfoFile
 from simlog.schemas.errors import SimlogError
 
 HEAD = b"#INFOFILE1.1 - Do not remove this line!\n"

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.scenarios.carmaker.port import CommandError, CommandPort, PortError
-from simlog.scenarios.carmaker.tcl import tcl_list
+from simlog.scenarios.simulators.carmaker.port import CommandError, CommandPort, PortError
+from simlog.scenarios.simulators.carmaker.tcl import tcl_list
 from support.carmaker import StandIn
 
 WORDS = st.text(

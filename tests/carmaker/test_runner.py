@@ -8,13 +8,13 @@ import time
 import numpy as np
 import pytest
 
-from simlog.logger.files.importing import import_paths
-from simlog.logger.store.logs import list_runs
-from simlog.scenarios.carmaker import control
-from simlog.scenarios.carmaker.runner import CarMaker
+from simlog.logger.importers.importing import import_paths
+from simlog.logger.runs.catalog import list_runs
 from simlog.scenarios.simulators import SimulatorLostError
-from simlog.scenarios.status import sweep_status
-from simlog.scenarios.sweep import run_sweep
+from simlog.scenarios.simulators.carmaker import control
+from simlog.scenarios.simulators.carmaker.runner import CarMaker
+from simlog.scenarios.sweep.driving import run_sweep
+from simlog.scenarios.sweep.status import sweep_status
 from simlog.schemas.errors import SimlogError
 from support.carmaker import STOCK, StandIn
 from support.ros import Network, Unavailable

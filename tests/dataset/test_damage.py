@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import simlog
+from simlog.logger.check import parallel
 from simlog.logger.check import runs as checking
-from simlog.logger.check import spreading
 from simlog.logger.dataset.frame_cache import Frames
 from simlog.schemas.run import Losses, StreamInfo
 from support.fuzzing import fuzz, mutate
@@ -109,7 +109,7 @@ def test_processes_give_what_threads_give(three, tmp_path, monkeypatch):
         return simlog.check_runs(logs=three), built.manifest, built.files("train")[0].read_bytes()
 
     expected = results("threads")
-    monkeypatch.setattr(spreading, "MANY", 0)
+    monkeypatch.setattr(parallel, "MANY", 0)
     assert results("processes") == expected
     assert [finding.code for finding in simlog.check_runs(["d"], three)] == ["damaged"]
 

@@ -120,7 +120,7 @@ def test_models_path_tells_nothing_of_the_machine(tmp_path):
 
 
 def test_recoveries_are_kept_and_departures_marked(logs, cli):
-    from simlog.logger.store.staged import StagedRun
+    from simlog.logger.runs.staged import StagedRun
     from simlog.schemas.run import RunManifest
 
     setup = CameraLaps(track="sprint", laps=2)

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from simlog.logger.bridges.assetto.install import GameFolders
-from simlog.logger.bridges.joystick_vjoy import VJoy
+from simlog.logger.bridges.joystick.vjoy import VJoy
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.closed_loop.game_setup import wheel_profile
 from support.game_folder import until

@@ -7,12 +7,12 @@ from dataclasses import replace
 import pytest
 
 import simlog
-from simlog.trainers.driving import report, study
+from simlog.trainers.studies import ignition, ignition_report
 
 TINY = replace(
-    study.QUICK,
+    ignition.QUICK,
     grid={"cases": [{"maneuver": "camera-laps", "track": [125, 126, 127]}]},
-    models={name: {"epochs": 1, "frames": 4} for name in report.ORDER},
+    models={name: {"epochs": 1, "frames": 4} for name in ignition_report.ORDER},
     overfit_frames=[4],
     overfit_steps=60,
     duration_s=1,
@@ -25,7 +25,7 @@ def written(tmp_path_factory):
     out = tmp_path_factory.mktemp("study")
     logs = tmp_path_factory.mktemp("laps")
     simlog.run_sweep(TINY.grid, logs, workers=0)
-    study.claim_study(out, "driving")
+    ignition.claim_study(out, "driving")
     recipe = {"rate": 10, "filter": {"speed": {"min": 1, "max": 12}}, "split": {"by": "run"}}
     recipe["channels"] = ["frame", "speed", "steering_wheel_angle", "throttle", "brake"]
     simlog.build_dataset(recipe, out=out / "ignition-quick/dataset", logs=logs)
@@ -38,7 +38,7 @@ def test_a_reduced_report_covers_every_model_and_judges_no_target(written):
         json.loads(written.with_name("results.json").read_text()),
     )
     assert "no like-for-like" in text and "A reduced study" in text and "missed" not in text
-    for name in report.ORDER:
+    for name in ignition_report.ORDER:
         accuracy = results["models"][name]["metrics"]["pedals"]["accuracy"]
         assert f"| `{name}` | {accuracy:.3f} |" in text and f"| `{name}` | 801 | 0 of 1 |" in text
     assert all((written.parent / name).is_file() for name in re.findall(r"\((img/.*)\)", text))
@@ -52,7 +52,7 @@ def test_a_full_report_admits_its_misses(written, tmp_path):
     metrics = results["models"]["driver"]["metrics"]
     metrics["pedals"]["accuracy"], metrics["pedals_with_caution"]["accuracy"] = 0.95, 0.75
     models = written.parent / "ignition-quick/models"
-    text = report.write_report(results, models, tmp_path).read_text("utf-8")
+    text = ignition_report.write_report(results, models, tmp_path).read_text("utf-8")
     assert "0.950 | met" in text and "sends | 0.93 | 0.750 | **missed**" in text
     assert "no lap | **missed**" in text
 
@@ -82,9 +82,9 @@ def test_a_models_own_drive_is_a_round_of_dagger(written, tmp_path):
 
 
 def test_the_final_tracks_are_in_no_training_grid():
-    for plan in (study.FULL, study.QUICK):
+    for plan in (ignition.FULL, ignition.QUICK):
         tracks = {int(cell.parameters["track"]) for cell in simlog.expand(plan.grid)}
-        assert not tracks & {*study.FULL.tracks, *study.QUICK.tracks}
+        assert not tracks & {*ignition.FULL.tracks, *ignition.QUICK.tracks}
     small, full = ({cell.id for cell in simlog.expand(n)} for n in ("ignition", "ignition-full"))
     assert small < full
 

@@ -10,7 +10,7 @@ import tomli
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.scenarios.grid import PRESETS, expand
+from simlog.scenarios.grid.cells import PRESETS, expand
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.grid import Grid
 from simlog.schemas.tags import parse_tags

@@ -21,7 +21,7 @@ import psutil
 import pytest
 
 import simlog
-from simlog.logger.store.logs import recover_all, run_ids
+from simlog.logger.runs.catalog import recover_all, run_ids
 from support.hardship import (
     Command,
     check_recording,

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from simlog.scenarios.export import export_scenarios
+from simlog.scenarios.export.exporting import export_scenarios
 from simlog.scenarios.maneuvers import MANEUVERS, maneuver_for
 from simlog.schemas.errors import SimlogError
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import simlog
-from simlog.scenarios.builtin import BuiltIn
 from simlog.scenarios.racing.laps import LIGHTS, camera_laps
+from simlog.scenarios.simulators.builtin.runner import BuiltIn
 from support.racing import oval
 
 

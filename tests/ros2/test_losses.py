@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.logger.bridges.losses import SequenceLosses, StampLosses
-from simlog.logger.bridges.selection import Selection
-from simlog.logger.bridges.subscriptions import Duplicates, Taken
-from simlog.logger.bridges.wall_clock import Reading, steadied
+from simlog.logger.bridges.ros2.losses import SequenceLosses, StampLosses
+from simlog.logger.bridges.ros2.selection import Selection
+from simlog.logger.bridges.ros2.subscriptions import Duplicates, Taken
+from simlog.logger.bridges.ros2.wall_clock import Reading, steadied
 
 MS = 10**6
 

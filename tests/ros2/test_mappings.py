@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from simlog.logger.bridges.standard_messages import encode
 from simlog.logger.ros.frames import COMPRESSED, RAW, from_frames, to_frames
 from simlog.logger.ros.mappings import TopicMapper, is_command
+from simlog.logger.ros.standard_messages import encode
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.logger.ros.types import TypeLibrary
-from simlog.logger.store.logs import open_run, run_ids
+from simlog.logger.runs.catalog import open_run, run_ids
 
 IMU, ODOMETRY = "sensor_msgs/msg/Imu", "nav_msgs/msg/Odometry"
 TWIST, POSE = "geometry_msgs/msg/TwistStamped", "geometry_msgs/msg/PoseStamped"

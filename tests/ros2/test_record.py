@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from simlog.logger.store.logs import open_run, run_ids
+from simlog.logger.runs.catalog import open_run, run_ids
 
 ODOMETRY = "nav_msgs/msg/Odometry"
 TWIST = "geometry_msgs/msg/Twist"
@@ -278,7 +278,7 @@ def test_every_installed_type_has_the_fields_that_its_class_declares(ros):
     script = """
 import importlib
 from rclpy.serialization import serialize_message
-from simlog.logger.bridges.ros_node import installed_type, message_class
+from simlog.logger.bridges.ros2.node import installed_type, message_class
 from simlog.logger.ros.topics import TopicDecoder
 for package in ("sensor_msgs.msg", "rcl_interfaces.msg", "std_msgs.msg", "rcl_interfaces.srv"):
     for name, cls in vars(importlib.import_module(package)).copy().items():

@@ -12,7 +12,7 @@ from PIL import Image
 from polars.testing import assert_frame_equal
 
 from simlog import Recorder, run_sweep
-from simlog.logger.store.logs import open_run, run_ids
+from simlog.logger.runs.catalog import open_run, run_ids
 
 
 def through_ros(ros, logs, run_id, speed, *topics):

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import simlog.scenarios.cars
-from simlog.scenarios import maneuvers, simulator
+from simlog.scenarios import maneuvers
 from simlog.scenarios.cars import car_names, load_car
-from simlog.scenarios.grid import expand
+from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.maneuvers import (
     MANEUVERS,
     Maneuver,
@@ -20,7 +20,8 @@ from simlog.scenarios.maneuvers import (
     maneuver_for,
     register_maneuver,
 )
-from simlog.scenarios.simulator import fingerprint, simulate, validate
+from simlog.scenarios.simulators import builtin
+from simlog.scenarios.simulators.builtin import fingerprint, simulate, validate
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 from support.handling import G, columns
@@ -130,16 +131,16 @@ def test_threads_and_other_processes_give_the_same_bytes():
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(simulate, [cell, cell])
     assert first.streams["state"].equals(second.streams["state"])
-    code = f"from simlog.scenarios.simulator import *; c = {cell}\n"
+    code = f"from simlog.scenarios.simulators.builtin import *; c = {cell}\n"
     code += "print(fingerprint(c), simulate(c).streams['state']['y'][-1].as_py())"
     assert python(code) == f"{fingerprint(cell)} {first.streams['state']['y'][-1].as_py()}"
 
 
 def test_results_change_only_with_the_version():
-    """If this fails, raise simulator.VERSION, so that old runs are not taken for done."""
+    """If this fails, raise builtin.VERSION, so that old runs are not taken for done."""
     cell = {"maneuver": "race-track", "driver": "sliding", "mu": 0.65, "speed_kph": 80}
     log = columns(simulate(cell))
-    found = [simulator.VERSION, len(log["ay"]), log["sideslip"].std(), log["roll"].std()]
+    found = [builtin.VERSION, len(log["ay"]), log["sideslip"].std(), log["roll"].std()]
     assert found == pytest.approx([1, 12908, 0.050753, 0.01704], rel=1e-4)
 
 
@@ -217,27 +218,29 @@ def test_users_maneuver_is_driven_and_its_fingerprint_follows_what_it_calls(monk
 
 
 def test_checking_and_hashing_a_cell_do_not_load_numba():
-    code = "import sys; from simlog.scenarios.simulator import *; c = {'maneuver': 'race-track'}\n"
+    code = "import sys; from simlog.scenarios.simulators.builtin import *\n"
+    code += "c = {'maneuver': 'race-track'}\n"
     assert python(code + "validate(c); fingerprint(c); print('numba' in sys.modules)") == "False"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache by XDG_CACHE_HOME")
 def test_compiled_code_is_cached_where_the_install_cannot_be_written(tmp_path):
-    install = tmp_path / "install" / "simulator"
-    source = Path(simulator.__file__).parent
+    install = tmp_path / "install"
+    source = Path(simlog.scenarios.__file__).parent
     shutil.copytree(source, install, ignore=shutil.ignore_patterns("__pycache__"))
-    (install / "__pycache__").touch()  # Permissions do not stop root, and a file in the way does.
+    for folder in (install, install / "dynamics", install / "simulators" / "builtin"):
+        (folder / "__pycache__").touch()  # Permissions do not stop root; a file in the way does.
     code = f"""
 import simlog.scenarios
-simlog.scenarios.__path__.insert(0, {str(install.parent)!r})
-from simlog.scenarios.simulator import driver, simulate
+simlog.scenarios.__path__.insert(0, {str(install)!r})
+from simlog.scenarios.simulators.builtin import driver, simulate
 simulate({{"maneuver": "step-steer"}})
 print(len(driver.drive.stats.cache_hits))
 """
     env = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
     env["XDG_CACHE_HOME"] = str(tmp_path / "cache")
     assert [python(code, env=env), python(code, env=env)] == ["0", "1"]
-    with (install / "wheel.py").open("a") as file:
+    with (install / "dynamics" / "wheel.py").open("a") as file:
         file.write("# A change in a file that the loop only calls.\n")
     assert python(code, env=env) == "0"
     env["XDG_CACHE_HOME"] = str(install / "__pycache__")  # Now nowhere can be written.

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simlog.scenarios.cars import car_names, load_car
+from simlog.scenarios.dynamics import records
+from simlog.scenarios.dynamics.vehicle import Vehicle
 from simlog.scenarios.maneuvers import maneuver_for
-from simlog.scenarios.simulator import records
-from simlog.scenarios.simulator.drive import drive_plan
-from simlog.scenarios.simulator.vehicle import Vehicle
+from simlog.scenarios.simulators.builtin.drive import drive_plan
 from simlog.schemas.errors import SimlogError
 from support import handling
 from support.handling import G, changed

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simlog.scenarios.simulator import fingerprint, simulate, validate
+from simlog.scenarios.simulators.builtin import fingerprint, simulate, validate
 from simlog.scenarios.tracks import load_track
 from simlog.schemas.errors import SimlogError
 

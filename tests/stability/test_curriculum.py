@@ -8,7 +8,7 @@ import simlog
 from simlog.logger.dataset.build import PRESETS
 from simlog.schemas.userfiles import read_toml
 from simlog.trainers.stability.curriculum import find_classes, pacing
-from simlog.trainers.stability.study.curricula import verdict
+from simlog.trainers.studies.curricula import verdict
 from support.manual import follow
 
 

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import simlog
-from simlog.logger.store import journal, live
-from simlog.logger.store.live import LiveRun
+from simlog.logger.runs import live
+from simlog.logger.runs.live import LiveRun
+from simlog.logger.store import journal
 from simlog.schemas.run import RunManifest
 from support.runs import sim, ticks
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 import simlog
-from simlog.logger.store.live import LiveRun
+from simlog.logger.runs.live import LiveRun
 
 
 class Mode(str, enum.Enum):

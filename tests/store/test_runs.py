@@ -10,8 +10,8 @@ import pytest
 import simlog
 from simlog.logger.check import runs as checking
 from simlog.logger.compiling import compiled
-from simlog.logger.store import staged
-from simlog.logger.store.staged import StagedRun
+from simlog.logger.runs import staged
+from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.run import RunManifest
 from support.runs import drive, sim, store, ticks
 

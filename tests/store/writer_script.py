@@ -7,7 +7,7 @@ import time
 from pydantic import BaseModel
 
 import simlog
-from simlog.logger.store import live
+from simlog.logger.runs import live
 
 
 class Sample(BaseModel):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import tomli
 
 import simlog
-from simlog.scenarios.simulator import simulate
+from simlog.scenarios.simulators.builtin import simulate
 from simlog.schemas.channels import CHANNELS
 
 G = 9.80665

@@ -14,7 +14,7 @@ import zlib
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from simlog.scenarios.simulator.vehicle import Vehicle
+from simlog.scenarios.dynamics.vehicle import Vehicle
 from simlog.scenarios.tracks import load_track
 
 STEP_S = 0.003

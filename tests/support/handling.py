@@ -6,7 +6,7 @@ The closed forms are worked out here from the car file's numbers, and use none o
 import numpy as np
 
 from simlog.scenarios.maneuvers import Plan, Steering, maneuver_for
-from simlog.scenarios.simulator.drive import drive_plan
+from simlog.scenarios.simulators.builtin.drive import drive_plan
 
 G = 9.80665
 

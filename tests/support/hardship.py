@@ -22,9 +22,13 @@ _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [
         *("filelock", "numba", "pandas", "polars", "scipy.linalg", "scipy.signal", "pytest"),
-        *("simlog.cli.main", "simlog.logger.recorder", "simlog.logger.files.importing"),
-        *("simlog.scenarios.demo", "simlog.trainers.training", "simlog.logger.check.examine"),
-        *("simlog.scenarios.simulator.drive", "numba.np.arraymath", "matplotlib.figure"),
+        *(
+            "simlog.cli.main",
+            "simlog.logger.bridges.python.recorder",
+            "simlog.logger.importers.importing",
+        ),
+        *("simlog.demo", "simlog.trainers.training", "simlog.logger.check.examine"),
+        *("simlog.scenarios.simulators.builtin.drive", "numba.np.arraymath", "matplotlib.figure"),
     ]
 )
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
@@ -64,9 +68,8 @@ def run(folder, words, hardship=None):
 
 
 def _main(folder, words, said, hardship):
-    from simlog import SimlogError
+    from simlog import SimlogError, demo
     from simlog.cli.main import main
-    from simlog.scenarios import demo
 
     for number, name in ((1, "output"), (2, "errors")):
         os.dup2(os.open(said / name, os.O_WRONLY | os.O_CREAT), number)
@@ -84,7 +87,7 @@ def _main(folder, words, said, hardship):
 
 
 def _small_parts():
-    from simlog.logger.store import live
+    from simlog.logger.runs import live
 
     live.LiveRun.__init__.__defaults__ = (None, 150_000)
 
@@ -147,7 +150,7 @@ def counting_steps(die_at, said):
 
 def without_sealing(_):
     """A recorder that dies with all of its journals unsealed."""
-    from simlog.logger.store import live
+    from simlog.logger.runs import live
 
     live.LiveRun._seal = lambda *_: None
     live.sealing.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)

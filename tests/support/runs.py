@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from simlog.logger.store.staged import StagedRun
+from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.mapping import Mapping, load_mapping
 from simlog.schemas.run import RunManifest, StreamInfo

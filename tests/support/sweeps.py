@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from simlog.logger.store.logs import list_runs
+from simlog.logger.runs.catalog import list_runs
 
 PLUGIN = '''
 import os, re, time

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from PIL import Image
 
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers.importing import import_paths
 
 
 def imported(path, logs, mapping=None):

@@ -8,12 +8,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from simlog.logger.store.logs import run_ids
+from simlog.logger.runs.catalog import run_ids
 from simlog.logger.workers import Workers, map_items
-from simlog.scenarios.grid import expand
-from simlog.scenarios.job import Job
+from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.simulators import get_simulator
-from simlog.scenarios.status import CellStatus
+from simlog.scenarios.sweep.job import Job
+from simlog.scenarios.sweep.status import CellStatus
 from simlog.schemas.errors import DiskError, SimlogError
 from support.sweeps import contents, started, until
 

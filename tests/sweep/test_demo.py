@@ -2,9 +2,9 @@
 
 import pytest
 
+from simlog import demo
 from simlog.logger.dataset.build import build_dataset
-from simlog.scenarios import demo
-from simlog.scenarios.sweep import run_sweep
+from simlog.scenarios.sweep.driving import run_sweep
 from simlog.schemas.errors import SimlogError
 
 SMALL = {"vary": {"maneuver": ["j-turn", "race-track"], "mu": 0.8, "speed_kph": [60, 70]}}

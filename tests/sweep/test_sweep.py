@@ -12,13 +12,13 @@ import psutil
 import pyarrow as pa
 import pytest
 
-from simlog.logger.recorder import Recorder
-from simlog.logger.store.logs import list_runs, open_run, run_ids
+from simlog.logger.bridges.python.recorder import Recorder
+from simlog.logger.runs.catalog import list_runs, open_run, run_ids
 from simlog.scenarios import cars
-from simlog.scenarios.grid import expand
+from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.simulators import Simulator, SimulatorLostError, copy_run
-from simlog.scenarios.status import sweep_status
-from simlog.scenarios.sweep import run_sweep
+from simlog.scenarios.sweep.driving import run_sweep
+from simlog.scenarios.sweep.status import sweep_status
 from simlog.schemas.errors import SimlogError, UsageError
 from support.sweeps import PLUGIN, alive, contents, started, until
 

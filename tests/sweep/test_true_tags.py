@@ -2,10 +2,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from simlog.logger.store.logs import open_run
+from simlog.logger.runs.catalog import open_run
 from simlog.scenarios.maneuvers import MANEUVERS
 from simlog.scenarios.simulators import Simulator
-from simlog.scenarios.sweep import run_sweep
+from simlog.scenarios.sweep.driving import run_sweep
 
 TIME = np.arange(2001) / 100
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import simlog
-from simlog.logger.files import mdf
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers import mdf
+from simlog.logger.importers.importing import import_paths
 from support.tables import imported, jpeg, write_ld, write_tub
 
 CHANNELS = [

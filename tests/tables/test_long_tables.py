@@ -5,8 +5,8 @@ import gzip
 import polars as pl
 import pytest
 
-from simlog.logger.files.tables import importer, text
-from simlog.logger.store import staged
+from simlog.logger.importers.tables import importer, text
+from simlog.logger.runs import staged
 from support.tables import imported
 
 ROWS = 6000

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simlog.logger.files.merging import merge_paths
-from simlog.logger.files.offsets import NoMatch, match
+from simlog.logger.importers.merge.merging import merge_paths
+from simlog.logger.importers.merge.offsets import NoMatch, match
 from simlog.logger.signals.series import Series
 from simlog.logger.signals.timeline import Timeline
 from simlog.schemas.errors import SimlogError
@@ -53,7 +53,7 @@ def test_one_mapping_needs_no_list(files, logs, tmp_path):
 
 
 def test_the_offset_is_estimated_shown_and_stored(files, cli, logs):
-    from simlog.logger.store.logs import list_runs
+    from simlog.logger.runs.catalog import list_runs
 
     said = cli("import", "--merge", *files, "--mapping", "imu.toml", "--mapping", "bus.toml").stdout
     assert "imu is shifted by +1716990000.33" in said and "correlation of 0.99" in said

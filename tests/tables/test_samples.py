@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers.importing import import_paths
 from support.tables import imported
 
 G = 9.80665

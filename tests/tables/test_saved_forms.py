@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simlog.logger.files.importing import import_paths
-from simlog.logger.files.tables import text, times
+from simlog.logger.importers.importing import import_paths
+from simlog.logger.importers.tables import text, times
 from simlog.schemas.errors import SimlogError
 from support.tables import imported
 

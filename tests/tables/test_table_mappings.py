@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from simlog.logger.check.runs import check_runs
-from simlog.logger.files.importing import import_paths
+from simlog.logger.importers.importing import import_paths
 from simlog.schemas import units
 from simlog.schemas.errors import SimlogError
 from support.tables import imported, write_csv

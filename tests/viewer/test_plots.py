@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.logger.browse.levels import Moments, Trace
-from simlog.logger.browse.traces import CACHED_FROM_ROWS, wait_for_caches
+from simlog.logger.runs.catalog import list_runs
+from simlog.logger.runs.live import LiveRun
 from simlog.logger.signals.timeline import Timeline
 from simlog.logger.store import journal
-from simlog.logger.store.live import LiveRun
-from simlog.logger.store.logs import list_runs
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
+from simlog.viewer.browse.levels import Moments, Trace
+from simlog.viewer.browse.traces import CACHED_FROM_ROWS, wait_for_caches
 from support.runs import picture, ros, sim, store, ticks
 from support.sweeps import until
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from simlog.logger.bridges.stopping import stop_requests
 from simlog.logger.bridges.watching import pause
-from simlog.logger.store.live import LiveRun
-from simlog.logger.store.stopping import stop_requests
+from simlog.logger.runs.live import LiveRun
 from simlog.scenarios import racing
 from simlog.scenarios.racing import recording
 from simlog.scenarios.racing.disturbance import Disturbance
@@ -25,8 +25,8 @@ from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
 from simlog.trainers.closed_loop.pilot import Driver, Pilot, check_limits
-from simlog.trainers.closed_loop.policy import Controls
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Row
+from simlog.trainers.driving.policy import Controls
 
 _FLUSH_S = 0.1
 _TURN_S = 2.0  # With an oracle_share, who drives is drawn anew this often.

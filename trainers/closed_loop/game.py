@@ -21,18 +21,18 @@ from simlog.logger.bridges.assetto.recorder import AcRecorder
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.udp import PORT
 from simlog.logger.bridges.assetto.win32 import on_window_close
-from simlog.logger.bridges.joystick_vjoy import WHEEL_DEG
+from simlog.logger.bridges.joystick.vjoy import WHEEL_DEG
+from simlog.logger.bridges.stopping import stop_requests
 from simlog.logger.bridges.watching import check_duration
-from simlog.logger.store.stopping import stop_requests
 from simlog.scenarios import racing
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, quiet
 from simlog.trainers.closed_loop.game_setup import camera_view, check_answer, controller_profile
 from simlog.trainers.closed_loop.marshal import Marshal
 from simlog.trainers.closed_loop.pilot import Driver, Pilot, check_limits
-from simlog.trainers.closed_loop.policy import Controls
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Predictions
 from simlog.trainers.closed_loop.watchdog import GuardedJoystick
+from simlog.trainers.driving.policy import Controls
 
 _STALE_PERIODS, _STALE_S = 2, 0.15  # A frame is stale when it is as old as both together.
 _LOOK_S = 0.05

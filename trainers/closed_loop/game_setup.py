@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from simlog.logger.bridges import joystick_uinput, joystick_vjoy
 from simlog.logger.bridges.assetto.ini import read_ini, write_ini
 from simlog.logger.bridges.assetto.install import GameFolders
 from simlog.logger.bridges.assetto.pages import Pages
-from simlog.logger.bridges.joystick import Profile
+from simlog.logger.bridges.joystick import Profile, uinput, vjoy
 from simlog.logger.bridges.watching import pause
-from simlog.logger.store.atomic import disk_errors
-from simlog.scenarios.assetto.backup import borrowed
+from simlog.logger.fs.atomic import disk_errors
+from simlog.scenarios.simulators.assetto.backup import borrowed
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.closed_loop.watchdog import GuardedJoystick
 
@@ -37,9 +36,9 @@ def wheel_profile(folders: GameFolders) -> Profile:
     """With vJoy where the game last listed it, or else after the controllers that it knows."""
     listed = read_ini(folders.cfg / "controls.ini").get("CONTROLLERS", {})
     index = 0
-    while listed.get(f"CON{index}", joystick_vjoy.NAME) not in ("", joystick_vjoy.NAME):
+    while listed.get(f"CON{index}", vjoy.NAME) not in ("", vjoy.NAME):
         index += 1
-    return joystick_vjoy.profile(index)
+    return vjoy.profile(index)
 
 
 @contextmanager
@@ -53,7 +52,7 @@ def controller_profile(folders: GameFolders) -> Iterator[None]:
         with disk_errors(folders.cfg):
             if not preset.exists():
                 windows = sys.platform == "win32"
-                write_ini(preset, wheel_profile(folders) if windows else joystick_uinput.PROFILE)
+                write_ini(preset, wheel_profile(folders) if windows else uinput.PROFILE)
             write_ini(controls, read_ini(preset))
             write_ini(assists, _ASSISTS)
         yield

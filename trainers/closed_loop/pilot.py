@@ -11,8 +11,8 @@ from simlog.logger.bridges.watching import check_duration
 from simlog.logger.dataset.frame_cache import decode
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.tags import tag_key, tag_value
-from simlog.trainers.closed_loop.policy import Controls, Policy, SteeringChannel
 from simlog.trainers.closed_loop.report import Predictions, relative_name
+from simlog.trainers.driving.policy import Controls, Policy, SteeringChannel
 from simlog.trainers.folder import Model, open_model
 
 Driver = Policy | Model | str | Path

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simlog.logger.store.logs import open_run
-from simlog.logger.store.run import Run
+from simlog.logger.runs.catalog import open_run
+from simlog.logger.runs.run import Run
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.run import Mark
 

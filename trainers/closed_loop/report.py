@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simlog.trainers.closed_loop.policy import Controls
+from simlog.trainers.driving.policy import Controls
 
 PREDICTIONS = "predictions"
 

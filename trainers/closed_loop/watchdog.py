@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 
 from simlog.logger.bridges.assetto.detached import start_detached
 from simlog.logger.bridges.joystick import Joystick, open_joystick
-from simlog.logger.store.stopping import on_stop_signal
+from simlog.logger.bridges.stopping import on_stop_signal
 from simlog.schemas.errors import SimlogError
 
 RELEASED = (0.0, 0.0, 0.0)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from simlog.trainers.driving.policy import ModelPolicy
+    from simlog.trainers.driving.model_policy import ModelPolicy
     from simlog.trainers.folder import Model
 
 
@@ -19,7 +19,7 @@ def load_policy(model: "Model | str | Path", device: str = "cpu") -> "ModelPolic
     require_extra("torch", "train")
     from simlog.trainers.device import choose_device
     from simlog.trainers.driving.learner import Learner
-    from simlog.trainers.driving.policy import ModelPolicy
+    from simlog.trainers.driving.model_policy import ModelPolicy
     from simlog.trainers.folder import open_model
 
     return ModelPolicy(Learner.load(open_model(model)).to(choose_device(device).name))

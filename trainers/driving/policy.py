@@ -1,75 +1,51 @@
-"""A trained model as the closed loop's driver."""
+"""What the closed loop asks of a driver."""
 
-import math
-from contextlib import AbstractContextManager
-from typing import cast
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from simlog.schemas.errors import UsageError
-from simlog.trainers.closed_loop.policy import Controls, Pixels, SteeringChannel
-from simlog.trainers.driving.batches import image_tensor
-from simlog.trainers.driving.controls import DEGREES_PER_UNIT
-from simlog.trainers.driving.driver import Driver
-from simlog.trainers.driving.learner import Learner, one_thread
+Pixels = NDArray[np.uint8]
+SteeringChannel = Literal["steering_wheel_angle", "road_wheel_angle", "steering_input"]
 
 
-class ModelPolicy:
-    """A `Policy` that can also show what it looks at. `load_policy` gives one."""
+class Controls(NamedTuple):
+    """What a driver does on seeing a frame."""
 
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
-        manifest = learner.manifest
-        self.view = None if (view := manifest.details.get("view")) is None else str(view)
-        self.rate_hz = manifest.inputs.rate_hz
-        self.steering = cast(SteeringChannel, manifest.outputs[0])
-        self.training_frame_size = learner.view.camera
-        self._reads_speed = len(manifest.inputs.channels) > 1
-        self._has_brake = "brake" in manifest.outputs
-        # The first frame pays for compiling, and must not do so on the road.
-        self.act(np.zeros((*learner.view.camera[::-1], 3), np.uint8), 0.0)
+    steering: float
+    """In the policy's `steering` channel: radians or a share of full lock, positive left."""
+    throttle: float
+    brake: float
+    """Pedals are 0 to 1."""
+
+
+class Policy(Protocol):
+    """A driver that sees frames and speed, and nothing else."""
+
+    @property
+    def view(self) -> str | None:
+        """The tag `view` of the runs that it learned from; None if they had none."""
+
+    @property
+    def rate_hz(self) -> float:
+        """How often it expects a frame."""
+
+    @property
+    def steering(self) -> SteeringChannel:
+        """The standard channel in which it steers."""
 
     def reset(self) -> None:
-        """It has no memory."""
+        """Forget earlier frames. Called at the start, and whenever the car is put back."""
 
     def act(self, frame: Pixels, speed: float) -> Controls:
-        """`frame` is uint8 RGB, (height, width, 3) at any size, and `speed` is in m/s."""
-        network, device = self.learner.network, self.learner.device
-        with torch.inference_mode(), self._threads():
-            image = image_tensor(self.transformed(frame)[None], device)
-            controls = network.drive(image, torch.tensor([self._speed(speed)], device=device))
-            degrees, throttle, brake = controls[0].tolist()
-        steering = degrees / DEGREES_PER_UNIT[self.steering]
-        if self.steering == "steering_input":
-            steering = min(max(steering, -1.0), 1.0)
-        return Controls(steering, throttle, brake if self._has_brake else 0.0)
+        """`frame` is (height, width, 3) RGB as a run stores it, and `speed` is in m/s."""
+
+
+class Explaining(Policy, Protocol):
+    """A policy that can also show what it looks at. The loop itself never asks."""
 
     def transformed(self, frame: Pixels) -> Pixels:
-        """The frame as the network gets it."""
-        if not isinstance(frame, bytes):
-            frame = np.asarray(frame)
-            if frame.dtype != np.uint8 or frame.shape[2:] != (3,) or not frame.size:
-                raise UsageError(
-                    f"the frame is {frame.dtype} of the shape {frame.shape}.",
-                    "Give uint8 RGB pixels of the shape (height, width, 3).",
-                )
-        return np.require(self.learner.view(frame), requirements="W")
+        """The frame as the network gets it, (height, width, 1 or 3)."""
 
     def saliency(self, frame: Pixels, speed: float) -> NDArray[np.float32]:
-        """How much each pixel of `transformed` sways the controls, from 0 to 1."""
-        with self._threads():
-            maps = self.learner.saliency(
-                self.transformed(frame)[None], np.array([self._speed(speed)])
-            )
-        return np.asarray(maps[0].max(0))
-
-    def _speed(self, speed: float) -> float:
-        if self._reads_speed and not math.isfinite(speed):
-            raise UsageError(f"the speed is {speed}.", "Give the last known speed, in m/s.")
-        return float(speed) if self._reads_speed else 0.0
-
-    def _threads(self) -> AbstractContextManager[None]:
-        """One frame of `driver` is too little to share out, and a busy core would hold it up."""
-        return one_thread(isinstance(self.learner.network, Driver))
+        """How much each pixel of `transformed` sways the controls, (height, width), 0 to 1."""

@@ -8,16 +8,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from simlog.logger.bridges.discovery import Discovery
-from simlog.logger.bridges.ros2 import spin
-from simlog.logger.bridges.ros_node import message_class, qos_profile, ros_node
-from simlog.logger.bridges.selection import TOPIC_NAME, Selection
-from simlog.logger.bridges.standard_messages import BODY_FRAME, JOINTS
-from simlog.logger.bridges.subscriptions import DEPTH, can_take
-from simlog.logger.bridges.wall_clock import WallClock
+from simlog.logger.bridges.ros2.discovery import Discovery
+from simlog.logger.bridges.ros2.node import message_class, qos_profile, ros_node
+from simlog.logger.bridges.ros2.recorder import spin
+from simlog.logger.bridges.ros2.selection import TOPIC_NAME, Selection
+from simlog.logger.bridges.ros2.subscriptions import DEPTH, can_take
+from simlog.logger.bridges.ros2.wall_clock import WallClock
+from simlog.logger.bridges.stopping import stop_requests
 from simlog.logger.bridges.watching import check_duration
 from simlog.logger.ros.kernels import never_compiling
-from simlog.logger.store.stopping import stop_requests
+from simlog.logger.ros.standard_messages import BODY_FRAME, JOINTS
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.progress import Notify, quiet

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from simlog.logger.store.atomic import replacing
+from simlog.logger.fs.atomic import replacing
 from simlog.trainers.evaluation import Scores
 from simlog.trainers.stability.drives import Drives, Flags
 from simlog.trainers.stability.predictor import Estimates

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from simlog.logger.store.atomic import replacing
+from simlog.logger.fs.atomic import replacing
 from simlog.schemas.errors import SimlogError
 
 Sections = Mapping[str, Mapping[str, object]]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from simlog.logger.bridges.assetto import simlog_telemetry as app
 from simlog.logger.bridges.assetto.ini import read_ini, write_ini
-from simlog.logger.store.atomic import disk_errors, replacing
+from simlog.logger.fs.atomic import disk_errors, replacing
 from simlog.schemas.errors import SimlogError
 
 STEAM_ID = "244210"

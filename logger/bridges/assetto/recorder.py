@@ -23,6 +23,7 @@ from simlog.logger.bridges.assetto.storing import Settings, StoredTake, rehearse
 from simlog.logger.bridges.assetto.udp import HOST, PORT, Udp
 from simlog.logger.bridges.assetto.win32 import all_night, hurry_thread, on_window_close
 from simlog.logger.bridges.assetto.window import open_window
+from simlog.logger.bridges.stopping import stop_requests
 from simlog.logger.bridges.watching import (
     BackgroundRecorder,
     RecordingStatus,
@@ -30,8 +31,7 @@ from simlog.logger.bridges.watching import (
     quick_thread_switches,
     wait_for_end,
 )
-from simlog.logger.store.run import Run
-from simlog.logger.store.stopping import stop_requests
+from simlog.logger.runs.run import Run
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import Status

@@ -15,9 +15,9 @@ from simlog.logger.bridges.assetto.layouts import GRAPHICS, STAMP
 from simlog.logger.bridges.assetto.mappings import mapping_for
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.watching import TopicStatus
-from simlog.logger.store.atomic import disk_errors
-from simlog.logger.store.live import LiveRun
-from simlog.logger.store.run import Run
+from simlog.logger.fs.atomic import disk_errors
+from simlog.logger.runs.live import LiveRun
+from simlog.logger.runs.run import Run
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import Losses, RunManifest, Status, StreamInfo
 from simlog.schemas.tags import TagValue, clean_tags

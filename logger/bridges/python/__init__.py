@@ -1,0 +1,1 @@
+"""Recording from a user's own Python loop."""

@@ -1,0 +1,1 @@
+"""Live ROS 2: recording topics, and replaying a run."""

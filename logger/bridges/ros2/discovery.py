@@ -1,0 +1,122 @@
+"""Watching the ROS graph, and subscribing to the chosen topics as their publishers appear."""
+
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from simlog.logger.bridges.ros2.node import installed_type
+from simlog.logger.bridges.ros2.selection import Selection
+from simlog.logger.bridges.ros2.subscriptions import Inbox, installed_hash, type_hash
+from simlog.logger.bridges.ros2.topic_stream import TopicStream
+from simlog.logger.bridges.ros2.wall_clock import WallClock
+from simlog.schemas.errors import SimlogError, suggest
+
+_RECOUNT_S = 1.0
+"""One publisher may replace another between two looks."""
+_RECOUNTS_PER_S = 50
+
+
+class Discovery:
+    """`added` gets each new stream before it is subscribed, and `note` each topic passed over."""
+
+    def __init__(
+        self,
+        node: Any,
+        selection: Selection,
+        callbacks: bool,
+        clock: WallClock,
+        added: Callable[[TopicStream], None],
+        note: Callable[[str], None],
+    ) -> None:
+        self.streams: dict[str, TopicStream] = {}
+        """Replaced whole, so that other threads may walk it."""
+        self.skipped: dict[str, str] = {}
+        """The type of each chosen topic that cannot be recorded."""
+        self.changed = time.monotonic()
+        """When the last topic or publisher appeared."""
+        self._node = node
+        self._selection = selection
+        self._callbacks = callbacks
+        self._clock = clock
+        self._installed_hash = cache(partial(installed_hash, node))
+        self._added = added
+        self._note = note
+        self._chosen: dict[str, bool] = {}
+        self._published: set[str] = set()
+        self._counts: dict[str, int] = {}
+        self._counted = 0.0
+
+    def look(self) -> None:
+        """Counting publishers is cheap and describing them is not, so that waits for a change."""
+        if time.monotonic() - self._counted > max(_RECOUNT_S, len(self._counts) / _RECOUNTS_PER_S):
+            self._counts, self._counted = {}, time.monotonic()
+        for topic, type_names in self._node.get_topic_names_and_types():
+            if topic not in self._chosen:
+                self._chosen[topic] = any(self._selection.takes(topic, one) for one in type_names)
+                self.changed = time.monotonic()
+            if self._chosen[topic]:
+                if self._node.count_publishers(topic) != self._counts.get(topic, 0):
+                    publishers = self._node.get_publishers_info_by_topic(topic)
+                    self._counts[topic] = len(publishers)
+                    if publishers:
+                        self._follow(topic, publishers)
+            elif topic not in self._published and self._node.count_publishers(topic):
+                self._published.add(topic)
+                if self._selection.everything:
+                    self._note(f"{topic} is left out: images and point clouds must be named.")
+
+    def _follow(self, topic: str, publishers: list[Any]) -> None:
+        stream = self.streams.get(topic) or self._open(topic, publishers)
+        if stream is None:
+            return
+        new = {bytes(one.endpoint_gid): one for one in publishers}
+        for gid, publisher in new.items():
+            if publisher.topic_type != stream.type:
+                self._note(
+                    f"{topic} is recorded as {stream.type}, so its publisher of "
+                    f"{publisher.topic_type} is left out."
+                )
+            elif gid not in stream.publishers:
+                stream.publishers.add(gid)
+                stream.inbox.follow([publisher])
+                digest = type_hash(publisher)
+                if digest and stream.type_hash not in (None, digest):
+                    self._note(f"{topic} has publishers of two versions of {stream.type}.")
+                stream.type_hash = stream.type_hash or digest
+                self.changed = time.monotonic()
+
+    def _open(self, topic: str, publishers: list[Any]) -> TopicStream | None:
+        type_name = min(one.topic_type for one in publishers)
+        if self.skipped.get(topic) == type_name:
+            return None
+        try:
+            inbox = Inbox(self._node, topic, type_name, self._callbacks, self._clock)
+            # ROS connects types by name alone, and other fields may well fit the same bytes.
+            theirs = {type_hash(one) for one in publishers if one.topic_type == type_name} - {None}
+            foreign = theirs and self._installed_hash(type_name) not in {None, *theirs}
+            stream = TopicStream(inbox, type_name, None if foreign else installed_type(type_name))
+        except SimlogError as error:
+            self.skipped = self.skipped | {topic: type_name}
+            self._note(f"{topic} is not recorded: {error.problem} {error.remedy}")
+            return None
+        if foreign:
+            self._note(
+                f"{topic} is kept as bytes: its publisher's {type_name} has other fields than the "
+                "installed one. Source the workspace that the publisher was built in."
+            )
+        self._added(stream)
+        self.streams = self.streams | {topic: stream}
+        return stream
+
+    def unmatched(self) -> list[str]:
+        """The named topics and patterns that nobody has published."""
+        return self._selection.unmatched([*self.streams, *self.skipped])
+
+    def missing(self) -> list[str]:
+        """A sentence for each of those."""
+        others = sorted([*self.streams, *self.skipped, *self._published.copy()])
+        return [
+            f"{word} has no publisher. {suggest(word, others) if others and n < 5 else ''}".strip()
+            for n, word in enumerate(self.unmatched())
+        ]

@@ -1,0 +1,257 @@
+"""What a replay publishes, and when."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from simlog.logger.arrays import from_numpy
+from simlog.logger.bridges.ros2.selection import CLOCK_TOPIC
+from simlog.logger.ros.frames import COMPRESSED
+from simlog.logger.ros.rows import (
+    TopicEncoder,
+    header_columns,
+    picture_columns,
+    small_batches,
+    stored_type,
+)
+from simlog.logger.ros.standard_messages import (
+    Samples,
+    Track,
+    encode,
+    named_tracks,
+    standard_tracks,
+)
+from simlog.logger.ros.topics import RAW
+from simlog.logger.ros.types import MessageType
+from simlog.logger.signals.clocks import (
+    RECEIVE,
+    StreamClock,
+    Ticks,
+    clock_stream,
+    ticks_of,
+    to_times,
+)
+from simlog.logger.signals.episodes import NO_TIME, arrival_order, find_resets
+from simlog.logger.signals.fields import Ints, bindings
+from simlog.logger.signals.series import Series, read_signals
+from simlog.logger.signals.timeline import Timeline
+from simlog.logger.store.reader import RunReader
+from simlog.schemas.channels import ACCELERATIONS
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.mapping import CLOCK_TYPE
+
+TICK_NS = 10_000_000
+LONGEST_SILENCE_NS = 10_000_000_000
+_RESET_NS = 2**48
+"""`arrival_order` puts at least this between the two sides of a reset."""
+_ROWS = 1024
+_PIECE = 2**18
+_LATCHED = re.compile(r"durability'?: '?(1|transient_local)\b")
+
+Check = Callable[[str, str, MessageType | None], None]
+"""Raises SimlogError if a topic cannot be published with a type of this name and definition."""
+
+
+@dataclass
+class Playlist:
+    """Its tracks' `arrival` is in nanoseconds of the run's clock since the replay began."""
+
+    tracks: list[Track] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def seconds(self) -> float:
+        return max(int(track.arrival[-1]) for track in self.tracks) / 1e9
+
+
+def make_playlist(reader: RunReader, check: Check) -> Playlist:
+    notes: list[str] = []
+    from_ros = any(
+        re.fullmatch(r"\w+/(msg|srv|action)/\w+", str(info.type))
+        and RECEIVE in reader.columns(name)
+        for name, info in reader.manifest.streams.items()
+    )
+    if from_ros:
+        tracks, ticks = _as_recorded(reader, check, notes)
+    else:
+        tracks, ticks = _from_channels(reader)
+        for track in tracks:
+            check(track.topic, track.type, None)
+    if not tracks or ticks is None:
+        raise SimlogError(
+            " ".join([f"run {reader.manifest.id} has nothing to publish.", *notes]),
+            "It needs topics of installed types, or a mapping to standard channels.",
+        )
+    return Playlist(_scheduled(tracks, ticks, ticks.pace if from_ros else 1.0), notes)
+
+
+class _Schedule:
+    """Between arrival and the replay's own time, on which resets and long silences are cut out."""
+
+    def __init__(self, tracks: list[Track], pace: float) -> None:
+        arrivals = np.concatenate([track.arrival for track in tracks])
+        arrivals.sort(kind="stable")
+        cuts = np.flatnonzero(np.diff(arrivals) > min(LONGEST_SILENCE_NS / pace, _RESET_NS))
+        self._starts, ends = arrivals[np.append(0, cuts + 1)], arrivals[cuts]
+        rests = np.where(self._starts[1:] - ends > _RESET_NS, TICK_NS, LONGEST_SILENCE_NS)
+        spans = np.rint((ends - self._starts[:-1]) * pace).astype(np.int64) + rests
+        self._dues, self._pace = np.append(0, spans.cumsum()), pace
+
+    def due(self, arrival: Ints) -> Ints:
+        part = np.searchsorted(self._starts, arrival, "right") - 1
+        since = np.rint((arrival - self._starts[part]) * self._pace)
+        return np.asarray(self._dues[part] + since.astype(np.int64))
+
+    def arrival(self, due: Ints) -> Ints:
+        part = np.searchsorted(self._dues, due, "right") - 1
+        since = (due - self._dues[part]) / self._pace
+        return np.asarray(self._starts[part] + since.astype(np.int64))
+
+
+def _in_pieces(convert: Callable[[Ints], Ints], values: Ints) -> Ints:
+    converted = np.empty_like(values)
+    for start in range(0, len(values), _PIECE):
+        converted[start : start + _PIECE] = convert(values[start : start + _PIECE])
+    return converted
+
+
+def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:
+    """The tracks on the replay's own time, led by a /clock if they have none."""
+    schedule = _Schedule(tracks, pace)
+    timed = [replace(track, arrival=_in_pieces(schedule.due, track.arrival)) for track in tracks]
+    if any(track.topic == CLOCK_TOPIC for track in tracks):
+        return timed
+
+    def shown(due: Ints) -> Ints:
+        arrival = schedule.arrival(due)
+        first, last = np.searchsorted(ticks.arrival, arrival[[0, -1]])
+        near = slice(max(first - _PIECE // 8, 0), last + _PIECE // 8)
+        return Ticks(ticks.arrival[near], ticks.time[near]).at(arrival)
+
+    end = max(int(track.arrival[-1]) for track in timed)
+    grid = np.append(np.arange(0, end, TICK_NS), end)
+    times = _in_pieces(shown, grid)
+    if (known := times >= 0).any():
+        grid, times = (grid, times) if known.all() else (grid[known], times[known])
+        # Nodes take any step back for a reset, and stamps that arrived out of order are none.
+        for episode in np.split(times, find_resets(times)):
+            np.maximum.accumulate(episode, out=episode)
+        timed.insert(0, Track(CLOCK_TOPIC, CLOCK_TYPE, grid, _clock_messages(times)))
+    return timed
+
+
+def _clock_messages(times: Ints) -> Iterator[bytes]:
+    for start in range(0, len(times), _ROWS):
+        seconds, rest = np.divmod(times[start : start + _ROWS], 10**9)
+        columns = {"clock.sec": from_numpy(seconds), "clock.nanosec": from_numpy(rest)}
+        yield from encode(CLOCK_TYPE, columns)
+
+
+def _as_recorded(
+    reader: RunReader, check: Check, notes: list[str]
+) -> tuple[list[Track], Ticks | None]:
+    """Each stream under its own topic and type. One that cannot be sends its channels by name."""
+    manifest, clock, bound = reader.manifest, StreamClock(reader), bindings(reader)
+    tracks, stand_ins, received = [], [], {}
+    for stream, info in manifest.streams.items():
+        if not info.rows or RECEIVE not in reader.columns(stream):
+            continue
+        received[stream] = to_times(reader.read(stream, [RECEIVE])[RECEIVE])
+        arrival = arrival_order(received[stream])
+        topic = "/" + str(info.details.get("topic", stream)).lstrip("/")
+        try:
+            if info.details.get("encoding", "cdr") != "cdr":
+                raise SimlogError("its messages are not CDR.", "Export the stream instead.")
+            message = stored_type(reader, stream)
+            check(topic, str(info.type), message)
+        except SimlogError as error:
+            members = [
+                one
+                for one in bound
+                if one.stream == stream and one.name != "frame" and not one.entry.gravity
+            ]
+            notes.append(f"{topic} is not published: {error.problem}")
+            if members:
+                columns = {clock.column(stream), *(c for one in members for c in one.columns)}
+                table = reader.read(stream, sorted(columns))
+                values = {one.name: one.read(table, table.num_rows) for one in members}
+                stand_ins.append(Samples(clock.times(stream, table), arrival, values))
+                notes[-1] += f" Its {', '.join(values)} is sent by name, as a JointState."
+            continue
+        qos = f"{info.details.get('qos')} {info.details.get('offered_qos_profiles')}"
+        payloads = _recorded_messages(reader, stream, message)
+        tracks.append(Track(topic, str(info.type), arrival, payloads, bool(_LATCHED.search(qos))))
+    tracks += named_tracks(stand_ins, set(), taken={track.topic for track in tracks})
+    if not tracks:
+        return [], None
+    if (reference := clock.reference or clock_stream(reader)) is not None:
+        return tracks, ticks_of(reader, reference)
+    if not bound or clock.base.clock == "receive":
+        longest = max(received.values(), key=lambda times: times[-1] - times[0])
+        return tracks, Ticks.of(longest, longest)
+    lead = max((one.stream for one in bound), key=lambda stream: reader.info(stream).rows)
+    times = clock.times(lead, reader.read(lead, [clock.column(lead)]))
+    return tracks, Ticks.of(received[lead], times)
+
+
+def _recorded_messages(
+    reader: RunReader, stream: str, message: MessageType | None
+) -> Iterator[bytes]:
+    frames = reader.info(stream).kind == "frames"
+    encoder = message and TopicEncoder(message, frames)
+    for batch in small_batches(reader.batches(stream, rows=1 if frames else _ROWS)):
+        yield from encoder.encode(batch) if encoder else batch[RAW].to_pylist()
+
+
+def _from_channels(reader: RunReader) -> tuple[list[Track], Ticks | None]:
+    """The mapped channels as standard messages, one episode after another."""
+    bound = {binding.name: binding for binding in bindings(reader)}
+    series = read_signals(reader, bound).series if bound else {}
+    if not series:
+        return [], None
+    lines = {bound[name].stream: one.timeline for name, one in series.items()}
+    spans: dict[int, list[int]] = {}
+    for line in lines.values():
+        for episode, rows in line.episodes.items():
+            spans.setdefault(episode, []).extend(line.time[rows][[0, -1]].tolist())
+    shifts, end = np.zeros(max(spans) + 1, np.int64), 0
+    for episode, times in sorted(spans.items()):
+        shifts[episode] = end - min(times)
+        end += max(times) - min(times) + TICK_NS
+    # ROS time cannot be negative.
+    origin = min(0, *(min(times) for times in spans.values()))
+
+    def samples(line: Timeline, names: list[str]) -> Samples:
+        values = {name: series[name].values for name in names}
+        return Samples(line.time - origin, line.time + shifts[line.episode], values)
+
+    sources = [
+        samples(line, [name for name in series if bound[name].stream == stream and name != "frame"])
+        for stream, line in lines.items()
+    ]
+    gravity = {name for name in ACCELERATIONS if name in series and bound[name].entry.gravity}
+    tracks = standard_tracks(sources, gravity)
+    if frames := series.get("frame"):
+        source = bound["frame"]
+        moments = samples(frames.timeline, [])
+        tracks.append(_camera(reader, source.stream, source.fields[0].column, frames, moments))
+    arrivals, first = np.unique(np.concatenate([s.arrival for s in sources]), return_index=True)
+    return tracks, Ticks(arrivals, np.concatenate([s.time for s in sources])[first])
+
+
+def _camera(reader: RunReader, stream: str, column: str, frames: Series, moments: Samples) -> Track:
+    """Frames go out in the order in which they are stored, so that few are in memory."""
+    rows = frames.values.astype(np.int64)
+    times = np.full(reader.info(stream).rows, NO_TIME)
+    times[rows] = moments.time
+
+    def payloads() -> Iterator[bytes]:
+        for row, batch in enumerate(reader.batches(stream, [column], rows=1)):
+            if times[row] != NO_TIME:
+                columns = picture_columns(batch[column].to_pylist())
+                yield from encode(COMPRESSED, columns | header_columns(times[[row]], "camera"))
+
+    arrival = np.maximum.accumulate(moments.arrival[np.argsort(rows)])
+    return Track("/camera/image/compressed", COMPRESSED, arrival, payloads())

@@ -1,0 +1,135 @@
+"""Publishing a stored run on ROS 2, with /clock."""
+
+import heapq
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from simlog.logger.bridges.ros2.node import installed_type, message_class, qos_profile, ros_node
+from simlog.logger.bridges.ros2.playlist import make_playlist
+from simlog.logger.bridges.ros2.selection import CLOCK_TOPIC, TOPIC_NAME
+from simlog.logger.bridges.ros2.subscriptions import BACKLOG_BYTES, queue_depth
+from simlog.logger.bridges.stopping import stop_requests
+from simlog.logger.bridges.watching import pause
+from simlog.logger.ros.standard_messages import Track
+from simlog.logger.ros.types import MessageType
+from simlog.logger.runs.catalog import open_run
+from simlog.logger.runs.run import Run
+from simlog.schemas.errors import SimlogError, UsageError
+
+_MATCHING_S = 0.3
+"""A subscription hears of a match a little after its publisher does."""
+_LEAST_DEPTH = 16
+_OTHERS_S = 1.0
+_ACKNOWLEDGE_S = 5.0
+"""Fast DDS asks for acknowledgements every 3 s."""
+
+
+@dataclass
+class Replay:
+    """What a replay publishes, and in the end how far it came."""
+
+    run_id: str
+    topics: dict[str, str]
+    """Each topic's type."""
+    seconds: float
+    """The run's length on its own clock."""
+    notes: list[str]
+    """Why topics are left out."""
+    messages: int = 0
+    speed: float = 0.0
+    """The speed that was reached."""
+    finished: bool = False
+
+
+def replay(
+    run: Run | str | Path,
+    *,
+    speed: float = 1.0,
+    wait_s: float = 3.0,
+    logs: str | Path = "logs",
+    announce: Callable[[Replay], None] | None = None,
+) -> Replay:
+    """Publish a run at `speed` times its own clock, until its end or Ctrl+C.
+
+    It first waits up to `wait_s` for subscribers. `announce` is called once the topics exist.
+    """
+    if not (0 < speed < math.inf and wait_s >= 0):
+        raise UsageError(
+            f"cannot replay at speed {speed:g} after waiting {wait_s:g} s.",
+            "Give a speed above zero, and a wait of zero or more.",
+        )
+    run = open_run(run, logs)
+    with ros_node("replay") as node, stop_requests() as stop:
+        playlist = make_playlist(run.reader, _check)
+        topics = {track.topic: track.type for track in playlist.tracks}
+        report = Replay(run.id, topics, playlist.seconds, playlist.notes)
+        publishers, queues = [], []
+        for index, track in enumerate(playlist.tracks):
+            first = next(track.payloads)  # Encoded now, so that the start is not late.
+            publishers.append(_publisher(node, track, len(first)))
+            payloads = itertools.chain([first], track.payloads)
+            queues.append(zip(map(int, track.arrival), itertools.repeat(index), payloads))
+        if announce:
+            announce(report)
+        _await_subscribers(publishers, wait_s, stop)
+        began, played = time.monotonic(), 0.0
+        for due, index, payload in heapq.merge(*queues):
+            early = began + due / 1e9 / speed - time.monotonic()
+            if stop.is_set() or (early > 0 and pause(early, stop)):
+                break
+            publishers[index].publish(payload)
+            report.messages, played = report.messages + 1, due / 1e9
+        else:
+            report.finished = True
+        report.speed = played / (time.monotonic() - began)
+        _await_delivery(publishers, stop)
+    return report
+
+
+def _check(topic: str, type_name: str, recorded: MessageType | None) -> None:
+    if not TOPIC_NAME.fullmatch(topic):
+        raise SimlogError("ROS 2 allows no such name.", "Export the stream instead.")
+    installed = installed_type(type_name)
+    if recorded is not None and recorded.signature != installed.signature:
+        raise SimlogError(
+            f"the installed {type_name} has other fields than the recorded one.",
+            "Source the workspace that it was recorded in.",
+        )
+
+
+def _publisher(node: Any, track: Track, message_bytes: int) -> Any:
+    depth = min(queue_depth(track.type), max(BACKLOG_BYTES // max(message_bytes, 1), _LEAST_DEPTH))
+    qos = qos_profile(depth, reliable=True, latched=track.latched)  # It suits every subscriber.
+    return node.create_publisher(message_class(track.type), track.topic, qos)
+
+
+def _await_subscribers(publishers: list[Any], wait_s: float, stop: threading.Event) -> None:
+    """Wait for a first subscriber, and then for as long as more keep coming.
+
+    One that takes only /clock is not the first: every node on simulation time does that.
+    """
+    driving = [publisher.topic_name != CLOCK_TOPIC for publisher in publishers]
+    deadline, known = time.monotonic() + wait_s, 0
+    while time.monotonic() < deadline and not pause(0.02, stop):
+        counts = [publisher.get_subscription_count() for publisher in publishers]
+        if sum(counts) > known and any(compress(counts, driving)):
+            known = sum(counts)
+            deadline = time.monotonic() + (_MATCHING_S if all(counts) else _OTHERS_S)
+
+
+def _await_delivery(publishers: list[Any], stop: threading.Event) -> None:
+    """Messages that are still being sent are lost with their publisher."""
+    from rclpy.duration import Duration
+
+    deadline, moment = time.monotonic() + _ACKNOWLEDGE_S, Duration(seconds=0.1)
+    for publisher in publishers:
+        while not stop.is_set() and time.monotonic() < deadline:
+            if publisher.wait_for_all_acked(moment):
+                break

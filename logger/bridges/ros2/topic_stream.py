@@ -1,0 +1,156 @@
+"""One recorded topic: from taken messages to rows in the run, with its losses and its pulse."""
+
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.bridges.ros2.losses import SequenceLosses, StampLosses, Stamps
+from simlog.logger.bridges.ros2.selection import is_bulky
+from simlog.logger.bridges.ros2.subscriptions import Duplicates, Inbox, Taken
+from simlog.logger.bridges.watching import TopicStatus
+from simlog.logger.ros.frames import holds_frames, to_frames
+from simlog.logger.ros.topics import TopicDecoder
+from simlog.logger.ros.types import MessageType
+from simlog.schemas.mapping import clock_column
+from simlog.schemas.run import Losses, StreamInfo
+
+QUIET_S = 2.0
+_QUIET_PERIODS = 10
+_RATE_WINDOW_S = 2.0
+_COMPRESS_S = 0.05
+_COMPRESSED_BYTES_PER_S = 40e6
+
+
+class TopicStream:
+    """Only `batch` and `review` change it, and one thread calls both."""
+
+    def __init__(self, inbox: Inbox, type_name: str, message: MessageType | None) -> None:
+        """Without a `message` type, the messages are kept as bytes."""
+        self.topic = inbox.topic
+        self.type = type_name
+        self.bulky = is_bulky(type_name)
+        self.message = message
+        self.inbox = inbox
+        self.decoder = TopicDecoder(self.message, sequenced=True)
+        self.publishers: set[bytes] = set()
+        self.type_hash: str | None = None
+        self.rows = 0
+        self.losses: Losses | None = None
+        self.quiet = False
+        self.heard = 0.0
+        """When the last message was taken, by `time.monotonic`."""
+        self.stepped = False
+        """Whether its header stamps took a step together with the system clock."""
+        self._frames = holds_frames(self.decoder.schema, type_name)
+        self._lag: tuple[int, int] | None = None
+        self._first_heard = 0.0
+        self._arrivals = 0
+        self._recent: deque[tuple[float, int]] = deque()
+        self._rate_hz = 0.0
+        self._duplicates = Duplicates()
+        self._numbered: SequenceLosses | None = None
+        self._estimated: StampLosses | None = None
+        if self._frames:  # What loads late must be loaded before any real picture waits.
+            import PIL.Image  # noqa: F401
+
+            to_frames(self.decoder.batch([b"\0\1" + bytes(126)], [1]), self.type)
+
+    def declared(self) -> StreamInfo:
+        return StreamInfo(kind="frames" if self._frames else "table", type=self.type)
+
+    def batch(self) -> pa.RecordBatch | None:
+        """The rows of all the messages that wait."""
+        waiting = self.inbox.collect()
+        messages = self._duplicates.merge(waiting, len(self.inbox.kinds))
+        if not messages:
+            return None
+        payloads, *stamps, gids = zip(*messages, strict=True)
+        received, sent, numbers = np.array(stamps, np.int64)
+        numbered = all(stamps[2])
+        batch = self.decoder.batch(payloads, received, sent, numbers if numbered else None)
+        overflowed = any(taken.overflowed for taken in waiting)
+        sent = sent if all(stamps[1]) else received
+        stepping = self._compare_stamps(batch, int(received[-1]), waiting)
+        if numbered:
+            self._numbered = self._numbered or SequenceLosses()
+            self._numbered.expected = len(self.publishers)
+            self._numbered.add(numbers, sent, gids, overflowed)
+        else:
+            self._estimated = self._estimated or StampLosses()
+            if stepping:
+                self._estimated.interrupt()
+            else:
+                self._estimated.add(_own_stamps(batch, sent), overflowed)
+        self.rows += len(messages)
+        self._arrivals += len(waiting)
+        self.heard = waiting[-1].at
+        self._first_heard = self._first_heard or waiting[0].at
+        if not self._frames:
+            return batch
+        # Pictures that would keep the disk waiting are stored as they are.
+        needed = sum(map(len, payloads)) / _COMPRESSED_BYTES_PER_S
+        return to_frames(batch, self.type, time.monotonic() - waiting[0].at + needed < _COMPRESS_S)
+
+    def _compare_stamps(self, batch: pa.RecordBatch, received: int, waiting: list[Taken]) -> bool:
+        """Bring `stepped` up to date. True if the system clock was set since the last batch."""
+        first, last = waiting[0].shifts_ns[0], waiting[-1].shifts_ns[1]
+        place = self.decoder.schema.get_field_index(clock_column("header"))
+        lag = received - ((batch.column(place)[-1].as_py() or 0) if place >= 0 else 0)
+        shift, usual = self._lag or (last, lag)
+        if step := last - shift:
+            self.stepped |= abs(lag - usual + step) < abs(step) / 2
+        if first == last:
+            self._lag = last, lag
+        return bool(step) or first != last
+
+    def review(self, final: bool = False) -> None:
+        """Bring the losses, the rate and `quiet` up to date."""
+        now = time.monotonic()
+        if self._numbered:
+            self._numbered.settle(None if final or now - self.heard > QUIET_S / 2 else 0)
+            self.losses = self._numbered.losses()
+        elif self._estimated:
+            self.losses = self._estimated.losses()
+        self._recent.append((now, self.rows))
+        while now - self._recent[0][0] > _RATE_WINDOW_S:
+            self._recent.popleft()
+        then, rows = self._recent[0]
+        self._rate_hz = (self.rows - rows) / (now - then) if now > then else 0.0
+        # Logs, events and latched topics come in bursts, and their silence means nothing.
+        flowed = self._arrivals >= 5 and not self.type.startswith("rcl_interfaces/")
+        period = (self.heard - self._first_heard) / max(self._arrivals - 1, 1)
+        self.quiet = flowed and now - self.heard > max(QUIET_S, _QUIET_PERIODS * period)
+
+    @property
+    def before_first(self) -> int | None:
+        return self._numbered.before_first if self._numbered else None
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "qos": [
+                {
+                    "reliability": "reliable" if reliable else "best_effort",
+                    "durability": "transient_local" if latched else "volatile",
+                }
+                for reliable, latched in list(self.inbox.kinds)
+            ],
+            "publishers": len(self.publishers),
+            "type_hash": self.type_hash,
+            "sent_before_first": self.before_first,
+        }
+
+    def status(self) -> TopicStatus:
+        return TopicStatus(self.topic, self.type, self.rows, self._rate_hz, self.losses, self.quiet)
+
+
+def _own_stamps(batch: pa.RecordBatch, otherwise: Stamps) -> Stamps:
+    """The messages' own stamps, which are steadier than the times at which they were sent."""
+    for name in map(clock_column, ("header", "sim")):
+        if name in batch.schema.names and not batch[name].null_count:
+            stamps = np.frombuffer(batch[name].buffers()[1], np.int64, len(batch))
+            if stamps.any():
+                return stamps
+    return otherwise

@@ -1,0 +1,55 @@
+"""Working through many runs at once, in memory that holds few of them."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from simlog.logger.runs.run import Run
+from simlog.logger.workers.threads import in_threads
+from simlog.schemas.errors import DamagedRunError
+
+Value = TypeVar("Value")
+
+MANY = 300
+"""Checking holds the GIL, so from this many unchecked runs on, processes repay their start."""
+_LONG_ROWS = 1_000_000
+
+
+def _is_long(run: Run) -> bool:
+    return sum(info.rows for info in run.manifest.streams.values()) > _LONG_ROWS
+
+
+def _if_short(work: Callable[[Run], Value], folder: Path) -> Value | None:
+    run = Run(folder)
+    return None if _is_long(run) else work(run)
+
+
+def each_run(
+    work: Callable[[Run], Value], runs: Sequence[Run | Path]
+) -> Iterator[Value | DamagedRunError]:
+    """Each run's result in order, or why it cannot be opened. Long runs take turns."""
+    turn = threading.Lock()
+
+    def here(given: Run | Path) -> Value | DamagedRunError:
+        try:
+            run = given if isinstance(given, Run) else Run(given)
+        except DamagedRunError as error:
+            return error
+        with turn if _is_long(run) else nullcontext():
+            return work(run)
+
+    folders = [run.folder if isinstance(run, Run) else run for run in runs]
+    unchecked = sum(not os.path.exists(f"{f}/cache/check") for f in folders)  # noqa: PTH110
+    if unchecked >= MANY:
+        from simlog.logger.workers import core_count, map_items
+
+        if core_count() > 1:
+            done = map_items(partial(_if_short, work), folders, ordered=True)
+            for run, finished in zip(runs, done, strict=True):
+                yield here(run) if finished.value is None else finished.value
+            return
+    yield from in_threads(here, runs)

@@ -1,0 +1,1 @@
+"""Writing runs to files for other tools."""

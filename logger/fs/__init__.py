@@ -1,0 +1,1 @@
+"""Atomic writes, locks, and the rule for replacing an output."""

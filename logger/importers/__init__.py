@@ -1,0 +1,1 @@
+"""Reading recordings into runs: one file or folder for each format."""

@@ -1,0 +1,232 @@
+"""Sorts a bag's messages by topic and decodes them."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from simlog.logger.importers.bags.blocks import MAX_RECORD_BYTES, ZSTD_MAGIC, Block, Topic
+from simlog.logger.ros.layout import MAX_COLUMNS, Ints
+from simlog.logger.ros.payloads import Payloads
+from simlog.logger.ros.topics import TopicDecoder
+from simlog.logger.ros.types import DefinitionError, MessageType, TypeLibrary, full_name
+
+_BATCH_BYTES = 2**18
+"""A topic's messages wait until they are this many bytes, as each call to decode has a price."""
+_STAMP_BYTES = 32
+_NAME_LENGTH = 900
+_WAITING_BYTES = 32 * 2**20
+"""Of all topics together."""
+_BATCH_CELLS = 2**23
+"""Short messages that do not fit a wide type take far more room as nulls."""
+
+
+class Definitions:
+    """Finds a topic's type: in the bag, else in the user's folders, else built in."""
+
+    def __init__(self, library: TypeLibrary, earlier: Mapping[str, str] | None = None) -> None:
+        """`earlier` are those that a former import of the bag used."""
+        self._library = library
+        self._earlier = earlier or {}
+        self._parse = cache(library.parse)
+
+    def agree(self, one: Topic, other: Topic) -> bool:
+        """False if the bag gives the two topics' types different fields."""
+        if one.definition and other.definition and one.definition != other.definition:
+            with suppress(DefinitionError):
+                first, second = (self._parse(t.type, str(t.definition)) for t in (one, other))
+                return first.signature == second.signature
+        return True
+
+    def candidates(self, topic: Topic) -> Iterator[tuple[MessageType, bool]]:
+        """Each definition that may be the topic's, best first, and whether it is a guess."""
+        if topic.encoding not in ("cdr", ""):
+            raise DefinitionError(
+                f"its messages are {topic.encoding}, not CDR.", "Decode them from there."
+            )
+        if not topic.type:
+            raise DefinitionError("the bag does not name its type.", "Decode them from there.")
+        failures = []
+        # An empty text defines an empty message, and is also what some writers put for "unknown".
+        if topic.definition and topic.definition.strip():
+            try:
+                yield self._parse(topic.type, topic.definition), False
+            except DefinitionError as error:
+                failures.append(error)
+        try:
+            yield from ((version, True) for version in self._library.versions(topic.type))
+        except DefinitionError as error:
+            failures.append(error)
+        if (earlier := self._earlier.get(full_name(topic.type))) is not None:
+            yield self._library.parse(topic.type, earlier), True
+        if failures:
+            raise failures[0]
+
+
+class Stream:
+    """One topic of one type, over all the files of a bag."""
+
+    def __init__(self, name: str, topic: Topic, definitions: Definitions) -> None:
+        self.name, self.topic = name, topic
+        self.decoder: TopicDecoder | None = None
+        self.problem: DefinitionError | None = None
+        """Why its messages are kept as bytes."""
+        self._definitions = definitions
+        self._waiting: list[tuple[Payloads, Ints]] = []
+        self._waiting_bytes = 0
+
+    def add(self, payloads: Payloads, stamps: Ints, batch_bytes: int) -> Iterator[pa.RecordBatch]:
+        """`stamps` has a row each for receive times, source times and sequence numbers."""
+        self._waiting_bytes += int(payloads.lengths.sum()) + _STAMP_BYTES * len(payloads)
+        ready = self._waiting_bytes >= batch_bytes
+        if self._waiting or not ready:
+            payloads = payloads.packed()
+        self._waiting.append((payloads, stamps))
+        if ready:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[pa.RecordBatch]:
+        """The rows of all that waits: at least one batch, which may be empty."""
+        waiting = self._waiting or [(Payloads.join([]), np.empty((3, 0), np.int64))]
+        self._waiting, self._waiting_bytes = [], 0
+        payloads = waiting[0][0]
+        if waiting[1:]:
+            lengths = np.concatenate([piece.lengths for piece, _ in waiting])
+            data = np.concatenate([piece.data for piece, _ in waiting])
+            payloads = Payloads(data, lengths.cumsum() - lengths, lengths)
+        receive, source, sequence = np.concatenate([stamps for _, stamps in waiting], axis=1)
+        # A writer that does not know when a message was sent repeats when it was received.
+        stamped, sequenced, first = not (source == receive).all(), bool(sequence.any()), 0
+        while first < max(len(payloads), 1):
+            count = _BATCH_CELLS // (len(self.decoder.schema) if self.decoder else MAX_COLUMNS)
+            rows, first = slice(first, first + count), first + count
+            some = payloads.pick(rows)
+            stamps = (receive[rows], source[rows] if stamped else None, sequence[rows])
+            if self.decoder is None:
+                yield self._first_batch(some, stamps, sequenced)
+            else:
+                yield self.decoder.batch(some, *stamps)
+
+    def _first_batch(
+        self, payloads: Payloads, stamps: tuple[Ints, Ints | None, Ints], sequenced: bool
+    ) -> pa.RecordBatch:
+        """Settle on the definition that most of these messages fit."""
+        best = None
+        try:
+            for message, guessed in self._definitions.candidates(self.topic):
+                decoder = TopicDecoder(message, sequenced=sequenced, strict=guessed)
+                batch = decoder.batch(payloads, *stamps)
+                if self.decoder is None or decoder.undecoded < self.decoder.undecoded:
+                    self.decoder, best = decoder, batch
+                if decoder.undecoded < max(1, len(batch) / 2):
+                    break
+        except DefinitionError as error:
+            self.problem = error if best is None else None
+        if best is None:
+            self.decoder = TopicDecoder(None, sequenced=sequenced)
+            return self.decoder.batch(payloads, *stamps)
+        return best
+
+
+class Streams:
+    """The streams of one bag."""
+
+    def __init__(self, definitions: Definitions, topics: Iterable[str] | None = None) -> None:
+        """With `topics`, the messages of the others are passed over."""
+        self._wanted = None if topics is None else {topic.lstrip("/") for topic in topics}
+        self.all: list[Stream] = []
+        self._definitions = definitions
+        self._numbers: dict[Topic, int] = {}
+        self._kin: dict[str, list[int]] = {}
+        self._names: set[str] = set()
+
+    def number(self, topics: Mapping[int, Topic], channel: int) -> int:
+        """The place in `all` of the stream that a file's channel belongs to."""
+        topic = topics.get(channel) or Topic("")
+        topic = topic if topic.name else replace(topic, name=f"channel_{channel}")
+        if topic not in self._numbers:
+            self._numbers[topic] = self._place(topic)
+        return self._numbers[topic]
+
+    def _place(self, topic: Topic) -> int:
+        """A topic that was published with two types, or two versions of one, is two streams."""
+        kin = self._kin.setdefault(topic.name, [])
+        for number in kin:
+            known = self.all[number].topic
+            alike = (full_name(known.type), known.encoding) == (
+                full_name(topic.type),
+                topic.encoding,
+            )
+            if alike and self._definitions.agree(known, topic):
+                return number
+        base = topic.name[:_NAME_LENGTH]
+        names = (f"{base}#{n}" if n > 1 else base for n in itertools.count(len(kin) + 1))
+        name = next(name for name in names if name not in self._names)
+        self._names.add(name)
+        kin.append(len(self.all))
+        self.all.append(Stream(name, topic, self._definitions))
+        return kin[-1]
+
+    def add(
+        self, block: Block, topics: Mapping[int, Topic]
+    ) -> Iterator[tuple[Stream, pa.RecordBatch]]:
+        """The batches that this block completes."""
+        if not len(block.channels):
+            return
+        if block.channels.min() >= 0 and block.channels.max() < 2**16:  # No need to sort.
+            channels, places = np.flatnonzero(np.bincount(block.channels)), block.channels
+            slots = channels
+        else:
+            channels, places = np.unique(block.channels, return_inverse=True)
+            slots = np.arange(len(channels))
+        table = np.zeros(slots[-1] + 1, np.int64)
+        table[slots] = [self.number(topics, channel) for channel in channels.tolist()]
+        numbers = table.astype(np.min_scalar_type(len(self.all)))[places]
+        order = np.argsort(numbers, kind="stable")
+        counts = np.bincount(numbers)
+        ends = counts.cumsum()
+        stamps = np.stack([block.receive_ns, block.source_ns, block.sequence])
+        batch_bytes = min(_BATCH_BYTES, _WAITING_BYTES // len(self.all))
+        for number in np.flatnonzero(counts).tolist():
+            stream, rows = self.all[number], order[ends[number] - counts[number] : ends[number]]
+            if not self._takes(stream):
+                continue
+            for payloads, part in _decompressed(block.payloads.pick(rows), stream.topic):
+                for batch in stream.add(payloads, stamps[:, rows[part]], batch_bytes):
+                    yield stream, batch
+
+    def finish(self) -> Iterator[tuple[Stream, pa.RecordBatch]]:
+        """The last batch of every stream. That of a topic without messages has no rows."""
+        return (
+            (stream, batch) for stream in filter(self._takes, self.all) for batch in stream.flush()
+        )
+
+    def _takes(self, stream: Stream) -> bool:
+        return self._wanted is None or stream.topic.name.lstrip("/") in self._wanted
+
+
+def _decompressed(payloads: Payloads, topic: Topic) -> Iterator[tuple[Payloads, slice]]:
+    """Undo rosbag2's compression of each message, a bounded amount at a time."""
+    firsts = payloads.data[payloads.starts[payloads.lengths > 0]]
+    if topic.encoding != "cdr" or not (firsts == ZSTD_MAGIC[0]).any():  # CDR starts with zero.
+        yield payloads, slice(None)
+        return
+    import zstandard
+
+    decompressor = zstandard.ZstdDecompressor()
+    messages, held, view = [], 0, payloads.data.data
+    places = zip(payloads.starts.tolist(), payloads.lengths.tolist(), strict=True)
+    for count, (start, length) in enumerate(places, 1):
+        message = bytes(view[start : start + length])
+        with suppress(zstandard.ZstdError):  # A damaged one is kept as it is.
+            if zstandard.frame_content_size(message) <= MAX_RECORD_BYTES:
+                message = decompressor.decompress(message, MAX_RECORD_BYTES)
+        messages.append(message)
+        held += len(message)
+        if held >= 16 * _BATCH_BYTES or count == len(payloads):
+            yield Payloads.join(messages), slice(count - len(messages), count)
+            messages, held = [], 0

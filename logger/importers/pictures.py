@@ -1,0 +1,85 @@
+"""A folder of pictures, as driving recorders keep them, becomes a stream of frames."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from simlog.logger.importers.protocol import Job
+from simlog.logger.runs.staged import StagedRun
+from simlog.schemas.run import Losses, RunManifest, StreamInfo
+
+CAMERA = "camera"
+_BATCH_BYTES = 16 * 2**20
+_MAX_PICTURE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Drive:
+    path: Path
+    """The folder."""
+    files: tuple[Path, ...]
+    """The lists of records. They name the pictures, and make the run's id."""
+
+
+class DriveImporter:
+    def can_improve(self, recording: Drive, stored: RunManifest, job: Job, /) -> bool:
+        """Pictures that were missing may have arrived."""
+        return bool(stored.details.get("missing_pictures"))
+
+
+def file_name(path: object) -> str:
+    """Recorders write whole paths of their own machine, which also name its user."""
+    return str(path).strip().replace("\\", "/").rpartition("/")[2]
+
+
+def find_pictures(folders: Iterable[Path]) -> dict[str, str]:
+    """Each file's path by its name in lower case."""
+    entries = (entry for folder in folders for entry in os.scandir(folder))
+    return {entry.name.lower(): entry.path for entry in entries if entry.is_file()}
+
+
+def write_frames(
+    staged: StagedRun,
+    stream: str,
+    rows: pa.Table,
+    names: Sequence[str],
+    pictures: dict[str, str],
+    progress: Callable[[float], None],
+) -> bool:
+    """Store `rows` with the picture that each names, where that is whole. False if none is."""
+    kept: list[int] = []
+    images: list[bytes] = []
+    size = stored = 0
+    for row, name in enumerate(names):
+        if (image := _whole_picture(pictures.get(name.lower()))) is not None:
+            kept.append(row)
+            images.append(image)
+            size += len(image)
+        if kept and (size > _BATCH_BYTES or row == len(names) - 1):
+            staged.declare(stream, StreamInfo(kind="frames"))
+            staged.write(
+                stream, rows.take(kept).append_column("image", pa.array(images, pa.binary()))
+            )
+            stored, kept, images, size = stored + len(kept), [], [], 0
+            progress((row + 1) / len(names))
+    missing, manifest = len(names) - stored, staged.manifest
+    if stored:
+        info = staged.declare(stream)
+        info.losses, info.lost = Losses(causes={"missing or broken": missing}), missing
+    if missing and (stored or stream == CAMERA):
+        manifest.details["missing_pictures"] = True
+        manifest.notes.append(f"{missing:,} pictures of {stream} are missing, empty or cut short.")
+    return bool(stored)
+
+
+def _whole_picture(path: str | None) -> bytes | None:
+    if path is None:
+        return None
+    with io.FileIO(path) as file:
+        data = file.readall() if os.fstat(file.fileno()).st_size <= _MAX_PICTURE_BYTES else b""
+    jpeg = data.startswith(b"\xff\xd8") and b"\xff\xd9" in data[-1024:]
+    return data if jpeg or (data.startswith(b"\x89PNG") and b"IEND" in data[-1024:]) else None

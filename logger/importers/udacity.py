@@ -1,0 +1,87 @@
+"""Drives from Udacity's simulator: `driving_log.csv` and a folder `IMG`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from simlog.logger.importers.pictures import (
+    CAMERA,
+    Drive,
+    DriveImporter,
+    file_name,
+    find_pictures,
+    write_frames,
+)
+from simlog.logger.importers.protocol import Job
+from simlog.logger.runs.staged import StagedRun
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.mapping import Mapping, clock_column
+
+STREAM = "driving_log"
+_CAMERAS = {"center": CAMERA, "left": "camera_left", "right": "camera_right"}
+_COLUMNS = [*_CAMERAS, "steering", "throttle", "brake", "speed"]
+_CHANNELS = {
+    "steering_input": {"from": f"{STREAM}:steering", "sign": -1},
+    "throttle": f"{STREAM}:throttle",
+    "brake": f"{STREAM}:brake",
+    "speed": {"from": f"{STREAM}:speed", "unit": "mph"},
+}
+
+
+class UdacityImporter(DriveImporter):
+    source = "udacity"
+    reads = "Udacity folders (driving_log.csv)"
+
+    def find(self, files: Sequence[Path], whole_folder: bool) -> list[Drive]:
+        logs = [path for path in files if path.name.lower() == "driving_log.csv"]
+        return [Drive(path.parent, (path,)) for path in logs if _names_pictures(path)]
+
+    def fill(self, recording: Drive, staged: StagedRun, job: Job, /) -> None:
+        import polars as pl
+
+        from simlog.logger.importers.tables.delimited import Delimited
+        from simlog.logger.importers.tables.storing import note_faults
+
+        table = Delimited(recording.files[0])
+        log = pl.concat(table.frames())
+        log = log.select(
+            name for name in log.columns if log[name].count() or name in log.columns[:7]
+        )
+        if log.width != len(_COLUMNS) or not all(kind.is_numeric() for kind in log.dtypes[3:]):
+            raise SimlogError(
+                f"driving_log.csv has {log.width} columns, not three pictures and four numbers.",
+                "If the simulator wrote decimal commas, replace them with points.",
+            )
+        log.columns = _COLUMNS
+        log = log.with_columns(
+            pl.Series(name, [file_name(path or "") for path in log[name]]) for name in _CAMERAS
+        )
+        stamp = pl.col("center").str.extract(r"(\d{4}(?:_\d\d){5}_\d{3})")
+        time = stamp.str.to_datetime("%Y_%m_%d_%H_%M_%S_%3f", time_unit="ns", strict=False)
+        times = log.select(time.cast(pl.Int64).alias(clock_column("source")))
+        if not times.to_series().count() and not (job.mapping and job.mapping.time):
+            raise SimlogError(
+                "the pictures' names hold no times, as center_2020_05_09_22_17_06_919.jpg does.",
+                "Give the rate in a mapping: [time] with rate_hz = 10.",
+            )
+        staged.write(STREAM, times.hstack(log).to_arrow())
+        note_faults(table, staged.declare(STREAM), staged.manifest)
+
+        inside = (path for path in recording.path.iterdir() if path.name.lower() == "img")
+        pictures = find_pictures([recording.path, *filter(Path.is_dir, inside)])
+        stored = [
+            write_frames(staged, stream, times.to_arrow(), list(log[name]), pictures, job.progress)
+            for name, stream in _CAMERAS.items()
+        ]
+        frame = {"frame": f"{CAMERA}:image"} if stored[0] else {}
+        staged.manifest.mapping = Mapping.model_validate({"channels": _CHANNELS | frame})
+        staged.manifest.simulated = True
+
+
+def _names_pictures(path: Path) -> bool:
+    """Any logger may call its table driving_log.csv."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096).lower().replace(b"\0", b"")
+    except OSError:
+        return False
+    return b".jpg" in start or b".png" in start

@@ -1,0 +1,1 @@
+"""Runs: opening, writing and listing them, and which of them are current."""

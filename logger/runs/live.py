@@ -1,0 +1,235 @@
+"""A run that is being recorded."""
+
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from types import TracebackType
+
+import pyarrow as pa
+
+from simlog.logger.fs.atomic import disk_errors, sync_folder
+from simlog.logger.runs.catalog import recover_all
+from simlog.logger.runs.run import Run
+from simlog.logger.store import parts, sealing
+from simlog.logger.store.journal import JournalWriter, journal_path, read_journal
+from simlog.logger.store.manifests import LOCK, MANIFEST, lock_run, run_folder, write_manifest
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.mapping import Mapping
+from simlog.schemas.run import RunManifest, Status, StreamInfo
+
+PART_BYTES = 64 * 2**20
+PART_BATCHES = 100_000
+SYNC_S = 0.5
+
+
+class LiveRun:
+    """Journals batches, and seals them into Parquet in the background.
+
+    `write` hands its rows to the system before it returns, so a kill loses only what the caller
+    still holds: write at least every 0.1 s. Syncing and sealing never make it wait, and `run.json`
+    only for a stream's first rows. All methods may be called from any thread.
+
+    `manifest.mapping` is the source's own, and may change as streams appear. `mapping` is the
+    user's, and goes on top. An empty `manifest.id` is made from the time.
+    """
+
+    def __init__(
+        self,
+        logs: str | Path,
+        manifest: RunManifest,
+        mapping: Mapping | None = None,
+        part_bytes: int = PART_BYTES,
+    ) -> None:
+        manifest.id = manifest.id or f"{manifest.created:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        manifest.status = "recording"
+        self.id = manifest.id
+        self.folder = run_folder(logs, self.id)
+        self.bytes_written = 0
+        self._manifest = manifest
+        self._mapping = mapping
+        self._part_bytes = part_bytes
+        self._schemas: dict[str, pa.Schema] = {}
+        self._failure: BaseException | None = None
+        self._closed = False
+        self._changed = False
+        self._mapped: set[str] = set()
+        self._retired: list[JournalWriter] = []
+        self._writing = threading.Lock()
+        self._editing = threading.RLock()
+        self._saving = threading.Lock()
+        self._wake = threading.Event()
+        with disk_errors(Path(logs)):
+            self._begin()
+        self._synced = time.monotonic()
+        self._sealer = ThreadPoolExecutor(1, "simlog-seal")
+        self._recoverer = threading.Thread(target=recover_all, args=(logs,))
+        self._recoverer.start()
+        self._keeper = threading.Thread(target=self._keep, name="simlog-sync", daemon=True)
+        self._keeper.start()
+
+    def _begin(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = lock_run(self.folder, wait_s=1)
+        if lock is None or (self.folder / MANIFEST).exists():
+            raise SimlogError(f"{self.folder}: this run exists.", "Choose another id.")
+        self._lock = lock
+        try:
+            self._save()
+            self._journal = JournalWriter(self.folder, 0)
+        except BaseException:
+            lock.release()
+            for name in (MANIFEST, LOCK):
+                (self.folder / name).unlink(missing_ok=True)
+            with suppress(OSError):
+                self.folder.rmdir()
+            raise
+        sync_folder(self.folder)
+        sync_folder(self.folder.parent)
+
+    def declare(self, name: str, info: StreamInfo | None = None) -> None:
+        with self.edit() as manifest:
+            parts.declare(manifest, name, info)
+
+    @contextmanager
+    def edit(self) -> Iterator[RunManifest]:
+        """Change tags, losses, notes or the mapping. `run.json` follows at once."""
+        with self._editing:
+            yield self._manifest
+            self._changed = True
+        self._wake.set()
+
+    def write(self, name: str, rows: parts.Rows) -> None:
+        """Append rows to a stream. Raises DiskError when the disk is full."""
+        if name not in self._manifest.streams:
+            rows = self.conform(name, rows)
+            self.declare(name)
+        with self._writing:
+            if self._closed and self._failure is None:
+                raise SimlogError(f"run {self.id} is sealed.", "Start a new recording.")
+            # Rows could fill the disk, or the process die, before their channels are on record.
+            if name not in self._schemas and self._manifest.mapping.channels.keys() - self._mapped:
+                with self._guard():
+                    self._save()
+            if self._failure is not None:
+                raise self._failure
+            table = self.conform(name, rows)
+            self._schemas.setdefault(name, table.schema)
+            with self._guard():
+                journal, before = self._journal, self._journal.size
+                journal.append(name, table)
+                self.bytes_written += journal.size - before
+                # A part becomes one file for each stream, so many streams get larger parts.
+                scale = min(max(len(self._schemas) / 128, 1), 4)
+                if max(journal.size / self._part_bytes, journal.batches / PART_BATCHES) >= scale:
+                    self._journal = JournalWriter(self.folder, journal.part + 1)
+                    self._retired.append(journal)
+                    self._wake.set()
+            # Before Python 3.11, setting the wall clock back prolongs the keeper's wait.
+            if time.monotonic() - self._synced > 2 * SYNC_S:
+                self._wake.set()
+            if self._failure is not None:
+                raise self._failure
+
+    def conform(self, name: str, rows: parts.Rows) -> pa.Table:
+        """The rows as `write` would store them, or its error."""
+        if name in self._schemas:
+            return parts.conform(name, rows, self._schemas)
+        table = parts.conform(name, rows, {})
+        try:
+            parts.check_storable(table.schema)
+        except ValueError as error:
+            raise SimlogError(f'stream "{name}": {error}.', "Convert that column.") from None
+        return table
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free
+
+    def close(self, status: Status = "complete") -> Run:
+        """Seal the run. Calling it again does no harm."""
+        with self._writing:
+            first, self._closed = not self._closed, True
+        if first:
+            try:
+                self._wake.set()
+                self._keeper.join()
+                self._sealer.shutdown()
+                self._recoverer.join()
+                with self._disk_errors():
+                    for journal in (*self._retired, self._journal):
+                        journal.close()
+                    if isinstance(self._failure, SimlogError):
+                        self._manifest.notes.append(f"Stopped early: {self._failure.problem}")
+                    stopped = "truncated" if self._failure else status
+                    sealing.finish(self.folder, self._merged(), stopped)
+            finally:
+                self._lock.release()
+        return Run(self.folder)
+
+    def __enter__(self) -> "LiveRun":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close("truncated" if isinstance(error, Exception) else "complete")
+
+    def _disk_errors(self) -> AbstractContextManager[None]:
+        return disk_errors(self.folder, "The recording stopped, and all that was written is kept.")
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        """Keep a failure for `write` to raise: it must stop the recording, from any thread."""
+        try:
+            with self._disk_errors():
+                yield
+        except Exception as error:
+            self._failure = self._failure or error
+
+    def _merged(self) -> RunManifest:
+        with self._editing:
+            self._changed = False
+            manifest = self._manifest.model_copy(deep=True)
+        manifest.mapping = manifest.mapping.overridden_by(self._mapping)
+        return manifest
+
+    def _save(self) -> None:
+        with self._saving:
+            write_manifest(self.folder, manifest := self._merged())
+            self._mapped = set(manifest.mapping.channels)
+
+    def _keep(self) -> None:
+        while True:
+            self._wake.wait(SYNC_S)
+            self._wake.clear()
+            last, self._synced = self._closed, time.monotonic()
+            with self._guard():
+                if self._changed:
+                    self._save()
+                while self._retired:
+                    journal = self._retired[0]
+                    journal.sync()
+                    journal.close()
+                    sync_folder(self.folder)
+                    self._retired.pop(0)
+                    # Refused only while Python exits; the next command then seals the part.
+                    self._sealer.submit(self._seal, journal.part)
+                self._journal.sync()
+            if last:
+                return
+
+    def _seal(self, part: int) -> None:
+        with self._guard():
+            journal = read_journal(journal_path(self.folder, part))
+            sealing.write_parquet(self.folder, self._manifest, part, journal)
+            with self._editing:
+                sealing.count_part(self._manifest, part, journal)
+            self._save()
+            sealing.drop_journal(self.folder, part, journal)

@@ -1,0 +1,186 @@
+"""A stored run, as users open it."""
+
+from collections import abc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simlog.logger.fs.atomic import disk_errors
+from simlog.logger.signals.clocks import time_base
+from simlog.logger.signals.series import Timing, read_signals
+from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
+from simlog.logger.store.reader import RunReader
+from simlog.logger.store.sealing import recover, settle
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.mapping import MappingLike, load_mapping
+from simlog.schemas.run import Mark, RunManifest
+from simlog.schemas.tags import TagValue, clean_tags
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Run:
+    """One recording, import or simulation. Opening it seals it if its recorder has died."""
+
+    def __init__(self, folder: str | Path, manifest: RunManifest | None = None) -> None:
+        self.folder = Path(folder)
+        manifest = manifest or read_manifest(self.folder)
+        unsealed = manifest.status == "recording"
+        self._alive = unsealed and not recover(self.folder)
+        self.reader = RunReader(self.folder, None if unsealed else manifest)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def manifest(self) -> RunManifest:
+        """Its `run.json`, as it was when the run was opened or last changed here."""
+        return self.reader.manifest
+
+    @property
+    def id(self) -> str:
+        """The name of its folder."""
+        return self.manifest.id
+
+    @property
+    def tags(self) -> dict[str, TagValue]:
+        """Change them with `update`."""
+        return self.manifest.tags
+
+    @property
+    def status(self) -> str:
+        """The manifest's status, or `interrupted` for a dead run that cannot be sealed here."""
+        status = self.manifest.status
+        return "interrupted" if status == "recording" and not self._alive else status
+
+    @property
+    def clock(self) -> str:
+        """Where `t_ns` comes from, and why."""
+        chosen = self.manifest.mapping.time
+        if own := [f"{s}:{t.source}" for s, t in self.manifest.mapping.streams.items() if t.source]:
+            return f"{', '.join(own)} (set by the mapping)"
+        if chosen is not None:
+            return f"{chosen.source} (set by the mapping)"
+        base = time_base(self.reader)
+        return f"{base.clock} ({base.reason})"
+
+    def summary(self) -> dict[str, Any]:
+        """The run's entry in `simlog ls --json`."""
+        return {
+            "id": self.id,
+            "status": self.status,
+            "source": self.manifest.source,
+            "created": self.manifest.created.isoformat(),
+            "tags": self.tags,
+            "streams": {
+                name: {
+                    "rows": info.rows,
+                    "lost": info.lost,
+                    "type": info.type,
+                    "losses": info.losses and info.losses.model_dump(),
+                }
+                for name, info in self.manifest.streams.items()
+            },
+            "channels": {n: e.source for n, e in self.manifest.mapping.channels.items() if e},
+            "marks": [mark.model_dump() for mark in self.manifest.marks],
+            "notes": self.manifest.notes,
+        }
+
+    def stream(self, name: str, columns: Sequence[str] | None = None) -> "pl.DataFrame":
+        """A stream as recorded: every field, one row a message, in arrival order."""
+        import polars as pl
+
+        from simlog.logger.signals.tables import stream_table
+
+        return pl.DataFrame(stream_table(self.reader, name, columns))
+
+    def channels(
+        self, names: Sequence[str] | None = None, rate: float | None = None
+    ) -> "pl.DataFrame":
+        """`t_ns`, `episode` and the standard channels, at `rate` or the fastest stream's rows."""
+        import polars as pl
+
+        from simlog.logger.signals.tables import channel_table
+
+        return pl.DataFrame(channel_table(self.reader, names, rate))
+
+    def timing(self) -> dict[str, Timing]:
+        """Each mapped stream's rate, gaps and faults of time."""
+        return read_signals(self.reader, ()).timing
+
+    def episodes(self) -> dict[int, tuple[int, int]]:
+        """Each episode's first and last `t_ns`."""
+        return read_signals(self.reader, ()).spans
+
+    @contextmanager
+    def edit(self) -> Iterator[RunManifest]:
+        """Change `run.json` under the run's lock. Samples are never edited."""
+        with disk_errors(self.folder):
+            lock = lock_run(self.folder, wait_s=1 if self._alive else 60)
+            if lock is None:
+                raise SimlogError(
+                    f"run {self.id} is being recorded or changed.", "Try again when that ends."
+                )
+            try:
+                manifest = read_manifest(self.folder)
+                yield manifest
+                write_manifest(self.folder, manifest)
+            finally:
+                lock.release()
+        self.reader = RunReader(self.folder)
+
+    def update(
+        self,
+        tags: abc.Mapping[str, object] | None = None,
+        mapping: MappingLike | None = None,
+        untag: Sequence[str] = (),
+    ) -> None:
+        """Add or change tags, remove those in `untag`, and lay a mapping over the run's own."""
+        changes, overrides = clean_tags(tags), load_mapping(mapping)
+        if not (changes or overrides or untag):
+            return
+        with self.edit() as manifest:
+            gone = {name.strip().lower() for name in untag}
+            manifest.tags = {k: v for k, v in manifest.tags.items() if k not in gone} | changes
+            if overrides is not None:
+                before = _time_settings(manifest)
+                manifest.mapping = manifest.mapping.overridden_by(overrides)
+                settle(RunReader(self.folder, manifest), strict=True)
+                if manifest.marks and _time_settings(manifest) != before:
+                    raise SimlogError(
+                        f"this mapping changes the time of run {self.id}, which has marks.",
+                        "Remove them with `simlog mark RUN --remove N`, and set them again after.",
+                    )
+
+    def mark(self, start_s: float, end_s: float, episode: int = 0, reason: str = "") -> Mark:
+        """Keep a stretch out of datasets. Seconds count from the start of the episode."""
+        spans = self.episodes()
+        if episode not in spans:
+            raise UsageError(f"run {self.id} has no episode {episode}.", f"It has {list(spans)}.")
+        first, last = spans[episode]
+        length = (last - first) / 1e9
+        if not (0 <= start_s < end_s and start_s <= length):
+            raise UsageError(
+                f"{start_s:g} to {end_s:g} s is not a stretch of episode {episode}.",
+                f"Give a start and a later end, from 0 to {length:.1f} s.",
+            )
+        start, end = (first + round(min(seconds, length) * 1e9) for seconds in (start_s, end_s))
+        made = Mark(episode=episode, start_ns=start, end_ns=end, reason=reason)
+        with self.edit() as manifest:
+            manifest.marks.append(made)
+        return made
+
+    def unmark(self, number: int) -> None:
+        """Take back a mark. The first is number 1."""
+        with self.edit() as manifest:
+            if not 1 <= number <= len(manifest.marks):
+                raise UsageError(
+                    f"run {self.id} has no mark {number}.", f"It has {len(manifest.marks)}."
+                )
+            del manifest.marks[number - 1]
+
+
+def _time_settings(manifest: RunManifest) -> object:
+    return manifest.mapping.time, manifest.mapping.streams, manifest.time and manifest.time.clock

@@ -1,0 +1,113 @@
+"""A car to step by hand, for controllers that close the loop themselves."""
+
+import copy
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from simlog.scenarios.cars import load_car
+from simlog.scenarios.dynamics import records
+from simlog.scenarios.dynamics.equations import advance
+from simlog.scenarios.dynamics.records import LOGGED, WHEEL_NAMES
+from simlog.scenarios.simulators.builtin import RATE_HZ
+from simlog.schemas.car import Car
+from simlog.schemas.errors import SimlogError, suggest
+
+_WHEEL_FIELDS = {
+    f"{name}_{wheel}": (field, index)
+    for name, field in (("wheel_speed", "spin"), ("load", "load"))
+    for index, wheel in enumerate(WHEEL_NAMES)
+}
+_NAMES = (*(name for name in LOGGED if name != "path_offset"), *_WHEEL_FIELDS)
+
+
+class Vehicle:
+    """The built-in vehicle model with its state. Read a channel as `vehicle["yaw_rate"]`."""
+
+    def __init__(
+        self,
+        car: Car | str | Path = "compact",
+        *,
+        x: float = 0.0,
+        y: float = 0.0,
+        yaw: float = 0.0,
+        speed: float = 0.0,
+    ) -> None:
+        self.car = load_car(car)
+        self.time = 0.0
+        """Seconds stepped so far."""
+        self._constants = records.car_record(self.car)[0]
+        self._curves = records.tyre_curves(self.car)
+        self._steps_per_second = records.stable_substeps(self.car) * RATE_HZ
+        self.place(x, y, yaw, speed)
+
+    def place(self, x: float, y: float, yaw: float, speed: float = 0.0) -> None:
+        """Set the car down level and rolling straight ahead, as after an intervention."""
+        if not math.isfinite(x + y + yaw) or not abs(speed) <= 150:
+            raise SimlogError(
+                f"cannot place a car at {x}, {y}, heading {yaw} at {speed} m/s.",
+                "Give finite numbers, and at most 150 m/s.",
+            )
+        self._body = records.initial_state(self.car, x, y, yaw, speed)[0]
+        self._wheels = records.wheel_records(self.car, speed)
+
+    def step(
+        self,
+        steering_input: float = 0.0,
+        throttle: float = 0.0,
+        brake: float = 0.0,
+        *,
+        handbrake: float = 0.0,
+        mu: float | Sequence[float] = 1.0,
+        seconds: float = 1 / RATE_HZ,
+    ) -> None:
+        """Drive on for `seconds`. A car that has rolled over stays as it is.
+
+        `steering_input` is -1 to 1, positive left, and is reached evenly over the step. Pedals
+        are 0 to 1. Controls beyond their range are clipped. `mu` is one friction, or four: front
+        left, front right, rear left, rear right.
+        """
+        frictions = np.ravel(mu).tolist()
+        if not math.isfinite(steering_input + throttle + brake + handbrake):
+            raise SimlogError("a control is not a finite number.", "Check the controller's output.")
+        if len(frictions) not in (1, 4) or not all(0 < value <= 2 for value in frictions):
+            raise SimlogError(
+                f"mu = {mu} cannot be.", "Give one or four frictions above 0 and up to 2."
+            )
+        if not 0 < seconds <= 3600:
+            raise SimlogError(f"cannot step by {seconds} s.", "Give more than 0, up to 3600.")
+        body = self._body
+        body["throttle"] = min(max(throttle, 0.0), 1.0)
+        body["brake"] = min(max(brake, 0.0), 1.0)
+        body["handbrake"] = min(max(handbrake, 0.0), 1.0)
+        self._wheels["mu"] = frictions
+        angle = steering_input * self.car.full_lock
+        steps = max(1, math.ceil(seconds * self._steps_per_second - 1e-6))
+        advance(
+            body, self._wheels, self._constants, self._curves, float(angle), float(seconds), steps
+        )
+        self.time += seconds
+
+    @property
+    def rolled_over(self) -> bool:
+        return bool(self._body["tipped"])
+
+    def __getitem__(self, name: str) -> float:
+        if name in _WHEEL_FIELDS:
+            field, index = _WHEEL_FIELDS[name]
+            return float(self._wheels[field][index])
+        if name not in _NAMES:
+            raise SimlogError(f'a vehicle has no "{name}".', suggest(name, _NAMES))
+        return float(self._body[name])
+
+    def state(self) -> dict[str, float]:
+        """Every quantity by name: standard channels, `load_fl` and the like, and `imu_ax`."""
+        return {name: self[name] for name in _NAMES}
+
+    def copy(self) -> "Vehicle":
+        """An independent car in the same state, to try controls on."""
+        twin = copy.copy(self)
+        twin._body, twin._wheels = self._body.copy(), self._wheels.copy()
+        return twin

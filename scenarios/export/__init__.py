@@ -1,0 +1,1 @@
+"""Writing a grid as the files that another simulator runs."""

@@ -1,0 +1,216 @@
+"""Cells as OpenSCENARIO 1.2 files on OpenDRIVE 1.7 roads, written through scenariogeneration."""
+
+import math
+from datetime import datetime
+from itertools import pairwise
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import xxhash
+from scenariogeneration import xodr, xosc
+
+from simlog.scenarios.cars import load_car
+from simlog.scenarios.grid.cells import Cell, spell
+from simlog.scenarios.grid.exported import file_stem
+from simlog.scenarios.maneuvers import Plan, maneuver_for
+from simlog.scenarios.maneuvers.roadway import Roadway, circuit, ramps, roadway
+from simlog.scenarios.simulators.builtin.drive import driven_path
+from simlog.schemas.car import Car
+from simlog.schemas.channels import STANDARD_GRAVITY
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.progress import Notify, quiet
+
+EGO = "Ego"
+_MINOR_VERSION = 2  # The first with a rate for the steering wheel.
+_DATE = datetime(2000, 1, 1)  # Both headers need one. It is fixed, so that exports repeat.
+_VERTEX_M = 2.0
+_OVERHANG = 0.85  # At each end, m. A car's file gives neither length nor height.
+
+
+class Scenarios:
+    """Makes each cell's scenario, and each road once."""
+
+    def __init__(self, notify: Notify = quiet) -> None:
+        self._roads: set[str] = set()
+        self._notify = notify
+
+    def add(self, cell: Cell) -> dict[str, bytes]:
+        maneuver = maneuver_for(cell.parameters)
+        car = load_car(maneuver.car)
+        plan = maneuver.plan(car)
+        if plan.driver != "careful":
+            self._notify(
+                "warning: "
+                f'OpenSCENARIO has no driver model: driver = "{plan.driver}" is only a property '
+                "of the car's controller, for your simulator to act on."
+            )
+            self._notify = quiet
+        lap = circuit(plan)
+        road = lap or roadway(plan)
+        stem = file_stem({"maneuver": cell["maneuver"], "mu": plan.mu})
+        road_name = f"roads/{stem}_{xxhash.xxh3_64_hexdigest(repr(road).encode())[:10]}.xodr"
+        files = {f"{file_stem(cell)}.xosc": _xml(_scenario(cell, plan, car, road_name))}
+        if road_name not in self._roads:
+            self._roads.add(road_name)
+            files[road_name] = _xml(_open_drive(stem, road, closed=lap is not None))
+        return files
+
+
+def _xml(root: ElementTree.Element) -> bytes:
+    ElementTree.indent(root)
+    data: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return data
+
+
+def _open_drive(name: str, road: Roadway, closed: bool) -> ElementTree.Element:
+    view = xodr.PlanView()
+    for piece, (place, heading) in zip(road.pieces, road.poses(), strict=False):
+        line = (
+            xodr.Arc(piece.curvature, piece.length) if piece.curvature else xodr.Line(piece.length)
+        )
+        view.add_fixed_geometry(line, place.real, place.imag, heading)
+    section = xodr.LaneSection(0, xodr.Lane(xodr.LaneType.none))
+    for lane_id, add in ((1, section.add_left_lane), (-1, section.add_right_lane)):
+        lane = xodr.Lane(a=road.width / 2)
+        for start, mu in road.friction:
+            lane.add_lane_material(mu, soffset=f"{start:012.3f}")  # They are sorted as text.
+        if closed:
+            lane.add_link("predecessor", lane_id)
+            lane.add_link("successor", lane_id)
+        add(lane)
+    lanes = xodr.Lanes()
+    lanes.add_lanesection(section)
+    made = xodr.Road(0, view, lanes, name=name)
+    if closed:
+        made.add_predecessor(xodr.ElementType.road, 0, xodr.ContactPoint.end)
+        made.add_successor(xodr.ElementType.road, 0, xodr.ContactPoint.start)
+    cones = [(gate.x, gate.y + side * gate.width / 2) for gate in road.gates for side in (1, -1)]
+    # Not add_object, which keeps every id of the process in one list and prints on a repeat.
+    made.objects += [
+        xodr.Object(s, t, xodr.ObjectType.obstacle, id=number, name="cone", radius=0.1, height=0.5)
+        for number, (s, t) in enumerate(cones)
+    ]
+    document = xodr.OpenDrive(name, revMinor="7")
+    document.add_road(made)
+    root: ElementTree.Element = document.get_element()
+    root[0].set("date", _DATE.isoformat())
+    return root
+
+
+def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> ElementTree.Element:
+    tags, controls = xosc.Properties(), xosc.Properties()
+    for name, value in cell.items():
+        text = spell(value)
+        if text.startswith("$") or not (name + text).isprintable():
+            raise SimlogError(
+                f"OpenSCENARIO cannot hold {name} = {text!r} as text.",
+                "Remove the leading $ or the control character.",
+            )
+        tags.add_property(name, text)
+    controls.add_property("driver", plan.driver)
+    entities = xosc.Entities()
+    entities.add_scenario_object(EGO, _vehicle(car), xosc.Controller("driver", controls))
+
+    path = plan.path
+    start = (path.x[0], path.y[0], 0, path.heading[0]) if path else (0, 0, 0, 0)
+    init = xosc.Init()
+    init.add_init_action(EGO, xosc.TeleportAction(xosc.WorldPosition(*map(float, start))))
+    init.add_init_action(EGO, _speed(plan.start_speed))
+    actions, seconds = _following(plan, car) if path else _steering(plan)
+    maneuver = xosc.Maneuver(file_stem({"maneuver": cell["maneuver"]}))
+    for number, (time, action) in enumerate(actions):
+        event = xosc.Event(f"event{number}", xosc.Priority.parallel)
+        event.add_action(f"action{number}", action)
+        event.add_trigger(_at(time, f"start{number}"))
+        maneuver.add_event(event)
+    board = xosc.StoryBoard(init, _at(seconds, "end", "stop"))
+    board.add_maneuver(maneuver, EGO, _at(0, "begin"))
+    scenario = xosc.Scenario(
+        file_stem(cell),
+        "simlog",
+        xosc.ParameterDeclarations(),
+        entities,
+        board,
+        xosc.RoadNetwork(road_name),
+        xosc.Catalog(),
+        osc_minor_version=_MINOR_VERSION,
+        creation_date=_DATE,
+        header_properties=tags,
+    )
+    root: ElementTree.Element = scenario.get_element()
+    return root
+
+
+def _vehicle(car: Car) -> Any:
+    body, radius = car.body, car.tyre.radius
+    height = 2.6 * body.cg_height
+    box = xosc.BoundingBox(
+        body.width, body.wheelbase + 2 * _OVERHANG, height, body.wheelbase / 2, 0, height / 2
+    )
+    lock = math.radians(car.steering.lock_deg)
+    grip = car.tyre.grip * STANDARD_GRAVITY
+    return xosc.Vehicle(
+        "car",
+        xosc.VehicleCategory.car,
+        box,
+        xosc.Axle(lock, 2 * radius, car.front.track, body.wheelbase, radius),
+        xosc.Axle(0, 2 * radius, car.rear.track, 0, radius),
+        car.powertrain.top_speed_kph / 3.6,
+        min(car.powertrain.torque / radius / body.mass, grip),
+        min(car.brakes.torque / radius / body.mass, grip),
+        mass=body.mass,
+    )
+
+
+def _at(seconds: float, name: str, point: str = "start") -> Any:
+    reached = xosc.SimulationTimeCondition(seconds, xosc.Rule.greaterOrEqual)
+    return xosc.ValueTrigger(name, 0, xosc.ConditionEdge.none, reached, point)
+
+
+def _speed(speed: float, rate: float = 0.0) -> Any:
+    shape = xosc.DynamicsShapes.linear if rate else xosc.DynamicsShapes.step
+    dimension = xosc.DynamicsDimension.rate if rate else xosc.DynamicsDimension.time
+    return xosc.AbsoluteSpeedAction(speed, xosc.TransitionDynamics(shape, dimension, rate))
+
+
+def _following(plan: Plan, car: Car) -> tuple[list[tuple[float, Any]], float]:
+    """One trajectory, timed by the speeds that the built-in driver would aim for."""
+    path = plan.path
+    assert path is not None
+    along = np.linspace(0, plan.length, math.ceil(plan.length / _VERTEX_M) + 1)
+    period = path.length if path.closed else None
+
+    def at(values: Any) -> Any:
+        return np.interp(along, path.distance, values, period=period)
+
+    gained = 2 * plan.acceleration * along
+    squared = at(driven_path(plan, car)["speed"]) ** 2
+    squared[0] = plan.start_speed**2
+    speed = np.sqrt(np.minimum.accumulate(squared - gained) + gained)
+    time = np.r_[0, np.cumsum(2 * np.diff(along) / (speed[1:] + speed[:-1]))].round(4)
+    heading = np.arctan2(at(np.sin(path.heading)), at(np.cos(path.heading)))
+    vertices = np.column_stack([at(path.x), at(path.y), 0 * along, heading]).round(4)
+    trajectory = xosc.Trajectory("path", False)
+    places = [xosc.WorldPosition(*vertex) for vertex in vertices.tolist()]
+    trajectory.add_shape(xosc.Polyline(time.tolist(), places))
+    action = xosc.FollowTrajectoryAction(
+        trajectory, xosc.FollowingMode.follow, xosc.ReferenceContext.absolute, 1, 0
+    )
+    return [(0.0, action)], float(time[-1])
+
+
+def _steering(plan: Plan) -> tuple[list[tuple[float, Any]], float]:
+    """The speed, then each ramp of the steering wheel as a target and a rate."""
+    actions = [(0.0, _speed(plan.speed, plan.acceleration))]
+    for (start, before), (end, after) in pairwise(ramps(plan)):
+        if after != before or not start:
+            action = xosc.OverrideControllerValueAction()
+            action.set_steeringwheel(True, after, abs(after - before) / (end - start) or None)
+            actions.append((start, action))
+    if plan.coast_from is not None:
+        action = xosc.OverrideControllerValueAction()
+        action.set_throttle(True, 0)
+        action.set_brake(True, 0)
+        actions.append((plan.coast_from, action))
+    return actions, plan.duration

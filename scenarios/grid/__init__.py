@@ -1,0 +1,1 @@
+"""Grids, and the cells that they expand to."""

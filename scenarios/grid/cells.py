@@ -1,0 +1,217 @@
+"""Expanding grids into cells."""
+
+import json
+import math
+from collections import abc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from simlog.scenarios.grid.sampling import Axis, draw
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.grid import MAX_CELLS, Case, Grid, Parameters, Range, Sample
+from simlog.schemas.progress import Notify, quiet
+from simlog.schemas.tags import TagValue, tag_key
+from simlog.schemas.userfiles import load
+
+PRESETS = Path(__file__).parent / "presets"
+_FIRST = ("maneuver", "mu", "speed_kph")
+_FILE_ENDINGS = (".toml", ".csv")
+
+GridLike = Grid | abc.Mapping[str, Any] | str | Path
+"""A grid, a dict of the same shape, a TOML file or a preset's name."""
+
+
+class Cell(dict[str, TagValue]):
+    """One scenario, flat: its `id`, then its parameters as the grid spells them."""
+
+    __slots__ = ("folder",)
+    folder: Path
+    """Where the files that it names are looked for."""
+
+    @property
+    def id(self) -> str:
+        return str(self["id"])
+
+    @property
+    def tags(self) -> dict[str, TagValue]:
+        return {name: value for name, value in self.items() if name != "id"}
+
+    @property
+    def parameters(self) -> dict[str, TagValue]:
+        """What a simulator is given: no `id`, and each file by its absolute path."""
+        return {name: self._located(value) for name, value in self.tags.items()}
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The absolute path of each file that it names by a relative one."""
+        return {str(self[k]): str(path) for k, path in self.parameters.items() if path != self[k]}
+
+    def describe(self) -> str:
+        return " ".join(f"{name}={spell(value)}" for name, value in self.tags.items())
+
+    def _located(self, value: TagValue) -> TagValue:
+        if isinstance(value, str) and "." in value:
+            path = self.folder / value
+            try:
+                if value.lower().endswith(_FILE_ENDINGS) or path.is_file():
+                    return str(path)
+            except OSError:  # Text that is too long to be a file's name.
+                pass
+        return value
+
+
+def spell(value: TagValue) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def cell_id(parameters: abc.Mapping[str, TagValue]) -> str:
+    """A hash of a cell's own names and values. Their order and letter case do not count."""
+    text = ",".join([_encode(name, parameters[name]) for name in sorted(parameters)])
+    return xxhash.xxh3_64_hexdigest(text.encode())
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _encode(name: str, value: TagValue) -> str:
+    return json.dumps([name, tag_key(value)[1]])
+
+
+def load_grid(spec: GridLike) -> Grid:
+    """Read and check a grid: a TOML file, a preset's name, or a dict of the file's shape."""
+    grid = load(Grid, spec, PRESETS)
+    if isinstance(spec, str | Path):
+        grid._origin = str(spec)
+        grid._folder = Path(spec).absolute().parent if Path(spec).is_file() else PRESETS
+    return grid
+
+
+def expand(specs: GridLike | Sequence[GridLike], notify: Notify = quiet) -> list[Cell]:
+    """The cells of a grid, or of several, in order and each once.
+
+    `notify` hears of each exclusion that matches no cell.
+    """
+    grids = [load_grid(spec) for spec in (specs if isinstance(specs, list | tuple) else [specs])]  # type: ignore[arg-type]
+    products = [list(_products(grid)) for grid in grids]
+    size = sum(one.size for listed in products for one in listed)
+    if size > MAX_CELLS:
+        count = f"{size:,}" if size < 10**15 else f"about 10^{math.log10(size):.0f}"
+        raise SimlogError(
+            f"{', '.join(grid._origin for grid in grids)}: {count} cells before exclusions, "
+            f"and the limit is {MAX_CELLS:,}.",
+            'Use larger steps, or draw some: sample = { method = "sobol", count = 1024 }',
+        )
+    cells: dict[str, Cell] = {}
+    files: dict[str, str] = {}
+    for grid, listed in zip(grids, products, strict=True):
+        folder = grid._folder or Path.cwd()
+        for parameters in _included(grid, listed, notify):
+            cell = Cell(id=cell_id(parameters), **parameters)
+            cell.folder = folder
+            cells.setdefault(cell.id, cell)
+            for name, path in cell.files.items() if len(grids) > 1 else ():
+                first = files.setdefault(name.casefold(), path)
+                if first != path and Path(first).resolve() != Path(path).resolve():
+                    raise SimlogError(
+                        f'{grid._origin}: in another grid, "{name}" stands for {first}.',
+                        "Give different files different names.",
+                    )
+    return list(cells.values())
+
+
+@dataclass(frozen=True)
+class _Product:
+    """One case, counted but not yet listed."""
+
+    names: list[str]
+    crossed: dict[str, Axis]
+    drawn: dict[str, Axis]
+    sample: Sample | None
+
+    @property
+    def size(self) -> int:
+        draws = self.sample.count if self.sample and self.drawn else 1
+        return draws * math.prod(axis.size for axis in self.crossed.values())
+
+    def __iter__(self) -> Iterator[dict[str, TagValue]]:
+        points = draw(self.sample, self.drawn) if self.sample and self.drawn else [{}]
+        ordered: dict[str, TagValue] = dict.fromkeys(self.names, 0)
+        for values in product(*(axis.values() for axis in self.crossed.values())):
+            ordered.update(zip(self.crossed, values, strict=True))
+            for point in points:
+                yield ordered | point
+
+
+def _products(grid: Grid) -> Iterator[_Product]:
+    for number, case in enumerate(grid.cases or [Case()], 1):
+        values = grid.vary.values | case.values
+        names = sorted(values, key=lambda name: (*_FIRST, name).index(name))
+        sample = case.sample or grid.sample
+        crossed, drawn = {}, {}
+        for name in names:
+            axis = Axis(values[name])
+            if sample and name not in sample.each and (axis.size > 1 or axis.continuous):
+                drawn[name] = axis
+            elif axis.continuous:
+                place = f"cases[{number}]" if name in case.values else "vary"
+                raise SimlogError(
+                    f"{grid._origin}: {place}.{name}: the range has no step.",
+                    "Give it a step or a count, or draw from it with a sample.",
+                )
+            else:
+                crossed[name] = axis
+        yield _Product(names, crossed, drawn, sample)
+
+
+def _included(
+    grid: Grid, products: Iterable[_Product], notify: Notify
+) -> Iterator[dict[str, TagValue]]:
+    exclusions = list(enumerate(map(_matcher, grid.exclude), 1))
+    unused, empty = {number for number, _ in exclusions}, True
+    for one in products:
+        for parameters in one:
+            if matched := [number for number, matches in exclusions if matches(parameters)]:
+                unused.difference_update(matched)
+            else:
+                empty = False
+                yield parameters
+    if empty:
+        raise SimlogError(f"{grid._origin}: every cell is excluded.", "Narrow the exclusions.")
+    for number in sorted(unused):
+        notify(f"warning: {grid._origin}: exclude[{number}] matches no cell.")
+
+
+def _matcher(exclusion: Parameters) -> Callable[[dict[str, TagValue]], bool]:
+    @lru_cache(maxsize=4096, typed=True)
+    def listed(name: str, value: TagValue) -> bool:
+        return any(
+            part.holds(value) if isinstance(part, Range) else tag_key(part) == tag_key(value)
+            for part in exclusion.values[name]
+        )
+
+    names = list(exclusion.values)
+    return lambda cell: all(name in cell and listed(name, cell[name]) for name in names)
+
+
+def summarize(cells: Iterable[Cell]) -> dict[str, tuple[int, dict[str, list[TagValue]]]]:
+    """For each maneuver, its count of cells and each parameter's values, sorted."""
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(spell(cell.get("maneuver", "")).lower(), []).append(cell)
+    summary = {}
+    for maneuver, group in groups.items():
+        names = dict.fromkeys(name for cell in group for name in cell)
+        values = {
+            name: {tag_key(cell[name]): cell[name] for cell in group if name in cell}
+            for name in names
+            if name not in ("id", "maneuver")
+        }
+        summary[maneuver] = (
+            len(group),
+            {name: [found[key] for key in sorted(found)] for name, found in values.items()},
+        )
+    return summary

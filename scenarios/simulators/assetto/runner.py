@@ -1,0 +1,216 @@
+"""Assetto Corsa as a sweep's simulator."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from simlog.logger.bridges.assetto.frames import QUALITY, STREAM, Frames
+from simlog.logger.bridges.assetto.install import GameFolders, find_game
+from simlog.logger.bridges.assetto.pages import running_games
+from simlog.logger.bridges.assetto.recorder import AcRecorder
+from simlog.logger.bridges.assetto.steering_lock import LockFit
+from simlog.logger.bridges.assetto.storing import SOURCE
+from simlog.logger.bridges.assetto.udp import PORT
+from simlog.logger.bridges.assetto.win32 import all_night
+from simlog.logger.fs.atomic import disk_errors
+from simlog.logger.runs.staged import StagedRun
+from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError, copy_run
+from simlog.scenarios.simulators.assetto.backup import borrowed
+from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.userfiles import load
+
+if TYPE_CHECKING:
+    from simlog.scenarios.simulators.assetto.game import Game
+
+_STARTS = 3
+"""In a row without progress, before a cell fails."""
+_PROGRESS_S = 60.0
+_STUCK_S = 30.0
+_FORWARD_S = 2.0
+_GRIP_TOLERANCE = 1.5
+_NAME_UNITS = 32
+_UNSEEN = ("covered", "minimised", "off screen", "gone", "black")
+
+
+class AssettoCorsa(Simulator):
+    """Starts the game for each cell, and records while its AI drives.
+
+    `start_s` limits loading, and `hang_s` how long the game may stand before it is restarted.
+    `drive_button` is the place of Drive in a window of 1280x720.
+    """
+
+    name = SOURCE
+    version = "1"
+    parallel = False
+    parameters = tuple(Race.model_fields)
+
+    def __init__(
+        self,
+        game_dir: str | Path | None = None,
+        documents: str | Path | None = None,
+        frames: bool = True,
+        frame_rate: float = 10,
+        frame_size: str = "320x180",
+        quality: int = QUALITY,
+        through_overlays: bool = False,
+        port: int = PORT,
+        start_s: float = 180.0,
+        hang_s: float = 20.0,
+        drive_button: str = "50x170",
+    ) -> None:
+        for seconds in (start_s, hang_s):
+            if isinstance(seconds, str) or not 0 < seconds < 1e8:
+                raise UsageError(f"a time-out is {seconds}.", "Give seconds above zero.")
+        if not (button := re.fullmatch(r"(\d{1,4})[xX](\d{1,4})", str(drive_button))):
+            raise UsageError(f"drive_button is {drive_button}.", "Write it like 50x170.")
+        if not isinstance(frames, int) or not isinstance(port, int):
+            raise UsageError("frames is true or false, and port a number.", "Correct the option.")
+        self._places = game_dir, documents
+        capture = Frames(frame_rate, frame_size, quality, bool(through_overlays))
+        self._frames = capture if frames else None
+        self._port, self._start_s, self._hang_s = port, start_s, hang_s
+        self._button = int(button[1]), int(button[2])
+        self._lock_fits: dict[str, LockFit] = {}
+        self._guard: Callable[[int], None] = lambda _: None
+
+    @cached_property
+    def _folders(self) -> GameFolders | None:
+        """None on a machine without the game, where a sweep's status can still be read."""
+        try:
+            return find_game(*self._places)
+        except SimlogError:
+            if any(self._places):
+                raise
+            return None
+
+    def validate(self, cell: Parameters) -> None:
+        super().validate(cell)
+        self._race(cell)
+
+    def fingerprint(self, cell: Parameters) -> str:
+        frames = self._frames
+        shape = frames and (float(frames.rate_hz), frames.pixels, frames.quality)
+        return xxhash.xxh3_128_hexdigest(f"{self.version} {shape}".encode())
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        if sys.platform != "win32":
+            raise SimlogError(
+                "unattended races need Windows.",
+                "Under Proton, start the race yourself and run: simlog record ac",
+            )
+        folders = self._folders or find_game(*self._places)
+        if running_games():
+            raise SimlogError("the game is running.", "Close it. The sweep starts it by itself.")
+        with all_night(), borrowed(folders, changed_files(folders)) as self._guard:
+            yield
+
+    def drive(self, cell: Parameters, run: StagedRun) -> None:
+        race = self._race(cell)
+        recorder = AcRecorder(
+            logs=run.scratch / "game",
+            port=self._port,
+            frames=self._frames or False,
+            layout="ac",
+            tags={"driver": "ai"} | ({"view": "bonnet"} if self._frames else {}),
+            lock_fits=self._lock_fits,
+        )
+        recorder.feed.held = True
+        with recorder:
+            graphics, restarts = self._race_until_done(race, recorder)
+        (recorded,) = recorder.runs
+        frames = recorded.manifest.streams.get(STREAM)
+        if frames and not frames.rows:
+            raise SimulatorLostError(
+                " ".join(["no frame could be captured.", *recorder.status().notes]),
+                "Mend that and repeat the command, or add --option frames=false",
+            )
+        copy_run(recorded, run)
+        run.manifest.notes += [f"The game was started again: {why}" for why in restarts]
+        grip = 100 * graphics["surfaceGrip"]
+        causes = frames.losses.causes if frames and frames.losses else {}
+        if frames and graphics["idealLineOn"]:
+            run.manifest.tags["rejected"] = "the ideal line is in the picture"
+        elif frames and sum(causes.get(cause, 0) for cause in _UNSEEN) > frames.rows:
+            run.manifest.tags["rejected"] = "the game was out of view most of the time"
+        elif abs(grip - race.grip) > _GRIP_TOLERANCE:
+            run.manifest.tags["rejected"] = f"grip is {grip:.0f}, not {race.grip:g}"
+
+    def _race(self, cell: Parameters) -> Race:
+        race = load(Race, dict(cell))
+        return race.installed(self._folders) if self._folders else race
+
+    def _race_until_done(
+        self, race: Race, recorder: AcRecorder
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The last graphics page, and why each restart was needed. Recorded driving is kept."""
+        from simlog.scenarios.simulators.assetto.game import Game, HungError
+
+        folders = self._folders
+        assert folders is not None
+        restarts: list[str] = []
+        fruitless = laps = 0
+        while True:
+            before = _driven_s(recorder)
+            with disk_errors(folders.cfg):
+                configure(folders, race)
+            game = Game(folders, self._start_s, self._hang_s)
+            try:
+                self._guard(game.pid)
+                _check_loaded(race, game.load())
+                game.hand_over(self._button)
+                recorder.feed.held = False
+                self._supervise(game, race, recorder, laps)
+                return game.graphics, restarts
+            except HungError as error:
+                restarts.append(error.problem)
+                laps += 0 if recorder.feed.held else game.graphics["completedLaps"]
+                fruitless = 0 if _driven_s(recorder) - before > _PROGRESS_S else fruitless + 1
+                if fruitless == _STARTS:
+                    raise SimlogError(f"{_STARTS} times, {error.problem}", error.remedy) from None
+            finally:
+                recorder.feed.held = True
+                game.quit()
+
+    def _supervise(self, game: "Game", race: Race, recorder: AcRecorder, laps: int) -> None:
+        from simlog.scenarios.simulators.assetto.game import MOVING_KPH, HungError
+
+        moved = raised = time.monotonic()
+        while _driven_s(recorder) < race.seconds and not recorder.failed:
+            game.look()
+            now = time.monotonic()
+            if race.laps and laps + game.graphics["completedLaps"] >= race.laps:
+                return
+            if not game.physics["isAIControlled"]:
+                raise HungError("the AI let go of the car.", "Leave the keyboard alone.")
+            if game.physics["speedKmh"] > MOVING_KPH:
+                moved = now
+            elif now - moved > _STUCK_S:
+                raise HungError(f"the car was stuck for {_STUCK_S:g} s.", "Lower ai_level.")
+            if self._frames and now - raised > _FORWARD_S:
+                raised = now
+                with suppress(SimlogError):
+                    game.window.keep_on_top()
+
+
+def _driven_s(recorder: AcRecorder) -> float:
+    latest = recorder.feed.latest
+    return latest.take.driven_ns / 1e9 if latest else 0.0
+
+
+def _check_loaded(race: Race, static: dict[str, Any]) -> None:
+    asked = [name[:_NAME_UNITS].casefold() for name in (race.car, race.track)]
+    if [static[name][:_NAME_UNITS].casefold() for name in ("carModel", "track")] != asked:
+        raise SimulatorLostError(
+            f"the game loaded {static['carModel']} at {static['track']}, "
+            f"not {race.car} at {race.track}.",
+            "It reads other settings. Give the folder that holds its cfg as --documents DIR",
+        )

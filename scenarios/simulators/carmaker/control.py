@@ -1,0 +1,182 @@
+"""One simulation after another, through the command port, with a limit on every wait."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from simlog.scenarios.simulators import SimulatorLostError
+from simlog.scenarios.simulators.carmaker.port import (
+    FATAL,
+    IDLE,
+    CommandError,
+    CommandPort,
+    PortError,
+    describe_status,
+)
+from simlog.schemas.errors import SimlogError
+
+ANSWER_S = 120.0
+"""For one command, for a simulation to start, and for it to stop when told to."""
+_POLL_S = 0.02
+_WAIT_MS = 500
+_IDLE_STARTS = 10  # Waits in a row that find CarMaker idle, after which it is not going to start.
+_SAVE_S = 5.0
+_SEE_LOG = "CarMaker's session log says why."
+
+
+class Control:
+    """Connects when it is first used, and again after a connection is lost."""
+
+    def __init__(self, project: Path, port: int, host: str, answer_s: float = ANSWER_S) -> None:
+        self._project = project
+        self._address = port, host
+        self._answer_s = answer_s
+        self._port: CommandPort | None = None
+        self._changed = False
+        self._started = False
+
+    @property
+    def port(self) -> CommandPort:
+        if self._port is None or self._port.closed:
+            try:
+                self._port = CommandPort(*self._address, timeout_s=self._answer_s)
+                self._check_project(self._port)
+            except PortError as error:
+                raise SimulatorLostError(error.problem, error.remedy) from None
+        return self._port
+
+    def prepare(
+        self, testrun: str, values: Mapping[str, str], quantities: Sequence[str], result: str
+    ) -> None:
+        """Load a TestRun, to be saved as `result` with these NamedValues and quantities."""
+        self.stop()
+        if (status := self._until_idle(self._answer_s)) != IDLE:
+            raise SimulatorLostError(
+                f"CarMaker is {describe_status(status)}, and not for this sweep.",
+                "Stop it or let it finish, then repeat the command.",
+            )
+        port = self.port
+        if answer := port.call("LoadTestRun", testrun).strip():
+            raise CommandError(
+                f'CarMaker answered "{answer}" on loading {testrun}.',
+                "Load it by hand, and check that its vehicle and road are there.",
+            )
+        self._changed = True
+        self._forget_overrides()
+        for name, value in values.items():
+            port.call("NamedValue", "set", name, value)
+        port.call("OutQuantsAdd", *quantities)
+        port.call("SaveMode", "save")
+        port.call("SetResultFName", result)
+
+    def simulate(self, result: Path, timeout_s: float, check: Callable[[], None]) -> str:
+        """Run to the end, and return how: completed, aborted, failed, or "" if it is not told.
+
+        `result` is the file that CarMaker will write. `check` may raise to end the wait.
+        """
+        self._started = True
+        self.port.call("StartSim")
+        self._until_started(result)
+        status = self._until_idle(timeout_s, check)
+        if status != IDLE:
+            self.stop()
+            raise SimlogError(
+                f"CarMaker was still {describe_status(status)} after {timeout_s:g} s, and was "
+                "stopped.",
+                "See that the TestRun ends by itself, or allow more with --timeout.",
+            )
+        self._started = False
+        return (self.port.try_call("SimInfo", "endstatus") or "").strip().lower()
+
+    def saved(self, result: Path) -> bool:
+        """Whether both files of a result are there. A large one is written after the run ends."""
+        deadline, sizes = time.monotonic() + _SAVE_S, None
+        while True:
+            with suppress(FileNotFoundError):
+                now = [path.stat().st_size for path in (result, Path(f"{result}.info"))]
+                if now == sizes and all(now):
+                    return True
+                if now != sizes:
+                    deadline, sizes = time.monotonic() + _SAVE_S, now
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_S)
+
+    def stop(self) -> None:
+        """End a simulation that this object started. Nobody else's is ever stopped."""
+        if not self._started:
+            return
+        try:
+            self.port.try_call("StopSim")
+            status = self._until_idle(self._answer_s)
+        except PortError as error:
+            raise SimulatorLostError(error.problem, error.remedy) from None
+        finally:
+            self._started = False
+        if status != IDLE:
+            raise SimulatorLostError(
+                f"CarMaker is still {describe_status(status)} after StopSim.",
+                "Start it again, then repeat the command.",
+            )
+
+    def close(self) -> None:
+        """Undo the settings that would shape the user's next simulation."""
+        with suppress(SimlogError):
+            self.stop()
+            if self._changed:
+                self._changed = False
+                self.port.try_call("OutQuantsRestoreDefs")
+                # Otherwise that simulation would overwrite the last cell's result.
+                self.port.try_call("SetResultFName", "%o/%r/%D/%t_%T%?_s")
+                self._forget_overrides()
+        if self._port is not None:
+            self._port.close()
+
+    def _forget_overrides(self) -> None:
+        """They outlive a TestRun, and would change the next one without changing its tags."""
+        for kind in ("NamedValue", "KeyValue"):
+            self.port.try_call(kind, "reset")
+
+    def _check_project(self, port: CommandPort) -> None:
+        opened = port.try_call("ProjectInfo", "path")
+        if opened and os.path.isdir(opened) and not Path(opened).samefile(self._project):  # noqa: PTH112
+            port.close()
+            raise PortError(
+                f"CarMaker at {port.address} has the project {opened} open, not {self._project}.",
+                "Give that one as --project, or open the other in CarMaker.",
+            )
+
+    def _status(self) -> int:
+        if (status := self.port.status()) == FATAL:
+            self._started = False
+            raise SimulatorLostError(
+                f"CarMaker is {describe_status(status)}.",
+                f"{_SEE_LOG} Start it again, then repeat the command.",
+            )
+        return status
+
+    def _until_started(self, result: Path) -> None:
+        deadline, idle = time.monotonic() + self._answer_s, 0
+        while self.port.try_call("WaitForStatus", "running", _WAIT_MS) != "0":
+            status = self._status()
+            if status >= 0 or result.exists():  # A short run may be over already.
+                return
+            idle = idle + 1 if status == IDLE else 0
+            if idle >= _IDLE_STARTS:
+                self._started = False
+                raise SimlogError("CarMaker did not start the simulation.", _SEE_LOG)
+            if time.monotonic() > deadline:
+                raise SimulatorLostError(
+                    f"CarMaker is {describe_status(status)} {self._answer_s:g} s after StartSim.",
+                    _SEE_LOG,
+                )
+            time.sleep(_POLL_S)
+
+    def _until_idle(self, seconds: float, check: Callable[[], None] = lambda: None) -> int:
+        began = time.monotonic()
+        while (status := self._status()) != IDLE and (spent := time.monotonic() - began) < seconds:
+            check()
+            time.sleep(min(max(_POLL_S, spent / 50), 0.25))
+        return status

@@ -1,0 +1,241 @@
+"""CarMaker as a sweep's simulator."""
+
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import xxhash
+
+from simlog.logger.importers.carmaker.erg import Erg
+from simlog.logger.importers.carmaker.importer import SOURCE, anonymous, write_result
+from simlog.logger.runs.staged import StagedRun
+from simlog.logger.signals.fields import to_floats
+from simlog.scenarios.grid.cells import spell
+from simlog.scenarios.grid.exported import exporting, file_stem
+from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError, copy_run
+from simlog.scenarios.simulators.carmaker.control import ANSWER_S, Control
+from simlog.scenarios.simulators.carmaker.port import DEFAULT_PORT
+from simlog.scenarios.simulators.carmaker.project import (
+    FOLDER,
+    NEEDED,
+    Templates,
+    TestRuns,
+    named_values,
+)
+from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.mapping import MappingLike, load_mapping
+
+if TYPE_CHECKING:
+    from simlog.logger.bridges.ros2.recorder import Ros2Recorder
+
+TIMEOUT_S = 600.0
+_DRAIN_S = 0.3  # For the last messages to arrive.
+_SPUN, _ROLLED_OVER, _MOVING = math.radians(45), math.radians(60), 2.0
+
+
+class CarMaker(Simulator):
+    """Drives a running CarMaker through its command port.
+
+    Results come from ERG files, or from ROS 2 if there are `topics` or the mapping names some.
+    `manual` is true, or a function that puts a question to the person at the wheel and returns
+    the answer. `timeout_s` limits one simulation, and `answer_s` one command.
+    """
+
+    name = SOURCE
+    version = "1"
+    parallel = False
+    speed_tolerance = 0.08
+
+    def __init__(
+        self,
+        project: str | Path | None = None,
+        template: Templates | None = None,
+        port: int = DEFAULT_PORT,
+        host: str = "127.0.0.1",
+        vehicle: str | None = None,
+        carmaker_version: int | None = None,
+        topics: Sequence[str] | str = (),
+        mapping: MappingLike | None = None,
+        manual: bool | Callable[[str], str] = False,
+        timeout_s: float | None = None,
+        answer_s: float = ANSWER_S,
+    ) -> None:
+        if project is None or not Path(str(project), "Data").is_dir():
+            raise UsageError(
+                f"{project}: this is not a CarMaker project, which has a folder Data."
+                if project
+                else "CarMaker needs a project.",
+                "Give the folder that CarMaker has open as --project DIR",
+            )
+        if not isinstance(port, int) or not 0 < port < 2**16:
+            raise UsageError(f"the port is {port}.", "Give the number that follows -cmdport.")
+        for seconds in (answer_s, 1 if timeout_s is None else timeout_s):
+            if isinstance(seconds, str) or not 0 < seconds < 1e8:
+                raise UsageError(f"a time-out is {seconds}.", "Give seconds above zero.")
+        self._project = Path(str(project)).absolute()
+        self._ask = input if manual is True else manual or None
+        self._testruns = TestRuns(template, self._project, vehicle, carmaker_version, bool(manual))
+        self._mapping = load_mapping(mapping)
+        entries = self._mapping.channels.values() if self._mapping else ()
+        sources = [entry.source or "" for entry in entries if entry]
+        states = self._mapping.invalid.values() if self._mapping else ()
+        sources += [state.source for state in states if state]
+        self._topics = [topics] if isinstance(topics, str) else list(topics)
+        self._topics += [one.partition(":")[0] for one in sources if one.startswith("/")]
+        self._timeout_s = timeout_s
+        self._control = Control(self._project, port, str(host), answer_s)
+        if manual:
+            self.speed_tolerance = 0.2
+
+    def validate(self, cell: Parameters) -> None:
+        self._testruns.validate(cell)
+
+    def fingerprint(self, cell: Parameters) -> str:
+        """The TestRun and road, the vehicle's file, who drives, and where results come from."""
+        template, vehicle = self._testruns.template(cell), self._testruns.vehicle(cell)
+        how = [self.version, vehicle, bool(self._ask), bool(self._topics)]
+        digest = xxhash.xxh3_128(repr(how).encode())
+        # A generated TestRun names its road by that road's hash.
+        digest.update(template.digest.encode() if template else self._testruns.make(cell).text)
+        if (file := self._project / "Data/Vehicle" / vehicle).is_file():
+            digest.update(file.read_bytes())
+        return digest.hexdigest()
+
+    def speed_is_cap(self, cell: Parameters) -> bool:
+        generated = self._testruns.template(cell) is None
+        return super().speed_is_cap(cell) or (
+            generated and self._testruns.plan(cell).slow_for_corners
+        )
+
+    def friction_varies(self, cell: Parameters) -> bool:
+        generated = self._testruns.template(cell) is None
+        return super().friction_varies(cell) or (
+            generated and bool(self._testruns.plan(cell).mu_changes)
+        )
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        if self._topics:
+            from simlog.logger.bridges.ros2.node import import_rclpy
+
+            import_rclpy()
+        with closing(self._control):
+            self._control.port.status()
+            yield
+
+    def drive(self, cell: Parameters, run: StagedRun) -> None:
+        manifest, made = run.manifest, self._testruns.make(cell)
+        stem = file_stem({**cell, "id": str(manifest.cell)})
+        # Named by content, so that CarMaker never runs a copy that it holds in memory.
+        name = f"{FOLDER}/sweep/{stem}_{xxhash.xxh3_64_hexdigest(made.text)[:8]}"
+        with exporting(self._project) as staged:
+            staged.add({f"Data/TestRun/{name}": made.text, **made.road})
+        values = named_values(str(manifest.cell), manifest.tags, made.vehicle)
+        timeout_s = self._timeout_s or (math.inf if self._ask else TIMEOUT_S + 3 * made.seconds)
+        (self._project / "SimOutput" / FOLDER).mkdir(parents=True, exist_ok=True)
+
+        while True:
+            result = f"SimOutput/{FOLDER}/{stem}_{secrets.token_hex(4)}"
+            erg = self._project / f"{result}.erg"
+            self._control.prepare(name, values, NEEDED, result)
+            if self._ask:
+                self._call_driver(manifest.tags)
+            recorder = self._recorder(run) if self._topics else None
+            ended = self._simulate(erg, timeout_s, recorder)
+            if not self._ask or self._choose("Keep this drive?", "keep", "repeat") == "keep":
+                break
+
+        if ended == "aborted" and not self._ask:
+            raise SimlogError("the simulation was stopped before its end.", "Run the sweep again.")
+        saved = Erg(erg) if self._control.saved(erg) else None
+        if recorder is not None:
+            copy_run(recorder.run, run)
+        elif saved is not None:
+            write_result(saved, run)
+            manifest.mapping = manifest.mapping.overridden_by(self._mapping)
+        else:
+            raise SimlogError(
+                f"CarMaker saved no result as {erg}.",
+                "See its session log, and that DStore.Format is erg in OutputQuantities.",
+            )
+        if car := anonymous(made.vehicle):
+            manifest.tags.setdefault("car", car)
+        if self._ask:
+            manifest.tags["driven_by"] = "person"
+        if outcome := (saved and _mishap(saved)) or (ended == "failed" and "simulator-error"):
+            manifest.tags["outcome"] = outcome
+
+    def _recorder(self, run: StagedRun) -> "Ros2Recorder":
+        from simlog.logger.bridges.ros2.recorder import Ros2Recorder
+
+        return Ros2Recorder(self._topics, logs=run.scratch / "ros", mapping=self._mapping)
+
+    def _simulate(self, erg: Path, timeout_s: float, recorder: "Ros2Recorder | None") -> str:
+        def check() -> None:
+            if recorder is not None and recorder.failed:
+                recorder.stop()
+
+        with ExitStack() as stack:
+            if recorder is not None:
+                stack.enter_context(recorder)
+                try:
+                    recorder.wait_until_matched()
+                except SimlogError as error:
+                    remedy = f"In CarMaker, choose Start & Connect. {error.remedy}"
+                    raise SimulatorLostError(error.problem, remedy) from None
+            ended = self._control.simulate(erg, timeout_s, check)
+            if recorder is not None:
+                time.sleep(_DRAIN_S)
+        if recorder is not None and self._mapping and not self._ask:
+            mapped = recorder.run.manifest.mapping.channels
+            if any(entry and name not in mapped for name, entry in self._mapping.channels.items()):
+                notes = " ".join(recorder.run.manifest.notes)
+                raise SimlogError(
+                    f"the mapping does not fit the topics. {notes}", "Correct its fields' names."
+                )
+        return ended
+
+    def _call_driver(self, tags: Parameters) -> None:
+        task = "  ".join(f"{name}={spell(value)}" for name, value in tags.items())
+        choice = self._choose(f"\nNext: {task}\nReady?", "start", "skip", "quit")
+        if choice == "skip":
+            raise SimlogError("the driver skipped it.", "Run the sweep again to drive it.")
+        if choice == "quit":
+            raise SimulatorLostError(
+                "the driver ended the sweep. The drives so far are stored.",
+                "Repeat the command to go on.",
+            )
+
+    def _choose(self, question: str, default: str, *others: str) -> str:
+        """With nobody there to answer, a drive is kept and no other is begun."""
+        assert self._ask is not None
+        keys = ", ".join([f"Enter to {default}", *(f"{word[0]} to {word}" for word in others)])
+        while True:
+            try:
+                answer = self._ask(f"{question} {keys}: ").strip().lower()
+            except EOFError:
+                return "quit" if "quit" in others else default
+            for word in (*others, default) if answer else (default,):
+                if word.startswith(answer):
+                    return word
+
+
+def _mishap(erg: Erg) -> str | None:
+    """Whether the car rolled over or spun."""
+    found = None
+    if {"Car.Roll", "Car.SideSlipAngle", "Car.v"} <= {one.name for one in erg.quantities}:
+        for table in erg.batches():
+            roll, slip, speed = (
+                np.abs(to_floats(table[name]))
+                for name in ("Car.Roll", "Car.SideSlipAngle", "Car.v")
+            )
+            if (roll > _ROLLED_OVER).any():
+                return "rolled-over"
+            if ((slip > _SPUN) & (speed > _MOVING)).any():
+                found = "spun"
+    return found

@@ -1,0 +1,202 @@
+"""A user's own TestRun as the pattern for a grid's cells. Only what a cell sets is changed."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import xxhash
+
+from simlog.logger.importers.carmaker.infofile import InfoFile
+from simlog.scenarios.grid.cells import spell
+from simlog.scenarios.simulators.carmaker.roads import number, set_friction
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.tags import TagValue, tag_value
+
+# `$name` or `$name=default`.
+_PLACEHOLDER = re.compile(r"\$([A-Za-z_]\w*)(?:=(\S*))?")
+_LONGITUDINAL = re.compile(r"DrivMan\.(\d+\.LongDyn|Man\.\d+\.LongStep\.\d+\.Dyn)")
+_LATERAL = re.compile(r"DrivMan\.(\d+\.LatDyn|Man\.\d+\.LatStep\.\d+\.Dyn)")
+_SPEED_WORD = {"Driver": 3, "VelControl": 1}
+_ANGLE_WORD = {"Step": 1, "Sinus": 1}
+_CRUISING = ("Driver.Long.CruisingSpeed", "Driver.Vel.CruisingSpeed")
+_START_SPEED = ("DrivMan.Init.Velocity", "DrivMan.Man.Start.Velocity")
+
+_Place = tuple[str, int]
+"""A key, and the index of a word in its value."""
+
+
+class Template:
+    """`source` is a file, or a TestRun's name in `project`."""
+
+    def __init__(self, source: str | Path, project: Path | None = None) -> None:
+        places = [Path(source), *([project / "Data/TestRun" / source] if project else [])]
+        self.path = next((place for place in places if place.is_file()), places[-1])
+        self.testrun = InfoFile.read(self.path)
+        if not (kind := self.testrun.text("FileIdent")).startswith("CarMaker-TestRun"):
+            raise SimlogError(
+                f'{self.path}: this is "{kind}", not a TestRun.', "Give a file from Data/TestRun."
+            )
+        self.road_name = self.testrun.text("Road.FName")
+        self.road = self._find_road(project)
+        self.digest = xxhash.xxh3_128_hexdigest(bytes(self.testrun) + bytes(self.road or b""))
+        self.vehicle = self.vehicle_of(self.testrun)
+
+    @staticmethod
+    def vehicle_of(testrun: InfoFile) -> str:
+        return _with_defaults(testrun.text("Vehicle"))
+
+    def patched(
+        self, parameters: Mapping[str, TagValue]
+    ) -> tuple[InfoFile, InfoFile | None, list[str]]:
+        """The TestRun, its road if that had to change, and the parameters that found no place."""
+        testrun = self.testrun.copy()
+        road = None if self.road is None else self.road.copy()
+        values = {name.lower(): spell(value) for name, value in parameters.items()}
+        used = self._fill(testrun, road, values)
+        setters = {"speed_kph": self._set_speed, "steer_deg": self._set_steering}
+        for name, setter in setters.items():
+            if name in values and name not in used:
+                setter(testrun, road, _number(name, parameters[name]), used)
+        if "mu" in values and "mu" not in used:
+            self._set_friction(testrun, road, _number("mu", parameters["mu"]))
+            used.add("mu")
+        if "car" in values and "car" not in used:
+            testrun["Vehicle"] = values["car"]
+            used.add("car")
+        if road is None or self.road is None or bytes(road) == bytes(self.road):
+            road = None
+        elif testrun.text("Road.FName") != self.road_name:
+            raise SimlogError(
+                f"{self.path}: a cell cannot both choose the road and change it.",
+                "Give each road a template and a grid of its own.",
+            )
+        return testrun, road, [name for name in values if name not in used]
+
+    def _find_road(self, project: Path | None) -> InfoFile | None:
+        if not self.road_name:
+            return None
+        above = [up.parent for up in self.path.resolve().parents if up.name == "Data"]
+        projects = [*([project] if project else []), *above[:1]]
+        folders = [folder for top in projects for folder in (top / "Data/Road", top)]
+        name = _with_defaults(self.road_name)
+        paths = [folder / name.replace("\\", "/") for folder in (*folders, self.path.parent)]
+        found = next((path for path in paths if path.is_file()), None)
+        # Any other kind of road, such as OpenDRIVE, is CarMaker's alone to read.
+        return InfoFile.read(found) if found and found.suffix.lower() == ".rd5" else None
+
+    def _fill(
+        self, testrun: InfoFile, road: InfoFile | None, values: Mapping[str, str]
+    ) -> set[str]:
+        """Put values in place of their placeholders, and return the names that had one."""
+        used = set()
+
+        def filled(match: re.Match[str]) -> str:
+            if (name := match[1].lower()) not in values:
+                return match[0]
+            used.add(name)
+            return values[name]
+
+        for file in filter(None, (testrun, road)):
+            for key in file.holding("$"):
+                if isinstance(value := file[key], str):
+                    file[key] = _PLACEHOLDER.sub(filled, value)
+                elif key != "Description":
+                    file[key] = [_PLACEHOLDER.sub(filled, line) for line in value]
+        return used
+
+    def _set_speed(
+        self, testrun: InfoFile, road: InfoFile | None, speed: float, used: set[str]
+    ) -> None:
+        steps = list(_places(testrun, _LONGITUDINAL, _SPEED_WORD))
+        cruising = [(key, 0) for key in _CRUISING if testrun.text(key)]
+        driven = any(
+            _LONGITUDINAL.fullmatch(key) and testrun.text(key).startswith("Driver")
+            for key in testrun
+        )
+        targets = steps or (cruising if driven else [])
+        start = [(key, 0) for key in _START_SPEED if testrun.text(key)]
+        if self._set(testrun, road, targets, start, speed):
+            used.add("speed_kph")
+            for key, _ in cruising:  # It caps the speed of every step that IPGDriver drives.
+                limit = tag_value(testrun.text(key))
+                if not isinstance(limit, str) and limit < speed:
+                    testrun[key] = number(speed)
+
+    def _set_steering(
+        self, testrun: InfoFile, road: InfoFile | None, angle: float, used: set[str]
+    ) -> None:
+        if self._set(testrun, road, list(_places(testrun, _LATERAL, _ANGLE_WORD)), [], angle):
+            used.add("steer_deg")
+
+    def _set(
+        self,
+        testrun: InfoFile,
+        road: InfoFile | None,
+        targets: list[_Place],
+        followers: list[_Place],
+        value: float,
+    ) -> bool:
+        """Replace the one quantity that stands at `targets`, as a placeholder or as a number.
+
+        Zeros stay, and so does a sign. Where there are several quantities, nothing is changed.
+        """
+        words = {place: testrun.text(place[0]).split()[place[1]] for place in targets + followers}
+        sizes = {place: _size(word) for place, word in words.items()}
+        distinct = {sizes[place] for place in targets} - {0.0}
+        if len(distinct) != 1 or any(_is_formula(words[place]) for place in targets):
+            return False
+        (size,) = distinct
+        first = next(words[place] for place in targets if sizes[place] == size)
+        # Of numbers, the first is the one that the parameter gives; the others keep their side.
+        flipped = first.startswith("-") and not isinstance(size, str)
+        for (key, index), word in words.items():
+            if sizes[key, index] == size:
+                parts = testrun.text(key).split()
+                parts[index] = number(-value if word.startswith("-") != flipped else value)
+                testrun[key] = " ".join(parts)
+        if isinstance(size, str):
+            self._fill(testrun, road, {size: number(value)})
+        return True
+
+    def _set_friction(self, testrun: InfoFile, road: InfoFile | None, mu: float) -> None:
+        if road is not None:
+            set_friction(road, mu)
+        elif not self.road_name:
+            set_friction(testrun, mu, "Road.")
+        else:
+            raise SimlogError(
+                f"{self.path}: mu cannot be set, because its road {self.road_name} is not an "
+                ".rd5 file in the project.",
+                "Save the road in the project's Data/Road, or beside the template, by that name.",
+            )
+
+
+def _with_defaults(text: str) -> str:
+    return _PLACEHOLDER.sub(lambda match: match[2] or match[0], text)
+
+
+def _places(testrun: InfoFile, keys: re.Pattern[str], word: dict[str, int]) -> Iterator[_Place]:
+    for key in filter(keys.fullmatch, testrun):
+        words = testrun.text(key).split()
+        if words and word.get(words[0], len(words)) < len(words):
+            yield key, word[words[0]]
+
+
+def _size(word: str) -> float | str:
+    """A number without its sign, or a placeholder's name."""
+    if match := _PLACEHOLDER.fullmatch(word.lstrip("+-")):
+        return match[1].lower()
+    try:
+        return abs(float(word))
+    except ValueError:
+        return word
+
+
+def _is_formula(word: str) -> bool:
+    return _size(word) == word
+
+
+def _number(name: str, value: TagValue) -> float:
+    if isinstance(value, str | bool):
+        raise SimlogError(f"{name} is {value!r}, not a number.", "Correct it in the grid.")
+    return value

@@ -1,0 +1,1 @@
+"""Driving a grid's cells into a logs folder, and telling where each stands."""

@@ -1,0 +1,100 @@
+"""Driving the cells of a grid that have no run yet."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from datetime import datetime, timedelta, timezone
+from itertools import chain
+from pathlib import Path
+
+from simlog.logger.fs.atomic import disk_errors
+from simlog.logger.fs.locks import clear_abandoned
+from simlog.logger.fs.scratch import STAGING, scratch_folder
+from simlog.logger.workers import Workers
+from simlog.scenarios.grid.cells import GridLike, expand
+from simlog.scenarios.plugins import explain
+from simlog.scenarios.simulators import Simulator, SimulatorLostError, get_simulator
+from simlog.scenarios.sweep.job import Job
+from simlog.scenarios.sweep.status import CellStatus, Ledger, SweepStatus
+from simlog.schemas.errors import DiskError, UsageError
+from simlog.schemas.progress import Notify, Progress, quiet
+
+
+def run_sweep(
+    specs: GridLike | Sequence[GridLike],
+    logs: str | Path = "logs",
+    simulator: str | Simulator = "builtin",
+    *,
+    workers: int | None = None,
+    cluster: str | None = None,
+    retry_rejected: bool = False,
+    progress: Progress = quiet,
+    notify: Notify = quiet,
+) -> SweepStatus:
+    """Give every cell a run in `logs`. A cell that fails is named in the result; the rest go on.
+
+    `workers` defaults to all cores, and 0 drives in this process. `cluster` is the address of a
+    Dask scheduler. A worker is ended if its cell outlasts the simulator's `timeout_s`.
+    """
+    simulator = get_simulator(simulator)
+    if not simulator.parallel:
+        if cluster is not None or (workers or 1) > 1:
+            raise UsageError(
+                f"{simulator.name} drives one cell at a time.", "Leave out workers and cluster."
+            )
+        workers = 0
+    ledger = Ledger(Path(logs).absolute(), simulator)
+    cells = ledger.accept(expand(specs, notify))
+    settled: dict[str, CellStatus] = {}
+    kept = ("done",) if retry_rejected else ("done", "rejected")
+    driven = 0
+
+    def settle(status: CellStatus) -> None:
+        if status.state != "failed":
+            _make_current(ledger, status)
+            ledger.files.note(status.cell, str(status.run))
+        settled[status.cell.id] = status
+        progress("Driving", len(settled), len(cells))
+
+    def missing() -> Iterator[CellStatus]:
+        for cell in cells:
+            status = ledger.look_up(cell)
+            if status.run is None or status.state in kept:
+                settle(status)
+            else:
+                yield status
+
+    progress("Driving", 0, len(cells))
+    with ExitStack() as stack:
+        stack.callback(clear_abandoned, ledger.logs / STAGING)  # Also what our workers have left.
+        pool = stack.enter_context(Workers(workers, cluster))
+        waiting = missing()
+        if (first := next(waiting, None)) is not None:
+            with disk_errors(ledger.logs):
+                token = stack.enter_context(scratch_folder(ledger.logs / STAGING))
+            stack.enter_context(simulator.session())
+            stack.enter_context(pool)  # Workers end before the session and the token do.
+            job = Job(simulator, ledger.logs, token)
+            for finished in pool.map(job, chain([first], waiting)):
+                if isinstance(error := finished.error, DiskError | SimulatorLostError):
+                    raise error
+                trace = finished.trace
+                if error is None:
+                    status, stored = finished.result()
+                    driven += stored
+                else:
+                    asked = finished.item
+                    if stack_then := job.limit.stack(str(asked.run)):
+                        error, trace = job.limit.error(), stack_then
+                    status = CellStatus(asked.cell, "failed", asked.run, explain(error))
+                ledger.remember(status, trace)
+                settle(status)
+    return SweepStatus([settled[cell.id] for cell in cells], driven)
+
+
+def _make_current(ledger: Ledger, status: CellStatus) -> None:
+    """Datasets take a cell's newest run, so one that is right again must become the newest."""
+    if (newest := ledger.superseded_at(status)) is not None:
+        from simlog.logger.runs.run import Run
+
+        with Run(ledger.logs / str(status.run)).edit() as manifest:
+            manifest.created = max(datetime.now(timezone.utc), newest + timedelta(milliseconds=1))

@@ -1,0 +1,119 @@
+"""A worker's part in a sweep: drive one cell, check it and store it."""
+
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simlog.logger.fs.atomic import disk_errors, rename
+from simlog.scenarios.maneuvers import MANEUVERS
+from simlog.scenarios.simulators import Simulator
+from simlog.scenarios.sweep.status import (
+    WRITTEN,
+    CellStatus,
+    file_marks,
+    intact_manifest,
+    run_id,
+    stored_status,
+)
+from simlog.scenarios.sweep.time_limit import TimeLimit
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
+from simlog.schemas.mapping import CLOCKS, ChannelSource, TimeSource, clock_column
+from simlog.schemas.run import RunManifest
+from simlog.schemas.tags import clean_tags
+
+if TYPE_CHECKING:
+    from simlog.logger.store.reader import RunReader
+
+REPLACED = ".replaced"
+
+
+class Job:
+    """Sent to each worker, with the maneuvers that the user has registered.
+
+    `token` is a folder that the sweep made below `logs`. A worker that cannot see it would
+    store its runs where nobody looks.
+    """
+
+    def __init__(self, simulator: Simulator, logs: Path, token: Path) -> None:
+        self._simulator = simulator
+        self._logs = logs
+        self._token = token
+        self.limit = TimeLimit(simulator.timeout_s or Simulator.timeout_s, token)
+        self._maneuvers = dict(MANEUVERS)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        MANEUVERS.update(self._maneuvers)
+
+    def __call__(self, asked: CellStatus) -> tuple[CellStatus, bool]:
+        """The cell's new status, and whether it was driven here."""
+        from simlog.logger.runs.staged import StagedRun
+        from simlog.scenarios.sweep.measured import check_tags
+
+        cell, name, simulator = asked.cell, str(asked.run), self._simulator
+        if not self._token.is_dir():
+            raise DiskError(
+                f"{self._logs}: a worker does not see this folder.",
+                "Mount the same storage at the same path on every worker.",
+            )
+        # Another sweep, or a worker that died just after storing it, may have got there first.
+        if asked.state != "rejected" and (there := self._stored(name)):
+            return stored_status(cell, there), False
+        if run_id(cell, simulator) != name:
+            raise SimlogError(
+                "its car, maneuver or simulator is not the one that the sweep began with.",
+                "Run the sweep again. On a cluster, install the same simlog on every worker.",
+            )
+
+        def review(reader: "RunReader") -> None:
+            _complete_mapping(reader)
+            manifest.tags = {"outcome": "ok"} | clean_tags(manifest.tags) | cell.tags
+            check_tags(reader, cell.parameters, simulator)
+            manifest.details[WRITTEN] = file_marks(reader.folder)
+            # In this order, so that a run which another sweep stores just now is left alone.
+            taken = (self._logs / name).exists()
+            if taken and (asked.state == "rejected" or not self._stored(name)):
+                self._set_aside(name)
+
+        manifest = RunManifest(source=simulator.name, simulated=True, cell=cell.id, tags=cell.tags)
+        with StagedRun(self._logs, manifest) as staged:
+            with self.limit.driving(name):
+                simulator.drive(cell.parameters, staged)
+            return stored_status(cell, staged.commit(name, review=review).manifest), True
+
+    def _stored(self, name: str) -> RunManifest | None:
+        with suppress(DamagedRunError):
+            return intact_manifest(self._logs / name)
+        return None
+
+    def _set_aside(self, name: str) -> None:
+        """A damaged or rejected run is kept, out of sight: it may be a person's only drive."""
+        with disk_errors(self._logs), suppress(FileNotFoundError):
+            (self._logs / REPLACED).mkdir(exist_ok=True)
+            rename(self._logs / name, self._logs / REPLACED / f"{name}-{uuid.uuid4().hex[:8]}")
+
+
+def _complete_mapping(reader: "RunReader") -> None:
+    """Where a simulator gives no mapping, columns with the names of channels are those channels."""
+    from simlog.logger.store.sealing import settle
+
+    manifest = reader.manifest
+    streams = [name for name, info in manifest.streams.items() if info.rows]
+    if not streams:
+        raise SimlogError(f"{manifest.source} gave no data.", "Call run.write in drive.")
+    if manifest.mapping.channels:
+        return
+    channels: dict[str, ChannelSource | None] = {}
+    time = manifest.mapping.time
+    for stream in streams:
+        columns = reader.columns(stream)
+        for name in CHANNELS.keys() & columns:
+            channels.setdefault(name, ChannelSource(source=f"{stream}:{name}"))
+            if time is None and not any(clock_column(clock) in columns for clock in CLOCKS):
+                if "t_ns" not in columns:
+                    raise SimlogError(f'stream "{stream}" has no time.', "Add a column t_ns.")
+                time = TimeSource(source="t_ns")
+    manifest.mapping = manifest.mapping.model_copy(update={"time": time, "channels": channels})
+    settle(reader, strict=True)

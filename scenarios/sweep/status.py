@@ -1,0 +1,212 @@
+"""Where each cell of a grid stands in a logs folder."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import xxhash
+
+from simlog.logger.fs.atomic import replacing
+from simlog.logger.store.manifests import entries, read_manifest
+from simlog.scenarios.grid.cells import Cell, GridLike, expand, spell
+from simlog.scenarios.plugins import explain
+from simlog.scenarios.simulators import Simulator, get_simulator
+from simlog.scenarios.sweep.named_files import NamedFiles
+from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.mapping import Mapping
+from simlog.schemas.progress import Notify, quiet
+from simlog.schemas.run import RunManifest
+from simlog.schemas.tags import TagValue, tag_key
+
+FAILURES = ".failed"
+WRITTEN = "written"
+"""The entry in a manifest's details that tells whether its files have been touched."""
+_MOST_GROUPS = 20
+
+State = Literal["done", "rejected", "failed", "waiting"]
+
+
+@dataclass(slots=True)
+class CellStatus:
+    cell: Cell
+    state: State
+    run: str | None = None
+    """The id that the cell's run has, or will have. None if the cell cannot be laid out."""
+    reason: str = ""
+    outcome: TagValue | None = None
+
+
+@dataclass
+class SweepStatus:
+    """Each cell of a grid, in order, with its state and run."""
+
+    cells: list[CellStatus]
+    driven: int = 0
+    """How many runs the sweep that returned this has stored."""
+
+    def counts(self) -> dict[str, int]:
+        """`planned` is all cells, and the sum of the other counts."""
+        return _count(self.cells)
+
+    def by(self, name: str) -> dict[str, dict[str, int]]:
+        """Counts for each value of a parameter, or for spans where it has many values."""
+        groups: dict[Any, list[CellStatus]] = {}
+        for one in self.cells:
+            if name in one.cell:
+                groups.setdefault(tag_key(one.cell[name]), []).append(one)
+        keys = sorted(groups)
+        width = 1 if len(keys) <= _MOST_GROUPS else -(-len(keys) // 10)
+        counts = {}
+        for start in range(0, len(keys), width):
+            span = keys[start : start + width]
+            ends = dict.fromkeys(spell(groups[key][0].cell[name]) for key in (span[0], span[-1]))
+            counts[" to ".join(ends)] = _count(one for key in span for one in groups[key])
+        if counts and (rest := [one for one in self.cells if name not in one.cell]):
+            counts["-"] = _count(rest)
+        return counts
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        cells = [
+            {
+                "id": one.cell.id,
+                "state": one.state,
+                "run": one.run if one.state in ("done", "rejected") else None,
+                "outcome": one.outcome,
+                "reason": one.reason or None,
+                "parameters": one.cell.tags,
+            }
+            for one in self.cells
+        ]
+        by = {name: self.by(name) for name in ("mu", "speed_kph")}
+        return {**self.counts(), "driven": self.driven, "by": by, "cells": cells}
+
+
+def _count(cells: Iterable[CellStatus]) -> dict[str, int]:
+    states: Counter[str] = Counter(one.state for one in cells)
+    counts = {state: states[state] for state in ("done", "failed", "rejected", "waiting")}
+    return {"planned": states.total(), **counts}
+
+
+def sweep_status(
+    specs: GridLike | Sequence[GridLike],
+    logs: str | Path = "logs",
+    simulator: str | Simulator = "builtin",
+    *,
+    notify: Notify = quiet,
+) -> SweepStatus:
+    """Where each cell stands, for the car, maneuver and simulator as they are now."""
+    ledger = Ledger(Path(logs), get_simulator(simulator))
+    statuses = []
+    for cell in ledger.accept(expand(specs, notify)):
+        status = ledger.look_up(cell)
+        if status.state in ("done", "rejected") and ledger.superseded_at(status):
+            status = CellStatus(cell, "waiting", status.run, "a newer run supersedes its run.")
+        statuses.append(status)
+    return SweepStatus(statuses)
+
+
+class Ledger:
+    """What a logs folder says of cells. The runs themselves are the only record of success."""
+
+    def __init__(self, logs: Path, simulator: Simulator) -> None:
+        self.logs = logs
+        self.files = NamedFiles(logs)
+        self._simulator = simulator
+        self._mappings: dict[bytes, Mapping] = {}
+        self._runs: dict[str, list[str]] = {}
+        for name in entries(logs):
+            self._runs.setdefault(name.partition("-")[0], []).append(name)
+
+    def accept(self, cells: list[Cell]) -> list[Cell]:
+        """Refuse a grid whose tags would not be true."""
+        for cell in cells:
+            try:
+                self._simulator.validate(cell.parameters)
+            except Exception as error:
+                problem, _, remedy = explain(error).partition("\n")
+                raise SimlogError(
+                    f"the cell {cell.describe()}: {problem}", remedy or "Mend the grid."
+                ) from error
+        self.files.refuse_namesakes(cells)
+        return cells
+
+    def look_up(self, cell: Cell) -> CellStatus:
+        try:
+            name = run_id(cell, self._simulator)
+        except Exception as error:
+            return CellStatus(cell, "failed", reason=explain(error))
+        status = CellStatus(cell, "waiting", name)
+        if name in self._runs.get(cell.id, ()):
+            try:
+                return stored_status(cell, intact_manifest(self.logs / name, self._mappings))
+            except DamagedRunError as error:
+                status.reason = f"its run is damaged: {error.problem}"
+        with suppress(OSError):
+            text = self._failure(name).read_text("utf-8", "replace")
+            status.state, status.reason = "failed", text.partition("\n\n")[0]
+        return status
+
+    def superseded_at(self, status: CellStatus) -> datetime | None:
+        """When the newest other run of this cell and simulator was made, if after this one."""
+        others = [name for name in self._runs.get(status.cell.id, ()) if name != status.run]
+        if not others:
+            return None
+        own, times = read_manifest(self.logs / str(status.run)), []
+        for name in others:
+            with suppress(DamagedRunError):
+                other = read_manifest(self.logs / name)
+                if other.source == own.source and other.created >= own.created:
+                    times.append(other.created)
+        return max(times, default=None)
+
+    def remember(self, status: CellStatus, trace: str = "") -> None:
+        """Keep a failure for `status`, or forget it once the cell has its run."""
+        path = self._failure(str(status.run))
+        with suppress(OSError):  # The sweep's own result still names the failure.
+            if status.state != "failed":
+                path.unlink()
+                return
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as temporary:
+                text = f"{status.reason}\n\n{status.cell.describe()}\n{trace}"
+                temporary.write_text(text, "utf-8", "replace")
+
+    def _failure(self, name: str) -> Path:
+        return self.logs / FAILURES / f"{name}.txt"
+
+
+def run_id(cell: Cell, simulator: Simulator) -> str:
+    """The cell's id, then a hash of the simulator and of all else that shapes the run."""
+    shape = f"{simulator.name} {simulator.fingerprint(cell.parameters)}"
+    return f"{cell.id}-{xxhash.xxh3_64_hexdigest(shape.encode())[:12]}"
+
+
+def stored_status(cell: Cell, manifest: RunManifest) -> CellStatus:
+    reason = manifest.tags.get("rejected", False)
+    state: State = "done" if reason is False else "rejected"
+    text = "" if reason is False else str(reason)
+    return CellStatus(cell, state, manifest.id, text, manifest.tags.get("outcome"))
+
+
+def file_marks(folder: Path) -> str:
+    """A hash of the names, sizes and times of a run's Parquet files."""
+    marks = sorted(
+        (path.parent.name, path.name, (stat := path.stat()).st_size, stat.st_mtime_ns)
+        for path in folder.glob("streams/*/*.parquet")
+    )
+    return xxhash.xxh3_64_hexdigest(repr(marks).encode())
+
+
+def intact_manifest(folder: Path, mappings: dict[bytes, Mapping] | None = None) -> RunManifest:
+    """Files that were touched or copied since the sweep wrote them are read and checksummed."""
+    manifest = read_manifest(folder, mappings)
+    if manifest.details.get(WRITTEN) != file_marks(folder):
+        from simlog.logger.store.reader import RunReader
+
+        RunReader(folder, manifest).verify(pages=True)
+    return manifest

@@ -1,0 +1,58 @@
+"""Ending a worker whose cell hangs, and telling where it stood."""
+
+import faulthandler
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from simlog.logger.fs.atomic import disk_errors
+from simlog.schemas.errors import SimlogError
+
+
+def _process() -> tuple[str, int]:
+    return platform.node(), os.getpid()
+
+
+class TimeLimit:
+    """Made by a sweep and sent to its workers. They share `folder`, where stacks are left."""
+
+    def __init__(self, seconds: float, folder: Path) -> None:
+        self._seconds = seconds
+        self._folder = folder
+        self._sweep = _process()
+
+    @contextmanager
+    def driving(self, run: str) -> Iterator[None]:
+        """Exit if the block outlasts the limit, unless this is the sweep's own process.
+
+        faulthandler's timer needs no GIL, so it also ends a loop in compiled code.
+        """
+        if self.stack(run):  # Dask hands a dead worker's cell to the next.
+            raise self.error()
+        if _process() == self._sweep:
+            yield
+            return
+        with disk_errors(self._folder.parent.parent):
+            file = (self._folder / run).open("ab")
+        try:
+            faulthandler.dump_traceback_later(self._seconds, file=file, exit=True)
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            file.close()
+            with suppress(OSError):
+                (self._folder / run).unlink()
+
+    def stack(self, run: str) -> str:
+        """Where the worker stood when the run's time was up. Empty if it never was."""
+        with suppress(OSError):
+            return (self._folder / run).read_text("utf-8", "replace")
+        return ""
+
+    def error(self) -> SimlogError:
+        return SimlogError(
+            f"it was stopped after {self._seconds:g} s.",
+            "If it needs longer, raise --timeout. In the logs folder, .failed says where it stood.",
+        )
