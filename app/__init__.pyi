@@ -39,8 +39,8 @@ from .scenarios.simulators.builtin import simulate as simulate
 from .scenarios.simulators.carmaker.runner import CarMaker as CarMaker
 from .scenarios.sweep.driving import run_sweep as run_sweep
 from .scenarios.sweep.status import sweep_status as sweep_status
-from .scenarios.tracks import Track as Track
 from .scenarios.tracks import load_track as load_track
+from .scenarios.tracks.track import Track as Track
 from .schemas.channels import CHANNELS as CHANNELS
 from .schemas.errors import SimlogError as SimlogError
 from .schemas.findings import Finding as Finding

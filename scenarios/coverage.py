@@ -224,7 +224,8 @@ def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell],
 
 def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[Bin]]]:
     """Slow sines of growing size at one speed. Each passes through every ay below its peak."""
-    from simlog.scenarios.simulators.builtin import RATE_HZ, simulate
+    from simlog.scenarios.dynamics import RATE_HZ
+    from simlog.scenarios.simulators.builtin import simulate
 
     car, ay = load_car(car_name), steps * AY_STEP
     # Near the top of the bin, since a car loses speed in a hard turn.

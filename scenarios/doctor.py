@@ -18,7 +18,8 @@ from simlog.logger.bridges.assetto.pages import Pages, pages_folder
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.storing import try_writing
 from simlog.logger.bridges.assetto.udp import HOST, PORT, UdpClient
-from simlog.logger.bridges.assetto.window import NotVisibleError, open_window
+from simlog.logger.bridges.assetto.window import open_window
+from simlog.logger.bridges.assetto.window.capture import NotVisibleError
 from simlog.logger.bridges.ros2.node import import_rclpy, ros_node
 from simlog.scenarios.simulators.assetto.backup import left_behind
 from simlog.scenarios.simulators.carmaker.port import (

@@ -1,5 +1,8 @@
 """`dataset.json`: what a dataset's rows mean, and where each came from."""
 
+from contextlib import suppress
+from pathlib import Path
+
 from pydantic import Field, JsonValue, field_validator
 
 from simlog.schemas.channels import ChannelName
@@ -8,6 +11,7 @@ from simlog.schemas.stored import Stored, Versioned
 from simlog.schemas.tags import TagValue
 
 DATASET_FORMAT = 1
+MANIFEST = "dataset.json"
 
 
 class Statistics(Stored):
@@ -90,3 +94,16 @@ class DatasetManifest(Versioned):
         if lacking := [name for name in SPLITS if name not in splits or not splits[name].files]:
             raise ValueError(f"no files are listed for {lacking[0]}.")
         return splits
+
+
+def is_dataset(folder: Path) -> bool:
+    """Also of one whose manifest is damaged, since building again is the remedy for that."""
+    with suppress(OSError), (folder / MANIFEST).open("rb") as file:
+        if b'"rate_hz"' in file.read(256):
+            return True
+    with suppress(OSError, ValueError):
+        import pyarrow.parquet as pq
+
+        with (folder / "train" / "part-00000.parquet").open("rb") as file:
+            return bool(pq.read_schema(file).names[:3] == ["run_id", "episode", "t_ns"])
+    return False

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.fs.atomic import disk_errors, replacing
 from simlog.logger.fs.locks import TEMPORARY_NAME, clear_abandoned, try_lock
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.dataset import MANIFEST
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
 from simlog.schemas.model import CurvePoint, InputMeaning, ModelManifest
 from simlog.schemas.progress import Notify, Progress, quiet

@@ -12,8 +12,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from simlog.logger.dataset import folder as datasets
 from simlog.scenarios.sweep.status import FAILURES
+from simlog.schemas import dataset as datasets
 from simlog.schemas.errors import SimlogError
 from simlog.trainers import folder as models
 from simlog.viewer.browse.following import file_stamp

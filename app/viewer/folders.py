@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from simlog.logger.dataset import folder as datasets
 from simlog.logger.runs.catalog import is_run
 from simlog.logger.store import manifests as runs
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
 from simlog.scenarios.grid.cells import PRESETS, load_grid
+from simlog.schemas import dataset as datasets
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.trainers import folder as models
 from simlog.viewer.browse.catalog import Catalog

@@ -8,10 +8,10 @@ from typing import Any
 from starlette.routing import Route
 
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET
-from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
 from simlog.scenarios.grid.cells import Cell, expand
 from simlog.schemas.channels import CHANNELS, ChannelName
+from simlog.schemas.dataset import MANIFEST
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.folder import CURVES, Model
 from simlog.viewer.answers import route

@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from simlog.logger.dataset.card import dropped_rows, write_card
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET, write_contact_sheet
-from simlog.logger.dataset.folder import CARD, MANIFEST, replacing_dataset
-from simlog.logger.dataset.frames import PIECE, each_picture
+from simlog.logger.dataset.folder import CARD, replacing_dataset
 from simlog.logger.dataset.gather import Spool, prepare_all
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.dataset.noise import sensor_error
@@ -26,9 +25,10 @@ from simlog.logger.dataset.writer import Block, Layout, SplitWriter
 from simlog.logger.runs.catalog import list_runs
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Ints
+from simlog.logger.signals.pictures import PIECE, each_picture
 from simlog.logger.signals.resample import Rate
 from simlog.schemas.channels import CHANNELS, channel_names
-from simlog.schemas.dataset import DatasetManifest, DatasetRun, Share
+from simlog.schemas.dataset import MANIFEST, DatasetManifest, DatasetRun, Share
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.recipe import SPLITS, Recipe, Select, SplitName

@@ -10,10 +10,9 @@ from pathlib import Path
 from simlog.logger.fs import swap
 from simlog.logger.fs.atomic import disk_errors, sync_tree
 from simlog.logger.fs.locks import clear_abandoned, name_lock
-from simlog.schemas.dataset import DatasetManifest
+from simlog.schemas.dataset import MANIFEST, DatasetManifest, is_dataset
 from simlog.schemas.errors import SimlogError
 
-MANIFEST = "dataset.json"
 CARD = "README.md"
 _OURS = (
     r"dataset\.json|README\.md|contact-sheet\.jpg|overview\.png|"
@@ -24,19 +23,6 @@ _OURS = (
 def finish_swap(out: Path) -> None:
     """Put a dataset back that is, or was, being replaced."""
     swap.await_swap(out, _OURS)
-
-
-def is_dataset(folder: Path) -> bool:
-    """Also of one whose manifest is damaged, since building again is the remedy for that."""
-    with suppress(OSError), (folder / MANIFEST).open("rb") as file:
-        if b'"rate_hz"' in file.read(256):
-            return True
-    with suppress(OSError, ValueError):
-        import pyarrow.parquet as pq
-
-        with (folder / "train" / "part-00000.parquet").open("rb") as file:
-            return bool(pq.read_schema(file).names[:3] == ["run_id", "episode", "t_ns"])
-    return False
 
 
 def _irreplaceable(folder: Path, runs: Collection[str]) -> str | None:

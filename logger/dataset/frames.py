@@ -1,26 +1,15 @@
 """Choosing a run's frames for a dataset, and fetching their pictures."""
 
 import io
-from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
-import pyarrow as pa
 
-from simlog.logger.signals.fields import Ints, bindings
+from simlog.logger.signals.pictures import each_picture
 from simlog.logger.signals.resample import Rate
 from simlog.logger.signals.timeline import Series
 from simlog.logger.store.reader import RunReader
 
 _BLACK = 4
-PIECE = 32
-"""Pictures that travel together."""
-
-
-def _picture_batches(reader: RunReader) -> Iterator[pa.Array]:
-    (binding,) = (each for each in bindings(reader) if each.name == "frame")
-    for batch in reader.batches(binding.stream, [binding.fields[0].column]):
-        yield batch.column(0).cast(pa.binary())
 
 
 def _is_sound(picture: bytes | None) -> bool:
@@ -46,24 +35,3 @@ def kept_frames(reader: RunReader, frames: Series, rate: Rate) -> Series:
         line, values = line.where(order[first]), values[order[first]]
     sound = [_is_sound(picture) for picture in each_picture(reader, values.astype(np.int64))]
     return Series(line, np.where(sound, values, np.nan))
-
-
-def each_picture(reader: RunReader, wanted: Ints) -> Iterator[bytes | None]:
-    """The pictures of these rows of the frame stream, in one pass over it."""
-    batches, read = _picture_batches(reader), 0
-    held: dict[int, bytes | None] = {}
-    needed = set(asked := wanted.tolist())
-    for row in asked:
-        while row >= read:
-            batch = next(batches)
-            rows = needed.intersection(range(read, read + len(batch)))
-            held |= {each: batch[each - read].as_py() for each in rows}
-            read += len(batch)
-        yield held.pop(row)
-
-
-def pictures(reader: RunReader, wanted: Ints) -> Iterator[pa.Array]:
-    """The same, in pieces."""
-    film = each_picture(reader, wanted)
-    while piece := list(islice(film, PIECE)):
-        yield pa.array(piece, pa.binary())

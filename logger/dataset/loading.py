@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from simlog.logger.dataset.folder import MANIFEST, finish_swap
+from simlog.logger.dataset.folder import finish_swap
 from simlog.logger.fs.atomic import read_errors
 from simlog.schemas.channels import channel_names
-from simlog.schemas.dataset import DATASET_FORMAT, DatasetManifest
+from simlog.schemas.dataset import DATASET_FORMAT, MANIFEST, DatasetManifest
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.recipe import SPLITS
 from simlog.schemas.stored import parse_stored

@@ -12,10 +12,9 @@ import pyarrow as pa
 import xxhash
 
 from simlog.logger.signals.clocks import RECEIVE, SIM
-from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.exports import GRAVITY
 
-GRAVITY = {name: f"{name}_gravity" for name in ACCELERATIONS}
-"""CSV has no metadata, so a column of ones says that an acceleration feels gravity."""
 _FORMULA = r"^([=+\-@\t\r])"
 
 

@@ -17,9 +17,10 @@ from simlog.logger.runs.run import Run
 from simlog.logger.signals.clocks import SIM
 from simlog.logger.signals.tables import channel_table, simulation_times
 from simlog.schemas.errors import UsageError
+from simlog.schemas.exports import EXPORT_KEY
 
 FORMATS = (".parquet", ".csv", ".mcap")
-EXPORT_KEY = b"simlog.export"
+
 """In a Parquet export's metadata: what importing it again needs, as JSON."""
 _MADE_BY = b"simlog.run"
 _BATCH_ROWS = 2**18
@@ -136,7 +137,7 @@ def _stream_batches(run: Run, stream: str) -> Batches:
 
 def _with_pictures(run: Run, table: pa.Table) -> Batches:
     """`frame` holds each picture in the first row that shows it, and is null in the others."""
-    from simlog.logger.dataset.frames import pictures
+    from simlog.logger.signals.pictures import pictures
 
     place = table.schema.get_field_index("frame")
     field = table.schema.field(place).with_type(pa.binary())

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from mcap.writer import Writer
 
-from simlog.logger.dataset.frames import pictures
 from simlog.logger.fs.atomic import disk_errors, replacing
 from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.frames import COMPRESSED
@@ -30,6 +29,7 @@ from simlog.logger.ros.topics import RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.clocks import StreamClock, to_times
+from simlog.logger.signals.pictures import pictures
 from simlog.logger.signals.series import read_signals
 from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS

@@ -6,9 +6,6 @@ from pathlib import Path
 
 from simlog.logger.fs.locks import temporary_name
 
-STAGING = ".staging"
-"""In a logs folder, the parent of the scratch folders of imports and sweeps."""
-
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:

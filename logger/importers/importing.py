@@ -10,8 +10,6 @@ from typing import Any, Literal
 
 import xxhash
 
-from simlog.logger.dataset.folder import MANIFEST as DATASET
-from simlog.logger.dataset.folder import is_dataset
 from simlog.logger.importers.bags.finding import METADATA
 from simlog.logger.importers.bags.importer import BagImporter
 from simlog.logger.importers.carmaker.importer import ErgImporter
@@ -27,6 +25,8 @@ from simlog.logger.runs.catalog import find_run, recover_all
 from simlog.logger.runs.run import Run
 from simlog.logger.runs.staged import StagedRun
 from simlog.logger.store.manifests import MANIFEST, lock_run, read_manifest
+from simlog.schemas.dataset import MANIFEST as DATASET
+from simlog.schemas.dataset import is_dataset
 from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
 from simlog.schemas.mapping import Mapping, MappingLike, load_mapping
 from simlog.schemas.progress import Progress, quiet

@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from simlog.logger.fs.locks import TEMPORARY_NAME, clear_abandoned
-from simlog.logger.fs.scratch import STAGING
+from simlog.logger.runs.finishing import recover
 from simlog.logger.runs.run import Run
 from simlog.logger.store.manifests import (
     LOCK,
     MANIFEST,
     RUN_ID,
+    STAGING,
     entries,
     lock_run,
     read_manifest,
     run_folder,
 )
-from simlog.logger.store.sealing import recover
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
 from simlog.schemas.mapping import Mapping
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from simlog.logger.fs.atomic import disk_errors, sync_folder
 from simlog.logger.runs.catalog import recover_all
+from simlog.logger.runs.finishing import finish
 from simlog.logger.runs.run import Run
 from simlog.logger.store import parts, sealing
 from simlog.logger.store.journal import JournalWriter, journal_path, read_journal
@@ -165,7 +166,7 @@ class LiveRun:
                     if isinstance(self._failure, SimlogError):
                         self._manifest.notes.append(f"Stopped early: {self._failure.problem}")
                     stopped = "truncated" if self._failure else status
-                    sealing.finish(self.folder, self._merged(), stopped)
+                    finish(self.folder, self._merged(), stopped)
             finally:
                 self._lock.release()
         return Run(self.folder)

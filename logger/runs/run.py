@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simlog.logger.fs.atomic import disk_errors
+from simlog.logger.runs.finishing import recover, settle
 from simlog.logger.signals.clocks import time_base
 from simlog.logger.signals.series import Timing, read_signals
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.reader import RunReader
-from simlog.logger.store.sealing import recover, settle
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import Mark, RunManifest

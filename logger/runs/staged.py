@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from simlog.logger.fs.atomic import disk_errors, rename, sync_file, sync_folder, sync_tree
 from simlog.logger.fs.locks import name_lock
-from simlog.logger.fs.scratch import STAGING, scratch_folder
+from simlog.logger.fs.scratch import scratch_folder
 from simlog.logger.fs.swap import swap
+from simlog.logger.runs.finishing import settle
 from simlog.logger.runs.run import Run
 from simlog.logger.store import parts
-from simlog.logger.store.manifests import MANIFEST, RUN_FILES, encode_manifest, run_folder
+from simlog.logger.store.manifests import MANIFEST, RUN_FILES, STAGING, encode_manifest, run_folder
 from simlog.logger.store.reader import RunReader
-from simlog.logger.store.sealing import settle
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo

@@ -22,6 +22,8 @@ RUN_ID = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 LOCK = ".lock"
 RUN_FILES = r"run\.json|\.lock|\d+\.journal|streams/[^/]+/\d+\.parquet|cache/.*"
 """Any other file in a run's folder is the user's."""
+STAGING = ".staging"
+"""In a logs folder, the parent of the scratch folders of imports and sweeps."""
 RESTORE = "Restore it from a copy, or delete the run's folder and import or drive it again."
 
 

@@ -9,13 +9,10 @@ from pathlib import Path
 
 from simlog.logger.fs.atomic import rename, replacing, sync_folder
 from simlog.logger.fs.locks import TEMPORARY
-from simlog.logger.signals.clocks import choose_clock
-from simlog.logger.signals.fitting import check_mapping
 from simlog.logger.store.journal import Journal, journal_parts, journal_path, read_journal
-from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
+from simlog.logger.store.manifests import write_manifest
 from simlog.logger.store.parts import declare, part_path, write_part
-from simlog.logger.store.reader import RunReader
-from simlog.schemas.run import RunManifest, Status
+from simlog.schemas.run import RunManifest
 
 _DAMAGED = ".damaged"
 
@@ -55,13 +52,7 @@ def _note_loss(manifest: RunManifest, note: str) -> None:
             info.losses.basis = "estimated"
 
 
-def settle(reader: RunReader, strict: bool) -> None:
-    """Check a whole run's mapping against its streams, and choose its clock."""
-    check_mapping(reader, strict)
-    reader.manifest.time = choose_clock(reader)
-
-
-def finish(folder: Path, manifest: RunManifest, status: Status) -> None:
+def seal_remaining(folder: Path, manifest: RunManifest) -> None:
     """Seal all that is left. The caller holds the run's lock."""
     for leftover in folder.rglob(f".*{TEMPORARY}"):
         leftover.unlink(missing_ok=True)
@@ -77,9 +68,6 @@ def finish(folder: Path, manifest: RunManifest, status: Status) -> None:
         count_part(manifest, part, journal)
         write_manifest(folder, manifest)
         drop_journal(folder, part, journal)
-    settle(RunReader(folder, manifest), strict=False)
-    manifest.status = status
-    write_manifest(folder, manifest)
 
 
 def drop_journal(folder: Path, part: int, journal: Journal) -> None:
@@ -90,18 +78,3 @@ def drop_journal(folder: Path, part: int, journal: Journal) -> None:
             rename(path, path.with_name(path.name + _DAMAGED))
         else:
             path.unlink()
-
-
-def recover(folder: Path) -> bool:
-    """Seal a run whose recorder is dead, if the disk allows. False if its recorder is alive."""
-    with suppress(OSError):  # On a full or read-only disk the journal is read in place.
-        lock = lock_run(folder)
-        if lock is None:
-            return False
-        try:
-            manifest = read_manifest(folder)
-            if manifest.status == "recording":
-                finish(folder, manifest, "recovered")
-        finally:
-            lock.release()
-    return True

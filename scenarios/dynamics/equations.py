@@ -17,7 +17,7 @@ from simlog.scenarios.dynamics.wheel import (
     suspension_force,
     turn,
 )
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.scenarios.simulators.builtin import RATE_HZ
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.dynamics import RATE_HZ
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.dynamics import records
+from simlog.scenarios.dynamics import RATE_HZ, records
 from simlog.scenarios.dynamics.equations import advance
 from simlog.scenarios.dynamics.records import LOGGED, WHEEL_NAMES
-from simlog.scenarios.simulators.builtin import RATE_HZ
 from simlog.schemas.car import Car
 from simlog.schemas.errors import SimlogError, suggest
 

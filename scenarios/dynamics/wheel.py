@@ -8,7 +8,7 @@ import math
 
 from simlog.scenarios.dynamics.compiled import inner
 from simlog.scenarios.dynamics.records import BUMP_STOP, CURVE_KNEE, CURVE_STEPS, Record
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 
 _CRAWL = 3.0  # Below this speed a tyre acts more and more as a damped spring, m/s.
 

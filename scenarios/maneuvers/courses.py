@@ -10,7 +10,8 @@ from pydantic import BeforeValidator, Field
 
 from simlog.scenarios.maneuvers.base import AnyCase, Maneuver, SpeedKph
 from simlog.scenarios.maneuvers.plan import Gate, Plan
-from simlog.scenarios.tracks import SPACING, Track, load_track
+from simlog.scenarios.tracks import load_track
+from simlog.scenarios.tracks.track import SPACING, Track
 from simlog.schemas.car import Car
 from simlog.schemas.errors import SimlogError
 

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
-from simlog.scenarios.tracks import Floats, Track
+from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas.errors import SimlogError
 
 MAX_SECONDS = 4 * 3600.0

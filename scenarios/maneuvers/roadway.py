@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from simlog.scenarios.maneuvers import Gate, Plan
-from simlog.scenarios.tracks import Floats, Track
+from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas.errors import SimlogError
 
 RUN_IN = 10.0

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
 
 from simlog.scenarios.racing.line import racing_line
-from simlog.scenarios.tracks import Track, load_track
+from simlog.scenarios.tracks import load_track
+from simlog.scenarios.tracks.track import Track
 from simlog.schemas.errors import SimlogError
 
 MIN_LENGTH, MAX_LENGTH = 200.0, 30_000.0

@@ -6,12 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from simlog.scenarios.dynamics import records
+from simlog.scenarios.dynamics import RATE_HZ, records
 from simlog.scenarios.dynamics.compiled import entry, inner
 from simlog.scenarios.dynamics.equations import advance
 from simlog.scenarios.dynamics.records import Record, Records
-from simlog.scenarios.simulators.builtin import RATE_HZ
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 

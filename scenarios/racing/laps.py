@@ -7,10 +7,9 @@ from typing import Annotated, Literal, get_args
 import xxhash
 from pydantic import BeforeValidator, Field, field_validator
 
-from simlog.scenarios import racing
+from simlog.scenarios import dynamics, racing
 from simlog.scenarios.cars import load_car
 from simlog.scenarios.maneuvers.base import AnyCase
-from simlog.scenarios.simulators import builtin
 from simlog.schemas.userfiles import UserModel, validate
 
 NAME = "camera-laps"
@@ -73,7 +72,7 @@ class CameraLaps(UserModel):
         return self.light or LIGHTS[self.chance("light") % len(LIGHTS)]
 
     def fingerprint(self) -> str:
-        parts = builtin.VERSION, racing.VERSION, self.model_dump(exclude={"track", "car"})
+        parts = dynamics.VERSION, racing.VERSION, self.model_dump(exclude={"track", "car"})
         text = f"{parts} {load_car(self.car).model_dump_json()}"
         return xxhash.xxh3_128_hexdigest(text.encode() + self._track_key())
 

@@ -9,7 +9,7 @@ from scipy.linalg import solveh_banded
 from simlog.scenarios.dynamics.compiled import entry, inner
 from simlog.scenarios.dynamics.records import Record, car_record, record
 from simlog.scenarios.racing.handling import SPEED_STEP, Handling, between, measure_handling
-from simlog.scenarios.tracks import Floats, Track
+from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 

@@ -15,7 +15,7 @@ from simlog.scenarios.dynamics.wheel import clip
 from simlog.scenarios.racing.handling import SPEED_STEP, between, measure_handling
 from simlog.scenarios.racing.line import speed_profile
 from simlog.scenarios.racing.motion import locate, points
-from simlog.scenarios.tracks import Floats, Track
+from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas.car import Car
 
 STYLE = {

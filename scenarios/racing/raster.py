@@ -20,7 +20,7 @@ from simlog.scenarios.racing.motion import KERB
 from simlog.scenarios.racing.scenery import CELL
 from simlog.scenarios.racing.sky import COLUMNS, PER_SLOPE, ROWS, Floats32
 from simlog.scenarios.racing.textures import LEVELS, SIDE
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 
 Packed = NDArray[np.uint32]
 

@@ -7,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.bridges.assetto.frames import encode
-from simlog.scenarios import racing
+from simlog.scenarios import dynamics, racing
 from simlog.scenarios.racing.disturbance import Disturbance
 from simlog.scenarios.racing.laps import CameraLaps
 from simlog.scenarios.racing.motion import COLUMNS
 from simlog.scenarios.racing.oracle import Command
 from simlog.scenarios.racing.world import World
-from simlog.scenarios.simulators import builtin
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.mapping import Mapping, clock_column
 from simlog.schemas.run import RunManifest, StreamInfo
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
     from simlog.logger.runs.staged import StagedRun
 
 TIME = clock_column("sim")
-TICK_NS = 10**9 // builtin.RATE_HZ
+TICK_NS = 10**9 // dynamics.RATE_HZ
 _LABELS = ("steering_wheel_angle", "road_wheel_angle", "steering_input", "throttle", "brake")
 _KEPT = [name for name in COLUMNS if name != "handbrake" and not name.startswith("imu_")]
 _FINE = ("x", "y", "progress")
@@ -50,7 +49,7 @@ def describe(manifest: RunManifest, setup: CameraLaps) -> None:
     tags: dict[str, Any] = {"view": racing.VIEW, "car": setup.car, "light": setup.lighting}
     manifest.tags = tags | {"driver": "oracle"} | manifest.tags
     manifest.details |= {
-        "simulator_version": builtin.VERSION,
+        "simulator_version": dynamics.VERSION,
         "world_version": racing.VERSION,
         "world": setup.model_dump(exclude={"track", "car"}),
     }

@@ -7,7 +7,7 @@ import numpy as np
 from simlog.scenarios.dynamics.compiled import entry
 from simlog.scenarios.dynamics.wheel import clip
 from simlog.scenarios.racing import textures
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 
 PANELS = 4
 """Of each car: two sides, the cabin and the tail."""

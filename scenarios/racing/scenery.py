@@ -14,7 +14,7 @@ from simlog.scenarios.dynamics.compiled import entry
 from simlog.scenarios.racing import textures
 from simlog.scenarios.racing.circuit import Circuit
 from simlog.scenarios.racing.motion import points
-from simlog.scenarios.tracks import Floats, Track
+from simlog.scenarios.tracks.track import Floats, Track
 
 CELL = 2.0
 """The side of a cell of `Scenery.nearest`, m."""

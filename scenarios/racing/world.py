@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.dynamics import records
+from simlog.scenarios.dynamics import RATE_HZ, records
 from simlog.scenarios.racing import motion
 from simlog.scenarios.racing.circuit import load_circuit
 from simlog.scenarios.racing.laps import CameraLaps
 from simlog.scenarios.racing.oracle import Command, Oracle
-from simlog.scenarios.simulators.builtin import RATE_HZ
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.errors import SimlogError
 
 if TYPE_CHECKING:

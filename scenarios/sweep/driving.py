@@ -8,7 +8,8 @@ from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors
 from simlog.logger.fs.locks import clear_abandoned
-from simlog.logger.fs.scratch import STAGING, scratch_folder
+from simlog.logger.fs.scratch import scratch_folder
+from simlog.logger.store.manifests import STAGING
 from simlog.logger.workers import Workers
 from simlog.scenarios.grid.cells import GridLike, expand
 from simlog.scenarios.plugins import explain

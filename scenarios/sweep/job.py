@@ -97,7 +97,7 @@ class Job:
 
 def _complete_mapping(reader: "RunReader") -> None:
     """Where a simulator gives no mapping, columns with the names of channels are those channels."""
-    from simlog.logger.store.sealing import settle
+    from simlog.logger.runs.finishing import settle
 
     manifest = reader.manifest
     streams = [name for name, info in manifest.streams.items() if info.rows]

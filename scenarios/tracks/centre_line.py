@@ -13,7 +13,7 @@ from scipy.interpolate import CubicSpline
 from simlog.logger.importers.tables.columns import TEXT
 from simlog.logger.importers.tables.conversion import Column
 from simlog.logger.importers.tables.delimited import Delimited, NoTableError
-from simlog.scenarios.tracks import Floats, Track
+from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas import units
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import split_header

@@ -13,7 +13,8 @@ import pytest
 from PIL import Image
 
 import simlog
-from simlog.logger.bridges.assetto.window import NotVisibleError, open_window
+from simlog.logger.bridges.assetto.window import open_window
+from simlog.logger.bridges.assetto.window.capture import NotVisibleError
 from support.game_folder import GameFolder, until
 from support.game_process import RED, stamp_of
 from support.manual import blocks

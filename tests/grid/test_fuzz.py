@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import simlog
-import simlog.scenarios.grid.cells
 from simlog.scenarios import cars
+from simlog.scenarios.grid import cells as expansion
 from support.fuzzing import fuzz, mutate
 
 SAMPLED = b"""
@@ -43,17 +43,14 @@ def retyped():
 
 def test_a_mutated_grid(retyped):
     def read(data, folder):
-        simlog.scenarios.grid.cells.MAX_CELLS = 5000
+        expansion.MAX_CELLS = 5000
         (folder / "grid.toml").write_bytes(data)
         cells = simlog.expand(folder / "grid.toml")
         assert len({cell.id for cell in cells}) == len(cells) > 0
         for cell in (cells[0], cells[-1]):
             simlog.simulate(cell)
 
-    presets = [
-        path.read_bytes()
-        for path in sorted(simlog.scenarios.grid.cells.PRESETS.glob("lateral-*.toml"))
-    ]
+    presets = [path.read_bytes() for path in sorted(expansion.PRESETS.glob("lateral-*.toml"))]
     fuzz(read, [SAMPLED, *presets], 150, change=retyped)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import simlog.scenarios.cars
-from simlog.scenarios import maneuvers
+from simlog.scenarios import dynamics, maneuvers
 from simlog.scenarios.cars import car_names, load_car
 from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.maneuvers import (
@@ -20,7 +20,6 @@ from simlog.scenarios.maneuvers import (
     maneuver_for,
     register_maneuver,
 )
-from simlog.scenarios.simulators import builtin
 from simlog.scenarios.simulators.builtin import fingerprint, simulate, validate
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
@@ -137,10 +136,10 @@ def test_threads_and_other_processes_give_the_same_bytes():
 
 
 def test_results_change_only_with_the_version():
-    """If this fails, raise builtin.VERSION, so that old runs are not taken for done."""
+    """If this fails, raise dynamics.VERSION, so that old runs are not taken for done."""
     cell = {"maneuver": "race-track", "driver": "sliding", "mu": 0.65, "speed_kph": 80}
     log = columns(simulate(cell))
-    found = [builtin.VERSION, len(log["ay"]), log["sideslip"].std(), log["roll"].std()]
+    found = [dynamics.VERSION, len(log["ay"]), log["sideslip"].std(), log["roll"].std()]
     assert found == pytest.approx([1, 12908, 0.050753, 0.01704], rel=1e-4)
 
 

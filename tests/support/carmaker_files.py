@@ -8,7 +8,7 @@ import struct
 import numpy as np
 
 from simlog.scenarios.maneuvers import Plan, Steering
-from simlog.scenarios.tracks import Track
+from simlog.scenarios.tracks.track import Track
 
 TYPE_NAMES = {
     "f8": "Double",

@@ -10,7 +10,8 @@ from typing import Any
 from simlog.logger.bridges.assetto.ini import read_ini, write_ini
 from simlog.logger.bridges.assetto.install import GameFolders
 from simlog.logger.bridges.assetto.pages import Pages
-from simlog.logger.bridges.joystick import Profile, uinput, vjoy
+from simlog.logger.bridges.joystick import uinput, vjoy
+from simlog.logger.bridges.joystick.protocol import Profile
 from simlog.logger.bridges.watching import pause
 from simlog.logger.fs.atomic import disk_errors
 from simlog.scenarios.simulators.assetto.backup import borrowed

@@ -15,7 +15,8 @@ import time
 from contextlib import closing, suppress
 
 from simlog.logger.bridges.assetto.detached import start_detached
-from simlog.logger.bridges.joystick import Joystick, open_joystick
+from simlog.logger.bridges.joystick import open_joystick
+from simlog.logger.bridges.joystick.protocol import Joystick
 from simlog.logger.bridges.stopping import on_stop_signal
 from simlog.schemas.errors import SimlogError
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from simlog.logger.dataset.build import build_dataset
-from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.workers import Workers
 from simlog.scenarios.grid.cells import load_grid
 from simlog.scenarios.sweep.driving import run_sweep
+from simlog.schemas.dataset import MANIFEST
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import Evaluation
 from simlog.schemas.progress import Progress

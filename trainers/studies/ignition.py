@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from simlog.logger.dataset.build import build_dataset
-from simlog.logger.dataset.folder import MANIFEST
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.fs.atomic import disk_errors
 from simlog.logger.workers import Workers, core_count
 from simlog.scenarios.grid.cells import GridLike
 from simlog.scenarios.sweep.driving import run_sweep
+from simlog.schemas.dataset import MANIFEST
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
 from simlog.schemas.progress import Progress, quiet
 from simlog.trainers.closed_loop.builtin import drive_builtin

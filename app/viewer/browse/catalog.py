@@ -16,10 +16,10 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from simlog.logger.runs.catalog import is_run
+from simlog.logger.runs.finishing import recover
 from simlog.logger.store.manifests import MANIFEST
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import verify_part
-from simlog.logger.store.sealing import recover
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.run import RUN_FORMAT
 from simlog.schemas.stored import Stored, Versioned, parse_stored

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from simlog.logger.runs.finishing import recover
 from simlog.logger.store.manifests import MANIFEST
-from simlog.logger.store.sealing import recover
 from simlog.viewer.browse.following import FollowingReader, file_stamp, journal_stamp
 from simlog.viewer.browse.level_cache import samples_key
 from simlog.viewer.browse.traces import Traces

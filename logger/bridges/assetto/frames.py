@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from simlog.logger.bridges.assetto.feed import STALL_NS, Feed, Moment, now_ns
-from simlog.logger.bridges.assetto.window import GameWindow, NotVisibleError, Shot
+from simlog.logger.bridges.assetto.window.capture import GameWindow, NotVisibleError, Shot
 from simlog.schemas.errors import UsageError
 
 if TYPE_CHECKING:

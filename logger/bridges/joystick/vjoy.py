@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from simlog.logger.bridges.joystick import Profile, position
+from simlog.logger.bridges.joystick.protocol import Profile, position
 from simlog.schemas.errors import SimlogError
 
 NAME = "vJoy Device"

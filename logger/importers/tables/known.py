@@ -9,6 +9,7 @@ from typing import Any
 from simlog.logger.importers.carmaker.quantities import QUANTITIES, TIME, map_quantities
 from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS
+from simlog.schemas.exports import GRAVITY
 from simlog.schemas.headers import name_key, split_header
 from simlog.schemas.mapping import CLOCKS, ChannelSource, Mapping, TimeSource, clock_column
 from simlog.schemas.run import RunManifest
@@ -100,7 +101,6 @@ def _carmaker(manifest: RunManifest, index: dict[str, tuple[str, str]]) -> Mappi
 
 def _own_export(manifest: RunManifest, stream: str, columns: Sequence[str]) -> bool:
     """What `simlog export` wrote. Parquet says how its columns were mapped."""
-    from simlog.logger.exporters.csv_file import GRAVITY
 
     about = manifest.streams[stream].details.pop("export", None)
     if isinstance(about, dict):

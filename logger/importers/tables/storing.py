@@ -9,7 +9,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from simlog.logger.exporters.exporting import EXPORT_KEY
 from simlog.logger.importers.tables.columns import EMPTY
 from simlog.logger.importers.tables.conversion import Converter
 from simlog.logger.importers.tables.delimited import Delimited, NoTableError
@@ -19,6 +18,7 @@ from simlog.logger.importers.tables.names import time_columns
 from simlog.logger.importers.tables.workbook import sheets_as_text
 from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.exports import EXPORT_KEY
 from simlog.schemas.headers import split_header, stated_unit
 from simlog.schemas.run import Losses, RunManifest, StreamInfo
 from simlog.schemas.tags import clean_tags

@@ -8,7 +8,7 @@ from typing import Any
 
 from simlog.logger.bridges.assetto.install import PROGRAM, GameFolders
 from simlog.logger.bridges.assetto.pages import LIVE, Pages
-from simlog.logger.bridges.assetto.window import NotVisibleError
+from simlog.logger.bridges.assetto.window.capture import NotVisibleError
 from simlog.logger.bridges.assetto.window.win32 import Win32Window
 from simlog.schemas.errors import SimlogError
 

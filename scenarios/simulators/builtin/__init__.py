@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import xxhash
 
 from simlog.scenarios.cars import load_car
+from simlog.scenarios.dynamics import VERSION
 from simlog.scenarios.maneuvers import maneuver_for
 from simlog.schemas import mapping
 from simlog.schemas.tags import TagValue
@@ -14,9 +15,6 @@ from simlog.schemas.tags import TagValue
 if TYPE_CHECKING:
     import pyarrow as pa
 
-VERSION = 1
-"""Part of every run's id. Raise it with any change that alters what a cell gives."""
-RATE_HZ = 100
 
 Outcome = Literal["ok", "left-road", "spun", "rolled-over"]
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from simlog.scenarios.dynamics import records
+from simlog.scenarios.dynamics import RATE_HZ, records
 from simlog.scenarios.dynamics.records import LOGGED, WHEEL_NAMES, Records
 from simlog.scenarios.maneuvers import Plan
-from simlog.scenarios.simulators.builtin import RATE_HZ, Drive, Outcome, driver
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.simulators.builtin import Drive, Outcome, driver
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.car import Car
 from simlog.schemas.channels import CHANNELS, STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError

@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.scenarios.dynamics import RATE_HZ
 from simlog.scenarios.dynamics.compiled import entry, inner
 from simlog.scenarios.dynamics.equations import advance, drive_torque
 from simlog.scenarios.dynamics.records import LOGGED, Record, Records
 from simlog.scenarios.dynamics.wheel import clip
-from simlog.scenarios.simulators.builtin import RATE_HZ
-from simlog.scenarios.tracks import Floats
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 
 OK, LEFT_ROAD, SPUN, ROLLED_OVER = range(4)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from simlog.scenarios import dynamics
 from simlog.scenarios.maneuvers import maneuver_class, maneuver_for, maneuver_name
 from simlog.scenarios.racing.laps import NAME as CAMERA_LAPS
 from simlog.scenarios.racing.laps import CameraLaps, camera_laps
@@ -34,7 +35,7 @@ class BuiltIn(Simulator):
         manifest.mapping = driven.mapping
         manifest.tags.setdefault("car", maneuver_for(cell).car)
         manifest.tags.update(driven.tags)
-        manifest.details["simulator_version"] = builtin.VERSION
+        manifest.details["simulator_version"] = dynamics.VERSION
         for name, table in driven.streams.items():
             run.write(name, table)
 

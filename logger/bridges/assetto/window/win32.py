@@ -8,7 +8,7 @@ from itertools import product
 
 from simlog.logger.bridges.assetto.pages import running_games
 from simlog.logger.bridges.assetto.win32 import function, programs
-from simlog.logger.bridges.assetto.window import GameWindow, NotVisibleError, Rect
+from simlog.logger.bridges.assetto.window.capture import GameWindow, NotVisibleError, Rect
 
 _NEXT, _PREVIOUS, _ROOT = 2, 3, 2
 _PER_MONITOR_AWARE = -3

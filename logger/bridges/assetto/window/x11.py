@@ -8,7 +8,7 @@ from Xlib import X, display, error
 
 from simlog.logger.bridges.assetto.install import STEAM_ID
 from simlog.logger.bridges.assetto.pages import PROCESSES
-from simlog.logger.bridges.assetto.window import GameWindow, NotVisibleError, Rect
+from simlog.logger.bridges.assetto.window.capture import GameWindow, NotVisibleError, Rect
 from simlog.schemas.errors import SimlogError
 
 _CLASSES = {*PROCESSES, f"steam_app_{STEAM_ID}"}

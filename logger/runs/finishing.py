@@ -1,0 +1,40 @@
+"""Finishing a run: its last journals, the check of its mapping, and the choice of its clock."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from simlog.logger.signals.clocks import choose_clock
+from simlog.logger.signals.fitting import check_mapping
+from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
+from simlog.logger.store.reader import RunReader
+from simlog.logger.store.sealing import seal_remaining
+from simlog.schemas.run import RunManifest, Status
+
+
+def settle(reader: RunReader, strict: bool) -> None:
+    """Check a whole run's mapping against its streams, and choose its clock."""
+    check_mapping(reader, strict)
+    reader.manifest.time = choose_clock(reader)
+
+
+def finish(folder: Path, manifest: RunManifest, status: Status) -> None:
+    """Seal all that is left, and set the status. The caller holds the run's lock."""
+    seal_remaining(folder, manifest)
+    settle(RunReader(folder, manifest), strict=False)
+    manifest.status = status
+    write_manifest(folder, manifest)
+
+
+def recover(folder: Path) -> bool:
+    """Seal a run whose recorder is dead, if the disk allows. False if its recorder is alive."""
+    with suppress(OSError):  # On a full or read-only disk the journal is read in place.
+        lock = lock_run(folder)
+        if lock is None:
+            return False
+        try:
+            manifest = read_manifest(folder)
+            if manifest.status == "recording":
+                finish(folder, manifest, "recovered")
+        finally:
+            lock.release()
+    return True
