@@ -1,19 +1,13 @@
 """Scoring any model on the rows of a dataset that it has not trained on."""
 
 import shutil
-from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
-
-import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
 from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.fs.atomic import disk_errors
 from simlog.schemas.errors import DiskError, SimlogError
-from simlog.schemas.model import Evaluation, WorstError
+from simlog.schemas.model import Evaluation
 from simlog.trainers.folder import (
     EVALUATION,
     EVALUATIONS,
@@ -23,41 +17,11 @@ from simlog.trainers.folder import (
     write_stored,
 )
 from simlog.trainers.registry import family_of
+from simlog.trainers.scores import Scores
 from simlog.trainers.seen import KEYS, was_seen
 from simlog.trainers.training import dataset_digest
 
-
-@dataclass
-class Scores:
-    """A family's part of an `Evaluation`."""
-
-    metrics: dict[str, dict[str, Any]]
-    conditions: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
-    worst: list[WorstError] = field(default_factory=list)
-    plots: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def worst_errors(
-    rows: pl.DataFrame, output: str, truth: NDArray[Any], predicted: NDArray[Any], count: int = 10
-) -> list[WorstError]:
-    """The largest errors, at most one in any five seconds of a run. `rows` has `KEYS`."""
-    ranked = (
-        rows.select(KEYS)
-        .with_columns(truth=truth, predicted=predicted, size=np.abs(predicted - truth))
-        .drop_nans("size")
-        .top_k(20_000, by="size")
-        .sort("size", *KEYS, descending=True)
-        .drop("size")
-    )
-    found: list[WorstError] = []
-    for row in ranked.iter_rows(named=True):
-        place = row["run_id"], row["episode"]
-        if all((o.run_id, o.episode) != place or abs(o.t_ns - row["t_ns"]) > 5e9 for o in found):
-            found.append(WorstError(output=output, **row))
-            if len(found) == count:
-                break
-    return found
+__all__ = ["Scores", "evaluate", "evaluation_folder"]
 
 
 def evaluate(
@@ -101,7 +65,7 @@ def evaluate(
     family = family_of(trained)
     with TemporaryDirectory() as temporary:
         drawn = Path(temporary)
-        scores = family.evaluate(trained, source, split, scored, drawn if plots else None)
+        scores: Scores = family.evaluate(trained, source, split, scored, drawn if plots else None)
         result = Evaluation(
             model=trained.manifest.model,
             dataset=str(source.folder.resolve()),

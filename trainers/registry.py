@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 
     from simlog.logger.dataset.loading import Dataset
     from simlog.schemas.userfiles import UserModel
-    from simlog.trainers.evaluation import Scores
     from simlog.trainers.folder import Model
-    from simlog.trainers.training import Training
+    from simlog.trainers.job import Training
+    from simlog.trainers.scores import Scores
 
 MODELS: dict[str, str] = {
     "estimator": "stability",

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, TextIO
 
 import typer
 
+from simlog.schemas.progress import WarningText
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
@@ -70,8 +72,8 @@ def warn(text: object, label: str = "warning") -> None:
 
 def notify(text: str) -> None:
     """Pass on what the library has to tell while it works."""
-    if text.startswith("warning: "):
-        warn(text.removeprefix("warning: "))
+    if isinstance(text, WarningText):
+        warn(text.message)
     else:
         say(text)
 

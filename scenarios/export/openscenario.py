@@ -19,7 +19,7 @@ from simlog.scenarios.simulators.builtin.drive import driven_path
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.progress import Notify, quiet
+from simlog.schemas.progress import Notify, WarningText, quiet
 
 EGO = "Ego"
 _MINOR_VERSION = 2  # The first with a rate for the steering wheel.
@@ -41,9 +41,10 @@ class Scenarios:
         plan = maneuver.plan(car)
         if plan.driver != "careful":
             self._notify(
-                "warning: "
-                f'OpenSCENARIO has no driver model: driver = "{plan.driver}" is only a property '
-                "of the car's controller, for your simulator to act on."
+                WarningText(
+                    f'OpenSCENARIO has no driver model: driver = "{plan.driver}" is only a '
+                    "property of the car's controller, for your simulator to act on."
+                )
             )
             self._notify = quiet
         lap = circuit(plan)

@@ -15,7 +15,7 @@ import xxhash
 from simlog.scenarios.grid.sampling import Axis, draw
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.grid import MAX_CELLS, Case, Grid, Parameters, Range, Sample
-from simlog.schemas.progress import Notify, quiet
+from simlog.schemas.progress import Notify, WarningText, quiet
 from simlog.schemas.tags import TagValue, tag_key
 from simlog.schemas.userfiles import load
 
@@ -182,7 +182,7 @@ def _included(
     if empty:
         raise SimlogError(f"{grid._origin}: every cell is excluded.", "Narrow the exclusions.")
     for number in sorted(unused):
-        notify(f"warning: {grid._origin}: exclude[{number}] matches no cell.")
+        notify(WarningText(f"{grid._origin}: exclude[{number}] matches no cell."))
 
 
 def _matcher(exclusion: Parameters) -> Callable[[dict[str, TagValue]], bool]:

@@ -16,8 +16,8 @@ from simlog.schemas.model import SeenRun, Stretch
 from simlog.trainers.checkpoint import load_state, save_state
 from simlog.trainers.device import choose_device
 from simlog.trainers.folder import read_curves
+from simlog.trainers.job import Training
 from simlog.trainers.seen import was_seen
-from simlog.trainers.training import Training
 from support.kept_models import KEPT, unpack
 from support.runs import drive, ros, store
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
+from simlog.schemas.progress import WarningText
 
 require_extra("torch", "train")
 
@@ -26,9 +27,9 @@ from simlog.trainers.driving.learner import (  # noqa: E402
 )
 from simlog.trainers.driving.resnet import PaperResNet  # noqa: E402
 from simlog.trainers.driving.settings import SETTINGS, Settings  # noqa: E402
-from simlog.trainers.evaluation import Scores, worst_errors  # noqa: E402
 from simlog.trainers.folder import Model  # noqa: E402
-from simlog.trainers.training import Training  # noqa: E402
+from simlog.trainers.job import Training  # noqa: E402
+from simlog.trainers.scores import Scores, worst_errors  # noqa: E402
 
 _SHAPING = {"width", "rows", "columns", "targets", "speed"}
 """Settings that a fine-tuned model takes from the one that it starts from."""
@@ -83,7 +84,7 @@ def train(training: Training) -> dict[str, Any]:
     device = training.device()
     reads_speed = len(manifest.inputs.channels) > 1
     if _wants_speed(manifest.model, chosen) and not reads_speed:
-        training.notify(f"warning: there is no speed, so {manifest.model} sees frames alone")
+        training.notify(WarningText(f"there is no speed, so {manifest.model} sees frames alone"))
     if training.parent:
         learner = replace(Learner.load(training.parent), manifest=manifest)
     else:

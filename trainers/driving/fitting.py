@@ -22,7 +22,7 @@ from simlog.trainers.driving.networks import Batch, Network
 from simlog.trainers.driving.optimizer import Muon
 from simlog.trainers.driving.scoring import headline
 from simlog.trainers.driving.settings import MOST_EPOCHS, SHOWINGS, Settings
-from simlog.trainers.training import Training
+from simlog.trainers.job import Training
 
 CHECKPOINT_S = 60.0
 _THREADS = 6

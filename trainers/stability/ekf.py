@@ -14,12 +14,12 @@ from simlog.logger.compiling import compiled
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.model import CurvePoint, ModelManifest
+from simlog.trainers.job import Training
 from simlog.trainers.stability.drives import OUTPUTS, Drives, Flags, training_drives
 from simlog.trainers.stability.ensemble import steering_gain
 from simlog.trainers.stability.kernels import Ints
 from simlog.trainers.stability.observer import AY, ROLL_RATE, STEERING, VX, YAW_RATE, pick
 from simlog.trainers.stability.predictor import Arrays, Predictor, role_columns, shaped
-from simlog.trainers.training import Training
 
 if TYPE_CHECKING:
     from simlog.trainers.stability.tracing import Graph, Symbols

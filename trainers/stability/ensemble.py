@@ -8,6 +8,7 @@ from simlog.logger.signals.fields import Floats
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import CurvePoint
 from simlog.trainers.folder import Model
+from simlog.trainers.job import Training
 from simlog.trainers.stability import calibration, kernels, observer
 from simlog.trainers.stability.drives import ROLE_OF, Drives, Flags, training_drives
 from simlog.trainers.stability.estimator import Ensemble
@@ -16,7 +17,6 @@ from simlog.trainers.stability.network import Network
 from simlog.trainers.stability.observer import FEATURE_SOURCES, FEATURES, MIRROR, NOISES
 from simlog.trainers.stability.predictor import role_columns
 from simlog.trainers.stability.settings import EstimatorSettings
-from simlog.trainers.training import Training
 
 MAX_ROWS = 1_000_000
 """A larger train split is sampled, after its history has been filtered."""

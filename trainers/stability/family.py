@@ -11,8 +11,10 @@ import polars as pl
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import ModelManifest
-from simlog.trainers.evaluation import Scores, worst_errors
+from simlog.schemas.progress import WarningText
 from simlog.trainers.folder import RETRAIN, WEIGHTS, Model
+from simlog.trainers.job import Training
+from simlog.trainers.scores import Scores, worst_errors
 from simlog.trainers.stability import ekf, ensemble, metrics, paper
 from simlog.trainers.stability.drives import (
     OUTPUTS,
@@ -30,7 +32,7 @@ from simlog.trainers.stability.settings import (
     PaperSettings,
     SensorSettings,
 )
-from simlog.trainers.training import Training, input_meaning
+from simlog.trainers.training import input_meaning
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def channels(
 def train(training: Training) -> dict[str, Any]:
     training.on_cpu()
     if warning := noise_warning(training.dataset):
-        training.notify(f"warning: {warning}.")
+        training.notify(WarningText(f"{warning}."))
     if training.parent is not None:
         before = training.parent.manifest.inputs
         now = input_meaning(training.dataset, training.manifest.inputs.channels)

@@ -20,7 +20,7 @@ from simlog.logger.ros.kernels import never_compiling
 from simlog.logger.ros.standard_messages import BODY_FRAME, JOINTS
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
-from simlog.schemas.progress import Notify, quiet
+from simlog.schemas.progress import Notify, WarningText, quiet
 from simlog.trainers.folder import Model
 from simlog.trainers.stability.streaming import Estimate, StreamingEstimator
 from simlog.trainers.stability.topics import TopicRows
@@ -94,7 +94,7 @@ def estimate_ros2(
                 count, answered, said = count + 1, now, ""
             cause = rows.waiting_for or "an input is silent, or the topics' stamps disagree"
             if heard - answered > _PATIENCE_S and cause != said:
-                notify(f"warning: no estimate: {(said := cause)}.")
+                notify(WarningText(f"no estimate: {(said := cause)}."))
         executor.shutdown()
     if not count:
         raise SimlogError(

@@ -8,13 +8,14 @@ import numpy as np
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.model import CurvePoint, ModelManifest
+from simlog.schemas.progress import WarningText
+from simlog.trainers.job import Training
 from simlog.trainers.stability.curriculum import PAPER_TAGS, Classes, find_classes, pacing
 from simlog.trainers.stability.drives import ROLE_OF, Drives, Flags, read_drives, training_drives
 from simlog.trainers.stability.kernels import Singles
 from simlog.trainers.stability.network import Network
 from simlog.trainers.stability.predictor import Arrays, Predictor
 from simlog.trainers.stability.settings import PaperSettings
-from simlog.trainers.training import Training
 
 if TYPE_CHECKING:
     from simlog.trainers.stability.tracing import Graph, Symbols
@@ -160,8 +161,10 @@ def train(training: Training) -> dict[str, Any]:
     theta = len(order) if settings.curriculum == "expert" else settings.theta
     if (reached := pacing(settings.epochs - 1, theta, len(order))) < len(order):
         training.notify(
-            f"warning: {settings.epochs} epochs reach only {reached} of the {len(order)} classes. "
-            "Raise --epochs or --theta."
+            WarningText(
+                f"{settings.epochs} epochs reach only {reached} of the {len(order)} classes. "
+                "Raise --epochs or --theta."
+            )
         )
     network = lessons.teach(None, order, theta, state)
     if classes:

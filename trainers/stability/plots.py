@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from simlog.logger.fs.atomic import replacing
-from simlog.trainers.evaluation import Scores
+from simlog.trainers.scores import Scores
 from simlog.trainers.stability.drives import Drives, Flags
 from simlog.trainers.stability.predictor import Estimates
 
