@@ -106,3 +106,8 @@ def channel_names(names: Iterable[str]) -> list[str]:
 ChannelName = Annotated[
     str, AfterValidator(channel_name), WithJsonSchema({"type": "string", "enum": list(CHANNELS)})
 ]
+
+
+def names_channel(column: str, holds_pictures: bool = False) -> bool:
+    """Whether a column is a standard channel by its name. A `frame` of numbers is only a count."""
+    return column in CHANNELS and (column != "frame" or holds_pictures)

@@ -16,6 +16,7 @@ from pydantic import (
 from pydantic_core import to_json
 
 from simlog.schemas.mapping import Clock, Mapping
+from simlog.schemas.state import REJECTED, RunState, read_state
 from simlog.schemas.stored import Stored, Versioned
 from simlog.schemas.tags import TagValue
 
@@ -56,8 +57,21 @@ class StreamInfo(Stored):
     lost: int | None = None
     """The total of `losses`; null where the source cannot tell."""
     losses: Losses | None = None
+    units: dict[str, str] = Field(default_factory=dict)
+    """By column, the unit that the source states, in the source's spelling."""
+    ambiguous: dict[str, str] = Field(default_factory=dict)
+    """By column, why its cells can be read in two ways. Mapping such a column is an error."""
     details: dict[str, JsonValue] = Field(default_factory=dict)
     """Whatever else the source knows of the stream, such as its QoS."""
+
+    @model_validator(mode="after")
+    def _migrate(self) -> "StreamInfo":
+        """simlog 0.1 kept `units` and `ambiguous` in `details`."""
+        for key in self.details.keys() & {"units", "ambiguous"}:
+            if isinstance(by_column := self.details[key], dict):
+                setattr(self, key, {name: str(text) for name, text in by_column.items() if text})
+                del self.details[key]
+        return self
 
 
 class TimeBase(Stored):
@@ -80,18 +94,36 @@ class Mark(Stored):
     reason: str = ""
 
 
-class RunManifest(Versioned):
+class RunHeader(Versioned):
+    """The keys of `run.json` that say what a run is. A listing may read these alone."""
+
     format: int = RUN_FORMAT
     id: str = ""
     source: str
     """Where the run came from, such as ros2, bag or python."""
     status: Status = "complete"
     created: AwareDatetime = Field(default_factory=lambda: datetime.now(timezone.utc))
+    reinstated: AwareDatetime | None = None
+    """When a sweep last made this its cell's current run again, after a newer one had been."""
     simulated: bool | None = None
     """Null where the source cannot tell. The tag `origin` overrides it."""
+    model_driven: bool = False
+    """Whether a model had the controls, whatever the tag `driver` says."""
     cell: str | None = None
-    """The grid cell that was driven. The newest run of a cell, source and car is current."""
+    """The grid cell that was driven."""
     tags: dict[str, TagValue] = Field(default_factory=dict)
+
+    @property
+    def state(self) -> RunState:
+        """All that decides whether a run is used. No other code gives its tags a meaning."""
+        return read_state(self.tags, self.simulated, self.model_driven)
+
+    def reject(self, reason: str) -> None:
+        """Record that the run contradicts its tags, so that datasets leave it out."""
+        self.tags[REJECTED] = reason
+
+
+class RunManifest(RunHeader):
     streams: dict[str, StreamInfo] = Field(default_factory=dict)
     definitions: dict[str, str] = Field(default_factory=dict)
     """The text that defines each stream's `type`."""
@@ -126,6 +158,13 @@ class RunManifest(Versioned):
         filled = [name for name, info in self.streams.items() if info.rows]
         if self.time and self.time.reference not in (None, *filled):
             raise ValueError(f'time.reference: no stream "{self.time.reference}" has rows.')
+        return self
+
+    @model_validator(mode="after")
+    def _migrate(self) -> "RunManifest":
+        """simlog 0.1 had no `model_driven`, and a user's tag could replace `driver=model`."""
+        if "model_driven" not in self.model_fields_set and "drive" in self.details:
+            self.model_driven = self.tags.get("shadow") is not True
         return self
 
     @field_serializer("mapping")

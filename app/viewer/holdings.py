@@ -69,7 +69,7 @@ def routes(folders: Folders) -> list[Route]:
         }
 
     def grid(name: str = "", peak: ChannelName | None = None) -> dict[str, Any]:
-        entries = folders.catalog.entries()
+        entries = folders.catalog.current()
         if name:
             path = folders.path("grids", name)
             cells = planned_cells(_cells(path, file_stamp(path)), entries, folders.logs)

@@ -39,12 +39,12 @@ class GridCell:
 def _driven(entry: Entry) -> GridCell:
     if entry.error:
         return GridCell(entry.tags, "failed", entry.id, entry.error)
-    reason = str(entry.tags.get("rejected") or "")
+    reason = entry.rejection or ""
     return GridCell(entry.tags, "rejected" if reason else "done", entry.id, reason)
 
 
 def planned_cells(cells: Iterable[Cell], entries: Sequence[Entry], logs: Path) -> list[GridCell]:
-    """Each cell's newest run from any simulator, or else its failure. `entries` is newest first."""
+    """Each cell's latest run from any simulator, or else its failure. Give `Catalog.current`."""
     newest = {entry.cell: entry for entry in reversed(entries)}
     failures = {path.name.partition("-")[0]: path for path in (logs / FAILURES).glob("*.txt")}
     found = []
@@ -60,13 +60,8 @@ def planned_cells(cells: Iterable[Cell], entries: Sequence[Entry], logs: Path) -
 
 
 def recorded_cells(entries: Iterable[Entry]) -> list[GridCell]:
-    """The runs that a sweep made or that have a friction and a speed. `entries` is newest first."""
-    cells: dict[object, GridCell] = {}
-    for entry in entries:
-        if entry.cell or {"mu", "speed_kph"} <= entry.tags.keys():
-            key = entry.cell or entry.id, entry.source, entry.tags.get("car")
-            cells.setdefault(key, _driven(entry))
-    return list(cells.values())
+    """The runs that a sweep made or that have a friction and a speed. Give `Catalog.current`."""
+    return [_driven(e) for e in entries if e.cell or {"mu", "speed_kph"} <= e.tags.keys()]
 
 
 class Peaks:

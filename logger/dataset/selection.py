@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from simlog.logger.runs.current import superseded
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import offered_channels
 from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.dataset import LeftOut
 from simlog.schemas.errors import SimlogError, suggest
 from simlog.schemas.recipe import Match, Range, Recipe, describe_match, holds, matches
-from simlog.schemas.run import RunManifest
+from simlog.schemas.run import RunHeader, RunManifest
 from simlog.schemas.tags import TagValue, tag_key, tag_value
 
 Tags = Mapping[str, TagValue]
@@ -78,13 +79,13 @@ def screen(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
         if not found and not any(damaged.id.startswith(start) for damaged in ledger.left_out):
             raise SimlogError(f'select.runs: there is no run "{start}".', suggest(start, ids))
         named.update([start] if start in found else found)
-    newest = {_slot(run): run for run in runs if run.manifest.cell and run.status == "complete"}
+    successors = superseded(run.manifest for run in runs)
     kept = []
     for run in runs:
         if recipe.select.runs and run.id not in named:
             reason: str | None = "not named in select.runs"
         else:
-            reason = _unfit(run, recipe, newest.get(_slot(run), run))
+            reason = _unfit(run, recipe, successors.get(run.id))
         if reason:
             ledger.leave_out(run.id, reason)
         else:
@@ -92,23 +93,19 @@ def screen(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
     return sorted(kept, key=lambda run: run.id)
 
 
-def _slot(run: Run) -> tuple[object, ...]:
-    return run.manifest.source, run.manifest.cell, run.tags.get("car")
-
-
-def _unfit(run: Run, recipe: Recipe, newest: Run) -> str | None:
-    select, manifest = recipe.select, run.manifest
+def _unfit(run: Run, recipe: Recipe, successor: RunHeader | None) -> str | None:
+    select, manifest, state = recipe.select, run.manifest, run.manifest.state
     if run.status == "recording":
         return "it is still being recorded"
     if "superseded" not in select.include:
-        if newest is not run:
-            return f"superseded by {newest.id}"
-        if run.tags.get("superseded"):
+        if successor is not None:
+            return f"superseded by {successor.id}"
+        if state.withdrawn:
             return "tagged as superseded"
-    if "model-driven" not in select.include and holds(["model"], run.tags.get("driver")):
+    if state.model_driven and "model-driven" not in select.include:
         return "model-driven"
-    if "rejected" not in select.include and (why := run.tags.get("rejected")):
-        return f"rejected: {why}"
+    if state.rejection and "rejected" not in select.include:
+        return f"rejected: {state.rejection}"
     offered = offered_channels(manifest.mapping)
     if not offered:
         return "it maps no standard channel"
@@ -124,16 +121,11 @@ def _unfit(run: Run, recipe: Recipe, newest: Run) -> str | None:
     return None
 
 
-def _origin(manifest: RunManifest) -> str:
-    told = manifest.tags.get("origin", "simulated" if manifest.simulated else "real")
-    return "simulated" if holds(["simulated", "simulation", "sim"], told) else "real"
-
-
 def by_tags(tagged: Iterable[tuple[Run, Tags]], recipe: Recipe) -> list[str | None]:
     """For each, the reason why the recipe's conditions leave it out, or None."""
     select = recipe.select
     items: list[Tags] = [
-        {"source": run.manifest.source, "origin": _origin(run.manifest), **tags}
+        {"source": run.manifest.source, **tags, "origin": run.manifest.state.origin}
         for run, tags in tagged
     ]
     for name, condition in select.tags.items():
@@ -182,7 +174,7 @@ def refuse_mixture(manifests: Iterable[RunManifest], recipe: Recipe) -> None:
     origins: dict[str, str] = {}
     cars: dict[object, str] = {}
     for manifest in manifests:
-        origins.setdefault(_origin(manifest), manifest.id)
+        origins.setdefault(manifest.state.origin, manifest.id)
         if (car := manifest.tags.get("car")) is not None:
             cars.setdefault(tag_key(car), f"{car} (run {manifest.id})")
     if len(origins) > 1 and "origins" not in recipe.select.mix:

@@ -134,7 +134,7 @@ def _write_group(mdf: Any, at: int, stream: str, staged: StagedRun) -> list[str]
         found += [one for signal in signals for one in _columns(signal) if one[2] is not None]
         names = column_names([name for name, _, _ in found], [False] * len(found))
         units = zip(names, (stated_unit(unit) for _, unit, _ in found), strict=True)
-        staged.declare(stream).details["units"] = {name: unit for name, unit in units if unit}
+        staged.declare(stream).units = {name: unit for name, unit in units if unit}
         staged.write(stream, pa.table([array for _, _, array in found], names))
     return names
 

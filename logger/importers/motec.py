@@ -124,7 +124,7 @@ def _write(
     header = [clock_column("source"), *(channel.name for channel in channels)]
     names = column_names(header, [False] * len(header))
     stated = {name: c.unit for name, c in zip(names[1:], channels, strict=True) if c.unit}
-    staged.declare(stream).details["units"] = dict(stated)
+    staged.declare(stream).units = dict(stated)
     total, step = max(_held(c, size) for c in channels), _BATCH_CELLS // len(names)
     if total * len(channels) > _MAX_CELLS_A_BYTE * size:
         raise SimlogError("its channels differ vastly in length, so it is damaged.", _COPY_AGAIN)

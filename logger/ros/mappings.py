@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.ros.frames import FRAME_TYPES, has_pictures
-from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.channels import ACCELERATIONS, CHANNELS, names_channel
 from simlog.schemas.mapping import Absent, ChannelSource, Mapping
 
 VELOCITIES = ("vx", "vy", "vz")
@@ -258,7 +258,7 @@ class TopicMapper:
         named = type_name == "sensor_msgs/msg/JointState" and topic.startswith(NAMED_CHANNELS)
         if named and ("name", pa.list_(pa.string())) in [(f.name, f.type) for f in batch.schema]:
             for place, name in enumerate(batch["name"][0].as_py() or ()):
-                if name in CHANNELS:
+                if names_channel(name):
                     source = {"from": f"{topic}:position[{place}]"}
                     self._named[name] = ChannelSource.model_validate(source)
         if type_name not in _OFFERS or is_command(topic, type_name):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from simlog.logger.ros.types import MessageType
-from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.schemas.channels import ACCELERATIONS, CHANNELS, names_channel
 from simlog.schemas.mapping import Mapping
 
 CHANNELS_TYPE = "simlog_msgs/msg/Channels"
@@ -31,8 +31,6 @@ def named_mapping(stream: str, message: MessageType) -> Mapping | None:
             and bool(re.search(rf"\b{field.name.upper()}_FEELS_GRAVITY *= *true", message.text)),
         }
         for field in message.fields
-        # A frame's number means nothing without the frames.
-        if field.name in CHANNELS and field.name != "frame" and field.type == "float64"
-        if not field.many
+        if names_channel(field.name) and field.type == "float64" and not field.many
     }
     return Mapping.model_validate({"channels": channels})

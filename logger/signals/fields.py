@@ -141,17 +141,12 @@ def _alike(reader: RunReader, stream: str, name: str) -> list[str]:
 
 def unit_of(reader: RunReader, stream: str, column: str) -> str | None:
     """The unit that the source states for a column."""
-    return stated_unit(_noted(reader, stream, "units", column))
-
-
-def _noted(reader: RunReader, stream: str, topic: str, column: str) -> str:
-    noted = reader.info(stream).details.get(topic)
-    return str(noted.get(column) or "") if isinstance(noted, dict) else ""
+    return stated_unit(reader.info(stream).units.get(column, ""))
 
 
 def _refuse_if_ambiguous(reader: RunReader, stream: str, column: str) -> None:
-    if doubt := _noted(reader, stream, "ambiguous", column):
-        raise SimlogError(doubt)
+    if ambiguity := reader.info(stream).ambiguous.get(column):
+        raise SimlogError(ambiguity)
 
 
 def _find_field(reader: RunReader, stream: str, name: str) -> Field:

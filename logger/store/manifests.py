@@ -11,7 +11,7 @@ from simlog.logger.fs.locks import try_lock
 from simlog.logger.fs.swap import PREVIOUS, await_swap
 from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError
 from simlog.schemas.mapping import Mapping
-from simlog.schemas.run import RUN_FORMAT, RunManifest
+from simlog.schemas.run import RUN_FORMAT, RunHeader, RunManifest
 from simlog.schemas.stored import parse_stored
 
 if TYPE_CHECKING:
@@ -56,6 +56,13 @@ def read_manifest(folder: Path, mappings: dict[bytes, Mapping] | None = None) ->
     manifest = parse_stored(RunManifest, path, RUN_FORMAT, DamagedRunError, RESTORE, mappings)
     manifest.id = folder.name  # A folder that its user copied or renamed stays a run of its own.
     return manifest
+
+
+def read_header(folder: Path) -> RunHeader:
+    """A tenth of the work of `read_manifest`."""
+    header = parse_stored(RunHeader, folder / MANIFEST, RUN_FORMAT, DamagedRunError, RESTORE)
+    header.id = folder.name
+    return header
 
 
 def encode_manifest(manifest: RunManifest) -> bytes:

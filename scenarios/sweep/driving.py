@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from datetime import datetime, timedelta, timezone
 from itertools import chain
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors
 from simlog.logger.fs.locks import clear_abandoned
 from simlog.logger.fs.scratch import scratch_folder
+from simlog.logger.runs.current import reinstate
 from simlog.logger.store.manifests import STAGING
 from simlog.logger.workers import Workers
 from simlog.scenarios.grid.cells import GridLike, expand
@@ -51,7 +51,8 @@ def run_sweep(
 
     def settle(status: CellStatus) -> None:
         if status.state != "failed":
-            _make_current(ledger, status)
+            if successor := ledger.successor(status):  # A car or a track was changed back.
+                reinstate(ledger.logs / str(status.run), successor)
             ledger.files.note(status.cell, str(status.run))
         settled[status.cell.id] = status
         progress("Driving", len(settled), len(cells))
@@ -90,12 +91,3 @@ def run_sweep(
                 ledger.remember(status, trace)
                 settle(status)
     return SweepStatus([settled[cell.id] for cell in cells], driven)
-
-
-def _make_current(ledger: Ledger, status: CellStatus) -> None:
-    """Datasets take a cell's newest run, so one that is right again must become the newest."""
-    if (newest := ledger.superseded_at(status)) is not None:
-        from simlog.logger.runs.run import Run
-
-        with Run(ledger.logs / str(status.run)).edit() as manifest:
-            manifest.created = max(datetime.now(timezone.utc), newest + timedelta(milliseconds=1))

@@ -17,9 +17,8 @@ from simlog.scenarios.sweep.status import (
     stored_status,
 )
 from simlog.scenarios.sweep.time_limit import TimeLimit
-from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
-from simlog.schemas.mapping import CLOCKS, ChannelSource, TimeSource, clock_column
+from simlog.schemas.mapping import CLOCKS, TimeSource, clock_column
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 
@@ -98,6 +97,8 @@ class Job:
 def _complete_mapping(reader: "RunReader") -> None:
     """Where a simulator gives no mapping, columns with the names of channels are those channels."""
     from simlog.logger.runs.finishing import settle
+    from simlog.logger.signals.by_name import map_by_name
+    from simlog.logger.signals.fields import bindings
 
     manifest = reader.manifest
     streams = [name for name, info in manifest.streams.items() if info.rows]
@@ -105,15 +106,13 @@ def _complete_mapping(reader: "RunReader") -> None:
         raise SimlogError(f"{manifest.source} gave no data.", "Call run.write in drive.")
     if manifest.mapping.channels:
         return
-    channels: dict[str, ChannelSource | None] = {}
-    time = manifest.mapping.time
+    manifest.mapping = mapping = manifest.mapping.model_copy(deep=True)
     for stream in streams:
-        columns = reader.columns(stream)
-        for name in CHANNELS.keys() & columns:
-            channels.setdefault(name, ChannelSource(source=f"{stream}:{name}"))
-            if time is None and not any(clock_column(clock) in columns for clock in CLOCKS):
-                if "t_ns" not in columns:
-                    raise SimlogError(f'stream "{stream}" has no time.', "Add a column t_ns.")
-                time = TimeSource(source="t_ns")
-    manifest.mapping = manifest.mapping.model_copy(update={"time": time, "channels": channels})
+        map_by_name(manifest, stream, reader.schema(stream))
+    for binding in bindings(reader):
+        columns = reader.columns(binding.stream)
+        if mapping.time is None and not any(clock_column(clock) in columns for clock in CLOCKS):
+            if "t_ns" not in columns:
+                raise SimlogError(f'stream "{binding.stream}" has no time.', "Add a column t_ns.")
+            mapping.time = TimeSource(source="t_ns")
     settle(reader, strict=True)

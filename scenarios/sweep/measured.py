@@ -33,7 +33,7 @@ def check_tags(reader: RunReader, cell: Parameters, simulator: Simulator) -> Non
             sideslip = series.get("sideslip")
             faults.append(_speed_fault(channel.known(), sideslip, target, cell, simulator))
     if any(faults):
-        manifest.tags["rejected"] = "; ".join(filter(None, faults))
+        manifest.reject("; ".join(filter(None, faults)))
 
 
 def _friction_fault(

@@ -1,17 +1,19 @@
 """Where each cell of a grid stands in a logs folder."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import xxhash
 
 from simlog.logger.fs.atomic import replacing
-from simlog.logger.store.manifests import entries, read_manifest
+from simlog.logger.runs.current import superseded
+from simlog.logger.store.manifests import entries, read_header, read_manifest
 from simlog.scenarios.grid.cells import Cell, GridLike, expand, spell
 from simlog.scenarios.plugins import explain
 from simlog.scenarios.simulators import Simulator, get_simulator
@@ -19,13 +21,15 @@ from simlog.scenarios.sweep.named_files import NamedFiles
 from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.progress import Notify, quiet
-from simlog.schemas.run import RunManifest
+from simlog.schemas.run import RunHeader, RunManifest
 from simlog.schemas.tags import TagValue, tag_key
 
 FAILURES = ".failed"
 WRITTEN = "written"
 """The entry in a manifest's details that tells whether its files have been touched."""
 _MOST_GROUPS = 20
+_SWEPT = re.compile(r"[0-9a-f]+-[0-9a-f]{12}")
+"""The form of `run_id`."""
 
 State = Literal["done", "rejected", "failed", "waiting"]
 
@@ -104,7 +108,7 @@ def sweep_status(
     statuses = []
     for cell in ledger.accept(expand(specs, notify)):
         status = ledger.look_up(cell)
-        if status.state in ("done", "rejected") and ledger.superseded_at(status):
+        if status.state in ("done", "rejected") and ledger.successor(status):
             status = CellStatus(cell, "waiting", status.run, "a newer run supersedes its run.")
         statuses.append(status)
     return SweepStatus(statuses)
@@ -151,18 +155,33 @@ class Ledger:
             status.state, status.reason = "failed", text.partition("\n\n")[0]
         return status
 
-    def superseded_at(self, status: CellStatus) -> datetime | None:
-        """When the newest other run of this cell and simulator was made, if after this one."""
-        others = [name for name in self._runs.get(status.cell.id, ()) if name != status.run]
-        if not others:
+    def successor(self, status: CellStatus) -> RunHeader | None:
+        """The run that datasets would take in the place of this cell's run, if there is one."""
+        own, cell = str(status.run), status.cell.id
+        names = {own, *self._runs.get(cell, ()), *self._others.get(cell, ())}
+        if len(names) == 1:
             return None
-        own, times = read_manifest(self.logs / str(status.run)), []
-        for name in others:
+        from simlog.logger.store.reader import RunReader
+
+        runs = []
+        for name in names:
             with suppress(DamagedRunError):
-                other = read_manifest(self.logs / name)
-                if other.source == own.source and other.created >= own.created:
-                    times.append(other.created)
-        return max(times, default=None)
+                manifest = read_manifest(self.logs / name, self._mappings)
+                RunReader(self.logs / name, manifest).verify()
+                runs.append(manifest)
+        return superseded(runs).get(own)
+
+    @cached_property
+    def _others(self) -> dict[str, list[str]]:
+        """By cell, the runs whose names do not tell it: imported results, and renamed folders."""
+        found: dict[str, list[str]] = {}
+        for names in self._runs.values():
+            for name in names:
+                if not _SWEPT.fullmatch(name) and not name.startswith("."):
+                    with suppress(DamagedRunError):
+                        if cell := read_header(self.logs / name).cell:
+                            found.setdefault(cell, []).append(name)
+        return found
 
     def remember(self, status: CellStatus, trace: str = "") -> None:
         """Keep a failure for `status`, or forget it once the cell has its run."""
@@ -187,10 +206,9 @@ def run_id(cell: Cell, simulator: Simulator) -> str:
 
 
 def stored_status(cell: Cell, manifest: RunManifest) -> CellStatus:
-    reason = manifest.tags.get("rejected", False)
-    state: State = "done" if reason is False else "rejected"
-    text = "" if reason is False else str(reason)
-    return CellStatus(cell, state, manifest.id, text, manifest.tags.get("outcome"))
+    reason = manifest.state.rejection
+    state: State = "rejected" if reason else "done"
+    return CellStatus(cell, state, manifest.id, reason or "", manifest.tags.get("outcome"))
 
 
 def file_marks(folder: Path) -> str:

@@ -56,6 +56,13 @@ def test_each_steering_channel_turns_the_wheel_by_its_own_unit(track, logs, chan
     assert np.degrees(wheel) == pytest.approx(degrees, abs=0.1)
 
 
+@pytest.mark.parametrize("shadow", [False, True])
+def test_a_users_driver_tag_does_not_hide_that_a_model_drove(track, logs, shadow):
+    given = {"duration_s": 1, "shadow": shadow, "tags": {"driver": "ann"}}
+    run = simlog.open_run(simlog.drive(Steady(0, 1, 0), track=track, logs=logs, **given).run, logs)
+    assert (run.tags["driver"], run.manifest.state.model_driven) == ("ann", not shadow)
+
+
 def test_shadow_lets_the_oracle_drive_and_scores_the_model(track, logs):
     report = simlog.drive(Steady(0, 0, 1), track=track, logs=logs, shadow=True)
     assert (report.interventions, report.lap_time_ratio) == (0, 1.0)

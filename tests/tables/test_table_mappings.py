@@ -42,7 +42,7 @@ def test_units_without_brackets_are_used(tmp_path, logs):
     mapping = {"time": {"from": "t"}, "channels": {"speed": "v"}}
     run = imported(write_csv(tmp_path / "a.csv", columns), logs, mapping)
     assert run.channels().row(1) == pytest.approx((10**8, 0, 20))
-    assert list(run.manifest.streams["table"].details["units"]) == ["t / ms", "v in km/h"]
+    assert list(run.manifest.streams["table"].units) == ["t / ms", "v in km/h"]
 
 
 @pytest.mark.parametrize(

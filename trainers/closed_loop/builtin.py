@@ -43,7 +43,7 @@ class _Log:
         given |= {"direction": "cw" if world.circuit.track.clockwise else "ccw"}
         given |= {name: Path(getattr(setup, name)).name for name in ("track", "car")}
         tags = clean_tags({"driver": "model", "shadow": shadow, **given}) | tags
-        manifest = RunManifest(source="builtin", simulated=True, tags=tags)
+        manifest = RunManifest(source="builtin", simulated=True, model_driven=not shadow, tags=tags)
         recording.describe(manifest, setup)
         manifest.details["drive"] = pilot.details(logs)
         self.run = LiveRun(logs, manifest)

@@ -221,6 +221,7 @@ def drive_ac(
         lock_fits=fits,
         tags={"driver": "model", "shadow": shadow, "view": view, **(tags or {})},
         details={"drive": pilot.details(logs)},
+        model_driven=not shadow,
     )
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())

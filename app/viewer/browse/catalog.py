@@ -16,13 +16,14 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from simlog.logger.runs.catalog import is_run
+from simlog.logger.runs.current import recency, superseded
 from simlog.logger.runs.finishing import recover
 from simlog.logger.store.manifests import MANIFEST
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import verify_part
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.run import RUN_FORMAT
-from simlog.schemas.stored import Stored, Versioned, parse_stored
+from simlog.schemas.run import RUN_FORMAT, RunHeader
+from simlog.schemas.stored import Stored, parse_stored
 from simlog.schemas.tags import TagValue, tag_key, tag_value
 from simlog.viewer.browse.following import file_stamp
 
@@ -43,14 +44,9 @@ class _Details(Stored):
     name: JsonValue = None
 
 
-class _Head(Versioned):
+class _Head(RunHeader):
     """The part of `run.json` that a listing needs. The mapping takes ten times as long."""
 
-    source: str
-    status: str = "complete"
-    created: str = ""
-    cell: str | None = None
-    tags: dict[str, TagValue] = Field(default_factory=dict)
     streams: dict[str, _Stream] = Field(default_factory=dict)
     details: _Details | None = None
 
@@ -68,6 +64,11 @@ class Entry:
     file: JsonValue = None
     """The name of what was imported."""
     error: str | None = None
+    _header: RunHeader | None = None
+
+    @property
+    def rejection(self) -> str | None:
+        return self._header.state.rejection if self._header else None
 
     @cached_property
     def _text(self) -> str:
@@ -130,17 +131,36 @@ class Catalog:
             head = parse_stored(_Head, path, RUN_FORMAT, SimlogError, "")
         except SimlogError as error:
             return Entry(item.name, "damaged", error=error.problem)
-        lost = sum(stream.lost or 0 for stream in head.streams.values())
-        described = head.source, head.created, head.cell, head.tags, list(head.streams)
-        file = head.details.name if head.details else None
-        folder = path.parent
+        head.id, status, fault = item.name, str(head.status), None
         try:
             for stream in head.streams.values():
                 for part in stream.parts:
-                    verify_part(part_path(folder, stream, part))
+                    verify_part(part_path(path.parent, stream, part))
         except SimlogError as error:
-            return Entry(item.name, "damaged", *described, lost, file, error.problem)
-        return Entry(item.name, head.status, *described, lost, file)
+            status, fault = "damaged", error.problem
+        return Entry(
+            id=head.id,
+            status=status,
+            source=head.source,
+            created=head.created.isoformat(),
+            cell=head.cell,
+            tags=head.tags,
+            streams=list(head.streams),
+            lost=sum(stream.lost or 0 for stream in head.streams.values()),
+            file=head.details.name if head.details else None,
+            error=fault,
+            _header=head,
+        )
+
+    def current(self) -> list[Entry]:
+        """The runs that no other supersedes, most recent first, and then the damaged ones."""
+        entries = self.entries()
+        sound = [(e._header, e) for e in entries if e._header and not e.error]
+        sound.sort(key=lambda pair: recency(pair[0]), reverse=True)
+        old = superseded(header for header, _ in sound)
+        cells = {header.cell for header, _ in sound} - {None}
+        damaged = [entry for entry in entries if entry.error and entry.cell not in cells]
+        return [entry for _, entry in sound if entry.id not in old] + damaged
 
     def tags(self) -> dict[str, list[TagValue]]:
         """Each tag's commonest values, with the tags that vary most first."""

@@ -69,6 +69,7 @@ class AcRecorder(BackgroundRecorder):
         tags: abc.Mapping[str, object] | None = None,
         lock_fits: dict[str, LockFit] | None = None,
         details: abc.Mapping[str, object] | None = None,
+        model_driven: bool = False,
     ) -> None:
         via, layout = via.strip().lower(), layout and layout.strip().lower()
         if via not in _REMEDIES:
@@ -95,6 +96,7 @@ class AcRecorder(BackgroundRecorder):
             load_mapping(mapping),
             clean_tags(tags),
             dict(details or {}),
+            model_driven,
         )
         self.feed = Feed()
         """`feed.state` says why nothing is being recorded, and `feed.latest` is the last step."""

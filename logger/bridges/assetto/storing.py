@@ -44,6 +44,7 @@ class Settings:
     mapping: Mapping | None
     tags: dict[str, TagValue]
     details: dict[str, Any] = field(default_factory=dict)
+    model_driven: bool = False
 
 
 def try_writing(logs: Path) -> Path:
@@ -84,6 +85,7 @@ class StoredTake:
         self._manifest = RunManifest(
             source=SOURCE,
             simulated=True,
+            model_driven=settings.model_driven,
             tags=clean_tags(tags) | settings.tags,
             details={"via": settings.via, **settings.details},
         )

@@ -18,15 +18,14 @@ from simlog.logger.bridges.python import samples
 from simlog.logger.bridges.stopping import on_stop_signal
 from simlog.logger.runs.live import LiveRun
 from simlog.logger.runs.run import Run
+from simlog.logger.signals.by_name import holds_frames, map_by_name
 from simlog.logger.signals.clocks import RECEIVE, SIM
-from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError, UsageError
-from simlog.schemas.mapping import ChannelSource, MappingLike, load_mapping
+from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import Losses, RunManifest, Status, StreamInfo
 from simlog.schemas.tags import clean_tags
 
 FLUSH_S = 0.05
-_BYTES = (pa.binary(), pa.large_binary())
 
 
 @dataclass
@@ -182,16 +181,12 @@ class Recorder:
         if stream not in self._declared:
             table = self._live.conform(stream, table)  # It may refuse, and nothing is declared.
             self._declared.add(stream)
-            framed = "frame" in table.column_names and table["frame"].type in _BYTES
-            info = StreamInfo(kind="frames" if framed else "table", type=type_name, losses=Losses())
+            info = StreamInfo(type=type_name, losses=Losses())
+            if holds_frames(table.schema):
+                info.kind = "frames"
             with self._live.edit() as manifest:
                 self._live.declare(stream, info)
-                channels = manifest.mapping.channels
-                for name in (name for name in table.column_names if framed or name != "frame"):
-                    if name in CHANNELS and name in channels:
-                        manifest.alternatives.setdefault(name, []).append(f"{stream}:{name}")
-                    elif name in CHANNELS:
-                        channels[name] = ChannelSource(source=f"{stream}:{name}")
+                map_by_name(manifest, stream, table.schema)
         self._live.write(stream, table)
 
     def _flush_stream(self, stream: str) -> None:

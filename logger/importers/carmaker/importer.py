@@ -59,7 +59,8 @@ class ErgImporter:
         tags = scenario_tags(erg.info)
         if (cell := tags.pop(CELL_NAME, None)) is not None:
             staged.manifest.cell = str(cell).removeprefix("cell-")
-            tags |= _contradiction(erg, tags.get("mu"))
+            if reason := _contradiction(erg, tags.get("mu")):
+                staged.manifest.reject(reason)
         staged.manifest.tags |= tags
 
     def can_improve(self, recording: Result, stored: RunManifest, job: Job, /) -> bool:
@@ -83,7 +84,7 @@ def write_result(
     if version := erg.info.text("CarMaker.Version"):
         manifest.details["carmaker_version"] = version
     info = staged.declare(STREAM, StreamInfo(type="CarMaker ERG"))
-    info.details["units"] = {name: unit for name, unit in units.items() if unit}
+    info.units = {name: unit for name, unit in units.items() if unit}
 
     watched = [
         next((name for name in QUANTITIES[channel] if name in units), None)
@@ -128,17 +129,17 @@ def anonymous(text: str) -> str:
     return path.name if path.root or text.startswith(("~/", "SimOutput/")) else text
 
 
-def _contradiction(erg: Erg, mu: TagValue | None) -> dict[str, TagValue]:
+def _contradiction(erg: Erg, mu: TagValue | None) -> str | None:
     """A series only labels its runs, so the road that CarMaker used may have another friction."""
     first = next(erg.batches(2**20))
     name = next((name for name in QUANTITIES["mu"] if name in first.column_names), None)
     if name is None or mu is None or isinstance(mu, str):
-        return {}
+        return None
     measured = to_floats(first[name])
     measured = measured[measured > 0]  # A wheel that has yet to touch the road reports 0.
     if not len(measured) or abs(measured[0] - mu) <= _MU_TOLERANCE:
-        return {}
-    return {"rejected": f"mu is {measured[0]:.3g}, not {mu:g}"}
+        return None
+    return f"mu is {measured[0]:.3g}, not {mu:g}"
 
 
 def _listed(info: InfoFile, group: str, name: str) -> Iterator[tuple[str, str]]:

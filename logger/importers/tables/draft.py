@@ -14,7 +14,7 @@ import pyarrow as pa
 import xxhash
 
 from simlog.logger.fs.atomic import replacing
-from simlog.logger.importers.tables.known import converts, stated_units
+from simlog.logger.importers.tables.known import converts
 from simlog.logger.importers.tables.names import channel_columns, time_columns
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Floats, to_floats
@@ -51,7 +51,7 @@ def write_draft(run: Run, stem: str) -> Path | None:
     if run.manifest.source not in DRAFTED or any(run.manifest.mapping.channels.values()):
         return None
     reader, logs = run.reader, run.folder.parent
-    shape = [(s, reader.columns(s), stated_units(run.manifest, s)) for s in run.manifest.streams]
+    shape = [(s, reader.columns(s), run.manifest.streams[s].units) for s in run.manifest.streams]
     ending = f"-{xxhash.xxh3_64_hexdigest(json.dumps(shape).encode())[:6]}.toml"
     # Listing the folder for each of 10,000 files would take longer than importing them.
     if (last := _last_drafts.get((logs, ending))) is not None and last.is_file():
@@ -89,7 +89,7 @@ def draft_mapping(reader: RunReader) -> str:
     samples = {name: _sample(reader, *place) for name, place in chosen.items()}
     proposals = _likely_units({name: column for name, (_, column) in chosen.items()}, samples)
     for channel, (stream, column) in chosen.items():
-        unit, others = stated_units(reader.manifest, stream).get(column), offers[channel][1:]
+        unit, others = reader.manifest.streams[stream].units.get(column), offers[channel][1:]
         line = _channel_line(
             channel, source(stream, column), unit, proposals[channel], samples[channel]
         )
@@ -98,7 +98,7 @@ def draft_mapping(reader: RunReader) -> str:
     used = {place for places in offers.values() for place in places}
     lines += ["", "# The other columns of numbers:"]
     for stream in streams:
-        stated = stated_units(reader.manifest, stream)
+        stated = reader.manifest.streams[stream].units
         lines += [
             f"#     {source(stream, column)}  {_plain(stated.get(column, ''))}".rstrip()
             for column in numeric_columns(reader, stream)
@@ -114,7 +114,7 @@ def numeric_columns(reader: RunReader, stream: str) -> list[str]:
 
 def likely_time(reader: RunReader, stream: str) -> tuple[TimeSource, bool] | None:
     """A stream's time column, and whether the file states its unit."""
-    schema, stated = reader.schema(stream), stated_units(reader.manifest, stream)
+    schema, stated = reader.schema(stream), reader.manifest.streams[stream].units
     dated = [f.name for f in schema if _is_time(f.type)]
     named = time_columns(schema.names)
     numeric = set(numeric_columns(reader, stream))

@@ -8,7 +8,7 @@ from typing import Any
 
 from simlog.logger.importers.carmaker.quantities import QUANTITIES, TIME, map_quantities
 from simlog.schemas import units
-from simlog.schemas.channels import CHANNELS
+from simlog.schemas.channels import CHANNELS, names_channel
 from simlog.schemas.exports import GRAVITY
 from simlog.schemas.headers import name_key, split_header
 from simlog.schemas.mapping import CLOCKS, ChannelSource, Mapping, TimeSource, clock_column
@@ -17,11 +17,6 @@ from simlog.schemas.userfiles import read_toml
 
 Columns = dict[str, list[str]]
 """Each stream's columns."""
-
-
-def stated_units(manifest: RunManifest, stream: str) -> dict[str, str]:
-    stated = manifest.streams[stream].details.get("units")
-    return {name: str(unit) for name, unit in stated.items()} if isinstance(stated, dict) else {}
 
 
 def converts(unit: str | None, target: str) -> bool:
@@ -71,7 +66,7 @@ def _listed(
         column, item = re.sub(r"\[\d\]$", "", entry.source), re.search(r"\[\d\]$|$", entry.source)
         if (place := index.get(name_key(column))) is None:
             continue
-        unit = stated_units(manifest, place[0]).get(place[1], entry.unit)
+        unit = manifest.streams[place[0]].units.get(place[1], entry.unit)
         if converts(unit, CHANNELS[name].unit):
             spelt = f"{place[0]}:{place[1]}{item[0] if item else ''}"
             channels[name] = entry.model_copy(update={"source": spelt, "unit": unit})
@@ -79,7 +74,7 @@ def _listed(
     assert time is not None
     if (place := index.get(name_key(time.source))) is None:
         return Mapping(channels=channels)
-    unit = stated_units(manifest, place[0]).get(place[1], time.unit)
+    unit = manifest.streams[place[0]].units.get(place[1], time.unit)
     return Mapping(time=TimeSource(source=place[1], unit=unit), channels=channels)
 
 
@@ -90,7 +85,7 @@ def _carmaker(manifest: RunManifest, index: dict[str, tuple[str, str]]) -> Mappi
     if len(found.keys() - {TIME}) < 1 + (TIME not in found):
         return None
     stream = next(iter(found.values()))[0]
-    stated = stated_units(manifest, stream)
+    stated = manifest.streams[stream].units
     spelt = {name: column for name, (at, column) in found.items() if at == stream}
     mapping, manifest.alternatives = map_quantities(
         {name: stated.get(column) for name, column in spelt.items()}, stream
@@ -112,7 +107,7 @@ def _own_export(manifest: RunManifest, stream: str, columns: Sequence[str]) -> b
             return False
         return bool(manifest.mapping.channels)
     named = {name.lower(): name for name in columns}
-    channels = [name for name in CHANNELS if name in named and name != "frame"]
+    channels = [name for name in CHANNELS if name in named and names_channel(name)]
     if not ({"t_ns", "episode"} <= named.keys() and channels) or "run_id" in named:
         return False
     manifest.details["recognised"] = "simlog"

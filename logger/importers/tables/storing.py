@@ -61,11 +61,11 @@ def _store(table: Delimited, stream: str, staged: StagedRun, progress: Progress)
     info, manifest = staged.declare(stream), staged.manifest
     if not info.rows:
         raise SimlogError("the table has no whole row of data.", "Export it again.")
-    info.details["units"] = {
-        name: column.unit or unit
+    info.units = {
+        name: stated
         for column, unit in zip(table.converter.columns, table.layout.units, strict=True)
         for name in column.kind.outputs(column.name)
-        if column.unit or unit
+        if (stated := column.unit or unit)
     }
     note_faults(table, info, manifest)
     if not table.layout.named:
@@ -100,7 +100,7 @@ def _note_cells(converter: Converter, info: StreamInfo, manifest: RunManifest) -
         manifest.notes.append(f'"{times[0]}" is empty, so it gives the rows no time.')
     doubts = {c.name: doubt for c in converter.columns if (doubt := c.kind.doubt(c.name))}
     if doubts:
-        info.details["ambiguous"] = dict(doubts)
+        info.ambiguous = dict(doubts)
         manifest.notes += list(doubts.values())[:5]
     if repeats := [c.name for c in converter.columns if "#" in c.name and "#" not in c.header]:
         manifest.notes.append(f'{len(repeats)} repeated names are numbered, like "{repeats[0]}".')
@@ -161,7 +161,7 @@ def store_parquet(path: Path, stream: str, staged: StagedRun, progress: Progress
         raise SimlogError(f"not readable as Parquet: {cause}.", "Copy or write it again.") from None
     stated = {f.name: (f.metadata or {}).get(b"unit", b"").decode(errors="replace") for f in schema}
     units = {n: stated_unit(stated.get(n)) or split_header(n)[1] for n in rows.column_names}
-    info.details["units"] = {name: unit for name, unit in units.items() if unit}
+    info.units = {name: unit for name, unit in units.items() if unit}
     if texts is not None and texts.converter is not None:
         _note_cells(texts.converter, info, staged.manifest)
     with suppress(KeyError, ValueError):

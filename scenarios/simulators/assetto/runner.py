@@ -138,11 +138,11 @@ class AssettoCorsa(Simulator):
         grip = 100 * graphics["surfaceGrip"]
         causes = frames.losses.causes if frames and frames.losses else {}
         if frames and graphics["idealLineOn"]:
-            run.manifest.tags["rejected"] = "the ideal line is in the picture"
+            run.manifest.reject("the ideal line is in the picture")
         elif frames and sum(causes.get(cause, 0) for cause in _UNSEEN) > frames.rows:
-            run.manifest.tags["rejected"] = "the game was out of view most of the time"
+            run.manifest.reject("the game was out of view most of the time")
         elif abs(grip - race.grip) > _GRIP_TOLERANCE:
-            run.manifest.tags["rejected"] = f"grip is {grip:.0f}, not {race.grip:g}"
+            run.manifest.reject(f"grip is {grip:.0f}, not {race.grip:g}")
 
     def _race(self, cell: Parameters) -> Race:
         race = load(Race, dict(cell))
