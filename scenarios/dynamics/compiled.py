@@ -1,11 +1,9 @@
-"""How the simulator's functions are compiled and cached."""
+"""The options with which numba compiles the simulator's functions."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import xxhash
 
 from simlog.logger.compiling import compiled
 
@@ -15,11 +13,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED: dict[str, Any] = {"nogil": True, "no_cpython_wrapper": True, "forceinline": True}
 
-SOURCES = xxhash.xxh3_64_hexdigest(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-)
-"""Changes with any file of the simulator. See `entry`."""
-
 
 def inner(function: _Function) -> _Function:
     """Compile a function that only compiled code calls."""
@@ -27,9 +20,5 @@ def inner(function: _Function) -> _Function:
 
 
 def entry(function: _Function) -> _Function:
-    """Compile a function that Python calls.
-
-    numba notices a change only in the function's own file, so the cache's name takes in the others.
-    """
-    function.__qualname__ += f"_{SOURCES}"
+    """Compile a function that Python calls."""
     return compiled(**_OPTIONS)(function)

@@ -1,0 +1,131 @@
+"""Cached machine code is used until something that was compiled into it changes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+SOURCES = {
+    "__init__.py": "",
+    "constants.py": """
+import numpy as np
+SCALAR = 1
+DERIVED = SCALAR * 2
+TABLE = np.arange(5000)
+ATTRIBUTE = 3
+DEFAULT = 4
+""",
+    "leaf.py": """
+from numba.extending import intrinsic, register_jitable
+from numba import types
+from toy.constants import DEFAULT, DERIVED
+
+@register_jitable
+def leaf(offset=DEFAULT):
+    return DERIVED + offset
+
+@intrinsic
+def emitted(_):
+    return types.int64(), lambda context, *_: context.get_constant(types.int64, 5)
+""",
+    "callee.py": """
+from simlog.scenarios.dynamics.compiled import inner
+from toy.leaf import leaf
+
+@inner
+def callee():
+    return leaf() * 10
+""",
+    "caller.py": """
+from simlog.scenarios.dynamics.compiled import entry
+from toy import callee, constants
+from toy.constants import TABLE
+from toy.leaf import emitted
+
+@entry
+def caller():
+    return callee.callee(), defined_later(), constants.ATTRIBUTE, emitted()
+
+@entry
+def defined_later():
+    return TABLE[2500]
+""",
+}
+CALL = "from toy.caller import caller; print(*caller(), len(caller.stats.cache_hits))"
+
+
+def python(code, folder, **environment):
+    inherited = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
+    command = [sys.executable, "-B", "-c", code]
+    return subprocess.check_output(command, cwd=folder, env=inherited | environment, text=True)
+
+
+@pytest.fixture
+def toy(tmp_path):
+    (tmp_path / "toy").mkdir()
+    for name, source in SOURCES.items():
+        (tmp_path / "toy" / name).write_text(source)
+    return tmp_path / "toy"
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_an_edit_to_a_callee_or_an_imported_constant_takes_effect(toy):
+    assert python(CALL, toy.parent) == "60 2500 3 5 0\n"
+    cached = sorted(toy.glob("__pycache__/*"))
+    for name, old, new, expected in [
+        ("callee.py", "* 10", "* 100", "600 2500 3 5"),
+        ("leaf.py", "DERIVED + offset", "DERIVED * offset", "800 2500 3 5"),
+        ("leaf.py", "int64, 5", "int64, 6", "800 2500 3 6"),
+        ("constants.py", "SCALAR = 1", "SCALAR = 2", "1600 2500 3 6"),
+        ("constants.py", "DEFAULT = 4", "DEFAULT = 1", "400 2500 3 6"),
+        ("constants.py", "ATTRIBUTE = 3", "ATTRIBUTE = 7", "400 2500 7 6"),
+        ("constants.py", "ATTRIBUTE =", "TABLE[2500] = 9; ATTRIBUTE =", "400 9 7 6"),
+        ("caller.py", "@entry", "\n@entry", "400 9 7 6"),
+    ]:
+        edit(toy / name, old, new)
+        assert python(CALL, toy.parent) == f"{expected} 0\n", new
+    assert sorted(toy.glob("__pycache__/*")) == cached and len(cached) == 2
+
+
+def test_the_cache_outlives_an_unrelated_edit_and_a_truncated_file_is_replaced(toy):
+    python(CALL, toy.parent)
+    edit(toy / "constants.py", "SCALAR = 1", "SCALAR = 1\nUNUSED = 0")
+    assert python(CALL, toy.parent) == "60 2500 3 5 1\n"
+    for path in toy.glob("__pycache__/*"):
+        path.write_bytes(path.read_bytes()[:100])
+    assert python(CALL, toy.parent) == "60 2500 3 5 0\n"
+
+
+FINGERPRINTS = """
+import sys
+import simlog.logger.signals.lowpass, simlog.scenarios.racing.recording
+import simlog.scenarios.simulators.builtin.drive, simlog.trainers.stability.estimator
+from numba.extending import is_jitted
+from simlog.logger.compiling import fingerprint
+{edit}
+for name, module in sorted(sys.modules.items()):
+    if name.startswith("simlog."):
+        for function in filter(is_jitted, list(vars(module).values())):
+            print(function.__module__.rpartition(".")[2], fingerprint(function).hex())
+"""
+
+
+def test_simlogs_fingerprints_are_repeatable_and_follow_calls_between_its_files(tmp_path):
+    def fingerprints(seed, edit=""):
+        code = FINGERPRINTS.format(edit=edit)
+        return set(python(code, tmp_path, PYTHONHASHSEED=seed).splitlines())
+
+    before = fingerprints("1")
+    assert fingerprints("2") == before
+    after = fingerprints(
+        "1",
+        "simlog.scenarios.dynamics.equations.STANDARD_GRAVITY = 1.6\n"
+        "simlog.trainers.stability.kernels.CHUNK = 64",
+    )
+    changed = {line.split()[0] for line in after - before}
+    assert {"observer", "driver", "motion", "handling"} <= changed and "lowpass" not in changed
