@@ -28,15 +28,16 @@ class Demo:
     picture: Path
 
 
-def run_demo(folder: str | Path = "simlog-demo", progress: Progress = quiet) -> Demo:
+def run_demo(
+    folder: str | Path = "simlog-demo", progress: Progress = quiet, *, force: bool = False
+) -> Demo:
     """Drive 434 + 36 runs into `folder`/logs, and build `folder`/dataset with its picture.
 
     Run again, it drives only what is missing. Other runs in those logs stay out of the dataset.
+    `force` is that of `build_dataset`.
     """
     logs, out = Path(folder, "logs"), Path(folder, "dataset")
     picture, recipe = out / "overview.png", load(Recipe, PRESETS / f"{RECIPE}.toml")
-    if out.is_dir() and any(out.iterdir()) and not picture.exists() and not _made_by(recipe, out):
-        raise SimlogError(f"{out} exists, and is not the demo's.", "Name a new or empty folder.")
     sweep = run_sweep(GRIDS, logs, progress=progress)
     if failed := [one for one in sweep.cells if one.state == "failed"]:
         raise SimlogError(
@@ -45,19 +46,10 @@ def run_demo(folder: str | Path = "simlog-demo", progress: Progress = quiet) -> 
         )
     if (own := sorted(str(one.run) for one in sweep.cells)) != sorted(run_ids(logs)):
         recipe.select.runs = own
-    dataset = build_dataset(recipe, out=out, logs=logs, progress=progress)
+    dataset = build_dataset(recipe, out=out, logs=logs, force=force, progress=progress)
     with disk_errors(picture), replacing(picture) as temporary:
         _draw(dataset, temporary)
     return Demo(logs, sweep, dataset, picture)
-
-
-def _made_by(recipe: Recipe, out: Path) -> bool:
-    """A demo that was stopped just before its picture has left such a dataset."""
-    try:
-        used = load(Recipe, Dataset(out).manifest.recipe)
-    except SimlogError:
-        return False
-    return used.tags == recipe.tags and used.split == recipe.split
 
 
 def _draw(dataset: Dataset, path: Path) -> None:

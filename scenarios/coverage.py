@@ -12,7 +12,7 @@ import numpy as np
 
 from simlog.logger.check.runs import findings
 from simlog.logger.dataset.loading import Dataset, open_dataset
-from simlog.logger.fs.atomic import check_out_file, writing
+from simlog.logger.fs.outputs import output_file
 from simlog.logger.runs.catalog import list_runs, open_run
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Floats
@@ -257,8 +257,6 @@ def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[B
 
 def write_grid(cells: list[Cell], out: str | Path, force: bool = False) -> None:
     """Write cells as a grid file for `simlog scenarios run`."""
-    path = Path(out)
-    check_out_file(path, force)
     lines = ['description = "Fills the holes that simlog coverage found."']
     for cell in cells:
         # A grid looks for a car's file beside itself.
@@ -269,5 +267,5 @@ def write_grid(cells: list[Cell], out: str | Path, force: bool = False) -> None:
             "[[cases]]",
             *(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in keys.items()),
         ]
-    with writing(path) as temporary:
+    with output_file(Path(out), force) as temporary:
         temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")

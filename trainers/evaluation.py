@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.fs.atomic import disk_errors
+from simlog.logger.fs.outputs import output_files
 from simlog.schemas.errors import DiskError, SimlogError
 from simlog.schemas.model import Evaluation
 from simlog.trainers.folder import (
@@ -31,12 +32,14 @@ def evaluate(
     *,
     out: str | Path | None = None,
     plots: bool = True,
+    force: bool = False,
 ) -> Evaluation:
     """Score a model on `split`: by default test, or validation where test is empty.
 
     Rows that the model trained on are left out, unless the split is train. The result and its
-    plots are saved in `out`, by default a folder below the model's `evaluations`. The figures of
-    each output are in `metrics`, such as `metrics["sideslip"]["rmse_deg"]`.
+    plots are saved below the model's `evaluations`, or else in `out`, where a file with other
+    content is replaced only with `force`. The figures of each output are in `metrics`, such as
+    `metrics["sideslip"]["rmse_deg"]`.
     """
     trained = open_model(model)
     source = open_dataset(dataset)
@@ -61,7 +64,6 @@ def evaluate(
         fate = "so these are not held-out figures" if split == "train" else "which are left out"
         notes.append(f"the model trained on {seen.sum():,} of the {len(rows):,} rows, {fate}")
 
-    folder = evaluation_folder(trained, source, split) if out is None else Path(out)
     family = family_of(trained)
     with TemporaryDirectory() as temporary:
         drawn = Path(temporary)
@@ -76,31 +78,27 @@ def evaluate(
             seen_rows=int(seen.sum()),
             **vars(scores) | {"notes": notes + scores.notes},
         )
-        try:
-            _save(result, drawn, folder, shared=out is not None)
+        if out is not None:
+            _save(result, drawn, Path(out), force)
+            return result
+        try:  # This folder is the model's own record, and no name that the user gave.
+            _save(result, drawn, evaluation_folder(trained, source, split), force=True)
         except DiskError as error:
-            if out is not None:
-                raise
             result.plots = []  # A model on a full or read-only disk can still be scored.
             result.notes.append(f"nothing is saved: {error.problem} Name another folder in --out")
     return result
 
 
-def _save(result: Evaluation, drawn: Path, folder: Path, shared: bool) -> None:
-    """Replace the folder's earlier evaluation. A `shared` folder may hold the user's files too."""
-    earlier = evaluation_files(folder)
-    for path in (folder / name for name in (EVALUATION, *result.plots)):
-        if shared and path.exists() and path not in earlier:
-            raise SimlogError(
-                f"{path} exists, and is not from an evaluation.", "Name another folder in --out."
-            )
-    with disk_errors(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        write_stored(folder / EVALUATION, result)
-        for path in earlier[:-1]:
-            path.unlink(missing_ok=True)
+def _save(result: Evaluation, drawn: Path, folder: Path, force: bool) -> None:
+    """Replace the folder's earlier evaluation, with the plots that the new one does not have."""
+    outdated = [p for p in evaluation_files(folder) if p.name not in (EVALUATION, *result.plots)]
+    with output_files(folder, force) as staging:
+        write_stored(staging / EVALUATION, result)
         for name in result.plots:
-            shutil.copyfile(drawn / name, folder / name)
+            shutil.copyfile(drawn / name, staging / name)
+    with disk_errors(folder):
+        for path in outdated:
+            path.unlink(missing_ok=True)
 
 
 def evaluation_folder(model: Model, dataset: Dataset, split: str) -> Path:

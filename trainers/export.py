@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from simlog.logger.fs.atomic import check_out_file, writing
+from simlog.logger.fs.outputs import output_file
 from simlog.schemas.errors import UsageError, require_extra
 from simlog.trainers.folder import MANIFEST, WEIGHTS, Model, open_model
 from simlog.trainers.registry import family_of
@@ -15,7 +15,8 @@ def export_onnx(
 
     A roll and sideslip model takes timed sensor samples, and holds the low-pass that built its
     dataset. With `resampled`, it takes rows that are already filtered and at the model's rate.
-    A driving model takes the camera's frames. An existing file is replaced only with `force`.
+    A driving model takes the camera's frames.
+    A file with other content is replaced only with `force`.
     """
     require_extra("onnx", "train")
     import onnx
@@ -23,11 +24,10 @@ def export_onnx(
     trained, path = open_model(model), Path(out)
     if path.name in (MANIFEST, WEIGHTS):
         raise UsageError(f"{path} is the name of a model's own file.", "End the name in .onnx")
-    check_out_file(path, force)
     graph = onnx.load_model_from_string(family_of(trained).export(trained, resampled))
     meaning = trained.manifest.model_dump_json(include={"model", "inputs", "outputs"})
     graph.metadata_props.add(key="simlog", value=meaning)
     onnx.checker.check_model(graph)
-    with writing(path) as temporary:
+    with output_file(path, force) as temporary:
         temporary.write_bytes(graph.SerializeToString())
     return path

@@ -8,7 +8,8 @@ from typing import Any
 
 from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.fs.atomic import disk_errors
-from simlog.logger.fs.locks import TEMPORARY_NAME, clear_abandoned, try_lock
+from simlog.logger.fs.locks import clear_abandoned, try_lock
+from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
 from simlog.schemas.channels import ACCELERATIONS, CHANNELS
 from simlog.schemas.dataset import MANIFEST
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
@@ -139,10 +140,8 @@ def _claimed(
     with disk_errors(folder, "The last checkpoint is kept."):
         if path.is_file():
             Model(folder)  # Another program's model.json is refused before a lock is left there.
-        elif folder.exists() and (folder.is_file() or _holds_files(folder)):
-            raise SimlogError(
-                f"{folder} exists, and is not a model.", "Name a new or empty folder."
-            )
+        else:
+            refuse_foreign_folder(folder, "model", ignored=re.escape(_LOCK))
         folder.mkdir(parents=True, exist_ok=True)
         if (lock := try_lock(folder / _LOCK)) is None:
             raise SimlogError(f"{folder}: another process is training there.", "Wait for it.")
@@ -156,11 +155,8 @@ def _claimed(
             ]
             # A training that was refused before its first checkpoint has nothing to lose.
             has_work = any((folder / name).exists() for name in (names.WEIGHTS, names.CHECKPOINT))
-            if changed and has_work and not force:
-                raise SimlogError(
-                    f"{folder} holds a training with another {changed[0]}.",
-                    "Name another folder in --out, or replace it with --force.",
-                )
+            if changed and has_work:
+                refuse_loss(folder, f"holds a training with another {changed[0]}", force)
 
             def replace() -> None:
                 names.remove_training(folder)
@@ -175,8 +171,3 @@ def _claimed(
                 yield quiet
         finally:
             lock.release()
-
-
-def _holds_files(folder: Path) -> bool:
-    ours = f"{re.escape(_LOCK)}|{TEMPORARY_NAME}"
-    return any(not re.fullmatch(ours, path.name) for path in folder.iterdir())

@@ -36,13 +36,14 @@ def demo(
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="For the runs and the dataset.")
     ] = Path("simlog-demo"),
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Drive the curriculum paper's 470 runs in the built-in simulator, and build their dataset."""
     from simlog.demo import run_demo
 
     with progress_bar("Driving") as progress:
-        made = run_demo(folder, progress)
+        made = run_demo(folder, progress, force=force)
     if as_json:
         places = {"logs": made.logs, "dataset": made.dataset.folder, "picture": made.picture}
         print_json(places | {"splits": made.dataset.manifest.splits})

@@ -23,7 +23,7 @@ Json = Annotated[
     bool, typer.Option("--json", help="Print JSON alone.", callback=reserve_stdout, is_eager=True)
 ]
 Force = Annotated[
-    bool, typer.Option("--force", "--overwrite", help="Replace what is in the way at --out.")
+    bool, typer.Option("--force", help="Replace what is at --out, even if that loses something.")
 ]
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", metavar="K=V", help="A tag. May be repeated.")

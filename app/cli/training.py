@@ -139,6 +139,7 @@ def evaluate(
         typer.Option(metavar="DIR", help="For the result and plots.", show_default="in the model"),
     ] = None,
     plots: Annotated[bool, typer.Option(help="Draw plots.")] = True,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Score a model on rows that it has not trained on, overall and by condition."""
@@ -148,7 +149,7 @@ def evaluate(
 
     trained, source = Model(model), Dataset(dataset)
     with progress_bar("Scoring"):
-        result = evaluation.evaluate(trained, source, split, out=out, plots=plots)
+        result = evaluation.evaluate(trained, source, split, out=out, plots=plots, force=force)
     if as_json:
         print_json(result.flat())
         return

@@ -1,6 +1,5 @@
 """Building a dataset: select runs, prepare each, plan the split, and write."""
 
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import groupby, islice
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from simlog.logger.dataset.card import dropped_rows, write_card
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET, write_contact_sheet
-from simlog.logger.dataset.folder import CARD, replacing_dataset
+from simlog.logger.dataset.folder import CARD, file_crc, replacing_dataset
 from simlog.logger.dataset.gather import Spool, prepare_all
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.dataset.noise import sensor_error
@@ -56,7 +55,7 @@ def build_dataset(
     `recipe` is a TOML file, a preset's name or a dict; `rate` (rows a second) and `channels`
     override it, and `where`, like {"origin": "real"}, is laid over its `select.tags`. `cluster` is
     the address of a Dask scheduler to resample on. An earlier dataset in `out` is replaced once
-    the new one is whole; one from other logs, or with an edited card, only with `force`.
+    the new one is whole; that takes `force` if it was edited, or has a run that `logs` lacks.
     A run that cannot be used is left out, with its reason in the result's
     `manifest.left_out`.
     """
@@ -249,8 +248,9 @@ def _write_description(
     counts = histograms(files, statistics["train"])
     if "frame" in plan.channels and train.rows:
         write_contact_sheet(folder / CONTACT_SHEET, files, train.rows, plan.channels)
-    (folder / CARD).write_bytes(card := write_card(manifest, statistics, counts).encode())
-    manifest.card_crc = zlib.crc32(card)
+    (folder / CARD).write_bytes(write_card(manifest, statistics, counts).encode())
+    written = sorted(path for path in folder.rglob("*") if path.is_file())
+    manifest.file_crcs = {path.relative_to(folder).as_posix(): file_crc(path) for path in written}
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
 
 

@@ -2,14 +2,16 @@
 
 import os
 import shutil
-import zlib
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+
+from zlib_ng import zlib_ng
 
 from simlog.logger.fs import swap
 from simlog.logger.fs.atomic import disk_errors, sync_tree
 from simlog.logger.fs.locks import clear_abandoned, name_lock
+from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
 from simlog.schemas.dataset import MANIFEST, DatasetManifest, is_dataset
 from simlog.schemas.errors import SimlogError
 
@@ -25,14 +27,25 @@ def finish_swap(out: Path) -> None:
     swap.await_swap(out, _OURS)
 
 
-def _irreplaceable(folder: Path, runs: Collection[str]) -> str | None:
-    """Why a build would lose something of the dataset there. A damaged one has nothing to lose."""
-    with suppress(OSError, ValueError):
+def file_crc(path: Path) -> int:
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            crc = zlib_ng.crc32(block, crc)
+    return crc
+
+
+def _loss(folder: Path, runs: Collection[str]) -> str | None:
+    """What the dataset in `folder` has that a build from these runs could not give again."""
+    try:
         earlier = DatasetManifest.model_validate_json((folder / MANIFEST).read_bytes())
-        if not any(run.id in runs for run in earlier.runs):
-            return "the dataset there is from other runs than those in the logs folder"
-        if earlier.card_crc not in (None, zlib.crc32((folder / CARD).read_bytes())):
-            return f"its {CARD} has been edited"
+    except (OSError, ValueError):
+        return f"holds a dataset whose {MANIFEST} cannot be read"
+    if gone := [run.id for run in earlier.runs if run.id not in runs]:
+        return f"holds rows of run {gone[0]}, which the logs folder lacks"
+    for name, crc in ({CARD: earlier.card_crc} | earlier.file_crcs).items():
+        if crc is not None and (folder / name).is_file() and file_crc(folder / name) != crc:
+            return f"holds a dataset whose {name} has changed since it was built"
     return None
 
 
@@ -40,7 +53,7 @@ def _irreplaceable(folder: Path, runs: Collection[str]) -> str | None:
 def replacing_dataset(out: Path, runs: Collection[str], force: bool) -> Iterator[tuple[Path, Path]]:
     """Yield a folder to build in, which becomes `out` on success, and one for scratch files.
 
-    `runs` are the ids in the logs folder. What they cannot give again takes `force`.
+    `runs` are the ids in the logs folder. A dataset that they could give again is no loss.
     """
     target = out.resolve()
     if target == Path.cwd() or target in Path.cwd().parents:
@@ -54,15 +67,10 @@ def replacing_dataset(out: Path, runs: Collection[str], force: bool) -> Iterator
             if not free:
                 raise SimlogError(f"{out}: another process is building there.", "Wait for it.")
             swap.finish_swap(target, _OURS)
-            taken = target.is_file() or (target.exists() and any(target.iterdir()))
-            if taken and not is_dataset(target):
-                raise SimlogError(
-                    f"{out} exists, and is not a dataset.", "Name a new or empty folder."
-                )
-            if taken and not force and (loss := _irreplaceable(target, runs)):
-                raise SimlogError(
-                    f"{out}: {loss}.", "Name a new folder, or replace it with --force."
-                )
+            if not is_dataset(target):
+                refuse_foreign_folder(out, "dataset")
+            else:
+                refuse_loss(out, _loss(target, runs), force)
             clear_abandoned(target.parent)
             shutil.rmtree(work, ignore_errors=True)
             try:

@@ -1,7 +1,6 @@
 """Rows as CSV. Lists are JSON, bytes are base64, and text that a spreadsheet would run is not."""
 
 import base64
-import csv
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -11,8 +10,6 @@ import polars as pl
 import pyarrow as pa
 import xxhash
 
-from simlog.logger.signals.clocks import RECEIVE, SIM
-from simlog.schemas.channels import CHANNELS
 from simlog.schemas.exports import GRAVITY
 
 _FORMULA = r"^([=+\-@\t\r])"
@@ -40,22 +37,6 @@ def write_csv(
         table(empty).write_csv(file)
         for batch in batches:
             table(batch).write_csv(file, include_header=False)
-
-
-def is_own_header(line: bytes, streams: Iterable[Sequence[str]]) -> bool:
-    """Whether a file starts as an export of channels does, or of a recorded stream with these
-    columns. One to which its owner has added a column is theirs."""
-    try:
-        names = next(csv.reader([line.decode(errors="replace")]), [])
-    except csv.Error:
-        return False
-    if line.endswith(b"\r"):  # A spreadsheet has saved it.
-        return False
-    if names[:2] == ["t_ns", "episode"]:
-        return {*names[2:]} <= {*CHANNELS, *GRAVITY.values()}
-    recorded = bool({RECEIVE, SIM} & {*names})
-    headers = ([*map(_as_title, columns)] for columns in streams)
-    return recorded and any(names in (header, [*header, SIM]) for header in headers)
 
 
 def _as_title(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simlog.logger.arrays import to_numpy
-from simlog.logger.fs.atomic import check_out_file, writing
+from simlog.logger.fs.outputs import output_file
 from simlog.logger.runs.catalog import open_run
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.clocks import SIM
@@ -20,8 +19,6 @@ from simlog.schemas.errors import UsageError
 from simlog.schemas.exports import EXPORT_KEY
 
 FORMATS = (".parquet", ".csv", ".mcap")
-
-"""In a Parquet export's metadata: what importing it again needs, as JSON."""
 _MADE_BY = b"simlog.run"
 _BATCH_ROWS = 2**18
 _PIECES_OF_PICTURES = 8
@@ -43,7 +40,7 @@ def export_run(
 
     The file has `t_ns`, `episode` and the standard `channels` (all of them, unless given), at
     `rate` in Hz or else at the rows of the fastest stream. With `stream`, it has that stream as
-    recorded. An earlier export is replaced, and any other file only with `force`.
+    recorded. A file with other content is replaced only with `force`.
     """
     run, out = open_run(run, logs), Path(out)
     ending = out.suffix.lower()
@@ -55,10 +52,8 @@ def export_run(
             "Leave out --stream to get the standard channels at a rate.",
         )
     stream = None if stream is None else run.reader.stream_name(stream)
-    replaceable = force or (out.is_file() and _is_export(out, run))
-    check_out_file(out, replaceable, ", and is not an earlier export")
     table = channel_table(run.reader, channels, rate) if stream is None else None
-    with writing(out) as temporary:
+    with output_file(out, force) as temporary:
         if ending == ".mcap":
             from simlog.logger.exporters.mcap_file import write_mcap
 
@@ -66,8 +61,12 @@ def export_run(
         elif ending == ".csv":
             from simlog.logger.exporters.csv_file import write_csv
 
-            about = () if stream else (_with_gravity(run), out.with_name(f"{out.stem}_frames"))
-            write_csv(temporary, *_rows(run, stream, table), *about)
+            schema, batches = _rows(run, stream, table)
+            if stream is None:
+                frames = temporary.with_name(f"{temporary.stem}_frames")
+                write_csv(temporary, schema, batches, _with_gravity(run), frames)
+            else:
+                write_csv(temporary, schema, batches)
         else:
             _write_parquet(temporary, run, stream, *_rows(run, stream, table))
     return run.reader.info(str(stream)).rows if table is None else len(table)
@@ -79,10 +78,12 @@ def _with_gravity(run: Run) -> list[str]:
 
 def _about(run: Run, stream: str | None, columns: Sequence[str]) -> str:
     """Whether the run is simulated, and the mapping of the exported table."""
-    mapping, felt = run.manifest.mapping, _with_gravity(run)
+    mapping, with_gravity = run.manifest.mapping, _with_gravity(run)
     time: dict[str, object] | None = {"from": "t_ns"}
     channels: dict[str, object] = {
-        name: {"from": name, "gravity": name in felt} for name in columns[2:] if name != "frame"
+        name: {"from": name, "gravity": name in with_gravity}
+        for name in columns[2:]
+        if name != "frame"
     }
     if stream is not None:
         own, prefix = mapping.time_of(stream), f"{stream}:"
@@ -97,20 +98,6 @@ def _about(run: Run, stream: str | None, columns: Sequence[str]) -> str:
         }
     exported = {"time": time, "channels": channels}
     return json.dumps({"simulated": run.manifest.simulated, "mapping": exported})
-
-
-def _is_export(path: Path, run: Run) -> bool:
-    with suppress(OSError, pa.ArrowException), path.open("rb") as file:
-        start = file.read(2**20)
-        if start.startswith(b"PAR1"):
-            return _MADE_BY in (pq.read_schema(file).metadata or {})
-        if start.startswith(b"\x89MCAP"):
-            return b"simlog" in start[:128]
-        from simlog.logger.exporters.csv_file import is_own_header
-
-        streams = (run.reader.columns(stream) for stream in run.manifest.streams)
-        return not start or is_own_header(start.partition(b"\n")[0], streams)
-    return False
 
 
 def _rows(run: Run, stream: str | None, table: pa.Table | None) -> Batches:

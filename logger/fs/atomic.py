@@ -54,14 +54,6 @@ def replacing(path: Path) -> Iterator[Path]:
     sync_folder(path.parent)
 
 
-def check_out_file(path: Path, force: bool, what: str = "") -> None:
-    """Refuse, before the work, a name that a user gave for a file. `what` says why it is theirs."""
-    if path.exists() and not path.is_file():
-        raise SimlogError(f"{path} exists, and is not a file.", "Name the file to write.")
-    if path.exists() and not force:
-        raise SimlogError(f"{path} exists{what}.", "Name another file, or replace it with --force.")
-
-
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """`replacing` for a file that a user named. Its folder is made, and a link is followed."""

@@ -1,12 +1,13 @@
 """`simlog scenarios export`: a grid as the files that another simulator runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from simlog.logger.fs.outputs import output_files, write_files
 from simlog.scenarios.grid.cells import Cell, GridLike, expand
-from simlog.scenarios.grid.exported import exporting, plain_name
+from simlog.scenarios.grid.exported import plain_name
 from simlog.scenarios.simulators.builtin.runner import BuiltIn
 from simlog.scenarios.simulators.carmaker.project import (
     OUTPUTS,
@@ -48,8 +49,8 @@ def export_scenarios(
 ) -> Export:
     """Write the files of every cell below `out`, or none if a cell cannot be written.
 
-    For CarMaker, `out` is laid out as a project and may be one. A file that simlog did not write,
-    or that was edited since, is replaced only with `force`.
+    For CarMaker, `out` is laid out as a project and may be one. A file with other content is
+    replaced only with `force`.
     """
     out, to = Path(out), to.strip().lower()
     if to not in FORMATS:
@@ -78,17 +79,23 @@ def export_scenarios(
     for cell in cells:
         with _naming(cell):
             validate(cell.parameters)
-    with exporting(out, force) as staged:
+    written: dict[str, None] = {}
+    with output_files(out, force) as staging:
+
+        def add(files: Mapping[str, bytes]) -> None:
+            """Cells share roads, and each is written once."""
+            write_files(staging, {name: files[name] for name in files if name not in written})
+            written.update(dict.fromkeys(files))
+
         for done, cell in enumerate(cells, 1):
             with _naming(cell):
-                files = files_of(cell)
-            staged.add(files)
+                add(files_of(cell))
             progress("Writing", done, len(cells))
         if series is not None:
             result.lacking, outputs = output_quantities(out)
-            staged.add({series.path: bytes(series.file), f"{OUTPUTS}_simlog": outputs})
+            add({series.path: bytes(series.file), f"{OUTPUTS}_simlog": outputs})
             result.series, result.outputs = out / series.path, out / f"{OUTPUTS}_simlog"
-    result.files = [out / name for name in staged.hashes]
+    result.files = [out / name for name in written]
     return result
 
 

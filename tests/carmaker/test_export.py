@@ -125,7 +125,8 @@ def test_a_template_changes_only_where_the_cell_says(project, cm_samples):
 def test_a_parameter_fills_the_placeholder_of_its_name(project, cm_samples):
     template = cm_samples / "cm10_SineWithDwell.testrun"
     by_name = changes(template, project, export_one(project, {"speed": 70}, template=template))
-    by_place = changes(template, project, export_one(project, {"speed_kph": 70}, template=template))
+    second = export_one(project, {"speed_kph": 70}, template=template, force=True)
+    by_place = changes(template, project, second)
     expected = {"DrivMan.0.LongDyn": "Driver 1 0 70", "Driver.Long.CruisingSpeed": "70"}
     assert by_name == by_place == expected
 
@@ -193,7 +194,7 @@ def test_lacking_quantities_are_those_that_the_real_stock_list_lacks(project, cm
     assumed = export_scenarios(grid, "carmaker", project)
     assert InfoFile.read(assumed.outputs)["DStore.Quantities.normal"] == list(NEEDED)
     own = shutil.copy(cm_samples / "OutputQuantities", project / "Data/Config")
-    found = export_scenarios(grid, "carmaker", project)
+    found = export_scenarios(grid, "carmaker", project, force=True)
     assert found.lacking == assumed.lacking
     stock = InfoFile.read(own)["DStore.Quantities.normal"]
     assert InfoFile.read(found.outputs)["DStore.Quantities.normal"] == stock + found.lacking
@@ -202,7 +203,7 @@ def test_lacking_quantities_are_those_that_the_real_stock_list_lacks(project, cm
 def test_an_edited_file_is_replaced_only_by_force(project):
     cell = {"maneuver": "j-turn"}
     path = project / "Data/TestRun" / export_one(project, cell)
-    export_one(project, cell, vehicle="Other")
+    export_one(project, cell, vehicle="Other", force=True)
     path.write_text(edited := path.read_text().replace("Other", "Mine"))
     before = sorted(project.rglob("*"))
     with pytest.raises(SimlogError, match="nothing was written"):

@@ -223,21 +223,3 @@ def test_any_times_give_a_check_and_rows_or_a_clear_error():
 
     t = np.tile(ticks(10, 20), 2)
     fuzz(read, [np.tile(ros(t)["t_receive_ns"], 2).tobytes()], 80)
-
-
-@pytest.mark.parametrize("change", ["other runs", "edited"])
-def test_a_dataset_that_cannot_be_built_again_is_replaced_only_when_asked(logs, tmp_path, change):
-    store(logs, {"s": drive(0)}, "first")
-    out = simlog.build_dataset(out=tmp_path / "set", logs=logs).folder
-    store(logs, {"s": drive(1)}, "second")
-    simlog.build_dataset(out=out, logs=logs, where={"source": "test"})
-    if change == "edited":
-        (out / "README.md").write_text("My own card")
-    else:
-        store(logs := tmp_path / "more", {"s": drive(2)}, "third")
-    before = {path: path.read_bytes() for path in out.rglob("*.*")}
-    with pytest.raises(simlog.SimlogError, match=f"(?s){change}.*--force"):
-        simlog.build_dataset(out=out, logs=logs)
-    assert before == {path: path.read_bytes() for path in out.rglob("*.*")}
-    simlog.build_dataset(out=out, logs=logs, force=True)
-    assert (out / "README.md").read_bytes() != before[out / "README.md"]

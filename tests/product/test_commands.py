@@ -87,13 +87,12 @@ def test_a_hint_can_be_pasted(cli, tmp_path):
     assert cli(*shlex.split(hint)).stdout.startswith("waived ")
 
 
-@pytest.mark.parametrize("flag", ["--force", "--overwrite"])
-def test_a_file_of_the_users_is_replaced_only_when_asked(cli, logs, tmp_path, flag):
+def test_a_file_of_the_users_is_replaced_only_when_asked(cli, logs, tmp_path):
     store(logs, {"s": drive(0)})
     (mine := tmp_path / "notes.csv").write_text("mine")
     assert "--force" in cli("export", "last", "--out", mine, status=1).stderr
     assert mine.read_text() == "mine"
-    cli("export", "last", "--out", mine, flag)
+    cli("export", "last", "--out", mine, "--force")
     assert "yaw_rate" in mine.read_text()
 
 

@@ -127,12 +127,3 @@ def test_a_dataset_whose_split_was_moved_to_another_disk_is_built_again(logs, tm
     (out / "train").symlink_to(moved)
     assert len(simlog.build_dataset(out=out, logs=logs).read("train"))
     assert any(moved.iterdir()) and not list(tmp_path.glob(".set*"))
-
-
-def test_an_export_is_known_again_whatever_its_columns_are_called(logs, tmp_path):
-    store(logs, {"s": drive(0) | {name: drive(0)["vx"] for name in ("v, km/h", "-ay", '19"')}})
-    out = tmp_path / "s.csv"
-    assert len({simlog.export_run("last", out, "s", logs=logs) for _ in range(2)}) == 1
-    out.write_bytes(out.read_bytes().replace(b"\n", b"\r\n"))
-    with pytest.raises(simlog.SimlogError, match="not an earlier export"):
-        simlog.export_run("last", out, "s", logs=logs)

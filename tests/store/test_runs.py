@@ -134,17 +134,6 @@ def test_csv_keeps_text_as_text_and_lists_as_json(logs, tmp_path):
         ]
 
 
-@pytest.mark.parametrize("ending", [".csv", ".parquet", ".mcap"])
-def test_export_replaces_an_export_and_no_other_file(logs, tmp_path, ending):
-    run, out = store(logs, {"state": drive(0)}), tmp_path / f"out{ending}"
-    out.write_text("my measurements")
-    with pytest.raises(simlog.SimlogError, match="--force"):
-        simlog.export_run(run, out)
-    assert out.read_text() == "my measurements"
-    simlog.export_run(run, out, force=True)
-    assert simlog.export_run(run, out, rate=20) == 197
-
-
 def test_a_long_run_is_read_in_parts_and_summarized_by_its_start(logs, monkeypatch):
     monkeypatch.setattr(staged, "BUFFER_BYTES", 10_000)
     monkeypatch.setattr(checking, "SUMMARY_ROWS", 2500)

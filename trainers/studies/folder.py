@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors, writing
+from simlog.logger.fs.outputs import refuse_foreign_folder
 from simlog.schemas.errors import SimlogError
 
 _MARKER = ".simlog-study"
@@ -13,10 +14,9 @@ def claim_study(folder: Path, subject: str) -> None:
     """Make `folder` that of the studies of a subject. One that holds anything else is refused."""
     marker = folder / _MARKER
     with disk_errors(folder):
-        taken = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-        if taken and not marker.exists():
-            raise SimlogError(f"{folder} exists, and is not a study.", "Name a new folder.")
-        if taken and (held := marker.read_text("utf-8")) not in ("", subject):
+        if not marker.exists():
+            refuse_foreign_folder(folder, "study")
+        elif (held := marker.read_text("utf-8")) not in ("", subject):
             raise SimlogError(f"{folder} holds a study of {held}.", "Name a new folder.")
         folder.mkdir(parents=True, exist_ok=True)
         marker.write_text(subject, "utf-8")

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xxhash
 
+from simlog.logger.fs.outputs import output_files, write_files
 from simlog.logger.importers.carmaker.erg import Erg
 from simlog.logger.importers.carmaker.importer import SOURCE, anonymous, write_result
 from simlog.logger.runs.staged import StagedRun
 from simlog.logger.signals.fields import to_floats
 from simlog.scenarios.grid.cells import spell
-from simlog.scenarios.grid.exported import exporting, file_stem
+from simlog.scenarios.grid.exported import file_stem
 from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError, copy_run
 from simlog.scenarios.simulators.carmaker.control import ANSWER_S, Control
 from simlog.scenarios.simulators.carmaker.port import DEFAULT_PORT
@@ -133,8 +134,8 @@ class CarMaker(Simulator):
         stem = file_stem({**cell, "id": str(manifest.cell)})
         # Named by content, so that CarMaker never runs a copy that it holds in memory.
         name = f"{FOLDER}/sweep/{stem}_{xxhash.xxh3_64_hexdigest(made.text)[:8]}"
-        with exporting(self._project) as staged:
-            staged.add({f"Data/TestRun/{name}": made.text, **made.road})
+        with output_files(self._project, force=False) as staging:
+            write_files(staging, {f"Data/TestRun/{name}": made.text, **made.road})
         values = named_values(str(manifest.cell), manifest.tags, made.vehicle)
         timeout_s = self._timeout_s or (math.inf if self._ask else TIMEOUT_S + 3 * made.seconds)
         (self._project / "SimOutput" / FOLDER).mkdir(parents=True, exist_ok=True)
