@@ -1,17 +1,20 @@
 """A driving model as one ONNX graph, from the camera's pixels to controls."""
 
-import io
+import logging
 import warnings
 
 import torch
 from torch import Tensor, nn
 
+from simlog.schemas.errors import require_extra
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
 from simlog.trainers.driving.learner import Learner
 from simlog.trainers.driving.view import LUMA
 
+_OPSET = 18  # The lowest that PyTorch's exporter writes without a version conversion.
 
-class _Whole(nn.Module):
+
+class _PixelsToControls(nn.Module):
     def __init__(self, learner: Learner) -> None:
         super().__init__()
         self.network, self.view = learner.network, learner.view
@@ -25,7 +28,8 @@ class _Whole(nn.Module):
         image = pixels.permute(0, 3, 1, 2)
         if self.view.camera != self.view.size or self.view.rows:
             image = self.down @ image @ self.across.T
-        speed = pixels[:, 0, 0, 0] * 0 if speed is None else speed
+        if speed is None:
+            speed = torch.zeros(frame.shape[0])
         degrees, *pedals = self.network.drive((image + 0.5).floor(), speed).unbind(1)
         steering = degrees / DEGREES_PER_UNIT[self.channels[0]]
         if self.channels[0] == "steering_input":
@@ -35,19 +39,34 @@ class _Whole(nn.Module):
 
 def onnx_bytes(learner: Learner) -> bytes:
     """`frame` is uint8 (rows, height, width, 3). The rest are float32 (rows), named by channel."""
+    require_extra("onnxscript", "train")
     inputs, outputs = learner.manifest.inputs.channels, learner.manifest.outputs
+    # Two rows, because torch.export takes a dimension of size 1 for a constant.
     example = torch.zeros((2, *learner.view.camera[::-1], 3), dtype=torch.uint8), torch.zeros(2)
-    file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Tracing is deprecated, but needs no further package.
-        torch.onnx.export(
-            _Whole(learner).eval(),
-            example[: len(inputs)],
-            file,  # type: ignore[arg-type]
-            input_names=inputs,
-            output_names=outputs,
-            dynamic_axes={name: {0: "rows"} for name in (*inputs, *outputs)},
-            opset_version=17,
-            dynamo=False,
-        )
-    return file.getvalue()
+    # The exporter infers that speed has as many rows as frame, and warns if both are named.
+    dynamic_shapes = {0: "rows"}, {0: torch.export.Dim.DYNAMIC}
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # It lists each torchvision operator that it cannot register.
+    try:
+        with warnings.catch_warnings():
+            # PyTorch triggers this deprecation itself, when it copies the exported program.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            program = torch.onnx.export(
+                _PixelsToControls(learner).eval(),
+                example[: len(inputs)],
+                input_names=inputs,
+                output_names=outputs,
+                dynamic_shapes=dynamic_shapes[: len(inputs)],
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logger.setLevel(level)
+    assert program is not None
+    proto = program.model_proto
+    graph = proto.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")  # It holds stack traces with absolute paths.
+    return bytes(proto.SerializeToString())
