@@ -16,12 +16,12 @@ from contextlib import suppress
 from typing import cast
 
 from simlog.logger.workers.calls import Packed, WorkerDiedError
-from simlog.logger.workers.serving import READY, kill, send
+from simlog.logger.workers.process import READY, kill, send
 from simlog.schemas.errors import SimlogError
 
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
 _START = (
-    "import sys; sys.path[:] = sys.argv[2:]; from simlog.logger.workers.serving import serve; "
+    "import sys; sys.path[:] = sys.argv[2:]; from simlog.logger.workers.process import serve; "
     "serve(*map(int, sys.argv[1].split()))"
 )
 

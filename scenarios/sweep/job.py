@@ -49,7 +49,7 @@ class Job:
     def __call__(self, asked: CellStatus) -> tuple[CellStatus, bool]:
         """The cell's new status, and whether it was driven here."""
         from simlog.logger.runs.staged import StagedRun
-        from simlog.scenarios.sweep.measured import check_tags
+        from simlog.scenarios.sweep.tag_check import check_tags
 
         cell, name, simulator = asked.cell, str(asked.run), self._simulator
         if not self._token.is_dir():
