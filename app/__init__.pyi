@@ -47,6 +47,7 @@ from .schemas.findings import Finding as Finding
 from .schemas.grid import Grid as Grid
 from .schemas.json_schema import json_schema as json_schema
 from .schemas.mapping import Mapping as Mapping
+from .schemas.progress import WarningText as WarningText
 from .schemas.recipe import Recipe as Recipe
 from .trainers.closed_loop.drive import drive as drive
 from .trainers.closed_loop.recoveries import keep_recoveries as keep_recoveries

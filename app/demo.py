@@ -6,9 +6,11 @@ from pathlib import Path
 from simlog.logger.dataset.build import PRESETS, build_dataset
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.fs.atomic import disk_errors, replacing
+from simlog.logger.fs.outputs import refuse_loss
 from simlog.logger.runs.catalog import run_ids
 from simlog.scenarios.sweep.driving import run_sweep
 from simlog.scenarios.sweep.status import SweepStatus
+from simlog.schemas.dataset import is_dataset
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.recipe import Recipe
@@ -34,22 +36,33 @@ def run_demo(
     """Drive 434 + 36 runs into `folder`/logs, and build `folder`/dataset with its picture.
 
     Run again, it drives only what is missing. Other runs in those logs stay out of the dataset.
-    `force` is that of `build_dataset`.
+    A dataset that is edited, or not the demo's, is replaced only with `force`.
     """
     logs, out = Path(folder, "logs"), Path(folder, "dataset")
     picture, recipe = out / "overview.png", load(Recipe, PRESETS / f"{RECIPE}.toml")
+    if is_dataset(out) and not picture.exists() and not _built_by(recipe, out):
+        refuse_loss(out, "holds a dataset that is not the demo's", force)
     sweep = run_sweep(GRIDS, logs, progress=progress)
-    if failed := [one for one in sweep.cells if one.state == "failed"]:
+    if failed := [status for status in sweep.cells if status.state == "failed"]:
         raise SimlogError(
             f"{len(failed)} cells failed, the first with: {failed[0].reason}",
             "Run the demo again to drive only those.",
         )
-    if (own := sorted(str(one.run) for one in sweep.cells)) != sorted(run_ids(logs)):
+    if (own := sorted(str(status.run) for status in sweep.cells)) != sorted(run_ids(logs)):
         recipe.select.runs = own
     dataset = build_dataset(recipe, out=out, logs=logs, force=force, progress=progress)
     with disk_errors(picture), replacing(picture) as temporary:
         _draw(dataset, temporary)
     return Demo(logs, sweep, dataset, picture)
+
+
+def _built_by(recipe: Recipe, out: Path) -> bool:
+    """A demo that was stopped just before its picture has left such a dataset."""
+    try:
+        used = load(Recipe, Dataset(out).manifest.recipe)
+    except SimlogError:
+        return False
+    return used.tags == recipe.tags and used.split == recipe.split
 
 
 def _draw(dataset: Dataset, path: Path) -> None:

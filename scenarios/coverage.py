@@ -27,11 +27,12 @@ AY_STEP = 1.0
 COVERED_S = 0.2
 """A bin in which a dataset spends less than this is a hole."""
 
-_PLACES = ("x", "y", "z", "yaw", "lap", "frame")
+_POSITION_CHANNELS = ("x", "y", "z", "yaw", "lap", "frame")
 """Where a drive happens to be says nothing of what it covers."""
 _MOTION = ("speed", "vx", "ay", "yaw_rate")
-_MORE_STEERING = (1.1, 1.3, 1.6, 2.0, 2.6)
-_MOST_MU = 2.0
+_STEERING_FACTORS = (1.1, 1.3, 1.6, 2.0, 2.6)
+_MAX_MU = 2.0
+_MAX_BIN = 99
 
 Bin = tuple[int, int]
 Cell = dict[str, str | float]
@@ -85,7 +86,7 @@ class Coverage:
         return {
             "runs": self.runs,
             "outside": self.outside,
-            "channels": [asdict(each) for each in self.channels],
+            "channels": [asdict(channel) for channel in self.channels],
             "holes": [asdict(hole) for hole in self.holes],
             "notes": self.notes,
         }
@@ -98,7 +99,9 @@ class Coverage:
         speeds, ays = (range(min(axis), max(axis) + 1) for axis in zip(*bins, strict=True))
 
         def mark(at: Bin) -> str:
-            return " .#o"[(at in self.covered) + 2 * (at in self.visited)]
+            if at in self.visited:
+                return "o" if at in self.covered else "#"
+            return "." if at in self.covered else " "
 
         lines = [
             f"{ay * AY_STEP:>8g} |" + "".join(f"{mark((speed, ay)):>2}" for speed in speeds)
@@ -115,26 +118,27 @@ def bin_seconds(values: Mapping[str, Floats], step_s: float) -> dict[Bin, float]
         return {}
     ay = values["ay"] if "ay" in values else speed * values["yaw_rate"]
     places = np.floor([np.abs(speed) * 3.6 / SPEED_STEP_KPH, ay / AY_STEP])
-    places = places[:, np.isfinite(places).all(axis=0)].clip(-99, 99).astype(np.int64)
-    keys, counts = np.unique(places[0] * 256 + places[1] + 128, return_counts=True)
+    speeds, ays = places[:, np.isfinite(places).all(axis=0)].clip(-_MAX_BIN, _MAX_BIN).astype(int)
+    width = 2 * _MAX_BIN + 1  # One number for each bin sorts far quicker than pairs do.
+    keys, counts = np.unique(speeds * width + ays + _MAX_BIN, return_counts=True)
     pairs = zip(keys.tolist(), counts.tolist(), strict=True)
-    return {(key // 256, key % 256 - 128): count * step_s for key, count in pairs}
+    return {(key // width, key % width - _MAX_BIN): count * step_s for key, count in pairs}
 
 
-def _filled(seconds: Mapping[Bin, float], least_s: float = COVERED_S) -> set[Bin]:
-    return {at for at, spent in seconds.items() if spent >= least_s - 1e-9}
+def _filled(seconds: Mapping[Bin, float], min_s: float = COVERED_S) -> set[Bin]:
+    return {at for at, spent in seconds.items() if spent >= min_s - 1e-9}
 
 
-def _sound_channels(
+def _valid_channels(
     run: Run, names: Collection[str], rate: Rate, notes: list[str]
 ) -> dict[str, Floats]:
     """As a dataset would take them: without the channels and stretches that the check rules out."""
     found = findings(run.reader)
-    condemned = {str(finding.channel) for finding in found if finding.condemns} & set(names)
-    if condemned:
-        listed = ", ".join(sorted(condemned))
+    invalid = {str(finding.channel) for finding in found if finding.condemns} & set(names)
+    if invalid:
+        listed = ", ".join(sorted(invalid))
         notes.append(f"Left out for errors that `simlog check {run.id}` explains: {listed}.")
-    series = read_signals(run.reader, set(names) - condemned).series
+    series = read_signals(run.reader, set(names) - invalid).series
     if not series:
         return {}
     aligned = on_grid(series, rate)
@@ -162,13 +166,13 @@ def coverage(
             "Import a real log, or name the runs to compare.",
         )
 
-    ranges = {name: s for name, s in manifest.statistics.items() if name not in _PLACES}
+    ranges = {name: s for name, s in manifest.statistics.items() if name not in _POSITION_CHANNELS}
     rate, step_s = Rate(manifest.rate_hz, manifest.lookahead), 1 / manifest.rate_hz
     notes: list[str] = []
     visited: Counter[Bin] = Counter()
     tallies: dict[str, list[tuple[float, float, int, int]]] = {}
     for run in chosen:
-        values = _sound_channels(run, {*ranges, *_MOTION}, rate, notes)
+        values = _valid_channels(run, {*ranges, *_MOTION}, rate, notes)
         visited.update(bin_seconds(values, step_s))
         for name in values.keys() & ranges.keys():
             if len(known := values[name][np.isfinite(values[name])]):
@@ -178,7 +182,7 @@ def coverage(
                 )
         entry = run.manifest.mapping.channels.get("ay")
         if entry and manifest.gravity not in (None, entry.gravity):
-            notes.append(f"Only one of run {run.id} and the dataset feels gravity.")
+            notes.append(f"Only one of run {run.id} and the dataset includes gravity.")
     channels = []
     for name in (name for name in CHANNELS if name in tallies):
         lows, highs, beyond_counts, counts = zip(*tallies[name], strict=True)
@@ -209,7 +213,9 @@ def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell],
     cells = []
     for speed in sorted({speed for speed, _ in wanted}):
         if missing := {at for at in wanted if at[0] == speed}:
-            for cell, reached in _sweeps(name, speed, max(max(ay + 1, -ay) for _, ay in missing)):
+            for cell, reached in _sine_sweeps(
+                name, speed, max(max(ay + 1, -ay) for _, ay in missing)
+            ):
                 if reached & missing:
                     cells.append(cell)
                     wanted -= reached
@@ -222,7 +228,7 @@ def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell],
     ]
 
 
-def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[Bin]]]:
+def _sine_sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[Bin]]]:
     """Slow sines of growing size at one speed. Each passes through every ay below its peak."""
     from simlog.scenarios.dynamics import RATE_HZ
     from simlog.scenarios.simulators.builtin import simulate
@@ -230,29 +236,20 @@ def _sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[B
     car, ay = load_car(car_name), steps * AY_STEP
     # Near the top of the bin, since a car loses speed in a hard turn.
     kph = (speed + 0.7) * SPEED_STEP_KPH
-    mu = min(_MOST_MU, max(1.0, math.ceil(12 * ay / STANDARD_GRAVITY) / 10))
+    mu = min(_MAX_MU, max(1.0, math.ceil(12 * ay / STANDARD_GRAVITY) / 10))
     if kph > car.powertrain.top_speed_kph:
         return
-    for more in _MORE_STEERING:
-        angle = (
-            math.floor(
-                10 * math.degrees(min(more * car.steering_for(ay, kph / 3.6), car.full_lock))
-            )
-            / 10
-        )
+    for factor in _STEERING_FACTORS:
+        steering = min(factor * car.steering_for(ay, kph / 3.6), car.full_lock)
+        angle = math.floor(10 * math.degrees(steering)) / 10
         cell: Cell = {"maneuver": "sine-sweep", "car": car_name, "mu": mu, "speed_kph": round(kph)}
         cell |= {"steer_deg": angle, "from_hz": 0.05, "to_hz": 0.3}
         driven = simulate(cell)
         if driven.tags.get("outcome") != "ok":
             return
         state = driven.streams["state"]
-        yield (
-            cell,
-            _filled(
-                bin_seconds({n: state[n].to_numpy() for n in ("speed", "ay")}, 1 / RATE_HZ),
-                2 * COVERED_S,
-            ),
-        )
+        spent = bin_seconds({n: state[n].to_numpy() for n in ("speed", "ay")}, 1 / RATE_HZ)
+        yield cell, _filled(spent, 2 * COVERED_S)
 
 
 def write_grid(cells: list[Cell], out: str | Path, force: bool = False) -> None:

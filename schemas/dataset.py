@@ -71,7 +71,7 @@ class DatasetManifest(Versioned):
     max_step_ns: int
     """Rows of an episode that are further apart than this have a gap between them."""
     gravity: bool | None
-    """Whether the accelerations feel gravity; null if there are none."""
+    """Whether the accelerations include gravity; null if there are none."""
     channels: list[ChannelName]
     units: dict[str, str]
     skipped_channels: dict[str, str]
@@ -99,7 +99,7 @@ class DatasetManifest(Versioned):
 
 
 def is_dataset(folder: Path) -> bool:
-    """Also of one whose manifest is damaged, since building again is the remedy for that."""
+    """Whether a folder is a dataset, even a damaged one: building it again is the remedy."""
     with suppress(OSError), (folder / MANIFEST).open("rb") as file:
         if b'"rate_hz"' in file.read(256):
             return True

@@ -3,6 +3,6 @@
 from simlog.schemas.channels import ACCELERATIONS
 
 EXPORT_KEY = b"simlog.export"
-"""In a Parquet file's metadata: the run's tags and mapping, as JSON."""
+"""In a Parquet file's metadata: whether the run is simulated, and its mapping, as JSON."""
 GRAVITY = {name: f"{name}_gravity" for name in ACCELERATIONS}
-"""CSV has no metadata, so a column of ones says that an acceleration feels gravity."""
+"""CSV has no metadata, so a column of ones says that an acceleration includes gravity."""

@@ -23,7 +23,7 @@ class InputMeaning(Stored):
     latency_s: float
     delay_s: float = Field(ge=-1e6, le=1e6)
     gravity: bool | None
-    """Whether the accelerations feel gravity; null if the model reads none."""
+    """Whether the accelerations include gravity; null if the model reads none."""
 
 
 class Stretch(Stored):

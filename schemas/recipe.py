@@ -236,7 +236,7 @@ class Recipe(UserModel):
     lookahead: int = Field(default=2, ge=2, le=16)
     """How many periods a row may look ahead. More gives a sharper low-pass."""
     gravity: bool | None = None
-    """Whether accelerations feel gravity. True adds it from attitude where a run's do not."""
+    """Whether accelerations include gravity. True adds it from attitude where a run's do not."""
     missing: Annotated[Literal["drop", "keep"], Word] = "drop"
     """What happens to a row in which a channel has no value."""
     delay_s: float = Field(default=0, ge=0, le=10)

@@ -29,7 +29,7 @@ def save_arrays(
     from safetensors.numpy import save
 
     with replacing(path) as temporary:
-        temporary.write_bytes(save({name: _array(each) for name, each in arrays.items()}, metadata))
+        temporary.write_bytes(save({name: _array(item) for name, item in arrays.items()}, metadata))
 
 
 def save_state(path: Path, state: Mapping[str, Any]) -> None:
@@ -39,17 +39,17 @@ def save_state(path: Path, state: Mapping[str, Any]) -> None:
     """
     arrays: dict[str, Any] = {}
 
-    def outline(value: Any) -> Any:
+    def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray) or _is_tensor(value):
             arrays[name := str(len(arrays))] = _array(value)
             return {"tensor" if _is_tensor(value) else "array": name}
         if isinstance(value, Mapping):
-            return {"dict": [[key, outline(each)] for key, each in value.items()]}
+            return {"dict": [[key, encode(item)] for key, item in value.items()]}
         if isinstance(value, list | tuple):
-            return {"list" if isinstance(value, list) else "tuple": list(map(outline, value))}
+            return {"list" if isinstance(value, list) else "tuple": list(map(encode, value))}
         return value.item() if isinstance(value, np.generic) else value
 
-    text = json.dumps(outline(state))
+    text = json.dumps(encode(state))
     save_arrays(path, arrays, {"state": text, "checksum": _checksum(text, arrays)})
 
 
@@ -65,14 +65,14 @@ def load_state(path: Path) -> dict[str, Any]:
     """What `save_state` was given. Tensors come back on the CPU."""
     from safetensors import SafetensorError, safe_open
 
-    def restore(value: Any) -> Any:
+    def decode(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
         ((kind, content),) = value.items()
         if kind == "dict":
-            return {key: restore(each) for key, each in content}
+            return {key: decode(item) for key, item in content}
         if kind in ("list", "tuple"):
-            return (list if kind == "list" else tuple)(map(restore, content))
+            return (list if kind == "list" else tuple)(map(decode, content))
         if kind == "array":
             return np.array(arrays[content])
         import torch
@@ -81,10 +81,13 @@ def load_state(path: Path) -> dict[str, Any]:
 
     try:
         with safe_open(path, "numpy") as file:
-            arrays, about = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
-        if about.keys() != {"state"} and about["checksum"] != _checksum(about["state"], arrays):
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata()
+        if metadata.keys() != {"state"} and metadata["checksum"] != _checksum(
+            metadata["state"], arrays
+        ):
             raise ValueError("its checksum is wrong")
-        return dict(restore(json.loads(about["state"])))
+        return dict(decode(json.loads(metadata["state"])))
     except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise SimlogError(
             f"{path}: cannot be read: {error}.", "Delete it to train from the start."

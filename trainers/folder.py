@@ -43,7 +43,7 @@ class Model:
         return f"Model({str(self.folder)!r})"
 
     def digest(self) -> str:
-        """A name for these very weights."""
+        """A hash of the weights."""
         return digest(self._weight_bytes())
 
     def _weight_bytes(self) -> bytes:
@@ -109,7 +109,7 @@ def open_model(folder: "str | Path | Model") -> Model:
 
 
 def read_curves(path: Path) -> list[CurvePoint]:
-    """The whole lines of a curve log. The last may be half written, and is then passed over."""
+    """The whole lines of a curve log. The last may be half written, and is then skipped."""
     points = []
     with suppress(OSError):
         for line in path.read_bytes().splitlines():

@@ -28,8 +28,8 @@ def _describe(dataset: "Dataset") -> None:
         say(f"left out {examples[reason]}{more}: {reason}")
     if len(reasons) > 8:
         say(f"dataset.json gives the reasons for all {len(manifest.left_out)} that were left out.")
-    for each in manifest.notes:
-        note(each)
+    for remark in manifest.notes:
+        note(remark)
 
 
 def demo(
@@ -43,18 +43,18 @@ def demo(
     from simlog.demo import run_demo
 
     with progress_bar("Driving") as progress:
-        made = run_demo(folder, progress, force=force)
+        result = run_demo(folder, progress, force=force)
     if as_json:
-        places = {"logs": made.logs, "dataset": made.dataset.folder, "picture": made.picture}
-        print_json(places | {"splits": made.dataset.manifest.splits})
+        places = {"logs": result.logs, "dataset": result.dataset.folder, "picture": result.picture}
+        print_json(places | {"splits": result.dataset.manifest.splits})
         return
-    earlier = made.sweep.counts()["planned"] - made.sweep.driven
-    there = f" ({earlier} were there)" * bool(earlier)
-    say(f"Drove {counted(made.sweep.driven, 'run')} into {made.logs}{there}")
-    _describe(made.dataset)
-    say(f"card: {made.dataset.folder / 'README.md'}\npicture: {made.picture}")
+    earlier = result.sweep.counts()["planned"] - result.sweep.driven
+    there = f" ({earlier} were there)" if earlier else ""
+    say(f"Drove {counted(result.sweep.driven, 'run')} into {result.logs}{there}")
+    _describe(result.dataset)
+    say(f"card: {result.dataset.folder / 'README.md'}\npicture: {result.picture}")
     say('\nNext, train a roll and sideslip estimator (after pip install ".[train]"):')
-    say(f"  {typed('train', made.dataset.folder, '--out', folder / 'model')}")
+    say(f"  {typed('train', result.dataset.folder, '--out', folder / 'model')}")
 
 
 def build(
@@ -115,21 +115,23 @@ def coverage(
     as_json: Json = False,
 ) -> None:
     """Show where real logs leave a dataset's range."""
-    from simlog.scenarios import coverage as covering
+    from simlog.scenarios import coverage as library
     from simlog.schemas.channels import CHANNELS
 
     with progress_bar("Comparing"):
-        report = covering.coverage(dataset, runs or (), logs)
-        cells, unreached = covering.filling_cells(report, car) if out else ([], [])
+        report = library.coverage(dataset, runs or (), logs)
+        cells, unreached = library.filling_cells(report, car) if out else ([], [])
     if out and cells:
-        covering.write_grid(cells, out, force)
+        library.write_grid(cells, out, force)
     if as_json:
         print_json(report.summary() | ({"cells": cells, "unreached": unreached} if out else {}))
         return
     ranges = table("channel", "log", "dataset", "", "outside>")
-    for each in report.channels:
-        spans = (f"{low:.3g} to {high:.3g}" for low, high in (each.log, each.dataset))
-        ranges.add_row(each.channel, *spans, CHANNELS[each.channel].unit, f"{each.outside:.1%}")
+    for compared in report.channels:
+        spans = (f"{low:.3g} to {high:.3g}" for low, high in (compared.log, compared.dataset))
+        ranges.add_row(
+            compared.channel, *spans, CHANNELS[compared.channel].unit, f"{compared.outside:.1%}"
+        )
     show(ranges)
     if report.visited:
         say("\n".join(["", *report.chart(), "# the log alone   o both   . the dataset alone"]))

@@ -43,7 +43,7 @@ def doctor(
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
-    """Try each link to a simulator, and say how to mend those that fail."""
+    """Try each link to a simulator, and say how to fix those that fail."""
     from simlog.scenarios.doctor import Setup, diagnose
 
     setup = Setup(
@@ -54,11 +54,11 @@ def doctor(
     if as_json:
         print_json(findings)
     else:
-        made = table("link", "state", "")
-        for one in findings:
-            text = f"{one.message}\n{one.remedy}".strip()
-            made.add_row(one.link, one.state, text, style=_STYLES[one.state])
-        show(made)
+        links_table = table("link", "state", "")
+        for finding in findings:
+            text = f"{finding.message}\n{finding.remedy}".strip()
+            links_table.add_row(finding.link, finding.state, text, style=_STYLES[finding.state])
+        show(links_table)
     if any(finding.state == "failed" for finding in findings):
         raise typer.Exit(1)
 

@@ -34,13 +34,13 @@ _COMMANDS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "record": record.app,
         "scenarios": scenarios.app,
     },
-    "Look at runs, and mend them": {
+    "Look at runs, and fix them": {
         "ls": runs.ls,
         "show": runs.show_run,
         "view": view.view,
         "check": check.check,
         "waive": check.waive,
-        "map": runs.mend,
+        "map": runs.map_run,
         "tag": runs.tag,
         "mark": runs.mark,
         "keep-recoveries": drive.keep_recoveries,
@@ -119,7 +119,9 @@ def main() -> None:
         if isinstance(error, SimlogError):
             warn(error, "error")
         elif isinstance(error, OSError):
-            cause = f"{error.filename}: " * bool(error.filename) + f"{error.strerror or error}"
+            cause = str(error.strerror or error)
+            if error.filename:
+                cause = f"{error.filename}: {cause}"
             warn(f"{cause}.\nCheck the path, its rights and the disk.", "error")
         elif isinstance(error, MemoryError):
             warn("memory ran out.\nClose other programs, or take fewer runs or channels.", "error")

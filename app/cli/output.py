@@ -1,4 +1,4 @@
-"""How every command speaks: results on standard output, warnings and progress on standard error."""
+"""Printing: results go to standard output, and warnings and progress to standard error."""
 
 import json
 import os
@@ -51,10 +51,10 @@ def console(stderr: bool = False) -> "Console":
     """Markup is off, so that users' names and tags stay text."""
     from rich.console import Console
 
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if not made.is_terminal:
-        made.width = 200
-    return made
+    output = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if not output.is_terminal:
+        output.width = 200
+    return output
 
 
 def say(text: object) -> None:
@@ -79,7 +79,7 @@ def notify(text: str) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def typed(*words: object, logs: Path = DEFAULT_LOGS) -> str:
@@ -97,15 +97,15 @@ def table(*headers: str) -> "Table":
     from rich import box
     from rich.table import Table
 
-    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for header in headers:
         right = header.endswith(">")
-        made.add_column(header.rstrip(">"), justify="right" if right else "left", overflow="fold")
-    return made
+        result.add_column(header.rstrip(">"), justify="right" if right else "left", overflow="fold")
+    return result
 
 
-def show(made: "Table") -> None:
-    console().print(made, soft_wrap=False)
+def show(result: "Table") -> None:
+    console().print(result, soft_wrap=False)
 
 
 @contextmanager

@@ -56,12 +56,12 @@ def show_run(run: RunId, logs: Logs = DEFAULT_LOGS, as_json: Json = False) -> No
     say(f"run {opened.id}: {opened.status}, from {opened.manifest.source}  {_tags(opened)}".strip())
     describe_run(opened)
     counts = ("episodes", "gaps", "untimed", "reordered", "repeated")
-    made = table("mapped stream", "Hz>", "seconds>", *(f"{name}>" for name in counts))
-    for name, each in timing.items():
-        numbers = (f"{getattr(each, count):,}" for count in counts)
-        made.add_row(name, f"{each.rate_hz:.4g}", f"{each.duration_s:.1f}", *numbers)
+    timings = table("mapped stream", "Hz>", "seconds>", *(f"{name}>" for name in counts))
+    for name, stream in timing.items():
+        numbers = (f"{getattr(stream, count):,}" for count in counts)
+        timings.add_row(name, f"{stream.rate_hz:.4g}", f"{stream.duration_s:.1f}", *numbers)
     if timing:
-        show(made)
+        show(timings)
 
 
 def tag(
@@ -70,7 +70,7 @@ def tag(
         list[str] | None, typer.Argument(metavar="K=V", help="Tags to add or change.")
     ] = None,
     remove: Annotated[
-        list[str] | None, typer.Option("--remove", metavar="K", help="A tag to take off.")
+        list[str] | None, typer.Option("--remove", metavar="K", help="A tag to remove.")
     ] = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
@@ -91,13 +91,13 @@ def tag(
         say(f"{opened.id}  {_tags(opened)}")
 
 
-def mend(
+def map_run(
     run: RunId,
     mapping: Annotated[Path, typer.Argument(metavar="FILE", help="A mapping file.")],
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
-    """Lay a mapping over a run's own, to mend a sign, unit, source or clock."""
+    """Override a run's mapping, to fix a sign, unit, source or clock."""
     from simlog.logger.runs.catalog import open_run
 
     opened = open_run(run, logs)
@@ -116,11 +116,11 @@ def mark(
     end: Annotated[float | None, typer.Option("--to", metavar="S", help="Likewise.")] = None,
     episode: Annotated[int, typer.Option(metavar="N", help="Counted from 0.")] = 0,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the mark.")] = "",
-    remove: Annotated[int | None, typer.Option(metavar="N", help="Take back this mark.")] = None,
+    remove: Annotated[int | None, typer.Option(metavar="N", help="Remove this mark.")] = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
-    """Keep a stretch of bad driving out of datasets, take a mark back, or list the marks."""
+    """Keep a stretch of bad driving out of datasets, remove a mark, or list the marks."""
     from simlog.logger.runs.catalog import open_run
     from simlog.schemas.errors import UsageError
 
@@ -135,10 +135,12 @@ def mark(
         print_json(opened.manifest.marks)
         return
     spans = opened.episodes()
-    for number, each in enumerate(opened.manifest.marks, 1):
-        first = spans.get(each.episode, (0, 0))[0]
-        seconds = f"{(each.start_ns - first) / 1e9:.2f} to {(each.end_ns - first) / 1e9:.2f} s"
-        say(f"mark {number}: episode {each.episode}, {seconds}  {each.reason}".rstrip())
+    for number, stretch in enumerate(opened.manifest.marks, 1):
+        first = spans.get(stretch.episode, (0, 0))[0]
+        seconds = (
+            f"{(stretch.start_ns - first) / 1e9:.2f} to {(stretch.end_ns - first) / 1e9:.2f} s"
+        )
+        say(f"mark {number}: episode {stretch.episode}, {seconds}  {stretch.reason}".rstrip())
     if not opened.manifest.marks:
         say(f"Run {opened.id} has no marks.")
 

@@ -44,11 +44,11 @@ def grid(specs: Specs, as_json: Json = False) -> None:
     if as_json:
         print_json(cells)
         return
-    made = table("maneuver", "cells>", "parameters")
+    listing = table("maneuver", "cells>", "parameters")
     for maneuver, (count, parameters) in summarize(cells).items():
-        lines = (f"{name}: {_some(values)}" for name, values in parameters.items())
-        made.add_row(maneuver or "-", f"{count:,}", "\n".join(lines))
-    show(made)
+        lines = (f"{name}: {_abridged(values)}" for name, values in parameters.items())
+        listing.add_row(maneuver or "-", f"{count:,}", "\n".join(lines))
+    show(listing)
     say(counted(len(cells), "cell"))
 
 
@@ -101,10 +101,10 @@ def status(
     if not as_json:
         for name in ("mu", "speed_kph"):
             if groups := result.by(name):
-                made = table(f"{name}>", *(f"{count}>" for count in _COUNTS))
+                listing = table(f"{name}>", *(f"{count}>" for count in _COUNTS))
                 for label, counts in groups.items():
-                    made.add_row(label, *(f"{counts[count]:,}" for count in _COUNTS))
-                show(made)
+                    listing.add_row(label, *(f"{counts[count]:,}" for count in _COUNTS))
+                show(listing)
                 say("")
         say(_totals(result))
     _report(result, as_json)
@@ -127,7 +127,7 @@ def export(
 
     load_plugins(plugins)
     with progress_bar("Planning") as progress:
-        made = export_scenarios(
+        result = export_scenarios(
             specs,
             to,
             out,
@@ -139,23 +139,23 @@ def export(
             notify=notify,
         )
     if as_json:
-        print_json(made)
+        print_json(result)
         return
-    say(f"Wrote {counted(len(made.files), 'file')} for {counted(made.cells, 'cell')} in {out}")
-    if made.series:
-        say(f"Load this in CarMaker's Test Manager: {made.series}")
-    if made.lacking:
-        say(f"Add these output quantities: {' '.join(made.lacking)}")
-        say(f"This list has them: {made.outputs}")
+    say(f"Wrote {counted(len(result.files), 'file')} for {counted(result.cells, 'cell')} in {out}")
+    if result.series:
+        say(f"Load this in CarMaker's Test Manager: {result.series}")
+    if result.lacking:
+        say(f"Add these output quantities: {' '.join(result.lacking)}")
+        say(f"This list has them: {result.outputs}")
 
 
 def _report(result: "SweepStatus", as_json: bool) -> None:
     """Failed and rejected cells, with those of one cause named once."""
     if as_json:
         print_json(result.summary())
-    troubled = [one for one in result.cells if one.state in ("failed", "rejected")]
-    causes = Counter((one.state, one.reason) for one in troubled)
-    first = {(one.state, one.reason): one.cell for one in reversed(troubled)}
+    faulty = [entry for entry in result.cells if entry.state in ("failed", "rejected")]
+    causes = Counter((entry.state, entry.reason) for entry in faulty)
+    first = {(entry.state, entry.reason): entry.cell for entry in reversed(faulty)}
     for (state, reason), count in sorted(causes.items(), key=lambda cause: cause[0][0])[:_LISTED]:
         others = f" and {count - 1:,} more" if count > 1 else ""
         warn(f"{first[state, reason].describe()}{others}: {reason}", state)
@@ -168,7 +168,7 @@ def _totals(result: "SweepStatus") -> str:
     return f"{', '.join(f'{counts[name]:,} {name}' for name in _COUNTS)}."
 
 
-def _some(values: "list[TagValue]") -> str:
+def _abridged(values: "list[TagValue]") -> str:
     from simlog.scenarios.grid.cells import spell
 
     if len(values) <= 12:

@@ -90,6 +90,8 @@ def takes_simulator(command: Callable[..., None]) -> Callable[..., None]:
         command(_simulator(**{name: given.pop(name) for name in shared}), **given)
 
     parameters = [*own, *shared.values()]
-    with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+    with_options.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in parameters
+    }
     with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return with_options

@@ -94,10 +94,10 @@ def _show_figures(title: str, rows: dict[str, dict[str, Any]]) -> None:
     """A table of the single numbers; matrices and lists are left to --json."""
     simple = (k for row in rows.values() for k, v in row.items() if not isinstance(v, list | dict))
     columns = list(dict.fromkeys(simple))
-    made = table(title, *(f"{name}>" for name in columns))
+    figures = table(title, *(f"{name}>" for name in columns))
     for name, row in rows.items():
-        made.add_row(name, *(_cell(row.get(column)) for column in columns))
-    show(made)
+        figures.add_row(name, *(_cell(row.get(column)) for column in columns))
+    show(figures)
 
 
 def _describe(result: "Evaluation") -> None:
@@ -109,11 +109,11 @@ def _describe(result: "Evaluation") -> None:
         say("")
         _show_figures(tag, {value: _headline(row) for value, row in values.items()})
     say("")
-    for worst in {each.output: each for each in reversed(result.worst)}.values():
+    for worst in {entry.output: entry for entry in reversed(result.worst)}.values():
         place = f"run {worst.run_id}, episode {worst.episode}, t_ns {worst.t_ns}"
         say(f"worst {worst.output}: {place}")
-    for each in result.notes:
-        note(each)
+    for entry in result.notes:
+        note(entry)
 
 
 def _headline(row: dict[str, Any]) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def _headline(row: dict[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in row.items():
         if isinstance(value, dict):
-            flat |= {f"{name} {key}": each for key, each in list(value.items())[:3]}
+            flat |= {f"{name} {key}": figure for key, figure in list(value.items())[:3]}
         else:
             flat[name] = value
     return flat

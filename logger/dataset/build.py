@@ -53,7 +53,7 @@ def build_dataset(
     """Build a dataset in `out` from the runs in `logs`. The same inputs give the same bytes.
 
     `recipe` is a TOML file, a preset's name or a dict; `rate` (rows a second) and `channels`
-    override it, and `where`, like {"origin": "real"}, is laid over its `select.tags`. `cluster` is
+    override it, and `where`, like {"origin": "real"}, overrides its `select.tags`. `cluster` is
     the address of a Dask scheduler to resample on. An earlier dataset in `out` is replaced once
     the new one is whole; that takes `force` if it was edited, or has a run that `logs` lacks.
     A run that cannot be used is left out, with its reason in the result's

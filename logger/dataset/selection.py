@@ -35,7 +35,7 @@ class Ledger:
         lines = [f"  {n} such as {examples[why]}: {why}" for why, n in counts.most_common(5)]
         return SimlogError(
             "\n".join(["no run is left for the dataset.", *lines]),
-            "Change the recipe or the channels. For a fault that `simlog check` found, mend the "
+            "Change the recipe or the channels. For a fault that `simlog check` found, fix the "
             "mapping with `simlog map`, or accept it with `simlog waive`.",
         )
 
@@ -85,7 +85,7 @@ def screen(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
         if recipe.select.runs and run.id not in named:
             reason: str | None = "not named in select.runs"
         else:
-            reason = _unfit(run, recipe, successors.get(run.id))
+            reason = _reason_to_leave_out(run, recipe, successors.get(run.id))
         if reason:
             ledger.leave_out(run.id, reason)
         else:
@@ -93,7 +93,7 @@ def screen(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
     return sorted(kept, key=lambda run: run.id)
 
 
-def _unfit(run: Run, recipe: Recipe, successor: RunHeader | None) -> str | None:
+def _reason_to_leave_out(run: Run, recipe: Recipe, successor: RunHeader | None) -> str | None:
     select, manifest, state = recipe.select, run.manifest, run.manifest.state
     if run.status == "recording":
         return "it is still being recorded"
@@ -147,7 +147,7 @@ def by_tags(tagged: Iterable[tuple[Run, Tags]], recipe: Recipe) -> list[str | No
 
 
 def require_tag(place: str, name: str, items: Iterable[Tags]) -> None:
-    names = {each for item in items for each in item}
+    names = {tag for item in items for tag in item}
     if name not in names:
         raise SimlogError(f'{place}: no run has the tag "{name}".', suggest(name, sorted(names)))
 
@@ -196,24 +196,24 @@ def refuse_mixture(manifests: Iterable[RunManifest], recipe: Recipe) -> None:
 def settle_gravity(
     manifests: Iterable[RunManifest], channels: Sequence[str], recipe: Recipe
 ) -> bool | None:
-    """Whether the dataset's accelerations feel gravity. The two kinds are never mixed."""
+    """Whether the dataset's accelerations include gravity. The two kinds are never mixed."""
     kinds = {
-        felt: f"{name} of run {manifest.id}"
+        with_gravity: f"{name} of run {manifest.id}"
         for manifest in manifests
         for name in channels
-        if (felt := feels_gravity(manifest, name)) is not None
+        if (with_gravity := feels_gravity(manifest, name)) is not None
     }
     if not kinds or recipe.gravity:
         return True if kinds else None
     if True in kinds and recipe.gravity is False:
         raise SimlogError(
-            f"{kinds[True]} feels gravity, and the recipe says gravity = false.",
+            f"{kinds[True]} includes gravity, and the recipe says gravity = false.",
             "Taking gravity out needs the true attitude, which would leak a label into an input. "
             "Remove that key, or leave such runs out.",
         )
     if len(kinds) > 1:
         raise SimlogError(
-            f"{kinds[True]} feels gravity, and {kinds[False]} does not.",
+            f"{kinds[True]} includes gravity, and {kinds[False]} does not.",
             "Put gravity = true in a recipe to add it from roll and pitch, or select one kind.",
         )
     return True in kinds

@@ -52,7 +52,9 @@ def _saved(pictures: pa.Array, folder: Path) -> pa.Array:
         (folder / name).write_bytes(picture)
         return f"{folder.name}/{name}"
 
-    return pa.array([save(one) if one else None for one in pictures.to_pylist()], pa.string())
+    return pa.array(
+        [save(picture) if picture else None for picture in pictures.to_pylist()], pa.string()
+    )
 
 
 def _cells(name: str, column: pa.Array) -> pl.Series:

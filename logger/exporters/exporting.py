@@ -73,10 +73,12 @@ def export_run(
 
 
 def _with_gravity(run: Run) -> list[str]:
-    return [name for name, one in run.manifest.mapping.channels.items() if one and one.gravity]
+    return [
+        name for name, entry in run.manifest.mapping.channels.items() if entry and entry.gravity
+    ]
 
 
-def _about(run: Run, stream: str | None, columns: Sequence[str]) -> str:
+def _import_hints(run: Run, stream: str | None, columns: Sequence[str]) -> str:
     """Whether the run is simulated, and the mapping of the exported table."""
     mapping, with_gravity = run.manifest.mapping, _with_gravity(run)
     time: dict[str, object] | None = {"from": "t_ns"}
@@ -135,12 +137,14 @@ def _with_pictures(run: Run, table: pa.Table) -> Batches:
     def batches() -> Iterator[pa.RecordBatch]:
         pieces, start, done = pictures(run.reader, shown[firsts]), 0, 0
         while start < len(table):
-            some = pa.concat_arrays([pa.nulls(0, field.type), *islice(pieces, _PIECES_OF_PICTURES)])
-            rows, done = firsts[done : done + len(some)], done + len(some)
+            images = pa.concat_arrays(
+                [pa.nulls(0, field.type), *islice(pieces, _PIECES_OF_PICTURES)]
+            )
+            rows, done = firsts[done : done + len(images)], done + len(images)
             end = int(firsts[done]) if done < len(firsts) else len(table)
             picks = np.full(end - start, -1)
             picks[rows - start] = np.arange(len(rows))
-            column = some.take(pa.array(picks, mask=picks < 0))
+            column = images.take(pa.array(picks, mask=picks < 0))
             yield from table[start:end].set_column(place, field, column).to_batches(_BATCH_ROWS)
             start = end
 
@@ -150,7 +154,9 @@ def _with_pictures(run: Run, table: pa.Table) -> Batches:
 def _write_parquet(
     path: Path, run: Run, stream: str | None, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> None:
-    schema = schema.with_metadata({_MADE_BY: run.id, EXPORT_KEY: _about(run, stream, schema.names)})
+    schema = schema.with_metadata(
+        {_MADE_BY: run.id, EXPORT_KEY: _import_hints(run, stream, schema.names)}
+    )
     text = [field.name for field in schema if pa.types.is_string(field.type)]
     with (
         pa.OSFile(str(path), "wb") as file,

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from mcap.writer import Writer
 
-from simlog.logger.fs.atomic import disk_errors, replacing
 from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.frames import COMPRESSED
 from simlog.logger.ros.layout import Ints
@@ -39,7 +38,7 @@ from simlog.schemas.mapping import clock_column
 _RECEIVE, _SOURCE = clock_column("receive"), clock_column("source")
 _ROWS = 16384
 _CAMERA = "/camera/image/compressed"
-_REST_NS = 10**9
+_EPISODE_GAP_NS = 10**9
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def write_mcap(
         topics = _channel_topics(run, channels)
     else:
         raise TypeError("give a stream or a table of channels")
-    with disk_errors(Path(path)), replacing(Path(path)) as temporary, temporary.open("wb") as file:
+    with Path(path).open("wb") as file:
         writer = Writer(file)
         writer.start(profile="ros2", library="simlog")
         for topic in topics:
@@ -84,13 +83,13 @@ def _write_topic(writer: Writer, topic: _Topic) -> None:
     schema = writer.register_schema(topic.type, form, (topic.definition or "").encode())
     extra = {"offered_qos_profiles": topic.qos}
     channel = writer.register_channel(topic.name, topic.encoding, schema, extra)
-    for some in topic.messages:
-        log = np.maximum(some.log_ns, 0)  # MCAP's times have no sign.
-        publish = log if some.publish_ns is None else some.publish_ns
-        sequence = np.zeros_like(log) if some.sequence is None else some.sequence
+    for batch in topic.messages:
+        log = np.maximum(batch.log_ns, 0)  # MCAP's times have no sign.
+        publish = log if batch.publish_ns is None else batch.publish_ns
+        sequence = np.zeros_like(log) if batch.sequence is None else batch.sequence
         numbers = (log, np.where(publish > 0, publish, log), np.maximum(sequence, 0) % 2**32)
         for payload, logged, published, number in zip(
-            some.payloads, *(each.tolist() for each in numbers), strict=True
+            batch.payloads, *(column.tolist() for column in numbers), strict=True
         ):
             writer.add_message(channel, logged, payload, published, number)
 
@@ -118,7 +117,7 @@ def _end_to_end(lines: list[Timeline]) -> list[Ints]:
         shift = 0 if free is None else free - min(int(part[0]) for part in parts)
         for part in parts:
             part += shift
-        free = max(0, *(int(part[-1]) for part in parts)) + _REST_NS
+        free = max(0, *(int(part[-1]) for part in parts)) + _EPISODE_GAP_NS
     return logged
 
 
@@ -145,8 +144,10 @@ def _compressed_images(times: Ints, images: pa.Array) -> list[bytes]:
 def _channels_topic(run: Run, table: pa.Table, logged: Ints) -> _Topic:
     names = [name for name in table.column_names if name in CHANNELS]
     entries = run.manifest.mapping.channels
-    felt = [n for n in names if n in ACCELERATIONS and (entry := entries.get(n)) and entry.gravity]
-    message = parse_definition(CHANNELS_TYPE, channels_text(names, felt))
+    with_gravity = [
+        n for n in names if n in ACCELERATIONS and (entry := entries.get(n)) and entry.gravity
+    ]
+    message = parse_definition(CHANNELS_TYPE, channels_text(names, with_gravity))
     encoder = Encoder(message)
 
     def messages() -> Iterator[_Messages]:
@@ -245,7 +246,7 @@ def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topi
     """Any other stream, as a type made from its columns."""
     schema = run.reader.schema(stream)
     # ROS has no null, so a column of integers or flags that holds any becomes floats with NaN.
-    gappy = {
+    has_nulls = {
         name
         for batch in run.reader.batches(stream, columns)
         for name in columns
@@ -258,7 +259,7 @@ def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topi
             number = 1
             while name in fields or name == "header":
                 name = f"{base}_{(number := number + 1)}"
-            fields[name] = column, _ros_type(schema.field(column).type, column in gappy)
+            fields[name] = column, _ros_type(schema.field(column).type, column in has_nulls)
     lines = (f"{kind} {name}  # {json.dumps(column)}\n" for name, (column, kind) in fields.items())
     type_name = f"simlog_msgs/msg/{_identifier(topic, 'stream').title().replace('_', '')}Row"
     message = parse_definition(type_name, "std_msgs/Header header\n" + "".join(lines))
@@ -267,25 +268,25 @@ def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topi
     def messages() -> Iterator[_Messages]:
         stamper = _Stamper(run, stream)
         for batch in run.reader.batches(stream, columns, _ROWS):
-            made = header_columns(stamper.times(batch))
-            made |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
-            yield stamper.messages(batch, encoder.encode(pa.RecordBatch.from_pydict(made)))
+            row = header_columns(stamper.times(batch))
+            row |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
+            yield stamper.messages(batch, encoder.encode(pa.RecordBatch.from_pydict(row)))
 
     return _Topic(topic, message.name, message.definition, messages())
 
 
 def _identifier(name: str, prefix: str) -> str:
     """A name that ROS accepts, and that the Python readers can make an attribute of."""
-    made = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
-    usable = made[:1].isalpha() and not keyword.iskeyword(made) and made != "self"
-    return made if usable else f"{prefix}_{made}".rstrip("_")
+    identifier = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+    usable = identifier[:1].isalpha() and not keyword.iskeyword(identifier) and identifier != "self"
+    return identifier if usable else f"{prefix}_{identifier}".rstrip("_")
 
 
 def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def _ros_type(kind: pa.DataType, gappy: bool) -> str:
+def _ros_type(kind: pa.DataType, has_nulls: bool) -> str:
     """The nearest ROS type. What has none becomes JSON, in a string."""
     if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
         return "uint8[]"
@@ -296,7 +297,7 @@ def _ros_type(kind: pa.DataType, gappy: bool) -> str:
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return "float32" if kind == pa.float32() else "float64"
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-        return "float64" if gappy else str(kind)
+        return "float64" if has_nulls else str(kind)
     return "string"
 
 

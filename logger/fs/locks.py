@@ -1,4 +1,4 @@
-"""OS locks, which a process gives up however it ends, and names that are held by them."""
+"""OS locks, which a process releases however it ends, and temporary names that they guard."""
 
 import os
 import re
@@ -34,8 +34,8 @@ def try_lock(path: Path, wait_s: float = 0) -> "BaseFileLock | None":
 
 
 @contextmanager
-def passing_lock(path: Path, wait_s: float = 0) -> Iterator[bool]:
-    """Hold a lock whose file goes with it. Yields whether it was free."""
+def transient_lock(path: Path, wait_s: float = 0) -> Iterator[bool]:
+    """Hold a lock, and delete its file afterwards. Yields whether it was free."""
     if (lock := try_lock(path, wait_s)) is None:
         yield False
         return
@@ -48,9 +48,9 @@ def passing_lock(path: Path, wait_s: float = 0) -> Iterator[bool]:
 
 
 def name_lock(target: Path, wait_s: float) -> AbstractContextManager[bool]:
-    """A `passing_lock` beside `target` that stands for it. `clear_abandoned` knows its file."""
+    """A `transient_lock` on the name `target`. `clear_abandoned` knows its file."""
     digits = xxhash.xxh3_64_hexdigest(os.fsencode(target.name))[:12]
-    return passing_lock(target.with_name(f".simlog-{digits}.lock{TEMPORARY}"), wait_s)
+    return transient_lock(target.with_name(f".simlog-{digits}.lock{TEMPORARY}"), wait_s)
 
 
 @contextmanager
@@ -59,10 +59,10 @@ def temporary_name(folder: Path) -> Iterator[Path]:
 
     If this process is killed, `clear_abandoned` deletes it, as does the next call for `folder`.
     """
-    _clear_seldom(folder.absolute(), int(time.monotonic()))
+    _clear_once_a_second(folder.absolute(), int(time.monotonic()))
     while True:  # Another process may be clearing, and take the new lock first.
         name = f".simlog-{secrets.token_hex(6)}"
-        with _holding(folder, name) as path:
+        with _locked_name(folder, name) as path:
             if path is not None:
                 yield path
                 return
@@ -73,20 +73,20 @@ def clear_abandoned(folder: Path) -> None:
     with suppress(OSError):
         found = map(re.compile(TEMPORARY_NAME).fullmatch, os.listdir(folder))  # noqa: PTH208
         for name in {match[1] for match in found if match}:
-            with suppress(OSError), _holding(folder, name):
+            with suppress(OSError), _locked_name(folder, name):
                 pass
 
 
 @lru_cache(maxsize=64)
-def _clear_seldom(folder: Path, second: int) -> None:
+def _clear_once_a_second(folder: Path, second: int) -> None:
     """Writing many files into one folder must not list it for each."""
     clear_abandoned(folder)
 
 
 @contextmanager
-def _holding(folder: Path, name: str) -> Iterator[Path | None]:
+def _locked_name(folder: Path, name: str) -> Iterator[Path | None]:
     path = folder / f"{name}{TEMPORARY}"
-    with passing_lock(folder / f"{name}.lock{TEMPORARY}") as free:
+    with transient_lock(folder / f"{name}.lock{TEMPORARY}") as free:
         try:
             yield path if free else None
         finally:

@@ -15,24 +15,24 @@ from simlog.logger.fs.locks import TEMPORARY_NAME, name_lock, temporary_name
 PREVIOUS = ".previous"
 
 
-def swap(built: Path, target: Path, ours: str) -> None:
-    """Make `built` the `target`. Old files whose paths `ours` does not match move over."""
-    finish_swap(target, ours)
-    for inside in _theirs(target, ours):
-        with suppress(OSError):  # Where links are possible, such a file is never out of sight.
-            (built / inside).parent.mkdir(parents=True, exist_ok=True)
-            if not (target / inside).is_symlink():
-                (built / inside).hardlink_to(target / inside)
+def swap(built: Path, target: Path, owned: str) -> None:
+    """Make `built` the `target`. `owned` matches simlog's paths; the user's files move over."""
+    finish_swap(target, owned)
+    for relative in _user_files(target, owned):
+        with suppress(OSError):  # Where links are possible, such a file never disappears.
+            (built / relative).parent.mkdir(parents=True, exist_ok=True)
+            if not (target / relative).is_symlink():
+                (built / relative).hardlink_to(target / relative)
     try:
         if target.exists():
             rename(target, _previous(target))
         rename(built, target)
         sync_folder(target.parent)
     finally:
-        finish_swap(target, ours)
+        finish_swap(target, owned)
 
 
-def finish_swap(target: Path, ours: str) -> None:
+def finish_swap(target: Path, owned: str) -> None:
     """Undo or complete a swap that was cut short, if there is one."""
     previous = _previous(target)
     if not previous.exists():
@@ -40,8 +40,8 @@ def finish_swap(target: Path, ours: str) -> None:
     if not target.exists():
         rename(previous, target)
         return
-    for inside in _theirs(previous, ours):
-        old, new = previous / inside, target / inside
+    for relative in _user_files(previous, owned):
+        old, new = previous / relative, target / relative
         # A link that stood for one of our folders gives way. What it points to is left alone.
         if (old.is_symlink() and new.is_dir()) or (
             new.exists() and samestat(old.lstat(), new.lstat())
@@ -53,18 +53,20 @@ def finish_swap(target: Path, ours: str) -> None:
         rename(previous, gone)
 
 
-def await_swap(target: Path, ours: str) -> None:
+def await_swap(target: Path, owned: str) -> None:
     """For a reader: wait for a swap under way, or finish one that was killed."""
     if _previous(target).exists():
         with name_lock(target, wait_s=10) as free:
             if free:
-                finish_swap(target, ours)
+                finish_swap(target, owned)
 
 
-def _theirs(folder: Path, ours: str) -> list[Path]:
+def _user_files(folder: Path, owned: str) -> list[Path]:
     files = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    inside = sorted(path.relative_to(folder) for path in files)
-    return [one for one in inside if not re.fullmatch(f"{ours}|{TEMPORARY_NAME}", one.as_posix())]
+    relative = sorted(path.relative_to(folder) for path in files)
+    return [
+        path for path in relative if not re.fullmatch(f"{owned}|{TEMPORARY_NAME}", path.as_posix())
+    ]
 
 
 def _previous(target: Path) -> Path:

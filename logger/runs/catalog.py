@@ -26,7 +26,7 @@ from simlog.logger.store.manifests import (
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
 from simlog.schemas.mapping import Mapping
 
-_SIGNS = (MANIFEST, "streams", "000000.journal")
+_RUN_CONTENTS = (MANIFEST, "streams", "000000.journal")
 _STARTING_S = 60
 
 
@@ -49,11 +49,13 @@ class Listing:
 
 
 def is_run(folder: str | Path) -> bool:
-    """Also of one that has lost its `run.json`, or that may not be looked into."""
+    """Whether a folder is a run, even one that has lost its `run.json` or cannot be listed."""
     name = os.path.basename(folder)  # noqa: PTH119
-    for sign in () if name.startswith(".") else _SIGNS:
+    if name.startswith("."):
+        return False
+    for content in _RUN_CONTENTS:
         try:
-            os.stat(f"{folder}/{sign}")  # noqa: PTH116
+            os.stat(f"{folder}/{content}")  # noqa: PTH116
         except PermissionError:
             return bool(re.fullmatch(RUN_ID, name))  # Not a disk's lost+found.
         except OSError:
@@ -96,10 +98,10 @@ def recover_all(logs: str | Path) -> None:
                 if any(file.endswith(".journal") for file in inside) and MANIFEST in inside:
                     recover(Path(logs, name))
                 elif LOCK in inside:
-                    _drop_unborn(Path(logs, name), inside)
+                    _delete_if_never_started(Path(logs, name), inside)
 
 
-def _drop_unborn(folder: Path, inside: list[str]) -> None:
+def _delete_if_never_started(folder: Path, inside: list[str]) -> None:
     """A recorder that was killed before its first `run.json` leaves a folder with only its lock."""
     empty = all(name == LOCK or re.fullmatch(TEMPORARY_NAME, name) for name in inside)
     if empty and time.time() - folder.stat().st_mtime > _STARTING_S and (lock := lock_run(folder)):
@@ -124,7 +126,7 @@ def open_run(run: Run | str | Path, logs: str | Path = "logs") -> Run:
     if run == "last" and (newest := _newest(logs)):
         return newest
     ids, start = run_ids(logs), str(run).strip()
-    found = [start] if start in ids else [each for each in ids if start and each.startswith(start)]
+    found = [start] if start in ids else [name for name in ids if start and name.startswith(start)]
     if len(found) == 1:
         return Run(Path(logs, found[0]))
     if found:

@@ -12,7 +12,7 @@ from simlog.schemas.run import RunManifest, Status
 
 
 def settle(reader: RunReader, strict: bool) -> None:
-    """Check a whole run's mapping against its streams, and choose its clock."""
+    """Validate a whole run's mapping against its streams, and choose its clock."""
     check_mapping(reader, strict)
     reader.manifest.time = choose_clock(reader)
 

@@ -137,13 +137,13 @@ class Run:
         mapping: MappingLike | None = None,
         untag: Sequence[str] = (),
     ) -> None:
-        """Add or change tags, remove those in `untag`, and lay a mapping over the run's own."""
+        """Add or change tags, remove those in `untag`, and override the run's mapping."""
         changes, overrides = clean_tags(tags), load_mapping(mapping)
         if not (changes or overrides or untag):
             return
         with self.edit() as manifest:
-            gone = {name.strip().lower() for name in untag}
-            manifest.tags = {k: v for k, v in manifest.tags.items() if k not in gone} | changes
+            removed = {name.strip().lower() for name in untag}
+            manifest.tags = {k: v for k, v in manifest.tags.items() if k not in removed} | changes
             if overrides is not None:
                 before = _time_settings(manifest)
                 manifest.mapping = manifest.mapping.overridden_by(overrides)
@@ -167,13 +167,13 @@ class Run:
                 f"Give a start and a later end, from 0 to {length:.1f} s.",
             )
         start, end = (first + round(min(seconds, length) * 1e9) for seconds in (start_s, end_s))
-        made = Mark(episode=episode, start_ns=start, end_ns=end, reason=reason)
+        mark = Mark(episode=episode, start_ns=start, end_ns=end, reason=reason)
         with self.edit() as manifest:
-            manifest.marks.append(made)
-        return made
+            manifest.marks.append(mark)
+        return mark
 
     def unmark(self, number: int) -> None:
-        """Take back a mark. The first is number 1."""
+        """Remove a mark. The first is number 1."""
         with self.edit() as manifest:
             if not 1 <= number <= len(manifest.marks):
                 raise UsageError(

@@ -1,6 +1,6 @@
 """The journal: checksummed Arrow batches, appended to one file for each part of a recording.
 
-A record is a header (mark, kind, length of the stream's name, length of the body, CRC-32), the
+A record is a header (magic, kind, length of the stream's name, length of the body, CRC-32), the
 name, and an Arrow IPC message. A stream's schema comes before its first batch in every file.
 """
 
@@ -15,14 +15,14 @@ from zlib_ng.zlib_ng import crc32
 
 from simlog.logger.store.parts import check_storable
 
-_MARK = b"\x89SLJ"
+_MAGIC = b"\x89SLJ"
 _FIELDS = struct.Struct("<4sBHQ")
 _CRC = struct.Struct("<I")
 _HEADER_SIZE = _FIELDS.size + _CRC.size
 _SCHEMA, _BATCH = 1, 2
-_SMALL_BYTES, _JOINED = 2**17, 32
-_MOST_PASSES = 64
-"""How often a file's length may be checksummed in vain. The rest of it then counts as torn."""
+_SMALL_BYTES, _BATCHES_TO_JOIN = 2**17, 32
+_MAX_PASSES = 64
+"""Bounds the search for records in a damaged file, in file lengths. The rest counts as torn."""
 
 
 def journal_path(run_folder: Path, part: int) -> Path:
@@ -41,11 +41,11 @@ class JournalWriter:
         self.size = 0
         self.batches = 0
         self._file = journal_path(run_folder, part).open("xb", buffering=0)
-        self._described: set[str] = set()
+        self._with_schema: set[str] = set()
 
     def append(self, stream: str, table: pa.Table) -> None:
         pieces = []
-        if stream not in self._described:
+        if stream not in self._with_schema:
             pieces += _record(_SCHEMA, stream, table.schema.serialize())
         for batch in table.to_batches():
             pieces += _record(_BATCH, stream, batch.serialize())
@@ -54,7 +54,7 @@ class JournalWriter:
         self.size += len(left)
         while left:
             left = left[self._file.write(left) :]
-        self._described.add(stream)
+        self._with_schema.add(stream)
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
@@ -65,7 +65,7 @@ class JournalWriter:
 
 def _record(kind: int, stream: str, body: pa.Buffer) -> list[bytes]:
     name = stream.encode()
-    fields = _FIELDS.pack(_MARK, kind, len(name), body.size)
+    fields = _FIELDS.pack(_MAGIC, kind, len(name), body.size)
     return [fields, _CRC.pack(crc32(body, crc32(fields + name))), name, body]
 
 
@@ -79,7 +79,7 @@ class Journal:
 
 
 class JournalTail:
-    """Reads a journal file again and again, each time only what it has gained."""
+    """Reads a journal file again and again, each time only the bytes appended since."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -98,7 +98,7 @@ class JournalTail:
             self._offset += skipped + size
             self._damaged += skipped
             try:
-                self._take(kind, name.decode(), body)
+                self._parse(kind, name.decode(), body)
             except (KeyError, ValueError, OSError, EOFError, pa.ArrowException):
                 self._damaged += size
         tables = {
@@ -107,7 +107,7 @@ class JournalTail:
         }
         return Journal(tables, self._damaged, end - self._offset)
 
-    def _take(self, kind: int, stream: str, body: pa.Buffer) -> None:
+    def _parse(self, kind: int, stream: str, body: pa.Buffer) -> None:
         if kind == _SCHEMA:
             schema = pa.ipc.read_schema(body)
             check_storable(schema)
@@ -122,10 +122,10 @@ class JournalTail:
         batches = self._batches.setdefault(stream, [])
         batches.append(batch)
         self._small[stream] = self._small.get(stream, 0) + 1 if size < _SMALL_BYTES else 0
-        if self._small[stream] == _JOINED:
+        if self._small[stream] == _BATCHES_TO_JOIN:
             self._small[stream] = 0
-            joined = pa.Table.from_batches(batches[-_JOINED:]).combine_chunks()
-            batches[-_JOINED:] = joined.to_batches()
+            joined = pa.Table.from_batches(batches[-_BATCHES_TO_JOIN:]).combine_chunks()
+            batches[-_BATCHES_TO_JOIN:] = joined.to_batches()
 
 
 def read_journal(path: Path) -> Journal:
@@ -134,9 +134,9 @@ def read_journal(path: Path) -> Journal:
 
 
 def _records(data: bytes) -> Iterator[tuple[int, int, bytes, pa.Buffer]]:
-    view, patience = memoryview(data), _MOST_PASSES * len(data)
+    view, budget = memoryview(data), _MAX_PASSES * len(data)
     good_until = start = 0
-    while patience > 0 and 0 <= (start := data.find(_MARK, start)) <= len(data) - _HEADER_SIZE:
+    while budget > 0 and 0 <= (start := data.find(_MAGIC, start)) <= len(data) - _HEADER_SIZE:
         _, kind, name_size, body_size = _FIELDS.unpack_from(data, start)
         (crc,) = _CRC.unpack_from(data, start + _FIELDS.size)
         name = start + _HEADER_SIZE
@@ -144,7 +144,7 @@ def _records(data: bytes) -> Iterator[tuple[int, int, bytes, pa.Buffer]]:
         end = body + body_size
         fields = view[start : start + _FIELDS.size]
         if end > len(data) or crc32(view[name:end], crc32(fields)) != crc:
-            patience -= end - start if end <= len(data) else 0
+            budget -= end - start if end <= len(data) else 0
             start += 1
             continue
         # The body is copied because Arrow wants its buffers aligned.

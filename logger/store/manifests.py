@@ -1,4 +1,4 @@
-"""Where runs lie, reading and replacing `run.json`, and the lock that its one writer holds."""
+"""Run folders, reading and replacing `run.json`, and the lock that its one writer holds."""
 
 import os
 import re
@@ -59,7 +59,7 @@ def read_manifest(folder: Path, mappings: dict[bytes, Mapping] | None = None) ->
 
 
 def read_header(folder: Path) -> RunHeader:
-    """A tenth of the work of `read_manifest`."""
+    """Quicker than `read_manifest`, since it validates no mapping."""
     header = parse_stored(RunHeader, folder / MANIFEST, RUN_FORMAT, DamagedRunError, RESTORE)
     header.id = folder.name
     return header

@@ -108,7 +108,7 @@ def write_part(path: Path, table: pa.Table, kind: str, quick: bool = False) -> i
 
 
 def footer_sum(file: pa.NativeFile) -> int:
-    """The checksum of a Parquet file's footer. Its length stands before the last four bytes."""
+    """The checksum of a Parquet file's footer. Its length is stored before the last four bytes."""
     size = file.size()
     length = min(size, 8 + int.from_bytes(file.read_at(4, max(0, size - 8)), "little"))
     return zlib.crc32(file.read_at(length, size - length))

@@ -16,7 +16,7 @@ from simlog.logger.store.parts import declare, footer_sum, part_path
 from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
 from simlog.schemas.run import RunManifest, StreamInfo
 
-_damage = partial(read_errors, kind=DamagedRunError, remedy=RESTORE)
+_as_damage = partial(read_errors, kind=DamagedRunError, remedy=RESTORE)
 
 
 class RunReader:
@@ -27,7 +27,7 @@ class RunReader:
         self.manifest = manifest or read_manifest(folder)
         self._held: dict[tuple[str, int], pa.Table] = {}
         self._footers: dict[tuple[str, int], pq.FileMetaData] = {}
-        self._cut: dict[tuple[str, int], int] = {}
+        self._row_limits: dict[tuple[str, int], int] = {}
         self._columns: dict[str, list[str]] = {}
         if manifest is None and self.manifest.status == "recording":
             self._read_journals()
@@ -39,7 +39,7 @@ class RunReader:
         # Newest first and the manifest last: a part sealed meanwhile is then in one or the other.
         journals = {}
         for part in reversed(journal_parts(self.folder)):
-            with _damage(journal_path(self.folder, part)), suppress(FileNotFoundError):
+            with _as_damage(journal_path(self.folder, part)), suppress(FileNotFoundError):
                 journals[part] = self._journal(part)
         self.manifest = read_manifest(self.folder)
         for part, journal in journals.items():
@@ -53,20 +53,20 @@ class RunReader:
     def copy(self) -> "RunReader":
         """The same view with caches of its own, which go when it does."""
         other = RunReader(self.folder, self.manifest)
-        other._held, other._cut = self._held, self._cut
+        other._held, other._row_limits = self._held, self._row_limits
         return other
 
     def head(self, share: float) -> "RunReader":
         """A view of the first share of each stream's rows, in which losses are unknown."""
         other = self.copy()
-        other.manifest, other._cut = self.manifest.model_copy(deep=True), {}
+        other.manifest, other._row_limits = self.manifest.model_copy(deep=True), {}
         for name, info in other.manifest.streams.items():
             info.rows = left = math.ceil(info.rows * share)
             info.lost = info.losses = None
             for count, part in enumerate(info.parts, 1):
                 size = self.read_part(name, part, self.columns(name)[:1]).num_rows
                 if size >= left:
-                    other._cut[name, part], info.parts = left, info.parts[:count]
+                    other._row_limits[name, part], info.parts = left, info.parts[:count]
                     break
                 left -= size
         return other
@@ -80,10 +80,10 @@ class RunReader:
         streams = self.manifest.streams
         if name in streams:
             return name
-        alike = [s for s in streams if s.lstrip("/").casefold() == name.lstrip("/").casefold()]
-        if len(alike) != 1:
+        similar = [s for s in streams if s.lstrip("/").casefold() == name.lstrip("/").casefold()]
+        if len(similar) != 1:
             raise SimlogError(f'there is no stream "{name}".', suggest(name, streams))
-        return alike[0]
+        return similar[0]
 
     def info(self, name: str) -> StreamInfo:
         return self.manifest.streams[name]
@@ -103,11 +103,11 @@ class RunReader:
 
     def read_part(self, name: str, part: int, columns: Sequence[str] | None = None) -> pa.Table:
         if (name, part) in self._held:
-            table = _exactly(self._held[name, part], columns)
+            table = _select(self._held[name, part], columns)
         else:
             with self._open(name, part) as file:
-                table = _exactly(file.read(columns, use_threads=False), columns)
-        return table.slice(0, self._cut.get((name, part)))
+                table = _select(file.read(columns, use_threads=False), columns)
+        return table.slice(0, self._row_limits.get((name, part)))
 
     def read_parts(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """A stream in arrival order, one part in memory at a time."""
@@ -127,7 +127,7 @@ class RunReader:
     def read(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         """A whole stream, in arrival order."""
         tables = list(self.read_parts(name, columns))
-        with _damage(part_path(self.folder, self.info(name), 0).parent):
+        with _as_damage(part_path(self.folder, self.info(name), 0).parent):
             return pa.concat_tables(tables) if tables else pa.table({})
 
     def batches(
@@ -143,15 +143,15 @@ class RunReader:
 
     def _groups_of(self, name: str, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         for part in self.info(name).parts:
-            if (name, part) in self._held or (name, part) in self._cut:
+            if (name, part) in self._held or (name, part) in self._row_limits:
                 yield self.read_part(name, part, columns)
                 continue
             with self._open(name, part) as file:
                 for group in range(file.num_row_groups):
-                    yield _exactly(file.read_row_group(group, columns), columns)
+                    yield _select(file.read_row_group(group, columns), columns)
 
     def verify(self, pages: bool = False) -> None:
-        """A quick look for missing or cut files. With `pages`, read and checksum all of each."""
+        """Raise if a file is missing or truncated. With `pages`, also verify every checksum."""
         for name in self.manifest.streams if pages else ():
             for _ in self.batches(name, rows=2**30):
                 pass
@@ -163,7 +163,7 @@ class RunReader:
     @contextmanager
     def _open(self, name: str, part: int) -> Iterator[pq.ParquetFile]:
         path = part_path(self.folder, self.info(name), part)
-        with _damage(path), pa.OSFile(str(path)) as source:
+        with _as_damage(path), pa.OSFile(str(path)) as source:
             known = self.info(name).footers.get(part)
             if (name, part) not in self._footers and known not in (None, footer_sum(source)):
                 raise ValueError("its footer is damaged")
@@ -179,11 +179,11 @@ class RunReader:
 
 
 def verify_part(path: Path) -> None:
-    with _damage(path), path.open("rb", buffering=0) as file:
+    with _as_damage(path), path.open("rb", buffering=0) as file:
         file.seek(max(0, file.seek(0, 2) - 4))
         if file.read(4) != b"PAR1":
             raise ValueError("the file is cut short")
 
 
-def _exactly(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+def _select(table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
     return table if columns is None or table.column_names == columns else table.select(columns)

@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 MAX_WORKERS = 1024
-_IN_FLIGHT = 4  # For each worker.
+_IN_FLIGHT_PER_WORKER = 4
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Workers:
             return
         import cloudpickle
 
-        yield from _spread(self._pool, cloudpickle.dumps(function), iter(items), ordered)
+        yield from _dispatch(self._pool, cloudpickle.dumps(function), iter(items), ordered)
 
 
-def _spread(
+def _dispatch(
     pool: Processes | Cluster,
     code: bytes,
     items: Iterator[Item],
@@ -92,33 +92,33 @@ def _spread(
 ) -> Iterator[Finished[Item, Any]]:
     import cloudpickle
 
-    flying: dict[Future[bytes], list[Item]] = {}
+    in_flight: dict[Future[bytes], list[Item]] = {}
     try:
         while True:
-            for _ in range(_IN_FLIGHT * pool.size - len(flying)):
+            for _ in range(_IN_FLIGHT_PER_WORKER * pool.size - len(in_flight)):
                 if not (batch := list(islice(items, 1 if singly else pool.batch))):
                     break
-                flying[pool.submit(code, list(map(cloudpickle.dumps, batch)))] = batch
-            if not flying:
+                in_flight[pool.submit(code, list(map(cloudpickle.dumps, batch)))] = batch
+            if not in_flight:
                 return
-            awaited = list(islice(flying, 1 if ordered else None))
+            awaited = [next(iter(in_flight))] if ordered else list(in_flight)
             # The time-out also lets Ctrl+C through on Windows.
             if not wait(awaited, 0.5, FIRST_COMPLETED).done:
                 pool.check()
             for future in filter(Future.done, awaited):
-                batch = flying.pop(future)
+                batch = in_flight.pop(future)
                 try:
                     replies = pool.replies(future)
                 except WorkerDiedError as error:
                     if len(batch) == 1:
                         yield Finished(batch[0], error=error)
-                    else:  # Find the item that is to blame.
-                        yield from _spread(pool, code, iter(batch), ordered, singly=True)
+                    else:  # Find the item that killed the worker.
+                        yield from _dispatch(pool, code, iter(batch), ordered, singly=True)
                     continue
                 for item, reply in zip(batch, replies, strict=True):
                     yield Finished(item, *unpack(reply))
     finally:
-        for future in flying:
+        for future in in_flight:
             future.cancel()
 
 

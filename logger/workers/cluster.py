@@ -20,7 +20,7 @@ _MAX_BATCH = 32
 
 
 class Cluster:
-    """Dask runs an item again elsewhere if its worker dies, so functions must bear repeating."""
+    """Dask runs an item again elsewhere if its worker dies, so functions must be idempotent."""
 
     def __init__(self, address: str) -> None:
         require_extra("distributed", "cluster")
@@ -37,14 +37,14 @@ class Cluster:
                 f"{address}: no Dask scheduler answers: {str(error).rstrip('.')}.",
                 "Give the address that `dask scheduler` printed, such as tcp://127.0.0.1:8786",
             ) from None
-        logging.getLogger("tornado.application").addFilter(_is_news)
+        logging.getLogger("tornado.application").addFilter(_is_not_comm_closed)
         self._executor = self._client.get_executor(pure=False)
-        self._counted = self._staffed = time.monotonic()
+        self._counted_at = self._last_had_workers = time.monotonic()
         self._threads = self._count()
 
     @property
     def size(self) -> int:
-        if time.monotonic() - self._counted > 2:
+        if time.monotonic() - self._counted_at > 2:
             self.check()
         return max(self._threads, 1)
 
@@ -55,10 +55,10 @@ class Cluster:
 
     def check(self) -> None:
         self._threads = self._count()
-        self._counted = time.monotonic()
+        self._counted_at = time.monotonic()
         if self._threads:
-            self._staffed = self._counted
-        elif self._counted - self._staffed > PATIENCE_S:
+            self._last_had_workers = self._counted_at
+        elif self._counted_at - self._last_had_workers > PATIENCE_S:
             raise SimlogError(
                 f"{self._address}: the cluster has had no workers for {PATIENCE_S:g} s.",
                 f"Start some with: dask worker {self._address}",
@@ -104,8 +104,8 @@ class Cluster:
         )
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Each result on its way from a lost scheduler logs a traceback. One error says it all."""
+def _is_not_comm_closed(record: logging.LogRecord) -> bool:
+    """Each result on its way from a lost scheduler logs a traceback. simlog raises one error."""
     from distributed.comm import CommClosedError
 
     return not (record.exc_info and isinstance(record.exc_info[1], CommClosedError))

@@ -1,8 +1,7 @@
 """Worker processes on this machine, as their parent sees them.
 
 They are fresh interpreters that do not import the caller's script, so it needs no `__main__`
-guard. The pools of the standard library and of loky are not used, since in them one death fails
-every item in flight, and workers outlive a parent that is killed.
+guard. docs/architecture.md says why no library's pool is used.
 """
 
 import os
@@ -34,13 +33,13 @@ class Processes:
     def __init__(self, size: int) -> None:
         self.size = size
         self._threads = ThreadPoolExecutor(size, "simlog-worker")
-        self._own = threading.local()
+        self._thread_state = threading.local()
         self._starting = threading.Lock()
         self._closed = False
-        self._lifelines: dict[subprocess.Popen[bytes], int] = {}
+        self._death_pipes: dict[subprocess.Popen[bytes], int] = {}
 
     def submit(self, code: bytes, batch: list[bytes]) -> Future[bytes]:
-        return self._threads.submit(self._ask, code, batch)
+        return self._threads.submit(self._request, code, batch)
 
     def check(self) -> None:
         pass
@@ -51,29 +50,29 @@ class Processes:
     def close(self) -> None:
         with self._starting:
             self._closed = True
-            started = list(self._lifelines)
+            started = list(self._death_pipes)
         for process in started:
             kill(process.pid)
         self._threads.shutdown(cancel_futures=True)
         for process in started:
-            self._bury(process)
+            self._reap(process)
 
-    def _ask(self, code: bytes, batch: list[bytes]) -> bytes:
-        process = getattr(self._own, "process", None)
+    def _request(self, code: bytes, batch: list[bytes]) -> bytes:
+        process = getattr(self._thread_state, "process", None)
         if process is not None and process.poll() is not None:
-            self._bury(process)
+            self._reap(process)
             process = None
         if process is None:
-            process = self._own.process = self._start()
-            self._own.code = None
+            process = self._thread_state.process = self._start()
+            self._thread_state.code = None
         assert process.stdin and process.stdout
         try:
-            send(process.stdin, (None if code is self._own.code else code, batch))
-            self._own.code = code
+            send(process.stdin, (None if code is self._thread_state.code else code, batch))
+            self._thread_state.code = code
             return cast(bytes, pickle.load(process.stdout))
         except (EOFError, OSError, pickle.UnpicklingError):
             kill(process.pid)
-            status = self._bury(process)
+            status = self._reap(process)
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise WorkerDiedError(
                 f"the worker process died ({how}).", "If memory ran out, use fewer workers."
@@ -83,10 +82,10 @@ class Processes:
         with self._starting:
             if self._closed:
                 raise WorkerDiedError("the workers were stopped.", "Run this again.")
-            theirs, ours = os.pipe()
-            passed = [theirs] if sys.platform == "linux" else []
+            read_end, write_end = os.pipe()
+            passed = [read_end] if sys.platform == "linux" else []
             try:
-                # In a group of its own, a worker does not hear Ctrl+C: its parent does.
+                # In a group of its own, a worker does not get Ctrl+C: only its parent does.
                 process = subprocess.Popen(
                     [sys.executable, "-c", _START, " ".join(map(str, passed)), *map(str, sys.path)],
                     stdin=subprocess.PIPE,
@@ -97,8 +96,8 @@ class Processes:
                     creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 )
             finally:
-                os.close(theirs)
-            self._lifelines[process] = ours
+                os.close(read_end)
+            self._death_pipes[process] = write_end
         # Start-up hooks of the environment may print before the worker takes over its output.
         if not any(line.endswith(READY) for line in process.stdout or ()):
             raise SimlogError(
@@ -107,8 +106,8 @@ class Processes:
             )
         return process
 
-    def _bury(self, process: "subprocess.Popen[bytes]") -> int:
+    def _reap(self, process: "subprocess.Popen[bytes]") -> int:
         with suppress(OSError), process:  # Closes its pipes.
-            if (lifeline := self._lifelines.pop(process, None)) is not None:
-                os.close(lifeline)
+            if (death_pipe := self._death_pipes.pop(process, None)) is not None:
+                os.close(death_pipe)
         return process.wait()

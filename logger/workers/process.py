@@ -1,4 +1,4 @@
-"""A local worker's life: it answers its parent, and never outlives it."""
+"""A local worker process: it serves its parent's requests, and exits when the parent does."""
 
 import gc
 import os
@@ -29,10 +29,10 @@ def send(pipe: IO[bytes], message: object) -> None:
     pipe.flush()
 
 
-def serve(lifeline: int | None = None) -> None:
+def serve(death_pipe: int | None = None) -> None:
     """What the worker prints goes to standard error."""
-    if lifeline is not None:
-        _hang_on(lifeline)
+    if death_pipe is not None:
+        _die_with_parent(death_pipe)
     gc.set_threshold(50_000)  # Imports make most of its objects, and none is garbage.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -59,11 +59,11 @@ def serve(lifeline: int | None = None) -> None:
     kill(os.getpid())
 
 
-def _hang_on(lifeline: int) -> None:
+def _die_with_parent(death_pipe: int) -> None:
     """Have Linux kill this group when the pipe closes, even if stuck code holds the GIL."""
     if sys.platform == "linux":
         import fcntl
 
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        fcntl.fcntl(death_pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(death_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(death_pipe, fcntl.F_SETFL, os.O_ASYNC)

@@ -9,17 +9,17 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-_MOST = 4
+_MAX_THREADS = 4
 
 
 def in_threads(work: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
     """Each item's result, in order. Only a few are in memory at a time."""
-    count = min(_MOST, os.cpu_count() or 1)
+    count = min(_MAX_THREADS, os.cpu_count() or 1)
     with ThreadPoolExecutor(count, "simlog-work") as pool:
-        flying: deque[Future[Value]] = deque()
+        in_flight: deque[Future[Value]] = deque()
         for item in items:
-            flying.append(pool.submit(work, item))
-            if len(flying) > 2 * count:
-                yield flying.popleft().result()
-        while flying:
-            yield flying.popleft().result()
+            in_flight.append(pool.submit(work, item))
+            if len(in_flight) > 2 * count:
+                yield in_flight.popleft().result()
+        while in_flight:
+            yield in_flight.popleft().result()

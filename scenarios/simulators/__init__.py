@@ -59,12 +59,12 @@ class Simulator(ABC):
                 cls._source_text += inspect.getsource(cls)
 
     def __new__(cls, *args: Any, **options: Any) -> Any:
-        made = super().__new__(cls)
+        instance = super().__new__(cls)
         with suppress(TypeError, ValueError):  # The constructor names wrong arguments itself.
-            bound = inspect.signature(cls.__init__).bind(made, *args, **options)
+            bound = inspect.signature(cls.__init__).bind(instance, *args, **options)
             bound.apply_defaults()
-            made._options = json.dumps(list(bound.arguments.values())[1:], default=_path_text)
-        return made
+            instance._options = json.dumps(list(bound.arguments.values())[1:], default=_path_text)
+        return instance
 
     def validate(self, cell: Parameters) -> None:
         """Raise SimlogError for a parameter that would not be used. No cell is then driven."""
@@ -168,8 +168,8 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
                 f"{suggest(key, [*_SHIPPED, *_REGISTERED])} Load your own with --plugin FILE.py",
             )
         kind = _REGISTERED[key]
-    own = kind.__init__ if kind.__init__ is not object.__init__ else lambda self: None
-    signature = inspect.signature(own)
+    constructor = kind.__init__ if kind.__init__ is not object.__init__ else lambda self: None
+    signature = inspect.signature(constructor)
     limit = None
     if kind.parallel and "timeout_s" not in signature.parameters:
         limit = options.pop("timeout_s", None)
@@ -182,7 +182,9 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
     try:
         signature.bind(None, **options)
     except TypeError as error:
-        known = list(dict.fromkeys([*signature.parameters, *["timeout_s"] * kind.parallel]))[1:]
+        known = list(signature.parameters)[1:]
+        if kind.parallel and "timeout_s" not in known:
+            known.append("timeout_s")
         cause = str(error).replace("got an unexpected keyword argument", "it has no option")
         remedy = f"Its options: {', '.join(known) or 'none'}. Is --sim the right one?"
         raise UsageError(f"the simulator {key}: {cause}.", remedy) from None

@@ -14,8 +14,8 @@ from simlog.logger.workers import Workers
 from simlog.scenarios.grid.cells import GridLike, expand
 from simlog.scenarios.plugins import explain
 from simlog.scenarios.simulators import Simulator, SimulatorLostError, get_simulator
-from simlog.scenarios.sweep.job import Job
-from simlog.scenarios.sweep.status import CellStatus, Ledger, SweepStatus
+from simlog.scenarios.sweep.job import CellJob
+from simlog.scenarios.sweep.status import CellIndex, CellStatus, SweepStatus
 from simlog.schemas.errors import DiskError, UsageError
 from simlog.schemas.progress import Notify, Progress, quiet
 
@@ -43,39 +43,39 @@ def run_sweep(
                 f"{simulator.name} drives one cell at a time.", "Leave out workers and cluster."
             )
         workers = 0
-    ledger = Ledger(Path(logs).absolute(), simulator)
-    cells = ledger.accept(expand(specs, notify))
-    settled: dict[str, CellStatus] = {}
+    index = CellIndex(Path(logs).absolute(), simulator)
+    cells = index.validate(expand(specs, notify))
+    finished_cells: dict[str, CellStatus] = {}
     kept = ("done",) if retry_rejected else ("done", "rejected")
     driven = 0
 
-    def settle(status: CellStatus) -> None:
+    def finish(status: CellStatus) -> None:
         if status.state != "failed":
-            if successor := ledger.successor(status):  # A car or a track was changed back.
-                reinstate(ledger.logs / str(status.run), successor)
-            ledger.files.note(status.cell, str(status.run))
-        settled[status.cell.id] = status
-        progress("Driving", len(settled), len(cells))
+            if successor := index.successor(status):  # A car or a track was changed back.
+                reinstate(index.logs / str(status.run), successor)
+            index.files.record(status.cell, str(status.run))
+        finished_cells[status.cell.id] = status
+        progress("Driving", len(finished_cells), len(cells))
 
     def missing() -> Iterator[CellStatus]:
         for cell in cells:
-            status = ledger.look_up(cell)
+            status = index.look_up(cell)
             if status.run is None or status.state in kept:
-                settle(status)
+                finish(status)
             else:
                 yield status
 
     progress("Driving", 0, len(cells))
     with ExitStack() as stack:
-        stack.callback(clear_abandoned, ledger.logs / STAGING)  # Also what our workers have left.
+        stack.callback(clear_abandoned, index.logs / STAGING)  # Also what our workers have left.
         pool = stack.enter_context(Workers(workers, cluster))
         waiting = missing()
         if (first := next(waiting, None)) is not None:
-            with disk_errors(ledger.logs):
-                token = stack.enter_context(scratch_folder(ledger.logs / STAGING))
+            with disk_errors(index.logs):
+                token = stack.enter_context(scratch_folder(index.logs / STAGING))
             stack.enter_context(simulator.session())
             stack.enter_context(pool)  # Workers end before the session and the token do.
-            job = Job(simulator, ledger.logs, token)
+            job = CellJob(simulator, index.logs, token)
             for finished in pool.map(job, chain([first], waiting)):
                 if isinstance(error := finished.error, DiskError | SimulatorLostError):
                     raise error
@@ -84,10 +84,10 @@ def run_sweep(
                     status, stored = finished.result()
                     driven += stored
                 else:
-                    asked = finished.item
-                    if stack_then := job.limit.stack(str(asked.run)):
-                        error, trace = job.limit.error(), stack_then
-                    status = CellStatus(asked.cell, "failed", asked.run, explain(error))
-                ledger.remember(status, trace)
-                settle(status)
-    return SweepStatus([settled[cell.id] for cell in cells], driven)
+                    requested = finished.item
+                    if hung_at := job.limit.stack(str(requested.run)):
+                        error, trace = job.limit.error(), hung_at
+                    status = CellStatus(requested.cell, "failed", requested.run, explain(error))
+                index.record_failure(status, trace)
+                finish(status)
+    return SweepStatus([finished_cells[cell.id] for cell in cells], driven)

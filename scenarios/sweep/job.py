@@ -11,7 +11,7 @@ from simlog.scenarios.simulators import Simulator
 from simlog.scenarios.sweep.status import (
     WRITTEN,
     CellStatus,
-    file_marks,
+    files_stamp,
     intact_manifest,
     run_id,
     stored_status,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 REPLACED = ".replaced"
 
 
-class Job:
+class CellJob:
     """Sent to each worker, with the maneuvers that the user has registered.
 
     `token` is a folder that the sweep made below `logs`. A worker that cannot see it would
@@ -46,20 +46,20 @@ class Job:
         vars(self).update(state)
         MANEUVERS.update(self._maneuvers)
 
-    def __call__(self, asked: CellStatus) -> tuple[CellStatus, bool]:
+    def __call__(self, requested: CellStatus) -> tuple[CellStatus, bool]:
         """The cell's new status, and whether it was driven here."""
         from simlog.logger.runs.staged import StagedRun
         from simlog.scenarios.sweep.tag_check import check_tags
 
-        cell, name, simulator = asked.cell, str(asked.run), self._simulator
+        cell, name, simulator = requested.cell, str(requested.run), self._simulator
         if not self._token.is_dir():
             raise DiskError(
                 f"{self._logs}: a worker does not see this folder.",
                 "Mount the same storage at the same path on every worker.",
             )
         # Another sweep, or a worker that died just after storing it, may have got there first.
-        if asked.state != "rejected" and (there := self._stored(name)):
-            return stored_status(cell, there), False
+        if requested.state != "rejected" and (stored := self._stored(name)):
+            return stored_status(cell, stored), False
         if run_id(cell, simulator) != name:
             raise SimlogError(
                 "its car, maneuver or simulator is not the one that the sweep began with.",
@@ -70,10 +70,10 @@ class Job:
             _complete_mapping(reader)
             manifest.tags = {"outcome": "ok"} | clean_tags(manifest.tags) | cell.tags
             check_tags(reader, cell.parameters, simulator)
-            manifest.details[WRITTEN] = file_marks(reader.folder)
+            manifest.details[WRITTEN] = files_stamp(reader.folder)
             # In this order, so that a run which another sweep stores just now is left alone.
             taken = (self._logs / name).exists()
-            if taken and (asked.state == "rejected" or not self._stored(name)):
+            if taken and (requested.state == "rejected" or not self._stored(name)):
                 self._set_aside(name)
 
         manifest = RunManifest(source=simulator.name, simulated=True, cell=cell.id, tags=cell.tags)
@@ -88,7 +88,7 @@ class Job:
         return None
 
     def _set_aside(self, name: str) -> None:
-        """A damaged or rejected run is kept, out of sight: it may be a person's only drive."""
+        """A damaged or rejected run moves to a hidden folder: it may be a person's only drive."""
         with disk_errors(self._logs), suppress(FileNotFoundError):
             (self._logs / REPLACED).mkdir(exist_ok=True)
             rename(self._logs / name, self._logs / REPLACED / f"{name}-{uuid.uuid4().hex[:8]}")

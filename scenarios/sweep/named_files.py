@@ -21,17 +21,17 @@ FOLDER = ".named"
 
 
 class NamedFiles:
-    """Notes where each name led, relative to `logs`, so that a project may be moved or copied."""
+    """Records the file behind each name, relative to `logs`, so that a project can be moved."""
 
     def __init__(self, logs: Path) -> None:
         self._logs = logs.resolve()
-        self._noted: set[str] = set()
+        self._recorded: set[str] = set()
 
-    def refuse_namesakes(self, cells: Iterable[Cell]) -> None:
-        """A file may be edited, moved or copied. It may not have a rival that differs."""
+    def refuse_name_clashes(self, cells: Iterable[Cell]) -> None:
+        """A file may be edited, moved or copied. Two different files may not share a name."""
         for name, path in dict.fromkeys(pair for cell in cells for pair in cell.files.items()):
             with suppress(OSError, ValueError):
-                place, run = json.loads(self._note(name).read_bytes())
+                place, run = json.loads(self._record_path(name).read_bytes())
                 earlier = (self._logs / place).resolve()
                 if (self._logs / run).exists() and not filecmp.cmp(earlier, path, shallow=False):
                     raise SimlogError(
@@ -40,17 +40,17 @@ class NamedFiles:
                         "Give different files different names, or use another --logs folder.",
                     )
 
-    def note(self, cell: Cell, run: str) -> None:
+    def record(self, cell: Cell, run: str) -> None:
         """Call this for each cell that has its run."""
         for name, path in cell.files.items():
-            if name not in self._noted:
-                self._noted.add(name)
+            if name not in self._recorded:
+                self._recorded.add(name)
                 with suppress(ValueError):  # No relative path leads to another drive.
                     path = os.path.relpath(Path(path).resolve(), self._logs)
                 with suppress(OSError):  # A finished sweep may be repeated on a read-only disk.
-                    self._note(name).parent.mkdir(exist_ok=True)
-                    with replacing(self._note(name)) as temporary:
+                    self._record_path(name).parent.mkdir(exist_ok=True)
+                    with replacing(self._record_path(name)) as temporary:
                         temporary.write_text(json.dumps([path, run]), "utf-8")
 
-    def _note(self, name: str) -> Path:
+    def _record_path(self, name: str) -> Path:
         return self._logs / FOLDER / xxhash.xxh3_64_hexdigest(name.casefold().encode())

@@ -1,5 +1,6 @@
 """Where each cell of a grid stands in a logs folder."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -27,7 +28,7 @@ from simlog.schemas.tags import TagValue, tag_key
 FAILURES = ".failed"
 WRITTEN = "written"
 """The entry in a manifest's details that tells whether its files have been touched."""
-_MOST_GROUPS = 20
+_MAX_GROUPS, _SPANS = 20, 10
 _SWEPT = re.compile(r"[0-9a-f]+-[0-9a-f]{12}")
 """The form of `run_id`."""
 
@@ -59,17 +60,17 @@ class SweepStatus:
     def by(self, name: str) -> dict[str, dict[str, int]]:
         """Counts for each value of a parameter, or for spans where it has many values."""
         groups: dict[Any, list[CellStatus]] = {}
-        for one in self.cells:
-            if name in one.cell:
-                groups.setdefault(tag_key(one.cell[name]), []).append(one)
+        for status in self.cells:
+            if name in status.cell:
+                groups.setdefault(tag_key(status.cell[name]), []).append(status)
         keys = sorted(groups)
-        width = 1 if len(keys) <= _MOST_GROUPS else -(-len(keys) // 10)
+        width = 1 if len(keys) <= _MAX_GROUPS else math.ceil(len(keys) / _SPANS)
         counts = {}
         for start in range(0, len(keys), width):
             span = keys[start : start + width]
             ends = dict.fromkeys(spell(groups[key][0].cell[name]) for key in (span[0], span[-1]))
-            counts[" to ".join(ends)] = _count(one for key in span for one in groups[key])
-        if counts and (rest := [one for one in self.cells if name not in one.cell]):
+            counts[" to ".join(ends)] = _count(status for key in span for status in groups[key])
+        if counts and (rest := [status for status in self.cells if name not in status.cell]):
             counts["-"] = _count(rest)
         return counts
 
@@ -77,21 +78,21 @@ class SweepStatus:
         """What `--json` prints."""
         cells = [
             {
-                "id": one.cell.id,
-                "state": one.state,
-                "run": one.run if one.state in ("done", "rejected") else None,
-                "outcome": one.outcome,
-                "reason": one.reason or None,
-                "parameters": one.cell.tags,
+                "id": status.cell.id,
+                "state": status.state,
+                "run": status.run if status.state in ("done", "rejected") else None,
+                "outcome": status.outcome,
+                "reason": status.reason or None,
+                "parameters": status.cell.tags,
             }
-            for one in self.cells
+            for status in self.cells
         ]
         by = {name: self.by(name) for name in ("mu", "speed_kph")}
         return {**self.counts(), "driven": self.driven, "by": by, "cells": cells}
 
 
 def _count(cells: Iterable[CellStatus]) -> dict[str, int]:
-    states: Counter[str] = Counter(one.state for one in cells)
+    states: Counter[str] = Counter(status.state for status in cells)
     counts = {state: states[state] for state in ("done", "failed", "rejected", "waiting")}
     return {"planned": states.total(), **counts}
 
@@ -104,18 +105,18 @@ def sweep_status(
     notify: Notify = quiet,
 ) -> SweepStatus:
     """Where each cell stands, for the car, maneuver and simulator as they are now."""
-    ledger = Ledger(Path(logs), get_simulator(simulator))
+    index = CellIndex(Path(logs), get_simulator(simulator))
     statuses = []
-    for cell in ledger.accept(expand(specs, notify)):
-        status = ledger.look_up(cell)
-        if status.state in ("done", "rejected") and ledger.successor(status):
+    for cell in index.validate(expand(specs, notify)):
+        status = index.look_up(cell)
+        if status.state in ("done", "rejected") and index.successor(status):
             status = CellStatus(cell, "waiting", status.run, "a newer run supersedes its run.")
         statuses.append(status)
     return SweepStatus(statuses)
 
 
-class Ledger:
-    """What a logs folder says of cells. The runs themselves are the only record of success."""
+class CellIndex:
+    """Finds each cell's run or failure in a logs folder. Runs are the only record of success."""
 
     def __init__(self, logs: Path, simulator: Simulator) -> None:
         self.logs = logs
@@ -126,7 +127,7 @@ class Ledger:
         for name in entries(logs):
             self._runs.setdefault(name.partition("-")[0], []).append(name)
 
-    def accept(self, cells: list[Cell]) -> list[Cell]:
+    def validate(self, cells: list[Cell]) -> list[Cell]:
         """Refuse a grid whose tags would not be true."""
         for cell in cells:
             try:
@@ -134,9 +135,9 @@ class Ledger:
             except Exception as error:
                 problem, _, remedy = explain(error).partition("\n")
                 raise SimlogError(
-                    f"the cell {cell.describe()}: {problem}", remedy or "Mend the grid."
+                    f"the cell {cell.describe()}: {problem}", remedy or "Fix the grid."
                 ) from error
-        self.files.refuse_namesakes(cells)
+        self.files.refuse_name_clashes(cells)
         return cells
 
     def look_up(self, cell: Cell) -> CellStatus:
@@ -151,7 +152,7 @@ class Ledger:
             except DamagedRunError as error:
                 status.reason = f"its run is damaged: {error.problem}"
         with suppress(OSError):
-            text = self._failure(name).read_text("utf-8", "replace")
+            text = self._failure_path(name).read_text("utf-8", "replace")
             status.state, status.reason = "failed", text.partition("\n\n")[0]
         return status
 
@@ -183,9 +184,9 @@ class Ledger:
                             found.setdefault(cell, []).append(name)
         return found
 
-    def remember(self, status: CellStatus, trace: str = "") -> None:
+    def record_failure(self, status: CellStatus, trace: str = "") -> None:
         """Keep a failure for `status`, or forget it once the cell has its run."""
-        path = self._failure(str(status.run))
+        path = self._failure_path(str(status.run))
         with suppress(OSError):  # The sweep's own result still names the failure.
             if status.state != "failed":
                 path.unlink()
@@ -195,7 +196,7 @@ class Ledger:
                 text = f"{status.reason}\n\n{status.cell.describe()}\n{trace}"
                 temporary.write_text(text, "utf-8", "replace")
 
-    def _failure(self, name: str) -> Path:
+    def _failure_path(self, name: str) -> Path:
         return self.logs / FAILURES / f"{name}.txt"
 
 
@@ -211,19 +212,19 @@ def stored_status(cell: Cell, manifest: RunManifest) -> CellStatus:
     return CellStatus(cell, state, manifest.id, reason or "", manifest.tags.get("outcome"))
 
 
-def file_marks(folder: Path) -> str:
+def files_stamp(folder: Path) -> str:
     """A hash of the names, sizes and times of a run's Parquet files."""
-    marks = sorted(
+    files = sorted(
         (path.parent.name, path.name, (stat := path.stat()).st_size, stat.st_mtime_ns)
         for path in folder.glob("streams/*/*.parquet")
     )
-    return xxhash.xxh3_64_hexdigest(repr(marks).encode())
+    return xxhash.xxh3_64_hexdigest(repr(files).encode())
 
 
 def intact_manifest(folder: Path, mappings: dict[bytes, Mapping] | None = None) -> RunManifest:
     """Files that were touched or copied since the sweep wrote them are read and checksummed."""
     manifest = read_manifest(folder, mappings)
-    if manifest.details.get(WRITTEN) != file_marks(folder):
+    if manifest.details.get(WRITTEN) != files_stamp(folder):
         from simlog.logger.store.reader import RunReader
 
         RunReader(folder, manifest).verify(pages=True)

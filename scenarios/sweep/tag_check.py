@@ -7,11 +7,12 @@ from simlog.logger.store.reader import RunReader
 from simlog.scenarios.simulators import Parameters, Simulator
 
 MU_TOLERANCE = 0.011
-LEAST_TOLERANCE_KPH = 1.5
+MIN_TOLERANCE_KPH = 1.5
+_MIN_SHARE_AT_MU, _MIN_SHARE_CRUISING, _MAX_SHARE_OVER_CAP = 0.9, 0.5, 0.1
 _HELD_NS = 500_000_000
-_SLIDE = np.radians(10)
+_SLIDE_RAD = np.radians(10)
 _MOVING_KPH = 0.5
-_STEERABLE = 3.0  # m/s. Below it, a large sideslip is a tight turn or noise.
+_MIN_SLIDE_SPEED = 3.0  # m/s. Below it, a large sideslip is a tight turn or noise.
 
 
 def check_tags(reader: RunReader, cell: Parameters, simulator: Simulator) -> None:
@@ -27,8 +28,8 @@ def check_tags(reader: RunReader, cell: Parameters, simulator: Simulator) -> Non
         if channel is None:
             manifest.notes.append(f"The tag {name} is unchecked: no channel measures it.")
         elif name == "mu":
-            mishap = manifest.tags.get("outcome", "ok") != "ok"
-            faults.append(_friction_fault(channel.known(), target, mishap, cell, simulator))
+            ended_early = manifest.tags.get("outcome", "ok") != "ok"
+            faults.append(_friction_fault(channel.known(), target, ended_early, cell, simulator))
         else:
             sideslip = series.get("sideslip")
             faults.append(_speed_fault(channel.known(), sideslip, target, cell, simulator))
@@ -37,19 +38,25 @@ def check_tags(reader: RunReader, cell: Parameters, simulator: Simulator) -> Non
 
 
 def _friction_fault(
-    mu: Series, target: float, mishap: bool, cell: Parameters, simulator: Simulator
+    mu: Series, target: float, ended_early: bool, cell: Parameters, simulator: Simulator
 ) -> str:
     values = mu.values[mu.values > 0]  # A wheel that has yet to touch the road reports 0.
     if not len(values):
         return f"mu is 0, not {target:g}"
-    right = np.abs(values - target) <= MU_TOLERANCE
+    on_target = np.abs(values - target) <= MU_TOLERANCE
     after = cell.get("mu_after")
-    if isinstance(after, int | float) and not mishap and abs(values - after).min() > MU_TOLERANCE:
+    if (
+        isinstance(after, int | float)
+        and not ended_early
+        and abs(values - after).min() > MU_TOLERANCE
+    ):
         return f"mu never changes to {after}"
     # A car that has left the road, or a road that is meant to change, need only start right.
-    if right.mean() >= 0.9 or (right[0] and (mishap or simulator.friction_varies(cell))):
+    if on_target.mean() >= _MIN_SHARE_AT_MU or (
+        on_target[0] and (ended_early or simulator.friction_varies(cell))
+    ):
         return ""
-    wrong = np.sort(values[~right])
+    wrong = np.sort(values[~on_target])
     return f"mu is {wrong[len(wrong) // 2]:.3g}, not {target:g}"
 
 
@@ -57,7 +64,7 @@ def _speed_fault(
     speed: Series, sideslip: Series | None, target: float, cell: Parameters, simulator: Simulator
 ) -> str:
     """The top speed before any slide must be the target, or the car must cruise at it."""
-    tolerance = max(simulator.speed_tolerance * target, LEAST_TOLERANCE_KPH)
+    tolerance = max(simulator.speed_tolerance * target, MIN_TOLERANCE_KPH)
     kph = np.abs(speed.values) * 3.6
     entry = kph[: _rows_before_slide(speed, sideslip)]
     held = int(np.clip(_HELD_NS / (speed.timeline.period or _HELD_NS), 1, len(entry)))
@@ -67,11 +74,13 @@ def _speed_fault(
     excess = kph[kph > _MOVING_KPH] - target
     if not len(excess):
         return "the car never moved"
-    if (np.abs(excess) <= tolerance).mean() >= 0.5:
+    if (np.abs(excess) <= tolerance).mean() >= _MIN_SHARE_CRUISING:
         return ""
     # Out of a corner or a slide, a driver overshoots a cap a little.
-    heeded = np.median(excess) <= tolerance and (excess > 2 * tolerance).mean() <= 0.1
-    if heeded and simulator.speed_is_cap(cell):
+    under_cap = (
+        np.median(excess) <= tolerance and (excess > 2 * tolerance).mean() <= _MAX_SHARE_OVER_CAP
+    )
+    if under_cap and simulator.speed_is_cap(cell):
         return ""
     return f"speed is {top:.0f} km/h, not {target:g}"
 
@@ -83,5 +92,5 @@ def _rows_before_slide(speed: Series, sideslip: Series | None) -> int:
     angle = sideslip.values
     if sideslip.timeline is not speed.timeline:
         angle = sideslip.known().between(speed.timeline)
-    sliding = (np.abs(angle) > _SLIDE) & (np.abs(speed.values) > _STEERABLE)
+    sliding = (np.abs(angle) > _SLIDE_RAD) & (np.abs(speed.values) > _MIN_SLIDE_SPEED)
     return int(sliding.argmax()) + 1 if sliding.any() else len(sliding)

@@ -1,4 +1,4 @@
-"""Ending a worker whose cell hangs, and telling where it stood."""
+"""Ending a worker whose cell hangs, and keeping its stack trace."""
 
 import faulthandler
 import os
@@ -46,7 +46,7 @@ class TimeLimit:
                 (self._folder / run).unlink()
 
     def stack(self, run: str) -> str:
-        """Where the worker stood when the run's time was up. Empty if it never was."""
+        """The worker's stack trace when the run timed out. Empty if it did not."""
         with suppress(OSError):
             return (self._folder / run).read_text("utf-8", "replace")
         return ""

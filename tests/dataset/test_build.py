@@ -248,7 +248,7 @@ def test_gravity_is_never_mixed_and_can_be_added_but_not_removed(logs, make):
     imu = {"channels": {name: {"gravity": True} for name in felt}}
     store(logs, {"s": sim(t, ax=0.0, ay=0.0, roll=0.1, pitch=0.05)}, "true")
     store(logs, {"s": sim(t, **felt)}, "imu", mapping=imu)
-    with pytest.raises(simlog.SimlogError, match=r"feels gravity, and .* does not"):
+    with pytest.raises(simlog.SimlogError, match=r"includes gravity, and .* does not"):
         make()
     with pytest.raises(simlog.SimlogError, match="leak a label"):
         make({"gravity": False})

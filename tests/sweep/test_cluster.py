@@ -12,7 +12,7 @@ from simlog.logger.runs.catalog import run_ids
 from simlog.logger.workers import Workers, map_items
 from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.simulators import get_simulator
-from simlog.scenarios.sweep.job import Job
+from simlog.scenarios.sweep.job import CellJob
 from simlog.scenarios.sweep.status import CellStatus
 from simlog.schemas.errors import DiskError, SimlogError
 from support.sweeps import contents, started, until
@@ -131,7 +131,7 @@ def test_a_malformed_address_is_named(cli):
 
 def test_a_worker_with_a_disk_of_its_own_stores_nothing(logs):
     logs.mkdir()
-    job = Job(get_simulator(), logs, logs / "made-on-another-disk")
+    job = CellJob(get_simulator(), logs, logs / "made-on-another-disk")
     with pytest.raises(DiskError, match="does not see this folder"):
         job(CellStatus(expand("lateral-stability")[0], "waiting", "run"))
     assert not any(logs.iterdir())

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 TIMEOUT_S = 600.0
 _DRAIN_S = 0.3  # For the last messages to arrive.
-_SPUN, _ROLLED_OVER, _MOVING = math.radians(45), math.radians(60), 2.0
+_SPUN_RAD, _ROLLED_OVER_RAD, _MOVING_M_S = math.radians(45), math.radians(60), 2.0
 
 
 class CarMaker(Simulator):
@@ -87,7 +87,7 @@ class CarMaker(Simulator):
         states = self._mapping.invalid.values() if self._mapping else ()
         sources += [state.source for state in states if state]
         self._topics = [topics] if isinstance(topics, str) else list(topics)
-        self._topics += [one.partition(":")[0] for one in sources if one.startswith("/")]
+        self._topics += [item.partition(":")[0] for item in sources if item.startswith("/")]
         self._timeout_s = timeout_s
         self._control = Control(self._project, port, str(host), answer_s)
         if manual:
@@ -130,14 +130,14 @@ class CarMaker(Simulator):
             yield
 
     def drive(self, cell: Parameters, run: StagedRun) -> None:
-        manifest, made = run.manifest, self._testruns.make(cell)
+        manifest, testrun = run.manifest, self._testruns.make(cell)
         stem = file_stem({**cell, "id": str(manifest.cell)})
         # Named by content, so that CarMaker never runs a copy that it holds in memory.
-        name = f"{FOLDER}/sweep/{stem}_{xxhash.xxh3_64_hexdigest(made.text)[:8]}"
+        name = f"{FOLDER}/sweep/{stem}_{xxhash.xxh3_64_hexdigest(testrun.text)[:8]}"
         with output_files(self._project, force=False) as staging:
-            write_files(staging, {f"Data/TestRun/{name}": made.text, **made.road})
-        values = named_values(str(manifest.cell), manifest.tags, made.vehicle)
-        timeout_s = self._timeout_s or (math.inf if self._ask else TIMEOUT_S + 3 * made.seconds)
+            write_files(staging, {f"Data/TestRun/{name}": testrun.text, **testrun.road})
+        values = named_values(str(manifest.cell), manifest.tags, testrun.vehicle)
+        timeout_s = self._timeout_s or (math.inf if self._ask else TIMEOUT_S + 3 * testrun.seconds)
         (self._project / "SimOutput" / FOLDER).mkdir(parents=True, exist_ok=True)
 
         while True:
@@ -145,7 +145,7 @@ class CarMaker(Simulator):
             erg = self._project / f"{result}.erg"
             self._control.prepare(name, values, NEEDED, result)
             if self._ask:
-                self._call_driver(manifest.tags)
+                self._prompt_driver(manifest.tags)
             recorder = self._recorder(run) if self._topics else None
             ended = self._simulate(erg, timeout_s, recorder)
             if not self._ask or self._choose("Keep this drive?", "keep", "repeat") == "keep":
@@ -164,12 +164,14 @@ class CarMaker(Simulator):
                 f"CarMaker saved no result as {erg}.",
                 "See its session log, and that DStore.Format is erg in OutputQuantities.",
             )
-        if car := anonymous(made.vehicle):
+        if car := anonymous(testrun.vehicle):
             manifest.tags.setdefault("car", car)
         if self._ask:
             manifest.tags["driven_by"] = "person"
-        if outcome := (saved and _mishap(saved)) or (ended == "failed" and "simulator-error"):
+        if saved and (outcome := _loss_of_control(saved)):
             manifest.tags["outcome"] = outcome
+        elif ended == "failed":
+            manifest.tags["outcome"] = "simulator-error"
 
     def _recorder(self, run: StagedRun) -> "Ros2Recorder":
         from simlog.logger.bridges.ros2.recorder import Ros2Recorder
@@ -201,7 +203,7 @@ class CarMaker(Simulator):
                 )
         return ended
 
-    def _call_driver(self, tags: Parameters) -> None:
+    def _prompt_driver(self, tags: Parameters) -> None:
         task = "  ".join(f"{name}={spell(value)}" for name, value in tags.items())
         choice = self._choose(f"\nNext: {task}\nReady?", "start", "skip", "quit")
         if choice == "skip":
@@ -221,22 +223,24 @@ class CarMaker(Simulator):
                 answer = self._ask(f"{question} {keys}: ").strip().lower()
             except EOFError:
                 return "quit" if "quit" in others else default
-            for word in (*others, default) if answer else (default,):
+            if not answer:
+                return default
+            for word in (*others, default):
                 if word.startswith(answer):
                     return word
 
 
-def _mishap(erg: Erg) -> str | None:
+def _loss_of_control(erg: Erg) -> str | None:
     """Whether the car rolled over or spun."""
     found = None
-    if {"Car.Roll", "Car.SideSlipAngle", "Car.v"} <= {one.name for one in erg.quantities}:
+    if {"Car.Roll", "Car.SideSlipAngle", "Car.v"} <= {item.name for item in erg.quantities}:
         for table in erg.batches():
             roll, slip, speed = (
                 np.abs(to_floats(table[name]))
                 for name in ("Car.Roll", "Car.SideSlipAngle", "Car.v")
             )
-            if (roll > _ROLLED_OVER).any():
+            if (roll > _ROLLED_OVER_RAD).any():
                 return "rolled-over"
-            if ((slip > _SPUN) & (speed > _MOVING)).any():
+            if ((slip > _SPUN_RAD) & (speed > _MOVING_M_S)).any():
                 found = "spun"
     return found
