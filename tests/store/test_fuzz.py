@@ -60,15 +60,15 @@ def test_a_mutated_journal(recorded):
         chosen, made = rng.randrange(len(records)), b""
         for number, (kind, name, body) in enumerate(records):
             body = mutate(body, rng) if number == chosen else body
-            fields = journal._FIELDS.pack(journal._MARK, kind, len(name), len(body))
+            fields = journal._FIELDS.pack(journal._MAGIC, kind, len(name), len(body))
             made += fields + zlib.crc32(fields + name + body).to_bytes(4, "little") + name + body
         return made
 
     fuzz(reading(recorded[0], "000000.journal"), [data], 100, change=change)
 
 
-def test_a_journal_of_false_marks_is_given_up_quickly(tmp_path, monkeypatch):
-    false = journal._FIELDS.pack(journal._MARK, 2, 0, 2**19) + bytes(4)
+def test_a_journal_of_false_headers_is_given_up_quickly(tmp_path, monkeypatch):
+    false = journal._FIELDS.pack(journal._MAGIC, 2, 0, 2**19) + bytes(4)
     (tmp_path / "journal").write_bytes(false * (2**20 // len(false)))
     sizes, crc32 = [], zlib.crc32
     monkeypatch.setattr(

@@ -14,6 +14,7 @@ import pytest
 
 from simlog.logger.bridges.python.recorder import Recorder
 from simlog.logger.runs.catalog import list_runs, open_run, run_ids
+from simlog.logger.runs.current import superseded
 from simlog.scenarios import cars
 from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.simulators import Simulator, SimulatorLostError, copy_run
@@ -67,8 +68,10 @@ def test_a_changed_car_is_driven_again_and_changing_it_back_revives_the_old_run(
         car.write_text(text)
         before = states(sweep_status(grid, logs))
         result = run_sweep(grid, logs, workers=0)
-        newest = list_runs(logs).runs[-1]
-        assert (newest.id, newest.tags["car"]) == (result.cells[0].run, "van.toml")
+        runs = list_runs(logs).runs
+        old = superseded(run.manifest for run in runs)
+        (current,) = (run for run in runs if run.id not in old)
+        assert (current.id, current.tags["car"]) == (result.cells[0].run, "van.toml")
         return before, result.driven
 
     assert sweep(original) == (["waiting"], 1)
