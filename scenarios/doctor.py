@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Literal
 
 from simlog.logger.bridges.assetto.app_ring import AppRing
-from simlog.logger.bridges.assetto.feed import WAITING, Feed, Source, Take
+from simlog.logger.bridges.assetto.feed import WAITING, Feed, SessionBuffer, TelemetryReader
 from simlog.logger.bridges.assetto.frames import is_black
 from simlog.logger.bridges.assetto.install import GameFolders, check_app, find_game
 from simlog.logger.bridges.assetto.pages import Pages, pages_folder
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
-from simlog.logger.bridges.assetto.storing import try_writing
 from simlog.logger.bridges.assetto.udp import HOST, PORT, UdpClient
 from simlog.logger.bridges.assetto.window import open_window
 from simlog.logger.bridges.assetto.window.capture import NotVisibleError
+from simlog.logger.bridges.recording import check_writable
 from simlog.logger.bridges.ros2.node import import_rclpy, ros_node
 from simlog.scenarios.simulators.assetto.backup import left_behind
 from simlog.scenarios.simulators.carmaker.port import (
@@ -108,7 +108,7 @@ def _game(setup: Setup) -> str:
     return f"the game is in {folders.game}, and its settings in {folders.cfg}."
 
 
-def _listen(feed: Feed, source: Source) -> Take | None:
+def _listen(feed: Feed, source: TelemetryReader) -> SessionBuffer | None:
     deadline = time.monotonic() + _WAIT_S
     with closing(source):
         while feed.latest is None and time.monotonic() < deadline:
@@ -187,7 +187,7 @@ def _capture(setup: Setup) -> str:
 
 def _disk(setup: Setup) -> str:
     logs = Path(setup.logs).absolute()
-    free = shutil.disk_usage(try_writing(logs)).free
+    free = shutil.disk_usage(check_writable(logs)).free
     if free < _LEAST_FREE:
         raise SimlogError(
             f"{logs} has only {free / 1e6:,.0f} MB free.", "Free some space, or give other --logs."

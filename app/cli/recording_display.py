@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from simlog.cli.describing import lost_and_why
 from simlog.cli.output import console, counted, say, table, warn
+from simlog.schemas.progress import WarningText
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -27,7 +28,7 @@ class Display:
         if text not in self._warned:
             self._warned.add(text)
             if self._live:
-                self._live.console.print(f"warning: {text}", style="yellow")
+                self._live.console.print(WarningText(text), style="yellow")
             else:
                 warn(text)
 
@@ -82,7 +83,9 @@ class GameDisplay(Display):
         say("Recording Assetto Corsa whenever it drives. Ctrl+C stops it.")
 
     def news(self, status: "RecordingStatus") -> str:
-        state = status.missing[0] if status.missing else status.run_id and f"run {status.run_id}"
+        state = status.idle_reason
+        if not state and status.run_id:
+            state = f"run {status.run_id}"
         said, self._said = self._said, state
         return f"{status.seconds:,.0f} s: {state}" if state and state != said else ""
 

@@ -1,1 +1,1 @@
-"""Live sources."""
+"""Live recording: one life cycle (`recording`), and the sources that it runs (`source`)."""

@@ -48,7 +48,7 @@ class Session:
 
 
 @dataclass(eq=False)
-class Take:
+class SessionBuffer:
     """One session's rows that are not stored yet, and its losses so far."""
 
     session: Session
@@ -77,12 +77,12 @@ class Moment(NamedTuple):
     t_receive_ns: int
     episode: int
     lap: int
-    take: Take
+    take: SessionBuffer
     live_since_ns: int
     """When the game last went live. Moments that share it have no pause or restart between."""
 
 
-class Source(Protocol):
+class TelemetryReader(Protocol):
     def poll(self) -> None:
         """Hand the feed what is new. Waits briefly, and never for long."""
 
@@ -93,7 +93,7 @@ class Feed:
     """One source thread writes to it. Other threads only read, or add rows to a take."""
 
     def __init__(self) -> None:
-        self.takes: deque[Take] = deque()
+        self.takes: deque[SessionBuffer] = deque()
         self.state = WAITING
         """Why nothing is being recorded, or empty."""
         self.obstacle: SimlogError | None = None
@@ -103,7 +103,7 @@ class Feed:
         self.latest: Moment | None = None
         self.on_frame: Callable[[Moment, bytes], None] | None = None
         """Hears of each frame that is kept, in the thread that captures."""
-        self._take: Take | None = None
+        self._take: SessionBuffer | None = None
         self._recent: deque[Moment] = deque(maxlen=1024)
         self._place = (0.0, 0.0)
         self._restart = False
@@ -112,7 +112,7 @@ class Feed:
         """Name the session that the next steps belong to."""
         if self._take is None or self._take.session != session:
             lead = next(iter(layouts))
-            self._take = Take(session, layouts, {lead: Counter()} if counted else {})
+            self._take = SessionBuffer(session, layouts, {lead: Counter()} if counted else {})
             self.takes.append(self._take)
             self.latest = None
 

@@ -78,7 +78,7 @@ def frame_columns(frames: Sequence[Frame]) -> dict[str, pa.Array]:
     return {field.name: pa.array(values, field.type) for field, values in pairs}
 
 
-class FrameTaker:
+class FrameGrabber:
     """Each beat of the rate, while the game is live, gives a frame or counts why it did not."""
 
     def __init__(
@@ -111,9 +111,6 @@ class FrameTaker:
                 self._feed.lose(STREAM, hidden.cause)
                 if hidden.cause != "settling":
                     self._warn(f"No frames while {hidden.problem} {hidden.remedy}")
-
-    def close(self) -> None:
-        self._window.close()
 
     def _keep(self, shot: Shot) -> None:
         feed, pixels = self._feed, shot.picture.tobytes()

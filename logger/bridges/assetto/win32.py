@@ -108,7 +108,7 @@ def programs() -> dict[int, str]:
     return found
 
 
-def hurry_thread() -> None:
+def raise_thread_priority() -> None:
     """Let this thread run as soon as it wakes, even while the game has every core busy."""
     if sys.platform == "win32":
         thread = function("kernel32.GetCurrentThread", w.HANDLE)()
@@ -129,7 +129,7 @@ def _throttling(control: int) -> None:
 
 
 @contextmanager
-def all_night() -> Iterator[None]:
+def unattended_mode() -> Iterator[None]:
     """A 1 ms timer, no throttling in the background, no sleep, and no console that a click stops.
 
     Enter and leave it in one thread. It does nothing on other systems.

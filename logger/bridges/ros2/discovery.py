@@ -12,6 +12,8 @@ from simlog.logger.bridges.ros2.topic_stream import TopicStream
 from simlog.logger.bridges.ros2.wall_clock import WallClock
 from simlog.schemas.errors import SimlogError, suggest
 
+_SETTLED_S = 0.5
+_MAX_SUGGESTIONS = 5
 _RECOUNT_S = 1.0
 """One publisher may replace another between two looks."""
 _RECOUNTS_PER_S = 50
@@ -33,8 +35,7 @@ class Discovery:
         """Replaced whole, so that other threads may walk it."""
         self.skipped: dict[str, str] = {}
         """The type of each chosen topic that cannot be recorded."""
-        self.changed = time.monotonic()
-        """When the last topic or publisher appeared."""
+        self._changed_at = time.monotonic()
         self._node = node
         self._selection = selection
         self._callbacks = callbacks
@@ -54,7 +55,7 @@ class Discovery:
         for topic, type_names in self._node.get_topic_names_and_types():
             if topic not in self._chosen:
                 self._chosen[topic] = any(self._selection.takes(topic, one) for one in type_names)
-                self.changed = time.monotonic()
+                self._changed_at = time.monotonic()
             if self._chosen[topic]:
                 if self._node.count_publishers(topic) != self._counts.get(topic, 0):
                     publishers = self._node.get_publishers_info_by_topic(topic)
@@ -84,7 +85,7 @@ class Discovery:
                 if digest and stream.type_hash not in (None, digest):
                     self._note(f"{topic} has publishers of two versions of {stream.type}.")
                 stream.type_hash = stream.type_hash or digest
-                self.changed = time.monotonic()
+                self._changed_at = time.monotonic()
 
     def _open(self, topic: str, publishers: list[Any]) -> TopicStream | None:
         type_name = min(one.topic_type for one in publishers)
@@ -114,9 +115,25 @@ class Discovery:
         return self._selection.unmatched([*self.streams, *self.skipped])
 
     def missing(self) -> list[str]:
-        """A sentence for each of those."""
-        others = sorted([*self.streams, *self.skipped, *self._published.copy()])
-        return [
-            f"{word} has no publisher. {suggest(word, others) if others and n < 5 else ''}".strip()
-            for n, word in enumerate(self.unmatched())
-        ]
+        """A sentence for each unmatched topic or pattern."""
+        known = sorted([*self.streams, *self.skipped, *self._published.copy()])
+        sentences: list[str] = []
+        for word in self.unmatched():
+            hint = suggest(word, known) if known and len(sentences) < _MAX_SUGGESTIONS else ""
+            sentences.append(f"{word} has no publisher. {hint}".strip())
+        return sentences
+
+    def unconnected(self) -> list[str]:
+        """A sentence for each named topic from which no message can arrive yet."""
+        sentences, streams, named = self.missing(), self.streams, self._selection.names
+        for topic, type_name in self.skipped.items():
+            if topic not in streams and named(topic):
+                sentences.append(f"{topic} has the type {type_name}, which is not installed.")
+        for topic, stream in streams.items():
+            if named(topic) and not stream.inbox.matched():
+                sentences.append(f"{topic} does not connect.")
+        return sentences
+
+    def settled(self) -> bool:
+        """Whether new topics and publishers have stopped appearing."""
+        return time.monotonic() - self._changed_at > _SETTLED_S

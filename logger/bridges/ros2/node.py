@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -83,6 +84,13 @@ def ros_node(role: str) -> Iterator[Any]:
     finally:
         node.destroy_node()
         context.try_shutdown()
+
+
+def spin(executor: Any, seconds: float) -> None:
+    """Run an executor's callbacks for this long."""
+    deadline = time.monotonic() + seconds
+    while (left_s := deadline - time.monotonic()) > 0:
+        executor.spin_once(timeout_sec=left_s)
 
 
 def qos_profile(depth: int, reliable: bool, latched: bool) -> Any:

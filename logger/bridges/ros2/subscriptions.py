@@ -113,7 +113,7 @@ class Inbox:
             self._take()
             self._closed |= last
 
-    def pressing(self, patience_s: float) -> bool:
+    def needs_emptying(self, patience_s: float) -> bool:
         """Whether the queues fill quickly, or have not been emptied for that long."""
         waited = time.monotonic() - self._emptied
         return waited > patience_s or self._rate_hz * patience_s > self._depth / 4

@@ -1,8 +1,6 @@
-"""One recorded topic: from taken messages to rows in the run, with its losses and its pulse."""
+"""One recorded topic: from taken messages to rows in the run, with its losses."""
 
 import time
-from collections import deque
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,16 +8,15 @@ import pyarrow as pa
 from simlog.logger.bridges.ros2.losses import SequenceLosses, StampLosses, Stamps
 from simlog.logger.bridges.ros2.selection import is_bulky
 from simlog.logger.bridges.ros2.subscriptions import Duplicates, Inbox, Taken
-from simlog.logger.bridges.watching import TopicStatus
 from simlog.logger.ros.frames import holds_frames, to_frames
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.logger.ros.types import MessageType
 from simlog.schemas.mapping import clock_column
-from simlog.schemas.run import Losses, StreamInfo
+from simlog.schemas.run import StreamInfo
 
 QUIET_S = 2.0
 _QUIET_PERIODS = 10
-_RATE_WINDOW_S = 2.0
+_STEADY_ARRIVALS = 5
 _COMPRESS_S = 0.05
 _COMPRESSED_BYTES_PER_S = 40e6
 
@@ -38,18 +35,17 @@ class TopicStream:
         self.publishers: set[bytes] = set()
         self.type_hash: str | None = None
         self.rows = 0
-        self.losses: Losses | None = None
         self.quiet = False
-        self.heard = 0.0
+        self.last_taken_at = 0.0
         """When the last message was taken, by `time.monotonic`."""
         self.stepped = False
         """Whether its header stamps took a step together with the system clock."""
         self._frames = holds_frames(self.decoder.schema, type_name)
+        self.info = StreamInfo(kind="frames" if self._frames else "table", type=type_name)
+        """Replaced whole when the losses or details change."""
         self._lag: tuple[int, int] | None = None
-        self._first_heard = 0.0
+        self._first_taken_at = 0.0
         self._arrivals = 0
-        self._recent: deque[tuple[float, int]] = deque()
-        self._rate_hz = 0.0
         self._duplicates = Duplicates()
         self._numbered: SequenceLosses | None = None
         self._estimated: StampLosses | None = None
@@ -57,9 +53,6 @@ class TopicStream:
             import PIL.Image  # noqa: F401
 
             to_frames(self.decoder.batch([b"\0\1" + bytes(126)], [1]), self.type)
-
-    def declared(self) -> StreamInfo:
-        return StreamInfo(kind="frames" if self._frames else "table", type=self.type)
 
     def batch(self) -> pa.RecordBatch | None:
         """The rows of all the messages that wait."""
@@ -86,8 +79,8 @@ class TopicStream:
                 self._estimated.add(_own_stamps(batch, sent), overflowed)
         self.rows += len(messages)
         self._arrivals += len(waiting)
-        self.heard = waiting[-1].at
-        self._first_heard = self._first_heard or waiting[0].at
+        self.last_taken_at = waiting[-1].at
+        self._first_taken_at = self._first_taken_at or waiting[0].at
         if not self._frames:
             return batch
         # Pictures that would keep the disk waiting are stored as they are.
@@ -107,29 +100,14 @@ class TopicStream:
         return bool(step) or first != last
 
     def review(self, final: bool = False) -> None:
-        """Bring the losses, the rate and `quiet` up to date."""
-        now = time.monotonic()
+        """Bring `info` and `quiet` up to date."""
+        silent_s, losses = time.monotonic() - self.last_taken_at, None
         if self._numbered:
-            self._numbered.settle(None if final or now - self.heard > QUIET_S / 2 else 0)
-            self.losses = self._numbered.losses()
+            self._numbered.settle(None if final or silent_s > QUIET_S / 2 else 0)
+            losses = self._numbered.losses()
         elif self._estimated:
-            self.losses = self._estimated.losses()
-        self._recent.append((now, self.rows))
-        while now - self._recent[0][0] > _RATE_WINDOW_S:
-            self._recent.popleft()
-        then, rows = self._recent[0]
-        self._rate_hz = (self.rows - rows) / (now - then) if now > then else 0.0
-        # Logs, events and latched topics come in bursts, and their silence means nothing.
-        flowed = self._arrivals >= 5 and not self.type.startswith("rcl_interfaces/")
-        period = (self.heard - self._first_heard) / max(self._arrivals - 1, 1)
-        self.quiet = flowed and now - self.heard > max(QUIET_S, _QUIET_PERIODS * period)
-
-    @property
-    def before_first(self) -> int | None:
-        return self._numbered.before_first if self._numbered else None
-
-    def details(self) -> dict[str, Any]:
-        return {
+            losses = self._estimated.losses()
+        details = {
             "qos": [
                 {
                     "reliability": "reliable" if reliable else "best_effort",
@@ -141,9 +119,16 @@ class TopicStream:
             "type_hash": self.type_hash,
             "sent_before_first": self.before_first,
         }
+        if (losses, details) != (self.info.losses, self.info.details):
+            self.info = self.info.model_copy(update={"losses": losses, "details": details})
+        # Logs, events and latched topics come in bursts, and their silence means nothing.
+        steady = self._arrivals >= _STEADY_ARRIVALS and not self.type.startswith("rcl_interfaces/")
+        period_s = (self.last_taken_at - self._first_taken_at) / max(self._arrivals - 1, 1)
+        self.quiet = steady and silent_s > max(QUIET_S, _QUIET_PERIODS * period_s)
 
-    def status(self) -> TopicStatus:
-        return TopicStatus(self.topic, self.type, self.rows, self._rate_hz, self.losses, self.quiet)
+    @property
+    def before_first(self) -> int | None:
+        return self._numbered.before_first if self._numbered else None
 
 
 def _own_stamps(batch: pa.RecordBatch, otherwise: Stamps) -> Stamps:

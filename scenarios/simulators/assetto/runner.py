@@ -18,7 +18,7 @@ from simlog.logger.bridges.assetto.recorder import AcRecorder
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.storing import SOURCE
 from simlog.logger.bridges.assetto.udp import PORT
-from simlog.logger.bridges.assetto.win32 import all_night
+from simlog.logger.bridges.assetto.win32 import unattended_mode
 from simlog.logger.fs.atomic import disk_errors
 from simlog.logger.runs.staged import StagedRun
 from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError, copy_run
@@ -110,7 +110,7 @@ class AssettoCorsa(Simulator):
         folders = self._folders or find_game(*self._places)
         if running_games():
             raise SimlogError("the game is running.", "Close it. The sweep starts it by itself.")
-        with all_night(), borrowed(folders, changed_files(folders)) as self._guard:
+        with unattended_mode(), borrowed(folders, changed_files(folders)) as self._guard:
             yield
 
     def drive(self, cell: Parameters, run: StagedRun) -> None:

@@ -1,0 +1,129 @@
+"""Writing a source's batches and description into one run."""
+
+import threading
+import time
+from collections import deque
+from pathlib import Path
+
+from simlog.logger.bridges.source import Batch, Source, SourceInfo
+from simlog.logger.bridges.watching import TopicStatus
+from simlog.logger.runs.live import LiveRun
+from simlog.logger.runs.run import Run
+from simlog.logger.signals.by_name import holds_frames, map_by_name
+from simlog.logger.store import parts
+from simlog.schemas.mapping import Mapping
+from simlog.schemas.run import RunManifest, Status, StreamInfo
+from simlog.schemas.tags import clean_tags
+
+_REFRESH_S = 0.5
+_RATE_WINDOW_S = 2.0
+
+
+class RunWriter:
+    """Any thread may call it, but only one at a time may write to a given stream."""
+
+    def __init__(
+        self,
+        source: Source,
+        logs: Path,
+        manifest: RunManifest,
+        overrides: Mapping | None,
+        part_bytes: int,
+    ) -> None:
+        self._source, self._manifest = source, manifest
+        self._info = source.describe()
+        _copy_description(self._info, manifest)
+        self.live = LiveRun(logs, manifest, overrides, part_bytes)
+        self.rows: dict[str, int] = {}
+        """How many rows each stream has been given."""
+        self._history = deque([(time.monotonic(), self.rows.copy())])
+        self._active_s = 0.0
+        """The time during which rows arrived, which leaves out a game's pauses."""
+        self._new_stream = False
+        self._lock = threading.RLock()
+
+    def write(self, batch: Batch) -> None:
+        if batch.stream not in self.rows:
+            self._add_stream(batch)
+        self.live.write(batch.stream, batch.rows)
+        self.rows[batch.stream] += len(batch.rows)
+
+    def refresh_if_due(self) -> None:
+        """A stream's first rows make it due at once, as they may have changed the mapping."""
+        if self._new_stream or time.monotonic() - self._history[-1][0] > _REFRESH_S:
+            self._new_stream = False
+            self.refresh()
+
+    def refresh(self) -> None:
+        """Bring the manifest and the row rates up to date with the source."""
+        with self._lock:
+            now, rows = time.monotonic(), self.rows.copy()
+            previous_time, previous_rows = self._history[-1]
+            if rows != previous_rows:
+                self._active_s += now - previous_time
+            self._history.append((now, rows))
+            while now - self._history[0][0] > _RATE_WINDOW_S:
+                self._history.popleft()
+            info = self._source.describe()
+            if info != self._info:
+                with self.live.edit() as manifest:
+                    _copy_description(info, manifest)
+                self._info = info
+
+    def close(self, status: Status) -> Run:
+        """Seal the run, without the empty streams that the source no longer lists."""
+        with self.live.edit() as manifest:
+            for name in manifest.streams.keys() - self._info.streams.keys() - self.rows.keys():
+                del manifest.streams[name]
+        return self.live.close(status)
+
+    def stream_statuses(self, info: SourceInfo) -> list[TopicStatus]:
+        history = list(self._history)
+        (start, rows_at_start), (end, rows_at_end) = history[0], history[-1]
+        statuses = []
+        for name in info.streams | self._manifest.streams:
+            stream = info.streams.get(name) or self._manifest.streams[name]
+            added = rows_at_end.get(name, 0) - rows_at_start.get(name, 0)
+            rate_hz = added / (end - start) if end > start else 0.0
+            rows, quiet = self.rows.get(name, 0), name in info.quiet
+            statuses.append(
+                TopicStatus(name, stream.type or "", rows, rate_hz, stream.losses, quiet)
+            )
+        return statuses
+
+    def disk_seconds_left(self) -> float | None:
+        if not self.live.bytes_written or self._active_s <= 1:
+            return None
+        return self.live.free_bytes() * self._active_s / self.live.bytes_written
+
+    def _add_stream(self, batch: Batch) -> None:
+        """Rows that cannot be stored raise an error before anything is declared."""
+        schema = self.live.conform(batch.stream, batch.rows).schema
+        if batch.stream not in self._manifest.streams:
+            self.refresh()
+        with self.live.edit() as manifest:
+            stream = _declare(manifest, batch.stream, batch.info or StreamInfo())
+            if self._info.mapping is None:
+                map_by_name(manifest, batch.stream, schema)
+                if holds_frames(schema):
+                    stream.kind = "frames"
+        self.rows[batch.stream] = 0
+        self._new_stream = True
+
+
+def _declare(manifest: RunManifest, name: str, described: StreamInfo) -> StreamInfo:
+    """The manifest gets a copy, since the store counts the stream's parts and rows in it."""
+    return manifest.streams.get(name) or parts.declare(manifest, name, described.model_copy())
+
+
+def _copy_description(info: SourceInfo, manifest: RunManifest) -> None:
+    manifest.source, manifest.simulated = info.name, info.simulated
+    manifest.tags = clean_tags(info.tags) | manifest.tags
+    manifest.definitions, manifest.details = info.definitions, info.details
+    manifest.notes = list(info.notes)
+    if info.mapping is not None:
+        manifest.mapping, manifest.alternatives = info.mapping, info.alternatives
+    for name, described in info.streams.items():
+        stored = _declare(manifest, name, described)
+        stored.losses, stored.details = described.losses, described.details
+        stored.lost = described.losses.total if described.losses else None
