@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from simlog.scenarios.dynamics.records import Record, record
-from simlog.scenarios.racing import HEIGHT, WIDTH, raster, rivals, sky, textures
+from simlog.scenarios.racing import HEIGHT, WIDTH, opponents, raster, sky, textures
 from simlog.scenarios.racing.circuit import Circuit
 from simlog.scenarios.racing.motion import points
 from simlog.scenarios.racing.scenery import lay_out
@@ -55,10 +55,10 @@ class Camera:
         self._palette, self._bonnet = _palette(weather, chance), _bonnet(weather)
         self._grain = sky.noise(chance, (raster.GRAIN, raster.GRAIN), 0.6)
         self._phase = chance.uniform(0, math.tau)
-        self._rivals = rivals.grid(setup.rivals, track.length, chance)
+        self._rivals = opponents.grid(setup.rivals, track.length, chance)
         self._road = points(track)
         self._road[:, :2] -= scenery.origin.real, scenery.origin.imag
-        self._panels = np.vstack([np.zeros((rivals.PANELS * setup.rivals, 8)), scenery.panels])
+        self._panels = np.vstack([np.zeros((opponents.PANELS * setup.rivals, 8)), scenery.panels])
         self._rise = ABOVE - car.body.cg_height
         self._time_s = 0.0
         self._pixels = np.zeros((HEIGHT, WIDTH), np.uint32)
@@ -86,7 +86,7 @@ class Camera:
         )
         seconds, self._time_s = time_s - self._time_s, time_s
         ours = progress, float(body["path_offset"])
-        rivals.move(
+        opponents.move(
             self._rivals, self._road, track.spacing, track.width / 2, *ours, seconds, self._panels
         )
         raster.draw_sky(out, eye, self._panorama)
