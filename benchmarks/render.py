@@ -1,8 +1,8 @@
 """Recording camera laps against training `driver` on them, and how well the oracle races.
 
-Both may use every core, one after the other, on the same frames. Recording is timed whole: drawing
-each track, its racing line and its scenery, the physics, the picture, JPEG and Parquet. Training
-is timed by its epochs, without the first, so its decoding and its start cost it nothing.
+Both may use every core, one after the other, on the same frames. Recording is timed in full: each
+track, its racing line and its scenery, the physics, rendering, JPEG and Parquet. Training is timed
+by its epochs, without the first, so its decoding and its start-up are not counted.
 """
 
 import argparse
@@ -25,7 +25,7 @@ def oracle(setups):
         world = World(setup.model_copy(update={"laps": 2}))
         let_oracle_drive(world, 2)
         assert not world.interventions, setup
-        widest = racing_line(world.circuit.track, memory=1000, margin=world.car.body.width / 2)
+        widest = racing_line(world.circuit.track, centring_m=1000, margin=world.car.body.width / 2)
         ratios.append(world.lap_times[1] / point_mass_time(world.circuit.line, world.car))
         bests.append(world.lap_times[1] / point_mass_time(widest, world.car))
     figure(
@@ -37,19 +37,19 @@ def oracle(setups):
     )
 
 
-def shares(steering, throttle, brake):
-    whole = (throttle == 1) | (brake == 1) | (throttle + brake == 0)
+def label_balance(steering, throttle, brake):
+    saturated = (throttle == 1) | (brake == 1) | (throttle + brake == 0)
     buckets = np.histogram(np.degrees(steering).clip(-180, 180), 36, (-180, 180))[0]
     figure(
         "Recorded labels in the fullest of 36 steering buckets",
-        f"A whole pedal or none in {whole.mean():.0%}",
+        f"A whole pedal or none in {saturated.mean():.0%}",
         ratio=100 * buckets.max() / len(steering),
         at_most=35,
         unit="%",
     )
 
 
-def picture_alone():
+def render_rate():
     world, spent = World(CameraLaps()), []
     while not world.done:
         began = time.thread_time()
@@ -66,14 +66,14 @@ def main():
     cells = simlog.expand("ignition")
     cells = [cells[i] for i in np.linspace(0, len(cells) - 1, options.tracks).round().astype(int)]
     oracle([camera_laps(cell.parameters) for cell in cells])
-    rendering = picture_alone()
+    rendering = render_rate()
     with tempfile.TemporaryDirectory() as folder:
         logs, began = Path(folder, "logs"), time.perf_counter()
         simlog.run_sweep({"cases": [cell.tags for cell in cells]}, logs)
         seconds, runs = time.perf_counter() - began, simlog.list_runs(logs).runs
         frames = sum(run.manifest.streams["frames"].rows for run in runs)
         names = ["steering_wheel_angle", "throttle", "brake"]
-        shares(*np.vstack([run.stream("oracle", names).to_numpy() for run in runs]).T)
+        label_balance(*np.vstack([run.stream("oracle", names).to_numpy() for run in runs]).T)
         dataset = simlog.build_dataset("ignition", out=Path(folder, "dataset"), logs=logs)
         assert sum(split.rows for split in dataset.manifest.splits.values()) > 0.95 * frames
         model = simlog.train(dataset, "driver", out=Path(folder, "model"), settings={"epochs": 2})

@@ -35,8 +35,8 @@ def main():
     warnings.simplefilter("error")  # The peer's solver only warns when it gives up.
     car = commonroad.same_car()
     drive_plan(commonroad.j_turn(*CELLS[0]), car)  # Compile, or load the compiled code.
-    ours = theirs = simulated = 0.0
-    left_out, gaps = 0, []
+    own_total = peer_total = simulated = 0.0
+    left_out, errors = 0, []
     for cell in CELLS:
         plan = commonroad.j_turn(*cell, hold=14.0)
         try:
@@ -46,21 +46,22 @@ def main():
         except (ArithmeticError, Warning):
             left_out += 1
             continue
-        same, own_time = cpu_seconds(drive_plan, plan, car, repeats=5)
-        if same.tags["outcome"] != "ok" or abs(peer["sideslip"]).max() > np.radians(45):
-            left_out += 1  # A spin ends our run early, which would flatter it.
+        result, own_time = cpu_seconds(drive_plan, plan, car, repeats=5)
+        if result.tags["outcome"] != "ok" or abs(peer["sideslip"]).max() > np.radians(45):
+            left_out += 1  # A spin ends our run early, which would overstate its speed.
             continue
-        assert len(same.streams["state"]) == len(peer["ay"])
-        yaw_rate = same.streams["state"]["yaw_rate"].to_numpy()
-        gaps.append(np.std(yaw_rate - peer["yaw_rate"]) / np.std(peer["yaw_rate"]))
+        assert len(result.streams["state"]) == len(peer["ay"])
+        yaw_rate = result.streams["state"]["yaw_rate"].to_numpy()
+        errors.append(np.std(yaw_rate - peer["yaw_rate"]) / np.std(peer["yaw_rate"]))
         simulated += plan.duration
-        theirs += peer_time
-        ours += own_time
+        peer_total += peer_time
+        own_total += own_time
 
-    assert np.median(gaps) < 0.05, "the two did not drive alike"
-    work = f"{len(gaps)} J-turns on one core ({left_out} left out, where one spun or failed)"
-    peer = f"CommonRoad multi-body: {simulated / theirs:,.0f}x real time"
-    figure(work, f"{simulated / ours:,.0f}x real time", peer, theirs / ours, at_least=TARGET)
+    assert np.median(errors) < 0.05, "the two models' yaw rates disagree"
+    work = f"{len(errors)} J-turns on one core ({left_out} left out, where one spun or failed)"
+    peer = f"CommonRoad multi-body: {simulated / peer_total:,.0f}x real time"
+    speed = f"{simulated / own_total:,.0f}x real time"
+    figure(work, speed, peer, peer_total / own_total, at_least=TARGET)
 
 
 if __name__ == "__main__":

@@ -19,31 +19,31 @@ _Class = TypeVar("_Class", bound=type)
 
 
 def registering(
-    name: str, base: type, shipped: Collection[str], classes: dict[str, Any]
+    name: str, base: type, built_in: Collection[str], classes: dict[str, Any]
 ) -> Callable[[_Class], _Class]:
-    """A decorator that puts a subclass of `base` in `classes`, under a name that is not shipped."""
+    """A decorator that adds a subclass of `base` to `classes`, unless the name is built in."""
     kind = base.__name__.lower()
     if not isinstance(name, str) or not name.strip():
         raise SimlogError(f"a {kind} needs a name.", f'Write @register_{kind}("mine").')
     key = name.strip().lower()
-    if key in shipped:
+    if key in built_in:
         raise SimlogError(f'"{name}" is a built-in {kind}.', "Give yours another name.")
 
-    def register(made: _Class) -> _Class:
-        if not (isinstance(made, type) and issubclass(made, base)) or inspect.isabstract(made):
+    def register(cls: _Class) -> _Class:
+        if not (isinstance(cls, type) and issubclass(cls, base)) or inspect.isabstract(cls):
             needed = ", ".join(vars(base)["__abstractmethods__"])
             raise SimlogError(
-                f'"{name}" is not a whole {kind}.',
+                f'"{name}" is not a complete {kind}.',
                 f"Make it a subclass of {base.__name__} that defines {needed}.",
             )
-        classes[key] = made
-        return made
+        classes[key] = cls
+        return cls
 
     return register
 
 
 def load_plugin(file: str | Path) -> None:
-    """Import a Python file. Its classes travel to workers by value, so they need no copy of it."""
+    """Import a Python file. Its classes are pickled by value, so workers need no copy of it."""
     import cloudpickle
 
     path = Path(file).resolve()
@@ -60,7 +60,7 @@ def load_plugin(file: str | Path) -> None:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         raise SimlogError(
-            f"{file}{lines[-1] if lines else ''}: {explain(error)}", "Mend the plugin."
+            f"{file}{lines[-1] if lines else ''}: {explain(error)}", "Fix the plugin."
         ) from error
     cloudpickle.register_pickle_by_value(module)
 
@@ -76,10 +76,10 @@ def load_installed() -> None:
         except Exception as error:
             raise SimlogError(
                 f'the installed plugin "{entry.name}" cannot be loaded: {explain(error)}',
-                "Mend it or uninstall it.",
+                "Fix it or uninstall it.",
             ) from error
 
 
 def explain(error: Exception) -> str:
-    """An error of simlog's or of a user's code, as a message."""
+    """The message of an error, with its type unless it is one of simlog's."""
     return str(error) if isinstance(error, SimlogError) else f"{type(error).__name__}: {error}"

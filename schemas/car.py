@@ -8,6 +8,10 @@ from pydantic import Field, model_validator
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.userfiles import UserModel
 
+KPH_PER_MPS = 3.6
+MAX_SPEED = 150  # m/s. The most at which a simulated car may start.
+MAX_MU = 2
+
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Offset = Annotated[float, Field(ge=-10, le=10)]
 
@@ -19,7 +23,7 @@ class Body(UserModel):
     """The part of that mass which is at the four wheels, kg."""
     wheelbase: float = Field(ge=0.8, le=10)
     width: float = Field(ge=0.5, le=4)
-    """Over the bodywork, m. Cone gates are set by it."""
+    """Over the bodywork, m. It sets the width of cone gates."""
     front_weight: float = Field(ge=0.2, le=0.8)
     """The share of the weight on the front axle."""
     cg_height: float = Field(ge=0.1, le=3)
@@ -38,23 +42,33 @@ class Axle(UserModel):
     spring: float = Field(ge=1000, le=2e6)
     """Rate at one wheel, tyre included, N/m."""
     damper: float = Field(ge=100, le=2e5)
-    """At one wheel, N s/m."""
+    """Damping rate at one wheel, N s/m."""
     anti_roll: float = Field(default=0.0, ge=0, le=5e6)
-    """The bar's roll stiffness, N m/rad."""
+    """The anti-roll bar's roll stiffness, N m/rad."""
     bump_travel: float = Field(default=0.09, ge=0.005, le=0.5)
     """Compression at which the bump stop is met, m."""
     roll_centre: float = Field(ge=-0.2, le=1)
     """Height above the road, m."""
     compliance_deg_per_kn: float = Field(default=0.0, ge=0, le=0.5)
-    """How far a wheel steers away from its own side force."""
+    """Compliance steer: how far a wheel steers away from its own side force."""
     tyre_load: float = Field(ge=100, le=2e5)
     """The load at which this axle's tyres have their nominal grip and stiffness, N."""
+
+    @property
+    def bar_rate(self) -> float:
+        """The anti-roll bar's force at a wheel, over the difference in the wheels' travel, N/m."""
+        return self.anti_roll / self.track**2
+
+    @property
+    def compliance(self) -> float:
+        """Lateral force compliance steer, rad/N."""
+        return math.radians(self.compliance_deg_per_kn) / 1000
 
 
 class Tyre(UserModel):
     radius: float = Field(ge=0.1, le=1)
     inertia: float = Field(ge=0.01, le=100)
-    """Of one wheel about its axle, kg m^2."""
+    """The inertia of one wheel about its axle, kg m^2."""
     grip: float = Field(default=1.0, ge=0.3, le=2.5)
     """Peak force over load, on a road with mu = 1 at nominal load."""
     load_sensitivity: float = Field(default=0.1, ge=0, le=0.3)
@@ -66,18 +80,18 @@ class Tyre(UserModel):
     slip_stiffness: float = Field(ge=3, le=60)
     """Longitudinal force over load, per unit of slip ratio."""
     lateral_shape: float = Field(default=1.3, ge=1.05, le=1.8)
-    """The Magic Formula's C."""
+    """The Magic Formula's shape factor C."""
     lateral_curvature: float = Field(default=-0.6, ge=-3, le=0.9)
-    """The Magic Formula's E."""
+    """The Magic Formula's curvature factor E."""
     longitudinal_shape: float = Field(default=1.5, ge=1.05, le=1.8)
     longitudinal_curvature: float = Field(default=0.2, ge=-3, le=0.9)
     lateral_relaxation: float = Field(default=0.45, ge=0.05, le=2)
-    """The distance rolled while force builds, m."""
+    """The relaxation length: the distance rolled while force builds, m."""
     longitudinal_relaxation: float = Field(default=0.2, ge=0.05, le=2)
     rolling_resistance: float = Field(default=0.011, ge=0, le=0.1)
 
 
-class Steering(UserModel):
+class SteeringSystem(UserModel):
     ratio: float = Field(ge=1, le=40)
     """Steering wheel angle over road wheel angle."""
     lock_deg: float = Field(ge=5, le=50)
@@ -89,7 +103,7 @@ class Steering(UserModel):
 class Powertrain(UserModel):
     power_kw: float = Field(gt=0, le=2000)
     torque: float = Field(gt=0, le=2e5)
-    """The most drive torque, summed over the wheels, N m."""
+    """The maximum drive torque, summed over the wheels, N m."""
     front_share: _Share
     """1 is front-wheel drive, 0 rear-wheel drive. Differentials are open."""
     top_speed_kph: float = Field(ge=10, le=500)
@@ -118,13 +132,13 @@ class Car(UserModel):
     front: Axle
     rear: Axle
     tyre: Tyre
-    steering: Steering
+    steering: SteeringSystem
     powertrain: Powertrain
     brakes: Brakes
     imu: Imu = Field(default_factory=Imu)
 
     @model_validator(mode="after")
-    def _stands_up(self) -> "Car":
+    def _check_plausible(self) -> "Car":
         body = self.body
         if body.unsprung_mass > body.mass / 2:
             raise ValueError("body.unsprung_mass is over half of body.mass. Both are in kg.")
@@ -143,27 +157,40 @@ class Car(UserModel):
 
     @property
     def roll_stiffness(self) -> float:
-        """Of springs and bars together, N m/rad."""
+        """The roll stiffness of springs and anti-roll bars together, N m/rad."""
         return sum(axle.spring * axle.track**2 / 2 + axle.anti_roll for axle, _ in self.axles)
 
     @property
     def cornering_stiffness(self) -> tuple[float, float]:
-        """Of the front and the rear axle at rest, compliance included, N/rad."""
+        """The front and the rear axle's cornering stiffness at rest, with compliance, N/rad."""
         peak = self.tyre.stiffest_load**2
-        front, rear = (
-            2 / (1 / tyre + math.radians(axle.compliance_deg_per_kn) / 1000)
-            for axle, load in self.axles
-            for falloff in [(peak + 1) / (peak + (load / axle.tyre_load) ** 2)]
-            for tyre in [self.tyre.cornering_stiffness * load * falloff]
-        )
-        return front, rear
+
+        def of_axle(axle: Axle, load: float) -> float:
+            falloff = (peak + 1) / (peak + (load / axle.tyre_load) ** 2)
+            return 2 / (1 / (self.tyre.cornering_stiffness * load * falloff) + axle.compliance)
+
+        front, rear = self.axles
+        return of_axle(*front), of_axle(*rear)
 
     @property
     def understeer_gradient(self) -> float:
-        """Of the linear single-track model, in radians at the road wheels per m/s^2."""
+        """From the linear single-track model, in radians at the road wheels per m/s^2."""
         front, rear = self.cornering_stiffness
         share = self.body.front_weight
         return self.body.mass * (share / front - (1 - share) / rear)
+
+    @property
+    def top_speed(self) -> float:
+        return self.powertrain.top_speed_kph / KPH_PER_MPS
+
+    @property
+    def max_acceleration(self) -> float:
+        """What the drive torque would give with unlimited grip, m/s^2."""
+        return self.powertrain.torque / self.tyre.radius / self.body.mass
+
+    @property
+    def max_deceleration(self) -> float:
+        return self.brakes.torque / self.tyre.radius / self.body.mass
 
     @property
     def full_lock(self) -> float:

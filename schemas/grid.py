@@ -1,4 +1,4 @@
-"""Grids: the scenarios to drive, as a union of products less exclusions."""
+"""Grids: the scenarios to drive, as a union of Cartesian products minus exclusions."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -37,8 +37,8 @@ _Name = Annotated[str, BeforeValidator(lambda name: tag_name(str(name)))]
 _Count = Annotated[int, Field(ge=1, le=MAX_CELLS), BeforeValidator(_number)]
 
 
-class Range(UserModel):
-    """Numbers from one to another, both included. With no step or count, all between them."""
+class ValueRange(UserModel):
+    """Numbers between two ends, both included. With no step or count, it is continuous."""
 
     start: _Number = Field(alias="from")
     to: _Number
@@ -47,7 +47,7 @@ class Range(UserModel):
     """Instead of a step: this many numbers, evenly spaced."""
 
     @model_validator(mode="after")
-    def _arrives(self) -> "Range":
+    def _check_step(self) -> "ValueRange":
         if self.step is not None and self.count is not None:
             raise ValueError("give step or count, not both.")
         if self.step is not None and (not self.step or (self.to - self.start) / self.step < 0):
@@ -69,10 +69,10 @@ class Range(UserModel):
         return self.count or int(self._span / self._stride) + 1
 
     def at(self, index: int) -> TagValue:
-        """Worked out in exact fractions of the decimals as typed, so that nothing drifts."""
+        """Computed in exact fractions of the decimals as typed, so that nothing drifts."""
         return tag_value(float(Fraction(repr(self.start)) + index * self._stride))
 
-    def holds(self, value: TagValue) -> bool:
+    def includes(self, value: TagValue) -> bool:
         if isinstance(value, bool | str):
             return False
         if not min(self.start, self.to) <= value <= max(self.start, self.to):
@@ -92,13 +92,15 @@ class Range(UserModel):
         return self._span / max((self.count or 1) - 1, 1)
 
 
-def _values(given: object) -> list[TagValue | Range]:
+def _values(given: object) -> list[TagValue | ValueRange]:
     listed = list(given) if isinstance(given, list | tuple | range) else [given]
     if not listed:
         raise ValueError("the list is empty. Give at least one value.")
     try:
         values = [
-            Range.model_validate(value) if isinstance(value, Mapping | Range) else tag_value(value)
+            ValueRange.model_validate(value)
+            if isinstance(value, Mapping | ValueRange)
+            else tag_value(value)
             for value in listed
         ]
     except ValidationError as error:
@@ -108,8 +110,8 @@ def _values(given: object) -> list[TagValue | Range]:
     return values
 
 
-_One = TagValue | Range
-Values = Annotated[list[_One], PlainValidator(_values, json_schema_input_type=_One | list[_One])]
+_Item = TagValue | ValueRange
+Values = Annotated[list[_Item], PlainValidator(_values, json_schema_input_type=_Item | list[_Item])]
 
 
 def _method(name: object) -> object:
@@ -117,7 +119,7 @@ def _method(name: object) -> object:
     return "latin-hypercube" if word == "lhs" else word
 
 
-class Sample(UserModel):
+class Sampling(UserModel):
     """Draws some cells of a case, spread evenly, in place of all combinations."""
 
     method: Annotated[Literal["latin-hypercube", "sobol"], BeforeValidator(_method)]
@@ -127,7 +129,7 @@ class Sample(UserModel):
     """Parameters that are not drawn: the same sample is driven at each of their values."""
 
 
-class Parameters(UserModel):
+class ParameterTable(UserModel):
     """Any names, each with a value, a range or a list of them."""
 
     model_config = ConfigDict(extra="allow")
@@ -141,10 +143,10 @@ class Parameters(UserModel):
         if len(data) > MAX_PARAMETERS:
             raise ValueError(f"{len(data)} parameters, and the limit is {MAX_PARAMETERS}.")
         checked = {}
-        for typed, value in data.items():
-            name = tag_name(str(typed))
+        for key, value in data.items():
+            name = tag_name(str(key))
             if name in checked:
-                raise ValueError(f'"{typed}" is given twice. Remove one.')
+                raise ValueError(f'"{key}" is given twice. Remove one.')
             if name in _RESERVED:
                 raise ValueError(f'simlog sets "{name}" itself. Give the parameter another name.')
             if name in _TABLES and name not in cls.model_fields:
@@ -153,14 +155,14 @@ class Parameters(UserModel):
         return checked
 
     @property
-    def values(self) -> dict[str, list[TagValue | Range]]:
+    def values(self) -> dict[str, list[TagValue | ValueRange]]:
         return self.__pydantic_extra__
 
 
-class Case(Parameters):
+class Case(ParameterTable):
     """Every combination of these parameters and those in `vary`, or a sample of them."""
 
-    sample: Sample | None = None
+    sample: Sampling | None = None
 
 
 _OneOrMore = BeforeValidator(lambda tables: [tables] if isinstance(tables, Mapping) else tables)
@@ -170,29 +172,30 @@ class Grid(UserModel):
     """The scenarios to drive."""
 
     description: str = ""
-    vary: Parameters = Field(default_factory=Parameters)
+    vary: ParameterTable = Field(default_factory=ParameterTable)
     """Parameters of every case. A case that names one itself keeps its own values."""
     cases: Annotated[list[Case], _OneOrMore] = Field(default_factory=list)
-    exclude: Annotated[list[Parameters], _OneOrMore] = Field(default_factory=list)
+    exclude: Annotated[list[ParameterTable], _OneOrMore] = Field(default_factory=list)
     """A cell is left out if it matches every key of one of these."""
-    sample: Sample | None = None
+    sample: Sampling | None = None
     """For each case that has no sample of its own."""
 
     _origin: str = PrivateAttr("grid")
     _folder: Path | None = PrivateAttr(None)
 
     @model_validator(mode="after")
-    def _names_agree(self) -> "Grid":
+    def _check_tables(self) -> "Grid":
         if not (self.vary.values or self.cases):
             raise ValueError("the grid is empty. Add a [vary] table or [[cases]].")
         for number, case in enumerate(self.cases, 1):
             if not (case.values or self.vary.values):
                 raise ValueError(f"cases[{number}] is empty. Give it parameters, or remove it.")
         known = [name for table in (self.vary, *self.cases) for name in table.values]
+        named = {}
         for number, exclusion in enumerate(self.exclude, 1):
             if not exclusion.values:
                 raise ValueError(f"exclude[{number}] is empty. Give it a key, or remove it.")
-        named = {f"exclude[{n}]": list(e.values) for n, e in enumerate(self.exclude, 1)}
+            named[f"exclude[{number}]"] = list(exclusion.values)
         samples = (self.sample, *(case.sample for case in self.cases))
         named["sample.each"] = [name for sample in samples if sample for name in sample.each]
         for place, names in named.items():

@@ -47,10 +47,11 @@ def steady_state():
     fig, (understeer, roll, limit) = figure(1, 3, 3.0)
     for name, car in CARS.items():
         angles = np.degrees([car.steering_for(ay, 20) for ay in np.linspace(0.1, 8.5, 18)])
-        ay, extra, lean = np.array([handling.steady_state(car, 20, angle) for angle in angles]).T
+        states = [handling.steady_state(car, 20, angle) for angle in angles]
+        ay, extra, roll_angle = np.array(states).T
         understeer.plot(ay / G, np.degrees(extra), ".", label=name)
         understeer.plot(ay / G, np.degrees(handling.understeer_gradient(car) * ay), **REFERENCE)
-        roll.plot(ay / G, np.degrees(lean), ".")
+        roll.plot(ay / G, np.degrees(roll_angle), ".")
         roll.plot(ay / G, np.degrees(handling.roll_gradient(car) * ay), **REFERENCE)
     understeer.plot([], [], label="closed form", **REFERENCE)
     understeer.set(
@@ -121,11 +122,11 @@ def beside_commonroad():
     fig, axes = figure(3, 4, 1.8, sharex=True)
     for column, (mu, kph, degrees) in zip(axes.T, cells, strict=True):
         plan = commonroad.j_turn(mu, kph, degrees)
-        ours = handling.columns(drive_plan(plan, commonroad.same_car()))
-        theirs = commonroad.drive(plan, commonroad.parameters(mu))
+        simulated = handling.columns(drive_plan(plan, commonroad.same_car()))
+        peer = commonroad.drive(plan, commonroad.parameters(mu))
         for ax, name in zip(column, channels, strict=True):
-            ax.plot(seconds(ours), np.degrees(ours[name]), label="simlog")
-            ax.plot(seconds(theirs), np.degrees(theirs[name]), label="CommonRoad", **REFERENCE)
+            ax.plot(seconds(simulated), np.degrees(simulated[name]), label="simlog")
+            ax.plot(seconds(peer), np.degrees(peer[name]), label="CommonRoad", **REFERENCE)
         column[0].set_title(f"mu {mu}, {kph} km/h, {degrees} deg")
         column[-1].set_xlabel("s")
     for ax, (name, unit) in zip(axes[:, 0], channels.items(), strict=True):

@@ -3,3 +3,4 @@
 VERSION = 1
 """Part of every run's id. Raise it with any change that alters what a cell gives."""
 RATE_HZ = 100
+"""Of controls and logged samples. Each period is integrated in several substeps."""

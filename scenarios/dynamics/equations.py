@@ -1,31 +1,46 @@
 """The equations of motion: a rigid body on four sprung, spinning wheels with Magic Formula tyres.
 
-Forces and velocities are taken in the level frame, which turns with the car's heading and stays
-parallel to the road. No angle is assumed small, so the car can slide sideways and tip over.
+Forces and velocities are taken in ISO 8855's intermediate axes, which turn with the car's heading
+and stay parallel to the road. No angle is assumed small, so the car can spin and roll over.
 """
 
 import math
 
+from simlog.scenarios.dynamics import RATE_HZ
 from simlog.scenarios.dynamics.compiled import entry, inner
-from simlog.scenarios.dynamics.records import Record, Records
+from simlog.scenarios.dynamics.numerics import clip, sin_cos
+from simlog.scenarios.dynamics.records import FRONT_LEFT, FRONT_RIGHT, Record, Records
 from simlog.scenarios.dynamics.wheel import (
-    aim,
-    clip,
-    relax,
+    relax_slip,
     saturate,
-    sin_cos,
+    spin_wheel,
+    steer_and_load,
     suspension_force,
-    turn,
 )
 from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 
+_LIMITER_CUT, _LIMITER_GAIN = 1.05, 50  # Torque fades from 1.03 to 1.05 times the top speed.
+_MAX_STEERING_RATE = math.radians(900)  # rad/s
+_ROLLOVER_PITCH = 1.0  # rad
+_MIN_SIDESLIP_SPEED = 0.5  # m/s. Below it, sideslip is logged as 0.
+# Bounds on two divisors that are near 1 in an upright car, and near 0 in one on its side.
+_MIN_TRAVEL_Z, _MIN_PROJECTION, _MAX_DIVISOR = 0.1, 0.3, 10.0
+
 
 @inner
 def drive_torque(car: Record, spin: float) -> float:
-    """At full throttle, for the driven wheels' mean speed."""
+    """The torque at full throttle, N m, given the driven wheels' mean spin in rad/s."""
     torque: float = car.power / spin if spin * car.torque > car.power else car.torque
-    return torque * clip(50 * (1.05 - spin / car.top_spin), 0.0, 1.0)
+    return torque * clip(_LIMITER_GAIN * (_LIMITER_CUT - spin / car.top_spin), 0.0, 1.0)
+
+
+@inner
+def steer_towards(body: Record, target: float, lag_s: float) -> float:
+    """The steering wheel angle one period later, after a first-order lag and a rate limit."""
+    angle: float = body.steering_wheel_angle
+    rate = clip((target - angle) / lag_s, -_MAX_STEERING_RATE, _MAX_STEERING_RATE)
+    return angle + rate * (1 / RATE_HZ)
 
 
 @entry
@@ -38,16 +53,16 @@ def advance(
     seconds: float,
     steps: int,
 ) -> None:
-    """Move on by `seconds`, in `steps` steps of the semi-implicit Euler method.
+    """Advance by `seconds`, in `steps` steps of the semi-implicit Euler method.
 
     The pedals are read from `body` and each wheel's friction from `wheels`. The steering wheel
-    moves evenly from where it is to `steering_wheel_angle`.
+    moves linearly from its current angle to `steering_wheel_angle`.
     """
-    if body.tipped:
+    if body.rolled_over:
         return
-    h = seconds / steps
+    dt = seconds / steps
     angle = clip(steering_wheel_angle, -car.full_lock, car.full_lock)
-    wind = (angle - body.steering_wheel_angle) / steps
+    angle_step = (angle - body.steering_wheel_angle) / steps
     sin_yaw, cos_yaw = math.sin(body.yaw), math.cos(body.yaw)
     sr, cr = sin_cos(body.roll)
     sp, cp = sin_cos(body.pitch)
@@ -55,9 +70,9 @@ def advance(
     ax = ay = az = dp = dq = dr = 0.0
 
     for _ in range(steps):
-        body.steering_wheel_angle += wind
+        body.steering_wheel_angle += angle_step
         steer = body.steering_wheel_angle / car.steering_ratio
-        # The body's y and z axes in the level frame. Its x axis is (cp, 0, -sp).
+        # The body's y and z axes in the intermediate axes. Its x axis is (cp, 0, -sp).
         yx, yy, yz = sp * sr, cr, cp * sr
         zx, zy, zz = sp * cr, -sr, cp * cr
         omega_x, omega_y = cp * p + yx * q + zx * r, yy * q + zy * r
@@ -66,23 +81,23 @@ def advance(
         driven_spin = 0.0
         for i in range(4):
             wheel = wheels[i]
-            aim(wheel, car, steer)
+            steer_and_load(wheel, car, steer)
             driven_spin += wheel.drive_share * wheel.spin
             # A wheel travels along (0, scrub, 1) in the body, as far as keeps it on the road.
             wheel.nx, wheel.ny = zx + yx * wheel.scrub, zy + yy * wheel.scrub
-            wheel.nz = clip(zz + yz * wheel.scrub, 0.1, 10.0)
+            wheel.nz = clip(zz + yz * wheel.scrub, _MIN_TRAVEL_Z, _MAX_DIVISOR)
             wheel.travel = (sp * wheel.x - yz * wheel.y + zz * car.cg_height - body.z) / wheel.nz
         for i in range(4):
-            # The contact patch's place from the centre of gravity, and its velocity.
+            # The contact patch's position relative to the centre of gravity, and its velocity.
             wheel = wheels[i]
             wheel.px = cp * wheel.x + yx * wheel.y - zx * car.cg_height + wheel.nx * wheel.travel
             wheel.py = yy * wheel.y - zy * car.cg_height + wheel.ny * wheel.travel
             rate = (omega_y * wheel.px - omega_x * wheel.py - body.w) / wheel.nz
             wheel.vx = body.u - omega_y * body.z - omega_z * wheel.py + wheel.nx * rate
             wheel.vy = body.v + omega_z * wheel.px + omega_x * body.z + wheel.ny * rate
-            wheel.push = suspension_force(wheel, wheels[i ^ 1].travel, rate)
+            wheel.suspension_force = suspension_force(wheel, wheels[i ^ 1].travel, rate)
         for i in range(4):
-            relax(wheels[i], car, h)
+            relax_slip(wheels[i], car, dt)
         for i in range(4):
             saturate(wheels[i], curves)
 
@@ -90,63 +105,65 @@ def advance(
         fx = fy = fz = mx = my = mz = 0.0
         for i in range(4):
             wheel = wheels[i]
-            pull_x = wheel.cosine * wheel.along - wheel.sine * wheel.side
-            pull_y = wheel.sine * wheel.along + wheel.cosine * wheel.side
+            unit_fx = wheel.cos * wheel.fx_per_load - wheel.sin * wheel.fy_per_load
+            unit_fy = wheel.sin * wheel.fx_per_load + wheel.cos * wheel.fy_per_load
             # The spring carries the part of the road's force that lies along the wheel's travel.
-            load = wheel.push / clip(wheel.nx * pull_x + wheel.ny * pull_y + wheel.nz, 0.3, 10.0)
-            wheel.load, wheel.side_force = load, wheel.side * load
-            fx += pull_x * load
-            fy += pull_y * load
+            projection = wheel.nx * unit_fx + wheel.ny * unit_fy + wheel.nz
+            load = wheel.suspension_force / clip(projection, _MIN_PROJECTION, _MAX_DIVISOR)
+            wheel.load, wheel.side_force = load, wheel.fy_per_load * load
+            fx += unit_fx * load
+            fy += unit_fy * load
             fz += load
             mx += wheel.py * load
             my -= wheel.px * load
-            mz += (wheel.px * pull_y - wheel.py * pull_x) * load
-            turn(wheel, body, car, torque, h / car.wheel_inertia)
+            mz += (wheel.px * unit_fy - wheel.py * unit_fx) * load
+            spin_wheel(wheel, body, car, torque, dt)
         mx += body.z * fy
         my -= body.z * fx
 
-        air = math.sqrt(body.u * body.u + body.v * body.v)
-        fx -= car.drag * air * body.u
-        fy -= car.drag * air * body.v
+        speed = math.sqrt(body.u * body.u + body.v * body.v)
+        fx -= car.drag * speed * body.u
+        fy -= car.drag * speed * body.v
         fz -= car.downforce * body.u * body.u
         ax, ay, az = fx / car.mass, fy / car.mass, fz / car.mass - STANDARD_GRAVITY
+        # Euler's equations of a rigid body, about its principal axes.
         ix, iy, iz = car.roll_inertia, car.pitch_inertia, car.yaw_inertia
         dp = (cp * mx - sp * mz + (iy - iz) * q * r) * (1 / ix)
         dq = (yx * mx + yy * my + yz * mz + (iz - ix) * r * p) * (1 / iy)
         dr = (zx * mx + zy * my + zz * mz + (ix - iy) * p * q) * (1 / iz)
-        p, q, r = p + h * dp, q + h * dq, r + h * dr
+        p, q, r = p + dt * dp, q + dt * dq, r + dt * dr
 
-        swing = (q * sr + r * cr) * (h / cp)
-        sine, cosine = swing * (1 - swing * swing * (1 / 6)), 1 - swing * swing / 2
-        u, v = body.u + h * ax, body.v + h * ay
-        body.w += h * az
-        body.x += h * (u * cos_yaw - v * sin_yaw)
-        body.y += h * (u * sin_yaw + v * cos_yaw)
-        body.z += h * body.w
+        yaw_step = (q * sr + r * cr) * (dt / cp)
+        sine, cosine = yaw_step * (1 - yaw_step * yaw_step * (1 / 6)), 1 - yaw_step * yaw_step / 2
+        u, v = body.u + dt * ax, body.v + dt * ay
+        body.w += dt * az
+        body.x += dt * (u * cos_yaw - v * sin_yaw)
+        body.y += dt * (u * sin_yaw + v * cos_yaw)
+        body.z += dt * body.w
         body.u, body.v = u * cosine + v * sine, v * cosine - u * sine
         sin_yaw, cos_yaw = sin_yaw * cosine + cos_yaw * sine, cos_yaw * cosine - sin_yaw * sine
-        body.distance += h * air
-        body.yaw += swing
-        body.roll += h * p + swing * sp
-        body.pitch += h * (q * cr - r * sr)
+        body.distance += dt * speed
+        body.yaw += yaw_step
+        body.roll += dt * p + yaw_step * sp
+        body.pitch += dt * (q * cr - r * sr)
         sr, cr = sin_cos(body.roll)
         sp, cp = sin_cos(body.pitch)
-        if not (abs(body.roll) < car.tipping_angle and abs(body.pitch) < 1.0):
-            body.tipped = 1  # The centre of gravity has passed over the wheels.
+        if not (abs(body.roll) < car.rollover_angle and abs(body.pitch) < _ROLLOVER_PITCH):
+            body.rolled_over = 1  # The centre of gravity has passed over the wheels.
             break
 
-    # What is logged, in the car's axes.
+    # The logged quantities, in the vehicle axes.
     body.roll_rate, body.pitch_rate, body.yaw_rate = p, q, r
     up = sp * body.u + cp * body.w
     body.vx = cp * body.u - sp * body.w
     body.vy, body.vz = cr * body.v + sr * up, cr * up - sr * body.v
     body.speed = math.sqrt(body.u * body.u + body.v * body.v)
-    body.sideslip = math.atan2(body.vy, body.vx) if body.speed > 0.5 else 0.0
+    body.sideslip = math.atan2(body.vy, body.vx) if body.speed > _MIN_SIDESLIP_SPEED else 0.0
     up = sp * ax + cp * az
     body.ax, body.ay, body.az = cp * ax - sp * az, cr * ay + sr * up, cr * up - sr * ay
-    body.road_wheel_angle = (wheels[0].angle + wheels[1].angle) / 2
+    body.road_wheel_angle = (wheels[FRONT_LEFT].angle + wheels[FRONT_RIGHT].angle) / 2
 
-    # The IMU feels a - g + alpha x d + omega x (omega x d) at its place d.
+    # The IMU measures the specific force a - g + alpha x d + omega x (omega x d) at its offset d.
     x, y, z = car.imu_x, car.imu_y, car.imu_z
     vx, vy, vz = q * z - r * y, r * x - p * z, p * y - q * x
     body.imu_ax = body.ax - STANDARD_GRAVITY * sp + dq * z - dr * y + q * vz - r * vy

@@ -5,10 +5,10 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from simlog.scenarios.dynamics import RATE_HZ
-from simlog.scenarios.tracks.track import Floats
+from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
@@ -18,12 +18,20 @@ Record = Any
 """One element of `Records`."""
 
 WHEEL_NAMES = ("fl", "fr", "rl", "rr")
-AIR_DENSITY = 1.2
-BUMP_STOP = 10.0
-"""Its rate, as a multiple of the spring's."""
-MAX_SUBSTEPS = 200
-CURVE_STEPS = 1024
-CURVE_KNEE = 3.0
+FRONT_LEFT, FRONT_RIGHT, REAR_LEFT, REAR_RIGHT = range(4)
+WHEEL_SPEEDS = tuple(f"wheel_speed_{wheel}" for wheel in WHEEL_NAMES)
+WHEEL_LOADS = tuple(f"load_{wheel}" for wheel in WHEEL_NAMES)
+AIR_DENSITY = 1.2  # kg/m^3
+BUMP_STOP_RATIO = 10.0  # The bump stop's rate over the spring's.
+CURVE_STEPS, CURVE_KNEE = 1024, 3.0  # The tyre table's rows, and the scaled slip at its middle.
+_MIN_SUBSTEPS, _MAX_SUBSTEPS = 4, 200
+_MAX_PHASE_STEP = 0.5  # rad. How far a wheel's torsional mode may advance in one substep.
+_TREAD_DAMPING_RATIO = 0.3  # Of that mode.
+
+
+def record_type(*names: str) -> np.dtype[np.void]:
+    return np.dtype([(name, "f8") for name in names])
+
 
 LOGGED = (
     *("x", "y", "z", "roll", "pitch", "yaw", "vx", "vy", "vz", "speed", "sideslip"),
@@ -31,29 +39,40 @@ LOGGED = (
     *("steering_wheel_angle", "road_wheel_angle", "throttle", "brake", "handbrake"),
     *("distance", "path_offset", "imu_ax", "imu_ay", "imu_az"),
 )
-"""The leading fields of the body's state. Velocities and accelerations are in the car's axes."""
-STATE = np.dtype(
-    [
-        (name, "f8")
-        # u, v and w are the velocity along the heading, to its left and up, level with the road.
-        for name in (*LOGGED, "u", "v", "w", "tipped")
-    ]
-)
+"""The leading fields of the body's state. Velocities and accelerations are in the vehicle axes."""
+# u, v and w are the velocity in the intermediate axes: forward, left and up, level with the road.
+STATE = record_type(*LOGGED, "u", "v", "w", "rolled_over")
+PATH_POINT = record_type("x", "y", "heading", "cos", "sin", "curvature", "speed", "acceleration")
 _WHEEL_STATE = (
     *("angle", "travel", "slip_x", "slip_y", "side_force"),
-    # What one stage of a step hands to the next.
-    *("sine", "cosine", "stiffness", "nx", "ny", "nz", "px", "py", "vx", "vy"),
-    *("push", "along", "side"),
+    # Results that one stage of a step passes to the next. n is the direction of the wheel's
+    # travel, and p and v are the position and the velocity of its contact patch.
+    *("sin", "cos", "cornering_stiffness", "nx", "ny", "nz", "px", "py", "vx", "vy"),
+    *("suspension_force", "fx_per_load", "fy_per_load"),
 )
 
 
 def record(**values: float) -> Records:
     """An array of one record with these fields."""
-    return np.array([tuple(values.values())], [(name, "f8") for name in values])
+    return np.array([tuple(values.values())], record_type(*values))
+
+
+def to_records(dtype: np.dtype[np.void], **columns: ArrayLike) -> Records:
+    """Records from columns, which are broadcast. Fields that are not given are 0."""
+    rows = np.zeros(np.broadcast(*columns.values()).size, dtype)
+    for name, column in columns.items():
+        rows[name] = column
+    return rows
+
+
+def path_points(track: Track) -> Records:
+    """A track as `PATH_POINT` records, with no speeds."""
+    columns = {name: getattr(track, name) for name in ("x", "y", "heading", "curvature")}
+    return to_records(PATH_POINT, **columns, cos=np.cos(track.heading), sin=np.sin(track.heading))
 
 
 def magic_formula(slip: Floats, shape: float, curvature: float) -> Floats:
-    """Force as a share of its peak, against slip scaled so that the slope at zero is 1."""
+    """Pacejka's Magic Formula with C = `shape`, E = `curvature`, D = 1 and a slope BCD of 1."""
     scaled = slip / shape
     return np.sin(shape * np.arctan(scaled - curvature * (scaled - np.arctan(scaled))))
 
@@ -70,43 +89,41 @@ def _curve(shape: float, curvature: float) -> Floats:
 
 
 def tyre_curves(car: Car) -> Floats:
-    """Rows of the longitudinal and the lateral curve."""
+    """The tyre table. Its columns are the longitudinal and the lateral curve."""
     tyre = car.tyre
-    along = _curve(tyre.longitudinal_shape, tyre.longitudinal_curvature)
-    return np.column_stack([along, _curve(tyre.lateral_shape, tyre.lateral_curvature)])
+    longitudinal = _curve(tyre.longitudinal_shape, tyre.longitudinal_curvature)
+    return np.column_stack([longitudinal, _curve(tyre.lateral_shape, tyre.lateral_curvature)])
 
 
 def _spin_frequency(car: Car) -> float:
-    """Of the most loaded wheel, twisting against its tyre, rad/s."""
+    """The natural frequency of the most loaded wheel's torsional mode on its tyre, rad/s."""
     tyre = car.tyre
-    downforce = (
-        AIR_DENSITY / 8 * car.body.downforce_area * (car.powertrain.top_speed_kph / 3.6) ** 2
-    )
+    downforce = AIR_DENSITY / 2 * car.body.downforce_area * car.top_speed**2 / len(WHEEL_NAMES)
     load = max(load for _, load in car.axles) + max(downforce, 0.0)
     stiffness = tyre.slip_stiffness * load / tyre.longitudinal_relaxation
     return tyre.radius * math.sqrt(stiffness / tyre.inertia)
 
 
-def stable_substeps(car: Car) -> int:
-    """Integration steps in each logged step: four, or more if this car is too stiff for that."""
+def _stable_substeps(car: Car) -> int:
+    """Integration steps in each period: four, or more if this car is too stiff for that."""
     body = car.body
-    reach = max(body.front_weight, 1 - body.front_weight) * body.wheelbase
-    # The least mass that a wheel's spring and damper can be said to push against.
+    pitch_arm = max(body.front_weight, 1 - body.front_weight) * body.wheelbase
+    # The least effective mass on one wheel's spring and damper, in heave, roll or pitch.
     mass = 0.25 * min(
         body.mass,
         body.roll_inertia / (max(car.front.track, car.rear.track) / 2) ** 2,
-        body.pitch_inertia / reach**2,
+        body.pitch_inertia / pitch_arm**2,
     )
-    rates = [_spin_frequency(car) / 0.5]
+    rates = [_spin_frequency(car) / _MAX_PHASE_STEP]
     for axle, _ in car.axles:
-        stiffest = (1 + BUMP_STOP) * axle.spring + 2 * axle.anti_roll / axle.track**2
+        stiffest = (1 + BUMP_STOP_RATIO) * axle.spring + 2 * axle.bar_rate
         rates += [2 * math.sqrt(stiffest / mass), 4 * axle.damper / mass]
-    if max(rates) > MAX_SUBSTEPS * RATE_HZ:
+    if max(rates) > _MAX_SUBSTEPS * RATE_HZ:
         raise SimlogError(
             f"this car is too stiff for its inertias: it needs steps of {1e6 / max(rates):.2g} µs.",
             "Check the units of its springs (N/m), dampers (N s/m) and inertias (kg m^2).",
         )
-    return max(4, math.ceil(max(rates) / RATE_HZ))
+    return max(_MIN_SUBSTEPS, math.ceil(max(rates) / RATE_HZ))
 
 
 def car_record(car: Car) -> Records:
@@ -120,37 +137,38 @@ def car_record(car: Car) -> Records:
         wheelbase=body.wheelbase,
         drag=AIR_DENSITY / 2 * body.drag_area,
         downforce=AIR_DENSITY / 2 * body.downforce_area,
-        tipping_angle=math.atan((car.front.track + car.rear.track) / 4 / body.cg_height),
+        rollover_angle=math.atan((car.front.track + car.rear.track) / 4 / body.cg_height),
         understeer=max(car.understeer_gradient, 0.0),
         steering_ratio=car.steering.ratio,
         full_lock=car.full_lock,
         power=car.powertrain.power_kw * 1000,
         torque=car.powertrain.torque,
-        top_spin=car.powertrain.top_speed_kph / 3.6 / tyre.radius,
+        top_spin=car.top_speed / tyre.radius,
         radius=tyre.radius,
         wheel_inertia=tyre.inertia,
         grip=tyre.grip,
         load_sensitivity=tyre.load_sensitivity,
         cornering_stiffness=tyre.cornering_stiffness,
-        stiffest_squared=tyre.stiffest_load**2,
+        stiffest_load_squared=tyre.stiffest_load**2,
         slip_stiffness=tyre.slip_stiffness,
         lateral_relaxation=tyre.lateral_relaxation,
         longitudinal_relaxation=tyre.longitudinal_relaxation,
-        tread_damping=0.6 / _spin_frequency(car),
+        tread_damping=2 * _TREAD_DAMPING_RATIO / _spin_frequency(car),
         rolling_resistance=tyre.rolling_resistance,
         imu_x=car.imu.x,
         imu_y=car.imu.y,
         imu_z=car.imu.z,
+        substeps=_stable_substeps(car),
     )
 
 
-def wheel_records(car: Car, speed: float) -> Records:
+def wheel_records(car: Car, speed: float, mu: float = 1.0) -> Records:
     """The four wheels, each with its constants and then its state, rolling at `speed`."""
     body, wheels = car.body, []
     unsprung = body.unsprung_mass / body.mass
     for front, (axle, load) in zip((True, False), car.axles, strict=True):
-        # The unsprung mass leans on the tyres without passing the springs, as the links' share
-        # of the side force does. Together they act as one higher roll centre.
+        # The unsprung mass's load transfer bypasses the springs, as the geometric load transfer
+        # through the links does. Together they act as one higher roll centre.
         link_height = unsprung * car.tyre.radius + (1 - unsprung) * axle.roll_centre
         drive, brake = car.powertrain.front_share, car.brakes.front_share
         wheels += [
@@ -162,18 +180,18 @@ def wheel_records(car: Car, speed: float) -> Records:
                 per_nominal_load=1 / axle.tyre_load,
                 spring=axle.spring,
                 damper=axle.damper,
-                bar=axle.anti_roll / axle.track**2,
+                bar_rate=axle.bar_rate,
                 bump_travel=axle.bump_travel,
                 steered=front,
                 ackermann=front * side * car.steering.ackermann * axle.track / 2 / body.wheelbase,
-                compliance=math.radians(axle.compliance_deg_per_kn) / 1000,
+                compliance=axle.compliance,
                 drive_share=(drive if front else 1 - drive) / 2,
                 brake_torque=car.brakes.torque * (brake if front else 1 - brake) / 2,
                 handbrake_torque=0.0 if front else car.brakes.handbrake_torque / 2,
-                mu=1.0,
+                mu=mu,
                 spin=speed / car.tyre.radius,
                 load=load,
-                peak=car.tyre.grip,
+                peak_mu=car.tyre.grip,
                 **dict.fromkeys(_WHEEL_STATE, 0.0),
             )
             for side in (1, -1)
@@ -182,9 +200,6 @@ def wheel_records(car: Car, speed: float) -> Records:
 
 
 def initial_state(car: Car, x: float, y: float, yaw: float, speed: float) -> Records:
-    state = np.zeros(1, STATE)
-    for name, value in {"x": x, "y": y, "z": car.body.cg_height, "yaw": yaw}.items():
-        state[name] = value
-    state["u"] = state["vx"] = state["speed"] = speed
-    state["imu_az"] = STANDARD_GRAVITY
-    return state
+    """An array of one `STATE` record: level, and rolling straight ahead."""
+    pose = {"x": x, "y": y, "z": car.body.cg_height, "yaw": yaw}
+    return to_records(STATE, **pose, u=speed, vx=speed, speed=speed, imu_az=STANDARD_GRAVITY)

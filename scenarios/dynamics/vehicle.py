@@ -1,4 +1,4 @@
-"""A car to step by hand, for controllers that close the loop themselves."""
+"""The vehicle model, stepped from Python by a user's own controller."""
 
 import copy
 import math
@@ -10,14 +10,15 @@ import numpy as np
 from simlog.scenarios.cars import load_car
 from simlog.scenarios.dynamics import RATE_HZ, records
 from simlog.scenarios.dynamics.equations import advance
-from simlog.scenarios.dynamics.records import LOGGED, WHEEL_NAMES
-from simlog.schemas.car import Car
+from simlog.scenarios.dynamics.records import LOGGED, WHEEL_LOADS, WHEEL_SPEEDS
+from simlog.schemas.car import MAX_MU, MAX_SPEED, Car
 from simlog.schemas.errors import SimlogError, suggest
 
+_MAX_STEP_S = 3600
 _WHEEL_FIELDS = {
-    f"{name}_{wheel}": (field, index)
-    for name, field in (("wheel_speed", "spin"), ("load", "load"))
-    for index, wheel in enumerate(WHEEL_NAMES)
+    name: (field, index)
+    for field, names in (("spin", WHEEL_SPEEDS), ("load", WHEEL_LOADS))
+    for index, name in enumerate(names)
 }
 _NAMES = (*(name for name in LOGGED if name != "path_offset"), *_WHEEL_FIELDS)
 
@@ -39,15 +40,15 @@ class Vehicle:
         """Seconds stepped so far."""
         self._constants = records.car_record(self.car)[0]
         self._curves = records.tyre_curves(self.car)
-        self._steps_per_second = records.stable_substeps(self.car) * RATE_HZ
+        self._steps_per_second = int(self._constants["substeps"]) * RATE_HZ
         self.place(x, y, yaw, speed)
 
     def place(self, x: float, y: float, yaw: float, speed: float = 0.0) -> None:
-        """Set the car down level and rolling straight ahead, as after an intervention."""
-        if not math.isfinite(x + y + yaw) or not abs(speed) <= 150:
+        """Put the car at this pose, level and rolling straight ahead, as after an intervention."""
+        if not math.isfinite(x + y + yaw) or not abs(speed) <= MAX_SPEED:
             raise SimlogError(
                 f"cannot place a car at {x}, {y}, heading {yaw} at {speed} m/s.",
-                "Give finite numbers, and at most 150 m/s.",
+                f"Give finite numbers, and at most {MAX_SPEED} m/s.",
             )
         self._body = records.initial_state(self.car, x, y, yaw, speed)[0]
         self._wheels = records.wheel_records(self.car, speed)
@@ -62,21 +63,23 @@ class Vehicle:
         mu: float | Sequence[float] = 1.0,
         seconds: float = 1 / RATE_HZ,
     ) -> None:
-        """Drive on for `seconds`. A car that has rolled over stays as it is.
+        """Advance by `seconds`. A car that has rolled over stays as it is.
 
-        `steering_input` is -1 to 1, positive left, and is reached evenly over the step. Pedals
+        `steering_input` is -1 to 1, positive left, and is reached linearly over the step. Pedals
         are 0 to 1. Controls beyond their range are clipped. `mu` is one friction, or four: front
         left, front right, rear left, rear right.
         """
         frictions = np.ravel(mu).tolist()
         if not math.isfinite(steering_input + throttle + brake + handbrake):
             raise SimlogError("a control is not a finite number.", "Check the controller's output.")
-        if len(frictions) not in (1, 4) or not all(0 < value <= 2 for value in frictions):
+        if len(frictions) not in (1, 4) or not all(0 < value <= MAX_MU for value in frictions):
             raise SimlogError(
-                f"mu = {mu} cannot be.", "Give one or four frictions above 0 and up to 2."
+                f"mu = {mu} is invalid.", f"Give one or four frictions above 0, up to {MAX_MU}."
             )
-        if not 0 < seconds <= 3600:
-            raise SimlogError(f"cannot step by {seconds} s.", "Give more than 0, up to 3600.")
+        if not 0 < seconds <= _MAX_STEP_S:
+            raise SimlogError(
+                f"cannot step by {seconds} s.", f"Give more than 0, up to {_MAX_STEP_S}."
+            )
         body = self._body
         body["throttle"] = min(max(throttle, 0.0), 1.0)
         body["brake"] = min(max(brake, 0.0), 1.0)
@@ -91,7 +94,7 @@ class Vehicle:
 
     @property
     def rolled_over(self) -> bool:
-        return bool(self._body["tipped"])
+        return bool(self._body["rolled_over"])
 
     def __getitem__(self, name: str) -> float:
         if name in _WHEEL_FIELDS:
@@ -107,6 +110,6 @@ class Vehicle:
 
     def copy(self) -> "Vehicle":
         """An independent car in the same state, to try controls on."""
-        twin = copy.copy(self)
-        twin._body, twin._wheels = self._body.copy(), self._wheels.copy()
-        return twin
+        clone = copy.copy(self)
+        clone._body, clone._wheels = self._body.copy(), self._wheels.copy()
+        return clone

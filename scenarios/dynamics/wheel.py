@@ -1,4 +1,4 @@
-"""One wheel's share of a step: its suspension, its tyre's slip and force, and its spin.
+"""One wheel's part of an integration step: its suspension, its tyre's slip and force, its spin.
 
 Each stage leaves its results in the wheel's record. The caller runs a stage for all four wheels
 before the next, so that the processor overlaps their chains of divisions.
@@ -7,95 +7,85 @@ before the next, so that the processor overlaps their chains of divisions.
 import math
 
 from simlog.scenarios.dynamics.compiled import inner
-from simlog.scenarios.dynamics.records import BUMP_STOP, CURVE_KNEE, CURVE_STEPS, Record
+from simlog.scenarios.dynamics.numerics import clip, sin_cos
+from simlog.scenarios.dynamics.records import BUMP_STOP_RATIO, CURVE_KNEE, CURVE_STEPS, Record
 from simlog.scenarios.tracks.track import Floats
 
-_CRAWL = 3.0  # Below this speed a tyre acts more and more as a damped spring, m/s.
+_LOW_SPEED = 3.0  # m/s. Below it, a tyre acts more and more as a damped spring.
+_STANDSTILL_DAMPING_S = 0.04  # That spring's lateral damping, over its stiffness.
+_MIN_GRIP, _MAX_GRIP = 0.5, 2.0  # Bounds on load sensitivity, as multiples of the nominal grip.
+_LONGITUDINAL, _LATERAL = range(2)  # The columns of `tyre_curves`.
 
 
 @inner
-def clip(value: float, low: float, high: float) -> float:
-    return low if value < low else high if value > high else value
-
-
-@inner
-def sin_cos(angle: float) -> tuple[float, float]:
-    """By series, within 1e-5 up to 80 degrees, which no road wheel or upright body passes."""
-    a = angle * angle
-    b = a * a
-    sine = (1 - a * (1 / 6)) + b * (1 / 120 - a * (1 / 5040) + b * (1 / 362880))
-    cosine = (1 - a * 0.5) + b * (1 / 24 - a * (1 / 720) + b * (1 / 40320 - a * (1 / 3628800)))
-    return angle * sine, cosine
-
-
-@inner
-def aim(wheel: Record, car: Record, steer: float) -> None:
-    """Steer the wheel, and find its tyre's grip and stiffness at the load that it last had."""
+def steer_and_load(wheel: Record, car: Record, steer: float) -> None:
+    """Steer the wheel, and find its tyre's peak friction and stiffness at the last step's load."""
     wheel.angle = (wheel.steered + wheel.ackermann * steer) * steer
     wheel.angle -= wheel.compliance * wheel.side_force
-    wheel.sine, wheel.cosine = sin_cos(wheel.angle)
+    wheel.sin, wheel.cos = sin_cos(wheel.angle)
     load = wheel.load * wheel.per_nominal_load
-    wheel.peak = wheel.mu * car.grip * clip(1 - car.load_sensitivity * (load - 1), 0.5, 2.0)
-    falloff = (car.stiffest_squared + 1) / (car.stiffest_squared + load * load)
-    wheel.stiffness = car.cornering_stiffness * falloff
+    grip = clip(1 - car.load_sensitivity * (load - 1), _MIN_GRIP, _MAX_GRIP)
+    wheel.peak_mu = wheel.mu * car.grip * grip
+    falloff = (car.stiffest_load_squared + 1) / (car.stiffest_load_squared + load * load)
+    wheel.cornering_stiffness = car.cornering_stiffness * falloff
 
 
 @inner
-def suspension_force(wheel: Record, across: float, rate: float) -> float:
-    """Along the wheel's travel, given the travel of the wheel across the axle."""
-    # If that wheel has lifted, it hangs where its spring and the bar balance.
-    hanging = wheel.bar * wheel.travel - wheel.static_load
-    if across * (wheel.spring + wheel.bar) < hanging:
-        across = hanging / (wheel.spring + wheel.bar)
+def suspension_force(wheel: Record, opposite_travel: float, travel_rate: float) -> float:
+    """The force of spring, anti-roll bar, bump stop and damper along the wheel's travel, N."""
+    # If the opposite wheel has lifted, it hangs where its spring and the bar balance.
+    hanging = wheel.bar_rate * wheel.travel - wheel.static_load
+    if opposite_travel * (wheel.spring + wheel.bar_rate) < hanging:
+        opposite_travel = hanging / (wheel.spring + wheel.bar_rate)
     force: float = wheel.static_load + wheel.spring * wheel.travel
-    force += wheel.bar * (wheel.travel - across)
+    force += wheel.bar_rate * (wheel.travel - opposite_travel)
     if wheel.travel > wheel.bump_travel:
-        force += BUMP_STOP * wheel.spring * (wheel.travel - wheel.bump_travel)
+        force += BUMP_STOP_RATIO * wheel.spring * (wheel.travel - wheel.bump_travel)
     if force <= 0:
         return 0.0
-    force += wheel.damper * rate
+    force += wheel.damper * travel_rate
     return force if force > 0 else 0.0
 
 
 @inner
-def relax(wheel: Record, car: Record, h: float) -> None:
-    """Let slip follow the tread's sliding, lagging by the relaxation length."""
-    rolling = wheel.cosine * wheel.vx + wheel.sine * wheel.vy
-    slide_x = wheel.spin * car.radius - rolling
-    slide_y = wheel.sine * wheel.vx - wheel.cosine * wheel.vy
-    release = abs(rolling)
+def relax_slip(wheel: Record, car: Record, dt: float) -> None:
+    """Integrate the transient slip, which lags the slip velocity by the relaxation length."""
+    forward = wheel.cos * wheel.vx + wheel.sin * wheel.vy
+    slip_vx = wheel.spin * car.radius - forward
+    slip_vy = wheel.sin * wheel.vx - wheel.cos * wheel.vy
+    decay = abs(forward)
     side_damping = 0.0
-    if release < _CRAWL:
-        side_damping = 0.04 * (1 - release / _CRAWL)
+    if decay < _LOW_SPEED:
+        side_damping = _STANDSTILL_DAMPING_S * (1 - decay / _LOW_SPEED)
         # A tyre that slides without rolling must not wind up past its grip.
-        slide = math.sqrt(slide_x * slide_x + slide_y * slide_y)
-        sliding = slide / (2 * wheel.peak / car.cornering_stiffness + slide / _CRAWL)
-        release = sliding if sliding > release else release
-    grow_x = (slide_x - release * wheel.slip_x) / (car.longitudinal_relaxation + h * release)
-    grow_y = (slide_y - release * wheel.slip_y) / (car.lateral_relaxation + h * release)
-    wheel.slip_x += h * grow_x
-    wheel.slip_y += h * grow_y
-    # Force over load, as a tyre without a limit would give it.
-    wheel.along = car.slip_stiffness * (wheel.slip_x + car.tread_damping * grow_x)
-    wheel.side = wheel.stiffness * (wheel.slip_y + side_damping * grow_y)
+        slip_speed = math.sqrt(slip_vx * slip_vx + slip_vy * slip_vy)
+        least = slip_speed / (2 * wheel.peak_mu / car.cornering_stiffness + slip_speed / _LOW_SPEED)
+        decay = least if least > decay else decay
+    rate_x = (slip_vx - decay * wheel.slip_x) / (car.longitudinal_relaxation + dt * decay)
+    rate_y = (slip_vy - decay * wheel.slip_y) / (car.lateral_relaxation + dt * decay)
+    wheel.slip_x += dt * rate_x
+    wheel.slip_y += dt * rate_y
+    # These are a linear tyre's forces, which `saturate` then limits.
+    wheel.fx_per_load = car.slip_stiffness * (wheel.slip_x + car.tread_damping * rate_x)
+    wheel.fy_per_load = wheel.cornering_stiffness * (wheel.slip_y + side_damping * rate_y)
 
 
 @inner
 def saturate(wheel: Record, curves: Floats) -> None:
-    """Apply the Magic Formula to both slips as one vector, so that they share the grip."""
-    slip = math.sqrt(wheel.along * wheel.along + wheel.side * wheel.side)
-    place = CURVE_STEPS * slip / (slip + CURVE_KNEE * wheel.peak)
-    row = int(place) if 0 <= place < CURVE_STEPS else CURVE_STEPS
-    part = place - row
-    wheel.along *= curves[row, 0] + part * (curves[row + 1, 0] - curves[row, 0])
-    wheel.side *= curves[row, 1] + part * (curves[row + 1, 1] - curves[row, 1])
+    """Combined slip: apply the Magic Formula to both slips as one vector, so they share grip."""
+    slip = math.sqrt(wheel.fx_per_load * wheel.fx_per_load + wheel.fy_per_load * wheel.fy_per_load)
+    position = CURVE_STEPS * slip / (slip + CURVE_KNEE * wheel.peak_mu)
+    row = int(position) if 0 <= position < CURVE_STEPS else CURVE_STEPS
+    x, y, fraction = _LONGITUDINAL, _LATERAL, position - row
+    wheel.fx_per_load *= curves[row, x] + fraction * (curves[row + 1, x] - curves[row, x])
+    wheel.fy_per_load *= curves[row, y] + fraction * (curves[row + 1, y] - curves[row, y])
 
 
 @inner
-def turn(wheel: Record, body: Record, car: Record, drive: float, per_torque: float) -> None:
-    """Spin the wheel. Brakes and rolling resistance are dry friction, and never reverse it."""
-    road = wheel.load * car.radius
-    spin = wheel.spin + per_torque * (drive * wheel.drive_share - wheel.along * road)
+def spin_wheel(wheel: Record, body: Record, car: Record, torque: float, dt: float) -> None:
+    """Integrate the spin. Brakes and rolling resistance are dry friction, and never reverse it."""
+    per_torque, load_moment = dt / car.wheel_inertia, wheel.load * car.radius
+    spin = wheel.spin + per_torque * (torque * wheel.drive_share - wheel.fx_per_load * load_moment)
     brakes = body.brake * wheel.brake_torque + body.handbrake * wheel.handbrake_torque
-    hold = per_torque * (brakes + car.rolling_resistance * road)
-    wheel.spin = spin - clip(spin, -hold, hold)
+    friction = per_torque * (brakes + car.rolling_resistance * load_moment)
+    wheel.spin = spin - clip(spin, -friction, friction)

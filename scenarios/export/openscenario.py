@@ -15,7 +15,6 @@ from simlog.scenarios.grid.cells import Cell, spell
 from simlog.scenarios.grid.exported import file_stem
 from simlog.scenarios.maneuvers import Plan, maneuver_for
 from simlog.scenarios.maneuvers.roadway import Roadway, circuit, ramps, roadway
-from simlog.scenarios.simulators.builtin.drive import driven_path
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
@@ -25,11 +24,11 @@ EGO = "Ego"
 _MINOR_VERSION = 2  # The first with a rate for the steering wheel.
 _DATE = datetime(2000, 1, 1)  # Both headers need one. It is fixed, so that exports repeat.
 _VERTEX_M = 2.0
-_OVERHANG = 0.85  # At each end, m. A car's file gives neither length nor height.
+_OVERHANG_M, _HEIGHT_OVER_CG = 0.85, 2.6  # A car's file gives neither length nor height.
 
 
 class Scenarios:
-    """Makes each cell's scenario, and each road once."""
+    """Builds each cell's scenario, and each road once."""
 
     def __init__(self, notify: Notify = quiet) -> None:
         self._roads: set[str] = set()
@@ -66,11 +65,11 @@ def _xml(root: ElementTree.Element) -> bytes:
 
 def _open_drive(name: str, road: Roadway, closed: bool) -> ElementTree.Element:
     view = xodr.PlanView()
-    for piece, (place, heading) in zip(road.pieces, road.poses(), strict=False):
+    for piece, (position, heading) in zip(road.pieces, road.poses(), strict=False):
         line = (
             xodr.Arc(piece.curvature, piece.length) if piece.curvature else xodr.Line(piece.length)
         )
-        view.add_fixed_geometry(line, place.real, place.imag, heading)
+        view.add_fixed_geometry(line, position.real, position.imag, heading)
     section = xodr.LaneSection(0, xodr.Lane(xodr.LaneType.none))
     for lane_id, add in ((1, section.add_left_lane), (-1, section.add_right_lane)):
         lane = xodr.Lane(a=road.width / 2)
@@ -82,18 +81,18 @@ def _open_drive(name: str, road: Roadway, closed: bool) -> ElementTree.Element:
         add(lane)
     lanes = xodr.Lanes()
     lanes.add_lanesection(section)
-    made = xodr.Road(0, view, lanes, name=name)
+    element = xodr.Road(0, view, lanes, name=name)
     if closed:
-        made.add_predecessor(xodr.ElementType.road, 0, xodr.ContactPoint.end)
-        made.add_successor(xodr.ElementType.road, 0, xodr.ContactPoint.start)
+        element.add_predecessor(xodr.ElementType.road, 0, xodr.ContactPoint.end)
+        element.add_successor(xodr.ElementType.road, 0, xodr.ContactPoint.start)
     cones = [(gate.x, gate.y + side * gate.width / 2) for gate in road.gates for side in (1, -1)]
     # Not add_object, which keeps every id of the process in one list and prints on a repeat.
-    made.objects += [
+    element.objects += [
         xodr.Object(s, t, xodr.ObjectType.obstacle, id=number, name="cone", radius=0.1, height=0.5)
         for number, (s, t) in enumerate(cones)
     ]
     document = xodr.OpenDrive(name, revMinor="7")
-    document.add_road(made)
+    document.add_road(element)
     root: ElementTree.Element = document.get_element()
     root[0].set("date", _DATE.isoformat())
     return root
@@ -113,26 +112,25 @@ def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> ElementTree.E
     entities = xosc.Entities()
     entities.add_scenario_object(EGO, _vehicle(car), xosc.Controller("driver", controls))
 
-    path = plan.path
-    start = (path.x[0], path.y[0], 0, path.heading[0]) if path else (0, 0, 0, 0)
+    x, y, yaw = plan.start_pose
     init = xosc.Init()
-    init.add_init_action(EGO, xosc.TeleportAction(xosc.WorldPosition(*map(float, start))))
-    init.add_init_action(EGO, _speed(plan.start_speed))
-    actions, seconds = _following(plan, car) if path else _steering(plan)
+    init.add_init_action(EGO, xosc.TeleportAction(xosc.WorldPosition(x, y, 0.0, yaw)))
+    init.add_init_action(EGO, _speed_action(plan.start_speed))
+    actions, seconds = _path_actions(plan, car) if plan.path else _steering_actions(plan)
     maneuver = xosc.Maneuver(file_stem({"maneuver": cell["maneuver"]}))
     for number, (time, action) in enumerate(actions):
         event = xosc.Event(f"event{number}", xosc.Priority.parallel)
         event.add_action(f"action{number}", action)
-        event.add_trigger(_at(time, f"start{number}"))
+        event.add_trigger(_time_trigger(time, f"start{number}"))
         maneuver.add_event(event)
-    board = xosc.StoryBoard(init, _at(seconds, "end", "stop"))
-    board.add_maneuver(maneuver, EGO, _at(0, "begin"))
+    storyboard = xosc.StoryBoard(init, _time_trigger(seconds, "end", "stop"))
+    storyboard.add_maneuver(maneuver, EGO, _time_trigger(0, "begin"))
     scenario = xosc.Scenario(
         file_stem(cell),
         "simlog",
         xosc.ParameterDeclarations(),
         entities,
-        board,
+        storyboard,
         xosc.RoadNetwork(road_name),
         xosc.Catalog(),
         osc_minor_version=_MINOR_VERSION,
@@ -145,9 +143,9 @@ def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> ElementTree.E
 
 def _vehicle(car: Car) -> Any:
     body, radius = car.body, car.tyre.radius
-    height = 2.6 * body.cg_height
+    height = _HEIGHT_OVER_CG * body.cg_height
     box = xosc.BoundingBox(
-        body.width, body.wheelbase + 2 * _OVERHANG, height, body.wheelbase / 2, 0, height / 2
+        body.width, body.wheelbase + 2 * _OVERHANG_M, height, body.wheelbase / 2, 0, height / 2
     )
     lock = math.radians(car.steering.lock_deg)
     grip = car.tyre.grip * STANDARD_GRAVITY
@@ -157,53 +155,53 @@ def _vehicle(car: Car) -> Any:
         box,
         xosc.Axle(lock, 2 * radius, car.front.track, body.wheelbase, radius),
         xosc.Axle(0, 2 * radius, car.rear.track, 0, radius),
-        car.powertrain.top_speed_kph / 3.6,
-        min(car.powertrain.torque / radius / body.mass, grip),
-        min(car.brakes.torque / radius / body.mass, grip),
+        car.top_speed,
+        min(car.max_acceleration, grip),
+        min(car.max_deceleration, grip),
         mass=body.mass,
     )
 
 
-def _at(seconds: float, name: str, point: str = "start") -> Any:
+def _time_trigger(seconds: float, name: str, point: str = "start") -> Any:
     reached = xosc.SimulationTimeCondition(seconds, xosc.Rule.greaterOrEqual)
     return xosc.ValueTrigger(name, 0, xosc.ConditionEdge.none, reached, point)
 
 
-def _speed(speed: float, rate: float = 0.0) -> Any:
+def _speed_action(speed: float, rate: float = 0.0) -> Any:
     shape = xosc.DynamicsShapes.linear if rate else xosc.DynamicsShapes.step
     dimension = xosc.DynamicsDimension.rate if rate else xosc.DynamicsDimension.time
     return xosc.AbsoluteSpeedAction(speed, xosc.TransitionDynamics(shape, dimension, rate))
 
 
-def _following(plan: Plan, car: Car) -> tuple[list[tuple[float, Any]], float]:
+def _path_actions(plan: Plan, car: Car) -> tuple[list[tuple[float, Any]], float]:
     """One trajectory, timed by the speeds that the built-in driver would aim for."""
     path = plan.path
     assert path is not None
     along = np.linspace(0, plan.length, math.ceil(plan.length / _VERTEX_M) + 1)
     period = path.length if path.closed else None
 
-    def at(values: Any) -> Any:
+    def resample(values: Any) -> Any:
         return np.interp(along, path.distance, values, period=period)
 
-    gained = 2 * plan.acceleration * along
-    squared = at(driven_path(plan, car)["speed"]) ** 2
+    run_up = 2 * plan.acceleration * along
+    squared = resample(plan.speed_profile(car)[0]) ** 2
     squared[0] = plan.start_speed**2
-    speed = np.sqrt(np.minimum.accumulate(squared - gained) + gained)
+    speed = np.sqrt(np.minimum.accumulate(squared - run_up) + run_up)
     time = np.r_[0, np.cumsum(2 * np.diff(along) / (speed[1:] + speed[:-1]))].round(4)
-    heading = np.arctan2(at(np.sin(path.heading)), at(np.cos(path.heading)))
-    vertices = np.column_stack([at(path.x), at(path.y), 0 * along, heading]).round(4)
+    heading = np.arctan2(resample(np.sin(path.heading)), resample(np.cos(path.heading)))
+    vertices = np.column_stack([resample(path.x), resample(path.y), 0 * along, heading]).round(4)
     trajectory = xosc.Trajectory("path", False)
-    places = [xosc.WorldPosition(*vertex) for vertex in vertices.tolist()]
-    trajectory.add_shape(xosc.Polyline(time.tolist(), places))
+    positions = [xosc.WorldPosition(*vertex) for vertex in vertices.tolist()]
+    trajectory.add_shape(xosc.Polyline(time.tolist(), positions))
     action = xosc.FollowTrajectoryAction(
         trajectory, xosc.FollowingMode.follow, xosc.ReferenceContext.absolute, 1, 0
     )
     return [(0.0, action)], float(time[-1])
 
 
-def _steering(plan: Plan) -> tuple[list[tuple[float, Any]], float]:
+def _steering_actions(plan: Plan) -> tuple[list[tuple[float, Any]], float]:
     """The speed, then each ramp of the steering wheel as a target and a rate."""
-    actions = [(0.0, _speed(plan.speed, plan.acceleration))]
+    actions = [(0.0, _speed_action(plan.speed, plan.acceleration))]
     for (start, before), (end, after) in pairwise(ramps(plan)):
         if after != before or not start:
             action = xosc.OverrideControllerValueAction()

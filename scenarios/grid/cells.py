@@ -14,14 +14,14 @@ import xxhash
 
 from simlog.scenarios.grid.sampling import Axis, draw
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.grid import MAX_CELLS, Case, Grid, Parameters, Range, Sample
+from simlog.schemas.grid import MAX_CELLS, Case, Grid, ParameterTable, Sampling, ValueRange
 from simlog.schemas.progress import Notify, WarningText, quiet
 from simlog.schemas.tags import TagValue, tag_key
 from simlog.schemas.userfiles import load
 
 PRESETS = Path(__file__).parent / "presets"
-_FIRST = ("maneuver", "mu", "speed_kph")
-_FILE_ENDINGS = (".toml", ".csv")
+_LEADING_NAMES = ("maneuver", "mu", "speed_kph")
+_FILE_SUFFIXES = (".toml", ".csv")
 
 GridLike = Grid | abc.Mapping[str, Any] | str | Path
 """A grid, a dict of the same shape, a TOML file or a preset's name."""
@@ -32,7 +32,7 @@ class Cell(dict[str, TagValue]):
 
     __slots__ = ("folder",)
     folder: Path
-    """Where the files that it names are looked for."""
+    """The folder against which its relative file names are resolved."""
 
     @property
     def id(self) -> str:
@@ -45,7 +45,7 @@ class Cell(dict[str, TagValue]):
     @property
     def parameters(self) -> dict[str, TagValue]:
         """What a simulator is given: no `id`, and each file by its absolute path."""
-        return {name: self._located(value) for name, value in self.tags.items()}
+        return {name: self._resolve(value) for name, value in self.tags.items()}
 
     @property
     def files(self) -> dict[str, str]:
@@ -55,11 +55,11 @@ class Cell(dict[str, TagValue]):
     def describe(self) -> str:
         return " ".join(f"{name}={spell(value)}" for name, value in self.tags.items())
 
-    def _located(self, value: TagValue) -> TagValue:
+    def _resolve(self, value: TagValue) -> TagValue:
         if isinstance(value, str) and "." in value:
             path = self.folder / value
             try:
-                if value.lower().endswith(_FILE_ENDINGS) or path.is_file():
+                if value.lower().endswith(_FILE_SUFFIXES) or path.is_file():
                     return str(path)
             except OSError:  # Text that is too long to be a file's name.
                 pass
@@ -93,11 +93,11 @@ def load_grid(spec: GridLike) -> Grid:
 def expand(specs: GridLike | Sequence[GridLike], notify: Notify = quiet) -> list[Cell]:
     """The cells of a grid, or of several, in order and each once.
 
-    `notify` hears of each exclusion that matches no cell.
+    `notify` gets a warning for each exclusion that matches no cell.
     """
     grids = [load_grid(spec) for spec in (specs if isinstance(specs, list | tuple) else [specs])]  # type: ignore[arg-type]
     products = [list(_products(grid)) for grid in grids]
-    size = sum(one.size for listed in products for one in listed)
+    size = sum(case.size for cases in products for case in cases)
     if size > MAX_CELLS:
         count = f"{size:,}" if size < 10**15 else f"about 10^{math.log10(size):.0f}"
         raise SimlogError(
@@ -107,30 +107,36 @@ def expand(specs: GridLike | Sequence[GridLike], notify: Notify = quiet) -> list
         )
     cells: dict[str, Cell] = {}
     files: dict[str, str] = {}
-    for grid, listed in zip(grids, products, strict=True):
+    for grid, cases in zip(grids, products, strict=True):
         folder = grid._folder or Path.cwd()
-        for parameters in _included(grid, listed, notify):
+        for parameters in _included(grid, cases, notify):
             cell = Cell(id=cell_id(parameters), **parameters)
             cell.folder = folder
             cells.setdefault(cell.id, cell)
-            for name, path in cell.files.items() if len(grids) > 1 else ():
-                first = files.setdefault(name.casefold(), path)
-                if first != path and Path(first).resolve() != Path(path).resolve():
-                    raise SimlogError(
-                        f'{grid._origin}: in another grid, "{name}" stands for {first}.',
-                        "Give different files different names.",
-                    )
+            if len(grids) > 1:
+                _check_files(cell, files, grid._origin)
     return list(cells.values())
+
+
+def _check_files(cell: Cell, seen: dict[str, str], origin: str) -> None:
+    """Refuse a relative name that means another file in an earlier grid: their ids would clash."""
+    for name, path in cell.files.items():
+        first = seen.setdefault(name.casefold(), path)
+        if first != path and Path(first).resolve() != Path(path).resolve():
+            raise SimlogError(
+                f'{origin}: in another grid, "{name}" stands for {first}.',
+                "Give different files different names.",
+            )
 
 
 @dataclass(frozen=True)
 class _Product:
-    """One case, counted but not yet listed."""
+    """One case's Cartesian product, which is counted without being listed."""
 
     names: list[str]
     crossed: dict[str, Axis]
     drawn: dict[str, Axis]
-    sample: Sample | None
+    sample: Sampling | None
 
     @property
     def size(self) -> int:
@@ -149,7 +155,7 @@ class _Product:
 def _products(grid: Grid) -> Iterator[_Product]:
     for number, case in enumerate(grid.cases or [Case()], 1):
         values = grid.vary.values | case.values
-        names = sorted(values, key=lambda name: (*_FIRST, name).index(name))
+        names = sorted(values, key=lambda name: (*_LEADING_NAMES, name).index(name))
         sample = case.sample or grid.sample
         crossed, drawn = {}, {}
         for name in names:
@@ -172,8 +178,8 @@ def _included(
 ) -> Iterator[dict[str, TagValue]]:
     exclusions = list(enumerate(map(_matcher, grid.exclude), 1))
     unused, empty = {number for number, _ in exclusions}, True
-    for one in products:
-        for parameters in one:
+    for case in products:
+        for parameters in case:
             if matched := [number for number, matches in exclusions if matches(parameters)]:
                 unused.difference_update(matched)
             else:
@@ -185,11 +191,13 @@ def _included(
         notify(WarningText(f"{grid._origin}: exclude[{number}] matches no cell."))
 
 
-def _matcher(exclusion: Parameters) -> Callable[[dict[str, TagValue]], bool]:
+def _matcher(exclusion: ParameterTable) -> Callable[[dict[str, TagValue]], bool]:
     @lru_cache(maxsize=4096, typed=True)
     def listed(name: str, value: TagValue) -> bool:
         return any(
-            part.holds(value) if isinstance(part, Range) else tag_key(part) == tag_key(value)
+            part.includes(value)
+            if isinstance(part, ValueRange)
+            else tag_key(part) == tag_key(value)
             for part in exclusion.values[name]
         )
 
@@ -204,14 +212,10 @@ def summarize(cells: Iterable[Cell]) -> dict[str, tuple[int, dict[str, list[TagV
         groups.setdefault(spell(cell.get("maneuver", "")).lower(), []).append(cell)
     summary = {}
     for maneuver, group in groups.items():
-        names = dict.fromkeys(name for cell in group for name in cell)
-        values = {
-            name: {tag_key(cell[name]): cell[name] for cell in group if name in cell}
-            for name in names
-            if name not in ("id", "maneuver")
-        }
-        summary[maneuver] = (
-            len(group),
-            {name: [found[key] for key in sorted(found)] for name, found in values.items()},
-        )
+        values = {}
+        for name in dict.fromkeys(name for cell in group for name in cell):
+            if name not in ("id", "maneuver"):
+                distinct = {tag_key(cell[name]): cell[name] for cell in group if name in cell}
+                values[name] = [distinct[key] for key in sorted(distinct)]
+        summary[maneuver] = len(group), values
     return summary

@@ -9,15 +9,16 @@ import xxhash
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.maneuvers.plan import Plan
-from simlog.schemas.car import Car
+from simlog.scenarios.maneuvers.plan import MAX_ACCELERATION, Plan
+from simlog.schemas.car import KPH_PER_MPS, MAX_MU, Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import UserModel
 
 AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
-Friction = Annotated[float, Field(ge=0.05, le=2)]
+Friction = Annotated[float, Field(ge=0.05, le=MAX_MU)]
 SpeedKph = Annotated[float, Field(ge=1, le=400)]
+_TRACTION_SHARE = 0.42  # Of the road's grip.
 
 
 class Maneuver(UserModel):
@@ -36,13 +37,13 @@ class Maneuver(UserModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _flags_are_not_numbers(cls, value: Any, info: Any) -> Any:
+    def _refuse_booleans(cls, value: Any, info: Any) -> Any:
         if isinstance(value, bool) and "bool" not in str(cls.model_fields[info.field_name]):
             raise ValueError(f"expected a value, found {str(value).lower()}.")
         return value
 
     @model_validator(mode="after")
-    def _change_is_whole(self) -> "Maneuver":
+    def _check_friction_change(self) -> "Maneuver":
         if (self.mu_after is None) != (self.mu_change_m is None):
             raise ValueError("mu_after and mu_change_m go together. Give both or neither.")
         return self
@@ -54,12 +55,12 @@ class Maneuver(UserModel):
     @property
     def speed(self) -> float:
         """The target speed, m/s."""
-        return self.speed_kph / 3.6
+        return self.speed_kph / KPH_PER_MPS
 
     @property
     def acceleration(self) -> float:
-        """A rate of gaining speed that two driven wheels can hold on this road, m/s^2."""
-        return min(2.5, 0.42 * self.mu * STANDARD_GRAVITY)
+        """An acceleration that two driven wheels can sustain on this road, m/s^2."""
+        return min(MAX_ACCELERATION, _TRACTION_SHARE * self.mu * STANDARD_GRAVITY)
 
     def plan(self, car: Car | None = None) -> Plan:
         """The maneuver as any simulator reads it, checked against what the car can do."""
@@ -70,9 +71,10 @@ class Maneuver(UserModel):
                 f"speed_kph = {self.speed_kph:g} is above the top speed of {self.car}.",
                 f"Give at most {car.powertrain.top_speed_kph:g}, or choose another car.",
             )
-        if plan.steering and (most := abs(plan.steering.angle).max()) > car.full_lock + 1e-9:
+        peak = abs(plan.steering.angle).max() if plan.steering else 0.0
+        if peak > car.full_lock + 1e-9:
             raise SimlogError(
-                f"{math.degrees(most):.0f} degrees of steering is past full lock for {self.car}.",
+                f"{math.degrees(peak):.0f} degrees of steering is past full lock for {self.car}.",
                 f"Steer at most {math.degrees(car.full_lock):.0f} degrees.",
             )
         if self.mu_after is None or self.mu_change_m is None:

@@ -1,4 +1,4 @@
-"""Maneuvers in which a driver follows a line: cone courses, a circle and race tracks."""
+"""Maneuvers in which a driver follows a path: cone courses, a circle and race tracks."""
 
 import math
 from collections.abc import Sequence
@@ -15,10 +15,11 @@ from simlog.scenarios.tracks.track import SPACING, Track
 from simlog.schemas.car import Car
 from simlog.schemas.errors import SimlogError
 
-_PAD_WIDTH = 24.0
-_LANE_OFFSET = 3.5
+_PAD_WIDTH, _LANE_OFFSET = 24.0, 3.5  # m
+_FIRST_CONE_M, _CONE_CLEARANCE_M = 400, 0.4  # Of a slalom.
+_MAX_AY_RATE = 0.2  # m/s^3. On a circle, a slower rise of lateral acceleration is quasi-steady.
 _Direction = Annotated[Literal["cw", "ccw"], AnyCase]
-_Lane = tuple[float, float, float, float]  # Start, length, middle and width.
+_Lane = tuple[float, float, float, float]  # Start, length, centre and width, m.
 
 
 class _ConeCourse(Maneuver):
@@ -28,8 +29,8 @@ class _ConeCourse(Maneuver):
         """A path along x that joins (x, y) knots by half cosines."""
         knot_x, knot_y = np.array(knots).T
         x = np.linspace(0, knot_x[-1], round(knot_x[-1] / SPACING) + 1)
-        place = np.interp(x, knot_x, np.arange(len(knots)))
-        eased = np.floor(place) + (1 - np.cos(np.pi * (place % 1))) / 2
+        position = np.interp(x, knot_x, np.arange(len(knots)))
+        eased = np.floor(position) + (1 - np.cos(np.pi * (position % 1))) / 2
         path = Track.through(x, np.interp(eased, np.arange(len(knots)), knot_y), width=_PAD_WIDTH)
         # The car starts from rest, unless that leaves it short of its speed at the first gate.
         run_up = 0.0 if flying else max(gates[0].x - self.speed, 0.0)
@@ -57,8 +58,8 @@ class _ConeCourse(Maneuver):
             span = (stop - start - length) / (1 - early - late)
             knots += [(start + length - early * span, old), (stop + late * span, new)]
         gates = [
-            Gate(start + share * length, middle, width)
-            for start, length, middle, width in lanes
+            Gate(start + share * length, centre, width)
+            for start, length, centre, width in lanes
             for share in (0, 0.5, 1)
         ]
         return self._course([*knots, (end, lanes[-1][2])], gates, flying)
@@ -68,8 +69,8 @@ def _double_lane_change(start: float, lengths: Sequence[float], car: Car) -> lis
     """ISO 3888-1's three lanes, from the lengths of entry, gap, side lane, gap and exit."""
     starts = start + np.cumsum([0, *lengths])
     return [
-        (float(starts[2 * lane]), lengths[2 * lane], middle, margin * car.body.width + 0.25)
-        for lane, (middle, margin) in enumerate([(0.0, 1.1), (_LANE_OFFSET, 1.2), (0.0, 1.3)])
+        (float(starts[2 * lane]), lengths[2 * lane], centre, width_factor * car.body.width + 0.25)
+        for lane, (centre, width_factor) in enumerate([(0.0, 1.1), (_LANE_OFFSET, 1.2), (0.0, 1.3)])
     ]
 
 
@@ -77,7 +78,7 @@ class LaneChange(_ConeCourse):
     """Three double lane changes, in which each change of lane takes 25, 20 and then 15 m."""
 
     spacing_m: float = Field(default=150.0, ge=110, le=5000)
-    """From the start to the first, and from the start of each to the start of the next."""
+    """The distance to the first of them, and from the start of each to the start of the next."""
 
     def lay_out(self, car: Car) -> Plan:
         lanes = [
@@ -125,8 +126,8 @@ class Slalom18(_ConeCourse):
     cones: int = Field(default=12, ge=2, le=1000)
 
     def lay_out(self, car: Car) -> Plan:
-        first, swing = 400 - self.start_m, car.body.width / 2 + 0.4
-        passes = [(first + cone * self.pitch, swing * (-1) ** cone) for cone in range(self.cones)]
+        first, amplitude = _FIRST_CONE_M - self.start_m, car.body.width / 2 + _CONE_CLEARANCE_M
+        passes = [(first + n * self.pitch, amplitude * (-1) ** n) for n in range(self.cones)]
         after = passes[-1][0] + self.pitch
         knots = [(0.0, 0.0), (first - self.pitch, 0.0), *passes, (after, 0.0), (after + 40, 0.0)]
         # Each gate has its inner cone on the x axis.
@@ -142,7 +143,7 @@ class Slalom36(Slalom18):
 
 
 class SteadyCircle(Maneuver):
-    """A circle, driven from rest ever faster up to the target speed, after ISO 4138."""
+    """A circle, driven from rest with the speed rising slowly to the target, after ISO 4138."""
 
     radius_m: float = Field(default=40.0, ge=8, le=1000)
     direction: _Direction = "ccw"
@@ -151,8 +152,7 @@ class SteadyCircle(Maneuver):
         angle = np.linspace(0, 2 * np.pi, round(100 * self.radius_m), endpoint=False)
         y = self.radius_m * (1 - np.cos(angle)) * (1 if self.direction == "ccw" else -1)
         path = Track.through(self.radius_m * np.sin(angle), y, closed=True)
-        # Lateral acceleration grows by at most 0.2 m/s^2 each second, which is near to steady.
-        rate = min(0.1 * self.radius_m / self.speed, self.acceleration)
+        rate = min(_MAX_AY_RATE / 2 * self.radius_m / self.speed, self.acceleration)
         laps = (self.speed**2 / (2 * rate) + 5 * self.speed) / path.length
         return Plan(self.speed, self.mu, path=path, acceleration=rate, laps=laps)
 

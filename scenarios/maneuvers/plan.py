@@ -1,4 +1,4 @@
-"""What a maneuver asks of any simulator: a path or a steering trace, a speed and a road."""
+"""A maneuver as every simulator reads it: a path or a steering trace, a speed and a road."""
 
 import math
 from dataclasses import dataclass, fields
@@ -9,9 +9,17 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from simlog.scenarios.tracks.track import Floats, Track
+from simlog.schemas.car import MAX_SPEED, Car
+from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
 
-MAX_SECONDS = 4 * 3600.0
+MAX_HOURS = 4
+MAX_ACCELERATION = 2.5  # m/s^2
+CORNERING_SHARE, BRAKING_SHARE = 0.72, 0.45  # Of the grip, as a careful driver plans to use it.
+_ROLLOVER_SHARE = 0.8  # Of the static stability factor, which caps that grip in a tall car.
+_MIN_DECELERATION = 1e-3  # m/s^2. Less is rounding error.
+# Hashed numbers are quantised. The offset keeps round numbers away from the edges between steps.
+_HASH_STEPS_PER_UNIT, _HASH_OFFSET = 1e5, 0.382
 
 
 @dataclass(frozen=True)
@@ -20,13 +28,13 @@ class Gate:
 
     x: float
     y: float
-    """Of the gate's middle, positive left."""
+    """The gate's centre, positive left."""
     width: float
 
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """The steering wheel's angle over time, joined by straight lines. The run ends with it."""
+    """The steering wheel's angle over time, linearly interpolated. The run ends with it."""
 
     time: Floats
     """Seconds from the start of the run."""
@@ -39,12 +47,12 @@ class Steering:
 
     def __post_init__(self) -> None:
         if np.ndim(self.time) != 1 or np.shape(self.time) != np.shape(self.angle):
-            raise SimlogError("a steering trace is uneven.", "Give one angle for each time.")
+            raise SimlogError("a steering trace's lengths differ.", "Give one angle for each time.")
         if not (np.isfinite(self.time).all() and np.isfinite(self.angle).all()):
             raise SimlogError("a steering trace holds NaN or infinity.", "Give finite numbers.")
         if len(self.time) < 2 or (np.diff(self.time) < 0).any() or self.time[-1] <= 0:
             raise SimlogError(
-                "a steering trace needs two or more times.", "Give them in rising order."
+                "a steering trace needs two or more times.", "Give them in ascending order."
             )
 
 
@@ -53,20 +61,20 @@ class Plan:
     """A maneuver, laid out for one car. It has a `path` or `steering`. Units are SI."""
 
     speed: float
-    """The target. On a path with `slow_for_corners`, the most that the driver allows."""
+    """The target. On a path with `slow_for_corners`, the driver's speed limit."""
     mu: float
     path: Track | None = None
     """The line that the driver follows from its first point."""
     steering: Steering | None = None
-    """Steering without feedback, on a boundless pad, from the origin along x."""
+    """Open-loop steering, on an unbounded pad, from the origin along x."""
     start_speed: float = 0.0
-    acceleration: float = 2.5
+    acceleration: float = MAX_ACCELERATION
     """The rate at which the target rises from `start_speed` to `speed`."""
     coast_from: float | None = None
-    """The time at which the driver leaves both pedals."""
+    """The time at which the driver releases both pedals."""
     gates: tuple[Gate, ...] = ()
     laps: float = 1
-    """Of a closed path."""
+    """The number of laps of a closed path."""
     slow_for_corners: bool = False
     driver: Literal["careful", "sliding"] = "careful"
     mu_changes: tuple[tuple[float, float], ...] = ()
@@ -79,13 +87,15 @@ class Plan:
         if not all(0 < value < math.inf for value in (*positive, *dict(self.mu_changes).values())):
             raise SimlogError(
                 "a plan's speed, friction, acceleration and laps must be above 0.",
-                "Mend the maneuver's lay_out.",
+                "Fix the maneuver's lay_out.",
             )
-        if not 0 <= self.start_speed <= 150:
-            raise SimlogError("a plan's start_speed must be 0 to 150 m/s.", "Is it in km/h?")
-        if self.duration > MAX_SECONDS:
+        if not 0 <= self.start_speed <= MAX_SPEED:
             raise SimlogError(
-                f"this run would last {self.duration / 3600:.1f} hours, and the limit is 4.",
+                f"a plan's start_speed must be 0 to {MAX_SPEED} m/s.", "Is it in km/h?"
+            )
+        if (hours := self.duration / 3600) > MAX_HOURS:
+            raise SimlogError(
+                f"this run would last {hours:.1f} hours, and the limit is {MAX_HOURS}.",
                 "Shorten it, or split it into several runs.",
             )
 
@@ -101,11 +111,40 @@ class Plan:
         """The time that it takes. On a path, the time if the driver never has to slow."""
         if self.steering is not None:
             return float(self.steering.time[-1])
-        lost = max(self.speed - self.start_speed, 0) ** 2 / (2 * self.acceleration)
-        return (self.length + lost) / self.speed
+        run_up_loss = max(self.speed - self.start_speed, 0) ** 2 / (2 * self.acceleration)
+        return (self.length + run_up_loss) / self.speed
+
+    @property
+    def min_mu(self) -> float:
+        return min([self.mu, *(mu for _, mu in self.mu_changes)])
+
+    @property
+    def start_pose(self) -> tuple[float, float, float]:
+        """x, y and yaw."""
+        if self.path is None:
+            return 0.0, 0.0, 0.0
+        return float(self.path.x[0]), float(self.path.y[0]), float(self.path.heading[0])
+
+    def speed_profile(self, car: Car) -> tuple[Floats, Floats]:
+        """The speed limit at each point of the path, and the acceleration that brakes along it."""
+        track = self.path
+        assert track is not None
+        count = len(track.x)
+        if not self.slow_for_corners:
+            return np.full(count, float(self.speed)), np.zeros(count)
+        rollover = _ROLLOVER_SHARE * car.front.track / 2 / car.body.cg_height
+        grip = STANDARD_GRAVITY * min(self.min_mu * car.tyre.grip, rollover)
+        curvature = np.maximum(np.abs(track.curvature), 1e-9)
+        squared = np.minimum(self.speed**2, CORNERING_SHARE * grip / curvature)
+        if track.closed:  # The next lap's first corner counts too.
+            squared = np.tile(squared, 2)
+        braking = 2 * BRAKING_SHARE * grip * track.spacing * np.arange(len(squared))
+        squared = np.minimum.accumulate((squared + braking)[::-1])[::-1] - braking
+        slope = np.gradient(squared, track.spacing)[:count] / 2
+        return np.sqrt(squared[:count]), np.where(slope < -_MIN_DECELERATION, slope, 0.0)
 
     def fingerprint(self) -> str:
-        """A hash of all that is asked, rounded so that it is the same on every machine."""
+        """A hash of the fields' names and values, rounded to be the same on every machine."""
         digest = xxhash.xxh3_128()
         for field in fields(self):
             value = getattr(self, field.name)
@@ -119,7 +158,6 @@ class Plan:
             if isinstance(value, str | None):
                 digest.update(str(value).encode())
             else:
-                # The odd offset keeps round numbers away from the edges between steps.
-                steps = np.floor(np.asarray(value, float) * 1e5 + 0.382)
+                steps = np.floor(np.asarray(value, float) * _HASH_STEPS_PER_UNIT + _HASH_OFFSET)
                 digest.update(steps.astype("<i8").tobytes())
         return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""A plan in the shapes that other simulators' files hold: lines, arcs and steering ramps."""
+"""A plan in the primitives of other simulators' files: lines, arcs and steering ramps."""
 
 import cmath
 import math
@@ -11,15 +11,17 @@ from simlog.scenarios.maneuvers import Gate, Plan
 from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas.errors import SimlogError
 
-RUN_IN = 10.0
-"""Road behind the start, m."""
-_PIECE = 3.0  # Arcs of this length stay within centimetres of a race track's centre line.
-_STRAIGHT = 1e-5  # 1/m
-_STEERING_TOLERANCE = 0.01
+_RUN_IN_M = 10.0  # Road behind the start.
+_RUN_OUT_M, _RUN_OUT_S = 50, 3  # Road after the end: this far plus this long.
+_ARC_M = 3.0  # Arcs of this length stay within centimetres of a race track's centre line.
+_MIN_CURVATURE = 1e-5  # 1/m
+_STEERING_TOLERANCE = 0.01  # Of the largest angle.
 
 
 @dataclass(frozen=True)
 class Piece:
+    """A line or an arc of a road."""
+
     length: float
     curvature: float = 0.0
     """1/m, positive left, and 0 for a straight line."""
@@ -27,7 +29,10 @@ class Piece:
 
 @dataclass(frozen=True)
 class Roadway:
-    """One open road, in the plan's coordinates. Laps of a circuit follow one another on it."""
+    """One open road, in the plan's coordinates. Laps of a circuit follow one another on it.
+
+    Its repr, with the names of these classes and fields, is hashed into exported files' names.
+    """
 
     origin: complex
     heading: float
@@ -38,20 +43,20 @@ class Roadway:
     friction: tuple[tuple[float, float], ...]
     """Pairs of a distance along it and the friction from there on. The first is at 0."""
     gates: tuple[Gate, ...] = ()
-    """With x along the road and y to the left of its middle."""
+    """With x along the road and y to the left of its centre."""
 
     @property
     def length(self) -> float:
         return math.fsum(piece.length for piece in self.pieces)
 
     def poses(self) -> list[tuple[complex, float]]:
-        """The place and heading at the start of each piece, and at the end of the last."""
+        """The position and heading at the start of each piece, and at the end of the last."""
         poses = [(self.origin, self.heading)]
         for piece in self.pieces:
-            place, heading = poses[-1]
+            position, heading = poses[-1]
             turn = piece.length * piece.curvature
             chord = 2 * math.sin(turn / 2) / piece.curvature if turn else piece.length
-            poses.append((place + cmath.rect(chord, heading + turn / 2), heading + turn))
+            poses.append((position + cmath.rect(chord, heading + turn / 2), heading + turn))
         return poses
 
     def left_edge(self) -> "Roadway":
@@ -64,12 +69,11 @@ class Roadway:
                 "Smooth the track's centre line.",
             )
         pieces = [
-            Piece(piece.length * by, piece.curvature / by)
-            for piece, by in zip(self.pieces, stretch, strict=True)
+            Piece(piece.length * factor, piece.curvature / factor)
+            for piece, factor in zip(self.pieces, stretch, strict=True)
         ]
-        before, after = (
-            np.cumsum([0, *(p.length for p in each)]) for each in (self.pieces, pieces)
-        )
+        before = np.cumsum([0, *(piece.length for piece in self.pieces)])
+        after = np.cumsum([0, *(piece.length for piece in pieces)])
 
         def along(distance: float) -> float:
             return float(np.interp(distance, before, after))
@@ -88,42 +92,43 @@ def roadway(plan: Plan, spare_s: float = 0.0) -> Roadway:
 
     `spare_s` is time that the car may spend on the pad's run-up beyond the plan's.
     """
-    path, run_out = plan.path, 50 + 3 * plan.speed
+    path, run_out = plan.path, _RUN_OUT_M + _RUN_OUT_S * plan.speed
     if path is None:
         return _pad(plan, spare_s)
-    friction = ((0.0, plan.mu), *((RUN_IN + at, mu) for at, mu in sorted(plan.mu_changes)))
+    friction = ((0.0, plan.mu), *((_RUN_IN_M + at, mu) for at, mu in sorted(plan.mu_changes)))
     if plan.gates:
-        first = float(path.x[0]) - RUN_IN
+        first = float(path.x[0]) - _RUN_IN_M
         gates = tuple(replace(gate, x=gate.x - first) for gate in plan.gates)
-        line = Piece(RUN_IN + plan.length + run_out)
-        return Roadway(complex(first), 0.0, (line,), path.width, RUN_IN, friction, gates)
+        line = Piece(_RUN_IN_M + plan.length + run_out)
+        return Roadway(complex(first), 0.0, (line,), path.width, _RUN_IN_M, friction, gates)
     heading = float(path.heading[0])
-    origin = complex(path.x[0], path.y[0]) - cmath.rect(RUN_IN, heading)
-    pieces = [Piece(RUN_IN), *_arcs(path, plan.length + run_out * path.closed)]
-    if not path.closed:
-        pieces.append(Piece(run_out))
-    return Roadway(origin, heading, _merged(pieces), path.width, RUN_IN, friction)
+    origin = complex(path.x[0], path.y[0]) - cmath.rect(_RUN_IN_M, heading)
+    if path.closed:
+        pieces = [Piece(_RUN_IN_M), *_arcs(path, plan.length + run_out)]
+    else:
+        pieces = [Piece(_RUN_IN_M), *_arcs(path, plan.length), Piece(run_out)]
+    return Roadway(origin, heading, _merge(pieces), path.width, _RUN_IN_M, friction)
 
 
 def circuit(plan: Plan) -> Roadway | None:
-    """One lap that ends where it starts, if the plan's path is closed and all laps are alike."""
+    """One lap that ends where it starts, if the plan's path is closed and all laps are the same."""
     path = plan.path
     if path is None or not path.closed or plan.mu_changes:
         return None
-    pieces = _merged(_arcs(path, path.length))
+    pieces = _merge(_arcs(path, path.length))
     origin = complex(path.x[0], path.y[0])
     return Roadway(origin, float(path.heading[0]), pieces, path.width, 0.0, ((0.0, plan.mu),))
 
 
 def ramps(plan: Plan) -> list[tuple[float, float]]:
-    """A steering trace as few pairs of a time and an angle, which straight lines join.
+    """A steering trace as a few knots of a time and an angle, linearly interpolated.
 
     They stay within 1% of the largest angle, and are moved to whole milliseconds. One is where
     steering begins and one where coasting does. A jump becomes a ramp of 1 ms.
     """
     assert plan.steering is not None
     time, angle = plan.steering.time, plan.steering.angle
-    kept = _corners(time, angle, _STEERING_TOLERANCE * float(np.abs(angle).max()))
+    kept = _simplify(time, angle, _STEERING_TOLERANCE * float(np.abs(angle).max()))
     knots = {round(float(time[at]), 3): float(angle[at]) for at in kept}
     for at in np.flatnonzero(np.diff(time) == 0):
         knots[round(float(time[at]), 3)] = float(angle[at + 1])
@@ -136,7 +141,7 @@ def ramps(plan: Plan) -> list[tuple[float, float]]:
     return sorted(knot for knot in knots.items() if knot[0] >= 0)
 
 
-def _corners(x: Floats, y: Floats, tolerance: float) -> list[int]:
+def _simplify(x: Floats, y: Floats, tolerance: float) -> list[int]:
     """Indices of points whose joining lines stay within `tolerance` of y (Douglas-Peucker)."""
     kept, spans = {0, len(x) - 1}, [(0, len(x) - 1)]
     while spans:
@@ -168,9 +173,9 @@ def _pad(plan: Plan, spare_s: float) -> Roadway:
         )
     # Once it steers, the car may go in any direction, as far as its speed and time allow.
     speed, straight = max(plan.speed, plan.start_speed), straight_until(plan)
-    reach = 10.0 * math.ceil((plan.duration - straight) * speed / 10 + 2)
-    line = Piece(2 * reach + math.ceil((straight + spare_s) * speed))
-    return Roadway(complex(-reach), 0.0, (line,), 2 * reach, reach, ((0.0, plan.mu),))
+    radius = 10.0 * math.ceil((plan.duration - straight) * speed / 10 + 2)
+    line = Piece(2 * radius + math.ceil((straight + spare_s) * speed))
+    return Roadway(complex(-radius), 0.0, (line,), 2 * radius, radius, ((0.0, plan.mu),))
 
 
 def _arcs(path: Track, length: float) -> list[Piece]:
@@ -180,7 +185,7 @@ def _arcs(path: Track, length: float) -> list[Piece]:
         turns = round((heading[-1] - heading[0]) / math.tau)
         distance = np.append(distance, path.length)
         heading = np.append(heading, heading[0] + turns * math.tau)
-    at, step = np.linspace(0, path.length, math.ceil(path.length / _PIECE) + 1, retstep=True)
+    at, step = np.linspace(0, path.length, math.ceil(path.length / _ARC_M) + 1, retstep=True)
     lap = [
         Piece(float(step), float(after - before) / float(step))
         for before, after in pairwise(np.interp(at, distance, heading))
@@ -188,14 +193,14 @@ def _arcs(path: Track, length: float) -> list[Piece]:
     return [lap[number % len(lap)] for number in range(math.ceil(length / step - 1e-6))]
 
 
-def _merged(pieces: list[Piece]) -> tuple[Piece, ...]:
-    """Join neighbours that bend alike. A turn too slight for an arc passes to the next piece."""
+def _merge(pieces: list[Piece]) -> tuple[Piece, ...]:
+    """Join neighbours of equal curvature. A turn too slight for an arc is carried over."""
     merged: list[Piece] = []
-    owed = 0.0
+    carry = 0.0
     for piece in pieces:
-        length, turn = piece.length, piece.length * piece.curvature + owed
-        owed = turn if abs(turn) < _STRAIGHT * length else 0.0
-        turn -= owed
+        length, turn = piece.length, piece.length * piece.curvature + carry
+        carry = turn if abs(turn) < _MIN_CURVATURE * length else 0.0
+        turn -= carry
         if merged and math.isclose(merged[-1].curvature, turn / length, rel_tol=1e-3):
             last = merged.pop()
             length, turn = length + last.length, turn + last.length * last.curvature

@@ -1,4 +1,4 @@
-"""Maneuvers in which the steering wheel follows a trace over time, as a steering robot's does."""
+"""Open-loop maneuvers: the steering wheel follows a trace over time, as with a steering robot."""
 
 import math
 from typing import Annotated
@@ -14,7 +14,7 @@ from simlog.schemas.channels import STANDARD_GRAVITY
 
 _Seconds = Annotated[float, Field(gt=0, le=3600)]
 _Hertz = Annotated[float, Field(ge=0.01, le=5)]
-_SETTLE = 2.0  # Seconds of straight driving at the target speed before any steering.
+_SETTLE_S = 2.0  # Straight driving at the target speed before any steering.
 _LIMIT_AY = 6.5 * 0.3 * STANDARD_GRAVITY  # NHTSA steers 6.5 times the angle that gives 0.3 g.
 
 
@@ -29,7 +29,7 @@ class JTurn(Maneuver):
 
     def lay_out(self, car: Car) -> Plan:
         turn = [self.ramp_s, self.hold_s, self.ramp_s, self.recover_s]
-        time = np.cumsum([0, self.speed / self.acceleration + _SETTLE, *turn, *turn])
+        time = np.cumsum([0, self.speed / self.acceleration + _SETTLE_S, *turn, *turn])
         degrees = self.steer_deg * np.array([0, 0, 1, 1, 0, 0, -1, -1, 0, 0])
         steering = Steering.from_degrees(time, degrees)
         return Plan(self.speed, self.mu, steering=steering, acceleration=self.acceleration)
@@ -46,13 +46,13 @@ class _FlyingStart(Maneuver):
         return math.degrees(min(car.steering_for(ay, self.speed), car.full_lock))
 
     def _plan(self, time: ArrayLike, degrees: ArrayLike, coast: bool = False) -> Plan:
-        steering = Steering.from_degrees(np.r_[0, np.add(time, _SETTLE)], np.r_[0, degrees])
+        steering = Steering.from_degrees(np.r_[0, np.add(time, _SETTLE_S)], np.r_[0, degrees])
         return Plan(
             self.speed,
             self.mu,
             steering=steering,
             start_speed=self.speed,
-            coast_from=_SETTLE if coast else None,
+            coast_from=_SETTLE_S if coast else None,
         )
 
 
@@ -63,7 +63,7 @@ class StepSteer(_FlyingStart):
     hold_s: _Seconds = 6.0
 
     def lay_out(self, car: Car) -> Plan:
-        angle = self._amplitude(car, 4.0)
+        angle = self._amplitude(car, ay=4.0)
         return self._plan([0, self.ramp_s, self.ramp_s + self.hold_s], [0, angle, angle])
 
 
@@ -74,8 +74,9 @@ class SineWithDwell(_FlyingStart):
     dwell_s: _Seconds = 0.5
 
     def lay_out(self, car: Car) -> Plan:
-        cycle = np.r_[np.linspace(0, 0.75, 76), np.linspace(0.75, 1, 26)]
-        time = cycle / self.frequency_hz + self.dwell_s * (np.arange(len(cycle)) > 75)
+        before, after = np.linspace(0, 0.75, 76), np.linspace(0.75, 1, 26)  # Shares of the cycle.
+        cycle = np.r_[before, after]
+        time = np.r_[before / self.frequency_hz, after / self.frequency_hz + self.dwell_s]
         degrees = self._amplitude(car, _LIMIT_AY) * np.sin(2 * np.pi * cycle)
         return self._plan(np.r_[time, time[-1] + 4], np.r_[degrees, 0], coast=True)
 
@@ -94,7 +95,7 @@ class Fishhook(_FlyingStart):
 
 
 class SineSweep(_FlyingStart):
-    """A sine whose frequency rises steadily. The default amplitude gives about 3 m/s^2."""
+    """A sine whose frequency rises linearly. The default amplitude gives about 3 m/s^2."""
 
     from_hz: _Hertz = 0.1
     to_hz: _Hertz = 3.0
@@ -103,5 +104,5 @@ class SineSweep(_FlyingStart):
     def lay_out(self, car: Car) -> Plan:
         time = np.linspace(0, self.duration_s, 2 + round(100 * self.duration_s))
         cycles = time * (self.from_hz + (self.to_hz - self.from_hz) * time / (2 * self.duration_s))
-        degrees = self._amplitude(car, 3.0) * np.sin(2 * np.pi * cycles)
+        degrees = self._amplitude(car, ay=3.0) * np.sin(2 * np.pi * cycles)
         return self._plan(np.r_[time, time[-1] + 0.1, time[-1] + 2], np.r_[degrees, 0, 0])

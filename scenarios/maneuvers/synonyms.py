@@ -1,6 +1,6 @@
-"""What to tell people who call a maneuver or a parameter by another name than simlog's.
+"""Error hints for common synonyms of simlog's maneuver and parameter names.
 
-The other names are not accepted, since a tag has one spelling: a dataset's classes would split.
+Synonyms are not accepted, since a tag has one spelling: a dataset's classes would split.
 """
 
 import re
@@ -37,9 +37,9 @@ def suggest_maneuver(name: str, known: Collection[str]) -> str:
 
 
 def suggest_parameter(name: str, known: Collection[str]) -> str:
-    meant = (one for one, pattern in _PARAMETERS.items() if re.fullmatch(pattern, _letters(name)))
-    if (one := next(meant, None)) in known:
-        return f'Did you mean "{one}"?'
+    for parameter, pattern in _PARAMETERS.items():
+        if parameter in known and re.fullmatch(pattern, _letters(name)):
+            return f'Did you mean "{parameter}"?'
     nearest, listed = suggest(name, known), suggest("", known)
     return listed if nearest == listed else f"{nearest} {listed}"
 

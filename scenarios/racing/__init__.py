@@ -1,4 +1,4 @@
-"""A world to race in: a circuit, a bonnet camera, other cars and an oracle. See `world.World`."""
+"""A racing environment: a circuit, a bonnet camera, opponents and an expert. See `world.World`."""
 
 VERSION = 1
 """Part of every run's id. Raise it with any change that alters a frame or a label."""

@@ -1,4 +1,4 @@
-"""A car's steady cornering, measured on a skid pad in the simulator itself."""
+"""A car's steady cornering, from ramp steer tests at constant speed in the simulator."""
 
 import math
 from dataclasses import dataclass
@@ -14,9 +14,13 @@ from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 
-SPEED_STEP = 5.0
-_USES = np.linspace(0, 1, 41)
+SPEED_STEP = 5.0  # m/s
+_USAGES = np.linspace(0, 1, 41)  # The tables' columns: shares of the grip.
+_MAX_USAGE = 0.985  # Nearer to the peak, steering hardly changes the acceleration.
+_MIN_SPEED = 12.0  # m/s. In a slower test, full lock would be the limit.
 _RAMP_S = 12
+_RAMP_OVERSHOOT, _RAMP_SLIP = 1.2, 0.12  # The ramp's end: a multiple of the grip, plus rad per mu.
+_MAX_ROLL = _MAX_SIDESLIP = 0.2  # rad
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,60 +28,73 @@ class Handling:
     """Tables by speed, in steps of `SPEED_STEP` from rest, and by the share of `grip` in use."""
 
     grip: Floats
-    """The most lateral acceleration, m/s^2."""
+    """The peak lateral acceleration, m/s^2."""
     extra_steering: Floats
-    """The steering wheel's angle beyond the geometric one, rad."""
+    """The steering wheel's angle beyond the Ackermann angle, rad."""
     rear_slip: Floats
-    """The geometric sideslip less the true one, rad."""
+    """The kinematic sideslip less the true one, rad."""
 
 
 @inner
-def between(values: Floats, place: float) -> float:
-    """Interpolated at a fractional index, and held beyond the last."""
-    place = min(max(place, 0.0), len(values) - 1.000001)
-    i = int(place)
-    value: float = values[i] + (place - i) * (values[i + 1] - values[i])
+def _interpolate(values: Floats, index: float) -> float:
+    """Interpolate at a fractional index, holding the first and the last value."""
+    index = min(max(index, 0.0), len(values) - 1.000001)
+    i = int(index)
+    value: float = values[i] + (index - i) * (values[i + 1] - values[i])
     return value
 
 
+@inner
+def at_speed(table: Floats, speed: float) -> float:
+    return _interpolate(table, speed / SPEED_STEP)
+
+
+@inner
+def at_speed_and_usage(table: Floats, speed: float, usage: float) -> float:
+    """Interpolate a table bilinearly. `usage` is a share of the grip, negative in a right turn."""
+    row = min(speed / SPEED_STEP, len(table) - 1.000001)
+    column = abs(usage) * (table.shape[1] - 1)
+    low, high = _interpolate(table[int(row)], column), _interpolate(table[int(row) + 1], column)
+    return (low + (row - int(row)) * (high - low)) * (1.0 if usage > 0 else -1.0)
+
+
 @entry
-def _wind_on(
-    body: Record, wheels: Records, car: Record, curves: Floats, most: float, substeps: int
-) -> Floats:
-    """Rows of lateral acceleration, steering and sideslip, as the wheel turns at a held speed."""
+def _ramp_steer(body: Record, wheels: Records, car: Record, curves: Floats, angle: float) -> Floats:
+    """Rows of lateral acceleration, steering and sideslip, as steering ramps up to `angle`."""
     speed, log = body.u, np.zeros((_RAMP_S * RATE_HZ, 3))
     for step in range(len(log)):
         body.u = speed
-        advance(body, wheels, car, curves, most * step / len(log), 1 / RATE_HZ, substeps)
-        if body.tipped or abs(body.roll) > 0.2 or body.sideslip < -0.2:
+        advance(body, wheels, car, curves, angle * step / len(log), 1 / RATE_HZ, int(car.substeps))
+        if body.rolled_over or abs(body.roll) > _MAX_ROLL or body.sideslip < -_MAX_SIDESLIP:
             break
         log[step, 0], log[step, 1], log[step, 2] = body.ay, body.steering_wheel_angle, body.sideslip
     return log
 
 
 def measure_handling(car: Car, mu: float = 1.0) -> Handling:
-    return _measured(car.model_dump_json(), mu)
+    return _measure(car.model_dump_json(), mu)
 
 
 @lru_cache(maxsize=8)
-def _measured(description: str, mu: float) -> Handling:
-    car = Car.model_validate_json(description)
+def _measure(car_json: str, mu: float) -> Handling:
+    car = Car.model_validate_json(car_json)
     body, ratio = car.body, car.steering.ratio
     constants, curves = records.car_record(car)[0], records.tyre_curves(car)
     grip, extra, slip = [], [], []
-    for step in range(math.ceil(car.powertrain.top_speed_kph / 3.6 / SPEED_STEP) + 1):
-        speed = max(step * SPEED_STEP, 12.0)  # Slower than this, the lock is the limit.
-        wheels = records.wheel_records(car, speed)
-        wheels["mu"] = mu
-        tightest = 1.2 * mu * car.tyre.grip * STANDARD_GRAVITY / speed**2
-        most = min(ratio * (body.wheelbase * tightest + 0.12 * mu), car.full_lock)
+    for step in range(math.ceil(car.top_speed / SPEED_STEP) + 1):
+        speed = max(step * SPEED_STEP, _MIN_SPEED)
+        wheels = records.wheel_records(car, speed, mu)
+        tightest = _RAMP_OVERSHOOT * mu * car.tyre.grip * STANDARD_GRAVITY / speed**2
+        angle = min(ratio * (body.wheelbase * tightest + _RAMP_SLIP * mu), car.full_lock)
         state = records.initial_state(car, 0.0, 0.0, 0.0, speed)[0]
-        log = _wind_on(state, wheels, constants, curves, most, records.stable_substeps(car))
+        log = _ramp_steer(state, wheels, constants, curves, angle)
         ay, steering, sideslip = log[: max(int(log[:, 0].argmax()), 1) + 1].T
         ay = np.maximum.accumulate(ay)
         grip.append(ay[-1])
-        asked = np.minimum(_USES, 0.985) * ay[-1]
-        bend = asked / speed**2
-        extra.append(np.interp(asked, ay, steering) - ratio * np.arctan(body.wheelbase * bend))
-        slip.append(body.wheelbase * body.front_weight * bend - np.interp(asked, ay, sideslip))
+        levels = np.minimum(_USAGES, _MAX_USAGE) * ay[-1]
+        curvature = levels / speed**2
+        ackermann = ratio * np.arctan(body.wheelbase * curvature)
+        extra.append(np.interp(levels, ay, steering) - ackermann)
+        kinematic = body.wheelbase * body.front_weight * curvature
+        slip.append(kinematic - np.interp(levels, ay, sideslip))
     return Handling(np.array(grip), np.array(extra), np.array(slip))

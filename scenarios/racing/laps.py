@@ -1,4 +1,4 @@
-"""The parameters of `camera-laps`. Checking and hashing them loads no compiled code."""
+"""The parameters of `camera-laps`. Validating and hashing them loads no compiled code."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from simlog.scenarios import dynamics, racing
 from simlog.scenarios.cars import load_car
 from simlog.scenarios.maneuvers.base import AnyCase
+from simlog.scenarios.tracks import NAMED_TRACKS
 from simlog.schemas.userfiles import UserModel, validate
 
 NAME = "camera-laps"
@@ -28,42 +29,41 @@ class CameraLaps(UserModel):
     car: Annotated[str, BeforeValidator(str)] = "race"
     mu: float = Field(default=1.0, ge=0.3, le=1.5)
     light: Annotated[Light | None, AnyCase] = None
-    """By default drawn by chance."""
+    """By default a random one."""
     rivals: int = Field(default=6, ge=0, le=40)
-    """Other cars, spread round the lap."""
+    """The number of opponents, spread round the lap."""
     disturbance: float = Field(default=0.0, ge=0, le=2)
-    """How hard the controls are upset now and then. At 1 the car seldom leaves the road."""
+    """The strength of random disturbances of the controls. At 1 the car seldom leaves the road."""
     seed: int = Field(default=0, ge=0)
-    """With the track and the direction, it draws the scenery, the light and the disturbances."""
+    """With the track and the direction, it seeds the scenery, the light and the disturbances."""
     rate_hz: float = Field(default=10.0, ge=2, le=100)
-    """Of frames and commands."""
+    """The rate of frames and commands."""
     delay_ms: float = Field(default=100.0, ge=0, le=1000)
     """From a frame to the moment at which its command starts to act."""
 
     @field_validator("rate_hz")
     @classmethod
     def _period_is_whole(cls, rate_hz: float) -> float:
-        if abs(100 / rate_hz - round(100 / rate_hz)) > 1e-3:
+        steps = dynamics.RATE_HZ / rate_hz
+        if abs(steps - round(steps)) > 1e-3:
             raise ValueError("the period must be a multiple of 10 ms, as at 5, 10, 20 or 25 Hz.")
         return rate_hz
 
     @field_validator("delay_ms")
     @classmethod
     def _delay_is_whole(cls, delay_ms: float) -> float:
-        if delay_ms % 10:
+        if delay_ms % (1000 // dynamics.RATE_HZ):
             raise ValueError("give a multiple of 10.")
         return delay_ms
 
     def _track_key(self) -> bytes:
-        from simlog.scenarios.tracks import NAMED_TRACKS
-
         name = self.track.strip().lower()
         if name.isdecimal() or name in NAMED_TRACKS or not Path(self.track).is_file():
             return name.encode()
         return Path(self.track).read_bytes()
 
     def chance(self, purpose: str) -> int:
-        """A seed of its own for each thing that is drawn."""
+        """The seed of an independent random stream for each `purpose`."""
         key = f" {self.direction or 'ccw'} {self.seed} {purpose}".encode()
         return xxhash.xxh3_64_intdigest(self._track_key() + key)
 

@@ -1,77 +1,87 @@
-"""Other cars. They are there to be seen: they give way, and nothing ever touches them."""
+"""Opponents: other cars that are only scenery. They give way, and have no collisions."""
 
 import math
 
 import numpy as np
 
 from simlog.scenarios.dynamics.compiled import entry
-from simlog.scenarios.dynamics.wheel import clip
+from simlog.scenarios.dynamics.numerics import clip
+from simlog.scenarios.dynamics.records import Records, record_type, to_records
 from simlog.scenarios.racing import textures
-from simlog.scenarios.tracks.track import Floats
 
-PANELS = 4
-"""Of each car: two sides, the cabin and the tail."""
-_HALF_LENGTH, _HALF_WIDTH, _HEIGHT = 2.25, 0.98, 1.2
-_ROOM = 3.4  # Between the middles of two cars abreast, m.
+# `pace` is a share of the speed that the track allows, and `phase` sets where a car weaves.
+_OPPONENT = record_type("distance", "speed", "offset", "pace", "phase", "paint")
+_HALF_LENGTH, _HALF_WIDTH, _HEIGHT, _CABIN_X = 2.25, 0.98, 1.2, -0.5  # m
+_SHAPE = (  # Both ends of each quad, in the car's axes, and its texture.
+    (-_HALF_LENGTH, -_HALF_WIDTH, _HALF_LENGTH, -_HALF_WIDTH, textures.CAR_SIDE),
+    (-_HALF_LENGTH, _HALF_WIDTH, _HALF_LENGTH, _HALF_WIDTH, textures.CAR_SIDE),
+    (_CABIN_X, _HALF_WIDTH, _CABIN_X, -_HALF_WIDTH, textures.CAR_CABIN),
+    (-_HALF_LENGTH, _HALF_WIDTH, -_HALF_LENGTH, -_HALF_WIDTH, textures.CAR_TAIL),
+)
+QUADS_PER_CAR = len(_SHAPE)
+_TOP_SPEED, _MAX_AY, _BRAKING, _ACCELERATION = 60.0, 13, 10, 7  # m/s, then m/s^2
+_PREVIEW_POINTS, _PREVIEW_STEP = 240, 6
+_EDGE_M, _ABREAST_M = 1.2, 3.4  # From a car's centre to the road's edge, and to another's centre.
+_FAR_M, _NEAR_M = 30, 10  # The gaps at which a car gives way, and at which it swerves.
+_YIELD_SPEED, _SWERVE_SPEED = 3.0, 12.0  # Sideways, m/s.
+_WEAVE_SHARE, _WEAVES_PER_LAP = 0.7, 5
 
 
-def grid(count: int, length: float, chance: np.random.Generator) -> Floats:
-    """A row for each car: distance, speed, offset, pace, the side that it likes, and its paint."""
-    distance = 30 + (np.arange(count) + 0.3 * chance.random(count)) * (length - 60) / max(count, 1)
-    liked = chance.uniform(-1, 1, count)
-    paint = chance.integers(0, textures.PAINTS, count)
-    pace = chance.uniform(0.6, 1.0, count)
-    return np.column_stack([distance, np.zeros(count), 2 * liked, pace, liked, paint])
+def spawn(count: int, length: float, rng: np.random.Generator) -> Records:
+    """Cars at rest, spread round a lap of this length and clear of its start."""
+    slot = np.arange(count) + 0.3 * rng.random(count)
+    phase = rng.uniform(-1, 1, count)
+    return to_records(
+        _OPPONENT,
+        distance=_FAR_M + slot * (length - 2 * _FAR_M) / max(count, 1),
+        offset=2 * phase,
+        phase=3 * phase,
+        paint=rng.integers(0, textures.PAINT_COUNT, count),
+        pace=rng.uniform(0.6, 1.0, count),
+    )
 
 
 @entry
 def move(
-    cars: Floats,
-    road: Floats,
+    cars: Records,
+    road: Records,
     spacing: float,
     half_width: float,
-    progress: float,
-    offset: float,
+    ego_progress: float,
+    ego_offset: float,
     seconds: float,
-    panels: Floats,
+    quads: Records,
 ) -> None:
-    """Drive on, keeping clear of our car at `progress` and `offset`, and lay out the panels."""
+    """Advance the cars, keeping them clear of the ego car, and write them to the first `quads`."""
     count = len(road)
-    length, edge = count * spacing, max(half_width - 1.2, 0.0)
-    for n in range(min(len(cars), len(panels) // PANELS)):
+    length, max_offset = count * spacing, max(half_width - _EDGE_M, 0.0)
+    for n in range(min(len(cars), len(quads) // QUADS_PER_CAR)):
         car = cars[n]
-        index, wanted = int(car[0] / spacing), 60.0
-        for ahead in range(0, 240, 6):
-            bend = abs(road[(index + ahead) % count, 4]) + 1e-4
-            wanted = min(wanted, math.sqrt(13 / bend + 20 * ahead * spacing))
-        car[1] = min(wanted * car[3], car[1] + 7 * seconds)
-        car[0] = (car[0] + car[1] * seconds) % length
-        gap = abs((car[0] - progress + length / 2) % length - length / 2)
-        aim = edge * 0.7 * math.sin(car[0] * math.tau / length * 5 + 3 * car[4])
-        if gap < 30:
-            side = 1.0 if car[2] > offset else -1.0
-            if gap > 10 and abs(offset + side * _ROOM) > edge:
+        index, limit = int(car.distance / spacing), _TOP_SPEED
+        for ahead in range(0, _PREVIEW_POINTS, _PREVIEW_STEP):
+            curvature = abs(road[(index + ahead) % count].curvature) + 1e-4
+            limit = min(limit, math.sqrt(_MAX_AY / curvature + 2 * _BRAKING * ahead * spacing))
+        car.speed = min(limit * car.pace, car.speed + _ACCELERATION * seconds)
+        car.distance = (car.distance + car.speed * seconds) % length
+        gap = abs((car.distance - ego_progress + length / 2) % length - length / 2)
+        weave = math.sin(car.distance * math.tau / length * _WEAVES_PER_LAP + car.phase)
+        target = max_offset * _WEAVE_SHARE * weave
+        if gap < _FAR_M:
+            side = 1.0 if car.offset > ego_offset else -1.0
+            if gap > _NEAR_M and abs(ego_offset + side * _ABREAST_M) > max_offset:
                 side = -side
-            if side * (aim - offset) < _ROOM:
-                aim = offset + side * _ROOM
-        rate = 3.0 if gap > 10 else 12.0
-        car[2] += clip(aim - car[2], -rate * seconds, rate * seconds)
+            if side * (target - ego_offset) < _ABREAST_M:
+                target = ego_offset + side * _ABREAST_M
+        max_move = (_YIELD_SPEED if gap > _NEAR_M else _SWERVE_SPEED) * seconds
+        car.offset += clip(target - car.offset, -max_move, max_move)
 
-        index = int(car[0] / spacing)
-        point, ahead_m = road[index % count], car[0] - index * spacing
-        cosine, sine = point[2], point[3]
-        x = point[0] + cosine * ahead_m - sine * car[2]
-        y = point[1] + sine * ahead_m + cosine * car[2]
-        for k in range(PANELS):
-            if k < 2:
-                back, front = -_HALF_LENGTH, _HALF_LENGTH
-                first = second = _HALF_WIDTH * (2 * k - 1)
-            else:
-                back = front = -0.5 if k == 2 else -_HALF_LENGTH
-                first, second = _HALF_WIDTH, -_HALF_WIDTH
-            panel = panels[n * PANELS + k]
-            panel[0], panel[1] = x + cosine * back - sine * first, y + sine * back + cosine * first
-            panel[2] = x + cosine * front - sine * second
-            panel[3] = y + sine * front + cosine * second
-            panel[4], panel[5], panel[7] = 0.0, _HEIGHT, 0.0
-            panel[6] = textures.CARS + 3 * car[5] + (1 if k < 2 else 2 if k == 2 else 0)
+        index = int(car.distance / spacing)
+        point, ahead_m = road[index % count], car.distance - index * spacing
+        cos, sin = point.cos, point.sin
+        x = point.x + cos * ahead_m - sin * car.offset
+        y = point.y + sin * ahead_m + cos * car.offset
+        for k, (x0, y0, x1, y1, texture) in enumerate(_SHAPE):
+            quad = quads[n * QUADS_PER_CAR + k]
+            quad.x0, quad.y0 = x + cos * x0 - sin * y0, y + sin * x0 + cos * y0
+            quad.x1, quad.y1 = x + cos * x1 - sin * y1, y + sin * x1 + cos * y1
+            quad.top, quad.texture = _HEIGHT, texture + textures.TEXTURES_PER_CAR * car.paint

@@ -1,7 +1,9 @@
-"""The oracle: a racing driver that knows where it is, and otherwise what a camera would know.
+"""The oracle: the expert driver whose commands are the labels for imitation learning.
 
-It has no memory, and reads neither the yaw rate nor its own last command. So its command is a
-function of the car's place on the road ahead and of its speed, which a frame and a speed show.
+It steers by curvature feedforward along the racing line plus a pure pursuit correction, and
+works the pedals in proportion to its error from a speed profile. It has no memory, and reads
+neither the yaw rate nor its own last command. So its command is a function of the car's pose on
+the road and of its speed, which a model can tell from a frame and a speed.
 """
 
 import math
@@ -10,27 +12,24 @@ from typing import NamedTuple
 import numpy as np
 
 from simlog.scenarios.dynamics.compiled import entry, inner
-from simlog.scenarios.dynamics.records import Record, record
-from simlog.scenarios.dynamics.wheel import clip
-from simlog.scenarios.racing.handling import SPEED_STEP, between, measure_handling
+from simlog.scenarios.dynamics.numerics import clip
+from simlog.scenarios.dynamics.records import Record, Records, path_points, record
+from simlog.scenarios.racing.handling import at_speed, at_speed_and_usage, measure_handling
 from simlog.scenarios.racing.line import speed_profile
-from simlog.scenarios.racing.motion import locate, points
+from simlog.scenarios.racing.motion import locate
 from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas.car import Car
 
-STYLE = {
-    "cornering": 0.91,  # The shares of the skid pad's grip that it plans to use.
-    "braking": 0.81,
-    "response_s": 0.22,  # From a turn of the wheel to the change of course.
-    "reach_m": 6.0,  # It aims to rejoin the line this far ahead, and this long.
-    "reach_s": 0.53,
-    "brake_early_s": 0.17,
-    "throttle_from": -0.7,  # Speeds to spare at which a pedal starts, and its travel, m/s.
-    "throttle_band": 1.1,
-    "brake_from": -1.8,
-    "brake_band": 1.2,
-    "caution": 0.75,  # How much it slows to come back from running wide.
-}
+_CORNERING_SHARE, _BRAKING_SHARE = 0.91, 0.81  # Of the skid pad's grip, in the speed profile.
+_SIDESLIP_SHARE, _MAX_SHARE = 0.9, 1.2  # Of that grip: caps on the sideslip table and on steering.
+_RESPONSE_S = 0.22  # From a turn of the wheel to the change of course.
+_SMOOTHING_S = 0.1  # The previewed curvature is averaged over this much before and after.
+_LOOKAHEAD_M, _LOOKAHEAD_S = 6.0, 0.53  # Pure pursuit's distance is this far plus this long.
+_BRAKE_PREVIEW_S = 0.17
+_THROTTLE_FROM, _THROTTLE_BAND = -0.7, 1.1  # Speed errors, m/s: the pedal's start, and its travel.
+_BRAKE_FROM, _BRAKE_BAND = -1.8, 1.2
+_CORNER_RADIUS_M = 150  # In a tighter corner, running wide lowers the target speed in full.
+_WIDE_GAIN, _MAX_WIDE, _MIN_TARGET_SPEED = 0.75, 3.0, 5.0  # A gain, multiples of the grip, m/s.
 
 
 class Command(NamedTuple):
@@ -41,67 +40,63 @@ class Command(NamedTuple):
 
 
 @inner
-def _round_the_lap(values: Floats, place: float) -> float:
-    i, count = math.floor(place), len(values)
-    value: float = values[i % count] + (place - i) * (values[(i + 1) % count] - values[i % count])
+def _periodic(values: Floats, index: float) -> float:
+    """Interpolate at a fractional index, which wraps round the lap."""
+    i, count = math.floor(index), len(values)
+    value: float = values[i % count] + (index - i) * (values[(i + 1) % count] - values[i % count])
     return value
-
-
-@inner
-def _in_turn(table: Floats, speed: float, use: float) -> float:
-    """A table of `Handling`, with the sign of `use`."""
-    row = min(speed / SPEED_STEP, len(table) - 1.000001)
-    column = abs(use) * (table.shape[1] - 1)
-    low, high = between(table[int(row)], column), between(table[int(row) + 1], column)
-    return (low + (row - int(row)) * (high - low)) * (1.0 if use > 0 else -1.0)
 
 
 @entry
 def _command(
     body: Record,
-    me: Record,
-    line: Floats,
+    oracle: Record,
+    line: Records,
     limits: Floats,
     grips: Floats,
     extra_steering: Floats,
     rear_slip: Floats,
 ) -> tuple[float, float, float]:
-    index, ahead, left = locate(line, int(me.index), body.x, body.y)
-    me.index = index
-    speed, bends, point = body.speed, line[:, 4], line[index % len(line)]
-    place, per_second = index + ahead / me.spacing, speed / me.spacing
-    grip = between(grips, speed / SPEED_STEP)
-    use = speed * speed / grip  # Of the grip, for each unit of curvature.
+    index, ahead, left = locate(line, int(oracle.index), body.x, body.y)
+    oracle.index = index
+    speed, curvatures, point = body.speed, line["curvature"], line[index % len(line)]
+    position, points_per_s = index + ahead / oracle.spacing, speed / oracle.spacing
+    grip = at_speed(grips, speed)
+    usage = speed * speed / grip  # The share of the grip that a unit of curvature takes.
 
-    here = _round_the_lap(bends, place)
-    course = body.yaw + here * me.behind - _in_turn(rear_slip, speed, clip(here * use, -0.9, 0.9))
-    skew = math.sin(course - math.atan2(point[3], point[2]) - here * ahead)
-    reach = me.reach_m + me.reach_s * speed
-    correction = -2 * (left + reach * skew) / reach**2
-    planned = 0.0
-    for shift in (-0.1, 0.0, 0.1):
-        planned += (
-            _round_the_lap(bends, place + (me.lag_s + me.response_s + shift) * per_second) / 3
-        )
-    bend = planned + correction
-    if abs(bend) * use > 1.2:  # More only scrubs the front tyres.
-        bend = math.copysign(1.2 / use, bend)
-    # The table steepens towards the limit, where a correction would be blown up by it.
-    held = clip(planned * use, -me.cornering, me.cornering)
-    slope = 2 * _in_turn(extra_steering, speed, 0.5)
-    steering = me.ratio * math.atan(me.wheelbase * bend) + _in_turn(extra_steering, speed, held)
-    steering += slope * (bend * use - held)
+    # The course is the heading plus the sideslip of steady cornering on the line.
+    local = _periodic(curvatures, position)
+    local_usage = clip(local * usage, -_SIDESLIP_SHARE, _SIDESLIP_SHARE)
+    slip = at_speed_and_usage(rear_slip, speed, local_usage)
+    course = body.yaw + local * oracle.cg_to_rear - slip
+    course_error = math.sin(course - math.atan2(point.sin, point.cos) - local * ahead)
+    lookahead = _LOOKAHEAD_M + _LOOKAHEAD_S * speed
+    correction = -2 * (left + lookahead * course_error) / lookahead**2
+    feedforward = 0.0
+    for shift_s in (-_SMOOTHING_S, 0.0, _SMOOTHING_S):
+        preview_s = oracle.lag_s + _RESPONSE_S + shift_s
+        feedforward += _periodic(curvatures, position + preview_s * points_per_s) / 3
+    curvature = feedforward + correction
+    if abs(curvature) * usage > _MAX_SHARE:  # More only scrubs the front tyres.
+        curvature = math.copysign(_MAX_SHARE / usage, curvature)
+    # The table steepens towards the limit and would amplify a correction, so that is linearised.
+    planned = clip(feedforward * usage, -_CORNERING_SHARE, _CORNERING_SHARE)
+    slope = 2 * at_speed_and_usage(extra_steering, speed, 0.5)
+    steering = oracle.steering_ratio * math.atan(oracle.wheelbase * curvature)
+    steering += at_speed_and_usage(extra_steering, speed, planned)
+    steering += slope * (curvature * usage - planned)
 
     limit = min(
-        _round_the_lap(limits, place + me.lag_s * per_second),
-        _round_the_lap(limits, place + (me.lag_s + me.brake_early_s) * per_second),
+        _periodic(limits, position + oracle.lag_s * points_per_s),
+        _periodic(limits, position + (oracle.lag_s + _BRAKE_PREVIEW_S) * points_per_s),
     )
-    wide = correction * clip(150 * planned, -1.0, 1.0) * limit * limit / grip
-    spare = max(limit / math.sqrt(1 + me.caution * clip(wide, 0.0, 3.0)), 5.0) - speed
+    wide = correction * clip(_CORNER_RADIUS_M * feedforward, -1.0, 1.0) * limit * limit / grip
+    target = limit / math.sqrt(1 + _WIDE_GAIN * clip(wide, 0.0, _MAX_WIDE))
+    error = max(target, _MIN_TARGET_SPEED) - speed
     return (
-        clip(steering, -me.full_lock, me.full_lock),
-        clip((spare - me.throttle_from) / me.throttle_band, 0.0, 1.0),
-        clip((me.brake_from - spare) / me.brake_band, 0.0, 1.0),
+        clip(steering, -oracle.full_lock, oracle.full_lock),
+        clip((error - _THROTTLE_FROM) / _THROTTLE_BAND, 0.0, 1.0),
+        clip((_BRAKE_FROM - error) / _BRAKE_BAND, 0.0, 1.0),
     )
 
 
@@ -110,26 +105,22 @@ class Oracle:
 
     def __init__(self, line: Track, car: Car, mu: float, lag_s: float) -> None:
         handling = measure_handling(car, mu)
-        self.limits, self.speeds = speed_profile(
-            line, car, handling, STYLE["cornering"], STYLE["braking"]
-        )
-        """At each point of the line, the most speed that it allows, and the speed it expects."""
-        self._points = points(line)
-        self._tables = handling.grip, handling.extra_steering, handling.rear_slip
-        self._me = record(
-            **STYLE,
+        limits, _ = speed_profile(line, car, handling, _CORNERING_SHARE, _BRAKING_SHARE)
+        self._line = path_points(line)
+        self._tables = limits, handling.grip, handling.extra_steering, handling.rear_slip
+        self._record = record(
             index=0.0,
             lag_s=lag_s,
             spacing=line.spacing,
             wheelbase=car.body.wheelbase,
-            behind=car.body.wheelbase * car.body.front_weight,
-            ratio=car.steering.ratio,
+            cg_to_rear=car.body.wheelbase * car.body.front_weight,
+            steering_ratio=car.steering.ratio,
             full_lock=car.full_lock,
         )[0]
 
-    def find(self, x: float, y: float) -> None:
-        """Look for the car anew, after it was moved."""
-        self._me["index"] = np.argmin(np.hypot(self._points[:, 0] - x, self._points[:, 1] - y))
+    def relocate(self, x: float, y: float) -> None:
+        """Search the whole line for the car, after a reset."""
+        self._record["index"] = np.argmin(np.hypot(self._line["x"] - x, self._line["y"] - y))
 
     def command(self, body: Record) -> Command:
-        return Command(*_command(body, self._me, self._points, self.limits, *self._tables))
+        return Command(*_command(body, self._record, self._line, *self._tables))

@@ -25,19 +25,19 @@ if TYPE_CHECKING:
 TIME = clock_column("sim")
 TICK_NS = 10**9 // dynamics.RATE_HZ
 _LABELS = ("steering_wheel_angle", "road_wheel_angle", "steering_input", "throttle", "brake")
-_KEPT = [name for name in COLUMNS if name != "handbrake" and not name.startswith("imu_")]
-_FINE = ("x", "y", "progress")
-_BATCH = 256
+_STATE_COLUMNS = [name for name in COLUMNS if name != "handbrake" and not name.startswith("imu_")]
+_FLOAT64_COLUMNS = ("x", "y", "progress")
+_BATCH_FRAMES = 256
 
 
 def capture(world: World) -> bytes:
-    """The frame as a run stores it."""
+    """The current frame as a JPEG."""
     return encode(world.frame(), optimize=False)
 
 
 def describe(manifest: RunManifest, setup: CameraLaps) -> None:
     """Give a run its mapping and tags. The mapped controls are the oracle's, whoever drove."""
-    channels = {name: f"state:{name}" for name in _KEPT if name in CHANNELS}
+    channels = {name: f"state:{name}" for name in _STATE_COLUMNS if name in CHANNELS}
     channels |= {name: f"oracle:{name}" for name in (*_LABELS, "speed", "lap")}
     manifest.mapping = Mapping.model_validate(
         {
@@ -58,60 +58,50 @@ def describe(manifest: RunManifest, setup: CameraLaps) -> None:
 def conclude(manifest: RunManifest, world: World) -> None:
     manifest.tags["interventions"] = len(world.interventions)
     manifest.details["lap_times_s"] = [round(seconds, 3) for seconds in world.lap_times]
-    manifest.details["interventions"] = [asdict(each) for each in world.interventions]
+    manifest.details["interventions"] = [asdict(event) for event in world.interventions]
 
 
 class Recording:
-    """Steps a world, and keeps what happens until `flush` hands it to the run."""
+    """Steps a world, and buffers its frames, labels and states until `flush` writes them."""
 
     def __init__(self, world: World, run: "StagedRun | LiveRun") -> None:
         self._world, self._run = world, run
-        self._moments: list[tuple[int, int, float]] = []
-        self._images: list[bytes] = []
-        self._labels: list[Command] = []
-        self._upset: list[bool] = []
-        self._logs: list[Floats] = []
+        self._steps: list[tuple[int, int, float, bytes, Command, bool, Floats]] = []
         run.declare("frames", StreamInfo(kind="frames"))
 
     def __len__(self) -> int:
-        return len(self._images)
+        return len(self._steps)
 
     def step(self, image: bytes, label: Command, issued: Command) -> None:
         world = self._world
-        moment = world.ticks, world.lap, world.speed
-        self._logs.append(world.step(issued))
-        self._moments.append(moment)
-        self._images.append(image)
-        self._labels.append(label)
-        self._upset.append(issued != label)
+        before = world.ticks, world.lap, world.speed
+        self._steps.append((*before, image, label, issued == label, world.step(issued)))
 
     def flush(self) -> None:
-        if not self._images:
+        if not self._steps:
             return
         car = self._world.car
-        ticks, laps, speeds = (np.array(column) for column in zip(*self._moments, strict=True))
-        angle, throttle, brake = np.array(self._labels, np.float32).T
+        ticks, laps, speeds, images, commands, followed, logs = zip(*self._steps, strict=True)
+        self._steps.clear()
+        angle, throttle, brake = np.array(commands, np.float32).T
         labels = angle, angle / car.steering.ratio, angle / car.full_lock, throttle, brake
-        oracle = {TIME: ticks * TICK_NS, **dict(zip(_LABELS, labels, strict=True))}
-        oracle |= {"speed": speeds.astype(np.float32), "lap": laps.astype(np.int32)}
-        oracle["followed"] = ~np.array(self._upset)
-        steps = [
-            tick + np.arange(1, len(log) + 1) for tick, log in zip(ticks, self._logs, strict=True)
-        ]
-        columns = dict(zip(COLUMNS, np.vstack(self._logs).T, strict=True))
+        oracle = {TIME: np.array(ticks) * TICK_NS, **dict(zip(_LABELS, labels, strict=True))}
+        oracle |= {"speed": np.array(speeds, np.float32), "lap": np.array(laps, np.int32)}
+        oracle["followed"] = np.array(followed)
+        steps = [tick + np.arange(1, len(log) + 1) for tick, log in zip(ticks, logs, strict=True)]
+        columns = dict(zip(COLUMNS, np.vstack(logs).T, strict=True))
         state = {TIME: np.concatenate(steps) * TICK_NS}
-        state |= {name: columns[name].astype("f8" if name in _FINE else "f4") for name in _KEPT}
+        for name in _STATE_COLUMNS:
+            state[name] = columns[name].astype("f8" if name in _FLOAT64_COLUMNS else "f4")
         state["wheels_off"] = state["wheels_off"].astype(np.int8)
-        frames = {"image": pa.array(self._images, pa.binary()), "format": ["jpeg"] * len(self)}
-        for kept in (self._moments, self._images, self._labels, self._upset, self._logs):
-            kept.clear()
+        frames = {"image": pa.array(images, pa.binary()), "format": ["jpeg"] * len(images)}
         self._run.write("state", pa.table(state))
         self._run.write("oracle", pa.table(oracle))
         self._run.write("frames", pa.table({TIME: oracle[TIME], **frames}))
 
 
 def record_laps(setup: CameraLaps, run: "StagedRun") -> None:
-    """Let the oracle drive a grid's cell."""
+    """Record a cell's laps, with the oracle driving."""
     world = World(setup)
     describe(run.manifest, setup)
     recording, disturb = Recording(world, run), Disturbance(world)
@@ -119,7 +109,7 @@ def record_laps(setup: CameraLaps, run: "StagedRun") -> None:
         world.require_progress()
         label = world.label()
         recording.step(capture(world), label, disturb(label))
-        if len(recording) == _BATCH:
+        if len(recording) == _BATCH_FRAMES:
             recording.flush()
     recording.flush()
     conclude(run.manifest, world)

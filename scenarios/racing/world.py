@@ -1,4 +1,4 @@
-"""The closed-loop world: look, decide, and let a period pass."""
+"""The closed-loop environment: it renders a frame, takes a command, and advances one period."""
 
 import math
 from dataclasses import dataclass
@@ -21,14 +21,11 @@ if TYPE_CHECKING:
 
     from simlog.scenarios.racing.camera import Camera
 
-STILL_S = 2.0
-PUT_BACK_S = 1.0
-"""The time that an intervention takes. Nothing is recorded meanwhile."""
-_WRONG_WAY = 30.0
-_SLOWEST = 2.0  # m/s. A car that gains less than this over half a minute has stopped racing.
-_PATIENCE_S = 30.0
-_HOPELESS = 1 / 20  # Interventions for each metre of the laps begun.
-_PROGRESS = motion.COLUMNS.index("progress")
+_MAX_STILL_S = 2.0
+_RESET_S = 1.0  # The time that an intervention takes. Nothing is recorded meanwhile.
+_WRONG_WAY_M = 30.0
+_CRAWL_SPEED, _CRAWL_S = 2.0, 30.0  # A car that averages less, m/s, for this long has stopped.
+_MAX_RESETS_PER_M, _SPARE_RESETS = 1 / 20, 10  # A car that needs more will not finish.
 
 Cause = Literal["off-track", "stopped", "wrong-way", "rolled-over"]
 
@@ -57,13 +54,17 @@ class World:
         self._delay = round(setup.delay_ms * RATE_HZ / 1000)
         lag_s = (self._delay + self.period / 2) / RATE_HZ
         self.oracle = Oracle(self.circuit.line, self.car, setup.mu, lag_s)
-        self._road = motion.points(self.circuit.track)
+        self._road = records.path_points(self.circuit.track)
         self._constants = records.car_record(self.car)
         self._curves = records.tyre_curves(self.car)
-        substeps = records.stable_substeps(self.car)
-        self._place = motion.place_record(self.circuit.track, setup.mu, substeps)
-        self._furthest, self._gained = 0.0, (0.0, 0.0)
-        self._set_down()
+        self._on_road = records.record(
+            spacing=self.circuit.track.spacing,
+            half_width=self.circuit.track.width / 2,
+            mu=setup.mu,
+            **dict.fromkeys(("index", "progress", "wheels_off", "still_s"), 0.0),
+        )[0]
+        self._furthest = self._checkpoint_m = self._checkpoint_s = 0.0
+        self._reset()
 
     @property
     def time_s(self) -> float:
@@ -75,8 +76,8 @@ class World:
 
     @property
     def progress_m(self) -> float:
-        """Along the middle of the road, over all laps."""
-        return float(self._place["progress"])
+        """The distance along the centre line, over all laps."""
+        return float(self._on_road["progress"])
 
     @property
     def lap(self) -> int:
@@ -94,11 +95,11 @@ class World:
         return Camera(self.circuit, self.car, self.setup)
 
     def frame(self) -> "Image":
-        """What the bonnet camera sees. It is good until the next call."""
-        return self.camera.picture(self.body, self.progress_m, self.time_s)
+        """The bonnet camera's image. The next call overwrites it."""
+        return self.camera.render(self.body, self.progress_m, self.time_s)
 
     def label(self) -> Command:
-        """What the oracle would command on seeing this frame."""
+        """The oracle's command for the current frame."""
         return self.oracle.command(self.body)
 
     def step(self, command: Command) -> Floats:
@@ -116,18 +117,19 @@ class World:
             min(max(brake, 0.0), 1.0),
         )
         log = np.empty((period, len(motion.COLUMNS)))
-        log = log[: motion.roll_on(*self._inputs, queue[:period], log)]
+        log = log[: motion.drive_period(*self._inputs, queue[:period], log)]
         queue[: self._delay] = queue[period:]
-        self._count_laps(log[:, _PROGRESS])
+        self._count_laps(log[:, motion.PROGRESS])
         self.ticks += period
-        if not self.done and (cause := self._mishap()):
+        if not self.done and (cause := self._failure()):
             self._intervene(cause)
         return log
 
     @property
     def hopeless(self) -> bool:
-        """Whether the car has been put back so often that it will not finish."""
-        return len(self.interventions) >= _HOPELESS * self.circuit.track.length * self.lap + 10
+        """Whether the car has been reset so often that it will not finish."""
+        allowed = _MAX_RESETS_PER_M * self.circuit.track.length * self.lap + _SPARE_RESETS
+        return len(self.interventions) >= allowed
 
     def require_progress(self) -> None:
         if self.hopeless:
@@ -144,60 +146,58 @@ class World:
             crossed_s = (self.ticks + row + 1) / RATE_HZ - late_s
             self.lap_times.append(float(crossed_s - sum(self.lap_times)))
 
-    def _mishap(self) -> Cause | None:
-        place = self._place
-        progress = self.progress_m
+    def _failure(self) -> Cause | None:
+        on_road, progress = self._on_road, self.progress_m
         self._furthest = max(self._furthest, progress)
-        if progress > self._gained[0] + _SLOWEST * _PATIENCE_S:
-            self._gained = progress, self.time_s
-        if self.body["tipped"]:
+        if progress > self._checkpoint_m + _CRAWL_SPEED * _CRAWL_S:
+            self._checkpoint_m, self._checkpoint_s = progress, self.time_s
+        if self.body["rolled_over"]:
             return "rolled-over"
-        if place["wheels_off"] == 4:
+        if on_road["wheels_off"] == 4:
             return "off-track"
-        if place["still_s"] > STILL_S - 1e-6 or self.time_s > self._gained[1] + _PATIENCE_S:
+        crawling = self.time_s > self._checkpoint_s + _CRAWL_S
+        if crawling or on_road["still_s"] > _MAX_STILL_S - 1e-6:
             return "stopped"
-        return "wrong-way" if progress < self._furthest - _WRONG_WAY else None
+        return "wrong-way" if progress < self._furthest - _WRONG_WAY_M else None
 
     def _intervene(self, cause: Cause) -> None:
         track = self.circuit.track
         distance = self.progress_m % track.length
         self.interventions.append(Intervention(self.time_s, self.lap, distance, cause))
-        self.ticks += self.period * math.ceil(PUT_BACK_S * RATE_HZ / self.period)
-        self._place["index"] = round(self._furthest / track.spacing)
-        self._set_down()
+        self.ticks += self.period * math.ceil(_RESET_S * RATE_HZ / self.period)
+        self._on_road["index"] = round(self._furthest / track.spacing)
+        self._reset()
 
-    def _set_down(self) -> None:
-        """At rest in the middle of the road."""
-        track, place = self.circuit.track, self._place
-        i = int(place["index"]) % len(track.x)
+    def _reset(self) -> None:
+        """Put the car at rest on the centre line."""
+        track, on_road = self.circuit.track, self._on_road
+        i = int(on_road["index"]) % len(track.x)
         yaw = track.heading[i]
         if self.interventions:  # The heading keeps counting turns.
             yaw += math.tau * round((self.body["yaw"] - yaw) / math.tau)
         state = records.initial_state(self.car, track.x[i], track.y[i], yaw, 0.0)
-        wheels = records.wheel_records(self.car, 0.0)
-        wheels["mu"] = self.setup.mu
+        wheels = records.wheel_records(self.car, 0.0, self.setup.mu)
         self.body: records.Record = state[0]
         """The true state, with the fields of `records.STATE`."""
-        place["progress"] = self._furthest = float(place["index"] * track.spacing)
-        place["still_s"] = place["wheels_off"] = 0
-        self._gained = self._furthest, self.time_s
-        self._queue = np.zeros((self._delay + self.period, 3))
+        on_road["progress"] = self._furthest = float(on_road["index"] * track.spacing)
+        on_road["still_s"] = on_road["wheels_off"] = 0
+        self._checkpoint_m, self._checkpoint_s = self._furthest, self.time_s
+        self._queue = np.zeros((self._delay + self.period, len(Command._fields)))
         self._inputs = (
             state,
-            state.view(np.float64),
             wheels,
             self._constants,
             self._curves,
             wheels["brake_torque"].copy(),
             self._road,
             self.circuit.kerbs,
-            place,
+            on_road,
         )
-        self.oracle.find(track.x[i], track.y[i])
+        self.oracle.relocate(track.x[i], track.y[i])
 
 
 def let_oracle_drive(world: World, laps: int) -> None:
-    """Drive on, undisturbed and with the camera off, until so many laps are finished."""
+    """Drive on, undisturbed and with the camera off, until `laps` laps are finished."""
     while len(world.lap_times) < laps:
         world.require_progress()
         world.step(world.label())

@@ -4,19 +4,18 @@ import os
 from functools import lru_cache
 from pathlib import Path
 
+from simlog.scenarios.tracks.circuits import generate_circuit
 from simlog.scenarios.tracks.track import Track
 from simlog.schemas.errors import SimlogError, suggest
 
 NAMED_TRACKS = {"club": (1, 1900.0), "sprint": (2, 1200.0), "national": (3, 3600.0)}
-"""Each name's seed and length."""
+"""Each name's seed and length in metres."""
 
 
 @lru_cache(maxsize=32)
 def seeded_track(seed: int, length: float = 1900.0) -> Track:
     """A counter-clockwise circuit with a hairpin and a long straight, the same for each seed."""
-    from simlog.scenarios.tracks.circuits import draw_circuit
-
-    points = draw_circuit(seed, length)
+    points = generate_circuit(seed, length)
     return Track.through(points.real, points.imag, closed=True)
 
 

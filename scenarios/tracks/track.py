@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from simlog.schemas.errors import SimlogError
 
 Floats = NDArray[np.float64]
+Points = NDArray[np.complex128]
+"""Positions as x + iy."""
 
 SPACING = 0.5
 """The nominal distance between a track's points, m."""
@@ -28,7 +30,7 @@ class Track:
     closed: bool
     """Whether the first point follows the last."""
     width: float
-    """Of the road, m. The line is its middle."""
+    """The width of the road, m. The line is its centre."""
 
     @classmethod
     def through(
@@ -36,7 +38,7 @@ class Track:
     ) -> "Track":
         """The track along points that lie close enough together to be joined by straight lines."""
         points = np.asarray(x, float) + 1j * np.asarray(y, float)
-        points, spacing = _evenly(points, closed)
+        points, spacing = _resample(points, closed)
         chords = np.diff(points, append=points[0]) if closed else np.diff(points)
         before, after = (np.roll(chords, 1), chords) if closed else (chords[:-1], chords[1:])
         turn, tangent = np.angle(after * before.conj()), before + after
@@ -50,16 +52,16 @@ class Track:
 
     @property
     def length(self) -> float:
-        return self.spacing * (len(self.x) - (not self.closed))
+        return self.spacing * (len(self.x) if self.closed else len(self.x) - 1)
 
     @property
     def distance(self) -> Floats:
-        """Of each point from the first, m."""
+        """The distance of each point from the first, m."""
         return np.arange(len(self.x), dtype=np.float64) * self.spacing
 
     @property
     def clockwise(self) -> bool:
-        """Whether it goes round to the right, by the sign of the area that it encloses."""
+        """Whether it runs clockwise, by the sign of the area that it encloses."""
         x, y = self.x - self.x[0], self.y - self.y[0]
         return bool(np.dot(x[:-1], y[1:]) < np.dot(x[1:], y[:-1]))
 
@@ -70,23 +72,24 @@ class Track:
 
     def edges(self) -> tuple[Floats, Floats]:
         """The left and the right edge of the road, each as rows of x and y."""
-        middle = np.column_stack([self.x, self.y])
+        centre = np.column_stack([self.x, self.y])
         left = np.column_stack([-np.sin(self.heading), np.cos(self.heading)]) * self.width / 2
-        return middle + left, middle - left
+        return centre + left, centre - left
 
 
-def _evenly(points: NDArray[np.complex128], closed: bool) -> tuple[NDArray[np.complex128], float]:
+def arc_length(points: Points) -> Floats:
+    """The distance along a polyline from its first point to each of its points."""
+    return np.concatenate([[0.0], np.cumsum(np.abs(np.diff(points)))])
+
+
+def _resample(points: Points, closed: bool) -> tuple[Points, float]:
     if closed:
         points = np.append(points, points[:1])
-    along = np.r_[0.0, np.cumsum(np.abs(np.diff(points)))]
-    _check_length(along[-1])
-    at, spacing = np.linspace(0, along[-1], round(along[-1] / SPACING) + 1, retstep=True)
-    return np.interp(at[:-1] if closed else at, along, points), float(spacing)
-
-
-def _check_length(length: float) -> None:
-    if not MIN_LENGTH <= length <= MAX_LENGTH:
+    along = arc_length(points)
+    if not MIN_LENGTH <= along[-1] <= MAX_LENGTH:
         raise SimlogError(
-            f"the line is {length:.6g} m long, and a track is 10 m to 200 km.",
+            f"the line is {along[-1]:.6g} m long, and a track is 10 m to 200 km.",
             "Give x and y in metres, not degrees or millimetres.",
         )
+    at, spacing = np.linspace(0, along[-1], round(along[-1] / SPACING) + 1, retstep=True)
+    return np.interp(at[:-1] if closed else at, along, points), float(spacing)

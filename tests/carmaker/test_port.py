@@ -37,7 +37,7 @@ def test_tcl_reads_a_list_of_any_text_back(connected, words):
     assert stand_in.calls[before:] == [("SaveMode", word) for word in words]
 
 
-def test_empty_results_long_results_and_errors_keep_the_connection_in_step(connected):
+def test_empty_results_long_results_and_errors_keep_the_connection_in_sync(connected):
     _, port = connected
     assert port.call("Echo") == ""
     assert port.call("Echo", "one\ntwo") == "one\ntwo"
@@ -48,9 +48,9 @@ def test_empty_results_long_results_and_errors_keep_the_connection_in_step(conne
     assert port.call("Echo", "[StartSim]", "Ä") == "[StartSim]|Ä"
 
 
-@pytest.mark.parametrize("lacking", ["GetSimStatus", "SimStatus"])
-def test_status_works_before_and_after_its_renaming(tclsh, project, lacking):
-    with StandIn(project, without=[lacking]) as stand_in, CommandPort(stand_in.port) as port:
+@pytest.mark.parametrize("missing", ["GetSimStatus", "SimStatus"])
+def test_status_works_before_and_after_its_renaming(tclsh, project, missing):
+    with StandIn(project, without=[missing]) as stand_in, CommandPort(stand_in.port) as port:
         assert port.status() == -2
 
 

@@ -1,4 +1,4 @@
-"""Mutated grids and car files give cells and finite drives, or a clear error."""
+"""Mutated grids and car files give cells and finite results, or a clear error."""
 
 import re
 from pathlib import Path
@@ -24,7 +24,7 @@ VALUES = "0 -1 0.001 1e-320 1e308 -1e308 nan inf 1e9 true '' [] [[1]] {} 1979-05
 
 
 @pytest.fixture
-def retyped():
+def change_numbers():
     def change(data, rng):
         """Most stay TOML: up to three numbers are scaled, or become something odd."""
         if rng.random() < 0.25:
@@ -32,16 +32,16 @@ def retyped():
         for _ in range(rng.randint(1, 3)):
             if not (numbers := list(re.finditer(rb"(?<== )-?\d+(\.\d+)?(?![\w.-])", data))):
                 break
-            found = rng.choice(numbers)
-            scaled = f"{float(found[0]) * 10 ** rng.uniform(-1.5, 1.5):.4g}"
+            match = rng.choice(numbers)
+            scaled = f"{float(match[0]) * 10 ** rng.uniform(-1.5, 1.5):.4g}"
             new = rng.choice([scaled, rng.choice(VALUES.split())])
-            data = data[: found.start()] + new.encode() + data[found.end() :]
+            data = data[: match.start()] + new.encode() + data[match.end() :]
         return data
 
     return change
 
 
-def test_a_mutated_grid(retyped):
+def test_a_mutated_grid(change_numbers):
     def read(data, folder):
         expansion.MAX_CELLS = 5000
         (folder / "grid.toml").write_bytes(data)
@@ -51,16 +51,16 @@ def test_a_mutated_grid(retyped):
             simlog.simulate(cell)
 
     presets = [path.read_bytes() for path in sorted(expansion.PRESETS.glob("lateral-*.toml"))]
-    fuzz(read, [SAMPLED, *presets], 150, change=retyped)
+    fuzz(read, [SAMPLED, *presets], 150, change=change_numbers)
 
 
-def test_a_mutated_car_is_refused_or_drives_on_finite_numbers(retyped):
+def test_a_mutated_car_is_refused_or_drives_on_finite_numbers(change_numbers):
     def read(data, folder):
         (folder / "car.toml").write_bytes(data)
         for maneuver in ("step-steer", "iso-3888-2"):
-            drive = simlog.simulate({"maneuver": maneuver, "car": str(folder / "car.toml")})
-            for column in drive.streams["state"].columns:
+            result = simlog.simulate({"maneuver": maneuver, "car": str(folder / "car.toml")})
+            for column in result.streams["state"].columns:
                 assert np.abs(column.to_numpy()).max() < 1e12
 
     shipped = sorted(Path(cars.__file__).parent.glob("*.toml"))
-    fuzz(read, [path.read_bytes() for path in shipped], 150, change=retyped)
+    fuzz(read, [path.read_bytes() for path in shipped], 150, change=change_numbers)

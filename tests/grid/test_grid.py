@@ -96,16 +96,16 @@ def test_cases_are_a_union_and_keep_their_own_values():
 
 
 def test_exclusions_take_values_lists_and_ranges():
-    def left(*exclude):
+    def remaining(*exclude):
         grid = {"vary": {"a": {"from": 0.1, "to": 0.6, "step": 0.1}}, "exclude": list(exclude)}
         return [cell["a"] for cell in expand(grid)]
 
-    assert left({"a": 0.3}, {"a": [0.5, 0.6]}) == [0.1, 0.2, 0.4]
-    assert left({"a": {"from": 0.15, "to": 0.5}}) == [0.1, 0.6]
-    assert left({"a": {"from": 0.1, "to": 9, "step": 0.2}}) == [0.2, 0.4, 0.6]
+    assert remaining({"a": 0.3}, {"a": [0.5, 0.6]}) == [0.1, 0.2, 0.4]
+    assert remaining({"a": {"from": 0.15, "to": 0.5}}) == [0.1, 0.6]
+    assert remaining({"a": {"from": 0.1, "to": 9, "step": 0.2}}) == [0.2, 0.4, 0.6]
 
 
-def test_an_exclusion_spares_cells_that_lack_its_key_and_warns_if_idle():
+def test_an_exclusion_keeps_cells_that_lack_its_key_and_warns_if_unused():
     warnings = []
     grid = {"cases": [{"a": "x", "b": 1}, {"a": "x"}], "exclude": [{"a": "X", "b": 1}, {"a": "y"}]}
     assert [cell.tags for cell in expand(grid, warnings.append)] == [{"a": "x"}]

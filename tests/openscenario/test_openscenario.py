@@ -22,8 +22,8 @@ def xsd():
 
 
 def export_one(folder, cell):
-    made = export_scenarios({"vary": cell}, "openscenario", folder)
-    scenario = ElementTree.parse(made.files[0])
+    export = export_scenarios({"vary": cell}, "openscenario", folder)
+    scenario = ElementTree.parse(export.files[0])
     return scenario, ElementTree.parse(folder / scenario.find(".//LogicFile").get("filepath"))
 
 
@@ -33,12 +33,12 @@ def column(tree, tag, name):
 
 def test_every_maneuver_is_valid_against_both_schemas(tmp_path, xsd, capsys):
     cases = [{"maneuver": NAMES}, {"maneuver": "race-track", "mu_after": 0.3, "mu_change_m": 95}]
-    made = export_scenarios({"cases": cases}, "openscenario", tmp_path)
-    assert sum(path.suffix == ".xosc" for path in made.files) == len(NAMES) + 1
-    for path in made.files:
+    export = export_scenarios({"cases": cases}, "openscenario", tmp_path)
+    assert sum(path.suffix == ".xosc" for path in export.files) == len(NAMES) + 1
+    for path in export.files:
         xsd[path.suffix].validate(path)
     assert capsys.readouterr().out == ""
-    for path in made.files[:2]:
+    for path in export.files[:2]:
         assert not xsd[path.suffix].is_valid(path.read_text().replace("revMajor", "revMayor"))
 
 
@@ -52,7 +52,7 @@ def test_the_road_has_the_cells_friction_and_cones(tmp_path):
     assert np.allclose(start + column(road, "object", "s")[::2], [gate.x for gate in gates])
     assert np.allclose(column(road, "object", "t").reshape(-1, 2).mean(1), [g.y for g in gates])
     header = scenario.find("FileHeader").iter("Property")
-    assert {(one.get("name"), one.get("value")) for one in header} >= {("mu", "0.6")}
+    assert {(entry.get("name"), entry.get("value")) for entry in header} >= {("mu", "0.6")}
 
 
 def test_a_circuit_closes_and_its_laps_are_timed_within_the_grip(tmp_path):
@@ -83,8 +83,8 @@ def test_steering_events_give_the_maneuvers_trace(tmp_path):
             start, target = column(event, "SimulationTimeCondition", "value")[0], wheel.get("value")
             time += [start, start + abs(float(target) - angle[-1]) / float(wheel.get("maxRate"))]
             angle += [angle[-1], float(target)]
-    asked = maneuver_for(cell).plan().steering
-    assert np.allclose(np.interp(asked.time, time, angle), asked.angle, atol=0.01)
+    planned = maneuver_for(cell).plan().steering
+    assert np.allclose(np.interp(planned.time, time, angle), planned.angle, atol=0.01)
     assert scenario.find(".//Throttle").get("value") == "0.0"
 
 

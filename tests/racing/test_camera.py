@@ -15,7 +15,7 @@ def picture(world, time_s=0.0, **state):
     body = world.body.copy()
     for name, value in state.items():
         body[name] = value
-    return np.array(world.camera.picture(body, 0.0, time_s).convert("RGB"))
+    return np.array(world.camera.render(body, 0.0, time_s).convert("RGB"))
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +70,13 @@ def test_light_differs_between_runs_and_changes_within_one(world):
     assert np.ptp([picture(world, time_s).mean() for time_s in (0, 8, 16, 24)]) > 8
 
 
-def test_other_cars_are_seen_and_never_drive_through_the_camera():
+def test_opponents_are_seen_and_never_drive_through_the_camera():
     busy, empty = (World(CameraLaps(track="sprint", rivals=count)) for count in (12, 0))
     shares = []
     while not busy.done:
         shares.append((np.array(busy.frame()) != np.array(empty.frame())).any(axis=2).mean())
-        for each in (busy, empty):
-            each.step(each.label())
+        for world in (busy, empty):
+            world.step(world.label())
     assert 0.01 < max(shares) < 0.3 and np.mean(np.array(shares) > 0) > 0.5
 
 
@@ -93,5 +93,5 @@ def test_any_pose_gives_a_picture(world, x, y, yaw, roll, pitch):
     assert np.array_equal(picture(world), before)
 
 
-def test_a_whole_turn_of_the_heading_changes_nothing(world):
+def test_a_full_turn_of_the_heading_changes_nothing(world):
     assert np.abs(picture(world, yaw=-math.tau).astype(int) - picture(world)).mean() < 0.5

@@ -23,7 +23,7 @@ def ring(radius, **options):
 
 
 @pytest.mark.parametrize(("track", "direction"), [(41, "cw"), (42, "ccw"), ("club", "cw")])
-def test_oracle_races_within_a_tenth_of_the_point_mass_with_mostly_whole_pedals(track, direction):
+def test_oracle_races_within_a_tenth_of_the_point_mass_with_saturated_pedals(track, direction):
     world, labels = World(CameraLaps(track=track, direction=direction, laps=2)), []
     while not world.done:
         labels.append(world.label())
@@ -55,7 +55,7 @@ def test_point_mass_on_a_ring_goes_at_the_speed_of_the_skid_pad():
 
 @settings(max_examples=6)
 @given(st.integers(0, 500))
-def test_racing_line_stays_on_the_road_and_beats_the_middle(seed):
+def test_racing_line_stays_on_the_road_and_beats_the_centre_line(seed):
     track, car = simlog.load_track(seed), simlog.load_car("race")
     line = racing_line(track)
     apart = np.hypot(line.x[::8, None] - track.x, line.y[::8, None] - track.y).min(axis=1)
@@ -81,7 +81,7 @@ def test_command_acts_after_the_delay_and_for_one_period(delay_ms):
     assert pressed.tolist() == [10 + delay_ms // 10 + step for step in range(10)]
 
 
-def test_car_is_put_back_only_when_all_four_wheels_are_off():
+def test_car_is_reset_only_when_all_four_wheels_are_off():
     world = World(CameraLaps())
     while not world.interventions:
         off = world.step(Command(0.2, 0.3, 0))[:, COLUMNS.index("wheels_off")]
@@ -91,7 +91,7 @@ def test_car_is_put_back_only_when_all_four_wheels_are_off():
     assert abs(world.step(Command(0, 0, 0))[-1, COLUMNS.index("path_offset")]) < 0.01
 
 
-def test_car_that_crawls_is_put_back():
+def test_car_that_crawls_is_reset():
     world = World(CameraLaps())
     while not world.interventions:
         world.step(Command(0, 0.1 * (world.speed < 1), 0))
@@ -101,12 +101,12 @@ def test_car_that_crawls_is_put_back():
 def test_disturbed_car_strays_from_the_line_and_comes_back():
     strays = []
     for disturbance in (0, 1):
-        world, places = World(CameraLaps(track=45, disturbance=disturbance)), []
+        world, offsets = World(CameraLaps(track=45, disturbance=disturbance)), []
         disturb, line = Disturbance(world), world.circuit.line
         while not world.done:
             world.step(disturb(world.label()))
-            places.append(np.hypot(line.x - world.body["x"], line.y - world.body["y"]).min())
-        strays.append(np.mean(np.array(places) > 1.5))
+            offsets.append(np.hypot(line.x - world.body["x"], line.y - world.body["y"]).min())
+        strays.append(np.mean(np.array(offsets) > 1.5))
         assert len(world.interventions) <= 3
     assert strays[0] < 0.02 and 0.08 < strays[1] < 0.4
 

@@ -15,11 +15,11 @@ def record(logs, track, **parameters):
 
 
 def test_preset_is_varied_and_keeps_clear_of_the_test_tracks():
-    laps = [camera_laps(cell.parameters) for cell in simlog.expand("ignition")]
-    tracks = {int(each.track) for each in laps}
-    assert len(tracks) == len(laps) >= 50 and max(tracks) < 900
-    assert {each.lighting for each in laps} == set(LIGHTS)
-    assert len({(each.direction, each.disturbance) for each in laps}) == 4
+    setups = [camera_laps(cell.parameters) for cell in simlog.expand("ignition")]
+    tracks = {int(setup.track) for setup in setups}
+    assert len(tracks) == len(setups) >= 50 and max(tracks) < 900
+    assert {setup.lighting for setup in setups} == set(LIGHTS)
+    assert len({(setup.direction, setup.disturbance) for setup in setups}) == 4
 
 
 def test_disturbed_run_maps_the_oracles_labels_and_repeats_exactly(tmp_path):
@@ -36,7 +36,8 @@ def test_disturbed_run_maps_the_oracles_labels_and_repeats_exactly(tmp_path):
     later = labels.with_columns(labels["t_sim_ns"] + 150_000_000).join(state, on="t_sim_ns")
     same = (later["throttle"] == later["throttle_right"]) & (later["brake"] == later["brake_right"])
     assert same.filter(later["followed"]).all() and not same.all()
-    assert not [each for each in simlog.check_runs(logs=tmp_path / "a") if each.severity == "error"]
+    findings = simlog.check_runs(logs=tmp_path / "a")
+    assert not [finding for finding in findings if finding.severity == "error"]
 
 
 def test_run_becomes_a_dataset_with_a_row_for_each_frame(tmp_path, logs):

@@ -20,12 +20,14 @@ from simlog.scenarios.maneuvers import (
     maneuver_for,
     register_maneuver,
 )
-from simlog.scenarios.simulators.builtin import fingerprint, simulate, validate
+from simlog.scenarios.simulators.builtin import simulate
+from simlog.scenarios.simulators.builtin.runner import BuiltIn
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 from support.handling import G, columns
 
 COMPACT_TOML = (Path(simlog.scenarios.cars.__file__).parent / "compact.toml").read_text()
+fingerprint = BuiltIn().fingerprint
 
 
 def python(code, **options):
@@ -38,9 +40,9 @@ def python(code, **options):
 @pytest.mark.parametrize("name", list(MANEUVERS))
 def test_every_maneuver_runs_with_its_defaults_at_its_speed(name, car):
     cell = {"maneuver": name, "car": car}
-    drive = simulate(cell)
-    log = columns(drive)
-    assert drive.tags["outcome"] == "ok"
+    result = simulate(cell)
+    log = columns(result)
+    assert result.tags["outcome"] == "ok"
     assert all(np.isfinite(values).all() for values in log.values())
     assert (np.diff(log["t_sim_ns"]) == 10**7).all()
     assert log["speed"].max() == pytest.approx(maneuver_for(cell).speed, rel=0.03)
@@ -48,12 +50,12 @@ def test_every_maneuver_runs_with_its_defaults_at_its_speed(name, car):
 
 
 def test_mapping_gives_true_channels_without_gravity():
-    drive = simulate({"maneuver": "step-steer"})
-    assert set(CHANNELS) - set(drive.mapping.channels) == {"gear", "frame"}
-    for name, entry in drive.mapping.channels.items():
+    result = simulate({"maneuver": "step-steer"})
+    assert set(CHANNELS) - set(result.mapping.channels) == {"gear", "frame"}
+    for name, entry in result.mapping.channels.items():
         assert entry.source == f"state:{name}" and not entry.gravity
-        assert name in drive.streams["state"].column_names
-    state, imu = columns(drive), columns(drive, "imu")
+        assert name in result.streams["state"].column_names
+    state, imu = columns(result), columns(result, "imu")
     assert imu["ay"][-1] - state["ay"][-1] == pytest.approx(G * state["roll"][-1], abs=0.01)
 
 
@@ -104,17 +106,17 @@ def test_sliding_driver_slides_and_stays_on_the_road(track):
 
 
 def test_spin_is_tagged_and_kept_until_the_car_stops():
-    drive = simulate({"maneuver": "sine-with-dwell", "steer_deg": 270})
-    log = columns(drive)
-    assert drive.tags["outcome"] == "spun"
-    assert np.degrees(abs(log["sideslip"][round(100 * drive.tags["outcome_s"])])) > 45
+    result = simulate({"maneuver": "sine-with-dwell", "steer_deg": 270})
+    log = columns(result)
+    assert result.tags["outcome"] == "spun"
+    assert np.degrees(abs(log["sideslip"][round(100 * result.tags["outcome_s"])])) > 45
     assert log["speed"][-1] < 0.1
 
 
 def test_too_fast_a_circle_leaves_the_road():
-    drive = simulate({"maneuver": "steady-circle", "mu": 0.4, "speed_kph": 70})
-    assert drive.tags["outcome"] == "left-road"
-    assert columns(drive)["path_offset"].min() < -6
+    result = simulate({"maneuver": "steady-circle", "mu": 0.4, "speed_kph": 70})
+    assert result.tags["outcome"] == "left-road"
+    assert columns(result)["path_offset"].min() < -6
 
 
 def test_friction_changes_along_the_road():
@@ -130,8 +132,8 @@ def test_threads_and_other_processes_give_the_same_bytes():
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(simulate, [cell, cell])
     assert first.streams["state"].equals(second.streams["state"])
-    code = f"from simlog.scenarios.simulators.builtin import *; c = {cell}\n"
-    code += "print(fingerprint(c), simulate(c).streams['state']['y'][-1].as_py())"
+    code = f"from simlog.scenarios.simulators.builtin.runner import *; c = {cell}\n"
+    code += "print(BuiltIn().fingerprint(c), simulate(c).streams['state']['y'][-1].as_py())"
     assert python(code) == f"{fingerprint(cell)} {first.streams['state']['y'][-1].as_py()}"
 
 
@@ -164,7 +166,7 @@ def test_results_change_only_with_the_version():
 )
 def test_wrong_cell_is_refused_with_its_cause(cell, message):
     with pytest.raises(SimlogError, match=message):
-        validate(cell)
+        fingerprint(cell)
 
 
 @pytest.mark.parametrize(
@@ -216,10 +218,11 @@ def test_users_maneuver_is_driven_and_its_fingerprint_follows_what_it_calls(monk
         register_maneuver("nothing")(Maneuver)
 
 
-def test_checking_and_hashing_a_cell_do_not_load_numba():
-    code = "import sys; from simlog.scenarios.simulators.builtin import *\n"
+def test_validating_and_hashing_a_cell_do_not_load_numba():
+    code = "import sys; from simlog.scenarios.simulators.builtin.runner import *\n"
     code += "c = {'maneuver': 'race-track'}\n"
-    assert python(code + "validate(c); fingerprint(c); print('numba' in sys.modules)") == "False"
+    code += "BuiltIn().validate(c); BuiltIn().fingerprint(c)\n"
+    assert python(code + "print('numba' in sys.modules)") == "False"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache by XDG_CACHE_HOME")
@@ -232,9 +235,9 @@ def test_compiled_code_is_cached_where_the_install_cannot_be_written(tmp_path):
     code = f"""
 import simlog.scenarios
 simlog.scenarios.__path__.insert(0, {str(install)!r})
-from simlog.scenarios.simulators.builtin import driver, simulate
+from simlog.scenarios.simulators.builtin import loop, simulate
 simulate({{"maneuver": "step-steer"}})
-print(len(driver.drive.stats.cache_hits))
+print(len(loop.run_loop.stats.cache_hits))
 """
     env = {key: value for key, value in os.environ.items() if key != "NUMBA_CACHE_DIR"}
     env["XDG_CACHE_HOME"] = str(tmp_path / "cache")

@@ -91,11 +91,11 @@ def test_load_transfer_balances_the_moment_of_the_side_force():
     assert sum(load.values()) == pytest.approx(body.mass * G, rel=1e-4)
     moment = (load["fr"] - load["fl"]) * FREE.front.track / 2
     moment += (load["rr"] - load["rl"]) * FREE.rear.track / 2
-    leaning = body.mass * body.cg_height * (log["ay"][-1] + G * log["roll"][-1])
-    assert moment == pytest.approx(leaning, rel=0.02)
+    overturning = body.mass * body.cg_height * (log["ay"][-1] + G * log["roll"][-1])
+    assert moment == pytest.approx(overturning, rel=0.02)
 
 
-def test_braking_follows_from_torque_and_dips_the_nose():
+def test_braking_follows_from_torque_and_pitches_the_nose_down():
     vehicle = Vehicle(FREE, speed=30)
     vehicle.step(brake=0.3, seconds=3)
     mass = FREE.body.mass + 4 * FREE.tyre.inertia / FREE.tyre.radius**2
@@ -138,16 +138,16 @@ def test_braking_on_split_friction_pulls_towards_the_grip():
     assert vehicle["yaw_rate"] > 0.02
 
 
-def test_parked_car_stays_still_and_its_imu_feels_gravity(car):
+def test_parked_car_stays_still_and_its_imu_includes_gravity(car):
     vehicle = Vehicle(car)
     vehicle.step(1.0, seconds=60)
     assert abs(vehicle["x"]) + abs(vehicle["yaw"]) + abs(vehicle["az"]) < 1e-6
     assert vehicle["imu_az"] == pytest.approx(G)
 
 
-def test_imu_feels_the_acceleration_of_its_own_place():
-    place = np.array([1.2, -0.4, 0.5])
-    car = changed(COMPACT, imu=dict(zip("xyz", place, strict=True)))
+def test_imu_measures_the_specific_force_at_its_mounting_position():
+    position = np.array([1.2, -0.4, 0.5])
+    car = changed(COMPACT, imu=dict(zip("xyz", position, strict=True)))
     rotation = pytest.importorskip("scipy.spatial.transform").Rotation
     vehicle, rows = Vehicle(car, speed=22), []
     for step in range(1500):
@@ -158,18 +158,18 @@ def test_imu_feels_the_acceleration_of_its_own_place():
         return np.array([[row[name] for name in names] for row in rows])
 
     attitude = rotation.from_euler("ZYX", pick("yaw", "pitch", "roll"))
-    position = pick("x", "y", "z") + attitude.apply(place)
+    position = pick("x", "y", "z") + attitude.apply(position)
     acceleration = np.diff(position, 2, axis=0) / 0.002**2
-    felt = attitude[1:-1].inv().apply(acceleration + np.array([0, 0, G]))
-    assert abs(felt - pick("imu_ax", "imu_ay", "imu_az")[2:]).max() < 0.05
+    specific_force = attitude[1:-1].inv().apply(acceleration + np.array([0, 0, G]))
+    assert abs(specific_force - pick("imu_ax", "imu_ay", "imu_az")[2:]).max() < 0.05
     assert abs(pick("imu_ay") - pick("ay")).max() > 1
 
 
 def test_suv_lifts_two_wheels_before_it_rolls_over():
     suv = load_car("suv")
-    drive = drive_plan(maneuver_for({"maneuver": "fishhook", "steer_deg": 270}).plan(suv), suv)
-    log = handling.columns(drive)
-    assert drive.tags["outcome"] == "rolled-over"
+    result = drive_plan(maneuver_for({"maneuver": "fishhook", "steer_deg": 270}).plan(suv), suv)
+    log = handling.columns(result)
+    assert result.tags["outcome"] == "rolled-over"
     assert (log["load_fr"][-50:] == 0).all() and (log["load_rr"][-50:] == 0).all()
     assert np.degrees(log["roll"][-1]) < -45
 
@@ -179,10 +179,11 @@ def test_tyre_table_is_the_magic_formula(shape, curvature):
     car = changed(COMPACT, tyre={"lateral_shape": shape, "lateral_curvature": curvature})
     table = records.tyre_curves(car)[:, 1]
     slip = np.geomspace(1e-3, 50, 2000)
-    place = records.CURVE_STEPS * slip / (slip + records.CURVE_KNEE)
+    position = records.CURVE_STEPS * slip / (slip + records.CURVE_KNEE)
     b = slip / shape
     exact = np.sin(shape * np.arctan(b - curvature * (b - np.arctan(b))))
-    assert slip * np.interp(place, np.arange(len(table)), table) == pytest.approx(exact, abs=1e-4)
+    looked_up = slip * np.interp(position, np.arange(len(table)), table)
+    assert looked_up == pytest.approx(exact, abs=1e-4)
 
 
 pedal = st.sampled_from([0, 0, 0.3, 1])
@@ -206,7 +207,7 @@ def test_no_steering_or_braking_adds_energy(name, speed, moves, wheel_inertia, r
         assert min(vehicle[f"load_{wheel}"] for wheel in records.WHEEL_NAMES) >= 0
 
 
-def test_stepping_by_hand_repeats_a_logged_run():
+def test_stepping_a_vehicle_repeats_a_logged_run():
     log = handling.run(COMPACT, maneuver="iso-3888-2")
     vehicle = Vehicle(speed=log["speed"][0])
     for row in range(1, 700):
@@ -216,18 +217,18 @@ def test_stepping_by_hand_repeats_a_logged_run():
         assert vehicle[name] == pytest.approx(log[name][699], abs=1e-3)
 
 
-def test_copy_of_a_vehicle_goes_its_own_way():
+def test_copy_of_a_vehicle_is_independent():
     vehicle = Vehicle(speed=20)
     before = vehicle.state()
-    twin = vehicle.copy()
-    twin.step(0.1, seconds=1)
-    assert twin["yaw"] > 0 and vehicle.state() == before
+    clone = vehicle.copy()
+    clone.step(0.1, seconds=1)
+    assert clone["yaw"] > 0 and vehicle.state() == before
 
 
 @pytest.mark.parametrize(
     "controls", [{"throttle": float("nan")}, {"mu": 0}, {"mu": (1, 1)}, {"seconds": -1}]
 )
-def test_senseless_controls_are_refused_and_leave_the_state(controls):
+def test_invalid_controls_are_refused_and_leave_the_state(controls):
     vehicle = Vehicle(speed=20)
     before = vehicle.state()
     with pytest.raises(SimlogError):
@@ -247,8 +248,8 @@ def test_j_turns_agree_with_commonroads_multi_body_model(mu, kph, degrees):
     from support import commonroad
 
     plan = commonroad.j_turn(mu, kph, degrees)
-    ours = handling.columns(drive_plan(plan, commonroad.same_car()))
-    theirs = commonroad.drive(plan, commonroad.parameters(mu))
+    simulated = handling.columns(drive_plan(plan, commonroad.same_car()))
+    reference = commonroad.drive(plan, commonroad.parameters(mu))
     for name, share in (("yaw_rate", 0.03), ("ay", 0.05), ("roll", 0.15)):
-        assert np.std(ours[name] - theirs[name]) < share * np.std(theirs[name]), name
-    assert np.degrees(np.std(ours["sideslip"] - theirs["sideslip"])) < 0.3
+        assert np.std(simulated[name] - reference[name]) < share * np.std(reference[name]), name
+    assert np.degrees(np.std(simulated["sideslip"] - reference["sideslip"])) < 0.3

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simlog.scenarios.simulators.builtin import fingerprint, simulate, validate
+from simlog.scenarios.simulators.builtin import simulate
+from simlog.scenarios.simulators.builtin.runner import BuiltIn
 from simlog.scenarios.tracks import load_track
 from simlog.schemas.errors import SimlogError
 
@@ -115,11 +116,11 @@ def test_noisy_survey_is_driven_and_a_moved_point_changes_the_fingerprint(tmp_pa
     points = np.column_stack([CLUB.x, CLUB.y])[::2]
     points += np.random.default_rng(0).normal(0, 0.05, points.shape)
     path.write_text(table(points=points))
-    before = fingerprint(cell)
+    before = BuiltIn().fingerprint(cell)
     assert simulate(cell).tags == {"outcome": "ok"}
     points[100, 1] += 0.1
     path.write_text(table(points=points))
-    assert fingerprint(cell) != before
+    assert BuiltIn().fingerprint(cell) != before
 
 
 def test_open_road_is_driven_once_from_its_first_point(tmp_path):
@@ -129,7 +130,7 @@ def test_open_road_is_driven_once_from_its_first_point(tmp_path):
     state = simulate(cell).streams["state"]
     assert [state["x"][-1].as_py(), state["y"][-1].as_py()] == pytest.approx(POINTS[149], abs=0.5)
     with pytest.raises(SimlogError, match="has no laps"):
-        validate(cell | {"laps": 2})
+        BuiltIn().fingerprint(cell | {"laps": 2})
 
 
 def test_straight_given_by_its_ends_stays_straight(read):

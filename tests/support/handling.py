@@ -1,6 +1,6 @@
 """Handling experiments on the built-in simulator, and the closed forms that they should match.
 
-The closed forms are worked out here from the car file's numbers, and use none of simlog's code.
+The closed forms are derived here from the car file's numbers, and use none of simlog's code.
 """
 
 import numpy as np
@@ -11,8 +11,8 @@ from simlog.scenarios.simulators.builtin.drive import drive_plan
 G = 9.80665
 
 
-def columns(drive, stream="state"):
-    table = drive.streams[stream]
+def columns(result, stream="state"):
+    table = result.streams[stream]
     return {name: table[name].to_numpy().astype(float) for name in table.column_names}
 
 
@@ -61,7 +61,7 @@ def roll_gradient(car):
 
 
 def steady_state(car, speed, degrees, mu=1.0):
-    """ay, the steering beyond Ackermann's angle at the road wheels, and roll, once settled."""
+    """ay, the steering beyond the Ackermann angle at the road wheels, and roll, once settled."""
     log = steer(car, speed, [0, 1, 4, 12], [0, 0, degrees, degrees], mu)
     ackermann = car.body.wheelbase * log["yaw_rate"][-1] / log["speed"][-1]
     extra = np.radians(degrees) / car.steering.ratio - ackermann

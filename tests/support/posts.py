@@ -32,11 +32,11 @@ def record(logs, seed, seconds=30, tags=None, without=()):
         "brake": 1.0 * (speed > 24),
     }
     frames = []
-    for each in left[::5]:
-        Image.fromarray(post(each)).save(file := io.BytesIO(), "JPEG", quality=95)
+    for position in left[::5]:
+        Image.fromarray(post(position)).save(file := io.BytesIO(), "JPEG", quality=95)
         frames.append(file.getvalue())
     streams = {
-        "car": sim(t, **{name: each for name, each in columns.items() if name not in without}),
+        "car": sim(t, **{name: values for name, values in columns.items() if name not in without}),
         "camera": sim(t[::5]) | {"frame": frames},
     }
     infos = {"camera": StreamInfo(kind="frames")}

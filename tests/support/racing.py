@@ -18,7 +18,7 @@ def oval(folder, straight=90.0, radius=22.0):
 
 
 class Steady:
-    """Holds its controls, and keeps what it is shown."""
+    """Holds its controls, and records its inputs."""
 
     view, rate_hz = VIEW, 10.0
 

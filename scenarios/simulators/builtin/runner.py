@@ -2,11 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+import xxhash
+
 from simlog.scenarios import dynamics
 from simlog.scenarios.maneuvers import maneuver_class, maneuver_for, maneuver_name
 from simlog.scenarios.racing.laps import NAME as CAMERA_LAPS
 from simlog.scenarios.racing.laps import CameraLaps, camera_laps
-from simlog.scenarios.simulators import Parameters, Simulator, builtin, refuse_unused
+from simlog.scenarios.simulators import Parameters, Simulator, refuse_unused
+from simlog.scenarios.simulators.builtin import simulate
 
 if TYPE_CHECKING:
     from simlog.logger.runs.staged import StagedRun
@@ -21,8 +24,11 @@ class BuiltIn(Simulator):
         refuse_unused(cell, ["maneuver", *(f.alias or key for key, f in fields.items())], name)
 
     def fingerprint(self, cell: Parameters) -> str:
-        laps = camera_laps(cell)
-        return laps.fingerprint() if laps else builtin.fingerprint(cell)
+        """A hash of the cell's car, its maneuver's plan, and the simulator's version."""
+        if laps := camera_laps(cell):
+            return laps.fingerprint()
+        text = f"{dynamics.VERSION} {maneuver_for(cell).fingerprint()}"
+        return xxhash.xxh3_128_hexdigest(text.encode())
 
     def drive(self, cell: Parameters, run: "StagedRun") -> None:
         if laps := camera_laps(cell):
@@ -30,13 +36,13 @@ class BuiltIn(Simulator):
 
             record_laps(laps, run)
             return
-        driven = builtin.simulate(cell)
+        result = simulate(cell)
         manifest = run.manifest
-        manifest.mapping = driven.mapping
+        manifest.mapping = result.mapping
         manifest.tags.setdefault("car", maneuver_for(cell).car)
-        manifest.tags.update(driven.tags)
+        manifest.tags.update(result.tags)
         manifest.details["simulator_version"] = dynamics.VERSION
-        for name, table in driven.streams.items():
+        for name, table in result.streams.items():
             run.write(name, table)
 
     def speed_is_cap(self, cell: Parameters) -> bool:

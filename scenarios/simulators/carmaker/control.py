@@ -1,4 +1,4 @@
-"""One simulation after another, through the command port, with a limit on every wait."""
+"""Running CarMaker's simulations through its command port, with a timeout on every wait."""
 
 import os
 import time
@@ -18,10 +18,10 @@ from simlog.scenarios.simulators.carmaker.port import (
 from simlog.schemas.errors import SimlogError
 
 ANSWER_S = 120.0
-"""For one command, for a simulation to start, and for it to stop when told to."""
-_POLL_S = 0.02
+"""The timeout for one command, for a simulation to start, and for it to stop when told to."""
+_POLL_S, _MAX_POLL_S, _POLL_SHARE = 0.02, 0.25, 0.02  # The interval grows with the time waited.
 _WAIT_MS = 500
-_IDLE_STARTS = 10  # Waits in a row that find CarMaker idle, after which it is not going to start.
+_MAX_IDLE_POLLS = 10  # If CarMaker is idle at this many polls in a row, it is not going to start.
 _SAVE_S = 5.0
 _SEE_LOG = "CarMaker's session log says why."
 
@@ -34,7 +34,7 @@ class Control:
         self._address = port, host
         self._answer_s = answer_s
         self._port: CommandPort | None = None
-        self._changed = False
+        self._settings_changed = False
         self._started = False
 
     @property
@@ -52,7 +52,7 @@ class Control:
     ) -> None:
         """Load a TestRun, to be saved as `result` with these NamedValues and quantities."""
         self.stop()
-        if (status := self._until_idle(self._answer_s)) != IDLE:
+        if (status := self._wait_idle(self._answer_s)) != IDLE:
             raise SimulatorLostError(
                 f"CarMaker is {describe_status(status)}, and not for this sweep.",
                 "Stop it or let it finish, then repeat the command.",
@@ -63,8 +63,8 @@ class Control:
                 f'CarMaker answered "{answer}" on loading {testrun}.',
                 "Load it by hand, and check that its vehicle and road are there.",
             )
-        self._changed = True
-        self._forget_overrides()
+        self._settings_changed = True
+        self._reset_overrides()
         for name, value in values.items():
             port.call("NamedValue", "set", name, value)
         port.call("OutQuantsAdd", *quantities)
@@ -72,14 +72,14 @@ class Control:
         port.call("SetResultFName", result)
 
     def simulate(self, result: Path, timeout_s: float, check: Callable[[], None]) -> str:
-        """Run to the end, and return how: completed, aborted, failed, or "" if it is not told.
+        """Run to the end, and return how: completed, aborted, failed, or "" if unknown.
 
         `result` is the file that CarMaker will write. `check` may raise to end the wait.
         """
         self._started = True
         self.port.call("StartSim")
-        self._until_started(result)
-        status = self._until_idle(timeout_s, check)
+        self._wait_started(result)
+        status = self._wait_idle(timeout_s, check)
         if status != IDLE:
             self.stop()
             raise SimlogError(
@@ -95,11 +95,11 @@ class Control:
         deadline, sizes = time.monotonic() + _SAVE_S, None
         while True:
             with suppress(FileNotFoundError):
-                now = [path.stat().st_size for path in (result, Path(f"{result}.info"))]
-                if now == sizes and all(now):
+                current = [path.stat().st_size for path in (result, Path(f"{result}.info"))]
+                if current == sizes and all(current):
                     return True
-                if now != sizes:
-                    deadline, sizes = time.monotonic() + _SAVE_S, now
+                if current != sizes:
+                    deadline, sizes = time.monotonic() + _SAVE_S, current
             if time.monotonic() > deadline:
                 return False
             time.sleep(_POLL_S)
@@ -110,7 +110,7 @@ class Control:
             return
         try:
             self.port.try_call("StopSim")
-            status = self._until_idle(self._answer_s)
+            status = self._wait_idle(self._answer_s)
         except PortError as error:
             raise SimulatorLostError(error.problem, error.remedy) from None
         finally:
@@ -122,20 +122,20 @@ class Control:
             )
 
     def close(self) -> None:
-        """Undo the settings that would shape the user's next simulation."""
+        """Undo the settings that would affect the user's next simulation."""
         with suppress(SimlogError):
             self.stop()
-            if self._changed:
-                self._changed = False
+            if self._settings_changed:
+                self._settings_changed = False
                 self.port.try_call("OutQuantsRestoreDefs")
                 # Otherwise that simulation would overwrite the last cell's result.
                 self.port.try_call("SetResultFName", "%o/%r/%D/%t_%T%?_s")
-                self._forget_overrides()
+                self._reset_overrides()
         if self._port is not None:
             self._port.close()
 
-    def _forget_overrides(self) -> None:
-        """They outlive a TestRun, and would change the next one without changing its tags."""
+    def _reset_overrides(self) -> None:
+        """Overrides outlive a TestRun, and would change the next one but not its tags."""
         for kind in ("NamedValue", "KeyValue"):
             self.port.try_call(kind, "reset")
 
@@ -157,14 +157,14 @@ class Control:
             )
         return status
 
-    def _until_started(self, result: Path) -> None:
+    def _wait_started(self, result: Path) -> None:
         deadline, idle = time.monotonic() + self._answer_s, 0
         while self.port.try_call("WaitForStatus", "running", _WAIT_MS) != "0":
             status = self._status()
             if status >= 0 or result.exists():  # A short run may be over already.
                 return
             idle = idle + 1 if status == IDLE else 0
-            if idle >= _IDLE_STARTS:
+            if idle >= _MAX_IDLE_POLLS:
                 self._started = False
                 raise SimlogError("CarMaker did not start the simulation.", _SEE_LOG)
             if time.monotonic() > deadline:
@@ -174,9 +174,12 @@ class Control:
                 )
             time.sleep(_POLL_S)
 
-    def _until_idle(self, seconds: float, check: Callable[[], None] = lambda: None) -> int:
+    def _wait_idle(self, seconds: float, check: Callable[[], None] = lambda: None) -> int:
         began = time.monotonic()
-        while (status := self._status()) != IDLE and (spent := time.monotonic() - began) < seconds:
+        while (status := self._status()) != IDLE:
+            waited = time.monotonic() - began
+            if waited >= seconds:
+                break
             check()
-            time.sleep(min(max(_POLL_S, spent / 50), 0.25))
+            time.sleep(min(max(_POLL_S, _POLL_SHARE * waited), _MAX_POLL_S))
         return status

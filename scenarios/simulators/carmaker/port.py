@@ -12,6 +12,7 @@ from simlog.schemas.errors import SimlogError
 
 DEFAULT_PORT = 16660
 MAX_ANSWER_BYTES = 2**20
+_CONNECT_S = 10
 
 IDLE, FATAL = -2, -6
 STATUSES = {
@@ -29,11 +30,11 @@ STATUSES = {
 
 
 class PortError(SimlogError):
-    """The connection is lost or out of step. It has been closed."""
+    """The connection is lost or out of sync. It has been closed."""
 
 
 class CommandError(SimlogError):
-    """CarMaker refused a command. The connection is still good."""
+    """CarMaker refused a command. The connection is still usable."""
 
 
 def describe_status(status: int) -> str:
@@ -51,7 +52,7 @@ class CommandPort:
         self.closed = False
         self._status_command: str | None = None
         try:
-            self._socket = socket.create_connection((host, port), min(timeout_s, 10))
+            self._socket = socket.create_connection((host, port), min(timeout_s, _CONNECT_S))
         except (OSError, OverflowError, UnicodeError) as error:
             raise PortError(
                 f"CarMaker does not answer at {self.address}: "
@@ -119,12 +120,12 @@ class CommandPort:
         self.close()
 
     def _answer(self) -> str:
-        """Reads until what has come ends in an empty line. A result may have others inside it."""
+        """Read until the data end in an empty line. A result may contain other empty lines."""
         deadline, received = time.monotonic() + self.timeout_s, bytearray()
         while received != b"\n" and not received.endswith(b"\n\n"):
-            if (left := deadline - time.monotonic()) <= 0:
+            if (remaining := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            self._socket.settimeout(left)
+            self._socket.settimeout(remaining)
             if not (data := self._socket.recv(65536)):
                 raise ValueError("it closed the connection")
             received += data.replace(b"\r", b"")

@@ -49,7 +49,7 @@ class TestRun:
 class TestRuns:
     """Makes each cell's TestRun, from its maneuver's template or else from the maneuver itself.
 
-    With `by_hand`, a person drives, and a parameter that a template has no place for is theirs.
+    With `manual`, a person drives, and must honour any parameter that the template cannot set.
     """
 
     __test__ = False
@@ -60,12 +60,13 @@ class TestRuns:
         project: Path | None = None,
         vehicle: str | None = None,
         version: int | None = None,
-        by_hand: bool = False,
+        manual: bool = False,
     ) -> None:
-        self._templates = {name: Template(file, project) for name, file in _named(template).items()}
+        files = _by_maneuver(template)
+        self._templates = {name: Template(file, project) for name, file in files.items()}
         self._vehicle = vehicle
         self._version = NEW_LAYOUT if version is None else version
-        self._by_hand = by_hand
+        self._manual = manual
         self._maneuver: str | None = None
         self._checked: set[tuple[str, ...]] = set()
         if not isinstance(self._version, int) or not OLDEST_VERSION <= self._version < 100:
@@ -86,16 +87,17 @@ class TestRuns:
                 f'Name one in CarMaker\'s Data/Vehicle, like car = "{DEFAULT_VEHICLE}".',
             )
         if (template := self.template(cell)) is None:
-            if self._by_hand:
+            if self._manual:
                 raise SimlogError(
                     "it has no template, and IPGDriver would drive simlog's own TestRun.",
                     "Give --template a TestRun that is set up for your wheel and pedals.",
                 )
             BuiltIn().validate(cell)
             return
-        if not self._by_hand and template is self._templates.get(""):
+        if not self._manual and template is self._templates.get(""):
             self._check_one_maneuver(template, cell)
-        if (names := (template.digest, *cell)) not in self._checked:
+        names = (template.digest, *cell)
+        if names not in self._checked:
             self.make(cell)
             self._checked.add(names)
 
@@ -119,10 +121,15 @@ class TestRuns:
             testrun, road = generate(plan, vehicle, description, self._version)
             seconds = plan.duration
         else:
-            chosen = {"car": self._vehicle} if self._vehicle else {}
-            testrun, road, unused = template.patched({**chosen, **cell})
-            if not self._by_hand:
-                _refuse_unused(template, [name for name in unused if name != "maneuver"])
+            defaults = {"car": self._vehicle} if self._vehicle else {}
+            testrun, road, unused = template.patched({**defaults, **cell})
+            unused = [name for name in unused if name != "maneuver"]
+            if unused and not self._manual:
+                raise SimlogError(
+                    f'{template.path} has no one place for "{unused[0]}", '
+                    "so that tag would not be true.",
+                    f"Write ${unused[0]}=DEFAULT where its value goes, or take it out of the grid.",
+                )
             vehicle = template.vehicle_of(testrun)
         roads = {}
         if road is not None:
@@ -135,7 +142,7 @@ class TestRuns:
     def _check_one_maneuver(self, template: Template, cell: Parameters) -> None:
         name = _maneuver(cell)
         self._maneuver = name if self._maneuver is None else self._maneuver
-        if name != self._maneuver and "maneuver" in template.patched({"maneuver": name})[2]:
+        if name != self._maneuver and template.patched({"maneuver": name}).unused:
             raise SimlogError(
                 f'{template.path} is one maneuver, not both "{self._maneuver}" and "{name}".',
                 f"Give each its own, like --template {name}=FILE",
@@ -143,7 +150,7 @@ class TestRuns:
 
 
 def named_values(cell_id: str, tags: Parameters, vehicle: str) -> dict[str, str]:
-    """What CarMaker is to note in a result, so that importing it gives the cell's tags."""
+    """The NamedValues that CarMaker stores in a result, from which an import gets the tags."""
     values = {name: anonymous(spell(value)) for name, value in {**tags, "car": vehicle}.items()}
     # The prefix keeps an id such as 12345678901e2 from being read as a number.
     return {**{name: text for name, text in values.items() if text}, CELL_NAME: f"cell-{cell_id}"}
@@ -162,9 +169,9 @@ class Series:
 
     def add(self, cell: Cell) -> dict[str, bytes]:
         """Add a cell's step, and return the files that it needs by their paths in the project."""
-        made = self._testruns.make(cell.parameters)
+        testrun = self._testruns.make(cell.parameters)
         name = f"{FOLDER}/{file_stem(cell)}"
-        values = named_values(cell.id, cell.tags, made.vehicle)
+        values = named_values(cell.id, cell.tags, testrun.vehicle)
         self._steps += 1
         step = f"Step.{self._steps}"
         self.file.update({step: "TestRun", f"{step}.Name": name})
@@ -172,19 +179,19 @@ class Series:
             self.file[f"{step}.Param.{at}"] = tcl_list([parameter, "NValue"])
         self.file[f"{step}.Var.0.Name"] = file_stem(cell.tags)
         self.file[f"{step}.Var.0.Param"] = tcl_list(values.values())
-        return {f"Data/TestRun/{name}": made.text, **made.road}
+        return {f"Data/TestRun/{name}": testrun.text, **testrun.road}
 
 
 def output_quantities(project: Path) -> tuple[list[str], bytes]:
-    """What the project's list lacks, or else the stock list, and a list that lacks nothing."""
+    """The quantities missing from the project's output list (or the stock one), and a full list."""
     key = "DStore.Quantities.normal"
     if (project / OUTPUTS).is_file():
         file = InfoFile.read(project / OUTPUTS)
         listed = file.text(key).split()
         patterns = [*listed, *file.text("DStore.Quantities.fast").split()]
-        lacking = [q for q in NEEDED if not any(fnmatch.fnmatchcase(q, p) for p in patterns)]
-        file[key] = [*listed, *lacking]
-        return lacking, bytes(file)
+        missing = [q for q in NEEDED if not any(fnmatch.fnmatchcase(q, p) for p in patterns)]
+        file[key] = [*listed, *missing]
+        return missing, bytes(file)
     file = InfoFile()
     file.update({"FileIdent": "CarMaker-OutputQuantities 1", "DStore.Format": "erg"})
     for rate, seconds in (("fast", "0.001"), ("normal", "0.01"), ("slow", "0.1")):
@@ -197,12 +204,14 @@ def _maneuver(cell: Parameters) -> str:
     return str(cell.get("maneuver", "")).lower()
 
 
-def _named(given: Templates | None) -> dict[str, str | Path]:
+def _by_maneuver(given: Templates | None) -> dict[str, str | Path]:
     """Templates by maneuver. The one for all others is named ""."""
     if isinstance(given, abc.Mapping):
         return {name.strip().lower(): file for name, file in given.items()}
     named: dict[str, str | Path] = {}
-    for word in given if isinstance(given, list | tuple) else [given] if given else []:
+    if not given:
+        return named
+    for word in given if isinstance(given, list | tuple) else [given]:
         name, _, file = str(word).partition("=")
         if not file or Path(str(word)).is_file() or re.search(r"[/\\]", name):
             name, file = "", str(word)
@@ -212,11 +221,3 @@ def _named(given: Templates | None) -> dict[str, str | Path]:
                 "Say which maneuver each is for, like --template j-turn=FILE",
             )
     return named
-
-
-def _refuse_unused(template: Template, unused: Sequence[str]) -> None:
-    for name in unused:
-        raise SimlogError(
-            f'{template.path} has no one place for "{name}", so that tag would not be true.',
-            f"Write ${name}=DEFAULT where its value goes, or take it out of the grid.",
-        )

@@ -1,4 +1,4 @@
-"""Tcl words that stay text, whatever they hold."""
+"""Quoting for Tcl, so that no value is substituted or run as a command."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ def command(*words: object) -> str:
 
 
 def tcl_list(values: Iterable[object]) -> str:
-    """A list as CarMaker's files spell it: in braces where a value has spaces."""
+    """A list as CarMaker's files write it: in braces where a value has spaces."""
     texts = [str(value) for value in values]
     return " ".join(
         f"{{{text}}}" if _SPECIAL.search(text) and _SAFE_IN_BRACES.fullmatch(text) else word(text)

@@ -1,8 +1,9 @@
-"""A user's own TestRun as the pattern for a grid's cells. Only what a cell sets is changed."""
+"""A user's own TestRun as the template for a grid's cells. Only what a cell sets is changed."""
 
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import xxhash
 
@@ -16,6 +17,7 @@ from simlog.schemas.tags import TagValue, tag_value
 _PLACEHOLDER = re.compile(r"\$([A-Za-z_]\w*)(?:=(\S*))?")
 _LONGITUDINAL = re.compile(r"DrivMan\.(\d+\.LongDyn|Man\.\d+\.LongStep\.\d+\.Dyn)")
 _LATERAL = re.compile(r"DrivMan\.(\d+\.LatDyn|Man\.\d+\.LatStep\.\d+\.Dyn)")
+# For each kind of step, the index of the word that holds its speed or its angle.
 _SPEED_WORD = {"Driver": 3, "VelControl": 1}
 _ANGLE_WORD = {"Step": 1, "Sinus": 1}
 _CRUISING = ("Driver.Long.CruisingSpeed", "Driver.Vel.CruisingSpeed")
@@ -23,6 +25,12 @@ _START_SPEED = ("DrivMan.Init.Velocity", "DrivMan.Man.Start.Velocity")
 
 _Place = tuple[str, int]
 """A key, and the index of a word in its value."""
+
+
+class Patched(NamedTuple):
+    testrun: InfoFile
+    road: InfoFile | None  # None unless it had to change.
+    unused: list[str]  # The parameters that the template cannot set.
 
 
 class Template:
@@ -45,18 +53,15 @@ class Template:
     def vehicle_of(testrun: InfoFile) -> str:
         return _with_defaults(testrun.text("Vehicle"))
 
-    def patched(
-        self, parameters: Mapping[str, TagValue]
-    ) -> tuple[InfoFile, InfoFile | None, list[str]]:
-        """The TestRun, its road if that had to change, and the parameters that found no place."""
+    def patched(self, parameters: Mapping[str, TagValue]) -> Patched:
         testrun = self.testrun.copy()
         road = None if self.road is None else self.road.copy()
         values = {name.lower(): spell(value) for name, value in parameters.items()}
         used = self._fill(testrun, road, values)
-        setters = {"speed_kph": self._set_speed, "steer_deg": self._set_steering}
-        for name, setter in setters.items():
-            if name in values and name not in used:
-                setter(testrun, road, _number(name, parameters[name]), used)
+        for name, setter in (("speed_kph", self._set_speed), ("steer_deg", self._set_steering)):
+            pending = name in values and name not in used
+            if pending and setter(testrun, road, _number(name, parameters[name])):
+                used.add(name)
         if "mu" in values and "mu" not in used:
             self._set_friction(testrun, road, _number("mu", parameters["mu"]))
             used.add("mu")
@@ -70,7 +75,7 @@ class Template:
                 f"{self.path}: a cell cannot both choose the road and change it.",
                 "Give each road a template and a grid of its own.",
             )
-        return testrun, road, [name for name in values if name not in used]
+        return Patched(testrun, road, [name for name in values if name not in used])
 
     def _find_road(self, project: Path | None) -> InfoFile | None:
         if not self.road_name:
@@ -81,7 +86,7 @@ class Template:
         name = _with_defaults(self.road_name)
         paths = [folder / name.replace("\\", "/") for folder in (*folders, self.path.parent)]
         found = next((path for path in paths if path.is_file()), None)
-        # Any other kind of road, such as OpenDRIVE, is CarMaker's alone to read.
+        # Any other kind of road, such as OpenDRIVE, is left for CarMaker to read.
         return InfoFile.read(found) if found and found.suffix.lower() == ".rd5" else None
 
     def _fill(
@@ -104,9 +109,7 @@ class Template:
                     file[key] = [_PLACEHOLDER.sub(filled, line) for line in value]
         return used
 
-    def _set_speed(
-        self, testrun: InfoFile, road: InfoFile | None, speed: float, used: set[str]
-    ) -> None:
+    def _set_speed(self, testrun: InfoFile, road: InfoFile | None, speed: float) -> bool:
         steps = list(_places(testrun, _LONGITUDINAL, _SPEED_WORD))
         cruising = [(key, 0) for key in _CRUISING if testrun.text(key)]
         driven = any(
@@ -115,18 +118,16 @@ class Template:
         )
         targets = steps or (cruising if driven else [])
         start = [(key, 0) for key in _START_SPEED if testrun.text(key)]
-        if self._set(testrun, road, targets, start, speed):
-            used.add("speed_kph")
-            for key, _ in cruising:  # It caps the speed of every step that IPGDriver drives.
-                limit = tag_value(testrun.text(key))
-                if not isinstance(limit, str) and limit < speed:
-                    testrun[key] = number(speed)
+        if not self._set(testrun, road, targets, start, speed):
+            return False
+        for key, _ in cruising:  # It caps the speed of every step that IPGDriver drives.
+            limit = tag_value(testrun.text(key))
+            if not isinstance(limit, str) and limit < speed:
+                testrun[key] = number(speed)
+        return True
 
-    def _set_steering(
-        self, testrun: InfoFile, road: InfoFile | None, angle: float, used: set[str]
-    ) -> None:
-        if self._set(testrun, road, list(_places(testrun, _LATERAL, _ANGLE_WORD)), [], angle):
-            used.add("steer_deg")
+    def _set_steering(self, testrun: InfoFile, road: InfoFile | None, angle: float) -> bool:
+        return self._set(testrun, road, list(_places(testrun, _LATERAL, _ANGLE_WORD)), [], angle)
 
     def _set(
         self,
@@ -141,21 +142,21 @@ class Template:
         Zeros stay, and so does a sign. Where there are several quantities, nothing is changed.
         """
         words = {place: testrun.text(place[0]).split()[place[1]] for place in targets + followers}
-        sizes = {place: _size(word) for place, word in words.items()}
-        distinct = {sizes[place] for place in targets} - {0.0}
+        magnitudes = {place: _magnitude(word) for place, word in words.items()}
+        distinct = {magnitudes[place] for place in targets} - {0.0}
         if len(distinct) != 1 or any(_is_formula(words[place]) for place in targets):
             return False
-        (size,) = distinct
-        first = next(words[place] for place in targets if sizes[place] == size)
-        # Of numbers, the first is the one that the parameter gives; the others keep their side.
-        flipped = first.startswith("-") and not isinstance(size, str)
+        (magnitude,) = distinct
+        first = next(words[place] for place in targets if magnitudes[place] == magnitude)
+        # The first number takes the parameter's sign, and the others keep their relative sign.
+        flipped = first.startswith("-") and not isinstance(magnitude, str)
         for (key, index), word in words.items():
-            if sizes[key, index] == size:
+            if magnitudes[key, index] == magnitude:
                 parts = testrun.text(key).split()
                 parts[index] = number(-value if word.startswith("-") != flipped else value)
                 testrun[key] = " ".join(parts)
-        if isinstance(size, str):
-            self._fill(testrun, road, {size: number(value)})
+        if isinstance(magnitude, str):
+            self._fill(testrun, road, {magnitude: number(value)})
         return True
 
     def _set_friction(self, testrun: InfoFile, road: InfoFile | None, mu: float) -> None:
@@ -182,7 +183,7 @@ def _places(testrun: InfoFile, keys: re.Pattern[str], word: dict[str, int]) -> I
             yield key, word[words[0]]
 
 
-def _size(word: str) -> float | str:
+def _magnitude(word: str) -> float | str:
     """A number without its sign, or a placeholder's name."""
     if match := _PLACEHOLDER.fullmatch(word.lstrip("+-")):
         return match[1].lower()
@@ -193,7 +194,7 @@ def _size(word: str) -> float | str:
 
 
 def _is_formula(word: str) -> bool:
-    return _size(word) == word
+    return _magnitude(word) == word
 
 
 def _number(name: str, value: TagValue) -> float:

@@ -7,18 +7,19 @@ from itertools import pairwise
 
 from simlog.logger.importers.carmaker.infofile import InfoFile, Value
 from simlog.scenarios.maneuvers import Plan
+from simlog.scenarios.maneuvers.plan import BRAKING_SHARE
 from simlog.scenarios.maneuvers.roadway import ramps, roadway, straight_until
 from simlog.scenarios.simulators.carmaker.roads import ROUTE_ID, ROUTE_NAME, number, road_file
+from simlog.schemas.car import KPH_PER_MPS
 from simlog.schemas.channels import STANDARD_GRAVITY
 
 OLDEST_VERSION = 10
-NEW_LAYOUT = 12
-NEW_DRIVER = 13
+NEW_LAYOUT, NEW_DRIVER = 12, 13  # The versions that changed the maneuver's and the driver's keys.
 
 _SPARE_S = 5.0  # Added to a run-up, since IPGDriver loses time in starting and changing gear.
-# What IPGDriver is told that it may use in corners, as a share of the road's grip.
+# IPGDriver's limit on lateral acceleration, as a share of the road's grip.
 _CORNERING = {"careful": 0.7, "sliding": 1.1}
-_NEVER_SLOWS = 20.0  # m/s^2
+_UNLIMITED_AY = 20.0  # m/s^2. With this limit, IPGDriver never slows for a corner.
 _PEDALS_UP = {"Gas": "0.0 0.0 0.0 abs", "Brake": "0.0 0.0 0.0 abs"}
 
 
@@ -37,7 +38,7 @@ def generate(
     run_up = plan.steering and straight_until(plan) and plan.start_speed < plan.speed
     spare_s = _SPARE_S if run_up else 0.0
     road = roadway(plan, spare_s)
-    steps = _steered(plan, spare_s) if plan.steering else [_followed(plan)]
+    steps = _steering_steps(plan, spare_s) if plan.steering else [_path_step(plan)]
     testrun = InfoFile()
     testrun.update(
         {
@@ -58,15 +59,15 @@ def generate(
 
 
 def _kph(speed: float) -> str:
-    return number(round(speed * 3.6, 6))
+    return number(round(speed * KPH_PER_MPS, 6))
 
 
-def _followed(plan: Plan) -> _Step:
+def _path_step(plan: Plan) -> _Step:
     limits = {"DistLimit": round(plan.length, 2), "TimeLimit": round(4 * plan.duration + 60)}
     return _Step(f"Driver 1 0 {_kph(plan.speed)}", "Driver 0", limits)
 
 
-def _steered(plan: Plan, spare_s: float) -> list[_Step]:
+def _steering_steps(plan: Plan, spare_s: float) -> list[_Step]:
     straight = straight_until(plan)
     coast = math.inf if plan.coast_from is None else round(plan.coast_from, 3)
     steps = []
@@ -75,7 +76,7 @@ def _steered(plan: Plan, spare_s: float) -> list[_Step]:
         ramp = number(seconds) if after != before else "0"
         degrees = number(round(math.degrees(after), 4))
         lat = "Driver 0" if end <= straight else f"Step {degrees} 0.0 {ramp} abs 0"
-        limits = {"TimeLimit": seconds + spare_s * (not start)}
+        limits = {"TimeLimit": seconds if start else seconds + spare_s}
         if start >= coast:
             steps.append(_Step("Manual", lat, limits, _PEDALS_UP))
         elif end <= straight:
@@ -148,13 +149,13 @@ def _steer_mode(step: _Step) -> dict[str, str]:
 
 
 def _driver(plan: Plan, version: int) -> dict[str, Value]:
-    grip = STANDARD_GRAVITY * min([plan.mu, *(mu for _, mu in plan.mu_changes)])
-    cornering = _CORNERING[plan.driver] * grip if plan.slow_for_corners else _NEVER_SLOWS
+    grip = STANDARD_GRAVITY * plan.min_mu
+    cornering = _CORNERING[plan.driver] * grip if plan.slow_for_corners else _UNLIMITED_AY
     settings = [  # The key up to version 12, the key since, and the value.
         ("Long.CruisingSpeed", "Vel.CruisingSpeed", _kph(plan.speed)),
         ("CornerCutCoef", "Course.CornerCutCoef", "0.5" if plan.gates else "0"),
         ("Long.axMax", "Acc.axMax", f"{plan.acceleration:.3f}"),
-        ("Long.axMin", "Acc.axMin", f"{-0.45 * grip:.3f}"),
+        ("Long.axMin", "Acc.axMin", f"{-BRAKING_SHARE * grip:.3f}"),
         ("Long.ayMax", "Acc.ayMax", f"{cornering:.3f}"),
         ("Long.TractionControl", "Long.TractionControl", str(int(plan.driver == "careful"))),
     ]
