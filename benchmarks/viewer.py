@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from measuring import figure, seconds
 
 import simlog
-from simlog.viewer.browse.traces import wait_for_caches
+from simlog.viewer.browse.loader import wait_for_caches
 
 HZ = 333
 SHOWN = ["speed", "steering_wheel_angle", "ay", "yaw_rate", "throttle", "brake"]

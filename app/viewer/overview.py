@@ -24,7 +24,7 @@ from simlog.scenarios.sweep.status import FAILURES
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.tags import TagValue
 from simlog.viewer.browse.catalog import Entry
-from simlog.viewer.browse.following import file_stamp
+from simlog.viewer.browse.incremental import file_stamp
 
 
 @dataclass

@@ -39,9 +39,9 @@ class Viewer:
         from starlette.routing import Mount
         from starlette.staticfiles import StaticFiles
 
-        from simlog.viewer import changes, driving, holdings, runs
-        from simlog.viewer.folders import Folders
-        from simlog.viewer.guard import Guard, is_loopback
+        from simlog.viewer.browse.workspace import Folders
+        from simlog.viewer.routes import changes, driving, runs, training
+        from simlog.viewer.security import Guard, is_loopback
 
         remedy = "Give --token or SIMLOG_VIEW_TOKEN: 16 or more letters, digits, - and _."
         if token is None and not is_loopback(host):
@@ -52,7 +52,7 @@ class Viewer:
         # Windows takes these from a registry that is often wrong, and modules need them right.
         mimetypes.add_type("text/javascript", ".js")
         mimetypes.add_type("text/css", ".css")
-        routes = [*runs.routes(folders), *holdings.routes(folders), *driving.routes(folders)]
+        routes = [*runs.routes(folders), *training.routes(folders), *driving.routes(folders)]
         page = Mount("/", StaticFiles(directory=STATIC, html=True))
         config = uvicorn.Config(
             Guard(Starlette(routes=[*routes, changes.route(folders), page]), token),

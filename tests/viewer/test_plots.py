@@ -11,8 +11,8 @@ from simlog.logger.store import journal
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
-from simlog.viewer.browse.levels import Moments, Trace
-from simlog.viewer.browse.traces import CACHED_FROM_ROWS, wait_for_caches
+from simlog.viewer.browse.decimation import Moments, Trace
+from simlog.viewer.browse.loader import CACHED_FROM_ROWS, wait_for_caches
 from support.runs import picture, ros, sim, store, ticks
 from support.sweeps import until
 

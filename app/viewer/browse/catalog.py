@@ -25,7 +25,7 @@ from simlog.schemas.errors import SimlogError
 from simlog.schemas.run import RUN_FORMAT, RunHeader
 from simlog.schemas.stored import Stored, parse_stored
 from simlog.schemas.tags import TagValue, tag_key, tag_value
-from simlog.viewer.browse.following import file_stamp
+from simlog.viewer.browse.incremental import file_stamp
 
 _TERM = re.compile(r"([^=<>!]+)(<=|>=|!=|=|<|>)(.*)")
 _SIGN = re.compile(r'("[^"]*")|\s*([<>!]?=|<|>)\s*')

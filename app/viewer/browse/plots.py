@@ -10,7 +10,7 @@ from simlog.logger.check.runs import findings
 from simlog.logger.signals.fields import Floats, Ints, bindings
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
-from simlog.viewer.browse.traces import DISTANCE, Traces
+from simlog.viewer.browse.loader import DISTANCE, Traces
 
 _PATH_POINTS = 3000
 _MOST_SPANS = 500

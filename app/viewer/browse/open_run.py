@@ -9,9 +9,9 @@ from pathlib import Path
 
 from simlog.logger.runs.finishing import recover
 from simlog.logger.store.manifests import MANIFEST
-from simlog.viewer.browse.following import FollowingReader, file_stamp, journal_stamp
-from simlog.viewer.browse.level_cache import samples_key
-from simlog.viewer.browse.traces import Traces
+from simlog.viewer.browse.disk_cache import samples_key
+from simlog.viewer.browse.incremental import FollowingReader, file_stamp, journal_stamp
+from simlog.viewer.browse.loader import Traces
 
 _MOST_OPEN = 12
 _LEAST_WAIT_S = 0.08

@@ -14,10 +14,10 @@ from simlog.schemas.channels import CHANNELS, ChannelName
 from simlog.schemas.dataset import MANIFEST
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.folder import CURVES, Model
-from simlog.viewer.answers import route
-from simlog.viewer.browse.following import file_stamp
-from simlog.viewer.folders import Folders, NotFoundError, confine
+from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.workspace import Folders, NotFoundError, confine
 from simlog.viewer.overview import Peaks, dataset_spread, planned_cells, recorded_cells
+from simlog.viewer.routes.responses import route
 
 _MOST_CELLS = 100_000
 

@@ -16,7 +16,7 @@ from starlette.routing import Route
 
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import describe_invalid
-from simlog.viewer.folders import NotFoundError
+from simlog.viewer.browse.workspace import NotFoundError
 
 _PICTURES = {"JPEG": "image/jpeg", "PNG": "image/png", "WEBP": "image/webp"}
 

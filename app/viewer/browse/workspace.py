@@ -16,9 +16,9 @@ from simlog.schemas import dataset as datasets
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.trainers import folder as models
 from simlog.viewer.browse.catalog import Catalog
-from simlog.viewer.browse.following import file_stamp
-from simlog.viewer.browse.shelf import Shelf
-from simlog.viewer.browse.traces import Traces
+from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.loader import Traces
+from simlog.viewer.browse.open_run import Shelf
 
 _KINDS = {datasets.MANIFEST: "datasets", models.MANIFEST: "models"}
 _SKIPPED = {"node_modules", "site-packages", "__pycache__"}

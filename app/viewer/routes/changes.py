@@ -16,8 +16,8 @@ from simlog.scenarios.sweep.status import FAILURES
 from simlog.schemas import dataset as datasets
 from simlog.schemas.errors import SimlogError
 from simlog.trainers import folder as models
-from simlog.viewer.browse.following import file_stamp
-from simlog.viewer.folders import Folders
+from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.workspace import Folders
 
 _TOPICS = TypeAdapter(list[str])
 _MOST_TOPICS = 64

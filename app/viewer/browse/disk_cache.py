@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from simlog.logger.fs.atomic import replacing
 from simlog.schemas.run import RunManifest
-from simlog.viewer.browse.levels import Moments, Trace
+from simlog.viewer.browse.decimation import Moments, Trace
 
 _FORMAT = 2
 _SPARE_BYTES = 2 * 2**30

@@ -7,11 +7,11 @@ from starlette.routing import Route
 
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import offered_channels
-from simlog.viewer.answers import route
+from simlog.viewer.browse.loader import plottable
 from simlog.viewer.browse.plots import Plot, picture
 from simlog.viewer.browse.stream_times import StreamTimes
-from simlog.viewer.browse.traces import plottable
-from simlog.viewer.folders import Folders
+from simlog.viewer.browse.workspace import Folders
+from simlog.viewer.routes.responses import route
 
 Axis = Literal["time", "distance"]
 Place = Annotated[float, Field(allow_inf_nan=False, ge=-1e9, le=1e9)]

@@ -13,12 +13,12 @@ from starlette.routing import Route
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import validate
 from simlog.trainers.folder import WEIGHTS, Model
-from simlog.viewer.answers import as_png, opened_picture, route
-from simlog.viewer.browse.following import file_stamp
+from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.loader import Traces
 from simlog.viewer.browse.plots import picture, speed_at_frame
-from simlog.viewer.browse.traces import Traces
-from simlog.viewer.folders import Folders
-from simlog.viewer.runs import Count
+from simlog.viewer.browse.workspace import Folders
+from simlog.viewer.routes.responses import as_png, opened_picture, route
+from simlog.viewer.routes.runs import Count
 
 if TYPE_CHECKING:
     from simlog.trainers.driving.policy import Explaining, Pixels

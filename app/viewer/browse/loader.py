@@ -23,9 +23,9 @@ from simlog.logger.signals.series import Signals, offered_channels, order_rows, 
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.mapping import ChannelSource
-from simlog.viewer.browse.following import READERS, FollowingReader
-from simlog.viewer.browse.level_cache import LevelCache, samples_key
-from simlog.viewer.browse.levels import Moments, Trace
+from simlog.viewer.browse.decimation import Moments, Trace
+from simlog.viewer.browse.disk_cache import LevelCache, samples_key
+from simlog.viewer.browse.incremental import READERS, FollowingReader
 from simlog.viewer.browse.stream_times import StreamTimes
 
 DISTANCE = "distance"
