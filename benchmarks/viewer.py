@@ -47,64 +47,64 @@ def timed(action):
 class Client:
     def __init__(self, viewer):
         self._connection = http.client.HTTPConnection("127.0.0.1", viewer.port)
-        self.ask("index")
+        self.get("index")
 
-    def ask(self, path, **query):
-        """The seconds until the whole answer has arrived, and the answer."""
+    def get(self, path, **query):
+        """The seconds until the whole response has arrived, and its JSON."""
 
         def fetch():
             self._connection.request("GET", f"/api/{path}?{urlencode(query, doseq=True)}")
             return self._connection.getresponse().read()
 
-        took, body = timed(fetch)
-        return took, json.loads(body)
+        elapsed, body = timed(fetch)
+        return elapsed, json.loads(body)
 
 
-def check_peaks(answer, table, times):
-    start, end = np.rint(np.array(answer["window"]) * 1e9)
+def check_peaks(response, table, times):
+    start, end = np.rint(np.array(response["window"]) * 1e9)
     first, stop = times.searchsorted([start, end + 1])
     for name in SHOWN:
         values = table[name][max(first - 1, 0) : stop + 1].to_numpy()
-        drawn = answer["lines"][name]["y"]
+        drawn = response["lines"][name]["y"]
         assert (min(drawn), max(drawn)) == (values.min(), values.max()), name
 
 
 def long_run(logs, hours):
     run = record(logs, hours)
     (stream,) = (logs / run / "streams").iterdir()
-    plain, opened = [], []
+    pyarrow_reads, openings = [], []
     lines = {"run": run, "name": SHOWN, "width": WIDTH}
     for _ in range(5):
-        took, table = timed(lambda: pq.read_table(stream, columns=["t_sim_ns", *SHOWN]))
-        plain.append(took)
+        elapsed, table = timed(lambda: pq.read_table(stream, columns=["t_sim_ns", *SHOWN]))
+        pyarrow_reads.append(elapsed)
         shutil.rmtree(logs / run / "cache", ignore_errors=True)
         with simlog.Viewer(logs, port=0) as viewer:
             client = Client(viewer)
-            described = client.ask("run", run=run)[0]
-            took, answer = client.ask("lines", **lines)
-            opened.append(described + took)
+            describing = client.get("run", run=run)[0]
+            elapsed, response = client.get("lines", **lines)
+            openings.append(describing + elapsed)
             wait_for_caches()
     times = table["t_sim_ns"].to_numpy()
-    check_peaks(answer, table, times)
+    check_peaks(response, table, times)
 
-    rng, length, zooms = np.random.default_rng(1), answer["length"], []
+    rng, length, zooms = np.random.default_rng(1), response["length"], []
     with simlog.Viewer(logs, port=0) as viewer:
         client = Client(viewer)
-        again = client.ask("run", run=run)[0] + client.ask("lines", **lines)[0]
+        reopening = client.get("run", run=run)[0] + client.get("lines", **lines)[0]
         for span in np.geomspace(0.1, length, 60):
             start = rng.uniform(0, length - span)
-            took, answer = client.ask("lines", **lines, start=start, end=start + span)
-            check_peaks(answer, table, times)
-            zooms.append(took)
-    peer = statistics.median(plain)
+            elapsed, response = client.get("lines", **lines, start=start, end=start + span)
+            check_peaks(response, table, times)
+            zooms.append(elapsed)
+    peer = statistics.median(pyarrow_reads)
     beside = f"pyarrow reads {len(SHOWN)} channels of {hours:g} h: {seconds(peer)}"
-    for work, took, target in (
-        ("The first opening", statistics.median(opened), 2),
-        ("Opening again after a restart", again, None),
+    for work, elapsed, target in (
+        ("The first opening", statistics.median(openings), 2),
+        ("Opening again after a restart", reopening, None),
         ("A zoom, the median of 60", statistics.median(zooms), 0.1),
         ("The slowest of those", max(zooms), 0.1),
     ):
-        figure(work, seconds(took), beside, took / peer, at_most=target)
+        figure(work, seconds(elapsed), beside, elapsed / peer, at_most=target)
         beside = ""
 
 

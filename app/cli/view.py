@@ -1,6 +1,8 @@
 """The view command."""
 
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +11,11 @@ import typer
 from simlog.cli.options import DEFAULT_LOGS, Json
 from simlog.cli.output import print_json, say
 
+_NICENESS = 10
+
 
 def view(
-    more: Annotated[
+    paths: Annotated[
         list[Path] | None,
         typer.Argument(
             metavar="PATH",
@@ -30,16 +34,16 @@ def view(
             metavar="P",
             min=0,
             max=65535,
-            help="To serve on.",
+            help="The port to serve on.",
             show_default="8642, or else a free one",
         ),
     ] = None,
     host: Annotated[
-        str, typer.Option(metavar="H", help="Any but loopback needs a token.")
+        str, typer.Option(metavar="H", help="The address to bind. Any but loopback needs a token.")
     ] = "127.0.0.1",
     token: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", envvar="SIMLOG_VIEW_TOKEN", help="What visitors must know."),
+        typer.Option(metavar="TEXT", envvar="SIMLOG_VIEW_TOKEN", help="Required of every request."),
     ] = None,
     browser: Annotated[
         bool | None, typer.Option(help="Open the page.", show_default="at a terminal with a screen")
@@ -47,17 +51,21 @@ def view(
     as_json: Json = False,
 ) -> None:
     """See runs, grids, datasets, training and driving in the browser."""
-    from simlog.viewer.server import Viewer, give_way
+    import psutil
 
-    give_way()
-    inside = (path / DEFAULT_LOGS for path in more or () if (path / DEFAULT_LOGS).is_dir())
-    logs = logs or next(inside, DEFAULT_LOGS)
-    viewer = Viewer(logs, more or (), port=port, host=host, token=token)
+    from simlog.viewer.server import Viewer
+
+    with suppress(psutil.Error):  # Recording, training and driving get the processor first.
+        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", _NICENESS))
+    paths = paths or []
+    if logs is None:
+        logs = next(filter(Path.is_dir, (path / DEFAULT_LOGS for path in paths)), DEFAULT_LOGS)
+    viewer = Viewer(logs, paths, port=port, host=host, token=token)
     if as_json:
         print_json({"url": viewer.url})
     else:
         say(f"Showing {logs} at {viewer.url}\nCtrl+C stops it.")
-    if _has_screen() if browser is None else browser:
+    if browser or (browser is None and _has_screen()):
         import threading
         import webbrowser
 
@@ -66,7 +74,5 @@ def view(
 
 
 def _has_screen() -> bool:
-    import os
-
     graphical = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
     return bool(graphical) and sys.stdout.isatty()

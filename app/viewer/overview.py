@@ -1,30 +1,26 @@
-"""Grids and datasets at a glance: where each cell stands, and how the rows are spread."""
+"""The cells of a grid as the Grids view shows them: each one's state, run and peak value."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from simlog.logger.dataset.loading import Dataset
-from simlog.logger.dataset.statistics import Summary, histograms
-from simlog.logger.signals.fields import to_floats
 from simlog.logger.signals.series import read_signals
 from simlog.logger.store.manifests import MANIFEST
-from simlog.logger.store.reader import RunReader
-from simlog.scenarios.coverage import AY_STEP, SPEED_STEP_KPH, Bin, bin_seconds
-from simlog.scenarios.grid.cells import Cell
+from simlog.scenarios.grid.cells import Cell, expand
 from simlog.scenarios.sweep.status import FAILURES
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.tags import TagValue
-from simlog.viewer.browse.catalog import Entry
+from simlog.viewer.browse.catalog import RunEntry
 from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.workspace import Workspace, is_inside
+
+_MAX_CELLS = 100_000
+_PEAKS_BUDGET_S = 0.7
 
 
 @dataclass
@@ -34,97 +30,75 @@ class GridCell:
     run: str | None = None
     reason: str = ""
     peak: float | None = None
+    incident: bool = False
+    """Whether the run has an outcome other than ok, such as a spin."""
 
 
-def _driven(entry: Entry) -> GridCell:
+def _run_cell(entry: RunEntry) -> GridCell:
     if entry.error:
         return GridCell(entry.tags, "failed", entry.id, entry.error)
-    reason = entry.rejection or ""
-    return GridCell(entry.tags, "rejected" if reason else "done", entry.id, reason)
+    if entry.rejection:
+        return GridCell(entry.tags, "rejected", entry.id, entry.rejection)
+    return GridCell(entry.tags, "done", entry.id, incident=entry.tags.get("outcome", "ok") != "ok")
 
 
-def planned_cells(cells: Iterable[Cell], entries: Sequence[Entry], logs: Path) -> list[GridCell]:
-    """Each cell's latest run from any simulator, or else its failure. Give `Catalog.current`."""
-    newest = {entry.cell: entry for entry in reversed(entries)}
+@lru_cache(maxsize=4)
+def _expand(grid: Path, stamp: str) -> list[Cell]:
+    if len(cells := expand(grid)) > _MAX_CELLS:
+        raise SimlogError(
+            f"{grid} has {len(cells):,} cells, and the viewer draws {_MAX_CELLS:,}.",
+            "Use `simlog scenarios status`.",
+        )
+    return cells
+
+
+def planned_cells(grid: Path, current: Sequence[RunEntry], logs: Path) -> list[GridCell]:
+    """Each cell of a grid file, with its most recent current run or else its failure."""
+    newest = {entry.cell: entry for entry in reversed(current)}
     failures = {path.name.partition("-")[0]: path for path in (logs / FAILURES).glob("*.txt")}
-    found = []
-    for cell in cells:
-        one = _driven(newest[cell.id]) if cell.id in newest else GridCell(cell.tags, "waiting")
-        if one.run is None and (path := failures.get(cell.id)):
+
+    def look_up(cell: Cell) -> GridCell:
+        if cell.id in newest:
+            return _run_cell(newest[cell.id])
+        if cell.id in failures and is_inside(failures[cell.id], [logs]):
             with suppress(OSError):
-                if path.resolve().is_relative_to(logs.resolve()):
-                    one.reason = path.read_text("utf-8", "replace").partition("\n\n")[0]
-                    one.state = "failed"
-        found.append(one)
-    return found
+                reason = failures[cell.id].read_text("utf-8", "replace").partition("\n\n")[0]
+                return GridCell(cell.tags, "failed", reason=reason)
+        return GridCell(cell.tags, "waiting")
+
+    return [look_up(cell) for cell in _expand(grid, file_stamp(grid))]
 
 
-def recorded_cells(entries: Iterable[Entry]) -> list[GridCell]:
-    """The runs that a sweep made or that have a friction and a speed. Give `Catalog.current`."""
-    return [_driven(e) for e in entries if e.cell or {"mu", "speed_kph"} <= e.tags.keys()]
+def recorded_cells(current: Iterable[RunEntry]) -> list[GridCell]:
+    """A cell for each current run that a sweep made, or that has a friction and a speed."""
+    return [_run_cell(run) for run in current if run.cell or {"mu", "speed_kph"} <= run.tags.keys()]
 
 
-class Peaks:
-    """The largest magnitude of a channel in each run, read once."""
+class PeakCache:
+    """The largest magnitude of a channel in each run, kept until the run's manifest changes."""
 
-    def __init__(self, logs: Path, reader_of: Callable[[str], RunReader]) -> None:
-        self._logs, self._reader_of = logs, reader_of
-        self._known: dict[tuple[str, str], tuple[str, float | None]] = {}
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._stamps: dict[tuple[str, str], str] = {}
+        self._peaks: dict[tuple[str, str], float | None] = {}
 
-    def fill(self, cells: Iterable[GridCell], channel: str, seconds: float) -> int:
-        """Set the peaks that can be had in the time given. Returns how many are left."""
-        deadline, left = time.monotonic() + seconds, 0
+    def fill(self, cells: Iterable[GridCell], channel: str) -> int:
+        """Set as many peaks as one request has time for, and return how many are left."""
+        deadline, pending = time.monotonic() + _PEAKS_BUDGET_S, 0
         for cell in cells:
             if cell.run is None:
                 continue
-            stamp = file_stamp(self._logs / cell.run / MANIFEST)
-            known = self._known.get((cell.run, channel))
-            if known is None or known[0] != stamp:
+            key, stamp = (cell.run, channel), file_stamp(self._workspace.logs / cell.run / MANIFEST)
+            if self._stamps.get(key) != stamp:
                 if time.monotonic() > deadline:
-                    left += 1
+                    pending += 1
                     continue
-                known = self._known[cell.run, channel] = stamp, self._peak(cell.run, channel)
-            cell.peak = known[1]
-        return left
+                self._peaks[key], self._stamps[key] = self._read(cell.run, channel), stamp
+            cell.peak = self._peaks[key]
+        return pending
 
-    def _peak(self, run: str, channel: str) -> float | None:
+    def _read(self, run: str, channel: str) -> float | None:
         with suppress(SimlogError):
-            if series := read_signals(self._reader_of(run), [channel]).series.get(channel):
+            if series := read_signals(self._workspace.reader(run), [channel]).series.get(channel):
                 return float(np.abs(series.known().values).max())
         return None
-
-
-def dataset_spread(dataset: Dataset) -> dict[str, Any]:
-    """Each split's histograms on common bins, and its seconds in bins of speed against ay."""
-    manifest = dataset.manifest
-    names = [name for name in manifest.channels if name != "frame"]
-    files = {split: dataset.files(split) for split, info in manifest.splits.items() if info.rows}
-    summary = Summary(names)
-    spent: dict[str, Counter[Bin]] = {split: Counter() for split in files}
-    try:
-        for split, paths in files.items():
-            for path in paths if names else ():
-                with pa.OSFile(str(path)) as source:
-                    for batch in pq.ParquetFile(source).iter_batches(65536, columns=names):
-                        values = {name: to_floats(batch[name]) for name in names}
-                        summary.add(np.stack(list(values.values())))
-                        spent[split].update(bin_seconds(values, 1 / manifest.rate_hz))
-        ranges = summary.statistics()
-        counts = {split: histograms(paths, ranges) for split, paths in files.items()}
-    except (OSError, pa.ArrowException, KeyError) as error:
-        raise SimlogError(
-            f"{dataset.folder}: cannot be read: {error}",
-            "Build it again with `simlog build-dataset`.",
-        ) from None
-    return {
-        "channels": {
-            name: found.model_dump()
-            | {"counts": {split: bins[name] for split, bins in counts.items() if name in bins}}
-            for name, found in ranges.items()
-        },
-        "steps": [SPEED_STEP_KPH, AY_STEP],
-        "coverage": {
-            split: [(*place, seconds) for place, seconds in bins.items()]
-            for split, bins in spent.items()
-        },
-    }

@@ -1,16 +1,16 @@
-"""Who may talk to the viewer, and what a browser may do with its answers."""
+"""Which requests the viewer accepts, and the security headers of its responses."""
 
 import ipaddress
 import re
 import secrets
+from http import HTTPStatus
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_HOST = re.compile(r"(?:\[([0-9a-f:]+)\]|([^:\[\]]+))(?::\d{1,5})?")
-_COOKIE = "simlog-token"
+_HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:]+)\]|(?P<name>[^:\[\]]+))(?::\d{1,5})?")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
@@ -32,46 +32,56 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-class Guard:
-    """Without a token, Host must name this machine, which defeats DNS rebinding."""
+class SecurityMiddleware:
+    """Checks Host, Origin and the token. Without a token, Host must be a loopback name.
+
+    That defeats DNS rebinding. Starlette's TrustedHostMiddleware cannot match 127.0.0.0/8, and its
+    CORSMiddleware lets a simple cross-origin POST through.
+    """
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def with_headers(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        answer = self._instead(HTTPConnection(scope))
-        if answer and scope["type"] == "websocket":
+        response = self._intercept(HTTPConnection(scope))
+        if response is None:
+            await self._app(scope, receive, send_with_headers)
+        elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         else:
-            await (answer or self._app)(scope, receive, with_headers)
+            await response(scope, receive, send_with_headers)
 
-    def _instead(self, request: HTTPConnection) -> Response | None:
+    def _intercept(self, request: HTTPConnection) -> Response | None:
+        """A refusal in plain text, which a person may see in place of the page, or a redirect."""
         headers, path = request.headers, request.scope["path"]
         host = headers.get("host", "").lower()
-        named = _HOST.fullmatch(host)
-        if not named or not (self._token or is_loopback(named[1] or named[2])):
-            return PlainTextResponse("Open the viewer at localhost or 127.0.0.1.", 403)
-        # A link from elsewhere may open the page. Nothing from elsewhere may ask for data.
-        foreign = path != "/" and headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        if foreign or headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-            return PlainTextResponse("The viewer answers only its own page.", 403)
+        parsed = _HOST.fullmatch(host)
+        if not parsed or not (self._token or is_loopback(parsed["ipv6"] or parsed["name"])):
+            return PlainTextResponse(
+                "Open the viewer at localhost or 127.0.0.1.", HTTPStatus.FORBIDDEN
+            )
+        # A link on another site may open the page, but no other site may request data.
+        cross_site = path != "/" and headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        if cross_site or headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
+            return PlainTextResponse("The viewer answers only its own page.", HTTPStatus.FORBIDDEN)
         if self._token is None:
             return None
-        cookie = f"{_COOKIE}-{(request.scope.get('server') or ('', 0))[1]}"
+        _, port = request.scope["server"]
+        cookie = f"simlog-token-{port}"  # A browser shares cookies between the ports of a host.
         if path == "/" and self._is_token(request.query_params.get("token")):
-            answer = RedirectResponse("/", 303)
-            answer.set_cookie(cookie, self._token, httponly=True, samesite="lax")
-            return answer
+            response = RedirectResponse("/", HTTPStatus.SEE_OTHER)
+            response.set_cookie(cookie, self._token, httponly=True, samesite="lax")
+            return response
         bearer = headers.get("authorization", "").removeprefix("Bearer ")
         if self._is_token(request.cookies.get(cookie)) or self._is_token(bearer):
             return None
         return PlainTextResponse(
-            "Open the address with its token, as `simlog view` printed it.", 401
+            "Open the address with its token, as `simlog view` printed it.", HTTPStatus.UNAUTHORIZED
         )
 
     def _is_token(self, given: str | None) -> bool:

@@ -1,26 +1,23 @@
 """The viewer's web server."""
 
 import logging
-import mimetypes
 import re
 import socket
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import TracebackType
 
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
 
 DEFAULT_PORT = 8642
-STATIC = Path(__file__).parent / "static"
 
 
 class Viewer:
     """Serves the page at `url`. As a context manager it does so from a background thread.
 
     Datasets, models and grids are looked for beside `logs`, and in `more`. `port` 0 is any free
-    one, and None is the default or else any. A `host` other than loopback needs a `token`.
+    port, and None is 8642 if that is free. A `host` other than loopback needs a `token`.
     """
 
     def __init__(
@@ -35,27 +32,19 @@ class Viewer:
         for module in ("starlette", "uvicorn", "websockets", "orjson"):
             require_extra(module, "viewer")
         import uvicorn
-        from starlette.applications import Starlette
-        from starlette.routing import Mount
-        from starlette.staticfiles import StaticFiles
 
-        from simlog.viewer.browse.workspace import Folders
-        from simlog.viewer.routes import changes, driving, runs, training
-        from simlog.viewer.security import Guard, is_loopback
+        from simlog.viewer.application import create_application
+        from simlog.viewer.browse.workspace import Workspace
+        from simlog.viewer.security import is_loopback
 
         remedy = "Give --token or SIMLOG_VIEW_TOKEN: 16 or more letters, digits, - and _."
         if token is None and not is_loopback(host):
             raise UsageError(f'other machines can reach "{host}", so it needs a token.', remedy)
         if token is not None and not re.fullmatch(r"[A-Za-z0-9_-]{16,200}", token):
             raise UsageError("this token is too short, or has other characters.", remedy)
-        self.folders = folders = Folders(logs, [more] if isinstance(more, str | Path) else more)
-        # Windows takes these from a registry that is often wrong, and modules need them right.
-        mimetypes.add_type("text/javascript", ".js")
-        mimetypes.add_type("text/css", ".css")
-        routes = [*runs.routes(folders), *training.routes(folders), *driving.routes(folders)]
-        page = Mount("/", StaticFiles(directory=STATIC, html=True))
+        self._workspace = Workspace(logs, [more] if isinstance(more, str | Path) else more)
         config = uvicorn.Config(
-            Guard(Starlette(routes=[*routes, changes.route(folders), page]), token),
+            create_application(self._workspace, token),
             lifespan="off",
             log_config=None,
             log_level=logging.ERROR,
@@ -68,14 +57,16 @@ class Viewer:
         self._server = uvicorn.Server(config)
         self._socket = _listen(host, port)
         self._thread = threading.Thread(target=self.serve, name="simlog-viewer", daemon=True)
-        shown = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
+        if host in ("", "0.0.0.0", "::"):
+            host = socket.gethostname()
         self.port: int = self._socket.getsockname()[1]
-        self.url = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.port}/"
-        self.url += f"?token={token}" if token else ""
+        self.url = f"http://[{host}]:{self.port}/" if ":" in host else f"http://{host}:{self.port}/"
+        if token:
+            self.url += f"?token={token}"
 
     def serve(self) -> None:
-        """Until Ctrl+C, SIGTERM or `close`."""
-        threading.Thread(target=self.folders.catalog.entries, daemon=True).start()
+        """Serve until Ctrl+C, SIGTERM or `close`."""
+        threading.Thread(target=self._workspace.catalog.entries, daemon=True).start()
         with self._socket, suppress(KeyboardInterrupt):
             self._server.run([self._socket])
 
@@ -89,35 +80,22 @@ class Viewer:
         self._thread.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    asked = DEFAULT_PORT if port is None else port
+    number = DEFAULT_PORT if port is None else port
     try:
-        listening = socket.create_server((host, asked), family=family)
+        listener = socket.create_server((host, number), family=family)
     except (OSError, OverflowError) as error:
         if port is None:
             return _listen(host, 0)
         cause = str(getattr(error, "strerror", None) or error).partition(" (")[0].rstrip(".")
         raise SimlogError(
-            f"cannot listen on {host}, port {asked}: {cause}.", "Choose another --port or --host."
+            f"cannot listen on {host}, port {number}: {cause}.", "Choose another --port or --host."
         ) from None
-    # Connections inherit it. Without it, each small answer waits 40 ms for an acknowledgement.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listening
-
-
-def give_way() -> None:
-    """Let recording, training and driving have the processor first."""
-    import psutil
-
-    with suppress(psutil.Error):
-        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
+    # Connections inherit it. Without it, Nagle's algorithm delays each small response by 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -7,8 +7,8 @@ RUNS = {"small": 10, "usual": 1_000, "large": 10_000}
 HOURS = {"small": 0.01, "usual": 0.8, "large": 8}
 
 
-def serve(logs, question):
-    code = f"with Viewer({str(logs)!r}, port=0) as viewer: Client(viewer).ask({question})"
+def serve(logs, arguments):
+    code = f"with Viewer({str(logs)!r}, port=0) as viewer: Client(viewer).get({arguments})"
     return call(code, setup="from simlog import Viewer; from viewer import Client")
 
 

@@ -1,6 +1,6 @@
-"""Asking a viewer that a test has started.
+"""A client for a viewer that a test has started.
 
-As a program, it runs `simlog view` with its arguments, prints what that found, and stops it.
+As a program, it runs `simlog view` with its arguments, prints its models and runs, and stops it.
 """
 
 import http.client
@@ -23,15 +23,22 @@ class Api:
         try:
             sent = {name.replace("_", "-"): value for name, value in headers.items()}
             connection.request(method, target, headers=sent)
-            answer = connection.getresponse()
-            return answer.status, answer.headers, answer.read()
+            response = connection.getresponse()
+            return response.status, response.headers, response.read()
         finally:
             connection.close()
 
     def __call__(self, path, method="GET", status=200, **query):
-        got, headers, body = self.raw(f"/api/{path}?{urlencode(query, doseq=True)}", method)
-        assert got == status, body
+        """The decoded body. A `status` of None accepts any."""
+        received, headers, body = self.raw(f"/api/{path}?{urlencode(query, doseq=True)}", method)
+        assert status in (received, None), body
         return json.loads(body) if "json" in headers["content-type"] else body
+
+    def error(self, status, path, method="GET", **query):
+        """The problem in an error response, which must also have a remedy."""
+        body = self(path, method, status, **query)
+        assert body["remedy"]
+        return body["error"]
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import pytest
 import simlog
 from support.viewing import Api
 
-QUIET = (
+CHROMIUM_FLAGS = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
@@ -15,8 +15,8 @@ QUIET = (
 @pytest.fixture
 def serve():
     with ExitStack() as stack:
-        yield lambda *given, **options: Api(
-            stack.enter_context(simlog.Viewer(*given, port=0, **options))
+        yield lambda *arguments, **options: Api(
+            stack.enter_context(simlog.Viewer(*arguments, port=0, **options))
         )
 
 
@@ -33,24 +33,37 @@ def browser():
         pytest.skip("chromium is not on PATH; scripts/setup-system installs it")
     expect.set_options(timeout=90_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+        yield playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS.split())
 
 
 @pytest.fixture
 def visit(browser, serve):
-    """Opens a view. The test fails on any console error, and on any request to another server."""
+    """Opens a view. The test fails on any console error, and on any request to another server.
+
+    Chromium logs each error response, so a test names the `statuses` that it expects.
+    """
     context = browser.new_context(viewport={"width": 1400, "height": 900}, color_scheme="light")
     context.set_default_timeout(90_000)
-    faults = []
+    errors = []
 
-    def open_page(api, view=""):
-        page, own = context.new_page(), (api.origin, f"blob:{api.origin}")
-        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
+    def open_page(api, view="", statuses=()):
+        page, origins = context.new_page(), (api.origin, f"blob:{api.origin}")
+
+        def on_console(line):
+            expected = any(f"responded with a status of {n}" in line.text for n in statuses)
+            if line.type == "error" and not expected:
+                errors.append(line.text)
+
+        def on_request(request):
+            if not request.url.startswith(origins):
+                errors.append(request.url)
+
+        page.on("console", on_console)
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on("request", on_request)
         page.goto(f"{api.viewer.url}#/{view}")
         return page
 
     yield open_page
     context.close()
-    assert faults == []
+    assert errors == []

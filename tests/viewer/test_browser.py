@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 import simlog
 from simlog.schemas.run import Losses, StreamInfo
-from support.runs import drive, ns, store, ticks
+from support.runs import drive, ns, sim, store, ticks
 from support.sweeps import until
 
 GRID = """
@@ -23,6 +23,7 @@ speed_kph = [30, 50, 70]
 steer_deg = [40, 80]
 """
 MARKUP = '<img src="x" onerror="document.title=1">'
+NO_ROWS_YET = 409
 DIGIT = re.compile(r"\d")
 
 
@@ -59,8 +60,8 @@ def circuit(tmp_path_factory):
     return folder
 
 
-def state(page, *names):
-    """The address, once it has these names."""
+def url_parameters(page, *names):
+    """The parameters in the address, once it has these names."""
     expect(page).to_have_url(re.compile("".join(f"(?=.*[?&]{name}=)" for name in names)))
     return {name: values[-1] for name, values in parse_qs(page.url.partition("?")[2]).items()}
 
@@ -69,7 +70,7 @@ def readout(page, name):
     return page.locator(f'.strip[data-name="{name}"] output')
 
 
-def painted(locator):
+def coloured_pixels(locator):
     """How many pixels of a canvas have a strong colour, as lines do and grids and text do not."""
     return locator.evaluate(
         """(canvas) => {
@@ -115,17 +116,19 @@ def test_runs_are_filtered_zoomed_overlaid_and_restored_from_the_address(project
     expect(page.locator(".item")).to_have_count(3)
     page.keyboard.press("j")
     expect(page.locator("aside.right")).to_contain_text("steer_deg 80")
-    until(lambda: painted(page.locator(".strip canvas").first) > 300)
-    until(lambda: painted(page.get_by_label("Track map")) > 100)
-    until(lambda: painted(page.get_by_label("g-g diagram")) > 100)
+    until(lambda: coloured_pixels(page.locator(".strip canvas").first) > 300)
+    until(lambda: coloured_pixels(page.get_by_label("Track map")) > 100)
+    until(lambda: coloured_pixels(page.get_by_label("g-g diagram")) > 100)
 
     drag(page, 0.5, 0.9)
     page.locator(".u-over").first.click()
-    now = state(page, "start", "end", "at")
-    rows = simlog.open_run(now["run"], project / "logs").channels(["speed"])
+    address = url_parameters(page, "start", "end", "at")
+    rows = simlog.open_run(address["run"], project / "logs").channels(["speed"])
     length = rows["t_ns"][-1] / 1e9
-    assert [float(now[n]) / length for n in ("start", "end")] == pytest.approx([0.5, 0.9], abs=0.01)
-    speed = rows["speed"][round(float(now["at"]) * 100)]
+    assert [float(address[n]) / length for n in ("start", "end")] == pytest.approx(
+        [0.5, 0.9], abs=0.01
+    )
+    speed = rows["speed"][round(float(address["at"]) * 100)]
     expect(readout(page, "speed")).to_have_text(f"{speed * 3.6:.4g}")
     page.mouse.move(0, 0)
     page.keyboard.press("u")
@@ -141,7 +144,7 @@ def test_runs_are_filtered_zoomed_overlaid_and_restored_from_the_address(project
     page.locator(".item input").nth(1).check()
     page.keyboard.press("d")
     expect(readout(page, "speed")).to_have_text(["", ""])
-    until(lambda: painted(page.locator(".strip canvas").first) > 300)
+    until(lambda: coloured_pixels(page.locator(".strip canvas").first) > 300)
     page.keyboard.press(" ")
     expect(page.get_by_label("Cursor")).to_have_text(re.compile(r"^\d+\.\d m"))
     expect(readout(page, "speed")).to_have_text([DIGIT, DIGIT])
@@ -173,12 +176,25 @@ def test_faults_show_where_they_occur_and_a_stretch_can_be_marked(api, visit, lo
     expect(check).not_to_contain_text("bad driving")
 
     check.get_by_role("link", name=re.compile(r"^(39\.\d+|40) to 40")).click()
-    assert float(state(page, "at")["at"]) == pytest.approx(40, abs=0.1)
+    assert float(url_parameters(page, "at")["at"]) == pytest.approx(40, abs=0.1)
+
+
+def test_an_error_response_shows_its_problem_and_remedy(api, visit, logs):
+    still, damaged = (store(logs, {"s": sim(ticks(1), ay=1)}) for _ in "ab")
+    (damaged.folder / "run.json").write_text("{")
+    for view, status, text in (
+        ("runs?run=absent", 404, r'has no run "absent"\. Name its folder with --logs'),
+        (f"runs?run={still.id}&by=distance", 422, r"no speed or position.*Plot by time"),
+        (f"runs?run={damaged.id}", 422, r"run\.json: .*Restore it"),
+        ("grids?peak=nonsense", 400, r"peak: .*nonsense"),
+    ):
+        page = visit(api, view, statuses=[status])
+        expect(page.get_by_role("alert")).to_have_text(re.compile(text))
 
 
 def test_a_recording_updates_live(api, visit, logs):
     with simlog.Recorder(logs) as recorder:
-        page = visit(api)
+        page = visit(api, statuses=[NO_ROWS_YET])
         for second, speed in enumerate([10.0, 20.0]):
             t = second + ticks(0.99)
             recorder.write("s", pa.table({"t_ns": ns(t), "speed": 0 * t + speed}))
@@ -200,13 +216,15 @@ def test_a_grid_shows_status_and_peaks_and_opens_a_run(project, serve, visit):
     expect(page.locator(".status")).to_contain_text("speed_kph=30")
     tile.click()
     expect(page.locator("aside.right")).to_contain_text("speed_kph 70")
-    run = simlog.open_run(state(page, "run")["run"], project / "logs")
+    run = simlog.open_run(url_parameters(page, "run")["run"], project / "logs")
     assert shown == pytest.approx(run.channels(["ay"])["ay"].abs().max(), rel=0.005)
     page.go_back()
     expect(tile).to_be_visible()
 
 
-def test_a_dataset_shows_its_splits_spread_and_what_was_left_out(project, circuit, serve, visit):
+def test_a_dataset_shows_its_splits_histograms_and_what_was_left_out(
+    project, circuit, serve, visit
+):
     api = serve(project / "logs", [circuit / "frames"])
     page = visit(api, "datasets?dataset=dataset")
     splits = simlog.open_dataset(project / "dataset").manifest.splits
@@ -243,11 +261,11 @@ def test_training_updates_live_and_leads_to_the_worst_error(project, serve, visi
     worst = simlog.evaluate(model, dataset, plots=False).worst[0]
     expect(page.locator(".chart").first).to_contain_text(re.compile("gradual.*plain"))
     expect(card).to_contain_text("Sampled predictions")
-    until(lambda: painted(card.locator("canvas").first) > 50)
+    until(lambda: coloured_pixels(card.locator("canvas").first) > 50)
 
     card.locator(".worst a").first.click()
-    now = state(page, "at")
-    assert (now["run"], float(now["at"])) == (worst.run_id, pytest.approx(worst.t_ns / 1e9))
+    address = url_parameters(page, "at")
+    assert (address["run"], float(address["at"])) == (worst.run_id, pytest.approx(worst.t_ns / 1e9))
     expect(readout(page, worst.output)).to_have_text(DIGIT)
     shown = float(readout(page, worst.output).inner_text())
     assert shown == pytest.approx(np.degrees(worst.truth), rel=0.1, abs=0.05)
@@ -257,23 +275,25 @@ def test_driving_shows_live_and_a_pause_keeps_every_frame(circuit, serve, visit)
     pytest.importorskip("torch")
     simlog.train(circuit / "frames", out=circuit / "driver", settings={"epochs": 1, "width": 2})
     api = serve(circuit / "logs")
-    page = visit(api, "driving")
+    page = visit(api, "driving", statuses=[NO_ROWS_YET])
     script = "import simlog; simlog.drive('driver', shadow=True, real_time=True, laps=9)"
     with subprocess.Popen([sys.executable, "-c", script], cwd=circuit) as driving:
         try:
             pictures = [page.get_by_alt_text(n) for n in ("Camera", "Model's input", "Saliency")]
-            for each in pictures:
-                expect(each).to_have_attribute("data-row", re.compile(r"\d\d"))
+            for picture in pictures:
+                expect(picture).to_have_attribute("data-row", re.compile(r"\d\d"))
             page.keyboard.press(" ")
-            now = state(page, "at", "run")
-            row = round(float(now["at"]) * 10)
-            until(lambda: api("run", run=now["run"])["streams"]["predictions"]["rows"] > row + 12)
+            address = url_parameters(page, "at", "run")
+            row = round(float(address["at"]) * 10)
+            until(
+                lambda: api("run", run=address["run"])["streams"]["predictions"]["rows"] > row + 12
+            )
             for step in range(3):
-                for each in pictures:
-                    expect(each).to_have_attribute("data-row", str(row + step))
+                for picture in pictures:
+                    expect(picture).to_have_attribute("data-row", str(row + step))
                 page.keyboard.press("ArrowRight")
             expect(page.get_by_label("Frame", exact=True)).to_contain_text(f"frame {row + 3},")
-            recorded = simlog.open_run(now["run"], circuit / "logs").stream("predictions")
+            recorded = simlog.open_run(address["run"], circuit / "logs").stream("predictions")
             gauge = page.locator('.gauge[data-name="steering_wheel_angle"] output')
             for shown, kind in zip(gauge.all_inner_texts(), ("predicted", "true"), strict=True):
                 angle = np.degrees(recorded[f"{kind}.steering_wheel_angle"][row + 3])
@@ -283,7 +303,8 @@ def test_driving_shows_live_and_a_pause_keeps_every_frame(circuit, serve, visit)
         finally:
             driving.kill()
 
+    expect(page.locator(".toolbar .badge.shadow")).to_be_visible()
     page.get_by_title("Open in Runs").click()
     expect(page.locator("aside.right").get_by_alt_text("Camera")).to_be_visible()
     (circuit / "driver" / "weights.safetensors").write_bytes(b"another")
-    assert "trained anew" in api("input", run=now["run"], row=0)["error"]
+    assert "retrained" in api.error(404, "input", run=address["run"], row=0)

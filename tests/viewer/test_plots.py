@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import simlog
 from simlog.logger.runs.catalog import list_runs
 from simlog.logger.runs.live import LiveRun
 from simlog.logger.signals.timeline import Timeline
@@ -11,7 +12,7 @@ from simlog.logger.store import journal
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
-from simlog.viewer.browse.decimation import Moments, Trace
+from simlog.viewer.browse.decimation import MinMaxSeries, TimeIndex
 from simlog.viewer.browse.loader import CACHED_FROM_ROWS, wait_for_caches
 from support.runs import picture, ros, sim, store, ticks
 from support.sweeps import until
@@ -29,9 +30,9 @@ def test_any_window_keeps_every_peak_and_invents_no_value(rows, columns, ends, h
     steps = np.full(rows, 1000)
     steps[rng.integers(0, rows, holes)] = 100 * rows + 10_000
     time, values = np.cumsum(steps), rng.normal(size=rows)
-    trace = Trace.of("v", Moments.of("s", Timeline(time, 0 * time)), values)
+    series = MinMaxSeries.of("v", TimeIndex.of("s", Timeline(time, 0 * time)), values)
     start, end = (round(share * time[-1]) for share in sorted(ends))
-    times, drawn = trace.reduced(0, np.linspace(start, end, columns + 1).astype(np.int64))
+    times, drawn = series.decimate(0, np.linspace(start, end, columns + 1).astype(np.int64))
 
     assert (np.diff(times) >= 0).all()
     assert len(drawn) <= 2 * columns + 6 + 3 * holes
@@ -44,7 +45,7 @@ def test_any_window_keeps_every_peak_and_invents_no_value(rows, columns, ends, h
         assert near.min() <= values[row] <= near.max()
     if len(inside):
         assert drawn.max() >= values[inside].max() and drawn.min() <= values[inside].min()
-        peaks = values[time.searchsorted(trace.peak_times(0, start, end, 5))]
+        peaks = values[time.searchsorted(series.peak_times(0, start, end, 5))]
         assert peaks.max() >= values[inside].max() and peaks.min() <= values[inside].min()
 
 
@@ -73,28 +74,28 @@ def test_derived_shifted_and_reordered_channels_equal_those_of_the_python_api(ap
 def test_a_gap_breaks_the_line_and_is_listed(api, logs, width):
     t = np.r_[ticks(10), ticks(10, start=15)]
     run = store(logs, {"s": sim(t, ay=np.sin(t), ax=np.where((t > 2) & (t < 6), np.nan, 1))})
-    answer = api("lines", run=run.id, name=["ay", "ax"], width=width)
-    assert answer["gaps"] == [{"stream": "s", "count": 1, "spans": [[10, 15]]}]
+    response = api("lines", run=run.id, name=["ay", "ax"], width=width)
+    assert response["gaps"] == [{"stream": "s", "count": 1, "spans": [[10, 15]]}]
     for name, middles in (("ay", [12.5]), ("ax", [4, 12.5])):
-        line = answer["lines"][name]
+        line = response["lines"][name]
         assert [x for x, y in zip(line["x"], line["y"], strict=True) if y is None] == middles
     assert api("moment", run=run.id, name="ay", at=12)["values"] == {"ay": None}
 
 
-def test_a_setting_is_held_and_has_no_gaps(api, logs):
+def test_a_held_channel_keeps_its_value_and_has_no_gaps(api, logs):
     changes = np.r_[ticks(1), 20]
     run = store(logs, {"s": sim(ticks(30), vx=5), "g": sim(changes, gear=1 + (changes > 2))})
-    answer = api("lines", run=run.id, name="gear", start=25, end=28)
-    assert answer["lines"]["gear"] == {"x": [20, 28], "y": [2, 2], "held": True}
+    response = api("lines", run=run.id, name="gear", start=25, end=28)
+    assert response["lines"]["gear"] == {"x": [20, 28], "y": [2, 2], "held": True}
     assert api("lines", run=run.id, name="gear")["gaps"] == []
 
 
 def test_episodes_are_shown_one_at_a_time(api, logs):
     t = np.r_[ticks(5, start=100), ticks(3)]
     run = store(logs, {"s": sim(t, vx=t), "other": sim(t, level=-t)})
-    answer = api("lines", run=run.id, name=["vx", "other:level"], episode=1)
-    assert (answer["episodes"], answer["length"]) == ([0, 1], 3)
-    assert max(answer["lines"]["vx"]["y"]) == 3 == -min(answer["lines"]["other:level"]["y"])
+    response = api("lines", run=run.id, name=["vx", "other:level"], episode=1)
+    assert (response["episodes"], response["length"]) == ([0, 1], 3)
+    assert max(response["lines"]["vx"]["y"]) == 3 == -min(response["lines"]["other:level"]["y"])
 
 
 def test_distance_follows_constant_acceleration(api, logs):
@@ -102,12 +103,12 @@ def test_distance_follows_constant_acceleration(api, logs):
     by_speed = store(logs, {"s": sim(t, speed=2 * t, ay=t)})
     by_position = store(logs, {"s": sim(t, x=0.6 * t * t, y=0.8 * t * t, ay=t)})
     for run in (by_speed, by_position):
-        answer = api("lines", run=run.id, name="ay", by="distance")
-        assert answer["length"] == pytest.approx(100)
-        assert answer["lines"]["ay"]["x"] == pytest.approx(t * t)
+        response = api("lines", run=run.id, name="ay", by="distance")
+        assert response["length"] == pytest.approx(100)
+        assert response["lines"]["ay"]["x"] == pytest.approx(t * t)
         assert api("moment", run=run.id, by="distance", at=25)["seconds"] == pytest.approx(5)
     still = store(logs, {"s": sim(t, ay=t)})
-    assert "no speed or position" in api("lines", run=still.id, by="distance")["error"]
+    assert "no speed or position" in api.error(422, "lines", run=still.id, by="distance")
 
 
 def test_a_run_without_a_mapping_shows_its_fields_and_list_items(api, logs):
@@ -116,10 +117,10 @@ def test_a_run_without_a_mapping_shows_its_fields_and_list_items(api, logs):
     run = store(logs, {"/car": columns}, mapping={"time": {"from": "sim"}})
     offered = set(api("run", run=run.id)["units"])
     assert offered == {"/car:t_sim_ns", "/car:on", "/car:loads[0]", "/car:loads[1]"}
-    answer = api("lines", run=run.id, name=["/car:loads[1]", "/car:on", "/car:word"])
-    assert answer["lines"]["/car:loads[1]"]["y"][-1] == -100
-    assert answer["lines"]["/car:on"]["y"][-1] == 1
-    assert "not numbers" in answer["problems"]["/car:word"]
+    response = api("lines", run=run.id, name=["/car:loads[1]", "/car:on", "/car:word"])
+    assert response["lines"]["/car:loads[1]"]["y"][-1] == -100
+    assert response["lines"]["/car:on"]["y"][-1] == 1
+    assert "not numbers" in response["problems"]["/car:word"]
 
 
 def test_a_topic_without_stamps_is_placed_by_its_arrival(api, logs):
@@ -147,30 +148,30 @@ def test_frames_are_stepped_through_and_served_as_pictures_only(api, logs):
     stepped = api("moment", run=run.id, name=["vx", "frame"], at=0.31, step=2)
     assert (stepped["at"], stepped["values"]["frame"]) == (0.5, 5)
     assert api("frame", run=run.id, row=5) == images[5]
-    assert "damaged" in api("frame", run=run.id, row=10)["error"]
-    assert "no row" in api("frame", run=run.id, row=11)["error"]
+    assert "damaged" in api.error(422, "frame", run=run.id, row=10)
+    assert "no row" in api.error(404, "frame", run=run.id, row=11)
 
 
-def test_levels_are_cached_follow_the_mapping_and_survive_damage(serve, logs, monkeypatch):
+def test_the_disk_cache_follows_the_mapping_and_survives_damage(serve, logs, monkeypatch):
     t = np.arange(CACHED_FROM_ROWS) / 333
     ay = np.zeros(len(t), np.float32)
     ay[123_457] = 7
     run = store(logs, {"s": sim(t, ay=ay)})
-    asked = {"run": run.id, "name": "ay", "width": 50}
-    first = serve(logs)("lines", **asked)
+    query = {"run": run.id, "name": "ay", "width": 50}
+    first = serve(logs)("lines", **query)
     assert max(first["lines"]["ay"]["y"]) == 7
     wait_for_caches()
     with monkeypatch.context() as patched:
         patched.setattr(RunReader, "read_part", None)
-        assert serve(logs)("lines", **asked) == first
+        assert serve(logs)("lines", **query) == first
 
     for path in (run.folder / "cache" / "levels").rglob("*.npy"):
         path.unlink()
         path.write_bytes(b"\x93NUMPY")
     api = serve(logs)
-    assert api("lines", **asked) == first
+    assert api("lines", **query) == first
     run.update(mapping={"channels": {"ay": {"sign": -1}}})
-    assert min(api("lines", **asked)["lines"]["ay"]["y"]) == -7
+    assert min(api("lines", **query)["lines"]["ay"]["y"]) == -7
     wait_for_caches()
     assert len(list((run.folder / "cache" / "levels").iterdir())) == 1
 
@@ -180,42 +181,63 @@ def test_a_recording_is_followed_across_parts_and_each_record_is_read_once(api, 
     read, records = [], journal._records
     monkeypatch.setattr(journal, "_records", lambda data: read.append(len(data)) or records(data))
     with LiveRun(logs, manifest, part_bytes=40_000) as live:
-        assert "no rows" in api("lines", run=live.id, name="vx")["error"]
+        assert "no rows" in api.error(409, "lines", run=live.id, name="vx")
         for second in range(30):
             t = second + np.arange(100) / 100
             read.clear()
             live.write("s", pa.table(sim(t, vx=t)))
-            until(lambda end=t[-1]: api("lines", run=live.id).get("length", 0) > end - 1e-6)
+            until(
+                lambda end=t[-1]: (
+                    api("lines", run=live.id, status=None).get("length", 0) > end - 1e-6
+                )
+            )
             assert second > 15 or sum(read) < 3000
         shown = api("lines", run=live.id, name="vx", width=4000)["lines"]["vx"]["y"]
         assert shown == pytest.approx(np.arange(3000) / 100)
-        assert (
-            "being recorded" in api("mark", "POST", run=live.id, episode=0, start=1, end=2)["error"]
-        )
+        problem = api.error(409, "mark", "POST", run=live.id, episode=0, start=1, end=2)
+        assert "being recorded" in problem
     until(lambda: api("run", run=live.id)["status"] == "complete")
     assert len(live.close().manifest.streams["s"].parts) > 1
 
 
 def test_a_damaged_run_is_named_and_the_others_still_show(serve, logs):
-    good, cut, emptied, garbled, headless = (
+    good, cut, emptied, garbled, no_manifest = (
         store(logs, {"s": sim(ticks(1), vx=1)}, tags={"mu": 1, "speed_kph": n}) for n in range(5)
     )
     whole = (part := next(cut.folder.rglob("*.parquet"))).read_bytes()
     part.write_bytes(whole[:100])
     next(emptied.folder.rglob("*.parquet")).unlink()
     (garbled.folder / "run.json").write_text("{")
-    (headless.folder / "run.json").unlink()
+    (no_manifest.folder / "run.json").unlink()
     api = serve(logs)
     listed = {run["id"]: run["status"] for run in api("runs")["runs"]}
     assert listed == {run["id"]: run["status"] for run in list_runs(logs).summary()}
     states = {cell["run"]: cell["state"] for cell in api("grid", peak="vx")["cells"]}
     assert states == {good.id: "done", cut.id: "failed", emptied.id: "failed"}
-    assert "000000.parquet" in api("lines", run=cut.id, name="vx")["error"]
-    for run in (garbled, headless):
-        assert "run.json" in api("run", run=run.id)["error"]
+    assert "000000.parquet" in api.error(422, "lines", run=cut.id, name="vx")
+    for run in (garbled, no_manifest):
+        assert "run.json" in api.error(422, "run", run=run.id)
     assert api("lines", run=good.id, name="vx")["length"] == 1
     part.write_bytes(whole)
     until(lambda: api("runs")["statuses"] == {"complete": 2, "damaged": 3})
+
+
+def test_a_grid_shows_incidents_and_the_failures_that_sweep_status_reports(serve, tmp_path):
+    class Flaky(simlog.Simulator):
+        parameters = ("n",)
+
+        def drive(self, cell, run):
+            if cell["n"] == 3:
+                raise simlog.SimlogError("no licence.")
+            run.manifest.tags["outcome"] = "ok" if cell["n"] == 1 else "spun"
+            run.write("state", pa.table({"t_ns": [0, 10**7], "x": [0.0, 1.0]}))
+
+    (tmp_path / "grid.toml").write_text("[vary]\nn = [1, 2, 3]")
+    status = simlog.run_sweep(tmp_path / "grid.toml", tmp_path / "logs", Flaky(), workers=0)
+    cells = serve(tmp_path / "logs")("grid", name="grid.toml")["cells"]
+    assert [(c["state"], c["reason"]) for c in cells] == [(c.state, c.reason) for c in status.cells]
+    assert [cell["state"] for cell in cells] == ["done", "done", "failed"]
+    assert [cell["incident"] for cell in cells] == [False, True, False]
 
 
 def test_a_channel_without_values_has_no_peak(serve, logs):
@@ -243,7 +265,7 @@ def test_runs_are_filtered_by_tag(serve, logs, query, expected):
         "b": {"mu": 0.7, "road": "Wet Track"},
         "c": {"mu": 1, "maneuver": "j-turn", "note": 'wet < dry,  18" rims'},
     }
-    for name, own in tags.items():
-        store(logs, {"s": sim(ticks(1), vx=1)}, name, tags=own)
+    for name, run_tags in tags.items():
+        store(logs, {"s": sim(ticks(1), vx=1)}, name, tags=run_tags)
     found = serve(logs)("runs", q=query)["runs"]
     assert "".join(sorted(run["id"] for run in found)) == expected

@@ -14,27 +14,27 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 import simlog
-from simlog.viewer.server import STATIC
+from simlog.viewer.application import STATIC
 from support.runs import drive, sim, store, ticks
 from support.sweeps import started, until
 
 TOKEN = "0123456789abcdef"
 
 
-def changes(api, **options):
-    own = socket.create_connection(("127.0.0.1", api.viewer.port))
-    return connect(f"ws://127.0.0.1:{api.viewer.port}/api/changes", sock=own, **options)
+def open_websocket(api, path="/api/changes", **options):
+    connection = socket.create_connection(("127.0.0.1", api.viewer.port))
+    return connect(f"ws://127.0.0.1:{api.viewer.port}{path}", sock=connection, **options)
 
 
 def test_the_command_listens_on_loopback_alone_and_stops_cleanly(tmp_path, cli):
     with started(tmp_path, "simlog", "view", "--port", 0) as process:
         port = int(re.search(r"http://127\.0\.0\.1:(\d+)/", process.stdout.readline())[1])
-        own = psutil.Process(process.pid)
-        listening = [c.laddr for c in own.net_connections() if c.status == "LISTEN"]
+        server = psutil.Process(process.pid)
+        listening = [c.laddr for c in server.net_connections() if c.status == "LISTEN"]
         assert listening == [("127.0.0.1", port)]
         assert "Choose another --port" in cli("view", "--port", port, status=1).stderr
         if sys.platform != "win32":
-            assert own.nice() >= 10
+            assert server.nice() >= 10
             process.send_signal(signal.SIGINT)
             assert (process.wait(60), process.stderr.read()) == (0, "")
     assert not (tmp_path / "logs").exists()
@@ -69,10 +69,13 @@ def test_a_foreign_host_or_origin_is_refused(api, logs, header):
 
 def test_the_websocket_answers_only_its_own_page(api):
     with pytest.raises(InvalidStatus, match="403"):
-        changes(api, origin="http://other.invalid")
-    with changes(api, origin=api.origin) as own:
-        own.send('["runs"]')
-        assert json.loads(own.recv(60)) == ["runs"]
+        open_websocket(api, origin="http://other.invalid")
+    for path in ("/main.js", "/api/runs"):
+        with pytest.raises(InvalidStatus, match="403"):
+            open_websocket(api, path)
+    with open_websocket(api, origin=api.origin) as websocket:
+        websocket.send('["runs"]')
+        assert json.loads(websocket.recv(60)) == ["runs"]
 
 
 def test_a_forwarded_port_works_and_the_page_may_load_nothing_foreign(api):
@@ -80,6 +83,7 @@ def test_a_forwarded_port_works_and_the_page_may_load_nothing_foreign(api):
     assert status == 200
     assert "default-src 'none'" in headers["Content-Security-Policy"]
     assert "unsafe" not in headers["Content-Security-Policy"]
+    assert api.raw("/api/run?run=absent")[1]["X-Content-Type-Options"] == "nosniff"
 
 
 def test_with_a_token_every_request_needs_it(serve, logs):
@@ -87,7 +91,7 @@ def test_with_a_token_every_request_needs_it(serve, logs):
     for target in ("/", "/main.js", "/api/runs", "/?token=wrong", "/?token=%C3%A9"):
         assert api.raw(target)[0] == 401
     with pytest.raises(InvalidStatus):
-        changes(api)
+        open_websocket(api)
     status, headers, _ = api.raw(f"/?token={TOKEN}")
     assert status == 303 and "HttpOnly" in headers["Set-Cookie"]
     cookie = headers["Set-Cookie"].partition(";")[0]
@@ -113,7 +117,7 @@ def test_nothing_outside_the_given_folders_is_served(serve, tmp_path):
     assert api("index")["datasets"] == []
     for name in ("linked", by_link.id, "../../elsewhere/logs/private", "", "..", "\0"):
         api("lines", run=name, name="vx", status=404)
-    assert "streams.s.folder" in api("lines", run=by_name.id, name="vx")["error"]
+    assert "streams.s.folder" in api.error(422, "lines", run=by_name.id, name="vx")
     api("lines", run=str(private.folder), name="vx", status=404)
     for name in ("dataset", "../elsewhere/dataset", str(elsewhere / "dataset")):
         api("dataset", name=name, status=404)
@@ -125,22 +129,40 @@ def test_nothing_outside_the_given_folders_is_served(serve, tmp_path):
     assert named("index")["datasets"] == [(elsewhere / "dataset").as_posix()]
 
 
-def test_wrong_queries_get_a_message(api, logs):
+def test_a_wrong_request_gets_its_status_problem_and_remedy(api, logs):
     run = store(logs, {"s": drive(0)}).id
     for query in ({"width": 10**9}, {"start": "nan"}, {"by": "laps"}, {"nonsense": 1}):
-        assert next(iter(query)) in api("lines", run=run, status=400, **query)["error"]
+        assert next(iter(query)) in api.error(400, "lines", run=run, **query)
     assert api("lines", run=run, name="vx", start=9, end=2)["window"] == [9, 9]
-    assert "not a stretch" in api("mark", "POST", run=run, episode=0, start=5, end=1)["error"]
-    assert api.raw(f"/api/mark?run={run}&episode=0&start=1&end=2")[0] in (404, 405)
+    assert "not a stretch" in api.error(400, "mark", "POST", run=run, episode=0, start=5, end=1)
+    assert "Not Allowed" in api.error(405, "mark", run=run, episode=0, start=1, end=2)
+    assert "run" in api.error(400, "lines")
+    assert "no mark 1" in api.error(400, "unmark", "POST", run=run, number=1)
+    assert "/api/nonsense" in api.error(404, "nonsense")
+
+
+def test_a_damaged_dataset_or_model_is_listed_and_its_error_names_the_file(serve, tmp_path):
+    store(tmp_path / "logs", {"s": drive(0)})
+    dataset = simlog.build_dataset(out=tmp_path / "dataset", logs=tmp_path / "logs").folder
+    assert "No such file" in serve(tmp_path / "logs").error(404, "sheet", name="dataset")
+    (dataset / "dataset.json").write_text("{")
+    for name, text in (("model", '{"format": 1, "family": '), ("foreign", '{"layers": []}')):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model.json").write_text(text)
+    (tmp_path / "foreign" / "dataset.json").write_text('{"images": []}')
+    api = serve(tmp_path / "logs")
+    assert (api("index")["datasets"], api("index")["models"]) == (["dataset"], ["model"])
+    assert "dataset.json" in api.error(422, "dataset", name="dataset")
+    assert "model.json" in api.error(422, "model", name="model")
 
 
 def test_a_page_that_never_reads_costs_a_recording_nothing(api, logs):
-    with simlog.Recorder(logs) as recorder, changes(api, max_queue=1) as stalled:
+    with simlog.Recorder(logs) as recorder, open_websocket(api, max_queue=1) as stalled:
         stalled.send(json.dumps([f"run:{recorder.id}", "runs"]))
         for second in range(200):
             t = second + ticks(0.99)
             recorder.write("s", pa.table({"t_ns": sim(t)["t_sim_ns"], "vx": t}))
-        until(lambda: api("lines", run=recorder.id).get("length", 0) > 199.9)
+        until(lambda: api("lines", run=recorder.id, status=None).get("length", 0) > 199.9)
     assert len(recorder.run.stream("s")) == 20_000
 
 
@@ -159,7 +181,7 @@ assert "torch" not in sys.modules
 
 
 def test_no_script_of_the_page_turns_text_into_markup():
-    own = [path for path in STATIC.rglob("*.js") if path.parent.name != "uplot"]
-    assert len(own) > 5
-    for path in own:
+    scripts = [path for path in STATIC.rglob("*.js") if path.parent.name != "uplot"]
+    assert len(scripts) > 5
+    for path in scripts:
         assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML", path.read_text("utf-8"))

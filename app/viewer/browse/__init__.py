@@ -1,1 +1,1 @@
-"""Reading runs for a person who looks: a quick listing, and plots of any size."""
+"""Reading runs, datasets and models for display. Nothing here knows of HTTP."""

@@ -1,10 +1,10 @@
-"""A listing of runs that stays quick: each `run.json` is read once, and again when it changes."""
+"""A searchable listing of runs. Each `run.json` is read once, and again when it changes."""
 
 import os
 import re
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,10 +28,14 @@ from simlog.schemas.tags import TagValue, tag_key, tag_value
 from simlog.viewer.browse.incremental import file_stamp
 
 _TERM = re.compile(r"([^=<>!]+)(<=|>=|!=|=|<|>)(.*)")
-_SIGN = re.compile(r'("[^"]*")|\s*([<>!]?=|<|>)\s*')
+_SPACED_OPERATOR = re.compile(r'("[^"]*")|\s*([<>!]?=|<|>)\s*')
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"|"')
 _WORD = re.compile(r'(?:"[^"]*"|\S)+')
-_ORDERS = {"<": lt, "<=": le, ">": gt, ">=": ge}
+_COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge}
+_MIN_RESCAN_S, _MAX_RESCAN_S = 0.3, 3.0
+_IDLE_RATIO = 20
+"""Within those limits, the next scan waits this many times as long as the last one took."""
+_MAX_TAGS, _MAX_TAG_VALUES = 200, 30
 
 
 class _Stream(Stored):
@@ -44,15 +48,15 @@ class _Details(Stored):
     name: JsonValue = None
 
 
-class _Head(RunHeader):
-    """The part of `run.json` that a listing needs. The mapping takes ten times as long."""
+class _ListedKeys(RunHeader):
+    """The part of `run.json` that a listing needs. Parsing all of it takes ten times as long."""
 
     streams: dict[str, _Stream] = Field(default_factory=dict)
     details: _Details | None = None
 
 
 @dataclass
-class Entry:
+class RunEntry:
     id: str
     status: str
     source: str = ""
@@ -71,7 +75,7 @@ class Entry:
         return self._header.state.rejection if self._header else None
 
     @cached_property
-    def _text(self) -> str:
+    def _search_text(self) -> str:
         return " ".join(
             map(str, (self.id, self.source, self.file or "", *self.tags.values()))
         ).casefold()
@@ -84,143 +88,144 @@ class Catalog:
         self.logs = logs
         self.version = 0
         self._allowed = allowed
-        self._known: dict[str, tuple[str, Entry]] = {}
-        self._entries: list[Entry] = []
+        self._known: dict[str, tuple[str, RunEntry]] = {}
+        self._entries: list[RunEntry] = []
         self._tags: dict[str, list[TagValue]] | None = None
-        self._due = 0.0
+        self._next_scan = 0.0
         self._lock = threading.Lock()
 
-    def entries(self) -> list[Entry]:
-        """Newest first. While one caller looks at the disk again, others get the last listing."""
-        if time.monotonic() >= self._due and self._lock.acquire(blocking=not self._due):
+    def entries(self) -> list[RunEntry]:
+        """Newest first. While one caller scans the disk again, others get the last listing."""
+        if time.monotonic() >= self._next_scan and self._lock.acquire(blocking=not self._next_scan):
             try:
-                if time.monotonic() >= self._due:
+                if time.monotonic() >= self._next_scan:
                     began = time.monotonic()
                     self._scan()
                     now = time.monotonic()
-                    self._due = now + min(3.0, max(0.3, 20 * (now - began)))
+                    wait_s = max(_MIN_RESCAN_S, _IDLE_RATIO * (now - began))
+                    self._next_scan = now + min(_MAX_RESCAN_S, wait_s)
             finally:
                 self._lock.release()
         return self._entries
 
     def _scan(self) -> None:
         known = {}
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.logs) as found:
-            for item in found:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.logs) as items:
+            for item in items:
                 if item.name[0] == "." or (item.is_symlink() and not self._allowed(Path(item))):
                     continue
-                earlier = self._known.get(item.name)
-                if earlier and earlier[1].status == "recording":
+                old_stamp, entry = self._known.get(item.name, ("", None))
+                if entry and entry.status == "recording":
                     with suppress(SimlogError):
                         recover(Path(item))
                 stamp = file_stamp(f"{item.path}{os.sep}{MANIFEST}")
                 if stamp or is_run(Path(item)):
                     # A damaged run may be one that is still being copied in.
-                    same = earlier and earlier[0] == stamp and not earlier[1].error
-                    known[item.name] = earlier if earlier and same else (stamp, self._read(item))
+                    if entry is None or entry.error or stamp != old_stamp:
+                        entry = self._read(item)
+                    known[item.name] = stamp, entry
         if known != self._known:
             entries = sorted((e for _, e in known.values()), key=lambda e: e.created, reverse=True)
             self._known, self._entries, self._tags = known, entries, None
             self.version += 1
 
-    def _read(self, item: "os.DirEntry[str]") -> Entry:
+    def _read(self, item: "os.DirEntry[str]") -> RunEntry:
         path = Path(item.path, MANIFEST)
         try:
             if path.is_symlink() and not self._allowed(path):
                 raise SimlogError(f"{path} leads out of the logs folder.", "Copy it in.")
-            head = parse_stored(_Head, path, RUN_FORMAT, SimlogError, "")
+            header = parse_stored(_ListedKeys, path, RUN_FORMAT, SimlogError, "")
         except SimlogError as error:
-            return Entry(item.name, "damaged", error=error.problem)
-        head.id, status, fault = item.name, str(head.status), None
+            return RunEntry(item.name, "damaged", error=error.problem)
+        header.id, status, damage = item.name, str(header.status), None
         try:
-            for stream in head.streams.values():
+            for stream in header.streams.values():
                 for part in stream.parts:
                     verify_part(part_path(path.parent, stream, part))
         except SimlogError as error:
-            status, fault = "damaged", error.problem
-        return Entry(
-            id=head.id,
+            status, damage = "damaged", error.problem
+        return RunEntry(
+            id=header.id,
             status=status,
-            source=head.source,
-            created=head.created.isoformat(),
-            cell=head.cell,
-            tags=head.tags,
-            streams=list(head.streams),
-            lost=sum(stream.lost or 0 for stream in head.streams.values()),
-            file=head.details.name if head.details else None,
-            error=fault,
-            _header=head,
+            source=header.source,
+            created=header.created.isoformat(),
+            cell=header.cell,
+            tags=header.tags,
+            streams=list(header.streams),
+            lost=sum(stream.lost or 0 for stream in header.streams.values()),
+            file=header.details.name if header.details else None,
+            error=damage,
+            _header=header,
         )
 
-    def current(self) -> list[Entry]:
+    def current(self) -> list[RunEntry]:
         """The runs that no other supersedes, most recent first, and then the damaged ones."""
         entries = self.entries()
-        sound = [(e._header, e) for e in entries if e._header and not e.error]
-        sound.sort(key=lambda pair: recency(pair[0]), reverse=True)
-        old = superseded(header for header, _ in sound)
-        cells = {header.cell for header, _ in sound} - {None}
+        intact = {entry.id: entry for entry in entries if not entry.error}
+        headers = [entry._header for entry in intact.values() if entry._header]
+        headers.sort(key=recency, reverse=True)
+        old = superseded(headers)
+        cells = {header.cell for header in headers} - {None}
         damaged = [entry for entry in entries if entry.error and entry.cell not in cells]
-        return [entry for _, entry in sound if entry.id not in old] + damaged
+        return [intact[header.id] for header in headers if header.id not in old] + damaged
 
     def tags(self) -> dict[str, list[TagValue]]:
-        """Each tag's commonest values, with the tags that vary most first."""
+        """Each tag's most common values, with the tags that vary most first."""
         if (tags := self._tags) is None:
-            counts: dict[str, dict[TagValue, int]] = {}
+            values: dict[str, list[TagValue]] = defaultdict(list)
             for entry in self._entries:
                 for name, value in entry.tags.items():
-                    seen = counts.setdefault(name, {})
-                    seen[value] = seen.get(value, 0) + 1
-            unusual = {n: sum(seen.values()) - max(seen.values()) for n, seen in counts.items()}
-            names = sorted(counts, key=lambda name: -unusual[name])
+                    values[name].append(value)
+            counts = {name: Counter(values[name]) for name in values}
+            names = sorted(counts, key=lambda name: max(counts[name].values()) - len(values[name]))
             self._tags = tags = {
-                name: sorted((v for v, _ in Counter(counts[name]).most_common(30)), key=tag_key)
-                for name in names[:200]
+                name: sorted(dict(counts[name].most_common(_MAX_TAG_VALUES)), key=tag_key)
+                for name in names[:_MAX_TAGS]
             }
         return tags
 
-    def search(
-        self, query: str = "", status: str = "", stream: str = "", start: int = 0, count: int = 100
-    ) -> dict[str, Any]:
-        """One page of the runs that match every word of `query`, such as `mu>=0.6 j-turn`."""
-        found = everything = self.entries()
-        for word in _WORD.findall(_SIGN.sub(r"\1\2", query)):
+    def search(self, query: str, status: str, stream: str, count: int) -> dict[str, Any]:
+        """The first runs that match every word of `query`, such as `mu>=0.6 j-turn`."""
+        matching = everything = self.entries()
+        for word in _WORD.findall(_SPACED_OPERATOR.sub(r"\1\2", query)):
             term = _QUOTED.sub(lambda quoted: (quoted[1] or "").replace('""', '"'), word)
-            found = list(filter(_matcher(term), found))
+            matching = list(filter(_matcher(term), matching))
         if stream:
-            found = [entry for entry in found if stream in entry.streams]
-        statuses = Counter(entry.status for entry in found)
+            matching = [entry for entry in matching if stream in entry.streams]
+        statuses = Counter(entry.status for entry in matching)
         if status:
-            found = [entry for entry in found if entry.status == status]
+            matching = [entry for entry in matching if entry.status == status]
         return {
             "all": len(everything),
-            "matching": len(found),
+            "matching": len(matching),
             "statuses": statuses,
             "tags": self.tags(),
-            "runs": found[start : start + count],
+            "runs": matching[:count],
         }
 
 
-def _matcher(term: str) -> Callable[[Entry], bool]:
+def _matcher(term: str) -> Callable[[RunEntry], bool]:
     if not (parts := _TERM.fullmatch(term)):
         word = term.casefold()
-        return lambda entry: word in entry._text
-    name, sign = parts[1].lower(), parts[2]
-    if not parts[3]:
+        return lambda entry: word in entry._search_text
+    name, operator, text = parts.groups()
+    name = name.lower()
+    if not text:
         return lambda entry: name in entry.tags
-    kind, wanted = tag_key(tag_value(parts[3]))
-    verdicts: dict[tuple[type, TagValue], bool] = {}
+    kind, wanted = tag_key(tag_value(text))
+    results: dict[tuple[type, TagValue], bool] = {}
 
-    def matches(entry: Entry) -> bool:
+    def matches(entry: RunEntry) -> bool:
         value = entry.tags.get(name, getattr(entry, name) if name in ("source", "status") else None)
         if value is None:
-            return sign == "!="
-        if (verdict := verdicts.get((type(value), value))) is None:
-            own_kind, own = tag_key(value)
-            if sign in _ORDERS:
-                verdict = own_kind == kind and bool(_ORDERS[sign](own, wanted))
+            return operator == "!="
+        if (result := results.get((type(value), value))) is None:
+            actual_kind, actual = tag_key(value)
+            if operator in _COMPARISONS:
+                result = actual_kind == kind and bool(_COMPARISONS[operator](actual, wanted))
             else:
-                verdict = ((own_kind, own) == (kind, wanted)) == (sign == "=")
-            verdicts[type(value), value] = verdict
-        return verdict
+                result = ((actual_kind, actual) == (kind, wanted)) == (operator == "=")
+            results[type(value), value] = result
+        return result
 
     return matches

@@ -1,4 +1,4 @@
-"""Traces of a long run in its `cache/levels`, as arrays that are mapped and never read whole."""
+"""The plotted series of a long run, kept in its `cache/levels` as memory-mapped arrays."""
 
 import json
 import shutil
@@ -12,73 +12,79 @@ from numpy.typing import NDArray
 
 from simlog.logger.fs.atomic import replacing
 from simlog.schemas.run import RunManifest
-from simlog.viewer.browse.decimation import Moments, Trace
+from simlog.viewer.browse.decimation import MinMaxSeries, TimeIndex
 
+Spans = dict[int, tuple[int, int]]
+"""Each episode's first and last `t_ns`."""
 _FORMAT = 2
+_INDEX_ARRAYS = ("time", "episodes", "gaps")
+_UNREADABLE = (OSError, ValueError, EOFError)
 _SPARE_BYTES = 2 * 2**30
-"""A disk with less room than this is left to the recorder."""
+"""Nothing is cached on a disk with less room than this, which a recorder may need."""
 
 
 def samples_key(manifest: RunManifest) -> str:
-    """Changes with whatever changes a channel. Tags, marks and waivers do not."""
-    shaping = manifest.model_dump_json(include={"created", "streams", "time", "mapping"})
-    return xxhash.xxh3_64_hexdigest(f"{_FORMAT}{shaping}".encode())
+    """A hash of all that affects a channel's values. Tags, marks and waivers are not in it."""
+    inputs = manifest.model_dump_json(include={"created", "streams", "time", "mapping"})
+    return xxhash.xxh3_64_hexdigest(f"{_FORMAT}{inputs}".encode())
 
 
-class LevelCache:
-    """A file that is missing, torn or unwritable only costs time."""
+class DiskCache:
+    """A file that is missing, damaged or unwritable is a cache miss, never an error."""
 
     def __init__(self, run_folder: Path, key: str) -> None:
         self._run_folder = run_folder
         self._folder = run_folder / "cache" / "levels" / key
 
-    def _path(self, name: str, what: str) -> Path:
-        return self._folder / f"{xxhash.xxh3_64_hexdigest(name.encode())}.{what}"
+    def _path(self, name: str, suffix: str) -> Path:
+        return self._folder / f"{xxhash.xxh3_64_hexdigest(name.encode())}.{suffix}"
 
-    def _mapped(self, name: str, what: str) -> NDArray[Any]:
-        return np.asarray(np.load(self._path(name, f"{what}.npy"), mmap_mode="r"))
+    def _mapped(self, name: str, suffix: str) -> NDArray[Any]:
+        return np.asarray(np.load(self._path(name, f"{suffix}.npy"), mmap_mode="r"))
 
-    def moments(self, name: str) -> Moments:
-        return Moments(name, *(self._mapped(name, w) for w in ("time", "episodes", "gaps")))
+    def index(self, name: str) -> TimeIndex:
+        return TimeIndex(name, *(self._mapped(name, a) for a in _INDEX_ARRAYS))
 
-    def load(self, name: str) -> Trace | None:
-        with suppress(OSError, ValueError, EOFError):
-            line, held = json.loads(self._path(name, "json").read_bytes())
+    def load(self, name: str) -> MinMaxSeries | None:
+        with suppress(*_UNREADABLE):
+            index_name, held = json.loads(self._path(name, "json").read_bytes())
             values, levels = self._mapped(name, "values"), self._mapped(name, "levels")
-            return Trace(self.moments(line), values, levels, held)
+            return MinMaxSeries(self.index(index_name), values, levels, held)
         return None
 
-    def outline(self) -> tuple[dict[int, tuple[int, int]], dict[str, Moments]] | None:
-        with suppress(OSError, ValueError, EOFError):
-            spans, lines = json.loads((self._folder / "outline.json").read_bytes())
-            return {n: (a, b) for n, a, b in spans}, {name: self.moments(name) for name in lines}
+    def outline(self) -> tuple[Spans, dict[str, TimeIndex]] | None:
+        """The episodes' spans, and the indexes of the streams that decide them."""
+        with suppress(*_UNREADABLE):
+            rows, names = json.loads((self._folder / "outline.json").read_bytes())
+            spans = {episode: (start, end) for episode, start, end in rows}
+            return spans, {name: self.index(name) for name in names}
         return None
 
     def save(
-        self, spans: dict[int, tuple[int, int]], lines: dict[str, Moments], traces: dict[str, Trace]
+        self, spans: Spans, indexes: dict[str, TimeIndex], loaded: dict[str, MinMaxSeries]
     ) -> None:
         with suppress(OSError):
-            needed = sum(2 * trace.values.nbytes for trace in traces.values())
+            needed = sum(2 * series.values.nbytes for series in loaded.values())
             if shutil.disk_usage(self._run_folder).free < needed + _SPARE_BYTES:
                 return
             for folder in (self._folder.parent.parent, self._folder.parent, self._folder):
-                folder.mkdir(exist_ok=True)  # Never the run's own, which may have been deleted.
+                folder.mkdir(exist_ok=True)  # Not the run's folder, which may have been deleted.
             for stale in set(self._folder.parent.iterdir()) - {self._folder}:
                 shutil.rmtree(stale, ignore_errors=True)
-            for line in (*lines.values(), *(trace.moments for trace in traces.values())):
+            for index in (*indexes.values(), *(series.index for series in loaded.values())):
                 try:
-                    self.moments(line.name)
-                except (OSError, ValueError, EOFError):
-                    self._write(line.name, time=line.time, episodes=line.episodes, gaps=line.gaps)
-            for name, trace in traces.items():
-                self._write(name, values=trace.values, levels=trace.levels)
-                _write_json(self._path(name, "json"), [trace.moments.name, trace.held])
-            outline = [[(number, *span) for number, span in spans.items()], list(lines)]
+                    self.index(index.name)
+                except _UNREADABLE:
+                    self._write(index.name, **{a: getattr(index, a) for a in _INDEX_ARRAYS})
+            for name, series in loaded.items():
+                self._write(name, values=series.values, levels=series.levels)
+                _write_json(self._path(name, "json"), [series.index.name, series.held])
+            outline = [[(number, *span) for number, span in spans.items()], list(indexes)]
             _write_json(self._folder / "outline.json", outline)
 
     def _write(self, name: str, **arrays: NDArray[Any]) -> None:
-        for what, array in arrays.items():
-            with replacing(self._path(name, f"{what}.npy")) as path, path.open("wb") as file:
+        for suffix, array in arrays.items():
+            with replacing(self._path(name, f"{suffix}.npy")) as path, path.open("wb") as file:
                 np.save(file, array)
 
 

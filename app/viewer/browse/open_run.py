@@ -1,60 +1,49 @@
-"""The runs that are open, kept up to date as they grow or change."""
+"""A run that stays open between requests, and is read again when it grows or changes."""
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from simlog.logger.runs.finishing import recover
 from simlog.logger.store.manifests import MANIFEST
 from simlog.viewer.browse.disk_cache import samples_key
-from simlog.viewer.browse.incremental import FollowingReader, file_stamp, journal_stamp
-from simlog.viewer.browse.loader import Traces
+from simlog.viewer.browse.incremental import IncrementalReader, file_stamp, journal_stamp
+from simlog.viewer.browse.loader import SeriesLoader
 
-_MOST_OPEN = 12
-_LEAST_WAIT_S = 0.08
-_REST = 4
+_MIN_REFRESH_S = 0.08
+_IDLE_RATIO = 4
 """A growing run is read again only after this many times as long as its last reading took."""
 
 
-@dataclass
-class _Open:
-    traces: Traces
-    read_at: float
+class OpenRun:
+    """`validate` gets each new reader before any sample is read, and raises to refuse it."""
 
-
-class Shelf:
-    """`vet` sees each new view of a run before any sample is read, and may refuse it."""
-
-    def __init__(self, vet: Callable[[FollowingReader], None] = lambda _: None) -> None:
-        self._vet = vet
-        self._open: OrderedDict[Path, _Open] = OrderedDict()
+    def __init__(self, folder: Path, validate: Callable[[IncrementalReader], None]) -> None:
+        self._folder, self._validate = folder, validate
+        self._loader: SeriesLoader | None = None
+        self._opened_at = 0.0
         self._lock = threading.Lock()
 
-    def open(self, folder: Path) -> Traces:
+    def loader(self) -> SeriesLoader:
         with self._lock:
-            known = self._open.get(folder)
-            if known is None or not _is_current(known):
-                reader = FollowingReader(folder, known.traces.reader if known else None)
-                self._vet(reader)
-                if known and not reader.live and known.traces.key == samples_key(reader.manifest):
-                    known.traces.reader = reader
-                else:
-                    known = self._open[folder] = _Open(Traces(reader), time.monotonic())
-            self._open.move_to_end(folder)
-            if len(self._open) > _MOST_OPEN:
-                self._open.popitem(last=False)
-            return known.traces
+            loader = self._loader
+            if loader and self._is_up_to_date(loader):
+                return loader
+            reader = IncrementalReader(self._folder, loader.reader if loader else None)
+            self._validate(reader)
+            if loader and not reader.live and loader.key == samples_key(reader.manifest):
+                loader.reader = reader  # No sample has changed, so the loaded series stay.
+                return loader
+            self._loader, self._opened_at = SeriesLoader(reader), time.monotonic()
+            return self._loader
 
-
-def _is_current(known: _Open) -> bool:
-    reader = known.traces.reader
-    if reader.live:
-        if time.monotonic() - known.read_at < max(_LEAST_WAIT_S, _REST * known.traces.spent_s):
-            return True
-        if journal_stamp(reader.folder) != reader.stamp[1]:
-            return False
-        recover(reader.folder)
-    return file_stamp(reader.folder / MANIFEST) == reader.stamp[0]
+    def _is_up_to_date(self, loader: SeriesLoader) -> bool:
+        if loader.reader.live:
+            wait_s = max(_MIN_REFRESH_S, _IDLE_RATIO * loader.reading_s)
+            if time.monotonic() - self._opened_at < wait_s:
+                return True
+            if journal_stamp(self._folder) != loader.reader.journal_stamp:
+                return False
+            recover(self._folder)  # The journal has not grown, so its recorder may have died.
+        return file_stamp(self._folder / MANIFEST) == loader.reader.manifest_stamp

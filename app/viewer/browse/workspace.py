@@ -1,10 +1,10 @@
-"""The folders that the viewer was given. A request names things in them, and never a path."""
+"""The folders that the viewer was given. A request names an item in them, never a path."""
 
 import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from simlog.logger.runs.catalog import is_run
@@ -17,21 +17,21 @@ from simlog.schemas.errors import SimlogError, UsageError
 from simlog.trainers import folder as models
 from simlog.viewer.browse.catalog import Catalog
 from simlog.viewer.browse.incremental import file_stamp
-from simlog.viewer.browse.loader import Traces
-from simlog.viewer.browse.open_run import Shelf
+from simlog.viewer.browse.loader import SeriesLoader
+from simlog.viewer.browse.open_run import OpenRun
+from simlog.viewer.errors import NotFoundError
 
-_KINDS = {datasets.MANIFEST: "datasets", models.MANIFEST: "models"}
 _SKIPPED = {"node_modules", "site-packages", "__pycache__"}
-_DEPTH = 3
-_MOST_FOLDERS = 2000
-_MOST_GRID_BYTES = 2**20
+_MAX_DEPTH, _MAX_GRID_DEPTH = 3, 1
+_MAX_FOLDERS = 2000
+_MAX_GRID_BYTES = 2**20
+_MAX_OPEN_RUNS = 12
+_MIN_RESCAN_S = 0.5
+_IDLE_RATIO = 30
+"""The folders are searched again only after this many times as long as the last search took."""
 
 
-class NotFoundError(SimlogError):
-    """A request names what the viewer does not hold."""
-
-
-class Folders:
+class Workspace:
     """`more` are datasets, models, grid files, or folders to look for them in."""
 
     def __init__(self, logs: str | Path, more: Sequence[str | Path] = ()) -> None:
@@ -46,55 +46,57 @@ class Folders:
             if Path(path).is_file():
                 load_grid(path)
         self._given = [Path(path).resolve() for path in more]
-        self._beside = Path(logs).absolute().parent.resolve()
-        self.catalog = Catalog(self.logs, lambda path: _lies_in(path, [self.logs, *self._given]))
-        self._shelf = Shelf(self._vet)
-        self._found: dict[str, dict[str, Path]] = {}
-        self._due = 0.0
+        self._run_roots = [self.logs, *self._given]
+        self._parent = Path(logs).absolute().parent.resolve()
+        self.catalog = Catalog(self.logs, partial(is_inside, roots=self._run_roots))
+        self._open_run = lru_cache(_MAX_OPEN_RUNS)(partial(OpenRun, validate=self._validate))
+        self._index: dict[str, dict[str, Path]] = {}
+        self._next_scan = 0.0
 
-    def run_folder(self, run_id: str) -> Path:
+    def loader(self, run_id: str) -> SeriesLoader:
+        """The run as it is on disk now. The most recently used runs stay open."""
+        return self._open_run(self._run_folder(run_id)).loader()
+
+    def reader(self, run_id: str) -> RunReader:
+        """For reading a run once, without keeping it open."""
+        reader = RunReader(self._run_folder(run_id))
+        self._validate(reader)
+        return reader
+
+    def _run_folder(self, run_id: str) -> Path:
         folder = self.logs / run_id
         with suppress(OSError, ValueError):
             if folder.parent == self.logs and folder.name == run_id and is_run(folder):
-                confine([folder, folder / runs.MANIFEST], [self.logs, *self._given])
+                require_inside([folder, folder / runs.MANIFEST], self._run_roots)
                 return folder
         raise NotFoundError(f'{self.logs} has no run "{run_id}".', "Name its folder with --logs.")
 
-    def traces(self, run_id: str) -> Traces:
-        return self._shelf.open(self.run_folder(run_id))
-
-    def reader(self, run_id: str) -> RunReader:
-        """For one look at a run that need not stay open."""
-        reader = RunReader(self.run_folder(run_id))
-        self._vet(reader)
-        return reader
-
-    def _vet(self, reader: RunReader) -> None:
+    def _validate(self, reader: RunReader) -> None:
         folder, streams = reader.folder, reader.manifest.streams.values()
         parts = [part_path(folder, info, part) for info in streams for part in info.parts]
-        confine([*parts, *_links(folder)], [self.logs, *self._given])
+        require_inside([*parts, *_links(folder)], self._run_roots)
 
-    def found(self) -> dict[str, dict[str, Path]]:
-        """Datasets, models and grids, each by name."""
-        if time.monotonic() >= self._due:
+    def index(self) -> dict[str, dict[str, Path]]:
+        """The paths of the datasets, models and grids, by kind and then by name."""
+        if time.monotonic() >= self._next_scan:
             began = time.monotonic()
-            found: dict[str, dict[str, Path]] = {"datasets": {}, "models": {}, "grids": {}}
-            for root in (*self._given, self._beside):
+            index: dict[str, dict[str, Path]] = {"datasets": {}, "models": {}, "grids": {}}
+            for root in (*self._given, self._parent):
                 for kind, path in self._search(root):
-                    if path not in found[kind].values():
-                        found[kind][self._name(path)] = path
+                    index[kind][self._name(path)] = path
             for path in sorted(PRESETS.glob("*.toml"), key=lambda path: path.stem):
-                found["grids"].setdefault(path.stem, path)
+                index["grids"].setdefault(path.stem, path)
             now = time.monotonic()
-            self._found, self._due = found, now + max(0.5, 30 * (now - began))
-        return self._found
+            self._index = index
+            self._next_scan = now + max(_MIN_RESCAN_S, _IDLE_RATIO * (now - began))
+        return self._index
 
     def _name(self, path: Path) -> str:
-        inside = path != self._beside and path.is_relative_to(self._beside)
-        return (path.relative_to(self._beside) if inside else path).as_posix()
+        inside = path != self._parent and path.is_relative_to(self._parent)
+        return (path.relative_to(self._parent) if inside else path).as_posix()
 
     def _search(self, root: Path) -> Iterable[tuple[str, Path]]:
-        """Nearest first. Links are not followed."""
+        """The kind and path of each item below `root`, breadth first. Links are not followed."""
         if root.is_file():
             yield "grids", root
         queue = [(root, 0)]
@@ -104,42 +106,46 @@ class Folders:
                     items = {item.name: item for item in listed if not item.is_symlink()}
             except OSError:
                 continue
-            if kinds := [kind for n, kind in _KINDS.items() if n in items and _is_ours(folder / n)]:
-                yield kinds[0], folder
+            if datasets.MANIFEST in items and datasets.is_dataset(folder):
+                yield "datasets", folder
+                continue
+            if models.MANIFEST in items and _is_model(folder):
+                yield "models", folder
                 continue
             for name, item in sorted(items.items()):
-                if name.endswith(".toml") and depth < 2 and _is_grid(item.path, file_stamp(item)):
+                may_be_grid = name.endswith(".toml") and depth <= _MAX_GRID_DEPTH
+                if may_be_grid and _is_grid(item.path, file_stamp(item)):
                     yield "grids", Path(item)
-                skipped = name[0] == "." or name in _SKIPPED or item.path == str(self.logs)
-                deeper = depth < _DEPTH and len(queue) < _MOST_FOLDERS and item.is_dir()
+                skipped = name.startswith(".") or name in _SKIPPED or item.path == str(self.logs)
+                deeper = depth < _MAX_DEPTH and len(queue) < _MAX_FOLDERS and item.is_dir()
                 if deeper and not skipped and not file_stamp(Path(item, runs.MANIFEST)):
                     queue.append((Path(item), depth + 1))
 
     def path(self, kind: str, name: str) -> Path:
-        if (path := self.found()[kind].get(name)) is None:
+        if (path := self.index()[kind].get(name)) is None:
             raise NotFoundError(
                 f'"{name}" is not among the {kind} here.', "Name its folder after `simlog view`."
             )
-        confine([path, *_links(path)], [path])
+        require_inside([path, *_links(path)], [path])
         return path
 
     def name_of(self, kind: str, path: object) -> str | None:
-        """The name of what a manifest refers to by its path, if the viewer holds it."""
-        return next((name for name, own in self.found()[kind].items() if str(own) == path), None)
+        """The name of what a manifest refers to by its path, if that is in the index."""
+        return {str(indexed): name for name, indexed in self.index()[kind].items()}.get(str(path))
 
 
-def _is_ours(path: Path) -> bool:
-    """Other programs write a `model.json` or a `dataset.json` too."""
-    with suppress(OSError), path.open("rb") as file:
+def _is_model(folder: Path) -> bool:
+    """Other programs write a `model.json` too. A damaged model counts, so that its error shows."""
+    with suppress(OSError), (folder / models.MANIFEST).open("rb") as file:
         start = file.read(256)
-        return b'"format"' in start and (b'"rate_hz"' in start or b'"family"' in start)
+        return b'"format"' in start and b'"family"' in start
     return False
 
 
 @lru_cache(maxsize=1024)
 def _is_grid(path: str, stamp: str) -> bool:
     with suppress(SimlogError, OSError):
-        if Path(path).is_file() and Path(path).stat().st_size <= _MOST_GRID_BYTES:
+        if Path(path).is_file() and Path(path).stat().st_size <= _MAX_GRID_BYTES:
             grid = load_grid(path)
             return bool(grid.cases or grid.vary.values)
     return False
@@ -149,14 +155,14 @@ def _links(folder: Path) -> list[Path]:
     return [path for path in folder.rglob("*") if path.is_symlink()]
 
 
-def _lies_in(path: Path, roots: Sequence[Path]) -> bool:
+def is_inside(path: Path, roots: Sequence[Path]) -> bool:
     real = Path(os.path.realpath(path))
     return any(real.is_relative_to(root) for root in roots)
 
 
-def confine(paths: Iterable[Path], roots: Sequence[Path]) -> None:
+def require_inside(paths: Iterable[Path], roots: Sequence[Path]) -> None:
     for path in paths:
-        if not _lies_in(path, roots):
+        if not is_inside(path, roots):
             raise NotFoundError(
                 f"{path} leads out of the folders that the viewer was given.",
                 "Copy it in, or name the folder that it leads to after `simlog view`.",

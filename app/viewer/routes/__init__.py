@@ -1,1 +1,4 @@
-"""The HTTP API: a module for each view."""
+"""The HTTP API under /api: a module for each view, which lists its routes in `ROUTES`.
+
+Endpoints are plain functions, so Starlette runs them in its thread pool.
+"""

@@ -1,4 +1,4 @@
-"""The routes of the Driving view. The viewer runs the model again, so that a drive never does."""
+"""The routes of the Driving view. They run the model again, so that a drive pays nothing."""
 
 import threading
 from contextlib import suppress
@@ -8,23 +8,27 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import validate
 from simlog.trainers.folder import WEIGHTS, Model
+from simlog.viewer.browse.frames import frame_pixels, speed_at_frame
 from simlog.viewer.browse.incremental import file_stamp
-from simlog.viewer.browse.loader import Traces
-from simlog.viewer.browse.plots import picture, speed_at_frame
-from simlog.viewer.browse.workspace import Folders
-from simlog.viewer.routes.responses import as_png, opened_picture, route
-from simlog.viewer.routes.runs import Count
+from simlog.viewer.browse.workspace import Workspace
+from simlog.viewer.errors import NotFoundError
+from simlog.viewer.routes.queries import FrameQuery, parse_query, workspace_of
+from simlog.viewer.routes.responses import png_response
 
 if TYPE_CHECKING:
-    from simlog.trainers.driving.policy import Explaining, Pixels
+    from simlog.trainers.driving.policy import Explaining
     from simlog.trainers.driving.view import View
 
-_ONE_AT_A_TIME = threading.Lock()
+_POLICY_LOCK = threading.Lock()
+_MIN_OPACITY = 0.45
+"""Of the heat map, where the saliency is zero."""
 
 
 @lru_cache(maxsize=256)
@@ -33,8 +37,8 @@ def _digest(folder: Path, stamp: str) -> str:
 
 
 @lru_cache(maxsize=4)
-def _view(folder: Path, digest: str) -> "View":
-    """It needs no PyTorch."""
+def _preprocessing(folder: Path, digest: str) -> "View":
+    """Unlike the policy, this needs no PyTorch."""
     from simlog.trainers.driving.view import View
 
     return validate(View, Model(folder).manifest.details.get("preprocessing"), str(folder))
@@ -47,46 +51,42 @@ def _policy(folder: Path, digest: str) -> "Explaining":
     return load_policy(folder)
 
 
-def _model_of(folders: Folders, traces: Traces) -> tuple[Path, str]:
-    """By its weights, so that a model that was moved is found and one trained anew is not."""
-    drive = traces.reader.manifest.details.get("drive")
-    if not (isinstance(drive, dict) and (digest := drive.get("model_digest"))):
+def _find_model(workspace: Workspace, run_id: str) -> tuple[Path, str]:
+    """The folder and digest of the weights that drove a run, wherever they have been moved."""
+    drive = workspace.loader(run_id).reader.manifest.details.get("drive")
+    if not isinstance(drive, dict) or not drive.get("model_digest"):
         raise SimlogError("no saved model drove this run.", "Open a run of `simlog drive`.")
-    for name, folder in folders.found()["models"].items():
+    for name, folder in workspace.index()["models"].items():
         with suppress(SimlogError, OSError):
-            if _digest(folder, file_stamp(folder / WEIGHTS)) == digest:
-                return folders.path("models", name), str(digest)
-    raise SimlogError(
-        f'the model that drove, "{drive.get("model")}", is not here or has been trained anew.',
+            digest = _digest(folder, file_stamp(folder / WEIGHTS))
+            if digest == drive["model_digest"]:
+                return workspace.path("models", name), digest
+    raise NotFoundError(
+        f'the model that drove, "{drive.get("model")}", is not here or has been retrained.',
         "Name its folder after `simlog view`.",
     )
 
 
-def _pixels(traces: Traces, row: int) -> "Pixels":
-    with opened_picture(picture(traces, row)) as image:
-        return np.asarray(image.convert("RGB"))
+def model_input(request: Request) -> Response:
+    query, workspace = parse_query(request, FrameQuery), workspace_of(request)
+    preprocess = _preprocessing(*_find_model(workspace, query.run))
+    pixels = preprocess(frame_pixels(workspace.loader(query.run), query.row))
+    return png_response(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
 
 
-def _png(pixels: "Pixels") -> bytes:
-    return as_png(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+def saliency(request: Request) -> Response:
+    from matplotlib import colormaps
+
+    query, workspace = parse_query(request, FrameQuery), workspace_of(request)
+    model, loader = _find_model(workspace, query.run), workspace.loader(query.run)
+    frame = frame_pixels(loader, query.row)
+    with _POLICY_LOCK:
+        policy = _policy(*model)
+        weights = policy.saliency(frame, speed_at_frame(loader, query.row))
+        gray = policy.transformed(frame).mean(axis=2, keepdims=True)
+    heat = colormaps["inferno"](weights, bytes=True)[..., :3]
+    opacity = _MIN_OPACITY + (1 - _MIN_OPACITY) * weights[..., None]
+    return png_response(Image.fromarray((opacity * heat + (1 - opacity) * gray).astype(np.uint8)))
 
 
-def routes(folders: Folders) -> list[Route]:
-    def transformed(run: str, row: Count) -> bytes:
-        traces = folders.traces(run)
-        return _png(_view(*_model_of(folders, traces))(_pixels(traces, row)))
-
-    def saliency(run: str, row: Count) -> bytes:
-        from matplotlib import colormaps
-
-        traces = folders.traces(run)
-        model, frame = _model_of(folders, traces), _pixels(traces, row)
-        with _ONE_AT_A_TIME:
-            policy = _policy(*model)
-            share = policy.saliency(frame, speed_at_frame(traces, row))[..., None]
-            gray = policy.transformed(frame).mean(axis=2, keepdims=True)
-        heat = colormaps["inferno"](share[..., 0], bytes=True)[..., :3]
-        cover = 0.45 + 0.55 * share  # The picture shows through where little depends on it.
-        return _png((cover * heat + (1 - cover) * gray).astype(np.uint8))
-
-    return [route("input", transformed), route("saliency", saliency)]
+ROUTES = [Route("/input", model_input), Route("/saliency", saliency)]

@@ -1,78 +1,76 @@
-"""Turning a plain function into a route: pydantic checks the query, and errors become JSON."""
+"""JSON and image responses, and the response that each kind of error gets."""
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, get_origin, get_type_hints
+from http import HTTPStatus
+from typing import Any
 
 import numpy as np
 import orjson
 from PIL import Image
-from pydantic import ValidationError, validate_call
-from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from starlette.responses import JSONResponse, Response
 
-from simlog.schemas.errors import SimlogError
-from simlog.schemas.userfiles import describe_invalid
-from simlog.viewer.browse.workspace import NotFoundError
+from simlog.schemas.errors import DiskError, SimlogError, UsageError
+from simlog.viewer.browse.frames import open_image
+from simlog.viewer.errors import NotFoundError, RunBusyError
 
-_PICTURES = {"JPEG": "image/jpeg", "PNG": "image/png", "WEBP": "image/webp"}
+_BROWSER_FORMATS = {"JPEG": "image/jpeg", "PNG": "image/png", "WEBP": "image/webp"}
+_STATUSES = {
+    UsageError: HTTPStatus.BAD_REQUEST,
+    NotFoundError: HTTPStatus.NOT_FOUND,
+    RunBusyError: HTTPStatus.CONFLICT,
+    DiskError: HTTPStatus.INTERNAL_SERVER_ERROR,
+    # The data is damaged, or lacks what the request needs.
+    SimlogError: HTTPStatus.UNPROCESSABLE_ENTITY,
+}
 
 
-def _plain(value: object) -> object:
+class OrjsonResponse(JSONResponse):
+    """Writes numpy arrays without converting them to lists, and NaN as null."""
+
+    def render(self, content: object) -> bytes:
+        options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+        return orjson.dumps(content, _fallback, options)
+
+
+def _fallback(value: object) -> object:
+    """For what orjson cannot write itself, such as an array that is not contiguous."""
     return value.tolist() if isinstance(value, np.ndarray) else str(value)
 
 
-def as_json(value: object, status: int = 200) -> Response:
-    """NaN becomes null."""
-    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-    return Response(orjson.dumps(value, _plain, options), status, media_type="application/json")
+def png_response(image: Image.Image) -> Response:
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    return Response(file.getvalue(), media_type="image/png")
 
 
-@contextmanager
-def opened_picture(data: bytes) -> Iterator[Image.Image]:
-    try:
-        with Image.open(io.BytesIO(data)) as image:
-            yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        raise SimlogError("this picture is damaged.", "Step to another frame.") from None
+def image_response(data: bytes) -> Response:
+    """The type comes from the content, so that nothing in a run is ever served as a page."""
+    with open_image(data) as image:
+        if image.format in _BROWSER_FORMATS:
+            return Response(data, media_type=_BROWSER_FORMATS[image.format])
+        return png_response(image.convert("RGB"))
 
 
-def as_png(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
-    return file.getvalue()
+def _simlog_error(request: Request, error: SimlogError) -> Response:
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+    return OrjsonResponse({"error": error.problem, "remedy": error.remedy}, status)
 
 
-def as_picture(data: bytes) -> Response:
-    """Typed by its content, so that nothing in a run is ever served as a page."""
-    with opened_picture(data) as image:
-        if image.format in _PICTURES:
-            return Response(data, media_type=_PICTURES[image.format])
-        return Response(as_png(image.convert("RGB")), media_type="image/png")
+def _file_error(request: Request, error: OSError) -> Response:
+    kind = NotFoundError if isinstance(error, FileNotFoundError) else DiskError
+    return _simlog_error(request, kind(f"{error}.", "Check the path and its permissions."))
 
 
-def route(path: str, function: Callable[..., Any], method: str = "GET") -> Route:
-    """Bad data is an answer like any other, `{"error"}` with status 200: the page shows it."""
-    checked = validate_call(function)
-    lists = {name for name, hint in get_type_hints(function).items() if get_origin(hint) is list}
+def _routing_error(request: Request, error: HTTPException) -> Response:
+    problem = f"{request.method} {request.scope['path']}: {error.detail}."
+    body = {"error": problem, "remedy": "Open the address that `simlog view` printed."}
+    return OrjsonResponse(body, error.status_code, error.headers)
 
-    def answer(arguments: dict[str, Any]) -> Response:
-        try:
-            result = checked(**arguments)
-            return as_picture(result) if isinstance(result, bytes) else as_json(result)
-        except ValidationError as error:
-            return as_json({"error": describe_invalid(error), "remedy": ""}, 400)
-        except SimlogError as error:
-            status = 404 if isinstance(error, NotFoundError) else 200
-            return as_json({"error": error.problem, "remedy": error.remedy}, status)
-        except OSError as error:
-            return as_json({"error": f"{error}.", "remedy": "Check the path and its rights."})
 
-    async def endpoint(request: Request) -> Response:
-        query = request.query_params
-        arguments = {name: query.getlist(name) if name in lists else query[name] for name in query}
-        return await run_in_threadpool(answer, arguments)
-
-    return Route(f"/api/{path}", endpoint, methods=[method])
+ERROR_HANDLERS: dict[type[Exception], Any] = {
+    SimlogError: _simlog_error,
+    OSError: _file_error,
+    HTTPException: _routing_error,
+}

@@ -1,108 +1,172 @@
 """The routes of the Runs view."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
 
 from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import offered_channels
-from simlog.viewer.browse.loader import plottable
-from simlog.viewer.browse.plots import Plot, picture
+from simlog.schemas.errors import SimlogError
+from simlog.viewer.browse.frames import encoded_frame
+from simlog.viewer.browse.loader import plottable_units
+from simlog.viewer.browse.plots import MAX_POSITION, Axis, EpisodePlot
 from simlog.viewer.browse.stream_times import StreamTimes
-from simlog.viewer.browse.workspace import Folders
-from simlog.viewer.routes.responses import route
+from simlog.viewer.errors import RunBusyError
+from simlog.viewer.routes.queries import (
+    Count,
+    FrameQuery,
+    Query,
+    RunQuery,
+    parse_query,
+    workspace_of,
+)
+from simlog.viewer.routes.responses import OrjsonResponse, image_response
 
-Axis = Literal["time", "distance"]
-Place = Annotated[float, Field(allow_inf_nan=False, ge=-1e9, le=1e9)]
-Count = Annotated[int, Field(ge=0, le=10**9)]
-Width = Annotated[int, Field(ge=2, le=8000)]
-Nanoseconds = Annotated[int, Field(gt=-(2**62), lt=2**62)]
+Position = Annotated[float, Field(allow_inf_nan=False, ge=-MAX_POSITION, le=MAX_POSITION)]
+"""Seconds or metres from the start of the episode."""
 
 
-def routes(folders: Folders) -> list[Route]:
-    def search(
-        q: str = "", status: str = "", stream: str = "", start: Count = 0, count: Count = 100
-    ) -> dict[str, Any]:
-        return folders.catalog.search(q, status, stream, start, count)
+class SearchQuery(Query):
+    q: str = ""
+    status: str = ""
+    stream: str = ""
+    count: Count = 100
 
-    def describe(run: str) -> dict[str, Any]:
-        reader = folders.traces(run).reader
-        manifest = reader.manifest
-        shown = {"id", "status", "source", "created", "tags", "notes"}
-        return manifest.model_dump(mode="json", include=shown) | {
-            "streams": {
-                name: info.model_dump(include={"rows", "lost", "losses"})
-                for name, info in manifest.streams.items()
-            },
-            "units": plottable(reader),
-            "by_row": StreamTimes(reader).by_row,
-            "file": manifest.details.get("name"),
-            "drive": manifest.details.get("drive"),
-            "frames": "frame" in offered_channels(manifest.mapping),
-        }
 
-    def lines(
-        run: str,
-        name: list[str] = [],  # noqa: B006
-        episode: Count | None = None,
-        by: Axis = "time",
-        start: Place | None = None,
-        end: Place | None = None,
-        width: Width = 1000,
-    ) -> dict[str, Any]:
-        return Plot(folders.traces(run), episode, by, name).lines(start, end, width)
+class PlotQuery(RunQuery):
+    episode: Count | None = None
+    by: Axis = "time"
 
-    def paths(
-        run: str,
-        episode: Count | None = None,
-        by: Axis = "time",
-        start: Place | None = None,
-        end: Place | None = None,
-    ) -> dict[str, Any]:
-        return Plot(folders.traces(run), episode, by).paths(start, end)
 
-    def moment(
-        run: str,
-        name: list[str] = [],  # noqa: B006
-        episode: Count | None = None,
-        by: Axis = "time",
-        at: Place = 0,
-        t_ns: Nanoseconds | None = None,
-        seconds: Place | None = None,
-        step: Annotated[int, Field(ge=-(10**9), le=10**9)] = 0,
-    ) -> dict[str, Any]:
-        plot = Plot(folders.traces(run), episode, by, name)
-        if seconds is not None:
-            t_ns = plot.origin + round(seconds * 1e9)
-        return plot.moment(int(plot.times([at])[0]) if t_ns is None else t_ns, step)
+class WindowQuery(PlotQuery):
+    start: Position | None = None
+    end: Position | None = None
 
-    def findings(run: str, episode: Count | None = None, by: Axis = "time") -> list[Any]:
-        return Plot(folders.traces(run), episode, by).findings()
 
-    def frame(run: str, row: Count) -> bytes:
-        return picture(folders.traces(run), row)
+class LinesQuery(WindowQuery):
+    name: list[str]
+    width: int = Field(1000, ge=2, le=8000)
 
-    def mark(
-        run: str, episode: Count, start: Place, end: Place, by: Axis = "time", reason: str = ""
-    ) -> dict[str, Any]:
-        plot = Plot(folders.traces(run), episode, by)
-        first, last = ((plot.times([start, end]) - plot.origin) / 1e9).tolist()
-        return Run(folders.run_folder(run)).mark(max(first, 0), last, episode, reason).model_dump()
 
-    def unmark(run: str, number: Count) -> dict[str, Any]:
-        folders.traces(run)
-        Run(folders.run_folder(run)).unmark(number)
-        return {}
+class MomentQuery(PlotQuery):
+    name: list[str]
+    at: Position = 0
+    t_ns: int | None = Field(None, gt=-(2**62), lt=2**62)
+    seconds: Position | None = None
+    step: int = Field(0, ge=-(10**9), le=10**9)
 
-    return [
-        route("runs", search),
-        route("run", describe),
-        route("lines", lines),
-        route("paths", paths),
-        route("moment", moment),
-        route("findings", findings),
-        route("frame", frame),
-        route("mark", mark, "POST"),
-        route("unmark", unmark, "POST"),
-    ]
+
+class MarkQuery(PlotQuery):
+    episode: Count
+    start: Position
+    end: Position
+    reason: str = ""
+
+
+class UnmarkQuery(RunQuery):
+    number: Count
+
+
+def _plot(request: Request, query: PlotQuery, names: Sequence[str] = ()) -> EpisodePlot:
+    return EpisodePlot(workspace_of(request).loader(query.run), query.episode, query.by, names)
+
+
+def search(request: Request) -> Response:
+    query = parse_query(request, SearchQuery)
+    catalog = workspace_of(request).catalog
+    return OrjsonResponse(catalog.search(query.q, query.status, query.stream, query.count))
+
+
+def describe(request: Request) -> Response:
+    reader = workspace_of(request).loader(parse_query(request, RunQuery).run).reader
+    manifest = reader.manifest
+    keys = {"id", "status", "source", "created", "tags", "notes", "model_driven"}
+    description = manifest.model_dump(mode="json", include=keys) | {
+        "streams": {
+            name: info.model_dump(include={"rows", "lost", "losses"})
+            for name, info in manifest.streams.items()
+        },
+        "units": plottable_units(reader),
+        "by_row": StreamTimes(reader).by_row,
+        "file": manifest.details.get("name"),
+        "drive": manifest.details.get("drive"),
+        "frames": "frame" in offered_channels(manifest.mapping),
+    }
+    return OrjsonResponse(description)
+
+
+def lines(request: Request) -> Response:
+    query = parse_query(request, LinesQuery, name=request.query_params.getlist("name"))
+    plot = _plot(request, query, query.name)
+    return OrjsonResponse(plot.lines(query.start, query.end, query.width))
+
+
+def paths(request: Request) -> Response:
+    query = parse_query(request, WindowQuery)
+    return OrjsonResponse(_plot(request, query).paths(query.start, query.end))
+
+
+def moment(request: Request) -> Response:
+    query = parse_query(request, MomentQuery, name=request.query_params.getlist("name"))
+    plot = _plot(request, query, query.name)
+    if query.seconds is not None:
+        t_ns = plot.start_ns + round(query.seconds * 1e9)
+    elif query.t_ns is not None:
+        t_ns = query.t_ns
+    else:
+        t_ns = int(plot.times([query.at])[0])
+    return OrjsonResponse(plot.moment(t_ns, query.step))
+
+
+def findings(request: Request) -> Response:
+    return OrjsonResponse(_plot(request, parse_query(request, PlotQuery)).findings())
+
+
+def frame(request: Request) -> Response:
+    query = parse_query(request, FrameQuery)
+    return image_response(encoded_frame(workspace_of(request).loader(query.run), query.row))
+
+
+@contextmanager
+def _editing(request: Request, run_id: str) -> Iterator[Run]:
+    run = Run(workspace_of(request).loader(run_id).reader.folder)
+    try:
+        yield run
+    except SimlogError as error:
+        if type(error) is SimlogError:  # Only a locked run raises no more specific class.
+            raise RunBusyError(error.problem, error.remedy) from None
+        raise
+
+
+def mark(request: Request) -> Response:
+    query = parse_query(request, MarkQuery)
+    plot = _plot(request, query)
+    start_s, end_s = ((plot.times([query.start, query.end]) - plot.start_ns) / 1e9).tolist()
+    with _editing(request, query.run) as run:
+        added = run.mark(max(start_s, 0), end_s, query.episode, query.reason)
+    return OrjsonResponse(added.model_dump())
+
+
+def unmark(request: Request) -> Response:
+    query = parse_query(request, UnmarkQuery)
+    with _editing(request, query.run) as run:
+        run.unmark(query.number)
+    return OrjsonResponse({})
+
+
+ROUTES = [
+    Route("/runs", search),
+    Route("/run", describe),
+    Route("/lines", lines),
+    Route("/paths", paths),
+    Route("/moment", moment),
+    Route("/findings", findings),
+    Route("/frame", frame),
+    Route("/mark", mark, methods=["POST"]),
+    Route("/unmark", unmark, methods=["POST"]),
+]

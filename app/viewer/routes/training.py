@@ -1,43 +1,24 @@
-"""The routes of the Grids, Datasets and Training views."""
+"""The routes of the Training view. A `t_ns` goes as text: a JavaScript number cannot hold it."""
 
-from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.routing import Route
 
-from simlog.logger.dataset.contact_sheet import CONTACT_SHEET
-from simlog.logger.dataset.loading import Dataset
-from simlog.scenarios.grid.cells import Cell, expand
-from simlog.schemas.channels import CHANNELS, ChannelName
-from simlog.schemas.dataset import MANIFEST
-from simlog.schemas.errors import SimlogError
 from simlog.trainers.folder import CURVES, Model
 from simlog.viewer.browse.incremental import file_stamp
-from simlog.viewer.browse.workspace import Folders, NotFoundError, confine
-from simlog.viewer.overview import Peaks, dataset_spread, planned_cells, recorded_cells
-from simlog.viewer.routes.responses import route
-
-_MOST_CELLS = 100_000
-
-
-@lru_cache(maxsize=4)
-def _cells(path: Path, stamp: str) -> list[Cell]:
-    if len(cells := expand(path)) > _MOST_CELLS:
-        raise SimlogError(
-            f"{path} has {len(cells):,} cells, and the viewer draws {_MOST_CELLS:,}.",
-            "Use `simlog scenarios status`.",
-        )
-    return cells
+from simlog.viewer.browse.workspace import require_inside
+from simlog.viewer.errors import NotFoundError
+from simlog.viewer.routes.queries import NameQuery, parse_query, workspace_of
+from simlog.viewer.routes.responses import OrjsonResponse, image_response
 
 
-@lru_cache(maxsize=8)
-def _spread(folder: Path, stamp: str) -> dict[str, Any]:
-    dataset = Dataset(folder)
-    splits = dataset.manifest.splits.values()
-    confine((folder / name for split in splits for name in split.files), [folder])
-    return dataset_spread(dataset)
+class EvaluationPlotQuery(NameQuery):
+    evaluation: str
+    file: str
 
 
 @lru_cache(maxsize=32)
@@ -59,86 +40,40 @@ def _curves(folder: Path, stamp: str) -> dict[str, Any]:
     }
 
 
-def routes(folders: Folders) -> list[Route]:
-    peaks = Peaks(folders.logs, folders.reader)
+def describe(request: Request) -> Response:
+    workspace = workspace_of(request)
+    model = Model(workspace.path("models", parse_query(request, NameQuery).name))
+    keys = {"model", "status", "seed", "settings", "device", "outputs"}
+    curves = _curves(model.folder, file_stamp(model.folder / CURVES))
+    runs = {entry.id for entry in workspace.catalog.entries()}
+    description = model.manifest.model_dump(mode="json", include=keys) | {
+        **curves,
+        "samples": [sample | {"in_logs": sample["run_id"] in runs} for sample in curves["samples"]],
+        "inputs": model.manifest.inputs.channels,
+        "dataset": workspace.name_of("datasets", model.manifest.dataset),
+        "evaluations": [
+            evaluation.model_dump(mode="json", exclude={"conditions"})
+            | {
+                "name": folder.name,
+                "worst": [
+                    error.model_dump() | {"t_ns": str(error.t_ns), "in_logs": error.run_id in runs}
+                    for error in evaluation.worst
+                ],
+            }
+            for folder, evaluation in model.evaluations().items()
+        ],
+    }
+    return OrjsonResponse(description)
 
-    def index() -> dict[str, Any]:
-        return {kind: list(names) for kind, names in folders.found().items()} | {
-            "logs": str(folders.logs),
-            "units": {name: each.unit for name, each in CHANNELS.items() if name != "frame"},
-        }
 
-    def grid(name: str = "", peak: ChannelName | None = None) -> dict[str, Any]:
-        entries = folders.catalog.current()
-        if name:
-            path = folders.path("grids", name)
-            cells = planned_cells(_cells(path, file_stamp(path)), entries, folders.logs)
-        else:
-            cells = recorded_cells(entries)
-        return {"pending": peaks.fill(cells, peak, 0.7) if peak else 0, "cells": cells}
+def evaluation_plot(request: Request) -> Response:
+    query = parse_query(request, EvaluationPlotQuery)
+    model = Model(workspace_of(request).path("models", query.name))
+    for folder, evaluation in model.evaluations().items():
+        if folder.name == query.evaluation and query.file in evaluation.plots:
+            require_inside([folder / query.file], [model.folder])
+            return image_response((folder / query.file).read_bytes())
+    raise NotFoundError(f'model "{query.name}" has no such plot.', "Evaluate it again.")
 
-    def dataset(name: str) -> dict[str, Any]:
-        folder = folders.path("datasets", name)
-        manifest = Dataset(folder).manifest
-        dropped: Counter[str] = Counter()
-        for run in manifest.runs:
-            dropped.update(run.dropped)
-        return manifest.model_dump(mode="json", exclude={"runs", "recipe"}) | {
-            "dropped": dropped,
-            "sheet": file_stamp(folder / CONTACT_SHEET),
-            "shares": [
-                {"split": share.split, "rows": share.rows, "tags": run.tags | share.tags}
-                for run in manifest.runs
-                for share in run.shares
-            ],
-        }
 
-    def spread(name: str) -> dict[str, Any]:
-        folder = folders.path("datasets", name)
-        return _spread(folder, file_stamp(folder / MANIFEST))
-
-    def sheet(name: str, v: str = "") -> bytes:
-        return (folders.path("datasets", name) / CONTACT_SHEET).read_bytes()
-
-    def model(name: str) -> dict[str, Any]:
-        opened = Model(folders.path("models", name))
-        shown = {"model", "status", "seed", "settings", "device", "outputs"}
-        curves = _curves(opened.folder, file_stamp(opened.folder / CURVES))
-        held = {entry.id for entry in folders.catalog.entries()}
-        return {
-            **opened.manifest.model_dump(mode="json", include=shown),
-            **curves,
-            "samples": [one | {"held": one["run_id"] in held} for one in curves["samples"]],
-            "inputs": opened.manifest.inputs.channels,
-            "dataset": folders.name_of("datasets", opened.manifest.dataset),
-            "evaluations": [
-                found.model_dump(mode="json", exclude={"conditions"})
-                | {
-                    "name": folder.name,
-                    "worst": [
-                        # As text, since a JavaScript number cannot hold it.
-                        one.model_dump() | {"t_ns": str(one.t_ns), "held": one.run_id in held}
-                        for one in found.worst
-                    ],
-                }
-                for folder, found in opened.evaluations().items()
-            ],
-        }
-
-    def plot(name: str, evaluation: str, file: str) -> bytes:
-        opened = Model(folders.path("models", name))
-        for folder, found in opened.evaluations().items():
-            if folder.name == evaluation and file in found.plots:
-                confine([folder / file], [opened.folder])
-                return (folder / file).read_bytes()
-        raise NotFoundError(f'model "{name}" has no such plot.', "Evaluate it again.")
-
-    return [
-        route("index", index),
-        route("grid", grid),
-        route("dataset", dataset),
-        route("spread", spread),
-        route("sheet", sheet),
-        route("model", model),
-        route("model-plot", plot),
-    ]
+ROUTES = [Route("/model", describe), Route("/model-plot", evaluation_plot)]

@@ -15,26 +15,28 @@ const VIEWS = { runs, grids, datasets, training, driving };
 const NAMES = Object.keys(VIEWS);
 const byId = (id) => document.getElementById(id);
 let index;
-let life = new AbortController();
+let viewScope = new AbortController();
 let keys = [];
+const switchUnits = () => (toggleUnits(), show());
+const switchTheme = () => (toggleTheme(), show());
 
-// Each is [keys, what they do, action]. The action gets the key's place in the list.
-const EVERYWHERE = [
+// A binding is [keys, description, action]. The action gets the index of the pressed key.
+const GLOBAL_KEYS = [
   [NAMES.map((_, n) => `${n + 1}`), "Switch view", (n) => (location.hash = lastAddress(NAMES[n]))],
-  [["u"], "Degrees and km/h, or SI", () => (toggleUnits(), show())],
-  [["t"], "Light or dark", () => (toggleTheme(), show())],
+  [["u"], "Degrees and km/h, or SI", switchUnits],
+  [["t"], "Light or dark", switchTheme],
   [["?"], "This list", showKeys],
 ];
 
 function showKeys() {
   const label = (key) => [h("kbd", {}, key.replace("Arrow", "").replace(" ", "Space")), " "];
-  const rows = [...keys, ...EVERYWHERE].map(([names, text]) => [names.map(label), text]);
+  const rows = [...keys, ...GLOBAL_KEYS].map(([names, text]) => [names.map(label), text]);
   dialog("Keys", table(null, rows));
 }
 
 function show() {
-  life.abort();
-  life = new AbortController();
+  viewScope.abort();
+  viewScope = new AbortController();
   const name = NAMES.includes(currentView()) ? currentView() : "runs";
   const title = (view) => view[0].toUpperCase() + view.slice(1);
   const tab = (view) => {
@@ -49,14 +51,14 @@ function show() {
   byId("theme").textContent = isDark() ? "Dark" : "Light";
   const root = document.querySelector("main");
   root.replaceChildren();
-  keys = VIEWS[name](root, index, life.signal) ?? [];
+  keys = VIEWS[name](root, index, viewScope.signal) ?? [];
   watch("index", async () => {
     const fresh = await get("index").catch(() => index);
     const changed = (kind) => JSON.stringify(fresh[kind]) !== JSON.stringify(index[kind]);
-    const again = changed(name === "training" ? "models" : name);
+    const stale = changed(name === "training" ? "models" : name);
     index = fresh;
-    if (again) show();
-  }, life.signal);
+    if (stale) show();
+  }, viewScope.signal);
 }
 
 addEventListener("keydown", (event) => {
@@ -70,15 +72,15 @@ addEventListener("keydown", (event) => {
     return;
   }
   if (key === " " && target.matches("input, summary, button:focus-visible")) return;
-  const found = [...keys, ...EVERYWHERE].find(([names]) => names.includes(key));
-  if (!found) return;
+  const [names, , action] = [...keys, ...GLOBAL_KEYS].find(([bound]) => bound.includes(key)) ?? [];
+  if (!action) return;
   event.preventDefault();
-  found[2](found[0].indexOf(key), event);
+  action(names.indexOf(key), event);
 });
-// After a click, the keys belong to the view again.
+// A clicked control gives up the focus, so that keys reach the view.
 addEventListener("click", (event) => event.detail && event.target.closest("button, [type=checkbox]")?.blur());
-byId("units").onclick = EVERYWHERE[1][2];
-byId("theme").onclick = EVERYWHERE[2][2];
+byId("units").onclick = switchUnits;
+byId("theme").onclick = switchTheme;
 byId("help").onclick = showKeys;
 onConnection((open) => (byId("offline").hidden = open));
 

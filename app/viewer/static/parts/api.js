@@ -1,38 +1,40 @@
-// Asking the server.
+// Requests to the server's API. An error response becomes an Error with its problem and remedy.
 import { encode } from "./url.js";
 
 export const link = (path, values = {}) => `api/${path}?${encode(values)}`;
 
-async function ask(path, values, method) {
+async function request(path, values, method) {
   const response = await fetch(link(path, values), { method });
   const type = response.headers.get("content-type") ?? "";
   if (type.startsWith("image/")) return response.blob();
   if (!type.includes("json")) throw new Error(await response.text());
-  const answer = await response.json();
-  if (answer.error) throw new Error(`${answer.error} ${answer.remedy}`);
-  return answer;
+  const body = await response.json();
+  if (!response.ok) throw new Error(`${body.error} ${body.remedy}`);
+  return body;
 }
 
-export const get = (path, values) => ask(path, values, "GET");
-export const post = (path, values) => ask(path, values, "POST");
+export const get = (path, values) => request(path, values, "GET");
+export const post = (path, values) => request(path, values, "POST");
 
-/** Runs `work` once at a time. Calls that come meanwhile become one, so nothing queues up. */
-export function latest(work, life, onerror) {
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Runs `work` until `signal` aborts, never twice at once. Calls made meanwhile become one more run. */
+export function coalesced(work, signal, onerror) {
   let running = null;
-  let again = false;
+  let pending = false;
   async function loop() {
     do {
-      again = false;
+      pending = false;
       try {
         await work();
       } catch (error) {
-        if (!life.aborted) onerror(error);
+        if (!signal.aborted) onerror(error);
       }
-    } while (again && !life.aborted);
+    } while (pending && !signal.aborted);
     running = null;
   }
   return () => {
-    again = true;
-    return life.aborted ? null : (running ??= Promise.resolve().then(loop));
+    pending = true;
+    return signal.aborted ? null : (running ??= Promise.resolve().then(loop));
   };
 }

@@ -3,62 +3,62 @@ import { h, onResize, swatch } from "./dom.js";
 import { colour } from "./theme.js";
 import { format } from "./units.js";
 
-/** Seven characters fit. Long numbers that differ only at their ends show their ends. */
+/** Tick labels of at most seven characters. Long numbers that differ only in their last digits show those. */
 function shortLabels(ticks) {
-  const whole = ticks.map((tick) => format(tick, 12));
-  if (whole.every((text) => text.length <= 7)) return whole;
+  const full = ticks.map((tick) => format(tick, 12));
+  if (full.every((text) => text.length <= 7)) return full;
   const rounded = ticks.map((tick) => Number(tick.toPrecision(3)).toExponential().replace(/e\+0$|\+/, ""));
   if (new Set(rounded).size === ticks.length) return rounded;
   const step = Math.abs(ticks[1] - ticks[0]);
-  const decimals = Math.max(0, Math.ceil(-Math.log10(step))) + (/^2\.5/.test(step.toExponential(1)) && step < 10);
+  const decimals = Math.max(0, Math.ceil(-Math.log10(step))) + (/^2\.5/.test(step.toExponential(1)) && step < 10 ? 1 : 0);
   const zeros = Math.max(0, Math.floor(Math.log10(step)) - 1);
   return ticks.map((tick) => (zeros > 2 ? `…${(tick / 10 ** zeros).toFixed().slice(-3)}e${zeros}` : `…${tick.toFixed(decimals).slice(-5)}`));
 }
 
-export function axis(more) {
+export function axis(overrides) {
   const [stroke, grid] = [colour("muted"), { stroke: colour("grid"), width: 1 }];
-  return { stroke, grid, values: (_, ticks) => shortLabels(ticks), ticks: { show: false }, font: "11px system-ui, sans-serif", gap: 4, ...more };
+  return { stroke, grid, values: (_, ticks) => shortLabels(ticks), ticks: { show: false }, font: "11px system-ui, sans-serif", gap: 4, ...overrides };
 }
 
 export const line = ({ colour: stroke, dash, width = 1.4 }) => ({ stroke, dash, width, pxAlign: 0, points: { show: false } });
 
-/** Lines that each have x values of their own, as uPlot takes them. Null breaks a line. */
+/** uPlot's data for lines that each have their own x values. Null breaks a line. */
 export function joined(lines) {
-  const filled = lines.map(({ x, y }) => [x, y]);
-  return filled.length === 1 ? filled[0] : uPlot.join(filled);
+  const tables = lines.map(({ x, y }) => [x, y]);
+  return tables.length === 1 ? tables[0] : uPlot.join(tables);
 }
 
-/** A plot that fills `box` for as long as `life` lasts. */
-export function fitted(box, options, data, life) {
+/** A plot that fills `box` until `signal` aborts. */
+export function fittedPlot(box, options, data, signal) {
   const size = () => ({ width: box.clientWidth || 300, height: box.clientHeight || 100 });
   const plot = new uPlot({ legend: { show: false }, ...options, ...size() }, data, box);
-  onResize(box, () => plot.setSize(size()), life);
-  life.addEventListener("abort", () => plot.destroy());
+  onResize(box, () => plot.setSize(size()), signal);
+  signal.addEventListener("abort", () => plot.destroy());
   return plot;
 }
 
 /** `lines` are {label, colour, dash, x, y}. The legend shows the values under the pointer. */
-export function chart(lines, { xUnit = "", log = false, whole = false }, life) {
+export function chart(lines, { xUnit = "", log = false, integerX = false }, signal) {
   const box = h("div.plot");
   const outputs = lines.map(() => h("output.mono"));
-  const read = (plot) =>
+  const updateLegend = (plot) =>
     lines.forEach(({ y }, n) => {
       const { idx } = plot.cursor;
       outputs[n].value = format(idx == null ? y.at(-1) : plot.data[n + 1][idx], 3);
     });
   const values = (_, ticks) => ticks.map((tick) => `${format(tick)}${xUnit}`);
-  const incrs = whole ? [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 5e3, 2e4, 1e5] : undefined;
+  const incrs = integerX ? [1, 2, 5, 10, 20, 50, 100, 200, 500, 1e3, 5e3, 2e4, 1e5] : undefined;
   const positive = log && lines.every(({ y }) => y.some(Boolean) && y.every((v) => v == null || v > 0));
   const options = {
     scales: { x: { time: false }, y: positive ? { distr: 3, range: (_, low, high) => [low / 1.15, high * 1.15] } : {} },
-    axes: [axis({ size: 24, space: whole ? 32 : 56, values, ...(incrs && { incrs }) }), axis({ size: 44, space: 26, ...(positive && { splits: logTicks, filter: (_, ticks) => ticks }) })],
-    series: [{}, ...lines.map((one) => ({ ...line(one), points: { show: one.x.length < 2 } }))],
+    axes: [axis({ size: 24, space: integerX ? 32 : 56, values, ...(incrs && { incrs }) }), axis({ size: 44, space: 26, ...(positive && { splits: logTicks, filter: (_, ticks) => ticks }) })],
+    series: [{}, ...lines.map((series) => ({ ...line(series), points: { show: series.x.length < 2 } }))],
     padding: [6, 12, 0, 0],
     cursor: { y: false },
-    hooks: { setCursor: [read], ready: [read] },
+    hooks: { setCursor: [updateLegend], ready: [updateLegend] },
   };
-  fitted(box, options, joined(lines), life);
-  const legend = lines.map((one, n) => h("span.row", {}, swatch(one.colour), one.label, outputs[n]));
+  fittedPlot(box, options, joined(lines), signal);
+  const legend = lines.map((series, n) => h("span.row", {}, swatch(series.colour), series.label, outputs[n]));
   return h("div.chart", {}, box, h("div.wrap", {}, legend));
 }
 

@@ -1,6 +1,6 @@
 // Building elements. Text only ever becomes a text node, so names and tags cannot be markup.
 
-function fill(element, properties, children) {
+function configure(element, properties, children) {
   for (const [name, value] of Object.entries(properties)) {
     if (name === "style") Object.assign(element.style, value);
     else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
@@ -14,18 +14,18 @@ export function h(tag, properties = {}, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
   element.classList.add(...classes);
-  return fill(element, properties, children);
+  return configure(element, properties, children);
 }
 
 export function svg(tag, properties = {}, ...children) {
-  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), properties, children);
+  return configure(document.createElementNS("http://www.w3.org/2000/svg", tag), properties, children);
 }
 
 /** Replace an element's children. Lists are flattened, and null and false are left out. */
 export function put(element, ...children) {
-  const all = document.createDocumentFragment();
-  for (const child of children.flat(Infinity)) if (child != null && child !== false) all.append(child);
-  element.replaceChildren(all);
+  const fragment = document.createDocumentFragment();
+  for (const child of children.flat(Infinity)) if (child != null && child !== false) fragment.append(child);
+  element.replaceChildren(fragment);
   return element;
 }
 
@@ -37,9 +37,9 @@ export const card = (title, detail, ...body) => h("section.card", {}, heading(ti
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 
 export function badge(kind, text = kind) {
-  const made = h("span.badge", {}, text);
-  made.classList.add(kind.replace(/\W/g, "") || "note");
-  return made;
+  const element = h("span.badge", {}, text);
+  element.classList.add(kind.replace(/\W/g, "") || "note");
+  return element;
 }
 
 /** `options` are values, or [value, label]. */
@@ -48,13 +48,13 @@ export function select(name, options, value, onchange) {
   return h(
     "select",
     { "aria-label": name, onchange: (event) => onchange(event.target.value) },
-    pairs.map(([own, label]) => h("option", { value: own, selected: `${own}` === `${value}` }, label)),
+    pairs.map(([option, label]) => h("option", { value: option, selected: `${option}` === `${value}` }, label)),
   );
 }
 
 export const labelled = (name, ...rest) => h("label", {}, name, select(name, ...rest));
 
-/** A header that ends in ">" is of numbers. */
+/** A header that ends in ">" marks a right-aligned column of numbers. */
 export function table(headers, rows) {
   const cell = (tag, n) => (headers?.[n].endsWith(">") ? `${tag}.number` : tag);
   return h(
@@ -66,14 +66,14 @@ export function table(headers, rows) {
 }
 
 export function dialog(title, ...body) {
-  const made = h("dialog", { "aria-label": title, onclose: () => made.remove() }, h("h1", {}, title), body);
-  made.addEventListener("mousedown", ({ clientX: x, clientY: y }) => {
-    const box = made.getBoundingClientRect();
-    if (x < box.left || x > box.right || y < box.top || y > box.bottom) made.close();
+  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, h("h1", {}, title), body);
+  element.addEventListener("mousedown", ({ clientX: x, clientY: y }) => {
+    const box = element.getBoundingClientRect();
+    if (x < box.left || x > box.right || y < box.top || y > box.bottom) element.close();
   });
-  document.body.append(made);
-  made.showModal();
-  return made;
+  document.body.append(element);
+  element.showModal();
+  return element;
 }
 
 /** What a view shows while it has nothing: why, and the commands that would fill it. */
@@ -88,8 +88,8 @@ export function empty(title, text, commands) {
   );
 }
 
-export function onResize(element, action, life) {
+export function onResize(element, action, signal) {
   const observer = new ResizeObserver(action);
   observer.observe(element);
-  life.addEventListener("abort", () => observer.disconnect());
+  signal.addEventListener("abort", () => observer.disconnect());
 }

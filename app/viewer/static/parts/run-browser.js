@@ -1,52 +1,54 @@
-// A list of runs beside whatever shows the chosen ones. The Runs and Driving views are both this.
-import { get, latest } from "./api.js";
+// The layout of the Runs and Driving views: a list of runs, beside the plots of the chosen ones.
+import { get, coalesced, sleep } from "./api.js";
 import { watch } from "./changes.js";
 import { h, problem, put } from "./dom.js";
-import { MOST_RUNS, runList } from "./run-list.js";
+import { MAX_RUNS, runList } from "./run-list.js";
 import { params, update } from "./url.js";
 
+const MIN_RELOAD_MS = 500;
+
 /**
- * `present(runs, again, life)` gives {element, keys}. It is called anew by `again`, and whenever
- * the runs gain a stream, a tag or another status. `nothing` is shown while there is no run.
+ * `present(runs, rebuild, signal)` returns {element, keys}. It is called again by `rebuild`, and when
+ * a run's streams, tags or status change. `placeholder` is shown while there is no run.
  */
-export function runBrowser(root, { stream, nothing, present }, life) {
+export function runBrowser(root, { stream, placeholder, present }, signal) {
   const stage = h("div.stage");
   const keys = [];
-  let own = new AbortController();
-  let shape = "";
-  life.addEventListener("abort", () => own.abort());
+  let runScope = new AbortController();
+  let signature = "";
+  signal.addEventListener("abort", () => runScope.abort());
 
   function restart(next) {
-    own.abort();
-    own = new AbortController();
-    shape = next;
+    runScope.abort();
+    runScope = new AbortController();
+    signature = next;
     keys.length = list.keys.length;
-    for (const id of params("run")) watch(`run:${id}`, recheck, own.signal);
+    for (const id of params("run")) watch(`run:${id}`, recheck, runScope.signal);
   }
 
-  const load = latest(async () => {
-    const ids = params("run").slice(0, MOST_RUNS);
+  const load = coalesced(async () => {
+    const ids = params("run").slice(0, MAX_RUNS);
     if (!ids.length) return;
     const runs = await Promise.all(ids.map((run) => get("run", { run })));
     const next = JSON.stringify(runs.map(({ id, status, units, frames, tags }) => [id, status, units, frames, tags]));
-    if (life.aborted) return;
-    if (next === shape) return shown?.refresh?.(runs);
+    if (signal.aborted) return;
+    if (next === signature) return shown?.refresh?.(runs);
     restart(next);
-    shown = present(runs, again, own.signal);
+    shown = present(runs, rebuild, runScope.signal);
     keys.push(...shown.keys);
     put(stage, shown.element);
-  }, life, (error) => {
+  }, signal, (error) => {
     restart("");
     put(stage, problem(error));
   });
-  const recheck = latest(async () => {
+  const recheck = coalesced(async () => {
     await load();
-    await new Promise((done) => setTimeout(done, 500));
-  }, life, reportError);
+    await sleep(MIN_RELOAD_MS);
+  }, signal, reportError);
   let shown = null;
 
-  function again() {
-    shape = "";
+  function rebuild() {
+    signature = "";
     load();
   }
 
@@ -56,15 +58,15 @@ export function runBrowser(root, { stream, nothing, present }, life) {
     load();
   }
 
-  function listed(answer) {
+  function listed(listing) {
     if (params("run").length) return;
-    const first = answer.runs.find(({ status }) => status !== "damaged");
+    const first = listing.runs.find(({ status }) => status !== "damaged");
     if (first) update({ run: first.id });
-    put(stage, !first && nothing);
+    put(stage, !first && placeholder);
     load();
   }
 
-  const list = runList({ choose, listed }, life, stream);
+  const list = runList({ choose, listed }, signal, stream);
   keys.push(...list.keys);
   put(root, list.element, stage);
   load();

@@ -1,26 +1,26 @@
 // The list of runs with its filters. The server filters, and sends a page at a time.
-import { get, latest } from "./api.js";
+import { get, coalesced } from "./api.js";
 import { watch } from "./changes.js";
 import { badge, h, problem, put, select } from "./dom.js";
 import { seriesColour } from "./theme.js";
 import { count, plural } from "./units.js";
 import { address, currentView, param, params, update } from "./url.js";
 
-const PAGE = 80;
-const LEADING = ["mu", "speed_kph", "track"];
-export const MOST_RUNS = 6;
+const PAGE_SIZE = 80;
+const FIRST_TAGS = ["mu", "speed_kph", "track"];
+export const MAX_RUNS = 6;
 
 export const runTitle = ({ id, tags, source, file }) =>
   `${tags.name ?? tags.maneuver ?? file ?? ("track" in tags ? `track ${tags.track}` : source || id)}`;
 
-/** `on` has choose(ids) and listed(answer). With `stream`, only runs that have it, one at a time. */
-export function runList(on, life, stream = null) {
-  let wanted = PAGE;
-  let answer = { runs: [], tags: {} };
-  let drawn = "";
-  const list = h("div.list", { onscroll: more });
+/** `on` has choose(ids) and listed(listing). With `stream`, it lists only runs that have it, and overlays none. */
+export function runList(on, signal, stream = null) {
+  let wanted = PAGE_SIZE;
+  let listing = { runs: [], tags: {} };
+  let drawnKey = "";
+  const list = h("div.list", { onscroll: loadMore });
   const [statuses, tags, total] = [h("span.row"), h("span.row"), h("span.muted", { role: "status" })];
-  const filter = (values) => (update(values), (wanted = PAGE), (list.scrollTop = 0), load());
+  const filter = (values) => (update(values), (wanted = PAGE_SIZE), (list.scrollTop = 0), load());
   const search = h("input", {
     type: "search",
     placeholder: "Filter: mu<0.6 j-turn",
@@ -30,26 +30,26 @@ export function runList(on, life, stream = null) {
     oninput: () => filter({ q: search.value }),
   });
 
-  const load = latest(async () => {
-    answer = await get("runs", { q: param("q"), status: param("status"), stream, count: wanted });
-    if (life.aborted) return;
-    on.listed(answer);
+  const load = coalesced(async () => {
+    listing = await get("runs", { q: param("q"), status: param("status"), stream, count: wanted });
+    if (signal.aborted) return;
+    on.listed(listing);
     draw();
-  }, life, (error) => put(list, problem(error)));
+  }, signal, (error) => put(list, problem(error)));
 
-  function more() {
+  function loadMore() {
     const near = list.scrollTop + 2 * list.clientHeight > list.scrollHeight;
-    if (near && answer.runs.length === wanted) {
-      wanted += PAGE;
+    if (near && listing.runs.length === wanted) {
+      wanted += PAGE_SIZE;
       load();
     }
   }
 
   function drawFilters() {
     const status = param("status");
-    const counts = Object.entries({ ...(status && { [status]: 0 }), ...answer.statuses });
+    const counts = Object.entries({ ...(status && { [status]: 0 }), ...listing.statuses });
     const options = [["", "Any status"], ...counts.map(([name, n]) => [name, `${name} (${count(n)})`])];
-    const terms = Object.entries(answer.tags).map(([name, values]) =>
+    const terms = Object.entries(listing.tags).map(([name, values]) =>
       h("optgroup", { label: name }, values.map((v) => h("option", { value: `${quoted(name)}=${quoted(v)}` }, `${name} = ${v}`))),
     );
     const add = ({ target }) => {
@@ -57,36 +57,37 @@ export function runList(on, life, stream = null) {
       target.value = "";
       filter({ q: search.value });
     };
-    const key = JSON.stringify([options, answer.tags]);
-    if (key === drawn) return;
-    drawn = key;
+    const key = JSON.stringify([options, listing.tags]);
+    if (key === drawnKey) return;
+    drawnKey = key;
     put(statuses, select("Status", options, status ?? "", (value) => filter({ status: value })));
     put(tags, h("select", { "aria-label": "Tag", onchange: add }, h("option", { value: "" }, "Add a tag"), terms));
     for (const box of [statuses, tags]) box.firstChild.classList.add("grow");
   }
 
   function draw() {
-    const shown = stream || answer.matching === answer.all ? "" : `${count(answer.matching)} of `;
-    put(total, shown + plural(stream ? answer.matching : answer.all, "run"));
+    const shown = stream || listing.matching === listing.all ? "" : `${count(listing.matching)} of `;
+    put(total, shown + plural(stream ? listing.matching : listing.all, "run"));
     drawFilters();
-    put(list, answer.runs.map(item));
+    put(list, listing.runs.map(item));
   }
 
   function item(run) {
     const chosen = params("run");
-    const place = chosen.indexOf(run.id);
-    const varying = Object.keys(answer.tags).filter((name) => answer.tags[name].length > 1);
-    const names = [...new Set([...LEADING, ...varying])].filter((name) => Object.hasOwn(run.tags, name) && ![`${run.tags[name]}`, `${name} ${run.tags[name]}`].includes(runTitle(run)));
+    const position = chosen.indexOf(run.id);
+    const varying = Object.keys(listing.tags).filter((name) => listing.tags[name].length > 1);
+    const names = [...new Set([...FIRST_TAGS, ...varying])].filter((name) => Object.hasOwn(run.tags, name) && ![`${run.tags[name]}`, `${name} ${run.tags[name]}`].includes(runTitle(run)));
     const detail = run.error ?? (names.map((name) => `${name} ${run.tags[name]}`).join(" · ") || new Date(run.created).toLocaleString());
     const open = (event) => {
       if (event.ctrlKey || event.metaKey) return;
       event.preventDefault();
-      event.shiftKey && !stream ? overlay(run.id) : choose([run.id]);
+      if (event.shiftKey && !stream) overlay(run.id);
+      else choose([run.id]);
     };
     return h(
-      place < 0 ? "div.item" : "div.item.chosen",
-      { style: place < 0 ? {} : { borderLeftColor: seriesColour(place) } },
-      !stream && h("input", { type: "checkbox", checked: place >= 0, title: "Overlay", "aria-label": `Overlay ${run.id}`, onchange: () => overlay(run.id) }),
+      position < 0 ? "div.item" : "div.item.chosen",
+      { style: position < 0 ? {} : { borderLeftColor: seriesColour(position) } },
+      !stream && h("input", { type: "checkbox", checked: position >= 0, title: "Overlay", "aria-label": `Overlay ${run.id}`, onchange: () => overlay(run.id) }),
       h(
         "a",
         { href: address(currentView(), { run: run.id }), title: `${run.id}\n${detail}`, onclick: open },
@@ -103,7 +104,7 @@ export function runList(on, life, stream = null) {
   }
 
   function choose(ids) {
-    on.choose(ids.slice(0, MOST_RUNS));
+    on.choose(ids.slice(0, MAX_RUNS));
     draw();
   }
 
@@ -113,16 +114,16 @@ export function runList(on, life, stream = null) {
     choose(others.length === chosen.length ? [...chosen, id] : others.length ? others : chosen);
   }
 
-  /** Shift adds the next run to those shown. */
+  /** `n` is the index of the key in j, k, J, K. The capitals add the run to those shown. */
   function move(n) {
     const chosen = params("run");
-    const next = answer.runs[answer.runs.findIndex(({ id }) => id === chosen.at(-1)) + (n % 2 ? -1 : 1)];
+    const next = listing.runs[listing.runs.findIndex(({ id }) => id === chosen.at(-1)) + (n % 2 ? -1 : 1)];
     if (!next) return;
     choose(n > 1 && !stream ? [...new Set([...chosen, next.id])] : [next.id]);
-    list.children[answer.runs.indexOf(next)].scrollIntoView({ block: "nearest" });
+    list.children[listing.runs.indexOf(next)].scrollIntoView({ block: "nearest" });
   }
 
-  watch("runs", load, life);
+  watch("runs", load, signal);
   load();
   return {
     element: h("aside.left", {}, h("section.filters", {}, search, statuses, tags, total), list),

@@ -16,11 +16,11 @@ export const seriesColour = (n) => colour(`s${n % 6}`);
 
 const STOPS = [[54, 40, 110], [48, 104, 160], [38, 160, 146], [130, 200, 88], [246, 224, 66]];
 
-/** From 0 to 1, steadily lighter, so that it reads without seeing hues. */
+/** A colour map from 0 to 1. Its lightness rises steadily, so it suits colour-blind readers. */
 export function ramp(share) {
-  const place = Math.min(1, Math.max(0, share || 0)) * (STOPS.length - 1);
-  const low = Math.min(Math.floor(place), STOPS.length - 2);
-  const mixed = STOPS[low].map((from, n) => Math.round(from + (place - low) * (STOPS[low + 1][n] - from)));
+  const position = Math.min(1, Math.max(0, share || 0)) * (STOPS.length - 1);
+  const low = Math.min(Math.floor(position), STOPS.length - 2);
+  const mixed = STOPS[low].map((from, n) => Math.round(from + (position - low) * (STOPS[low + 1][n] - from)));
   return `rgb(${mixed})`;
 }
 

@@ -1,7 +1,7 @@
-// Numbers as people read them. The server sends SI, and only the display converts.
+// Formatting numbers and units. The server sends SI, and only the display converts.
 
 const DEGREES = 180 / Math.PI;
-const EVERYDAY = new Map([["rad", [DEGREES, "deg"]], ["rad/s", [DEGREES, "deg/s"]], ["m/s", [3.6, "km/h"]]]);
+const CONVERSIONS = new Map([["rad", [DEGREES, "deg"]], ["rad/s", [DEGREES, "deg/s"]], ["m/s", [3.6, "km/h"]]]);
 
 export const isSi = () => localStorage.getItem("units") === "si";
 export const toggleUnits = () => localStorage.setItem("units", isSi() ? "everyday" : "si");
@@ -9,7 +9,7 @@ export const toggleUnits = () => localStorage.setItem("units", isSi() ? "everyda
 /** The factor and unit in which a channel is shown. A raw field stays as it was recorded. */
 export function display(name, unit = "") {
   const kept = isSi() || name.includes(":") || name.startsWith("wheel_speed");
-  const [factor, shown] = (!kept && EVERYDAY.get(unit)) || [1, unit];
+  const [factor, shown] = kept || !CONVERSIONS.has(unit) ? [1, unit] : CONVERSIONS.get(unit);
   return { factor, unit: shown.replace("^2", "²") };
 }
 

@@ -3,12 +3,12 @@
 export function encode(values, into = new URLSearchParams()) {
   for (const [name, value] of Object.entries(values)) {
     into.delete(name);
-    for (const one of [value].flat()) if (one != null && one !== "") into.append(name, one);
+    for (const item of [value].flat()) if (item != null && item !== "") into.append(name, item);
   }
   return into;
 }
 
-const last = new Map();
+const lastAddresses = new Map();
 let view;
 let query;
 let timer;
@@ -18,12 +18,12 @@ function read() {
   clearTimeout(timer);
   view = path || "runs";
   query = new URLSearchParams(rest.join("?"));
-  last.set(view, location.hash || "#/runs");
+  lastAddresses.set(view, location.hash || "#/runs");
 }
 read();
 addEventListener("popstate", read);
 
-const write = () => history.replaceState(null, "", last.get(view));
+const write = () => history.replaceState(null, "", lastAddresses.get(view));
 // A link may be followed before the last change is written, and Back must find that change.
 addEventListener("click", (event) => event.target.closest("a") && write(), true);
 
@@ -31,18 +31,18 @@ export const currentView = () => view;
 export const param = (name) => query.get(name);
 export const params = (name) => query.getAll(name);
 export const address = (to, values) => `#/${to}?${encode(values)}`;
-export const lastAddress = (of) => last.get(of) ?? `#/${of}`;
+export const lastAddress = (of) => lastAddresses.get(of) ?? `#/${of}`;
 
 export function number(name) {
   const value = parseFloat(query.get(name));
   return Number.isFinite(value) ? value : null;
 }
 
-/** Change the state without showing the view anew. With `push`, Back undoes it. */
+/** Change the state without rebuilding the view. With `push`, Back undoes it. */
 export function update(values, push = false) {
   clearTimeout(timer);
   if (push) write();
-  last.set(view, `#/${view}?${encode(values, query)}`);
-  if (push) history.pushState(null, "", last.get(view));
+  lastAddresses.set(view, `#/${view}?${encode(values, query)}`);
+  if (push) history.pushState(null, "", lastAddresses.get(view));
   else timer = setTimeout(write, 120); // Browsers limit how often the address may change.
 }

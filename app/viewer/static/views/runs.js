@@ -5,14 +5,14 @@ import { MAP_NAMES, maps } from "../parts/maps.js";
 import { pickChannels } from "../parts/picker.js";
 import { player } from "../parts/player.js";
 import { runBrowser } from "../parts/run-browser.js";
-import { runFacts } from "../parts/run-facts.js";
 import { runTitle, shortId } from "../parts/run-list.js";
+import { runPanel } from "../parts/run-panel.js";
 import { seriesColour } from "../parts/theme.js";
 import { display } from "../parts/units.js";
 import { param, params, update } from "../parts/url.js";
 
-// Of each group, the first that the run has.
-const USUAL = [
+// By default, the first channel of each group that the run has is plotted.
+const DEFAULT_CHANNELS = [
   ["speed", "vx"],
   ["steering_wheel_angle", "steering_input", "road_wheel_angle"],
   ["ay"],
@@ -21,40 +21,40 @@ const USUAL = [
   ["throttle"],
   ["brake"],
 ];
-const MOST_USUAL = 6;
+const MAX_DEFAULT_CHANNELS = 6;
 
-function usualNames(units) {
-  const usual = USUAL.map((group) => group.find((name) => units.has(name))).filter(Boolean);
+function defaultNames(units) {
+  const defaults = DEFAULT_CHANNELS.map((group) => group.find((name) => units.has(name))).filter(Boolean);
   const others = [...units.keys()].filter((name) => !name.endsWith("_ns"));
-  return (usual.length > 1 ? usual : [...new Set([...usual, ...others])]).slice(0, MOST_USUAL);
+  return (defaults.length > 1 ? defaults : [...new Set([...defaults, ...others])]).slice(0, MAX_DEFAULT_CHANNELS);
 }
 
-function present(runs, again, life) {
+function present(runs, rebuild, signal) {
   const units = new Map(runs.flatMap((run) => Object.entries(run.units)));
-  const asked = params("ch").filter((name) => units.has(name));
-  const names = asked.length ? asked : usualNames(units);
-  const show = (ch) => (update({ ch }), again());
+  const chosen = params("ch").filter((name) => units.has(name));
+  const names = chosen.length ? chosen : defaultNames(units);
+  const show = (ch) => (update({ ch }), rebuild());
   const specs = names.map((name) => {
     const { factor, unit } = display(name, units.get(name));
     const lines = runs.map((_, run) => ({ run, name, factor, colour: seriesColour(run) }));
     return { title: name, unit, lines, onremove: names.length > 1 && (() => show(names.filter((n) => n !== name))) };
   });
-  const cameras = runs.map((run) => run.frames && camera("frame", { run: run.id }, "Camera", life));
+  const cameras = runs.map((run) => run.frames && camera("frame", { run: run.id }, "Camera", signal));
   const on = {
-    lines: ([lead]) => (drawn.load(), facts.setLines(lead)),
+    lines: ([primary]) => (mapPanel.load(), panel.setLines(primary)),
     moment(moments) {
-      drawn.setMoments(moments);
-      cameras.forEach((one, n) => one && one.show(moments.length ? moments[n]?.values.frame : 0));
+      mapPanel.setMoments(moments);
+      cameras.forEach((picture, n) => picture && picture.show(moments.length ? moments[n]?.values.frame : 0));
     },
-    select: (from, to) => facts.mark(from, to),
+    select: (from, to) => panel.mark(from, to),
   };
-  const play = player(runs, specs, [...MAP_NAMES, "frame"], on, life);
-  const drawn = maps(runs, play, life);
-  const facts = runFacts(runs[0], play, life);
+  const playback = player(runs, specs, [...MAP_NAMES, "frame"], on, signal);
+  const mapPanel = maps(runs, playback, signal);
+  const panel = runPanel(runs[0], playback, signal);
 
-  const setAxis = (by) => (update({ by: by === "time" ? null : by, start: null, end: null, at: null, last: null }), again());
+  const setAxis = (by) => (update({ by: by === "time" ? null : by, start: null, end: null, at: null, last: null }), rebuild());
   const pick = () => pickChannels(units, names, show);
-  const mark = () => facts.mark(...play.range());
+  const mark = () => panel.mark(...playback.range());
   const name = (run, n) =>
     h("span.row", { title: run.id }, swatch(seriesColour(n)), h("b.clip", {}, runTitle(run)), h("span.mono.muted", {}, shortId(run.id)), run.status !== "complete" && badge(run.status));
   const toolbar = h(
@@ -66,15 +66,15 @@ function present(runs, again, life) {
     button("Channels", "c", pick),
     select("Axis", [["time", runs[0].by_row ? "By row" : "By time"], ["distance", "By distance"]], param("by") ?? "time", setAxis),
     button("Mark…", "Mark what is in view as bad driving (m), or drag with Shift", mark),
-    h("span.row", {}, play.controls),
+    h("span.row", {}, playback.controls),
   );
-  const pictures = cameras.map((one, n) => one && h("section", {}, heading("Camera", runs.length > 1 && shortId(runs[n].id)), one.element));
-  const side = h("aside.right", {}, pictures, drawn.sections, facts.sections);
+  const pictures = cameras.map((picture, n) => picture && h("section", {}, heading("Camera", runs.length > 1 && shortId(runs[n].id)), picture.element));
+  const side = h("aside.right", {}, pictures, mapPanel.sections, panel.sections);
   return {
-    element: [toolbar, h("div.beside", {}, play.element, side)],
-    refresh: ([lead]) => facts.refresh(lead),
+    element: [toolbar, h("div.beside", {}, playback.element, side)],
+    refresh: ([primary]) => panel.refresh(primary),
     keys: [
-      ...play.keys,
+      ...playback.keys,
       [["c"], "Choose channels and raw fields", pick],
       [["d"], "By time or by distance", () => setAxis(param("by") === "distance" ? "time" : "distance")],
       [["m"], "Mark what is in view as bad driving (or drag with Shift)", mark],
@@ -82,11 +82,11 @@ function present(runs, again, life) {
   };
 }
 
-export default function view(root, index, life) {
-  const nothing = empty("No runs to show", `Runs appear here from ${index.logs}. Make some, or start the viewer with another --logs.`, [
+export default function view(root, index, signal) {
+  const placeholder = empty("No runs to show", `Runs appear here from ${index.logs}. Make some, or start the viewer with another --logs.`, [
     "simlog scenarios run lateral-stability   # simulate a grid",
     "simlog import track_day.csv              # a bag, a table or an ERG file",
     "simlog record ros2                       # watch it live",
   ]);
-  return runBrowser(root, { nothing, present }, life);
+  return runBrowser(root, { placeholder, present }, signal);
 }

@@ -1,5 +1,5 @@
 // Training: curves of several models side by side, their predictions, and their worst errors.
-import { get, latest, link } from "../parts/api.js";
+import { get, coalesced, link } from "../parts/api.js";
 import { watch } from "../parts/changes.js";
 import { chart } from "../parts/chart.js";
 import { badge, card, chip, empty, h, heading, labelled, problem, put, swatch, table } from "../parts/dom.js";
@@ -8,11 +8,11 @@ import { colour, seriesColour } from "../parts/theme.js";
 import { count, display, format, plural } from "../parts/units.js";
 import { address, param, params, update } from "../parts/url.js";
 
-const MOST_MODELS = 6;
+const MAX_MODELS = 6;
 const DASHES = [[], [5, 4], [1.5, 3]];
 const AXES = { epoch: ["epoch", ""], step: ["step", ""], elapsed_s: ["time", " s"] };
 
-function curves(models, life) {
+function curves(models, signal) {
   const x = param("x") in AXES ? param("x") : "epoch";
   const metrics = [...new Set(models.flatMap(({ points }) => points.flatMap((point) => Object.keys(point.metrics))))];
   const plot = (metric) => {
@@ -20,27 +20,27 @@ function curves(models, life) {
       const measured = points.filter((point) => metric in point.metrics);
       const stages = [...new Set(measured.map((point) => point.stage))].reverse();
       return stages.map((stage, n) => {
-        const own = measured.filter((point) => point.stage === stage);
+        const staged = measured.filter((point) => point.stage === stage);
         const label = stages.length > 1 ? `${name}, ${stage}` : name;
-        return { label, colour: tint, dash: DASHES[n % 3], x: own.map((p) => p[x]), y: own.map((p) => p.metrics[metric]) };
+        return { label, colour: tint, dash: DASHES[n % 3], x: staged.map((p) => p[x]), y: staged.map((p) => p.metrics[metric]) };
       });
     });
     const log = param("scale") !== "linear" && !metric.includes("accuracy");
-    return card(metric.replaceAll("_", " "), `by ${AXES[x][0]}`, chart(lines, { xUnit: AXES[x][1], log, whole: x === "epoch" }, life));
+    return card(metric.replaceAll("_", " "), `by ${AXES[x][0]}`, chart(lines, { xUnit: AXES[x][1], log, integerX: x === "epoch" }, signal));
   };
   const shown = param("metrics") === "all" ? metrics : metrics.filter((name) => !/_max_/.test(name)).slice(0, 4);
   return h("div.pair", {}, shown.map(plot));
 }
 
-function samples(model, units, life) {
+function samples(model, units, signal) {
   return model.samples.slice(0, 2).map((sample) => {
     const plot = (name) => {
       const { factor, unit } = display(name, units[name]);
       const line = (label, tint, values) => ({ label, colour: tint, x: sample.seconds, y: values.map((v) => (v == null ? null : v * factor)) });
       const lines = [line("truth", colour("muted"), sample.truth[name] ?? []), line("predicted", model.tint, sample.predicted[name])];
-      return h("div", {}, h("h3", {}, name, h("small", {}, unit)), chart(lines, { xUnit: " s" }, life));
+      return h("div", {}, h("h3", {}, name, h("small", {}, unit)), chart(lines, { xUnit: " s" }, signal));
     };
-    const from = sample.held ? h("a", { href: momentOf(sample, model) }, shortId(sample.run_id)) : shortId(sample.run_id);
+    const from = sample.in_logs ? h("a", { href: momentOf(sample, model) }, shortId(sample.run_id)) : shortId(sample.run_id);
     return h("div", {}, heading("Sampled predictions", ["in run ", from]), h("div.pair", {}, Object.keys(sample.predicted).map(plot)));
   });
 }
@@ -50,33 +50,33 @@ function momentOf({ run_id: run, episode, t_ns, output }, model) {
   return address("runs", { run, episode, t_ns, ch: [...ch].slice(0, 6) });
 }
 
-function evaluation(found, model, units) {
+function evaluationSection(evaluation, model, units) {
   const isNumber = ([, value]) => typeof value === "number";
-  const outputs = Object.entries(found.metrics).filter(([, own]) => Object.entries(own).some(isNumber));
-  const figures = [...new Set(outputs.flatMap(([, own]) => Object.entries(own).filter(isNumber).map(([name]) => name)))];
-  const worst = found.worst.map((one) => {
-    const { factor, unit } = display(one.output, units[one.output]);
-    const where = one.held
-      ? h("a", { href: momentOf(one, model), title: one.run_id }, `${shortId(one.run_id)} →`)
-      : h("span.muted", { title: "This run is not in the logs folder." }, shortId(one.run_id));
-    const values = [one.truth, one.predicted, one.predicted - one.truth].map((value) => format(value * factor, 3));
-    return [[one.output, h("span.muted", {}, ` ${unit}`)], ...values, where];
+  const outputs = Object.entries(evaluation.metrics).filter(([, metrics]) => Object.entries(metrics).some(isNumber));
+  const figures = [...new Set(outputs.flatMap(([, metrics]) => Object.entries(metrics).filter(isNumber).map(([name]) => name)))];
+  const worst = evaluation.worst.map((error) => {
+    const { factor, unit } = display(error.output, units[error.output]);
+    const where = error.in_logs
+      ? h("a", { href: momentOf(error, model), title: error.run_id }, `${shortId(error.run_id)} →`)
+      : h("span.muted", { title: "This run is not in the logs folder." }, shortId(error.run_id));
+    const values = [error.truth, error.predicted, error.predicted - error.truth].map((value) => format(value * factor, 3));
+    return [[error.output, h("span.muted", {}, ` ${unit}`)], ...values, where];
   });
-  const pictures = found.plots.map((file) => h("img", { alt: file, loading: "lazy", src: link("model-plot", { name: model.name, evaluation: found.name, file }) }));
+  const pictures = evaluation.plots.map((file) => h("img", { alt: file, loading: "lazy", src: link("model-plot", { name: model.name, evaluation: evaluation.name, file }) }));
   return [
     h(
       "div",
       {},
-      heading("Evaluation", `${found.split} of ${found.dataset.split(/[\\/]/).at(-1)}, ${plural(found.rows, "row")}`),
-      table(["", ...outputs.map(([name]) => `${name}>`)], figures.map((figure) => [figure, ...outputs.map(([, own]) => format(own[figure], 3))])),
-      found.notes.map((text) => h("p.muted", {}, text)),
+      heading("Evaluation", `${evaluation.split} of ${evaluation.dataset.split(/[\\/]/).at(-1)}, ${plural(evaluation.rows, "row")}`),
+      table(["", ...outputs.map(([name]) => `${name}>`)], figures.map((figure) => [figure, ...outputs.map(([, metrics]) => format(metrics[figure], 3))])),
+      evaluation.notes.map((text) => h("p.muted", {}, text)),
     ),
     worst.length > 0 && h("div", {}, heading("Worst errors", "a click opens that moment"), h("div.limited.worst", {}, table(["output", "truth>", "predicted>", "error>", "run>"], worst))),
     pictures.length > 0 && h("details", {}, h("summary", {}, plural(pictures.length, "plot")), pictures),
   ];
 }
 
-function summary(model, units, life) {
+function summary(model, units, signal) {
   const last = model.points.at(-1);
   const done = last ? `${last.stage ? `${last.stage}, ` : ""}epoch ${last.epoch} of ${last.epochs}, ${count(Math.round(last.elapsed_s))} s` : "no epochs";
   const dataset = model.dataset && [" · ", h("a", { href: address("datasets", { dataset: model.dataset }) }, model.dataset)];
@@ -93,13 +93,13 @@ function summary(model, units, life) {
       h("details", {}, h("summary", {}, "settings"), h("div.wrap", {}, settings)),
     ),
     model.classes && h("div", {}, heading("Curriculum", `the last epoch's classes, in the order they joined`), h("div.wrap.classes", {}, model.classes.map(chip))),
-    samples(model, units, life),
-    model.evaluations.map((found) => evaluation(found, model, units)),
+    samples(model, units, signal),
+    model.evaluations.map((evaluation) => evaluationSection(evaluation, model, units)),
     model.status === "done" && !model.evaluations.length && h("p.muted", {}, "For its worst errors, run ", h("code", {}, "simlog evaluate MODEL DATASET"), "."),
   );
 }
 
-export default function view(root, index, life) {
+export default function view(root, index, signal) {
   if (!index.models.length) {
     put(root, empty("No models yet", "A model beside the logs folder appears here as it trains, and so does one that you name.", [
       "simlog train dataset --out model",
@@ -108,53 +108,54 @@ export default function view(root, index, life) {
     return [];
   }
   const [list, toolbar, page] = [h("div.list"), h("div.toolbar"), h("div.page")];
-  const chosen = () => (params("model").length ? params("model").slice(0, MOST_MODELS) : index.models.slice(0, 2));
-  let charts = new AbortController();
-  let watching = new AbortController();
-  let drawn = "";
-  life.addEventListener("abort", () => (charts.abort(), watching.abort()));
+  const chosen = () => (params("model").length ? params("model").slice(0, MAX_MODELS) : index.models.slice(0, 2));
+  let chartScope = new AbortController();
+  let watchScope = new AbortController();
+  let drawnKey = "";
+  signal.addEventListener("abort", () => (chartScope.abort(), watchScope.abort()));
 
-  const load = latest(async () => {
+  const load = coalesced(async () => {
     const failures = [];
-    const one = (name, n) => get("model", { name }).then((found) => ({ ...found, name, tint: seriesColour(n) }), (e) => void failures.push(e));
-    const models = (await Promise.all(chosen().map(one))).filter(Boolean);
+    const fetchModel = (name, n) => get("model", { name }).then((model) => ({ ...model, name, tint: seriesColour(n) }), (e) => void failures.push(e));
+    const models = (await Promise.all(chosen().map(fetchModel))).filter(Boolean);
     const key = JSON.stringify([models, ["x", "scale", "metrics"].map(param)]);
-    if (life.aborted || key === drawn) return;
-    drawn = key;
-    charts.abort();
-    charts = new AbortController();
+    if (signal.aborted || key === drawnKey) return;
+    drawnKey = key;
+    chartScope.abort();
+    chartScope = new AbortController();
     const opened = [...page.querySelectorAll("details")].map((details) => details.open);
-    put(page, failures.map(problem), curves(models, charts.signal), h("div.cards", {}, models.map((model) => summary(model, index.units, charts.signal))));
+    put(page, failures.map(problem), curves(models, chartScope.signal), h("div.cards", {}, models.map((model) => summary(model, index.units, chartScope.signal))));
     page.querySelectorAll("details").forEach((details, n) => (details.open = opened[n]));
-  }, life, (error) => put(page, problem(error)));
+  }, signal, (error) => put(page, problem(error)));
 
   function item(name) {
-    const place = chosen().indexOf(name);
-    const toggle = () => set({ model: place < 0 ? [...chosen(), name] : chosen().filter((other) => other !== name) });
+    const position = chosen().indexOf(name);
+    const toggle = () => set({ model: position < 0 ? [...chosen(), name] : chosen().filter((other) => other !== name) });
     const open = (event) => (event.preventDefault(), set({ model: name }));
     return h(
-      place < 0 ? "div.item" : "div.item.chosen",
-      { style: place < 0 ? {} : { borderLeftColor: seriesColour(place) } },
-      h("input", { type: "checkbox", checked: place >= 0, "aria-label": `Compare ${name}`, onchange: toggle }),
+      position < 0 ? "div.item" : "div.item.chosen",
+      { style: position < 0 ? {} : { borderLeftColor: seriesColour(position) } },
+      h("input", { type: "checkbox", checked: position >= 0, "aria-label": `Compare ${name}`, onchange: toggle }),
       h("a.clip", { href: address("training", { model: name }), title: name, onclick: open }, name),
     );
   }
 
   function set(values) {
     update(values);
-    watching.abort();
-    watching = new AbortController();
-    for (const name of chosen()) watch(`models:${name}`, load, watching.signal);
+    watchScope.abort();
+    watchScope = new AbortController();
+    for (const name of chosen()) watch(`models:${name}`, load, watchScope.signal);
     put(list, index.models.map(item));
     put(
       toolbar,
-      labelled("Across", Object.entries(AXES).map(([key, [label]]) => [key, label]), param("x"), (x) => set({ x })),
+      labelled("Axis", Object.entries(AXES).map(([key, [label]]) => [key, label]), param("x"), (x) => set({ x })),
       labelled("Scale", [["", "logarithmic"], "linear"], param("scale") ?? "", (scale) => set({ scale })),
       labelled("Curves", [["", "main"], "all"], param("metrics") ?? "", (metrics) => set({ metrics })),
     );
     load();
   }
 
+  /** `n` is the index of the key in j, k, J, K. */
   function move(n) {
     const next = index.models[index.models.indexOf(chosen().at(-1)) + (n % 2 ? -1 : 1)];
     if (next) set({ model: n > 1 ? [...new Set([...chosen(), next])] : next });

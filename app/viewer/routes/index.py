@@ -1,0 +1,78 @@
+"""The routes that all views use: what is on disk, and a websocket that tells what has changed.
+
+The page sends the topics that it shows, such as `run:ID`, and receives the names of those that
+changed. It then requests the data at its own pace, so nothing queues up for a slow page.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from pydantic import TypeAdapter, ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from simlog.scenarios.sweep.status import FAILURES
+from simlog.schemas import dataset as datasets
+from simlog.schemas.channels import CHANNELS
+from simlog.schemas.errors import SimlogError
+from simlog.trainers import folder as models
+from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.workspace import Workspace
+from simlog.viewer.routes.queries import workspace_of
+from simlog.viewer.routes.responses import OrjsonResponse
+
+_TOPICS = TypeAdapter(list[str])
+_MAX_TOPICS = 64
+_LIVE_POLL_S, _IDLE_POLL_S = 0.05, 0.5
+
+
+def index(request: Request) -> Response:
+    workspace = workspace_of(request)
+    names = {kind: list(paths) for kind, paths in workspace.index().items()}
+    units = {name: channel.unit for name, channel in CHANNELS.items() if name != "frame"}
+    return OrjsonResponse({**names, "logs": str(workspace.logs), "units": units})
+
+
+def _version(workspace: Workspace, topic: str) -> tuple[object, bool]:
+    """A value that changes whenever the topic does, and whether it is being recorded."""
+    kind, _, name = topic.partition(":")
+    with suppress(SimlogError, OSError):
+        if kind == "run":
+            reader = workspace.loader(name).reader
+            return (reader.manifest_stamp, reader.journal_stamp), reader.live
+        if kind == "runs":
+            workspace.catalog.entries()  # Scans the folder if a scan is due.
+            return (workspace.catalog.version, file_stamp(workspace.logs / FAILURES)), False
+        if kind == "index":
+            return workspace.index(), False
+        if path := workspace.index().get(kind, {}).get(name):
+            files = [path, path / datasets.MANIFEST, path / models.MANIFEST, path / models.CURVES]
+            files += sorted(path.glob(f"{models.EVALUATIONS}/*/{models.EVALUATION}"))
+            return [file_stamp(file) for file in files], False
+    return None, False
+
+
+async def watch(socket: WebSocket) -> None:
+    workspace = workspace_of(socket)
+    topics: list[str] = []
+    previous: dict[str, tuple[object, bool]] = {}
+    await socket.accept()
+    with suppress(WebSocketDisconnect, ValidationError, KeyError):  # KeyError: a binary message.
+        while True:
+            wait_s = _LIVE_POLL_S if any(live for _, live in previous.values()) else _IDLE_POLL_S
+            with suppress(asyncio.TimeoutError):
+                text = await asyncio.wait_for(socket.receive_text(), wait_s)
+                topics = _TOPICS.validate_json(text)[:_MAX_TOPICS]
+            versions = await run_in_threadpool(
+                lambda names: {topic: _version(workspace, topic) for topic in names}, topics
+            )
+            # A new topic counts as changed: it may have, since the page last requested it.
+            if changed := [topic for topic in versions if versions[topic] != previous.get(topic)]:
+                await socket.send_json(changed)
+            previous = versions
+
+
+ROUTES = [Route("/index", index), WebSocketRoute("/changes", watch)]
