@@ -34,7 +34,7 @@ def describe(request: Request) -> Response:
     dropped: Counter[str] = Counter()
     for run in manifest.runs:
         dropped.update(run.dropped)
-    description = manifest.model_dump(mode="json", exclude={"runs", "recipe"}) | {
+    description = manifest.model_dump(mode="json", exclude={"runs", "recipe", "file_crcs"}) | {
         "dropped": dropped,
         "sheet": file_stamp(folder / CONTACT_SHEET),
         "shares": [
