@@ -20,7 +20,7 @@ from measuring import figure
 from simlog.trainers.driving.batches import make_batch
 from simlog.trainers.driving.examples import Examples
 from simlog.trainers.driving.fitting import Stepper
-from simlog.trainers.driving.learner import has_bfloat16
+from simlog.trainers.driving.model import has_bfloat16
 from simlog.trainers.driving.resnet import PaperResNet
 from simlog.trainers.driving.settings import ResNetSettings
 

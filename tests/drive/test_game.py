@@ -13,7 +13,7 @@ import pytest
 import simlog
 from simlog.logger.bridges.assetto.feed import Moment
 from simlog.logger.bridges.assetto.ini import read_ini
-from simlog.trainers.closed_loop.marshal import Marshal
+from simlog.trainers.closed_loop.race_monitor import Marshal
 from support.game import Game, follow_track
 from support.game_folder import GameFolder, until
 

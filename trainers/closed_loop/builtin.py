@@ -24,8 +24,8 @@ from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
-from simlog.trainers.closed_loop.pilot import Driver, Pilot, check_limits
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Row
+from simlog.trainers.closed_loop.runner import Driver, Pilot, check_limits
 from simlog.trainers.driving.policy import Controls
 
 _FLUSH_S = 0.1

@@ -3,8 +3,8 @@
 from typing import Any
 
 from simlog.schemas.errors import UsageError, suggest
-from simlog.trainers.closed_loop.pilot import Driver
 from simlog.trainers.closed_loop.report import DriveReport
+from simlog.trainers.closed_loop.runner import Driver
 
 
 def drive(driver: Driver, sim: str = "builtin", **options: Any) -> DriveReport:

@@ -28,9 +28,9 @@ from simlog.scenarios import racing
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, quiet
 from simlog.trainers.closed_loop.game_setup import camera_view, check_answer, controller_profile
-from simlog.trainers.closed_loop.marshal import Marshal
-from simlog.trainers.closed_loop.pilot import Driver, Pilot, check_limits
+from simlog.trainers.closed_loop.race_monitor import Marshal
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Predictions
+from simlog.trainers.closed_loop.runner import Driver, Pilot, check_limits
 from simlog.trainers.closed_loop.watchdog import GuardedJoystick
 from simlog.trainers.driving.policy import Controls
 

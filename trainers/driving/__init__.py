@@ -18,7 +18,7 @@ def load_policy(model: "Model | str | Path", device: str = "cpu") -> "ModelPolic
 
     require_extra("torch", "train")
     from simlog.trainers.device import choose_device
-    from simlog.trainers.driving.learner import Learner
+    from simlog.trainers.driving.model import Learner
     from simlog.trainers.driving.model_policy import ModelPolicy
     from simlog.trainers.folder import open_model
 

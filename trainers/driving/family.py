@@ -19,7 +19,7 @@ from simlog.trainers.device import choose_device  # noqa: E402
 from simlog.trainers.driving import scoring  # noqa: E402
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT, in_channels  # noqa: E402
 from simlog.trainers.driving.fitting import fit  # noqa: E402
-from simlog.trainers.driving.learner import (  # noqa: E402
+from simlog.trainers.driving.model import (  # noqa: E402
     Learner,
     build_network,
     choose_view,

@@ -17,7 +17,7 @@ from simlog.trainers.driving.batches import make_batch, prefetched
 from simlog.trainers.driving.controls import in_channels
 from simlog.trainers.driving.driver import Driver
 from simlog.trainers.driving.examples import Examples
-from simlog.trainers.driving.learner import Learner, has_bfloat16
+from simlog.trainers.driving.model import Learner, has_bfloat16
 from simlog.trainers.driving.networks import Batch, Network
 from simlog.trainers.driving.optimizer import Muon
 from simlog.trainers.driving.scoring import headline

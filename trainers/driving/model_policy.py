@@ -12,7 +12,7 @@ from simlog.schemas.errors import UsageError
 from simlog.trainers.driving.batches import image_tensor
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
 from simlog.trainers.driving.driver import Driver
-from simlog.trainers.driving.learner import Learner, one_thread
+from simlog.trainers.driving.model import Learner, one_thread
 from simlog.trainers.driving.policy import Controls, Pixels, SteeringChannel
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from simlog.schemas.errors import require_extra
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
-from simlog.trainers.driving.learner import Learner
+from simlog.trainers.driving.model import Learner
 from simlog.trainers.driving.view import LUMA
 
 _OPSET = 18  # The lowest that PyTorch's exporter writes without a version conversion.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from simlog.trainers.driving.controls import PEDALS, RANGE_DEG, pedal_class
 from simlog.trainers.driving.examples import Examples
-from simlog.trainers.driving.learner import Learner
+from simlog.trainers.driving.model import Learner
 
 
 def _shares(counts: list[list[int]]) -> NDArray[Any]:
