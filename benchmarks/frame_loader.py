@@ -65,17 +65,17 @@ def main(count):
         dataset = simlog.build_dataset(recipe, out=folder / "set", logs=folder / "logs")
 
         files = Folder(list(folder.glob("*.jpg")))
-        peer, expected = min(
+        peer_s, expected = min(
             epochs(lambda n=n: torch.utils.data.DataLoader(files, BATCH, True, num_workers=n))
             for n in (0, os.cpu_count())
         )
-        ours, total = epochs(
+        simlog_s, total = epochs(
             lambda: simlog.FrameDataset(dataset, targets=["steering_input"]).batches(BATCH)
         )
     assert total == expected
-    rates = [f"{EPOCHS * count / seconds:,.0f} frames/s" for seconds in (peer, ours)]
+    rates = [f"{EPOCHS * count / seconds:,.0f} frames/s" for seconds in (peer_s, simlog_s)]
     work = "Five shuffled epochs, building the cache included"
-    figure(work, rates[1], f"JPEG files and Pillow: {rates[0]}", peer / ours, at_least=TARGET)
+    figure(work, rates[1], f"JPEG files and Pillow: {rates[0]}", peer_s / simlog_s, at_least=TARGET)
 
 
 if __name__ == "__main__":

@@ -50,10 +50,10 @@ def main(count):
                 times.append(time.perf_counter() - start)
                 assert len(controls) == 3 and np.isfinite(controls).all()
             medians.append(float(np.median(times[3:])))
-        theirs, ours = medians
+        peer_s, simlog_s = medians
         work = f"From a {size[0]}x{size[1]} frame, resizing included"
-        eager = f"ResNet-18, eager: {seconds(theirs)}"
-        figure(work, seconds(ours), eager, theirs / ours, at_least=TARGET)
+        eager = f"ResNet-18, eager: {seconds(peer_s)}"
+        figure(work, seconds(simlog_s), eager, peer_s / simlog_s, at_least=TARGET)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from support import posts
 
 @pytest.fixture(scope="package", autouse=True)
 def one_thread():
-    """These networks are too small to share out, and other tests may hold the other cores."""
+    """These networks are too small to gain from threads, and other tests may need the cores."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     yield

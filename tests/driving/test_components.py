@@ -15,8 +15,8 @@ from simlog.trainers.driving.batches import augmented, make_batch
 from simlog.trainers.driving.controls import pedal_class, steering_bucket
 from simlog.trainers.driving.examples import read_examples
 from simlog.trainers.driving.optimizer import orthogonalized
-from simlog.trainers.driving.settings import Settings
-from simlog.trainers.driving.view import View, cell_edges, focused
+from simlog.trainers.driving.settings import ImitationSettings
+from simlog.trainers.driving.view import View, cell_edges, foveated_view
 from support import posts
 
 PLAIN = {"mirror": False, "jitter": 0, "blur": 0}
@@ -36,16 +36,16 @@ def test_a_pedal_class_is_the_nearest_extreme():
     assert pedal_class(throttle, brake).tolist() == [2, 2, 1, 1, 0, 1]
 
 
-def test_scores_match_a_count_by_hand():
+def test_scores_match_a_worked_example():
     truth = np.array([[5, 1, 0], [-5, 1, 0], [25, 0, 1], [95, 0, 0]], np.float32)
-    given = np.array([[9, 1, 0], [1, 0, 1], [25, 0, 1], [65, 0.3, 0.3]], np.float32)
-    found = scoring.figures(truth, given, matrices=True)
-    steering = [found["steering"][key] for key in ("accuracy", "within_one", "mae_deg", "max_deg")]
+    predicted = np.array([[9, 1, 0], [1, 0, 1], [25, 0, 1], [65, 0.3, 0.3]], np.float32)
+    scores = scoring.figures(truth, predicted, matrices=True)
+    steering = [scores["steering"][key] for key in ("accuracy", "within_one", "mae_deg", "max_deg")]
     assert steering == [0.5, 0.75, 10, 30]
-    assert found["pedals"]["confusion"] == [[1, 0, 0], [0, 1, 0], [1, 0, 1]]
-    assert (found["pedals"]["accuracy"], found["pedals"]["both_pressed"]) == (0.75, 0.25)
-    guess = scoring.guess_figures(truth)
-    assert (guess["always_straight"]["accuracy"], guess["always_throttle"]["accuracy"]) == (
+    assert scores["pedals"]["confusion"] == [[1, 0, 0], [0, 1, 0], [1, 0, 1]]
+    assert (scores["pedals"]["accuracy"], scores["pedals"]["both_pressed"]) == (0.75, 0.25)
+    baseline = scoring.baseline_figures(truth)
+    assert (baseline["always_straight"]["accuracy"], baseline["always_throttle"]["accuracy"]) == (
         0.25,
         0.5,
     )
@@ -59,17 +59,17 @@ def test_cells_cover_the_picture_and_none_is_empty(weights, data):
     assert np.diff(edges).min() >= 1
 
 
-def test_the_view_spends_its_rows_where_frames_differ():
+def test_the_view_has_its_finest_rows_where_frames_differ():
     frames = np.repeat(noise(1, 180, 320, 3), 8, 0)
     frames[:, 70:90] = noise(8, 20, 320, 3)
-    view = focused(frames, (320, 180), 128, 48)
+    view = foveated_view(frames, (320, 180), 128, 48)
     assert set(range(70, 91)) <= set(view.rows)
     assert np.array_equal(view(frames[0][:, ::-1].copy()), view(frames[0])[:, ::-1])
 
 
 @pytest.mark.parametrize("camera", [(320, 180), (160, 120), (640, 360)])
 def test_the_views_matrices_give_its_pixels(camera):
-    view, frame = focused(noise(4, 180, 320, 3), camera, 64, 32), noise(*camera[::-1], 3)
+    view, frame = foveated_view(noise(4, 180, 320, 3), camera, 64, 32), noise(*camera[::-1], 3)
     down, across = view.matrices()
     assert (
         np.abs(down @ frame.transpose(2, 0, 1) @ across.T - view(frame).transpose(2, 0, 1)).max()
@@ -79,7 +79,7 @@ def test_the_views_matrices_give_its_pixels(camera):
 
 @pytest.mark.parametrize("camera", [(320, 180), (1280, 720), (641, 100)])
 def test_pixels_give_what_their_encoded_picture_gives_in_training(camera):
-    view, frame = focused(noise(4, 180, 320, 3), camera, 64, 32), noise(*camera[::-1], 3)
+    view, frame = foveated_view(noise(4, 180, 320, 3), camera, 64, 32), noise(*camera[::-1], 3)
     Image.fromarray(frame).save(file := io.BytesIO(), "BMP")
     assert np.abs(view(frame).astype(int) - view(file.getvalue())).max() <= (camera[0] > 320)
 
@@ -91,33 +91,39 @@ def test_cells_outside_the_picture_are_refused():
 
 def test_no_augmentation_changes_nothing():
     frames = noise(3, 20, 30, 3)
-    assert np.array_equal(augmented(frames, Settings(**PLAIN), np.random.default_rng(0))[0], frames)
+    assert np.array_equal(
+        augmented(frames, ImitationSettings(**PLAIN), np.random.default_rng(0))[0], frames
+    )
 
 
 def test_jitter_shifts_by_up_to_five_pixels_each_way():
     frames = np.zeros((300, 21, 21, 1), np.uint8)
     frames[:, 10, 10] = 255
-    moved, _ = augmented(frames, Settings(**PLAIN | {"jitter": 5}), np.random.default_rng(0))
+    moved, _ = augmented(
+        frames, ImitationSettings(**PLAIN | {"jitter": 5}), np.random.default_rng(0)
+    )
     _, rows, columns, _ = np.nonzero(moved)
     assert len(rows) == 300 and set(rows) == set(columns) == set(range(5, 16))
 
 
 def test_blur_is_gaussian():
     frames = noise(4, 20, 30, 3)
-    blurred, _ = augmented(frames, Settings(**PLAIN | {"blur": 1}), np.random.default_rng(0))
+    blurred, _ = augmented(
+        frames, ImitationSettings(**PLAIN | {"blur": 1}), np.random.default_rng(0)
+    )
     for frame, result in zip(frames.astype(float), blurred, strict=True):
         fits = [
             gaussian_filter(frame, sigma, mode="nearest", radius=2, axes=(0, 1))
             for sigma in np.linspace(0, 1, 201)
         ]
-        assert min(np.abs(each - result).max() for each in fits) < 2
+        assert min(np.abs(fit - result).max() for fit in fits) < 2
     assert blurred.std() < 0.9 * frames.std()
 
 
 def test_a_mirrored_frame_gets_the_mirrored_label(dataset):
     view = View(camera=(96, 54), size=(96, 54))
     examples = read_examples(dataset, "train", view, posts.CHANNELS[:2], posts.CHANNELS[2:])
-    augment = Settings(**PLAIN | {"mirror": True}), np.random.default_rng(0)
+    augment = ImitationSettings(**PLAIN | {"mirror": True}), np.random.default_rng(0)
     batch = make_batch(examples, examples.rows, torch.device("cpu"), augment)
     degrees = batch.controls[:, 0].numpy()
     left = 1 - (batch.image[:, 0, 40].argmax(1).numpy() + 0.5) / 48
@@ -126,11 +132,11 @@ def test_a_mirrored_frame_gets_the_mirrored_label(dataset):
     assert np.array_equal(batch.bucket, steering_bucket(degrees))
 
 
-def test_what_lies_ahead_never_comes_from_another_run(dataset):
+def test_future_targets_never_come_from_another_run(dataset):
     view = View(camera=(96, 54), size=(96, 54))
     examples = read_examples(dataset, "train", view, posts.CHANNELS[:2], posts.CHANNELS[2:])
-    assert np.isnan(examples.ahead).sum(0).tolist() == [3 * 5, 3 * 10, 3 * 20] * 2
-    assert examples.ahead[0, 1] == examples.controls[10, 0]
+    assert np.isnan(examples.future).sum(0).tolist() == [3 * 5, 3 * 10, 3 * 20] * 2
+    assert examples.future[0, 1] == examples.controls[10, 0]
 
 
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16)])

@@ -40,7 +40,7 @@ def test_the_curve_has_validation_figures_and_samples(driver):
     assert sample.run_id == "posts-1" and np.allclose(truth, predicted, atol=0.2)
 
 
-def test_the_policy_steers_in_radians_and_looks_at_the_post(driver):
+def test_the_policy_steers_in_radians_and_its_saliency_is_on_the_post(driver):
     policy = load_policy(driver.folder)
     assert (policy.view, policy.rate_hz, policy.steering) == ("bonnet", 10, "steering_wheel_angle")
     for size in ((96, 54), (1280, 720)):
@@ -66,14 +66,14 @@ def test_evaluation_policy_and_onnx_give_the_same_controls(name, driver, dataset
     policy = load_policy(model)
     examples = policy.learner.examples(dataset, "test").sample(3)
     frames, speeds = Frames(dataset, "test")[examples.rows], examples.speed[examples.rows]
-    acted = np.array([policy.act(*each) for each in zip(frames, speeds, strict=True)])
+    actions = np.array([policy.act(*pair) for pair in zip(frames, speeds, strict=True)])
     scored = policy.learner.predict(examples, driving=True)[0] * [np.radians(1), 1, 1]
-    np.testing.assert_allclose(acted, scored, atol=1e-3)
+    np.testing.assert_allclose(actions, scored, atol=1e-3)
 
     session = onnxruntime.InferenceSession(simlog.export_onnx(model, tmp_path / "m.onnx"))
     inputs = {"frame": frames} | ({} if name == "paper-cnn" else {"speed": speeds})
     exported = session.run(["steering_wheel_angle", "throttle", "brake"], inputs)
-    np.testing.assert_allclose(np.transpose(exported), acted, atol=0.03)
+    np.testing.assert_allclose(np.transpose(exported), actions, atol=0.03)
 
 
 @pytest.mark.parametrize("name", ["driver", "paper-cnn"])
@@ -124,13 +124,15 @@ def test_pretrained_weights_come_from_a_folder(dataset, tmp_path):
     from transformers import ResNetConfig, ResNetModel
 
     config = PaperResNet().backbone.config.to_dict() | {"num_channels": 3}
-    given = ResNetModel(ResNetConfig.from_dict(config)).eval()
-    given.save_pretrained(tmp_path / "resnet")
+    pretrained = ResNetModel(ResNetConfig.from_dict(config)).eval()
+    pretrained.save_pretrained(tmp_path / "resnet")
     network = PaperResNet().eval()
     network.load_pretrained(str(tmp_path / "resnet"))
     gray = torch.randn(1, 1, 64, 64)
-    ours, theirs = network.backbone(gray), given(gray.expand(1, 3, 64, 64))
-    torch.testing.assert_close(ours.pooler_output, theirs.pooler_output, atol=1e-3, rtol=1e-3)
+    converted, original = network.backbone(gray), pretrained(gray.expand(1, 3, 64, 64))
+    torch.testing.assert_close(
+        converted.pooler_output, original.pooler_output, atol=1e-3, rtol=1e-3
+    )
 
     ResNetModel(ResNetConfig(depths=[1], hidden_sizes=[8])).save_pretrained(tmp_path / "other")
     (tmp_path / "empty").mkdir()
@@ -140,7 +142,7 @@ def test_pretrained_weights_come_from_a_folder(dataset, tmp_path):
             simlog.train(dataset, "paper-resnet", out=tmp_path / "m", settings=settings)
 
 
-def test_a_dataset_that_cannot_teach_driving_is_refused_by_name(driver, tmp_path):
+def test_a_dataset_without_throttle_or_with_mixed_views_is_refused(driver, tmp_path):
     dataset = posts.build(tmp_path / "a", runs=3, seconds=3, without=["throttle"])
     with pytest.raises(simlog.SimlogError, match="has no throttle, which driver needs"):
         simlog.train(dataset, out=tmp_path / "m")
@@ -161,7 +163,7 @@ def test_a_model_whose_manifest_was_edited_is_refused(driver, tmp_path):
         load_policy(path.parent)
 
 
-def test_evaluate_prints_json_with_the_guess_beside_the_model(driver, dataset, cli):
+def test_evaluate_prints_json_with_the_baseline_beside_the_model(driver, dataset, cli):
     result = json.loads(
         cli("evaluate", driver.folder, dataset.folder, "--json", "--no-plots").stdout
     )

@@ -42,11 +42,11 @@ def test_a_reduced_report_covers_every_model_and_judges_no_target(written):
         accuracy = results["models"][name]["metrics"]["pedals"]["accuracy"]
         assert f"| `{name}` | {accuracy:.3f} |" in text and f"| `{name}` | 801 | 0 of 1 |" in text
     assert all((written.parent / name).is_file() for name in re.findall(r"\((img/.*)\)", text))
-    assert [each["targets"] for each in results["overfit"]] == ["unit", "100"]
+    assert [trial["targets"] for trial in results["overfit"]] == ["unit", "100"]
     assert len(simlog.list_runs(written.parent / "ignition-quick/drives").runs) == 4
 
 
-def test_a_full_report_admits_its_misses(written, tmp_path):
+def test_a_full_report_states_its_missed_targets(written, tmp_path):
     results = json.loads(written.with_name("results.json").read_text())
     results["plan"]["name"] = "full"
     metrics = results["models"]["driver"]["metrics"]
@@ -57,7 +57,7 @@ def test_a_full_report_admits_its_misses(written, tmp_path):
     assert "no lap | **missed**" in text
 
 
-def test_a_study_goes_on_where_it_was(written):
+def test_a_study_resumes_with_its_unfinished_jobs(written):
     before, stages = written.read_bytes(), []
     (written.parent / "ignition-quick/results/drive-driver-801.json").unlink()
     simlog.study_ignition(

@@ -18,8 +18,8 @@ def load_policy(model: "Model | str | Path", device: str = "cpu") -> "ModelPolic
 
     require_extra("torch", "train")
     from simlog.trainers.device import choose_device
-    from simlog.trainers.driving.model import Learner
+    from simlog.trainers.driving.model import DrivingModel
     from simlog.trainers.driving.model_policy import ModelPolicy
     from simlog.trainers.folder import open_model
 
-    return ModelPolicy(Learner.load(open_model(model)).to(choose_device(device).name))
+    return ModelPolicy(DrivingModel.load(open_model(model)).to(choose_device(device).name))

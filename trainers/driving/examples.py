@@ -2,40 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from simlog.logger.dataset.frame_cache import Pixels
+from simlog.logger.dataset.frame_cache import Frames
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
 from simlog.trainers.driving.view import View
 from simlog.trainers.seen import KEYS
 
-AHEAD_S = (0.5, 1.0, 2.0)
-"""`driver` also learns how steering and speed go on, which makes it look down the road."""
+HORIZONS_S = (0.5, 1.0, 2.0)
+"""`driver` also predicts steering and speed this far ahead, so that it attends to the far road."""
 
 Floats = NDArray[np.float32]
-
-
-class Pictures(Protocol):
-    def __getitem__(self, rows: NDArray[Any], /) -> Pixels: ...
 
 
 @dataclass(frozen=True)
 class Examples:
     """Every array has a row for each row of the split. Only `rows` are to be used."""
 
-    pictures: Pictures
+    frames: Frames
     table: pl.DataFrame
     """The `KEYS` and the tags."""
     speed: Floats
     controls: Floats
-    ahead: Floats
-    """Steering at each of `AHEAD_S`, then the gain of speed by each."""
+    future: Floats
+    """Steering at each of `HORIZONS_S`, then the change of speed by each. NaN where not known."""
     rows: NDArray[np.int64]
 
     def __len__(self) -> int:
@@ -59,26 +54,23 @@ def read_examples(
         )
     tags = [name for name in dataset.scan(split).collect_schema() if name.startswith("tag.")]
     table = dataset.read(split, [*KEYS, *tags, *inputs[1:], *outputs])
-    values = np.zeros((len(table), 4), np.float32)
-    for place, name in (*enumerate(outputs), *enumerate(inputs[1:], 3)):
-        values[:, place] = table[name].cast(pl.Float32).to_numpy()
-    values[:, 0] *= DEGREES_PER_UNIT[outputs[0]]
-    values[:, 1:3] = values[:, 1:3].clip(0, 1)
-    steering, speed = values[:, 0], values[:, 3]
+    controls, speed = np.zeros((len(table), 3), np.float32), np.zeros(len(table), np.float32)
+    steering, throttle, brake = controls.T
+    for name, array in zip(outputs, (steering, throttle, brake), strict=False):
+        array[:] = table[name].cast(pl.Float32).to_numpy()
+    if len(inputs) > 1:
+        speed[:] = table[inputs[1]].cast(pl.Float32).to_numpy()
+    steering *= DEGREES_PER_UNIT[outputs[0]]
+    throttle[:], brake[:] = throttle.clip(0, 1), brake.clip(0, 1)
 
-    stretch = np.cumsum(~dataset.follows(table))
-    steps = np.round(np.multiply(AHEAD_S, dataset.manifest.rate_hz)).astype(int)
+    sequence = np.cumsum(~dataset.follows(table))  # Numbers each stretch of consecutive rows.
+    steps = np.round(np.multiply(HORIZONS_S, dataset.manifest.rate_hz)).astype(int)
     later = np.arange(len(table))[:, None] + steps
     known = later < len(table)
     later[~known] = 0
-    known &= stretch[later] == stretch[:, None]
-    ahead = np.hstack([steering[later], speed[later] - speed[:, None]])
-    ahead[~np.tile(known, 2)] = np.nan
-    return Examples(
-        pictures=view.frames(dataset, split),
-        table=table.select(*KEYS, *tags),
-        speed=speed,
-        controls=values[:, :3],
-        ahead=ahead,
-        rows=np.flatnonzero(np.isfinite(values).all(1)),
-    )
+    known &= sequence[later] == sequence[:, None]
+    future = np.hstack([steering[later], speed[later] - speed[:, None]])
+    future[~np.tile(known, 2)] = np.nan
+    labelled = np.flatnonzero(np.isfinite(controls).all(1) & np.isfinite(speed))
+    frames = view.frames(dataset, split)
+    return Examples(frames, table.select(*KEYS, *tags), speed, controls, future, labelled)

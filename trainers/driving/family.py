@@ -1,10 +1,11 @@
 """Training, scoring and exporting the driving models, as the registry asks."""
 
+# ruff: noqa: E402  (PyTorch is imported only after the check that it is installed.)
+
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from simlog.logger.dataset.loading import Dataset
@@ -13,39 +14,34 @@ from simlog.schemas.progress import WarningText
 
 require_extra("torch", "train")
 
-import torch  # noqa: E402
+import torch
 
-from simlog.trainers.device import choose_device  # noqa: E402
-from simlog.trainers.driving import scoring  # noqa: E402
-from simlog.trainers.driving.controls import DEGREES_PER_UNIT, in_channels  # noqa: E402
-from simlog.trainers.driving.fitting import fit  # noqa: E402
-from simlog.trainers.driving.model import (  # noqa: E402
-    Learner,
-    build_network,
-    choose_view,
-    one_thread,
-)
-from simlog.trainers.driving.resnet import PaperResNet  # noqa: E402
-from simlog.trainers.driving.settings import SETTINGS, Settings  # noqa: E402
-from simlog.trainers.folder import Model  # noqa: E402
-from simlog.trainers.job import Training  # noqa: E402
-from simlog.trainers.scores import Scores, worst_errors  # noqa: E402
+from simlog.trainers.device import choose_device
+from simlog.trainers.driving import scoring
+from simlog.trainers.driving.controls import DEGREES_PER_UNIT, in_channels
+from simlog.trainers.driving.fitting import fit
+from simlog.trainers.driving.model import DrivingModel, build_network, choose_view, one_thread
+from simlog.trainers.driving.resnet import PaperResNet
+from simlog.trainers.driving.settings import SETTINGS, ImitationSettings
+from simlog.trainers.folder import Model
+from simlog.trainers.job import Training
+from simlog.trainers.scores import Scores, worst_errors
 
-_SHAPING = {"width", "rows", "columns", "targets", "speed"}
+_INHERITED = {"width", "rows", "columns", "targets", "speed"}
 """Settings that a fine-tuned model takes from the one that it starts from."""
-_MOST_CONDITIONS = 12
+_MAX_TAG_VALUES = 12  # A tag with more values is not scored by value.
 
 
-def settings(model: str) -> type[Settings]:
+def settings(model: str) -> type[ImitationSettings]:
     return SETTINGS[model]
 
 
-def _wants_speed(model: str, chosen: Settings) -> bool:
-    return model != "paper-cnn" and getattr(chosen, "speed", True)
+def _uses_speed(model: str, settings: ImitationSettings) -> bool:
+    return model != "paper-cnn" and getattr(settings, "speed", True)
 
 
 def channels(
-    model: str, dataset: Dataset, settings: Settings, parent: Model | None
+    model: str, dataset: Dataset, settings: ImitationSettings, parent: Model | None
 ) -> tuple[list[str], list[str]]:
     def first(*names: str) -> list[str]:
         return [name for name in names if name in dataset.channels][:1]
@@ -57,17 +53,17 @@ def channels(
                 "Build it from runs with frames and controls: simlog build-dataset ignition",
             )
     if parent:
-        for name in _SHAPING & parent.manifest.settings.keys():
-            was = parent.manifest.settings[name]
-            if name in settings.model_fields_set and getattr(settings, name) != was:
-                raise UsageError(f"{parent.folder} has {name}={was}.", "Leave that setting out.")
-            setattr(settings, name, was)
+        for name in _INHERITED & parent.manifest.settings.keys():
+            value = parent.manifest.settings[name]
+            if name in settings.model_fields_set and getattr(settings, name) != value:
+                raise UsageError(f"{parent.folder} has {name}={value}.", "Leave that setting out.")
+            setattr(settings, name, value)
         return parent.manifest.inputs.channels, parent.manifest.outputs
-    speed = first("speed", "vx") if _wants_speed(model, settings) else []
+    speed = first("speed", "vx") if _uses_speed(model, settings) else []
     return ["frame", *speed], [*first(*DEGREES_PER_UNIT), "throttle", *first("brake")]
 
 
-def camera_view(dataset: Dataset) -> str | None:
+def _camera_tag(dataset: Dataset) -> str | None:
     """The tag `view` of the dataset's runs."""
     views = {str(run.tags["view"]) for run in dataset.manifest.runs if "view" in run.tags}
     if len(views) > 1:
@@ -79,69 +75,70 @@ def camera_view(dataset: Dataset) -> str | None:
 
 
 def train(training: Training) -> dict[str, Any]:
-    dataset, manifest, chosen = training.dataset, training.manifest, training.settings
-    manifest.details["view"] = camera_view(dataset)
+    dataset, manifest, settings = training.dataset, training.manifest, training.settings
+    manifest.details["view"] = _camera_tag(dataset)
     device = training.device()
     reads_speed = len(manifest.inputs.channels) > 1
-    if _wants_speed(manifest.model, chosen) and not reads_speed:
-        training.notify(WarningText(f"there is no speed, so {manifest.model} sees frames alone"))
+    if _uses_speed(manifest.model, settings) and not reads_speed:
+        training.notify(WarningText(f"there is no speed, so {manifest.model} uses only frames"))
     if training.parent:
-        learner = replace(Learner.load(training.parent), manifest=manifest)
+        model = replace(DrivingModel.load(training.parent), manifest=manifest)
     else:
-        view = choose_view(dataset, chosen)
+        view = choose_view(dataset, settings)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(manifest.seed)
-            learner = Learner(build_network(chosen, view, reads_speed), view, manifest)
-        if isinstance(learner.network, PaperResNet) and chosen.pretrained:
-            learner.network.load_pretrained(chosen.pretrained)
-    manifest.details["preprocessing"] = learner.view.model_dump(mode="json")
-    manifest.details["parameters"] = sum(each.numel() for each in learner.network.parameters())
+            model = DrivingModel(build_network(settings, view, reads_speed), view, manifest)
+        if isinstance(model.network, PaperResNet) and settings.pretrained:
+            model.network.load_pretrained(settings.pretrained)
+    manifest.details["preprocessing"] = model.view.model_dump(mode="json")
+    manifest.details["parameters"] = sum(map(torch.numel, model.network.parameters()))
 
     training.progress("Decoding frames", 0, 1)
-    examples = learner.examples(dataset, "train").sample(chosen.frames, manifest.seed)
+    examples = model.examples(dataset, "train").sample(settings.frames, manifest.seed)
     if len(examples) < 2:
         raise SimlogError(
             f"{dataset.folder}: train has {len(examples)} frames with controls.", "Record more."
         )
     if not training.parent:
-        learner.normalize_by(examples)
-    watch = dataset.manifest.splits["validation"].rows and not chosen.frames
-    watched = learner.examples(dataset, "validation") if watch else None
+        model.normalize_by(examples)
+    validation = None
+    if dataset.manifest.splits["validation"].rows and not settings.frames:
+        validation = model.examples(dataset, "validation")
     # Two threads wait for each other at every small layer: if the cores are busy, a step of
     # `driver` takes over ten times as long as on one thread.
     with one_thread(manifest.model == "driver" and torch.get_num_threads() == 2):
-        fit(training, learner.to(device.name), examples, watched)
-    return learner.network.state_dict()
+        fit(training, model.to(device.name), examples, validation)
+    return model.network.state_dict()
 
 
 def evaluate(
     model: Model, dataset: Dataset, split: str, scored: pl.Series, plots: Path | None
 ) -> Scores:
-    learner = Learner.load(model).to(choose_device().name)
-    examples = learner.examples(dataset, split)
+    loaded = DrivingModel.load(model).to(choose_device().name)
+    examples = loaded.examples(dataset, split)
     examples = replace(examples, rows=examples.rows[scored.to_numpy()[examples.rows]])
     if not examples:
         raise SimlogError(f"{dataset.folder}: {split} has no frames with controls.", "Record more.")
     truth, table = examples.controls[examples.rows], examples.table[examples.rows]
-    predicted, _ = learner.predict(examples)
-    scores = Scores(scoring.figures(truth, predicted, matrices=True) | scoring.guess_figures(truth))
+    predicted, _ = loaded.predict(examples)
+    metrics = scoring.figures(truth, predicted, matrices=True)
+    scores = Scores(metrics | scoring.baseline_figures(truth))
     if model.manifest.settings.get("caution"):
-        careful, _ = learner.predict(examples, driving=True)
-        scores.metrics["pedals_with_caution"] = scoring.figures(truth, careful)["pedals"]
+        cautious, _ = loaded.predict(examples, driving=True)
+        scores.metrics["pedals_with_caution"] = scoring.figures(truth, cautious)["pedals"]
     for column in table.columns:
         values = table[column]
-        if column.startswith("tag.") and 1 < values.n_unique() <= _MOST_CONDITIONS:
-            groups = {v: values.eq_missing(v).to_numpy() for v in values.unique().sort()}
-            scores.conditions[column.removeprefix("tag.")] = {
-                str(value): {"rows": int(np.sum(own))}
-                | scoring.headline(truth[own], predicted[own])
-                for value, own in groups.items()
-            }
-    true, given = (in_channels(each, model.manifest.outputs) for each in (truth, predicted))
-    for name in true:
-        scores.worst += worst_errors(table, name, true[name], given[name], count=5)
+        if column.startswith("tag.") and 1 < values.n_unique() <= _MAX_TAG_VALUES:
+            by_value = scores.conditions[column.removeprefix("tag.")] = {}
+            for value in values.unique().sort():
+                mask = values.eq_missing(value).to_numpy()
+                figures = scoring.main_figures(truth[mask], predicted[mask])
+                by_value[str(value)] = {"rows": int(mask.sum())} | figures
+    predictions = in_channels(predicted, model.manifest.outputs)
+    for name, true in in_channels(truth, model.manifest.outputs).items():
+        scores.worst += worst_errors(table, name, true, predictions[name], count=5)
 
-    trained, seen = model.manifest.details.get("view"), camera_view(dataset)
+    trained, seen = model.manifest.details.get("view"), _camera_tag(dataset)
     if trained and seen and trained != seen:
         scores.notes.append(f"the model trained on the view {trained}, and these frames are {seen}")
     if (steering := model.manifest.outputs[0]) != "steering_wheel_angle":
@@ -154,11 +151,11 @@ def evaluate(
         scores.plots = ["confusion.png", "controls.png", "saliency.png"]
         plot_confusion(scores.metrics, plots / "confusion.png")
         plot_controls(examples, predicted, plots / "controls.png")
-        plot_saliency(learner, examples, plots / "saliency.png")
+        plot_saliency(loaded, examples, plots / "saliency.png")
     return scores
 
 
 def export(model: Model, resampled: bool) -> bytes:
     from simlog.trainers.driving.onnx_graph import onnx_bytes
 
-    return onnx_bytes(Learner.load(model))
+    return onnx_bytes(DrivingModel.load(model))

@@ -15,33 +15,35 @@ from simlog.schemas.errors import SimlogError
 from simlog.schemas.model import CurvePoint, Sample
 from simlog.trainers.driving.batches import make_batch, prefetched
 from simlog.trainers.driving.controls import in_channels
-from simlog.trainers.driving.driver import Driver
+from simlog.trainers.driving.driver import DriverNetwork
 from simlog.trainers.driving.examples import Examples
-from simlog.trainers.driving.model import Learner, has_bfloat16
-from simlog.trainers.driving.networks import Batch, Network
+from simlog.trainers.driving.model import DrivingModel, has_bfloat16
+from simlog.trainers.driving.networks import Batch, DrivingNetwork
 from simlog.trainers.driving.optimizer import Muon
-from simlog.trainers.driving.scoring import headline
-from simlog.trainers.driving.settings import MOST_EPOCHS, SHOWINGS, Settings
+from simlog.trainers.driving.scoring import main_figures
+from simlog.trainers.driving.settings import FRAME_BUDGET, MAX_EPOCHS, ImitationSettings
 from simlog.trainers.job import Training
 
-CHECKPOINT_S = 60.0
-_THREADS = 6
-_WATCHED = 2000
-"""Validation frames that are scored after each epoch."""
+CHECKPOINT_S = 60.0  # Between checkpoints. At an epoch's end, a twelfth of it is enough.
+_PREFETCH_THREADS = 6
+_VALIDATION_FRAMES = 2000  # Scored after each epoch.
+_SAMPLE_ROWS = 60  # Of predictions, logged after each epoch.
+_WARMUP_SHARE = 0.03
+_MIN_BATCHES, _MIN_BATCH_SIZE = 16, 8  # Of an epoch, when the number of epochs is automatic.
 
 
-class Stepper:
+class Trainer:
     """Updates a network, in the fastest precision that its device has."""
 
-    def __init__(self, network: Network, precision: str = "auto") -> None:
+    def __init__(self, network: DrivingNetwork, precision: str = "auto") -> None:
         self.network, self.device = network, network.pixel_std.device
         self.bfloat16 = has_bfloat16(self.device) if precision == "auto" else precision != "float32"
-        inner = network.inner_weights() if isinstance(network, Driver) else []
-        rest = [each for each in network.parameters() if all(each is not w for w in inner)]
+        hidden = network.hidden_weights() if isinstance(network, DriverNetwork) else []
+        rest = [weight for weight in network.parameters() if all(weight is not w for w in hidden)]
         self.optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, fused=True)]
-        if inner:
+        if hidden:
             dtype = torch.bfloat16 if self.bfloat16 else torch.float32
-            self.optimizers.append(Muon(inner, decay=0.1, dtype=dtype))
+            self.optimizers.append(Muon(hidden, decay=0.1, dtype=dtype))
 
     def step(self, batch: Batch, learning_rate: float) -> Tensor:
         self.network.zero_grad()
@@ -55,7 +57,7 @@ class Stepper:
         return loss.detach()
 
     def state(self) -> dict[str, Any]:
-        optimizers = [each.state_dict() for each in self.optimizers]
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
         return {"network": self.network.state_dict(), "optimizers": optimizers}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -64,87 +66,90 @@ class Stepper:
             optimizer.load_state_dict(saved)
             for weight, moments in optimizer.state.items():
                 for name, moment in moments.items():
-                    if moment.ndim == 4:  # Fused Adam takes memory order on trust.
+                    if moment.ndim == 4:  # Fused Adam assumes the weight's memory format.
                         moments[name] = torch.empty_like(weight).copy_(moment)
 
 
-def rate_share(step: int, steps: int) -> float:
-    """A short ramp up, then a straight line down to nothing."""
-    return min((step + 1) / (0.03 * steps + 1), 1.0) * (1 - step / steps)
+def learning_rate_factor(step: int, steps: int) -> float:
+    """A linear warm-up, then a linear decay to zero."""
+    return min((step + 1) / (_WARMUP_SHARE * steps + 1), 1.0) * (1 - step / steps)
 
 
-def fit(training: Training, learner: Learner, examples: Examples, watched: Examples | None) -> None:
+def fit(
+    training: Training, model: DrivingModel, examples: Examples, validation: Examples | None
+) -> None:
     """Train to the end, from the last checkpoint if there is one.
 
     A step's frames and their augmentation follow from the seed and the step's number, so a
     resumed training gives the same weights.
     """
-    settings: Settings = training.settings
+    settings: ImitationSettings = training.settings
     seed, name = training.manifest.seed, training.manifest.model
-    epochs = settings.epochs or min(max(round(SHOWINGS / len(examples)), 1), MOST_EPOCHS)
-    # Batches of nearly equal size, and enough of them to learn from a short drive.
-    size = settings.batch if settings.epochs else min(settings.batch, max(len(examples) // 16, 8))
+    epochs = settings.epochs or min(max(round(FRAME_BUDGET / len(examples)), 1), MAX_EPOCHS)
+    size = settings.batch
+    if not settings.epochs:  # A short drive still needs enough updates.
+        size = min(size, max(len(examples) // _MIN_BATCHES, _MIN_BATCH_SIZE))
     per_epoch = min(math.ceil(len(examples) / size), len(examples) // 2)
     steps = epochs * per_epoch
-    stepper = Stepper(learner.network, settings.precision)
-    training.manifest.details["precision"] = "bfloat16" if stepper.bfloat16 else "float32"
+    trainer = Trainer(model.network, settings.precision)
+    training.manifest.details["precision"] = "bfloat16" if trainer.bfloat16 else "float32"
     training.manifest.details["epochs"], training.manifest.details["frames"] = epochs, len(examples)
-    watched = watched.sample(_WATCHED) if watched else None
+    validation = validation.sample(_VALIDATION_FRAMES) if validation else None
 
-    first, total = 0, torch.zeros((), device=learner.device)
+    first, loss_sum = 0, torch.zeros((), device=model.device)
     if state := training.resume():
-        stepper.restore(state)
-        first, total = state["step"], state["total"].to(learner.device)
+        trainer.restore(state)
+        first, loss_sum = state["step"], state["total"].to(model.device)
 
     @lru_cache(2)
-    def parts(epoch: int) -> list[NDArray[Any]]:
+    def epoch_batches(epoch: int) -> list[NDArray[Any]]:
         order = np.random.default_rng([seed, 0, epoch]).permutation(examples.rows)
         return np.array_split(order, per_epoch)
 
-    def batch_of(step: int) -> Batch:
-        rows = parts(step // per_epoch)[step % per_epoch]
+    def load_batch(step: int) -> Batch:
+        rows = epoch_batches(step // per_epoch)[step % per_epoch]
         augment = settings, np.random.default_rng([seed, 1, step])
-        return make_batch(examples, rows, learner.device, augment)
+        return make_batch(examples, rows, model.device, augment)
 
-    saved = time.monotonic()
-    threads = 0 if learner.device.type == "cpu" else min(_THREADS, os.cpu_count() or 1)
-    for step, batch in enumerate(prefetched(batch_of, range(first, steps), threads), first):
-        epoch, place = divmod(step, per_epoch)
-        if not learner.network.training:
-            learner.network.train()
-        total += stepper.step(batch, settings.learning_rate * rate_share(step, steps))
+    saved_at = time.monotonic()
+    threads = 0 if model.device.type == "cpu" else min(_PREFETCH_THREADS, os.cpu_count() or 1)
+    for step, batch in enumerate(prefetched(load_batch, range(first, steps), threads), first):
+        epoch, batch_index = divmod(step, per_epoch)
+        if not model.network.training:
+            model.network.train()
+        loss_sum += trainer.step(batch, settings.learning_rate * learning_rate_factor(step, steps))
         training.progress(f"Training {name}, epoch {epoch + 1} of {epochs}", step + 1, steps)
 
-        if ended := place + 1 == per_epoch:
-            loss = float(total) / per_epoch
+        epoch_ended = batch_index + 1 == per_epoch
+        if epoch_ended:
+            loss = float(loss_sum) / per_epoch
             if not math.isfinite(loss):
                 raise SimlogError(
                     f"the training diverged in epoch {epoch + 1}.", "Set a lower learning_rate."
                 )
-            point = CurvePoint(
-                epoch=epoch + 1, epochs=epochs, step=step + 1, metrics={"train_loss": loss}
-            )
-            if watched:
-                _watch(learner, watched, point)
+            metrics = {"train_loss": loss}
+            point = CurvePoint(epoch=epoch + 1, epochs=epochs, step=step + 1, metrics=metrics)
+            if validation:
+                _validate(model, validation, point)
             training.log(point)
-            total.zero_()
-        waited = time.monotonic() - saved
-        if step + 1 < steps and waited > (CHECKPOINT_S / 12 if ended else CHECKPOINT_S):
-            training.checkpoint(stepper.state() | {"step": step + 1, "total": total})
-            saved = time.monotonic()
-    learner.network.eval()
+            loss_sum.zero_()
+        unsaved_s = time.monotonic() - saved_at
+        if step + 1 < steps and unsaved_s > (CHECKPOINT_S / 12 if epoch_ended else CHECKPOINT_S):
+            training.checkpoint(trainer.state() | {"step": step + 1, "total": loss_sum})
+            saved_at = time.monotonic()
+    model.network.eval()
 
 
-def _watch(learner: Learner, watched: Examples, point: CurvePoint) -> None:
+def _validate(model: DrivingModel, validation: Examples, point: CurvePoint) -> None:
     """Add the validation figures to a point of the curve, and some predictions of one run."""
-    predicted, point.metrics["validation_loss"] = learner.predict(watched)
-    truth, keys = watched.controls[watched.rows], watched.table[watched.rows]
-    point.metrics |= {f"validation_{k}": v for k, v in headline(truth, predicted).items()}
+    predicted, point.metrics["validation_loss"] = model.predict(validation)
+    truth, keys = validation.controls[validation.rows], validation.table[validation.rows]
+    point.metrics |= {f"validation_{k}": v for k, v in main_figures(truth, predicted).items()}
     run, episode = keys["run_id"][0], keys["episode"][0]
-    shown = np.flatnonzero((keys["run_id"] == run) & (keys["episode"] == episode))[:60]
+    shown = np.flatnonzero((keys["run_id"] == run) & (keys["episode"] == episode))[:_SAMPLE_ROWS]
     truths, predictions = (
-        {k: v.round(4).tolist() for k, v in in_channels(each, learner.manifest.outputs).items()}
-        for each in (truth[shown], predicted[shown])
+        {k: v.round(4).tolist() for k, v in in_channels(rows, model.manifest.outputs).items()}
+        for rows in (truth[shown], predicted[shown])
     )
     times = keys["t_ns"].gather(shown).to_list()
     point.samples = [

@@ -1,4 +1,4 @@
-"""A network together with what it sees and what its outputs mean."""
+"""A driving network together with its preprocessing and its manifest."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,22 +16,24 @@ from simlog.schemas.model import ModelManifest
 from simlog.schemas.userfiles import validate
 from simlog.trainers.driving.batches import image_tensor, make_batch
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
-from simlog.trainers.driving.driver import Driver
+from simlog.trainers.driving.driver import DriverNetwork
 from simlog.trainers.driving.examples import Examples, read_examples
-from simlog.trainers.driving.networks import Network, PaperCnn
+from simlog.trainers.driving.networks import DrivingNetwork, PaperCnn
 from simlog.trainers.driving.resnet import PaperResNet
 from simlog.trainers.driving.settings import (
     SETTINGS,
     CnnSettings,
     DriverSettings,
+    ImitationSettings,
     ResNetSettings,
-    Settings,
 )
-from simlog.trainers.driving.view import MAX_SIDE, View, focused
+from simlog.trainers.driving.view import MAX_SIDE, View, foveated_view
 from simlog.trainers.folder import MANIFEST, RETRAIN, Model
 
 PAPER_SIZE = (320, 180)
 BOJARSKI_SIZE = (200, 66)
+_SAMPLE_FRAMES = 256  # For the statistics of the training frames.
+_PREDICT_VALUES = 2_000_000  # The pixel values in one batch of `predict`.
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -44,9 +46,9 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 @contextmanager
-def one_thread(wanted: bool) -> Iterator[None]:
+def one_thread(enabled: bool) -> Iterator[None]:
     before = torch.get_num_threads()
-    if wanted:
+    if enabled:
         torch.set_num_threads(1)
     try:
         yield
@@ -54,7 +56,7 @@ def one_thread(wanted: bool) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def choose_view(dataset: Dataset, settings: Settings) -> View:
+def choose_view(dataset: Dataset, settings: ImitationSettings) -> View:
     height, width, _ = sample_frames(dataset, 1).shape[1:]
     if max(camera := (width, height)) > MAX_SIDE:
         raise SimlogError(
@@ -62,16 +64,16 @@ def choose_view(dataset: Dataset, settings: Settings) -> View:
             "Record smaller frames.",
         )
     if isinstance(settings, DriverSettings):
-        sample = sample_frames(dataset, 256, PAPER_SIZE)
-        return focused(sample, camera, settings.columns, settings.rows)
+        sample = sample_frames(dataset, _SAMPLE_FRAMES, PAPER_SIZE)
+        return foveated_view(sample, camera, settings.columns, settings.rows)
     if isinstance(settings, ResNetSettings):
         return View(camera=camera, size=PAPER_SIZE, gray=True)
     return View(camera=camera, size=BOJARSKI_SIZE)
 
 
-def build_network(settings: Settings, view: View, reads_speed: bool) -> Network:
+def build_network(settings: ImitationSettings, view: View, reads_speed: bool) -> DrivingNetwork:
     if isinstance(settings, DriverSettings):
-        return Driver(view.shape, settings.width, settings.caution)
+        return DriverNetwork(view.shape, settings.width, settings.caution)
     if isinstance(settings, CnnSettings):
         low, high = (0, 1) if settings.targets == "unit" else (-100, 100)
         return PaperCnn(view.shape, reads_speed, low, high)
@@ -79,13 +81,13 @@ def build_network(settings: Settings, view: View, reads_speed: bool) -> Network:
 
 
 @dataclass
-class Learner:
-    network: Network
+class DrivingModel:
+    network: DrivingNetwork
     view: View
     manifest: ModelManifest
 
     @classmethod
-    def load(cls, model: Model) -> "Learner":
+    def load(cls, model: Model) -> "DrivingModel":
         manifest, origin = model.manifest, model.folder / MANIFEST
         if manifest.model not in SETTINGS:
             raise UsageError(
@@ -108,7 +110,7 @@ class Learner:
         try:
             with torch.random.fork_rng([]):
                 network = build_network(settings, view, len(inputs) > 1)
-            network.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+            network.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
         except RuntimeError:
             raise SimlogError(f"{origin} does not match its weights.", RETRAIN) from None
         return cls(network.eval(), view, manifest)
@@ -117,7 +119,7 @@ class Learner:
     def device(self) -> torch.device:
         return self.network.pixel_std.device
 
-    def to(self, device: str) -> "Learner":
+    def to(self, device: str) -> "DrivingModel":
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return self
 
@@ -126,12 +128,12 @@ class Learner:
         return read_examples(dataset, split, self.view, *channels)
 
     def normalize_by(self, examples: Examples) -> None:
-        pixels = examples.pictures[examples.sample(256).rows].astype(np.float32)
+        pixels = examples.frames[examples.sample(_SAMPLE_FRAMES).rows].astype(np.float32)
         speed = examples.speed[examples.rows]
         self.network.pixel_mean.view(-1).copy_(torch.tensor(pixels.mean((0, 1, 2), np.float64)))
         self.network.pixel_std.fill_(max(float(pixels.std()), 1.0))
         self.network.speed_mean.fill_(float(speed.mean()))
-        # A speed that hardly varied in training must not be blown up when it does.
+        # A speed that hardly varied in training must not normalize to a huge value in driving.
         self.network.speed_std.fill_(float(max(speed.std(), 0.2 * abs(speed.mean()), 0.1)))
 
     @torch.no_grad()
@@ -140,29 +142,31 @@ class Learner:
     ) -> tuple[NDArray[np.float32], float]:
         """The controls at `examples.rows`, and the mean loss. Always in float32, as in driving.
 
-        With `driving`, the controls are those that a car would get, which may be more careful.
+        With `driving`, the controls are those sent to a car, with the setting `caution` applied.
         """
         self.network.eval()
-        size = max(1, 2_000_000 // int(np.prod(self.view.shape)))
+        size = max(1, _PREDICT_VALUES // int(np.prod(self.view.shape)))
         controls, loss = [], 0.0
         for start in range(0, len(examples), size):
             batch = make_batch(examples, examples.rows[start : start + size], self.device)
             outputs = self.network(batch.image, batch.speed)
-            given = self.network.drive(*batch[:2]) if driving else self.network.controls(outputs)
-            controls.append(given.cpu().numpy())
+            if driving:
+                controls.append(self.network.drive(batch.image, batch.speed))
+            else:
+                controls.append(self.network.controls(outputs))
             loss += float(self.network.loss(outputs, batch)) * len(outputs)
-        return np.concatenate(controls), loss / len(examples)
+        return torch.cat(controls).cpu().numpy(), loss / len(examples)
 
     @torch.enable_grad()
     def saliency(self, pixels: Pixels, speed: NDArray[Any]) -> NDArray[np.float32]:
-        """(rows, 2, height, width): how much each pixel sways steering and pedals, 0 to 1."""
+        """(rows, 2, height, width): each pixel's gradient of steering and of pedals, 0 to 1."""
         image = image_tensor(pixels, self.device).requires_grad_()
         outputs = self.network.eval()(image, torch.tensor(speed, device=self.device).float())
-        slopes = [
-            torch.autograd.grad(leaning.sum(), image, retain_graph=True)[0].abs().amax(1)
-            for leaning in self.network.leanings(outputs)
+        gradients = [
+            torch.autograd.grad(target.sum(), image, retain_graph=True)[0].abs().amax(1)
+            for target in self.network.saliency_targets(outputs)
         ]
         # Strides leave a checkerboard in the gradient.
-        maps = torch.nn.functional.avg_pool2d(torch.stack(slopes, 1), 4, 1, 2)[..., 1:, 1:]
+        maps = torch.nn.functional.avg_pool2d(torch.stack(gradients, 1), 4, 1, 2)[..., 1:, 1:]
         maps = maps / maps.amax((2, 3), keepdim=True).clamp(min=1e-30)
         return cast(NDArray[np.float32], maps.cpu().numpy())

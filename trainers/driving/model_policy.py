@@ -1,4 +1,4 @@
-"""A trained model as the closed loop's driver."""
+"""A trained model as a closed-loop policy."""
 
 import math
 from contextlib import AbstractContextManager
@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 from simlog.schemas.errors import UsageError
 from simlog.trainers.driving.batches import image_tensor
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
-from simlog.trainers.driving.driver import Driver
-from simlog.trainers.driving.model import Learner, one_thread
+from simlog.trainers.driving.driver import DriverNetwork
+from simlog.trainers.driving.model import DrivingModel, one_thread
 from simlog.trainers.driving.policy import Controls, Pixels, SteeringChannel
 
 
 class ModelPolicy:
-    """A `Policy` that can also show what it looks at. `load_policy` gives one."""
+    """A `Policy` that also gives its preprocessed input and saliency. `load_policy` gives one."""
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: DrivingModel) -> None:
         self.learner = learner
         manifest = learner.manifest
         self.view = None if (view := manifest.details.get("view")) is None else str(view)
@@ -28,11 +28,11 @@ class ModelPolicy:
         self.training_frame_size = learner.view.camera
         self._reads_speed = len(manifest.inputs.channels) > 1
         self._has_brake = "brake" in manifest.outputs
-        # The first frame pays for compiling, and must not do so on the road.
+        # Warm up, so that compiling does not delay the first real frame.
         self.act(np.zeros((*learner.view.camera[::-1], 3), np.uint8), 0.0)
 
     def reset(self) -> None:
-        """It has no memory."""
+        """The networks are stateless."""
 
     def act(self, frame: Pixels, speed: float) -> Controls:
         """`frame` is uint8 RGB, (height, width, 3) at any size, and `speed` is in m/s."""
@@ -58,12 +58,10 @@ class ModelPolicy:
         return np.require(self.learner.view(frame), requirements="W")
 
     def saliency(self, frame: Pixels, speed: float) -> NDArray[np.float32]:
-        """How much each pixel of `transformed` sways the controls, from 0 to 1."""
+        """How much each pixel of `transformed` affects the controls, from 0 to 1."""
         with self._threads():
-            maps = self.learner.saliency(
-                self.transformed(frame)[None], np.array([self._speed(speed)])
-            )
-        return np.asarray(maps[0].max(0))
+            pixels, speeds = self.transformed(frame)[None], np.array([self._speed(speed)])
+            return np.asarray(self.learner.saliency(pixels, speeds)[0].max(0))
 
     def _speed(self, speed: float) -> float:
         if self._reads_speed and not math.isfinite(speed):
@@ -71,5 +69,5 @@ class ModelPolicy:
         return float(speed) if self._reads_speed else 0.0
 
     def _threads(self) -> AbstractContextManager[None]:
-        """One frame of `driver` is too little to share out, and a busy core would hold it up."""
-        return one_thread(isinstance(self.learner.network, Driver))
+        """`driver` is too small to gain from threads, and a busy core would stall them all."""
+        return one_thread(isinstance(self.learner.network, DriverNetwork))

@@ -18,11 +18,11 @@ class Batch(NamedTuple):
     controls: Tensor
     bucket: Tensor
     pedal: Tensor
-    ahead: Tensor
-    """How steering and speed go on; see `examples.AHEAD_S`. NaN where that is not known."""
+    future: Tensor
+    """See `Examples.future`."""
 
 
-class Network(nn.Module, ABC):
+class DrivingNetwork(nn.Module, ABC):
     """Its normalization is in buffers, so it is saved and exported with the weights."""
 
     pixel_mean: Tensor
@@ -62,18 +62,18 @@ class Network(nn.Module, ABC):
         """Rows of (steering in degrees, throttle, brake)."""
 
     @abstractmethod
-    def leanings(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Smooth stand-ins for steering and pedal, whose gradients are the saliency."""
+    def saliency_targets(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Differentiable proxies for steering and pedal, whose gradients are the saliency."""
 
 
-class PaperCnn(Network):
+class PaperCnn(DrivingNetwork):
     """Bojarski et al.'s network, regressing three controls scaled from `low` to `high`.
 
     The activation is ELU, with which it learns targets of 100 faster than with ReLU.
     """
 
-    spans: Tensor
-    floors: Tensor
+    ranges: Tensor
+    minimums: Tensor
 
     def __init__(self, shape: tuple[int, int, int], speed: bool, low: float, high: float) -> None:
         height, width, colours = shape
@@ -93,8 +93,8 @@ class PaperCnn(Network):
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         self.reads_speed, self.low, self.high = speed, low, high
-        self.register_buffer("floors", torch.tensor([-RANGE_DEG, 0, 0]), persistent=False)
-        self.register_buffer("spans", torch.tensor([2 * RANGE_DEG, 1, 1]), persistent=False)
+        self.register_buffer("minimums", torch.tensor([-RANGE_DEG, 0, 0]), persistent=False)
+        self.register_buffer("ranges", torch.tensor([2 * RANGE_DEG, 1, 1]), persistent=False)
 
     def outputs(self, image: Tensor, speed: Tensor) -> Tensor:
         features = self.features(image).float()
@@ -104,12 +104,13 @@ class PaperCnn(Network):
             return outputs
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        share = ((batch.controls - self.floors) / self.spans).clamp(0, 1)
+        share = ((batch.controls - self.minimums) / self.ranges).clamp(0, 1)
         return functional.mse_loss(outputs, self.low + share * (self.high - self.low))
 
     def controls(self, outputs: Tensor) -> Tensor:
         share = ((outputs - self.low) / (self.high - self.low)).clamp(0, 1)
-        return self.floors + share * self.spans
+        return self.minimums + share * self.ranges
 
-    def leanings(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        return outputs[:, 0], outputs[:, 1] - outputs[:, 2]
+    def saliency_targets(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        steering, throttle, brake = outputs.unbind(1)
+        return steering, throttle - brake

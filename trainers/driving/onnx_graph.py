@@ -8,17 +8,17 @@ from torch import Tensor, nn
 
 from simlog.schemas.errors import require_extra
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
-from simlog.trainers.driving.model import Learner
+from simlog.trainers.driving.model import DrivingModel
 from simlog.trainers.driving.view import LUMA
 
 _OPSET = 18  # The lowest that PyTorch's exporter writes without a version conversion.
 
 
 class _PixelsToControls(nn.Module):
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, model: DrivingModel) -> None:
         super().__init__()
-        self.network, self.view = learner.network, learner.view
-        self.channels = learner.manifest.outputs
+        self.network, self.view = model.network, model.view
+        self.channels = model.manifest.outputs
         self.down, self.across = map(torch.tensor, self.view.matrices())
 
     def forward(self, frame: Tensor, speed: Tensor | None = None) -> tuple[Tensor, ...]:
@@ -37,12 +37,12 @@ class _PixelsToControls(nn.Module):
         return (steering, *pedals)[: len(self.channels)]
 
 
-def onnx_bytes(learner: Learner) -> bytes:
+def onnx_bytes(model: DrivingModel) -> bytes:
     """`frame` is uint8 (rows, height, width, 3). The rest are float32 (rows), named by channel."""
     require_extra("onnxscript", "train")
-    inputs, outputs = learner.manifest.inputs.channels, learner.manifest.outputs
+    inputs, outputs = model.manifest.inputs.channels, model.manifest.outputs
     # Two rows, because torch.export takes a dimension of size 1 for a constant.
-    example = torch.zeros((2, *learner.view.camera[::-1], 3), dtype=torch.uint8), torch.zeros(2)
+    example = torch.zeros((2, *model.view.camera[::-1], 3), dtype=torch.uint8), torch.zeros(2)
     # The exporter infers that speed has as many rows as frame, and warns if both are named.
     dynamic_shapes = {0: "rows"}, {0: torch.export.Dim.DYNAMIC}
     logger = logging.getLogger("torch.onnx")
@@ -53,7 +53,7 @@ def onnx_bytes(learner: Learner) -> bytes:
             # PyTorch triggers this deprecation itself, when it copies the exported program.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             program = torch.onnx.export(
-                _PixelsToControls(learner).eval(),
+                _PixelsToControls(model).eval(),
                 example[: len(inputs)],
                 input_names=inputs,
                 output_names=outputs,

@@ -1,6 +1,6 @@
-"""Muon for the inner weights of a network, and AdamW for the rest.
+"""The optimizer of a network's hidden weights.
 
-Muon (Jordan et al., 2024) orthogonalizes each layer's momentum. PyTorch's own takes no
+Muon (Jordan et al., 2024) orthogonalizes each layer's momentum. PyTorch's Muon takes no
 convolutions, and always works in bfloat16, which is very slow on a CPU without it.
 """
 
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.9
-_QUINTIC = (3.4445, -4.7750, 2.0315)
+_ADAM_RMS = 0.2  # The typical size of Adam's update, before the learning rate.
+_QUINTIC = (3.4445, -4.7750, 2.0315)  # The coefficients of a Newton-Schulz step.
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:
@@ -27,7 +28,7 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Its steps are scaled to AdamW's size, so that the two share a learning rate."""
+    """Its steps are scaled to Adam's size, so that the two share a learning rate."""
 
     def __init__(self, weights: Iterable[Tensor], decay: float, dtype: torch.dtype) -> None:
         super().__init__(weights, {"lr": 0.0})
@@ -40,6 +41,6 @@ class Muon(torch.optim.Optimizer):
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
                 matrix = weight.grad.lerp(momentum, _MOMENTUM).to(self._dtype).flatten(1)
-                size = group["lr"] * 0.2 * max(matrix.shape) ** 0.5
+                size = group["lr"] * _ADAM_RMS * max(matrix.shape) ** 0.5
                 weight.mul_(1 - group["lr"] * self._decay)
                 weight.sub_(orthogonalized(matrix).reshape(weight.shape), alpha=size)

@@ -1,4 +1,4 @@
-"""The pictures of an evaluation."""
+"""The plots of an evaluation."""
 
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from simlog.trainers.driving.controls import PEDALS, RANGE_DEG, pedal_class
 from simlog.trainers.driving.examples import Examples
-from simlog.trainers.driving.model import Learner
+from simlog.trainers.driving.model import DrivingModel
 
 
-def _shares(counts: list[list[int]]) -> NDArray[Any]:
+def _row_normalized(counts: list[list[int]]) -> NDArray[Any]:
     matrix = np.array(counts)
     return np.asarray(matrix / np.maximum(matrix.sum(1, keepdims=True), 1))
 
@@ -22,9 +22,9 @@ def plot_confusion(metrics: dict[str, dict[str, Any]], path: Path) -> None:
     steering, pedals = figure.subplots(1, 2)
     style: dict[str, Any] = {"cmap": "Blues", "vmin": 0, "vmax": 1, "origin": "lower"}
     extent = (-RANGE_DEG, RANGE_DEG) * 2
-    steering.imshow(_shares(metrics["steering"]["confusion"]), extent=extent, **style)
+    steering.imshow(_row_normalized(metrics["steering"]["confusion"]), extent=extent, **style)
     steering.set(title="steering buckets", xlabel="predicted, deg", ylabel="true, deg")
-    shares = _shares(metrics["pedals"]["confusion"])
+    shares = _row_normalized(metrics["pedals"]["confusion"])
     figure.colorbar(pedals.imshow(shares, **style), label="share of the true class")
     for (row, column), count in np.ndenumerate(np.array(metrics["pedals"]["confusion"])):
         colour = "white" if shares[row, column] > 0.6 else "black"
@@ -47,9 +47,8 @@ def plot_controls(examples: Examples, predicted: NDArray[Any], path: Path) -> No
         bins = np.histogram_bin_edges(np.append(truth[:, i], predicted[:, i]), 36)
         for label, values in (("true", truth[:, i]), ("predicted", predicted[:, i])):
             axes[i, 0].plot(seconds[shown], values[shown], label=label, linewidth=1)
-            axes[i, 1].stairs(
-                np.histogram(values, bins)[0] / len(values), bins, orientation="horizontal"
-            )
+            shares = np.histogram(values, bins)[0] / len(values)
+            axes[i, 1].stairs(shares, bins, orientation="horizontal")
         axes[i, 0].set_ylabel(name)
     axes[0, 0].legend(ncols=2)
     axes[2, 0].set_xlabel("s")
@@ -57,7 +56,7 @@ def plot_controls(examples: Examples, predicted: NDArray[Any], path: Path) -> No
     figure.savefig(path, dpi=90)
 
 
-def plot_saliency(learner: Learner, examples: Examples, path: Path) -> None:
+def plot_saliency(model: DrivingModel, examples: Examples, path: Path) -> None:
     """Frames picked by their labels alone: a left and a right turn, braking and throttle."""
     steering, throttle, brake = examples.controls[examples.rows].T
     by_steering, pedals = np.argsort(steering), pedal_class(throttle, brake)
@@ -66,19 +65,19 @@ def plot_saliency(learner: Learner, examples: Examples, path: Path) -> None:
         "right": by_steering[len(steering) // 10],
     }
     for pedal in ("brake", "throttle"):
-        if len(found := np.flatnonzero(pedals == PEDALS.index(pedal))):
-            picks[pedal] = found[len(found) // 2]
+        if len(matching := np.flatnonzero(pedals == PEDALS.index(pedal))):
+            picks[pedal] = matching[len(matching) // 2]
     rows = examples.rows[list(picks.values())]
-    pixels = examples.pictures[rows]
-    maps = learner.saliency(pixels, examples.speed[rows])
+    pixels = examples.frames[rows]
+    maps = model.saliency(pixels, examples.speed[rows])
     figure = Figure((9, 1.7 * len(picks) + 0.3), layout="constrained")
     axes = figure.subplots(len(picks), 3, squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for row, name, picture, pair in zip(axes, picks, pixels, maps, strict=True):
-        row[0].imshow(picture.squeeze(), cmap="gray", aspect="auto")
-        row[0].set_ylabel(name)
-        for each, sway in zip(row[1:], pair, strict=True):
-            each.imshow(picture.mean(2), cmap="gray", aspect="auto")
-            each.imshow(sway, cmap="inferno", alpha=0.75, aspect="auto", vmin=0, vmax=1)
-    for each, title in zip(axes[0], ("input", "sways steering", "sways pedals"), strict=True):
-        each.set_title(title)
+    for (plain, *overlays), name, frame, pair in zip(axes, picks, pixels, maps, strict=True):
+        plain.imshow(frame.squeeze(), cmap="gray", aspect="auto")
+        plain.set_ylabel(name)
+        for panel, saliency in zip(overlays, pair, strict=True):
+            panel.imshow(frame.mean(2), cmap="gray", aspect="auto")
+            panel.imshow(saliency, cmap="inferno", alpha=0.75, aspect="auto", vmin=0, vmax=1)
+    for panel, title in zip(axes[0], ("input", "steering saliency", "pedal saliency"), strict=True):
+        panel.set_title(title)
     figure.savefig(path, dpi=80)

@@ -1,4 +1,4 @@
-"""What the closed loop asks of a driver."""
+"""The interface between a driving policy and the closed loop."""
 
 from typing import Literal, NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ SteeringChannel = Literal["steering_wheel_angle", "road_wheel_angle", "steering_
 
 
 class Controls(NamedTuple):
-    """What a driver does on seeing a frame."""
+    """A policy's action for one frame."""
 
     steering: float
     """In the policy's `steering` channel: radians or a share of full lock, positive left."""
@@ -20,7 +20,7 @@ class Controls(NamedTuple):
 
 
 class Policy(Protocol):
-    """A driver that sees frames and speed, and nothing else."""
+    """Maps a camera frame and the speed, its only observations, to controls."""
 
     @property
     def view(self) -> str | None:
@@ -35,17 +35,17 @@ class Policy(Protocol):
         """The standard channel in which it steers."""
 
     def reset(self) -> None:
-        """Forget earlier frames. Called at the start, and whenever the car is put back."""
+        """Forget earlier frames. Called at the start, and after each intervention."""
 
     def act(self, frame: Pixels, speed: float) -> Controls:
         """`frame` is (height, width, 3) RGB as a run stores it, and `speed` is in m/s."""
 
 
 class Explaining(Policy, Protocol):
-    """A policy that can also show what it looks at. The loop itself never asks."""
+    """A policy that also gives its input and saliency, for the viewer. Driving needs neither."""
 
     def transformed(self, frame: Pixels) -> Pixels:
         """The frame as the network gets it, (height, width, 1 or 3)."""
 
     def saliency(self, frame: Pixels, speed: float) -> NDArray[np.float32]:
-        """How much each pixel of `transformed` sways the controls, (height, width), 0 to 1."""
+        """How much each pixel of `transformed` affects the controls, (height, width), 0 to 1."""

@@ -9,12 +9,12 @@ from torch.nn import functional
 
 from simlog.schemas.errors import SimlogError, require_extra
 from simlog.trainers.driving.controls import BRAKE, BUCKET_DEG, BUCKETS, PEDALS, RANGE_DEG, THROTTLE
-from simlog.trainers.driving.networks import Batch, Network
+from simlog.trainers.driving.networks import Batch, DrivingNetwork
 
 _SHAPE = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
 
 
-class PaperResNet(Network):
+class PaperResNet(DrivingNetwork):
     def __init__(self) -> None:
         require_extra("transformers", "train")
         from transformers import ResNetConfig, ResNetModel
@@ -42,12 +42,12 @@ class PaperResNet(Network):
             raise SimlogError(f"{source}: its weights cannot be loaded: {cause}", remedy) from None
         finally:
             logging.set_verbosity(verbosity)
-        given, loading = loaded
-        weights = given.state_dict()
+        pretrained, loading = loaded
+        weights = pretrained.state_dict()
         first = "embedder.embedder.convolution.weight"
-        weights[first] = weights[first].sum(1, keepdim=True)  # As if gray were given thrice.
-        wanted = {name: each.shape for name, each in self.backbone.state_dict().items()}
-        if loading["missing_keys"] or {k: each.shape for k, each in weights.items()} != wanted:
+        weights[first] = weights[first].sum(1, keepdim=True)  # As for gray in all three colours.
+        expected = {name: weight.shape for name, weight in self.backbone.state_dict().items()}
+        if loading["missing_keys"] or {name: w.shape for name, w in weights.items()} != expected:
             raise SimlogError(f"{source} is not a ResNet-18 in the format of transformers.", remedy)
         self.backbone.load_state_dict(weights)
 
@@ -66,7 +66,7 @@ class PaperResNet(Network):
         pedal = outputs[:, BUCKETS:].argmax(1)
         return torch.stack([steering, (pedal == THROTTLE).float(), (pedal == BRAKE).float()], 1)
 
-    def leanings(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def saliency_targets(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         buckets = torch.arange(BUCKETS, device=outputs.device)
         pedals = outputs[:, BUCKETS:]
         steering = (outputs[:, :BUCKETS].softmax(1) * buckets).sum(1)

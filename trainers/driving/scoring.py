@@ -5,15 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.trainers.driving.controls import (
-    BUCKETS,
-    PEDALS,
-    pedal_class,
-    steering_bucket,
-)
+from simlog.trainers.driving.controls import BUCKETS, PEDALS, classify
 
-GUESS = (0.0, 1.0, 0.0)
-"""Always straight, always full throttle."""
+_BASELINE = (0.0, 1.0, 0.0)  # Always straight, always full throttle.
+_PRESSED = 0.1  # Of a pedal's travel.
 
 
 def confusion(truth: NDArray[Any], predicted: NDArray[Any], classes: int) -> list[list[int]]:
@@ -25,39 +20,39 @@ def confusion(truth: NDArray[Any], predicted: NDArray[Any], classes: int) -> lis
 def figures(
     truth: NDArray[Any], predicted: NDArray[Any], matrices: bool = False
 ) -> dict[str, dict[str, Any]]:
-    """Every model is scored on its controls, whatever it has inside."""
-    buckets = [steering_bucket(each[:, 0]) for each in (truth, predicted)]
-    pedals = [pedal_class(each[:, 1], each[:, 2]) for each in (truth, predicted)]
-    miss = np.abs(predicted.astype(np.float64) - truth)
+    """Scores of rows of controls, so that regressors and classifiers compare directly."""
+    true_bucket, true_pedal = classify(truth)
+    bucket, pedal = classify(predicted)
+    steering_error, throttle_error, brake_error = np.abs(predicted.astype(np.float64) - truth).T
     steering: dict[str, Any] = {
-        "accuracy": float(np.mean(buckets[0] == buckets[1])),
-        "mae_deg": float(miss[:, 0].mean()),
-        "rmse_deg": float(np.sqrt(np.mean(miss[:, 0] ** 2))),
-        "max_deg": float(miss[:, 0].max()),
-        "within_one": float(np.mean(np.abs(buckets[0] - buckets[1]) <= 1)),
+        "accuracy": float(np.mean(true_bucket == bucket)),
+        "mae_deg": float(steering_error.mean()),
+        "rmse_deg": float(np.sqrt(np.mean(steering_error**2))),
+        "max_deg": float(steering_error.max()),
+        "within_one": float(np.mean(np.abs(true_bucket - bucket) <= 1)),
     }
-    pedal: dict[str, Any] = {
-        "accuracy": float(np.mean(pedals[0] == pedals[1])),
-        "throttle_mae": float(miss[:, 1].mean()),
-        "brake_mae": float(miss[:, 2].mean()),
-        "both_pressed": float(np.mean(predicted[:, 1:].min(1) > 0.1)),
+    pedals: dict[str, Any] = {
+        "accuracy": float(np.mean(true_pedal == pedal)),
+        "throttle_mae": float(throttle_error.mean()),
+        "brake_mae": float(brake_error.mean()),
+        "both_pressed": float(np.mean(predicted[:, 1:].min(1) > _PRESSED)),
     }
     if matrices:
-        steering["confusion"] = confusion(buckets[0], buckets[1], BUCKETS)
-        pedal["classes"] = list(PEDALS)
-        pedal["confusion"] = confusion(pedals[0], pedals[1], len(PEDALS))
-    return {"steering": steering, "pedals": pedal}
+        steering["confusion"] = confusion(true_bucket, bucket, BUCKETS)
+        pedals["classes"] = list(PEDALS)
+        pedals["confusion"] = confusion(true_pedal, pedal, len(PEDALS))
+    return {"steering": steering, "pedals": pedals}
 
 
-def guess_figures(truth: NDArray[Any]) -> dict[str, dict[str, Any]]:
-    guessed = figures(truth, np.broadcast_to(GUESS, truth.shape))
-    return {"always_straight": guessed["steering"], "always_throttle": guessed["pedals"]}
+def baseline_figures(truth: NDArray[Any]) -> dict[str, dict[str, Any]]:
+    baseline = figures(truth, np.broadcast_to(_BASELINE, truth.shape))
+    return {"always_straight": baseline["steering"], "always_throttle": baseline["pedals"]}
 
 
-def headline(truth: NDArray[Any], predicted: NDArray[Any]) -> dict[str, float]:
-    found = figures(truth, predicted)
+def main_figures(truth: NDArray[Any], predicted: NDArray[Any]) -> dict[str, float]:
+    scores = figures(truth, predicted)
     return {
-        "steering_accuracy": found["steering"]["accuracy"],
-        "steering_mae_deg": found["steering"]["mae_deg"],
-        "pedal_accuracy": found["pedals"]["accuracy"],
+        "steering_accuracy": scores["steering"]["accuracy"],
+        "steering_mae_deg": scores["steering"]["mae_deg"],
+        "pedal_accuracy": scores["pedals"]["accuracy"],
     }

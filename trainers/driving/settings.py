@@ -6,15 +6,15 @@ from pydantic import BeforeValidator, Field
 
 from simlog.schemas.userfiles import UserModel
 
-Word = BeforeValidator(lambda text: str(text).strip().lower())
+_Lowercase = BeforeValidator(lambda text: str(text).strip().lower())
 
 
-class Settings(UserModel):
+class ImitationSettings(UserModel):
     epochs: int | None = Field(default=5, ge=1, le=100_000)
     batch: int = Field(default=64, ge=2, le=4096)
     learning_rate: float = Field(default=1e-3, gt=0, le=1)
     frames: int | None = Field(default=None, ge=2)
-    """Train on only so many frames, drawn at random."""
+    """Train on only this many frames, drawn at random."""
     mirror: bool = True
     jitter: int = Field(default=5, ge=0, le=30)
     """The most that a frame is shifted each way, in pixels of the model's input."""
@@ -22,24 +22,24 @@ class Settings(UserModel):
     """The largest standard deviation of the Gaussian blur, in pixels."""
     light: float = Field(default=0.0, ge=0, le=0.9)
     """The largest change of brightness, as a share. Each colour varies by a third of it."""
-    precision: Annotated[Literal["auto", "float32", "bfloat16"], Word] = "auto"
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], _Lowercase] = "auto"
     """`auto` is bfloat16 where the hardware has it."""
 
 
-class CnnSettings(Settings):
-    targets: Annotated[Literal["100", "unit"], Word] = "100"
+class CnnSettings(ImitationSettings):
+    targets: Annotated[Literal["100", "unit"], _Lowercase] = "100"
     """The controls are scaled to -100..100, or to 0..1."""
 
 
-class ResNetSettings(Settings):
+class ResNetSettings(ImitationSettings):
     speed: bool = True
     pretrained: str | None = None
     """A ResNet-18 on the Hugging Face hub, such as microsoft/resnet-18, or a folder with one."""
 
 
-class DriverSettings(Settings):
+class DriverSettings(ImitationSettings):
     epochs: int | None = Field(default=None, ge=1, le=100_000)
-    """By default as many as show it `SHOWINGS` frames, and at most `MOST_EPOCHS`."""
+    """By default enough to train on `FRAME_BUDGET` frames in all, and at most `MAX_EPOCHS`."""
     batch: int = Field(default=256, ge=2, le=4096)
     learning_rate: float = Field(default=1e-2, gt=0, le=1)
     jitter: int = Field(default=0, ge=0, le=30)
@@ -51,13 +51,13 @@ class DriverSettings(Settings):
     columns: int = Field(default=128, ge=32, le=320, multiple_of=32)
     """The size of the model's input."""
     caution: float = Field(default=0.1, ge=0, le=1)
-    """When driving, it works the pedals as if it were faster by this share."""
+    """When driving, the pedals are predicted for a speed that is higher by this share."""
 
 
-SHOWINGS = 2_000_000
-MOST_EPOCHS = 15
+FRAME_BUDGET = 2_000_000
+MAX_EPOCHS = 15
 
-SETTINGS: dict[str, type[Settings]] = {
+SETTINGS: dict[str, type[ImitationSettings]] = {
     "driver": DriverSettings,
     "paper-cnn": CnnSettings,
     "paper-cnn-speed": CnnSettings,

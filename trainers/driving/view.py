@@ -1,4 +1,4 @@
-"""What a model sees of a frame. Training, driving and the ONNX file share this."""
+"""A frame's preprocessing, which training, driving and the ONNX file share."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,9 +14,12 @@ from simlog.logger.dataset.frame_cache import Frames, Pixels, decode
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.stored import Stored
 
-LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow.
 MAX_SIDE = 8192
+_DETAIL_FLOOR = 0.05  # Of the mean detail, added to each row so that static ones get cells too.
+_EDGE_WIDENING = 2  # An outermost column is wider than a middle one by this many times its width.
 
+_Arrays = tuple[NDArray[Any], ...]
 _Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 _Resized = Annotated[int, Field(ge=1, le=512)]
 
@@ -35,12 +38,8 @@ class View(Stored):
     def _check_edges(self) -> "View":
         if self.rows is not None or self.columns is not None:
             for edges, end in zip((self.columns, self.rows), self.size, strict=True):
-                if (
-                    not edges
-                    or edges[0] < 0
-                    or edges[-1] > end
-                    or min(np.diff(edges), default=0) < 1
-                ):
+                rising = min(np.diff(edges or []), default=0) > 0
+                if not (edges and rising and edges[0] >= 0 and edges[-1] <= end):
                     raise ValueError("the cells' edges must rise, and lie inside the picture.")
         return self
 
@@ -56,17 +55,17 @@ class View(Stored):
         """The model's input, from an encoded picture or from RGB pixels."""
         if not (self.rows and self.columns):
             return decode(frame, self.size, self.gray)
-        # Resizing a large frame would take longer than the network, so it joins the averaging.
-        if isinstance(frame, bytes) or self.gray or not self._joins(*frame.shape[:2]):
+        # Resizing a large frame would take longer than the network, so it is fused with pooling.
+        if isinstance(frame, bytes) or self.gray or not self._can_fuse_resize(*frame.shape[:2]):
             frame = decode(frame, self.size, self.gray)
-        down = _bands(frame.shape[0], self.size[1], tuple(self.rows))
-        across = _bands(frame.shape[1], self.size[0], tuple(self.columns))
+        down = _banded_matrix(frame.shape[0], self.size[1], tuple(self.rows))
+        across = _banded_matrix(frame.shape[1], self.size[0], tuple(self.columns))
         pixels = np.ascontiguousarray(frame).view()
         pixels.flags.writeable = False  # So that numba compiles for one type.
         cells: Pixels = _average(pixels, *down, *across)
         return cells
 
-    def _joins(self, height: int, width: int) -> bool:
+    def _can_fuse_resize(self, height: int, width: int) -> bool:
         return self.size[0] < width <= MAX_SIDE and height <= MAX_SIDE
 
     def frames(self, dataset: Dataset, split: str) -> Frames:
@@ -75,25 +74,25 @@ class View(Stored):
 
     def matrices(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """`down @ frame @ across.T` is the input, up to rounding, for a frame of the camera."""
-        pairs = map(_sums, self.camera, self.size, (self.columns, self.rows))
+        pairs = map(_pooling_matrix, self.camera, self.size, (self.columns, self.rows))
         across, down = (np.asarray(sums / counts[:, None], np.float32) for sums, counts in pairs)
         return down, across
 
 
-def _sums(given: int, resized: int, edges: Sequence[int] | None) -> tuple[NDArray[Any], ...]:
-    """The matrix that resizes a line and sums each cell, and the pixels in each cell."""
+def _pooling_matrix(length: int, resized: int, edges: Sequence[int] | None) -> _Arrays:
+    """The matrix that resizes a line and sums each cell, and each cell's number of pixels."""
     edges = edges or range(resized + 1)
-    identity = Image.fromarray(np.eye(given, dtype=np.float32))
-    matrix = np.array(identity.resize((given, resized), Image.Resampling.BILINEAR))
+    identity = Image.fromarray(np.eye(length, dtype=np.float32))
+    matrix = np.array(identity.resize((length, resized), Image.Resampling.BILINEAR))
     return np.add.reduceat(matrix[: edges[-1]], edges[:-1]), np.diff(edges)
 
 
 @lru_cache(16)
-def _bands(given: int, resized: int, edges: tuple[int, ...]) -> tuple[NDArray[Any], ...]:
-    """`_sums`, and where each row's weights start and stop."""
-    sums, counts = _sums(given, resized, edges)
+def _banded_matrix(length: int, resized: int, edges: tuple[int, ...]) -> _Arrays:
+    """`_pooling_matrix`, and for each cell: where its weights start and stop, and its pixels."""
+    sums, counts = _pooling_matrix(length, resized, edges)
     used = sums > 0
-    return sums, np.column_stack([used.argmax(1), given - used[:, ::-1].argmax(1), counts])
+    return sums, np.column_stack([used.argmax(1), length - used[:, ::-1].argmax(1), counts])
 
 
 @compiled()
@@ -103,18 +102,20 @@ def _average(pixels: Any, down: Any, rows: Any, across: Any, columns: Any) -> An
     cells = np.empty((len(rows), len(columns), colours), np.uint8)
     sums = np.empty(width * colours, np.float32)
     for i in range(len(rows)):
+        top, bottom, cell_height = rows[i]
         sums[:] = 0
-        for row in range(rows[i, 0], rows[i, 1]):
+        for row in range(top, bottom):
             line, weight = lines[row], down[i, row]
             for k in range(len(sums)):
                 sums[k] += weight * np.float32(line[k])
         for j in range(len(columns)):
-            share = 1 / (rows[i, 2] * columns[j, 2])
+            left, right, cell_width = columns[j, 0], columns[j, 1], columns[j, 2]
+            share = 1 / (cell_height * cell_width)
             for colour in range(colours):
                 total = np.float32(0)
-                for column in range(columns[j, 0], columns[j, 1]):
-                    at = np.uint64(column)
-                    total += across[j, at] * sums[at * np.uint64(colours) + np.uint64(colour)]
+                for column in range(left, right):
+                    x = np.uint64(column)  # Unsigned, so that numba tests for no negative index.
+                    total += across[j, x] * sums[x * np.uint64(colours) + np.uint64(colour)]
                 cells[i, j, colour] = int(total * share + 0.5)
     return cells
 
@@ -122,27 +123,27 @@ def _average(pixels: Any, down: Any, rows: Any, across: Any, columns: Any) -> An
 def cell_edges(weights: NDArray[Any], count: int) -> list[int]:
     """Edges of `count` cells of whole pixels, each with about the same share of the weights."""
     share = weights / weights.sum() * count
-    for _ in range(count):  # No cell is under a pixel, so what is over goes to the others.
+    for _ in range(count):  # A pixel holds at most one cell: redistribute the excess.
         full = share >= 1
         if full.all() or share.max() <= 1:
             break
         share = np.where(full, 1, share * (count - full.sum()) / share[~full].sum())
-    marks = np.interp(np.arange(count + 1), np.append(0, share.cumsum()), np.arange(len(share) + 1))
     steps = np.arange(count + 1)
-    spare = np.clip(np.round(marks).astype(int) - steps, 0, len(share) - count)
-    return list(map(int, np.maximum.accumulate(spare) + steps))
+    edges = np.interp(steps, np.append(0, share.cumsum()), np.arange(len(share) + 1))
+    slack = np.clip(np.round(edges).astype(int) - steps, 0, len(share) - count)
+    return list(map(int, np.maximum.accumulate(slack) + steps))
 
 
-def focused(sample: Pixels, camera: tuple[int, int], width: int, height: int) -> View:
-    """A view that spends its pixels where a sample of frames has detail that changes.
+def foveated_view(sample: Pixels, camera: tuple[int, int], width: int, height: int) -> View:
+    """A view whose cells are smallest where a sample of frames has detail that changes.
 
-    A far corner is a few rows at the horizon, while sky and bonnet say nothing. Columns are
+    A far corner is a few rows at the horizon, while sky and bonnet never change. Columns are
     finest in the middle, and symmetric, so that a mirrored input is that of the mirrored frame.
     """
     gray = sample.astype(np.float32) @ np.array(LUMA, np.float32)
     detail = np.abs(np.gradient(gray - gray.mean(0), axis=1)).mean((0, 2)) ** 2
-    rows = cell_edges(detail + 0.05 * detail.mean() + 1e-6, height)
+    rows = cell_edges(detail + _DETAIL_FLOOR * detail.mean() + 1e-6, height)
     middle = sample.shape[2] // 2
-    half = np.array(cell_edges(1 / (1 + 2 * np.linspace(0, 1, middle)), width // 2))
+    half = np.array(cell_edges(1 / (1 + _EDGE_WIDENING * np.linspace(0, 1, middle)), width // 2))
     columns = [*map(int, middle - half[:0:-1]), *map(int, middle + half)]
     return View(camera=camera, size=(sample.shape[2], sample.shape[1]), rows=rows, columns=columns)
