@@ -21,16 +21,8 @@ from simlog.cli.output import (
 if TYPE_CHECKING:
     from simlog.trainers.closed_loop.report import DriveReport
 
-
-_FLAGS = {
-    "delay_ms": "delay",
-    "reference_s": "reference",
-    "lock_deg": "lock",
-    "wait_s": "wait",
-    "size": "frame_size",
-    "device": "vjoy_device",
-}
-"""The library's options whose flags are named otherwise."""
+_PANELS = {"With --sim builtin": "builtin", "With --sim ac": "ac"}
+"""An option in one of these help panels goes to that simulator, under its parameter's name."""
 
 
 def _builtin(name: str, metavar: str | None, text: str) -> Any:
@@ -42,6 +34,7 @@ def _game(name: str, metavar: str | None, text: str) -> Any:
 
 
 def drive(
+    context: typer.Context,
     model: ModelFolder,
     sim: Annotated[str, typer.Option(metavar="NAME", help="builtin or ac.")] = "builtin",
     laps: Annotated[int, typer.Option(metavar="N", min=1, help="How many to drive.")] = 1,
@@ -62,29 +55,29 @@ def drive(
     ] = None,
     rivals: Annotated[int | None, _builtin("--rivals", "N", "Other cars. By default 6.")] = None,
     seed: Annotated[int | None, _builtin("--seed", "N", "Of the scenery and the light.")] = None,
-    delay: Annotated[
+    delay_ms: Annotated[
         float | None, _builtin("--delay", "MS", "From frame to control. By default 100.")
     ] = None,
     real_time: Annotated[
-        bool | None, _builtin("--real-time", None, "Go no faster than life, to watch it.")
+        bool | None, _builtin("--real-time", None, "Run at wall-clock speed, to watch it.")
     ] = None,
     view: Annotated[str | None, _game("--view", "NAME", "The camera that is in use.")] = None,
-    reference: Annotated[
+    reference_s: Annotated[
         float | None, _game("--reference", "S", "A lap time to compare with.")
     ] = None,
-    lock: Annotated[
+    lock_deg: Annotated[
         float | None, _game("--lock", "DEG", "The wheel's angle from the centre to one stop.")
     ] = None,
-    frame_size: Annotated[str | None, _game("--frame-size", "WxH", "As in training.")] = None,
+    size: Annotated[str | None, _game("--frame-size", "WxH", "As in training.")] = None,
     through_overlays: Annotated[
         bool | None, _game("--through-overlays", None, "Ignore see-through windows on top.")
     ] = None,
-    vjoy_device: Annotated[int | None, _game("--vjoy-device", "N", "By default 1.")] = None,
+    device: Annotated[int | None, _game("--vjoy-device", "N", "By default 1.")] = None,
     game_dir: Annotated[Path | None, _game("--game-dir", "DIR", "Holds acs.exe.")] = None,
     documents: Annotated[Path | None, _game("--documents", "DIR", "Holds the game's cfg.")] = None,
     pages: Annotated[Path | None, _game("--pages", "DIR", "Holds the pages, under Proton.")] = None,
     port: Annotated[int | None, _game("--port", "P", "Of the game's UDP.")] = None,
-    wait: Annotated[float | None, _game("--wait", "S", "For the game. By default 180.")] = None,
+    wait_s: Annotated[float | None, _game("--wait", "S", "For the game. By default 180.")] = None,
     tag: Tags = None,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
@@ -95,21 +88,14 @@ def drive(
     from simlog.trainers.closed_loop.drive import drive
     from simlog.trainers.closed_loop.report import Interrupted
 
-    own: dict[str, dict[str, object]] = {
-        "builtin": {"track": track, "direction": direction, "car": car, "light": light}
-        | {"rivals": rivals, "seed": seed, "delay_ms": delay, "real_time": real_time},
-        "ac": {"view": view, "reference_s": reference, "lock_deg": lock, "size": frame_size}
-        | {"through_overlays": through_overlays, "device": vjoy_device, "game_dir": game_dir}
-        | {"documents": documents, "pages": pages, "port": port, "wait_s": wait},
-    }
     sim, options = sim.strip().lower(), {}
-    for name, listed in own.items():
-        given = {key: value for key, value in listed.items() if value is not None}
-        if name == sim:
-            options = given
-        elif given and sim in own:
-            flag = _FLAGS.get(first := next(iter(given)), first)
-            raise UsageError(f"--{flag.replace('_', '-')} is for --sim {name}.", "Leave it out.")
+    for option in context.command.params:
+        simulator = _PANELS.get(getattr(option, "rich_help_panel", ""))
+        name = str(option.name)
+        if simulator and context.params[name] is not None:
+            if simulator != sim and sim in _PANELS.values():
+                raise UsageError(f"{option.opts[0]} is for --sim {simulator}.", "Leave it out.")
+            options[name] = context.params[name]
     with progress_bar("Loading the model", shown=sim != "ac") as progress:
         try:
             report = drive(
@@ -134,38 +120,38 @@ def drive(
 
 def _show(report: "DriveReport") -> None:
     if report.laps:
-        made = table("lap>", "time>", "reference>", "interventions>")
+        laps = table("lap>", "time>", "reference>", "interventions>")
         references = report.reference_lap_times_s
         for lap, seconds in enumerate(report.lap_times_s, 1):
             reference = f"{references[min(lap, len(references)) - 1]:.2f} s" if references else ""
             count = sum(event["lap"] == lap for event in report.events)
-            made.add_row(str(lap), f"{seconds:.2f} s", reference, str(count))
-        show(made)
+            laps.add_row(str(lap), f"{seconds:.2f} s", reference, str(count))
+        show(laps)
     summary = f"{counted(report.laps, 'lap')}, {counted(report.interventions, 'intervention')}"
     if report.shadow:
-        summary += ", with the model only watching"
+        summary += ", with the model only predicting"
     elif report.lap_time_ratio is not None:
-        whose = "the oracle's" if report.sim == "builtin" else "the reference"
-        summary += f", {report.lap_time_ratio:.3f} times {whose} lap time"
+        baseline = "the oracle's" if report.sim == "builtin" else "the reference"
+        summary += f", {report.lap_time_ratio:.3f} times {baseline} lap time"
     say(f"Track {report.track}: {summary}.")
     if latency := report.latency_ms:
-        say(f"Frame to control: median {latency['median']:.1f} ms, most {latency['max']:.1f} ms.")
+        say(f"Frame to control: median {latency['median']:.1f} ms, max {latency['max']:.1f} ms.")
     if report.errors:
         errors = ", ".join(f"{name} {error:.3f}" for name, error in report.errors.items())
         say(f"Mean absolute error: {errors}.")
-    for each in report.notes:
-        note(each)
+    for text in report.notes:
+        note(text)
     say(f"Recorded as run {report.run}.")
 
 
 def keep_recoveries(
     run: RunId,
     line: Annotated[str, typer.Option(metavar="RUN", help="Clean laps of the same track.")],
-    beyond: Annotated[float, typer.Option(metavar="M", help="The least departure.")] = 1.5,
+    beyond: Annotated[float, typer.Option(metavar="M", help="The smallest departure.")] = 1.5,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
-    """Mark where a run steers off the line, so that datasets hold only the way back."""
+    """Mark where a run steers off the line, so that datasets hold only the recoveries."""
     from simlog.trainers.closed_loop.recoveries import keep_recoveries
 
     marks = keep_recoveries(run, line, beyond_m=beyond, logs=logs)

@@ -23,7 +23,7 @@ def standin_library(tmp_path_factory):
 
 
 class Device:
-    """What the stand-in for the driver has heard. Processes with `env` reach it."""
+    """The log of the stand-in device driver. Processes with `env` reach it."""
 
     def __init__(self, library, log):
         self.log = log

@@ -27,22 +27,23 @@ def test_policy_that_only_looks_at_the_picture_finishes_a_lap(track):
     assert report.lap_time_ratio == report.lap_times_s[0] / report.reference_lap_times_s[0] > 1.5
 
 
-def test_run_holds_what_the_policy_saw_and_said_and_maps_the_oracles_labels(track, logs):
+def test_run_holds_the_policys_frames_and_predictions_and_maps_the_oracles_labels(track, logs):
     policy = Steady(0.01, 1.0, 0.0)
     report = simlog.drive(policy, track=track, logs=logs, duration_s=7, tags={"round": 2})
     assert report.events[0]["cause"] == "off-track" and report.lap_time_ratio is None
     assert policy.resets == 2
     run = simlog.open_run(report.run, logs)
-    wanted = {"driver": "model", "view": policy.view, "round": 2, "track": "oval.csv"}
-    assert run.tags.items() >= wanted.items()
+    expected = {"driver": "model", "view": policy.view, "round": 2, "track": "oval.csv"}
+    assert run.tags.items() >= expected.items()
     assert str(logs.parent) not in (run.folder / "run.json").read_text()
-    said, labels = run.stream("predictions"), run.stream("oracle")
+    predictions, labels = run.stream("predictions"), run.stream("oracle")
     for image, (frame, _) in zip(run.stream("frames")["image"], policy.seen, strict=True):
         assert np.array_equal(decode(image, (320, 180), False), frame)
     assert labels["speed"].to_list() == pytest.approx([speed for _, speed in policy.seen])
-    assert said["predicted.throttle"].min() == 1 and said["latency_ns"].min() > 0
+    assert predictions["predicted.throttle"].min() == 1 and predictions["latency_ns"].min() > 0
     assert (
-        said["true.brake"].equals(labels["brake"]) and run.channels(["brake"])["brake"].max() == 1
+        predictions["true.brake"].equals(labels["brake"])
+        and run.channels(["brake"])["brake"].max() == 1
     )
     assert run.stream("state")["brake"].max() == 0
 
@@ -58,8 +59,10 @@ def test_each_steering_channel_turns_the_wheel_by_its_own_unit(track, logs, chan
 
 @pytest.mark.parametrize("shadow", [False, True])
 def test_a_users_driver_tag_does_not_hide_that_a_model_drove(track, logs, shadow):
-    given = {"duration_s": 1, "shadow": shadow, "tags": {"driver": "ann"}}
-    run = simlog.open_run(simlog.drive(Steady(0, 1, 0), track=track, logs=logs, **given).run, logs)
+    options = {"duration_s": 1, "shadow": shadow, "tags": {"driver": "ann"}}
+    run = simlog.open_run(
+        simlog.drive(Steady(0, 1, 0), track=track, logs=logs, **options).run, logs
+    )
     assert (run.tags["driver"], run.manifest.state.model_driven) == ("ann", not shadow)
 
 
@@ -121,7 +124,7 @@ def test_ctrl_c_seals_the_run_and_reports(track, logs):
     assert simlog.open_run(stopped.value.report.run, logs).status == "complete"
 
 
-def test_models_path_tells_nothing_of_the_machine(tmp_path):
+def test_the_models_path_is_stored_relative_to_the_logs(tmp_path):
     assert relative_name(tmp_path / "models/a", tmp_path / "logs") == "../models/a"
     assert relative_name(Path("/home/ada/secret/a"), Path("/var/logs")) == "a"
 
@@ -166,7 +169,7 @@ def test_a_policy_may_have_any_other_members(track):
 
 @pytest.mark.parametrize("sim", ["builtin", "ac"])
 @pytest.mark.parametrize(
-    ("policy", "options", "said"),
+    ("policy", "options", "message"),
     [
         (Steady(0, 0, 0, steering="steering_inptu"), {}, 'Did you mean "steering_input"'),
         (len, {}, "has no view, rate_hz, steering, reset, act"),
@@ -174,8 +177,8 @@ def test_a_policy_may_have_any_other_members(track):
     ],
 )
 def test_a_wrong_policy_or_limit_is_refused_before_anything_is_recorded(
-    logs, sim, policy, options, said
+    logs, sim, policy, options, message
 ):
-    with pytest.raises(UsageError, match=said):
+    with pytest.raises(UsageError, match=message):
         simlog.drive(policy, sim, logs=logs, **options)
     assert not logs.exists()

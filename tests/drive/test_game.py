@@ -13,7 +13,7 @@ import pytest
 import simlog
 from simlog.logger.bridges.assetto.feed import Moment
 from simlog.logger.bridges.assetto.ini import read_ini
-from simlog.trainers.closed_loop.race_monitor import Marshal
+from simlog.trainers.closed_loop.race_monitor import RaceMonitor
 from support.game import Game, follow_track
 from support.game_folder import GameFolder, until
 
@@ -35,10 +35,13 @@ class Session:
     def command(self, **options):
         places = {"game_dir": self.installed.game, "documents": self.installed.documents}
         options |= places | {"pages": self.pages, "logs": self.logs, "port": self.installed.port}
-        script, given = Path(__file__).with_name("bar_driver.py"), json.dumps(options, default=str)
-        self.process = self._start(script, given, DISPLAY=self._display)
+        script, arguments = (
+            Path(__file__).with_name("bar_driver.py"),
+            json.dumps(options, default=str),
+        )
+        self.process = self._start(script, arguments, DISPLAY=self._display)
 
-    def hear(self, words):
+    def expect(self, words):
         assert any(words in line for line in self.process.stdout), self.process.stderr.read()
 
     def begin(self, ai=False, before_line_m=20):
@@ -50,33 +53,35 @@ class Session:
         game.track = simlog.Track.through(30 * np.cos(turn), 30 * np.sin(turn), closed=True)
         game.put_at(len(game.track.x) - 2 * before_line_m)
         game.ai = ai
-        listens = read_ini(self.installed.cfg / "controls.ini")["HEADER"]["INPUT_METHOD"] == "X360"
+        uses_joystick = (
+            read_ini(self.installed.cfg / "controls.ini")["HEADER"]["INPUT_METHOD"] == "X360"
+        )
         screen = display.Display(self._display)
         self._stack.callback(screen.close)
         window = screen.screen().root.create_window(9, 9, 320, 180, 0, X.CopyFromParent)
         window.set_wm_class("acs.exe", "acs.exe")
         window.set_wm_name("Assetto Corsa")
         window.map()
-        sheet, ink = window.create_pixmap(320, 180, 24), window.create_gc()
+        pixmap, context = window.create_pixmap(320, 180, 24), window.create_gc()
 
         def draw():
-            if listens:
+            if uses_joystick:
                 game.controls = self._device.controls()
             if not self.frozen:
                 bar = min(max(round(160 - follow_track(game)[0] * game.lock_deg), 4), 316)
                 for colour, box in ((40 + game.frame % 199, (0, 320)), (0xFFFFFF, (bar - 3, 7))):
-                    ink.change(foreground=colour)
-                    sheet.fill_rectangle(ink, box[0], 0, box[1], 180)
-                window.copy_area(ink, sheet, 0, 0, 320, 180, 0, 0)
+                    context.change(foreground=colour)
+                    pixmap.fill_rectangle(context, box[0], 0, box[1], 180)
+                window.copy_area(context, pixmap, 0, 0, 320, 180, 0, 0)
                 screen.flush()
 
         game.on_draw.append(draw)
         self._stack.enter_context(game.running())
 
     def report(self):
-        said = self.process.stdout.readlines()
+        output = self.process.stdout.readlines()
         assert self.process.wait() == 0, self.process.stderr.read()
-        return json.loads(said[-1])
+        return json.loads(output[-1])
 
 
 @pytest.fixture
@@ -85,9 +90,9 @@ def session(tmp_path, display, device, start):
         yield Session(tmp_path, display, device, start, stack)
 
 
-def test_model_steers_the_game_over_the_line_and_gives_everything_back(session, device):
+def test_model_steers_the_game_over_the_line_and_restores_the_settings(session, device):
     session.command(reference_s=10)
-    session.hear("Waiting for the game")
+    session.expect("Waiting for the game")
     session.begin(before_line_m=30)
     report = session.report()
     assert (report["laps"], report["interventions"]) == (1, 0)
@@ -107,11 +112,11 @@ def test_model_steers_the_game_over_the_line_and_gives_everything_back(session, 
     assert np.abs(np.hypot(driven["x"], driven["y"]) - 30).max() < 2
 
 
-def test_stale_frames_a_mishap_and_a_kill_each_take_the_foot_off(session, device):
+def test_stale_frames_an_intervention_and_a_kill_each_release_the_throttle(session, device):
     session.command(laps=99)
-    session.hear("Waiting for the game")
+    session.expect("Waiting for the game")
     session.begin()
-    session.hear("driving")
+    session.expect("driving")
     until(lambda: session.game.vehicle["speed"] > 3, 60)
     session.frozen = True
     until(lambda: device.controls()[1] == 0, 30)
@@ -119,11 +124,11 @@ def test_stale_frames_a_mishap_and_a_kill_each_take_the_foot_off(session, device
     until(lambda: device.controls()[1] > 0, 30)
 
     session.game.tyres_out = 4
-    session.hear("Intervention: off-track")
+    session.expect("Intervention: off-track")
     until(lambda: device.controls()[1:] == (0, 1), 30)
     session.game.tyres_out = 0
     session.game.put_at(150)
-    session.hear("The car is back")
+    session.expect("The car is back")
     until(lambda: device.controls()[1] > 0, 30)
 
     os.killpg(session.process.pid, signal.SIGKILL)
@@ -137,8 +142,8 @@ def test_stale_frames_a_mishap_and_a_kill_each_take_the_foot_off(session, device
 def test_session_that_began_with_other_controls_is_refused(session, device):
     session.begin()
     session.command(wait_s=1)
-    _, said = session.process.communicate(timeout=120)
-    assert "does not answer the brake or the steering or the throttle" in said
+    _, output = session.process.communicate(timeout=120)
+    assert "does not respond to the brake or the steering or the throttle" in output
     assert device.controls() == (0, 0, 0)
     assert session.installed.settings() == session.before
 
@@ -154,16 +159,16 @@ def test_shadow_touches_nothing_and_compares_with_the_games_ai(session, device):
 def test_another_camera_is_refused_before_anything_is_touched(session, device):
     (session.installed.cfg / "camera_manager.ini").write_text("[LAST_CAMERA]\nMODE=0\n")
     session.command()
-    _, said = session.process.communicate(timeout=120)
-    assert 'camera view "bonnet"' in said
+    _, output = session.process.communicate(timeout=120)
+    assert 'camera view "bonnet"' in output
     assert not device.heard() and not session.logs.exists()
 
 
-def test_marshal_waits_out_the_start_lights_and_counts_a_stop_once():
-    marshal = Marshal()
+def test_race_monitor_waits_out_the_start_lights_and_counts_a_stop_once():
+    monitor = RaceMonitor()
     graphics = {"completedLaps": 3, "iLastTime": 0, "distanceTraveled": 0.0}
     for second, kph in enumerate([0] * 10 + [50] + [0] * 10):
         now = Moment(second * 10**9, 0, 0, 1, None, 0)
-        marshal.watch(now, {"speedKmh": kph, "numberOfTyresOut": 3}, graphics)
-    assert [(event["cause"], event["time_s"]) for event in marshal.events] == [("stopped", 13)]
-    assert marshal.waiting and not marshal.lap_times_s
+        monitor.update(now, {"speedKmh": kph, "numberOfTyresOut": 3}, graphics)
+    assert [(event["cause"], event["time_s"]) for event in monitor.events] == [("stopped", 13)]
+    assert monitor.needs_reset and not monitor.lap_times_s

@@ -23,4 +23,5 @@ def test_from_nothing_to_a_drive_and_a_round_of_dagger(tmp_path, logs, cli):
     assert (drive["laps"], drive["interventions"], drive["lap_time_ratio"]) == (1, 0, 1)
     assert drive["model"] == "../driver"
     assert (tmp_path / "driver.onnx").exists() and simlog.load_policy(tmp_path / "driver-1")
+    assert "--lock is for --sim ac" in cli("drive", "driver", "--lock", 450, status=2).stderr
     assert "--pages is for --sim ac" in cli("drive", "driver", "--pages", ".", status=2).stderr

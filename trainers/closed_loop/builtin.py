@@ -1,4 +1,4 @@
-"""The closed loop in the built-in world. Time stands still while the model thinks."""
+"""The closed loop in the built-in world. Simulated time pauses during inference."""
 
 import random
 import time
@@ -24,53 +24,55 @@ from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
-from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Row
-from simlog.trainers.closed_loop.runner import Driver, Pilot, check_limits
+from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Prediction
+from simlog.trainers.closed_loop.runner import PolicyLike, PolicyRunner, check_limits
 from simlog.trainers.driving.policy import Controls
 
 _FLUSH_S = 0.1
-_TURN_S = 2.0  # With an oracle_share, who drives is drawn anew this often.
+_TURN_S = 2.0  # With an oracle_share, the driver is drawn at random this often.
 
 
-class _Log:
-    """A drive's run."""
+class _DriveLog:
+    """Records a drive as a run: the world's streams, and the predictions."""
 
     def __init__(
-        self, world: World, pilot: Pilot, logs: str | Path, tags: dict[str, Any], shadow: bool
+        self,
+        world: World,
+        runner: PolicyRunner,
+        logs: str | Path,
+        tags: dict[str, Any],
+        shadow: bool,
     ) -> None:
         setup = world.setup
-        given: dict[str, object] = {"laps": setup.laps, "delay_ms": setup.delay_ms}
-        given |= {"direction": "cw" if world.circuit.track.clockwise else "ccw"}
-        given |= {name: Path(getattr(setup, name)).name for name in ("track", "car")}
-        tags = clean_tags({"driver": "model", "shadow": shadow, **given}) | tags
+        setup_tags: dict[str, object] = {"laps": setup.laps, "delay_ms": setup.delay_ms}
+        setup_tags |= {"direction": "cw" if world.circuit.track.clockwise else "ccw"}
+        setup_tags |= {name: Path(getattr(setup, name)).name for name in ("track", "car")}
+        tags = clean_tags({"driver": "model", "shadow": shadow, **setup_tags}) | tags
         manifest = RunManifest(source="builtin", simulated=True, model_driven=not shadow, tags=tags)
         recording.describe(manifest, setup)
-        manifest.details["drive"] = pilot.details(logs)
+        manifest.details["drive"] = runner.details(logs)
         self.run = LiveRun(logs, manifest)
-        self._world, self._pilot = world, pilot
+        self._world, self._runner = world, runner
         self._recording = recording.Recording(world, self.run)
-        self._times: list[int] = []
-        self._rows: list[Row] = []
+        self._pending: dict[int, Prediction] = {}  # By time in ns.
         self._flushed = time.monotonic()
 
-    def step(self, image: bytes, label: Command, issued: Command, row: Row) -> None:
-        self._rows.append(row)
-        self._times.append(self._world.ticks * recording.TICK_NS)
+    def step(self, image: bytes, label: Command, issued: Command, row: Prediction) -> None:
+        self._pending[self._world.ticks * recording.TICK_NS] = row
         self._recording.step(image, label, issued)
         if time.monotonic() - self._flushed > _FLUSH_S:
             self.flush()
 
     def flush(self) -> None:
-        times, self._times, self._flushed = self._times, [], time.monotonic()
-        rows, self._rows = self._rows, []
-        if times:
+        rows, self._pending, self._flushed = self._pending, {}, time.monotonic()
+        if rows:
             self._recording.flush()
-            columns = self._pilot.predictions.columns(rows)
-            self.run.write(PREDICTIONS, pa.table({recording.TIME: times, **columns}))
+            columns = self._runner.predictions.columns(list(rows.values()))
+            self.run.write(PREDICTIONS, pa.table({recording.TIME: list(rows), **columns}))
 
 
 def drive_builtin(
-    driver: Driver,
+    driver: PolicyLike,
     *,
     shadow: bool = False,
     oracle_share: float = 0.0,
@@ -85,15 +87,15 @@ def drive_builtin(
     """Drive laps from a standing start. `world_settings` are the fields of `CameraLaps`.
 
     The run's mapped controls are the oracle's labels for each frame, so it can be trained on as a
-    round of DAgger. The oracle takes the wheel for `oracle_share` of the time, and with `shadow`
-    for all of it. `duration_s` is simulated time. With `logs=None` nothing is recorded.
+    round of DAgger. The oracle (the expert) drives for `oracle_share` of the time, and with
+    `shadow` for all of it. `duration_s` is simulated time. With `logs=None` nothing is recorded.
     """
     if not 0 <= oracle_share <= 1:
         raise UsageError(f"oracle_share is {oracle_share}.", "Give 0 to 1.")
-    check_limits(duration_s, max_interventions)
-    own_tags, pilot = clean_tags(tags), Pilot(driver)
-    policy = pilot.policy
-    pilot.require_view(
+    duration_limit_s, intervention_limit = check_limits(duration_s, max_interventions)
+    user_tags, runner = clean_tags(tags), PolicyRunner(driver)
+    policy = runner.policy
+    runner.require_view(
         racing.VIEW, "Drive it where it learned, or train on `simlog scenarios run ignition`."
     )
     try:
@@ -102,45 +104,42 @@ def drive_builtin(
         raise UsageError(error.problem, error.remedy) from None
     world, reference = World(setup), World(setup)
     let_oracle_drive(reference, 1)
-    car = world.car
-    per_unit = {"road_wheel_angle": car.steering.ratio, "steering_input": car.full_lock}.get(
-        policy.steering, 1.0
-    )
-    disturb, chance = Disturbance(world), random.Random(setup.chance("turns"))
-    oracle_drives, turn_ends_s, seen, notes = False, 0.0, -1, []
+    to_wheel = {"road_wheel_angle": world.car.steering.ratio, "steering_input": world.car.full_lock}
+    wheel_rad_per_unit = to_wheel.get(policy.steering, 1.0)
+    disturb, rng = Disturbance(world), random.Random(setup.chance("turns"))
+    oracle_in_control, turn_ends_s, interventions, notes = False, 0.0, -1, []
     metres = round(setup.laps * world.circuit.track.length)
 
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
-        log = None if logs is None else _Log(world, pilot, logs, own_tags, shadow)
+        log = None if logs is None else _DriveLog(world, runner, logs, user_tags, shadow)
         if log:
             stack.enter_context(log.run)
             stack.callback(log.flush)
-        began = time.monotonic()
-        while not (world.done or stop.is_set()):
-            if duration_s is not None and world.time_s >= duration_s:
-                break
-            if len(world.interventions) > seen:
-                seen = len(world.interventions)
-                if world.hopeless or (max_interventions is not None and seen > max_interventions):
-                    notes.append(f"Given up after {seen} interventions.")
+        start_s = time.monotonic()
+        while not (world.done or stop.is_set()) and world.time_s < duration_limit_s:
+            if len(world.interventions) > interventions:
+                interventions = len(world.interventions)
+                if world.hopeless or interventions > intervention_limit:
+                    notes.append(f"Given up after {interventions} interventions.")
                     break
                 policy.reset()
             if world.time_s >= turn_ends_s:
-                oracle_drives = shadow or chance.random() < oracle_share
+                oracle_in_control = shadow or rng.random() < oracle_share
                 turn_ends_s = world.time_s + _TURN_S
                 progress(f"Lap {world.lap}", round(world.progress_m), metres)
             image, label = recording.capture(world), world.label()
-            said, latency_ns = pilot.act(image, (racing.WIDTH, racing.HEIGHT), world.speed)
-            true = Controls(label[0] / per_unit, *label[1:])
-            row = pilot.predictions.add(said, true, latency_ns)
-            issued = disturb(label if oracle_drives else Command(said[0] * per_unit, *said[1:]))
+            predicted, latency_ns = runner.act(image, (racing.WIDTH, racing.HEIGHT), world.speed)
+            true = Controls(label.steering_wheel_angle / wheel_rad_per_unit, *label[1:])
+            row = runner.predictions.add(predicted, true, latency_ns)
+            command = Command(predicted.steering * wheel_rad_per_unit, *predicted[1:])
+            issued = disturb(label if oracle_in_control else command)
             if log:
                 log.step(image, label, issued, row)
             else:
                 world.step(issued)
             if real_time:
-                pause(began + world.time_s - time.monotonic(), stop)
+                pause(start_s + world.time_s - time.monotonic(), stop)
         if log:
             log.flush()
         let_oracle_drive(reference, len(world.lap_times))
@@ -150,17 +149,17 @@ def drive_builtin(
             shadow,
             [round(seconds, 3) for seconds in world.lap_times],
             [round(seconds, 3) for seconds in reference.lap_times],
-            [asdict(each) for each in world.interventions],
-            **pilot.predictions.summary(),
+            [asdict(event) for event in world.interventions],
+            **runner.predictions.summary(),
             run=log.run.id if log else None,
             notes=notes,
         )
         if setup.delay_ms and report.latency_ms.get("median", 0) > setup.delay_ms:
-            notes.append("The model takes longer than the simulated delay, which flatters it.")
+            notes.append("Inference takes longer than the simulated delay: results are optimistic.")
         if log:
             with log.run.edit() as manifest:
                 recording.conclude(manifest, world)
-                manifest.details["drive"] = pilot.details(log.run.folder.parent) | report.flat()
+                manifest.details["drive"] = runner.details(log.run.folder.parent) | report.flat()
     if stop.is_set():
         raise Interrupted(report)
     return report

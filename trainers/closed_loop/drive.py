@@ -4,10 +4,10 @@ from typing import Any
 
 from simlog.schemas.errors import UsageError, suggest
 from simlog.trainers.closed_loop.report import DriveReport
-from simlog.trainers.closed_loop.runner import Driver
+from simlog.trainers.closed_loop.runner import PolicyLike
 
 
-def drive(driver: Driver, sim: str = "builtin", **options: Any) -> DriveReport:
+def drive(driver: PolicyLike, sim: str = "builtin", **options: Any) -> DriveReport:
     """Let a model, or any `Policy`, drive in "builtin" or "ac", and record that as a run.
 
     Both take `laps`, `shadow`, `duration_s`, `max_interventions`, `logs` and `tags`. The built-in

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,55 +28,54 @@ from simlog.logger.bridges.watching import check_duration
 from simlog.scenarios import racing
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, quiet
-from simlog.trainers.closed_loop.game_setup import camera_view, check_answer, controller_profile
-from simlog.trainers.closed_loop.race_monitor import Marshal
-from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, Predictions
-from simlog.trainers.closed_loop.runner import Driver, Pilot, check_limits
+from simlog.trainers.closed_loop.game_setup import camera_view, check_controls, controller_profile
+from simlog.trainers.closed_loop.race_monitor import RaceMonitor
+from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, PredictionLog
+from simlog.trainers.closed_loop.runner import PolicyLike, PolicyRunner, check_limits
 from simlog.trainers.closed_loop.watchdog import GuardedJoystick
 from simlog.trainers.driving.policy import Controls
 
-_STALE_PERIODS, _STALE_S = 2, 0.15  # A frame is stale when it is as old as both together.
-_LOOK_S = 0.05
-_GONE_S = 10.0
+_STALE_PERIODS, _STALE_S = 2, 0.15  # A frame is stale when it is older than the sum of the two.
+_POLL_S = 0.05
+_VJOY_DEVICES = 16
+_GAME_CLOSED_S = 10.0  # Without telemetry for this long, the game has closed.
 
 
-class _Rows(Layout):
+class _PredictionLayout(Layout):
     """Lets the recorder store predictions beside its own streams, on its own clocks."""
 
-    def __init__(self, predictions: Predictions) -> None:
+    def __init__(self, predictions: PredictionLog) -> None:
         self.name, self._predictions = PREDICTIONS, predictions
 
     def columns(self, structures: Sequence[Any]) -> dict[str, pa.Array]:
         return self._predictions.columns(structures)
 
 
-class _Loop:
-    def __init__(
-        self,
-        pilot: Pilot,
-        recorder: AcRecorder,
-        joystick: GuardedJoystick | None,
-        stop: threading.Event,
-        notify: Notify,
-    ) -> None:
-        self.pilot, self.recorder, self.joystick, self.stop = pilot, recorder, joystick, stop
-        self.marshal = Marshal()
+@dataclass
+class _GameLoop:
+    runner: PolicyRunner
+    recorder: AcRecorder
+    joystick: GuardedJoystick | None
+    stop: threading.Event
+    notify: Notify
+    gain: float = 1.0
+    """The share of full lock at full deflection of the steering axis."""
+
+    def __post_init__(self) -> None:
+        self.monitor = RaceMonitor()
         self.notes: list[str] = []
-        self.gain = 1.0
-        """The share of full lock for a whole steering axis."""
-        self._notify = notify
-        self._frames: queue.LifoQueue[tuple[Moment, bytes]] = queue.LifoQueue()
-        self._stale_s = _STALE_PERIODS / pilot.policy.rate_hz + _STALE_S
+        self._frames: queue.SimpleQueue[tuple[Moment, bytes]] = queue.SimpleQueue()
+        self._stale_s = _STALE_PERIODS / self.runner.policy.rate_hz + _STALE_S
 
     @property
-    def over(self) -> bool:
+    def stopped(self) -> bool:
         return self.stop.is_set() or self.recorder.failed
 
     def wait_for_car(self, folder: str | Path | None, wait_s: float) -> Pages | None:
-        """The pages of a live session whose car answers. None if the user gave up."""
-        self._notify("Waiting for the game. Start a session, and press Drive.")
-        deadline, said = time.monotonic() + wait_s, ""
-        while not self.over:
+        """The pages of a live session whose car responds. None if the user stopped first."""
+        self.notify("Waiting for the game. Start a session, and press Drive.")
+        deadline, reported = time.monotonic() + wait_s, ""
+        while not self.stopped:
             failure = self.recorder.feed.obstacle or SimlogError(
                 f"the game sent no driving in {wait_s:g} s.",
                 "Start a session and press Drive. `simlog doctor` tries each link.",
@@ -86,81 +86,83 @@ class _Loop:
                     raise SimlogError("this is Competizione.", "Only Assetto Corsa can be driven.")
                 try:
                     if self.joystick:
-                        self.gain = check_answer(self.joystick, pages, self.stop)
+                        self.gain = check_controls(self.joystick, pages, self.stop)
                     return pages
                 except SimlogError as error:
                     pages.close()
                     if self.joystick and self.joystick.process.poll() is not None:
                         raise
                     failure = error
-                    if said != error.problem and not self.over:
-                        self._notify(f"So far, {error}")
-                        said = error.problem
+                    if reported != error.problem and not self.stopped:
+                        self.notify(f"Still waiting: {error}")
+                        reported = error.problem
             if time.monotonic() > deadline:
                 raise failure
-            time.sleep(_LOOK_S)
+            time.sleep(_POLL_S)
         return None
 
     def race(
         self,
         pages: Pages,
         size: tuple[int, int],
-        per_lock: Callable[[], float | None],
+        steering_at_lock: Callable[[], float | None],
         done: Callable[[], bool],
         wait_s: float,
     ) -> None:
-        """`per_lock` gives the policy's steering at full lock, once that is known."""
-        feed, marshal, joystick, pilot = self.recorder.feed, self.marshal, self.joystick, self.pilot
+        """`steering_at_lock` gives the policy's steering at full lock, once that is known."""
+        feed, monitor, joystick = self.recorder.feed, self.monitor, self.joystick
+        policy, predictions = self.runner.policy, self.runner.predictions
         assert feed.latest is not None
         take = feed.latest.take
-        take.layouts[PREDICTIONS] = _Rows(pilot.predictions)
+        take.layouts[PREDICTIONS] = _PredictionLayout(predictions)
         feed.on_frame = lambda moment, image: self._frames.put((moment, image))
-        framed = time.monotonic()
-        while not (self.over or done()):
-            frame, latest = self._newest(), feed.latest
+        last_frame_s = time.monotonic()
+        while not (self.stopped or done()):
+            frame, latest = self._newest_frame(), feed.latest
             if latest is None or latest.take is not take:
-                self.notes.append("The drive ended as the car or the track changed.")
+                self.notes.append("The drive ended because the car or the track changed.")
                 return
             physics = pages.values("physics")
-            if not feed.state and (
-                news := marshal.watch(latest, physics, pages.values("graphics"))
-            ):
-                pilot.policy.reset()
-                self._notify(news)
-            if joystick and marshal.waiting:
+            if not feed.state:
+                message = monitor.update(latest, physics, pages.values("graphics"))
+                if message:
+                    policy.reset()
+                    self.notify(message)
+            if joystick and monitor.needs_reset:
                 joystick.set(0.0, 0.0, float(not feed.state), self._stale_s)
             if frame is None:
-                idle_s = time.monotonic() - framed
-                if feed.state == WAITING and idle_s > min(_GONE_S, wait_s):
-                    self.notes.append("The drive ended as the game did.")
+                idle_s = time.monotonic() - last_frame_s
+                if feed.state == WAITING and idle_s > min(_GAME_CLOSED_S, wait_s):
+                    self.notes.append("The drive ended because the game closed.")
                     return
                 if not feed.state and idle_s > wait_s:
                     why = self.recorder.status().notes or ["`simlog doctor capture` says why."]
                     raise SimlogError(f"no frame has come for {wait_s:g} s.", why[-1])
-                framed = time.monotonic() if feed.state not in ("", WAITING) else framed
+                if feed.state not in ("", WAITING):  # A paused game sends no frames.
+                    last_frame_s = time.monotonic()
                 continue
-            framed, (moment, image) = time.monotonic(), frame
-            said, _ = pilot.act(image, size, physics["speedKmh"] / 3.6)
-            age_ns, lock, true = now_ns() - moment.t_receive_ns, per_lock(), None
-            if joystick and lock and not marshal.waiting:
-                axis = min(max(said.steering / lock, -1.0), 1.0) / self.gain
-                joystick.set(axis, said.throttle, said.brake, self._stale_s - age_ns / 1e9)
+            last_frame_s, (moment, image) = time.monotonic(), frame
+            predicted, _ = self.runner.act(image, size, physics["speedKmh"] / 3.6)
+            age_ns, lock, true = now_ns() - moment.t_receive_ns, steering_at_lock(), None
+            if joystick and lock and not monitor.needs_reset:
+                axis = min(max(predicted.steering / lock, -1.0), 1.0) / self.gain
+                joystick.set(axis, *predicted[1:], self._stale_s - age_ns / 1e9)
             elif not joystick and lock:
                 true = Controls(-physics["steerAngle"] * lock, physics["gas"], physics["brake"])
-            take.add(PREDICTIONS, moment, pilot.predictions.add(said, true, age_ns))
+            take.add(PREDICTIONS, moment, predictions.add(predicted, true, age_ns))
 
-    def _newest(self) -> tuple[Moment, bytes] | None:
+    def _newest_frame(self) -> tuple[Moment, bytes] | None:
         """A model that is slower than the camera skips frames, and never falls behind."""
-        waiting = []
+        frame = None
         with suppress(queue.Empty):
-            waiting.append(self._frames.get(timeout=_LOOK_S))
+            frame = self._frames.get(timeout=_POLL_S)
             while True:
-                waiting.append(self._frames.get_nowait())
-        return max(waiting, key=lambda frame: frame[0].t_receive_ns, default=None)
+                frame = self._frames.get_nowait()
+        return frame
 
 
 def drive_ac(
-    driver: Driver,
+    driver: PolicyLike,
     *,
     laps: int = 1,
     shadow: bool = False,
@@ -184,18 +186,18 @@ def drive_ac(
     """Drive the session that the user starts. With `shadow`, only predict while another drives.
 
     `view` names the camera in use, in place of the one in the game's settings. `reference_s` is
-    the lap time to compare with. `notify` hears what the user should do next. `size` is that of the
-    frames, by default as the model learned from.
+    the lap time to compare with. `notify` gets instructions for the user. `size` is that of the
+    frames, by default the size that the model trained on.
     """
-    check_limits(duration_s, max_interventions)
+    duration_limit_s, intervention_limit = check_limits(duration_s, max_interventions)
     for seconds in (reference_s, wait_s):
         check_duration(seconds)
-    if laps < 1 or not 1 <= device <= 16:
-        raise UsageError(
-            f"laps is {laps}, and the vJoy device {device}.", "Both count from 1, devices to 16."
-        )
-    pilot = Pilot(driver)
-    steering = pilot.policy.steering
+    if laps < 1:
+        raise UsageError(f"laps is {laps}.", "Give 1 or more.")
+    if not 1 <= device <= _VJOY_DEVICES:
+        raise UsageError(f"there is no vJoy device {device}.", f"Give 1 to {_VJOY_DEVICES}.")
+    runner = PolicyRunner(driver)
+    steering = runner.policy.steering
     if steering == "road_wheel_angle":
         raise SimlogError(
             "the model steers by road_wheel_angle, which the game does not take.",
@@ -203,14 +205,14 @@ def drive_ac(
         )
     folders = None if shadow and view else find_game(game_dir, documents)
     view = view or (camera_view(folders) if folders else "")
-    pilot.require_view(
-        view,
-        "It has never seen the game. Train on frames from `simlog record ac --frames`."
-        if pilot.view == racing.VIEW
-        else "Choose the camera that its frames had. The game saves its camera only as it ends: "
-        f'if the right one is in use, say so with --view "{pilot.view}"',
+    remedy = (
+        "Choose the camera that its frames had. The game saves its camera only as it ends: "
+        f'if the right one is in use, say so with --view "{runner.view}"'
     )
-    frames = Frames(pilot.policy.rate_hz, size or pilot.size, through_overlays=through_overlays)
+    if runner.view == racing.VIEW:
+        remedy = "It has never seen the game. Train on frames from `simlog record ac --frames`."
+    runner.require_view(view, remedy)
+    frames = Frames(runner.policy.rate_hz, size or runner.size, through_overlays=through_overlays)
     fits: dict[str, LockFit] = {}
     recorder = AcRecorder(
         logs=logs,
@@ -220,23 +222,23 @@ def drive_ac(
         lock_deg=lock_deg,
         lock_fits=fits,
         tags={"driver": "model", "shadow": shadow, "view": view, **(tags or {})},
-        details={"drive": pilot.details(logs)},
+        details={"drive": runner.details(logs)},
         model_driven=not shadow,
     )
     with ExitStack() as stack:
         stop = stack.enter_context(stop_requests())
         stack.enter_context(on_window_close(stop.set))
-        recording = stack.enter_context(ExitStack())  # So that it is sealed after the release.
+        recording = stack.enter_context(ExitStack())  # So that it is sealed after the pedals lift.
         joystick = None
         if folders and not shadow:
             joystick = stack.enter_context(closing(GuardedJoystick(device)))
             recording.enter_context(controller_profile(folders))
         recording.enter_context(recorder)
-        loop = _Loop(pilot, recorder, joystick, stop, notify)
-        if (found := loop.wait_for_car(pages, wait_s)) is not None:
-            car, began = stack.enter_context(found).identify().car, time.monotonic()
+        loop = _GameLoop(runner, recorder, joystick, stop, notify)
+        if (live_pages := loop.wait_for_car(pages, wait_s)) is not None:
+            car, start_s = stack.enter_context(live_pages).identify().car, time.monotonic()
 
-            def per_lock() -> float | None:
+            def steering_at_lock() -> float | None:
                 if steering == "steering_input":
                     return 1.0
                 # The wheel's profile fixes the degrees, so the check has measured the lock.
@@ -245,34 +247,33 @@ def drive_ac(
                 return math.radians(degrees) if degrees else None
 
             def done() -> bool:
-                marshal = loop.marshal
-                too_many = max_interventions is not None and len(marshal.events) > max_interventions
-                late = duration_s is not None and time.monotonic() - began > duration_s
-                return len(marshal.lap_times_s) >= laps or too_many or late
+                too_many = len(loop.monitor.events) > intervention_limit
+                late = time.monotonic() - start_s > duration_limit_s
+                return len(loop.monitor.lap_times_s) >= laps or too_many or late
 
-            if joystick and per_lock() is None:
+            if joystick and steering_at_lock() is None:
                 raise SimlogError(
-                    "the car's steering lock is unknown, as the game's UDP did not answer.",
+                    "the car's steering lock is unknown, as the game sent nothing over UDP.",
                     "Give the steering wheel's angle from the centre to one stop as --lock DEG",
                 )
-            notify("The model is watching." if shadow else "The model is driving. Ctrl+C stops it.")
-            loop.race(found, frames.pixels, per_lock, done, wait_s)
+            notify(f"The model is {'only predicting' if shadow else 'driving'}. Ctrl+C stops it.")
+            loop.race(live_pages, frames.pixels, steering_at_lock, done, wait_s)
     run = next((run for run in recorder.runs if PREDICTIONS in run.manifest.streams), None)
     run = run or recorder.runs[-1]
     report = DriveReport(
         "ac",
         str(run.tags.get("track", "")),
         shadow,
-        loop.marshal.lap_times_s,
+        loop.monitor.lap_times_s,
         [reference_s] if reference_s else [],
-        loop.marshal.events,
-        **pilot.predictions.summary(),
+        loop.monitor.events,
+        **runner.predictions.summary(),
         run=run.id,
         notes=loop.notes,
     )
     with run.edit() as manifest:
         manifest.tags["interventions"] = report.interventions
-        manifest.details["drive"] = pilot.details(logs) | report.flat()
+        manifest.details["drive"] = runner.details(logs) | report.flat()
     if stop.is_set():
         raise Interrupted(report)
     return report

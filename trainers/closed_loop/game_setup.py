@@ -1,4 +1,4 @@
-"""Getting Assetto Corsa to listen: its controller profile, and a check that the car answers."""
+"""Assetto Corsa's controller profile for the joystick, and a check that the car responds."""
 
 import sys
 import threading
@@ -21,16 +21,22 @@ from simlog.trainers.closed_loop.watchdog import GuardedJoystick
 PRESET = "controllers/savedsetups/simlog.ini"
 _ASSISTS = {"ASSISTS": {"AUTO_SHIFTER": 1, "AUTO_CLUTCH": 1, "AUTO_BLIP": 1, "IDEAL_LINE": 0}}
 _BONNET = "2", "2"
-_STEERED = (0.2, -0.1)  # Within the lock of any car, and unequal so that a curve shows.
+_LEFT, _RIGHT = 0.2, -0.1  # Test steering: within any car's lock, and unequal to reveal a curve.
+_THROTTLE = 0.3  # Test throttle. The game must show a rise, and no more than _MAX_THROTTLE.
+_MIN_RISE, _MAX_THROTTLE = 0.1, 0.5
+_BRAKE_ON, _BRAKE_OFF = 0.8, 0.05
+_MIN_GAIN, _MAX_GAIN, _GAIN_TOLERANCE = 0.2, 5, 0.1  # Of the game's steering over the axis.
 _STEP_S = 0.5
 _STILL_KPH = 2.0
 
 
 def camera_view(folders: GameFolders) -> str:
-    """The camera that the game last saved. Its pages do not tell."""
+    """The camera that the game last saved. Its shared-memory pages do not hold it."""
     camera = read_ini(folders.cfg / "camera_manager.ini").get("LAST_CAMERA", {})
-    modes = camera.get("MODE"), camera.get("DRIVABLE_MODE")
-    return "bonnet" if modes == _BONNET else f"camera {modes[0]}.{modes[1]}" if any(modes) else "?"
+    mode, drivable = camera.get("MODE"), camera.get("DRIVABLE_MODE")
+    if (mode, drivable) == _BONNET:
+        return "bonnet"
+    return f"camera {mode}.{drivable}" if mode or drivable else "?"
 
 
 def wheel_profile(folders: GameFolders) -> Profile:
@@ -44,7 +50,7 @@ def wheel_profile(folders: GameFolders) -> Profile:
 
 @contextmanager
 def controller_profile(folders: GameFolders) -> Iterator[None]:
-    """Set the game up for the joystick, and give the user's settings back afterwards.
+    """Set the game up for the joystick, and restore the user's settings afterwards.
 
     The profile is also kept as the game's preset "simlog". Once that exists, it is what is used.
     """
@@ -59,10 +65,10 @@ def controller_profile(folders: GameFolders) -> Iterator[None]:
         yield
 
 
-def check_answer(joystick: GuardedJoystick, pages: Pages, stop: threading.Event) -> float:
-    """Work each control with the car held. Returns the share of full lock for a whole axis."""
+def check_controls(joystick: GuardedJoystick, pages: Pages, stop: threading.Event) -> float:
+    """Test each control with the brake held. Returns the share of full lock at full deflection."""
 
-    def shown(steering: float, throttle: float, brake: float) -> dict[str, Any]:
+    def response(steering: float, throttle: float, brake: float) -> dict[str, Any]:
         joystick.set(steering, throttle, brake, _STEP_S + 0.2)
         pause(_STEP_S, stop)
         return pages.values("physics")
@@ -72,26 +78,25 @@ def check_answer(joystick: GuardedJoystick, pages: Pages, stop: threading.Event)
     # An axis reads nothing until it has moved.
     joystick.set(0.05, 0.05, 0.5, _STEP_S)
     time.sleep(0.05)
-    left = shown(_STEERED[0], 0.0, 1.0)
-    if left["speedKmh"] > _STILL_KPH:
-        right, free = left, left
-    else:
-        right, free = shown(_STEERED[1], 0.3, 1.0), shown(0.0, 0.0, 0.0)
-    first, second = -left["steerAngle"] / _STEERED[0], -right["steerAngle"] / _STEERED[1]
+    left = right = released = response(_LEFT, 0.0, 1.0)
+    moving = left["speedKmh"] > _STILL_KPH
+    if not moving:
+        right, released = response(_RIGHT, _THROTTLE, 1.0), response(0.0, 0.0, 0.0)
+    left_gain, right_gain = -left["steerAngle"] / _LEFT, -right["steerAngle"] / _RIGHT
+    min_throttle = max(left["gas"], released["gas"]) + _MIN_RISE
     faults = {
-        "the brake": left["brake"] < 0.8 or (free is not left and free["brake"] > 0.05),
-        "the steering": not 0.2 < first < 5,
-        "the throttle": free is not left
-        and not max(left["gas"], free["gas"]) + 0.1 < right["gas"] < 0.5,
+        "the brake": left["brake"] < _BRAKE_ON or (not moving and released["brake"] > _BRAKE_OFF),
+        "the steering": not _MIN_GAIN < left_gain < _MAX_GAIN,
+        "the throttle": not moving and not min_throttle < right["gas"] < _MAX_THROTTLE,
     }
     remedy = (
         "Start the session after this command, as the game reads its controls only then, and "
-        'press Drive. If that fails, load the preset "simlog" in its controls, and mend it there.'
+        'press Drive. If that fails, load the preset "simlog" in its controls, and fix it there.'
     )
     if failed := [name for name, fault in faults.items() if fault]:
-        raise SimlogError(f"the car does not answer {' or '.join(failed)}.", remedy)
-    if free is left:
+        raise SimlogError(f"the car does not respond to {' or '.join(failed)}.", remedy)
+    if moving:
         raise SimlogError("the car has not come to rest.", "Restart the session.")
-    if abs(second / first - 1) > 0.1:
+    if abs(right_gain / left_gain - 1) > _GAIN_TOLERANCE:
         raise SimlogError("the steering has a curve or a dead zone.", remedy)
-    return float(first + second) / 2
+    return float(left_gain + right_gain) / 2

@@ -1,10 +1,10 @@
-"""What a drive comes to, and the rows that it records on the way."""
+"""A drive's report, and the predictions that it records."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ PREDICTIONS = "predictions"
 
 @dataclass
 class DriveReport:
-    """What a drive came to. `run` is the id of its run."""
+    """The result of a drive. `run` is the id of its run."""
 
     sim: str
     track: str
@@ -63,47 +63,49 @@ class Interrupted(KeyboardInterrupt):
         self.report = report
 
 
-Row = tuple[Controls, Controls | None, int]
+class Prediction(NamedTuple):
+    predicted: Controls
+    true: Controls | None
+    latency_ns: int
 
 
-class Predictions:
-    """The stream `predictions`: each control as predicted and, where known, as it should be."""
+class PredictionLog:
+    """The stream `predictions`: each predicted control and, where known, the true one."""
 
     def __init__(self, steering: str) -> None:
         self._channels = steering, "throttle", "brake"
         self._latencies_ns: list[int] = []
-        self._errors, self._known = np.zeros(3), 0
+        self._error_sums, self._labelled = np.zeros(3), 0
 
-    def add(self, predicted: Controls, true: Controls | None, latency_ns: int) -> Row:
+    def add(self, predicted: Controls, true: Controls | None, latency_ns: int) -> Prediction:
         self._latencies_ns.append(latency_ns)
         if true is not None:
-            self._errors += np.abs(np.subtract(predicted, true))
-            self._known += 1
-        return predicted, true, latency_ns
+            self._error_sums += np.abs(np.subtract(predicted, true))
+            self._labelled += 1
+        return Prediction(predicted, true, latency_ns)
 
-    def columns(self, rows: Sequence[Row]) -> dict[str, pa.Array]:
+    def columns(self, rows: Sequence[Prediction]) -> dict[str, pa.Array]:
         columns = {}
         for i, name in enumerate(self._channels):
-            for side, kind in enumerate(("predicted", "true")):
-                controls = (row[:2][side] for row in rows)
-                values = [None if each is None else each[i] for each in controls]
-                columns[f"{kind}.{name}"] = pa.array(values, pa.float32())
-        return columns | {"latency_ns": pa.array([row[2] for row in rows], pa.int64())}
+            columns[f"predicted.{name}"] = pa.array([r.predicted[i] for r in rows], pa.float32())
+            true = [row.true[i] if row.true else None for row in rows]
+            columns[f"true.{name}"] = pa.array(true, pa.float32())
+        return columns | {"latency_ns": pa.array([row.latency_ns for row in rows], pa.int64())}
 
     def summary(self) -> dict[str, Any]:
-        """The fields of a report."""
-        names, latencies = ("median", "p99", "max"), self._latencies_ns
-        figures = np.percentile(latencies, [50, 99, 100]) / 1e6 if latencies else ()
-        errors = self._errors / self._known if self._known else ()
-        return {
-            "frames": len(latencies),
-            "latency_ms": {n: round(float(ms), 3) for n, ms in zip(names, figures, strict=False)},
-            "errors": {n: float(mean) for n, mean in zip(self._channels, errors, strict=False)},
-        }
+        """The fields `frames`, `latency_ms` and `errors` of a `DriveReport`."""
+        latency_ms, errors = {}, {}
+        if self._latencies_ns:
+            for name, percent in (("median", 50), ("p99", 99), ("max", 100)):
+                latency_ms[name] = round(float(np.percentile(self._latencies_ns, percent) / 1e6), 3)
+        if self._labelled:
+            means = (self._error_sums / self._labelled).tolist()
+            errors = dict(zip(self._channels, means, strict=True))
+        return {"frames": len(self._latencies_ns), "latency_ms": latency_ms, "errors": errors}
 
 
 def relative_name(path: Path, logs: Path) -> str:
-    """A path as a run keeps it: from the logs folder, so that it tells nothing of the machine.
+    """A path relative to the logs folder, so that a run stores no absolute path.
 
     Where the two share no folder but the root, only the last name is kept.
     """

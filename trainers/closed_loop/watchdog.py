@@ -1,4 +1,4 @@
-"""The process that holds the joystick, and lets go of the pedals when its commands stop.
+"""The process that holds the joystick, and releases the pedals when its commands stop.
 
 A virtual joystick keeps its last position, so the process that runs the model must not hold it:
 killed or hung, it would leave the throttle open. Each command carries its own expiry.
@@ -22,18 +22,18 @@ from simlog.schemas.errors import SimlogError
 
 RELEASED = (0.0, 0.0, 0.0)
 _COMMAND = struct.Struct("<4d")  # Steering, throttle, brake, and the expiry on time.monotonic.
-_SEEN_S = 0.2  # The game must read the released pedals before the controller goes.
-_LOOK_S = 0.002
+_RELEASE_S = 0.2  # The game must read the released pedals before the device closes.
+_POLL_S = 0.002
 
 
 class GuardedJoystick:
-    """A joystick in the hands of a watchdog."""
+    """A joystick that a watchdog process owns."""
 
     def __init__(self, device: int = 1) -> None:
         self._device = device
         self.process = start_detached(__name__, device)
-        if (failure := self._hear()) is not None:
-            self._end()
+        if (failure := self._read_error()) is not None:
+            self._join()
             raise failure
 
     def set(self, steering: float, throttle: float, brake: float, for_s: float) -> None:
@@ -44,20 +44,23 @@ class GuardedJoystick:
                 _COMMAND.pack(steering, throttle, brake, time.monotonic() + for_s)
             )
         except OSError:
-            raise self._hear() or SimlogError("the joystick has gone.", "Drive again.") from None
+            lost = SimlogError("the joystick is lost.", "Drive again.")
+            raise self._read_error() or lost from None
 
     def close(self) -> None:
-        if self._end() != 0:  # It was killed itself, so the pedals may still be down.
+        if self._join() != 0:  # The watchdog was killed, so the pedals may still be down.
             with suppress(SimlogError):
                 open_joystick(self._device).close()
 
-    def _hear(self) -> SimlogError | None:
+    def _read_error(self) -> SimlogError | None:
         assert self.process.stdout is not None
         line = self.process.stdout.readline()
-        words = json.loads(line) if line else ["the joystick's watchdog has ended.", "Drive again."]
-        return SimlogError(*words) if words else None
+        if not line:
+            return SimlogError("the joystick's watchdog has ended.", "Drive again.")
+        message = json.loads(line)
+        return SimlogError(*message) if message else None
 
-    def _end(self) -> int:
+    def _join(self) -> int:
         for pipe in (self.process.stdin, self.process.stdout):
             assert pipe is not None
             with suppress(OSError):
@@ -66,46 +69,48 @@ class GuardedJoystick:
 
 
 def guard(joystick: Joystick, commands: io.FileIO) -> None:
-    """Follow `commands` until they end, or this process is asked to."""
-    heard: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    """Apply `commands` until they end, or this process gets a stop signal."""
+    received: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
         with suppress(OSError):
             while data := commands.read(_COMMAND.size):
-                heard.put(data)
-        heard.put(b"")
+                received.put(data)
+        received.put(b"")
 
     threading.Thread(target=listen, daemon=True).start()
-    wanted, held, expiry = RELEASED, None, 0.0
-    with on_stop_signal(lambda _: heard.put(b"")):
+    requested, applied, expiry = RELEASED, None, 0.0
+    with on_stop_signal(lambda _: received.put(b"")):
         try:
             while True:
-                wanted = wanted if time.monotonic() < expiry else RELEASED
-                if wanted != held:
-                    joystick.set(*(held := wanted))
-                time.sleep(_LOOK_S)  # Python 3.10 would time a queue's wait by the system clock.
-                while not heard.empty():
-                    if len(data := heard.get()) != _COMMAND.size:
+                if time.monotonic() >= expiry:
+                    requested = RELEASED
+                if requested != applied:
+                    joystick.set(*requested)
+                    applied = requested
+                time.sleep(_POLL_S)  # Python 3.10 would time a queue's wait by the system clock.
+                while not received.empty():
+                    if len(data := received.get()) != _COMMAND.size:
                         return
                     steering, throttle, brake, expiry = _COMMAND.unpack(data)
-                    wanted = steering, throttle, brake
+                    requested = steering, throttle, brake
         finally:
             joystick.set(*RELEASED)
-            time.sleep(_SEEN_S)
+            time.sleep(_RELEASE_S)
 
 
-def _tell(*words: str) -> None:
+def _report(*message: str) -> None:
     with suppress(OSError):
-        os.write(sys.stdout.fileno(), f"{json.dumps(words)}\n".encode())
+        os.write(sys.stdout.fileno(), f"{json.dumps(message)}\n".encode())
 
 
 def _main(device: int) -> None:
     try:
         with closing(open_joystick(device)) as joystick:
-            _tell()
+            _report()
             guard(joystick, io.FileIO(sys.stdin.fileno(), closefd=False))
     except SimlogError as error:
-        _tell(error.problem, error.remedy)
+        _report(error.problem, error.remedy)
 
 
 if __name__ == "__main__":
