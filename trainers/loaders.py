@@ -17,17 +17,17 @@ if TYPE_CHECKING or find_spec("torch"):
     from torch.utils import data
 
     Pair = tuple[torch.Tensor, torch.Tensor]
-    _Pairs = data.Dataset[Pair]
+    _PairDataset = data.Dataset[Pair]
 else:
 
-    class _Pairs:
-        """Without PyTorch the names still load, since `help(simlog)` loads them all."""
+    class _PairDataset:
+        """Lets the module import without PyTorch, since `help(simlog)` imports every name."""
 
         def __new__(cls, *_: object, **__: object) -> None:
             require_extra("torch", "train")
 
 
-class WindowDataset(_Pairs):
+class WindowDataset(_PairDataset):
     """Pairs of float32 tensors: inputs (length, channels), and the targets at the window's end.
 
     With `normalize`, inputs are scaled by train's statistics. Targets stay in SI.
@@ -63,7 +63,7 @@ class WindowDataset(_Pairs):
         return self._rows[start : start + self._length].clone(), self._targets[index].clone()
 
 
-class FrameDataset(_Pairs):
+class FrameDataset(_PairDataset):
     """Pairs of a uint8 frame (colours, height, width) and float32 `targets` in SI.
 
     An index may also be a list of rows, which gives a whole batch in one copy: `batches` does so.

@@ -12,37 +12,36 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import REBUILD, Dataset, open_parquet
 from simlog.logger.fs.atomic import disk_errors, replacing
 from simlog.logger.fs.locks import TEMPORARY, try_lock
 from simlog.schemas.errors import SimlogError, UsageError
 
 Pixels = NDArray[np.uint8]
 
-_REBUILD = "Build the dataset again."
+_OFFSET_BYTES = 8
+_FRAMES_PER_GROUP = 32  # A Parquet row group usually holds at least this many.
 DECODED_BYTES = 8 * 2**30
 """By default, frames that would take more than this as pixels stay encoded in the cache."""
 
 
-def _opened(picture: bytes) -> Image.Image:
+def _open_image(picture: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(picture))
         image.load()
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise SimlogError(f"a frame cannot be decoded: {error}.", _REBUILD) from None
+        raise SimlogError(f"a frame cannot be decoded: {error}.", REBUILD) from None
     return image
 
 
 def decode(picture: bytes | Pixels, size: tuple[int, int], gray: bool) -> Pixels:
-    """(height, width, colours). Training and driving both see a frame through this."""
+    """(height, width, colours). Training and driving both decode frames with this."""
     mode = "L" if gray else "RGB"
-    image = _opened(picture) if isinstance(picture, bytes) else Image.fromarray(picture)
+    image = _open_image(picture) if isinstance(picture, bytes) else Image.fromarray(picture)
     if image.mode != mode:
         image = image.convert(mode)
     if image.size != size:
@@ -55,7 +54,7 @@ class Frames:
 
     `size` is (width, height), by default the first frame's. The cache holds pixels if `decoded`,
     which by default they are when they fit; otherwise a frame is decoded each time it is read.
-    A `decoder` takes the place of `decode`; its repr names its cache.
+    A `decoder` replaces `decode`; its repr names its cache.
     Safe to pickle: a worker process opens the same maps.
     """
 
@@ -89,11 +88,11 @@ class Frames:
         with disk_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
             if decoded is None:
-                room = min(DECODED_BYTES, shutil.disk_usage(folder).free // 2)
-                decoded = pixels.exists() or math.prod(self.shape) <= room
+                max_bytes = min(DECODED_BYTES, shutil.disk_usage(folder).free // 2)
+                decoded = pixels.exists() or math.prod(self.shape) <= max_bytes
             self._decoded = decoded
             self._path = (pixels if decoded else encoded).resolve()
-            if self._count and not self._is_whole():
+            if self._count and not self._is_complete():
                 self._build()
 
     def __len__(self) -> int:
@@ -110,17 +109,17 @@ class Frames:
         if self._decoded:
             return self._map.reshape(self.shape).take(rows, axis=0)
         # The file ends with the offset of each frame, and of its own end.
-        edges = self._map[-8 * (self._count + 1) :].view(np.int64)
+        edges = self._map[-_OFFSET_BYTES * (self._count + 1) :].view(np.int64)
         spans = zip(edges[:-1][rows], edges[1:][rows], strict=True)
         return np.stack([self._decode(self._map[a:b].tobytes()) for a, b in spans])
 
-    def _is_whole(self) -> bool:
+    def _is_complete(self) -> bool:
         """Whether the cache is there, and as long as it should be."""
         size = self._path.stat().st_size if self._path.exists() else 0
         if self._decoded:
             return size == math.prod(self.shape)
-        pictures = size - 8 * (self._count + 1)
-        return pictures > 0 and pictures == np.fromfile(self._path, np.int64, 1, offset=size - 8)[0]
+        end = size - _OFFSET_BYTES * (self._count + 1)
+        return end > 0 and end == np.fromfile(self._path, "i8", 1, offset=size - _OFFSET_BYTES)[0]
 
     def _build(self) -> None:
         self._path.parent.mkdir(exist_ok=True)
@@ -129,18 +128,18 @@ class Frames:
         try:
             for leftover in self._path.parent.glob(f".*{TEMPORARY}"):
                 leftover.unlink()
-            if not self._is_whole():
+            if not self._is_complete():
                 with replacing(self._path) as temporary, temporary.open("wb") as file:
                     (self._write_pixels if self._decoded else self._write_encoded)(file)
         finally:
             lock.release()
-        if not self._is_whole():
-            raise SimlogError(f"{self._files[0].parent}: some frames are missing.", _REBUILD)
+        if not self._is_complete():
+            raise SimlogError(f"{self._files[0].parent}: some frames are missing.", REBUILD)
 
     def _write_pixels(self, file: io.BufferedWriter) -> None:
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             for pictures in _pictures(self._files):
-                file.writelines(each.data for each in pool.map(self._decode, pictures))
+                file.writelines(pixels.data for pixels in pool.map(self._decode, pictures))
 
     def _write_encoded(self, file: io.BufferedWriter) -> None:
         sizes = [0]
@@ -154,9 +153,9 @@ def sample_frames(dataset: Dataset, count: int, size: tuple[int, int] | None = N
     """About `count` RGB frames from all over train, with no cache built."""
     files = dataset.files("train")
     size = size or _first_size(files)
-    every = max(1, dataset.manifest.splits["train"].rows // (32 * count))
-    found = list(chain.from_iterable(_pictures(files, every)))
-    chosen = found[:: max(1, len(found) // count)]
+    every = max(1, dataset.manifest.splits["train"].rows // (_FRAMES_PER_GROUP * count))
+    pictures = list(chain.from_iterable(_pictures(files, every)))
+    chosen = pictures[:: max(1, len(pictures) // count)]
     return np.stack([decode(picture, size, False) for picture in chosen])
 
 
@@ -170,16 +169,12 @@ def _cache_folder(dataset: Path) -> Path:
 
 def _pictures(files: Sequence[Path], every: int = 1) -> Iterator[list[bytes]]:
     for path in files:
-        try:
-            with pa.OSFile(str(path)) as source:
-                file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
-                for group in range(0, file.num_row_groups, every):
-                    pictures = file.read_row_group(group, ["frame"])["frame"].to_pylist()
-                    yield [picture or b"" for picture in pictures]
-        except (OSError, KeyError, ValueError, pa.ArrowException) as error:
-            raise SimlogError(f"{path}: cannot be read: {error}", _REBUILD) from None
+        with open_parquet(path) as file:
+            for group in range(0, file.num_row_groups, every):
+                pictures = file.read_row_group(group, ["frame"])["frame"].to_pylist()
+                yield [picture or b"" for picture in pictures]
 
 
 def _first_size(files: Sequence[Path]) -> tuple[int, int]:
     first = next((pictures[0] for pictures in _pictures(files) if pictures), None)
-    return (1, 1) if first is None else _opened(first).size
+    return (1, 1) if first is None else _open_image(first).size

@@ -1,4 +1,4 @@
-"""Preparing many runs, here or on a cluster, and keeping their rows until they are written."""
+"""Preparing many runs, locally or on a cluster, and keeping their rows until they are written."""
 
 import pickle
 from collections.abc import Iterator, Sequence
@@ -18,24 +18,24 @@ Outcome = tuple[Prepared, Rows | None]
 
 
 class Spool:
-    """Rows stay in memory up to a limit, and beyond it wait in files."""
+    """Holds rows in memory up to a limit, and spills the rest to files."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._held: dict[str, Rows] = {}
+        self._in_memory: dict[str, Rows] = {}
         self._bytes = 0
 
     def put(self, run_id: str, rows: Rows) -> None:
-        self._bytes += rows.values.nbytes + 3 * rows.missing.nbytes
+        self._bytes += rows.values.nbytes + 3 * rows.missing.nbytes  # With time and episode.
         if self._bytes <= MEMORY_BYTES:
-            self._held[run_id] = rows
+            self._in_memory[run_id] = rows
         else:
             with (self._folder / f"{run_id}.rows").open("wb") as file:
                 pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
 
     def take(self, run_id: str) -> Rows:
-        if run_id in self._held:
-            return self._held.pop(run_id)
+        if run_id in self._in_memory:
+            return self._in_memory.pop(run_id)
         path = self._folder / f"{run_id}.rows"
         with path.open("rb") as file:
             rows: Rows = pickle.load(file)
@@ -50,21 +50,21 @@ def prepare_all(
     if cluster is not None:
         from simlog.logger.workers import map_items
 
-        work = partial(_prepare_elsewhere, recipe=recipe, frames=frames)
+        work = partial(_prepare_on_worker, recipe=recipe, frames=frames)
         folders = [run.folder.resolve() for run in runs]
         for finished in map_items(work, folders, cluster=cluster, ordered=True):
             yield finished.result()
         return
-    for outcome in each_run(partial(_prepare_here, recipe=recipe, frames=frames), runs):
+    for outcome in each_run(partial(_prepare_locally, recipe=recipe, frames=frames), runs):
         assert not isinstance(outcome, SimlogError)  # These runs are open already.
         yield outcome
 
 
-def _prepare_here(run: Run, recipe: Recipe, frames: bool) -> Outcome:
+def _prepare_locally(run: Run, recipe: Recipe, frames: bool) -> Outcome:
     return prepare(run.reader.copy(), recipe, frames)
 
 
-def _prepare_elsewhere(folder: Path, recipe: Recipe, frames: bool) -> Outcome:
+def _prepare_on_worker(folder: Path, recipe: Recipe, frames: bool) -> Outcome:
     if not folder.is_dir():
         raise SimlogError(
             f"{folder}: a worker cannot see this run.",

@@ -1,7 +1,7 @@
 """Reading a dataset as Polars frames, or as windows of numpy arrays."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,8 +19,18 @@ from simlog.schemas.stored import parse_stored
 
 if TYPE_CHECKING:
     import polars as pl
+    import pyarrow.parquet as pq
 
-_REBUILD = "Build it again with `simlog build-dataset`."
+REBUILD = "Build it again with `simlog build-dataset`."
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator["pq.ParquetFile"]:
+    """One of a dataset's files. Reading it verifies page checksums."""
+    import pyarrow.parquet as pq
+
+    with read_errors(path, SimlogError, REBUILD), path.open("rb") as source:
+        yield pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,7 @@ class Windows:
         return len(self), self.length, len(self.channels)
 
     def __getitem__(self, index: int | slice | Sequence[int] | NDArray[Any]) -> NDArray[Any]:
-        cut: NDArray[Any] = self.rows[np.add.outer(self.starts[index], np.arange(self.length))]
-        return cut
+        return np.asarray(self.rows[np.add.outer(self.starts[index], np.arange(self.length))])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[:], dtype)
@@ -70,11 +79,11 @@ class Dataset:
                 f"{folder} is not a dataset: it has no {MANIFEST}.",
                 "Name the folder that `simlog build-dataset --out` wrote.",
             )
-        self._stamp = self._written()
-        self._sound: set[tuple[str, str]] = set()
-        self.manifest = parse_stored(DatasetManifest, path, DATASET_FORMAT, SimlogError, _REBUILD)
+        self._stamp = self._manifest_stamp()
+        self._verified: set[tuple[str, str]] = set()
+        self.manifest = parse_stored(DatasetManifest, path, DATASET_FORMAT, SimlogError, REBUILD)
 
-    def _written(self) -> tuple[int, int] | None:
+    def _manifest_stamp(self) -> tuple[int, int] | None:
         with suppress(OSError):
             stat = (self.folder / MANIFEST).stat()
             return stat.st_size, stat.st_mtime_ns
@@ -90,20 +99,19 @@ class Dataset:
 
     def files(self, split: str) -> list[Path]:
         """A split's Parquet files."""
-        if self._written() != self._stamp:
+        if self._manifest_stamp() != self._stamp:
             raise SimlogError(
                 f"{self.folder} was built again or removed since it was opened.", "Open it again."
             )
         if split not in SPLITS:
             raise UsageError(f'there is no split "{split}".', suggest(split, SPLITS))
-        import pyarrow.parquet as pq
-
         info, rows = self.manifest.splits[split], 0
-        for path in (files := [self.folder / name for name in info.files]):
-            with read_errors(path, SimlogError, _REBUILD), path.open("rb") as file:
-                rows += pq.read_metadata(file).num_rows
+        files = [self.folder / name for name in info.files]
+        for path in files:
+            with open_parquet(path) as file:
+                rows += file.metadata.num_rows
         if rows != info.rows:
-            raise SimlogError(f"{self.folder / split} has {rows} rows, not {info.rows}.", _REBUILD)
+            raise SimlogError(f"{self.folder / split} has {rows} rows, not {info.rows}.", REBUILD)
         return files
 
     def scan(self, split: str = "train") -> "pl.LazyFrame":
@@ -117,41 +125,36 @@ class Dataset:
         import polars as pl
 
         try:
-            rows = self.scan(split)
+            files = self.files(split)
+            rows = pl.scan_parquet(files, glob=False, hive_partitioning=False)
             present = rows.collect_schema().names()
-            names = (
-                present if columns is None else [columns] if isinstance(columns, str) else columns
-            )
+            if isinstance(columns, str):
+                columns = [columns]
+            names = present if columns is None else columns
             for name in names:
                 if name not in present:
                     raise UsageError(f'{self.folder} has no "{name}".', suggest(name, present))
-            self._verify(split, names)
+            # Polars ignores page checksums, so pyarrow first reads each column once.
+            if unverified := [name for name in names if (split, name) not in self._verified]:
+                for path in files:
+                    with open_parquet(path) as file:
+                        for group in range(file.num_row_groups):
+                            file.read_row_group(group, unverified)
+                self._verified.update((split, name) for name in unverified)
             return (rows if columns is None else rows.select(names)).collect()
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-            raise SimlogError(f"{self.folder / split}: cannot be read: {error}", _REBUILD) from None
-
-    def _verify(self, split: str, columns: Sequence[str]) -> None:
-        """Polars passes over page checksums, so pyarrow reads each column once before it."""
-        import pyarrow.parquet as pq
-
-        new = [name for name in columns if (split, name) not in self._sound]
-        for path in self.files(split) if new else ():
-            with read_errors(path, SimlogError, _REBUILD), path.open("rb") as source:
-                file = pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
-                for group in range(file.num_row_groups):
-                    file.read_row_group(group, new)
-        self._sound.update((split, name) for name in new)
+            raise SimlogError(f"{self.folder / split}: cannot be read: {error}", REBUILD) from None
 
     def follows(self, rows: "pl.DataFrame") -> NDArray[np.bool_]:
-        """Whether each row comes straight after the last, by `run_id`, `episode` and `t_ns`."""
+        """Whether each row directly follows the previous one, by `run_id`, `episode` and `t_ns`."""
         import polars as pl
 
-        joined = rows.select(
+        consecutive = rows.select(
             (pl.col("run_id") == pl.col("run_id").shift())
             & (pl.col("episode").diff() == 0)
             & pl.col("t_ns").diff().is_between(0, self.manifest.max_step_ns)
         )
-        return joined.to_series().fill_null(False).to_numpy()
+        return consecutive.to_series().fill_null(False).to_numpy()
 
     def windows(
         self,
@@ -166,8 +169,7 @@ class Dataset:
         """Windows that never cross a run, an episode, a gap or a missing value.
 
         Each has `length` rows of `channels` (by default all but frames), and starts `stride` rows
-        after the last. `normalize` applies the mean and standard deviation of train, whatever the
-        split.
+        after the previous one. `normalize` uses train's mean and standard deviation in any split.
         """
         import polars as pl
 
@@ -177,11 +179,11 @@ class Dataset:
         names = numeric if channels is None else channel_names(channels)
         if "frame" in names or not names:
             raise UsageError("windows hold numbers, not frames.", 'Use read(split)["frame"].')
-        joined = self.follows(self.read(split, ["run_id", "episode", "t_ns"]))
+        consecutive = self.follows(self.read(split, ["run_id", "episode", "t_ns"]))
         table = self.read(split, names)
         rows = np.empty((len(table), len(names)), dtype)
-        whole = np.ones(len(table), bool)
-        for place, name in enumerate(names):
+        complete = np.ones(len(table), bool)
+        for column, name in enumerate(names):
             values = table[name].cast(pl.Float64).to_numpy()
             if normalize:
                 if (train := self.manifest.statistics.get(name)) is None:
@@ -190,12 +192,12 @@ class Dataset:
                         "Give train a share of the runs, or set normalize=False.",
                     )
                 values = (values - train.mean) / (train.std or 1.0)
-            rows[:, place] = values
-            whole &= np.isfinite(values)
-        joined = joined & np.roll(whole, 1)
+            rows[:, column] = values
+            complete &= np.isfinite(values)
+        consecutive = consecutive & np.roll(complete, 1)
         index = np.arange(len(table))
-        spare = index - np.maximum.accumulate(np.where(joined, 0, index)) - (length - 1)
-        ends = np.flatnonzero(whole & (spare >= 0) & (spare % stride == 0))
+        position = index - np.maximum.accumulate(np.where(consecutive, 0, index)) - (length - 1)
+        ends = np.flatnonzero(complete & (position >= 0) & (position % stride == 0))
         return Windows(rows, ends - (length - 1), length, names)
 
 

@@ -1,7 +1,7 @@
 """From prepared runs to a plan: the channels, and the split of every run or episode."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from simlog.logger.dataset import selection, splits
@@ -15,8 +15,8 @@ from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe
 
-_LEAST_SHARE = 0.05
-_SIDESLIP_SHARE = 0.5
+_MIN_ROW_SHARE = 0.05  # Of the rows that must remain when adding a channel that no recipe names.
+_MIN_ROW_SHARE_SIDESLIP = 0.5  # It has no value at walking pace, so it drops all slow driving.
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Plan:
 
 
 def select_runs(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
-    """The runs worth reading. Tags that come from channels can only be judged afterwards."""
+    """The runs worth reading. Tags that come from channels are known only after reading."""
     kept = selection.screen(runs, recipe, ledger)
     if kept and not recipe.tag_channels:
         tags = [run.tags | selection.derive_tags(recipe, run.tags, {}) for run in kept]
@@ -47,16 +47,16 @@ def select_runs(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
 
 def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: Ledger) -> Plan:
     units = [
-        Unit(run, each, piece, selection.derive_tags(recipe, run.tags, piece.measured))
-        for run, each in prepared
-        for piece in each.pieces
+        Unit(run, result, part, selection.derive_tags(recipe, run.tags, part.measured))
+        for run, result in prepared
+        for part in result.parts
     ]
-    if units and recipe.tag_channels:
-        reasons = selection.by_tags(((unit.run, unit.tags) for unit in units), recipe)
-        units = _without(list(zip(units, reasons, strict=True)), ledger)
-        selection.refuse_mixture((unit.run.manifest for unit in units), recipe)
     if not units:
         raise ledger.nothing_left()
+    if recipe.tag_channels:
+        reasons = selection.by_tags(((unit.run, unit.tags) for unit in units), recipe)
+        units = _leave_out(units, reasons, ledger)
+        selection.refuse_mixture((unit.run.manifest for unit in units), recipe)
     for name, rule in recipe.tags.items():
         for source in [rule.tag] if rule.tag else rule.join:
             selection.require_tag(f"tags.{name}", source, (unit.tags for unit in units))
@@ -64,7 +64,7 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
     units = _without_unmodelled(units, recipe, ledger)
     channels, skipped = _common_channels(units, recipe)
     if not recipe.channels and recipe.missing == "drop":
-        skipped |= _too_costly(units, channels)
+        skipped |= _sparse_channels(units, channels)
         channels = [name for name in channels if name not in skipped]
     if unused := [name for name in recipe.noise if name not in channels]:
         raise SimlogError(
@@ -72,56 +72,55 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
             f"Its channels are {', '.join(channels)}.",
         )
     gravity = selection.settle_gravity((unit.run.manifest for unit in units), channels, recipe)
-    every = sum(BIT[name] for name in channels)
-    required = every if recipe.missing == "drop" else every & BIT["frame"]
+    required = sum(BIT[name] for name in channels if recipe.missing == "drop" or name == "frame")
     for unit in units:
         unit.rows = sum(n for bits, n in unit.piece.patterns.items() if not bits & required)
     empty = "its channels never all have a value at the same time"
-    units = _without([(unit, None if unit.rows else empty) for unit in units], ledger)
-    if not units:
-        raise ledger.nothing_left()
+    units = _leave_out(units, [None if unit.rows else empty for unit in units], ledger)
     units = splits.assign(group_copies(units, recipe), recipe, ledger)
     units.sort(key=lambda unit: (unit.run.id, unit.piece.rows.start))
     return Plan(units, channels, skipped, gravity, required)
 
 
-def _without(judged: Sequence[tuple[Unit, str | None]], ledger: Ledger) -> list[Unit]:
-    for unit, reason in judged:
+def _leave_out(units: list[Unit], reasons: Iterable[str | None], ledger: Ledger) -> list[Unit]:
+    """Leave out each unit that has a reason, and return the others. Raises if none remains."""
+    kept = []
+    for unit, reason in zip(units, reasons, strict=True):
         if reason:
             ledger.leave_out(unit.run.id, reason, unit.piece.episode)
-    return [unit for unit, reason in judged if not reason]
+        else:
+            kept.append(unit)
+    if not kept:
+        raise ledger.nothing_left()
+    return kept
 
 
 def _without_unmodelled(units: list[Unit], recipe: Recipe, ledger: Ledger) -> list[Unit]:
     """A planar model's roll of zero is no measurement beside runs in which the body does roll."""
     runs = {unit.run.id: unit.prepared for unit in units}.values()
-    varying = {name for each in runs for name in each.channels if name not in each.constant}
-    for each in runs:
-        for name in (name for name, wrong in each.constant.items() if wrong and name in varying):
-            each.skipped[name] = f"its {name} is a constant while it corners, unlike other runs'"
+    varying = {name for run in runs for name in run.channels if name not in run.constant}
+    for run in runs:
+        for name in (name for name, wrong in run.constant.items() if wrong and name in varying):
+            run.skipped[name] = f"its {name} is a constant while it corners, unlike other runs'"
     named = recipe.channels or []
-    judged = [(u, next(filter(None, map(u.prepared.skipped.get, named)), None)) for u in units]
-    if not (kept := _without(judged, ledger)):
-        raise ledger.nothing_left()
-    return kept
+    reasons = [next(filter(None, map(u.prepared.skipped.get, named)), None) for u in units]
+    return _leave_out(units, reasons, ledger)
 
 
 def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], dict[str, str]]:
-    having = {u.run.id: {*u.prepared.channels} - u.prepared.skipped.keys() for u in units}
-    counts = Counter(name for channels in having.values() for name in channels)
+    run_channels = {u.run.id: {*u.prepared.channels} - u.prepared.skipped.keys() for u in units}
+    counts = Counter(name for channels in run_channels.values() for name in channels)
     runs = {unit.run.id: unit.run for unit in units}.values()
     mapped = {name for run in runs for name in offered_channels(run.manifest.mapping)}
-    unfit = {
-        name: f"run {u.run.id}: {why}" for u in units for name, why in u.prepared.skipped.items()
-    }
+    unusable = {n: f"run {u.run.id}: {why}" for u in units for n, why in u.prepared.skipped.items()}
     wanted = [*recipe.channels, *recipe.optional] if recipe.channels else list(CHANNELS)
     common, skipped = [], {}
     for name in (name for name in dict.fromkeys(wanted) if name in mapped):
-        lacking = [run_id for run_id, channels in having.items() if name not in channels]
+        lacking = [run_id for run_id, channels in run_channels.items() if name not in channels]
         if not lacking:
             common.append(name)
-        elif name in unfit:
-            skipped[name] = unfit[name]
+        elif name in unusable:
+            skipped[name] = unusable[name]
         elif counts[name] or name == "frame":
             skipped[name] = f"not in every run, such as {lacking[0]}"
         elif name == "sideslip":
@@ -131,14 +130,14 @@ def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], 
     if not common:
         shown = ", ".join(f"{name} ({count})" for name, count in sorted(counts.items()))
         raise SimlogError(
-            f"no channel is in all {len(having)} runs. The runs that have each: {shown}.",
+            f"no channel is in all {len(run_channels)} runs. The runs that have each: {shown}.",
             "Name the channels with --channels; runs that lack one are then left out.",
         )
     return common, skipped
 
 
-def _too_costly(units: Sequence[Unit], channels: list[str]) -> dict[str, str]:
-    """The channels that nobody asked for, and that would take too many of the others' rows."""
+def _sparse_channels(units: Sequence[Unit], channels: list[str]) -> dict[str, str]:
+    """The channels that are missing in so many rows that requiring them would drop too many."""
     patterns: Counter[int] = Counter()
     for unit in units:
         patterns.update(unit.piece.patterns)
@@ -148,14 +147,14 @@ def _too_costly(units: Sequence[Unit], channels: list[str]) -> dict[str, str]:
         return sum(count for bits, count in patterns.items() if not bits & wanted)
 
     kept: list[str] = []
-    costly = {}
+    sparse = {}
     for name in sorted(channels, key=lambda name: (name != "frame", -rows_with([name]))):
         before, after = rows_with(kept), rows_with([*kept, name])
-        # Sideslip has no value at walking pace, and would take all slow driving with it.
-        if kept and after < (_SIDESLIP_SHARE if name == "sideslip" else _LEAST_SHARE) * before:
-            costly[name] = (
+        min_share = _MIN_ROW_SHARE_SIDESLIP if name == "sideslip" else _MIN_ROW_SHARE
+        if kept and after < min_share * before:
+            sparse[name] = (
                 f"it has a value in only {after:,} of the other channels' {before:,} rows"
             )
         else:
             kept.append(name)
-    return costly
+    return sparse

@@ -1,4 +1,4 @@
-"""The work on one run that needs no other: resample, add gravity, trim and filter."""
+"""Preparing one run for a dataset: resample, add gravity, trim and filter."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from simlog.schemas.findings import Finding, Span
 from simlog.schemas.recipe import Recipe
 
 BIT = {name: 1 << index for index, name in enumerate(CHANNELS)}
-_FOREVER = 2**63 - 1
+_MAX_NS = 2**63 - 1
 
 _STATISTICS: dict[str, Callable[[Floats], float]] = {
     "median": np.median,
@@ -37,7 +37,7 @@ _STATISTICS: dict[str, Callable[[Floats], float]] = {
 
 @dataclass
 class Rows:
-    """A run's resampled rows. Large, so they wait in a spool until the split is known."""
+    """A run's resampled rows. Large, so they are spooled until the split is known."""
 
     moments: Timeline
     values: Floats
@@ -47,7 +47,7 @@ class Rows:
 
 
 @dataclass
-class Piece:
+class RunPart:
     """What is split as a whole: a run, or one episode or lap of it."""
 
     scope: Scope
@@ -70,10 +70,10 @@ class Piece:
 class Prepared:
     channels: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
-    """Why a mapped channel is unfit."""
+    """Why a mapped channel is unusable."""
     constant: dict[str, bool] = field(default_factory=dict)
     """The channels that never change, each with whether a real car's would have."""
-    pieces: list[Piece] = field(default_factory=list)
+    parts: list[RunPart] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)
     latency_ns: int = 0
     slowest: str = ""
@@ -89,12 +89,14 @@ def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, 
     except SimlogError as error:
         # No paths: a dataset's bytes do not depend on where its runs lie.
         problem = error.problem.replace(str(reader.folder), reader.manifest.id)
-        return Prepared(problem="damaged: " * isinstance(error, DamagedRunError) + problem), None
+        if isinstance(error, DamagedRunError):
+            problem = f"damaged: {problem}"
+        return Prepared(problem=problem), None
 
 
 def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows]:
     prepared, signals = _read(reader, recipe, frames)
-    chosen, series = prepared.channels, dict(signals.series)
+    channels, series = prepared.channels, dict(signals.series)
     delay_ns = round(recipe.delay_s * 1e9)
     if delay_ns:
         series |= {name: series[name].shifted(-delay_ns) for name in CONTROLS if name in series}
@@ -108,66 +110,67 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
     else:
         aligned = on_grid(series, rate)
     if not len(aligned.moments):
-        raise SimlogError(f"no unbroken stretch of it is long enough for a row at {rate.hz:g} Hz")
-    waits = {n: aligned.looked.get(n, 0) + signals.waits.get(n, 0) for n in chosen}
-    prepared.slowest = max(waits, key=waits.__getitem__)
-    prepared.latency_ns = waits[prepared.slowest]
-    add_gravity(aligned.values, _weightless(reader, recipe, chosen))
+        raise SimlogError(f"no stretch without a gap is long enough for a row at {rate.hz:g} Hz")
+    latencies = {n: aligned.looked.get(n, 0) + signals.waits.get(n, 0) for n in channels}
+    prepared.slowest = max(latencies, key=latencies.__getitem__)
+    prepared.latency_ns = latencies[prepared.slowest]
+    add_gravity(aligned.values, _lacking_gravity(reader, recipe, channels))
 
     keep = rows_to_keep(aligned, signals, reader.manifest.marks, recipe, prepared.dropped)
-    moments, values = aligned.moments, np.array([aligned.values[name] for name in chosen])
+    moments, values = aligned.moments, np.array([aligned.values[name] for name in channels])
     if prepared.dropped:
         moments, values = moments.where(keep), values[:, keep]
     if not len(moments):
         raise SimlogError(f"all of its rows fell to {', '.join(prepared.dropped)}")
     missing = np.zeros(len(moments), np.int64)
     for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
-        missing[~np.isfinite(values[row])] |= BIT[chosen[row]]
+        missing[~np.isfinite(values[row])] |= BIT[channels[row]]
 
     for scope, lap in _scopes(aligned, recipe):
         rows = rows_in(moments, scope)
         if rows.stop > rows.start:
-            patterns, counts = np.unique(missing[rows], return_counts=True)
-            found = dict(zip(patterns.tolist(), counts.tolist(), strict=True))
-            whole = rows_in(aligned.moments, scope)
-            marks, measured = landmarks(aligned, whole, rate), _measure(aligned, whole, recipe)
+            bits, counts = np.unique(missing[rows], return_counts=True)
+            patterns = dict(zip(bits.tolist(), counts.tolist(), strict=True))
+            unfiltered = rows_in(aligned.moments, scope)
+            measured = _tag_statistics(aligned, unfiltered, recipe)
             episode, first = next(iter(moments.where(rows).episodes.items()))
             start, end = moments.time[rows][[first.start, first.stop - 1]].tolist()
-            hashes, span = sketch(series, scope), (episode, start, end)
-            prepared.pieces.append(Piece(scope, lap, rows, found, measured, hashes, marks, span))
+            signature = sketch(series, scope), landmarks(aligned, unfiltered, rate)
+            span = episode, start, end
+            prepared.parts.append(RunPart(scope, lap, rows, patterns, measured, *signature, span))
     return prepared, Rows(Timeline(moments.time, moments.episode), values, missing)
 
 
 def _read(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Signals]:
     """Which channels the run can give and why it cannot give others, and its signals."""
     offered = offered_channels(reader.manifest.mapping)
-    chosen = [name for name in offered if frames or name != "frame"]
+    channels = [name for name in offered if frames or name != "frame"]
     if recipe.channels:
-        chosen = [name for name in chosen if name in (*recipe.channels, *recipe.optional)]
-    attitude = ["roll", "pitch"] if _weightless(reader, recipe, chosen) else []
+        channels = [name for name in channels if name in (*recipe.channels, *recipe.optional)]
+    attitude = ["roll", "pitch"] if _lacking_gravity(reader, recipe, channels) else []
     laps = ["lap"] if recipe.piece == "lap" else []
-    wanted = {*chosen, *recipe.rule_channels, *attitude, *laps}
+    wanted = {*channels, *recipe.rule_channels, *attitude, *laps}
     found = cached_findings(reader)
     signals = read_signals(reader, None if found is None else wanted)
     if found is None:
         found = findings(reader, signals)
-        signals.series = {name: each for name, each in signals.series.items() if name in wanted}
+        signals.series = {name: signals.series[name] for name in signals.series if name in wanted}
     skipped = _apply_findings(found, signals, reader)
     for name in (*(recipe.channels or ()), *recipe.rule_channels, *attitude):
         if name not in signals.series:
             purpose = ", to add gravity from" if name in attitude else ""
             raise SimlogError(skipped.get(name, f"it has no values for {name}{purpose}"))
-    chosen = [name for name in chosen if name in signals.series]
-    if not chosen or (frames and "frame" not in chosen):
+    channels = [name for name in channels if name in signals.series]
+    if not channels or (frames and "frame" not in channels):
         raise SimlogError(next(iter(skipped.values()), "its mapped channels have no values"))
     constant = {
         str(f.channel): bool(f.mend) and not f.waived for f in found if f.code == "constant"
     }
-    return Prepared(chosen, skipped, constant), signals
+    return Prepared(channels, skipped, constant), signals
 
 
 def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -> dict[str, str]:
-    """Mask each local fault, and take out each channel with an error. Returns why, by channel."""
+    """Mask each local fault, and remove each channel with an error. Returns why, by channel."""
     skipped: dict[str, str] = {}
     mapped = reader.manifest.mapping.channels
     for finding in found:
@@ -182,42 +185,39 @@ def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -
             series = signals.series[name]
             if finding.condemns:
                 del signals.series[name]
-                mend = (
-                    f" To mend it, map: {'; '.join(finding.mend.splitlines())}"
-                    if finding.mend
-                    else ""
-                )
-                skipped[name] = f"check: {finding.message}{mend}"
+                skipped[name] = f"check: {finding.message}"
+                if finding.mend:
+                    skipped[name] += f" To fix it, map: {'; '.join(finding.mend.splitlines())}"
             elif finding.masks:
                 values = np.where(series.timeline.within(finding.spans), np.nan, series.values)
                 signals.series[name] = Series(series.timeline, values)
     return skipped
 
 
-def _weightless(reader: RunReader, recipe: Recipe, chosen: list[str]) -> list[str]:
+def _lacking_gravity(reader: RunReader, recipe: Recipe, channels: list[str]) -> list[str]:
     """The accelerations to which the recipe adds gravity."""
-    return [n for n in chosen if recipe.gravity and feels_gravity(reader.manifest, n) is False]
+    return [n for n in channels if recipe.gravity and feels_gravity(reader.manifest, n) is False]
 
 
 def _scopes(aligned: Aligned, recipe: Recipe) -> Iterator[tuple[Scope, int | None]]:
-    """Each piece's extent and lap. In a run without laps, an episode stands for one."""
+    """Each part's extent and lap. In a run without laps, an episode counts as one."""
     if recipe.piece == "run":
         yield None, None
         return
     for episode, rows in aligned.moments.episodes.items():
         if recipe.piece != "lap" or "lap" not in aligned.values:
-            yield (episode, -_FOREVER, _FOREVER), None
+            yield (episode, -_MAX_NS, _MAX_NS), None
             continue
-        # A count that flickers at the line, or has yet to come, starts no new lap.
+        # A lap count that flickers at the finish line, or is still missing, starts no new lap.
         laps = np.maximum.accumulate(np.nan_to_num(aligned.values["lap"][rows], nan=-1))
         firsts = np.flatnonzero(np.diff(laps, prepend=-np.inf))
-        edges = [-_FOREVER, *aligned.moments.time[rows][firsts[1:]].tolist(), _FOREVER]
+        edges = [-_MAX_NS, *aligned.moments.time[rows][firsts[1:]].tolist(), _MAX_NS]
         for lap, (start, stop) in zip(laps[firsts], pairwise(edges), strict=True):
             yield (episode, start, stop), int(lap)
 
 
 def add_gravity(values: dict[str, Floats], names: list[str]) -> None:
-    """An accelerometer at rest reads g along the world's up, seen in the car's axes."""
+    """Add what an accelerometer at rest reads: g upwards, in the car's axes."""
     if names:
         roll, pitch = values["roll"], values["pitch"]
         up = (-np.sin(pitch), np.sin(roll) * np.cos(pitch), np.cos(roll) * np.cos(pitch))
@@ -225,7 +225,7 @@ def add_gravity(values: dict[str, Floats], names: list[str]) -> None:
             values[name] = values[name] + STANDARD_GRAVITY * up[ACCELERATIONS.index(name)]
 
 
-def _measure(aligned: Aligned, rows: slice, recipe: Recipe) -> dict[str, float]:
+def _tag_statistics(aligned: Aligned, rows: slice, recipe: Recipe) -> dict[str, float]:
     """The statistic behind each tag that comes from a channel, before any row is dropped."""
     measured = {}
     for name, rule in recipe.tags.items():

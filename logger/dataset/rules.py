@@ -25,7 +25,7 @@ def rows_to_keep(
         rules["marked"] = ~moments.within((m.episode, m.start_ns - delay, m.end_ns) for m in marks)
     for name, state in signals.invalid.items():
         if name not in recipe.keep_invalid:
-            rules[name] = ~_touched(state, moments, before, after)
+            rules[name] = ~_overlaps_state(state, moments, before, after)
     if recipe.trim.start_s or recipe.trim.end_s:
         early, late = round(recipe.trim.start_s * 1e9), round(recipe.trim.end_s * 1e9)
         spans = signals.spans.items()
@@ -34,7 +34,7 @@ def rows_to_keep(
         values = aligned.values[name]
         rules[f"filter.{name}"] = (values >= allowed.low) & (values <= allowed.high)
     if recipe.idle is not None:
-        rules["idle"] = _near_action(aligned, recipe.idle)
+        rules["idle"] = _near_activity(aligned, recipe.idle)
     keep = np.ones(len(moments), bool)
     for cause, passes in rules.items():
         if count := int(np.count_nonzero(keep & ~passes)):
@@ -43,23 +43,22 @@ def rows_to_keep(
     return keep
 
 
-def _touched(state: Series, moments: Timeline, before: int, after: int) -> Mask:
-    """Whether a state holds at any time that a row's values draw on."""
-    holding = state.timeline.where(state.values > 0)
+def _overlaps_state(state: Series, moments: Timeline, before: int, after: int) -> Mask:
+    """Whether a state is set at any time within the filter's support of each row."""
+    asserted = state.timeline.where(state.values > 0)
     early = Timeline(moments.time - before, moments.episode)
     late = Timeline(moments.time + after, moments.episode)
-    touched: Mask = (held(state, early) > 0) | (
-        holding.last_before(late) > holding.last_before(early)
-    )
-    return touched
+    set_within = asserted.last_before(late) > asserted.last_before(early)
+    return np.asarray((held(state, early) > 0) | set_within)
 
 
-def _near_action(aligned: Aligned, idle: Idle) -> Mask:
+def _near_activity(aligned: Aligned, idle: Idle) -> Mask:
     active = np.any([np.abs(aligned.values[n]) >= size for n, size in idle.below.items()], axis=0)
-    reach = round(idle.keep_s * 1e9)
+    margin_ns = round(idle.keep_s * 1e9)
     keep = np.zeros(len(active), bool)
     for rows in aligned.moments.episodes.values():
         time = aligned.moments.time[rows]
-        action = time[active[rows]]
-        keep[rows] = action.searchsorted(time + reach, "right") > action.searchsorted(time - reach)
+        active_times = time[active[rows]]
+        first = active_times.searchsorted(time - margin_ns)
+        keep[rows] = active_times.searchsorted(time + margin_ns, "right") > first
     return keep

@@ -1,4 +1,4 @@
-"""Dealing runs, episodes or stretches of time to train, validation and test."""
+"""Assigning runs, episodes or stretches of time to train, validation and test."""
 
 import math
 from collections import Counter
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
-from simlog.logger.dataset.prepare import Piece, Prepared
+from simlog.logger.dataset.prepare import Prepared, RunPart
 from simlog.logger.dataset.selection import Ledger, require_match, require_tag
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Ints
@@ -18,15 +18,16 @@ from simlog.schemas.recipe import Recipe, SplitName, matches
 from simlog.schemas.tags import TagValue, tag_key
 
 Shares = dict[SplitName, float]
+_ROWS_PER_GUARD_ROW = 10
 
 
 @dataclass
 class Unit:
-    """A piece of a run on its way into the dataset."""
+    """A part of a run, with its tags and its split."""
 
     run: Run
     prepared: Prepared
-    piece: Piece
+    piece: RunPart
     derived: dict[str, TagValue]
     rows: int = 0
     split: SplitName | None = None
@@ -54,112 +55,109 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
     units = [unit for group in groups for unit in group]
     for name in rules.stratify:
         require_tag("split.stratify", name, (unit.tags for unit in units))
-    free = groups if rules.tag is None else _joined(groups, rules.tag, ledger)
-    units = [unit for group in free for unit in group]
-    for split in sorted(rules.hold_out):  # What both would take goes to test.
+    unassigned = groups if rules.tag is None else _grouped_by_tag(groups, rules.tag, ledger)
+    units = [unit for group in unassigned for unit in group]
+    for split in sorted(rules.hold_out):  # A group that matches both goes to test.
         conditions = rules.hold_out[split]
         for match in conditions:
-            require_match(
-                f"split.hold_out.{split}",
-                match,
-                [u.tags for u in units],
-                None if recipe.strict else ledger,
-            )
-        held = [any(matches(m, unit.tags) for m in conditions for unit in group) for group in free]
-        for group, is_held in zip(free, held, strict=True):
-            _give(group, split if is_held else None)
-        free = [group for group in free if group[0].split is None]
+            tags, lenient = [unit.tags for unit in units], None if recipe.strict else ledger
+            require_match(f"split.hold_out.{split}", match, tags, lenient)
+        for group in unassigned:
+            held = any(matches(match, unit.tags) for match in conditions for unit in group)
+            _set_split(group, split if held else None)
+        unassigned = [group for group in unassigned if group[0].split is None]
 
-    if rules.tag is not None and 0 < len(free) < len(shares):
+    count = len(unassigned)
+    if rules.tag is not None and 0 < count < len(shares):
         raise SimlogError(
-            f"split.by: {len(shares)} splits need as many values of {rules.tag}, not {len(free)}.",
+            f"split.by: {len(shares)} splits need as many values of {rules.tag}, not {count}.",
             "Record more, give fewer splits a share, or split by run or lap.",
         )
-    if rules.by == "time" or 0 < len(free) < len(shares):
+    if rules.by == "time" or 0 < count < len(shares):
         if rules.by != "time":
             kind = recipe.piece
-            distinct = " distinct" * any(len(group) > 1 for group in free)
+            distinct = " distinct" if any(len(group) > 1 for group in unassigned) else ""
             ledger.notes.append(
-                f"Too few{distinct} {kind}s ({len(free)}) to split by {kind}, so each is split by "
+                f"Too few{distinct} {kind}s ({count}) to split by {kind}, so each is split by "
                 f"time, with a guard gap of up to {rules.guard_s:g} s. Held-out scores will be "
                 "optimistic."
             )
-        unlike = {id(unit) for group in free for unit in _unlike_copies(group, ledger)}
-        return [unit for unit in units if id(unit) not in unlike]
+        differing = {id(unit) for group in unassigned for unit in _differing_copies(group, ledger)}
+        return [unit for unit in units if id(unit) not in differing]
 
-    def place(group: list[Unit]) -> float:
+    def position(group: list[Unit]) -> float:
         name = group[0].key if rules.tag is None else str(tag_key(group[0].tags[rules.tag])[1])
         return draw(recipe.seed, name) / 2**64
 
-    free.sort(key=place)
+    unassigned.sort(key=position)
     if rules.stratify:
-        free.sort(key=lambda group: [tag_key(group[0].tags.get(n, "")) for n in rules.stratify])
-        names = _dealt(len(free), shares)
+        unassigned.sort(key=lambda g: [tag_key(g[0].tags.get(name, "")) for name in rules.stratify])
+        names = _round_robin(count, shares)
     else:
-        names = _hashed([place(group) for group in free], shares)
-    for group, split_name in zip(free, names, strict=True):
-        _give(group, split_name)
+        names = _by_hash([position(group) for group in unassigned], shares)
+    for group, split_name in zip(unassigned, names, strict=True):
+        _set_split(group, split_name)
     return units
 
 
-def _joined(groups: list[list[Unit]], tag: str, ledger: Ledger) -> list[list[Unit]]:
+def _grouped_by_tag(groups: list[list[Unit]], tag: str, ledger: Ledger) -> list[list[Unit]]:
     """One group for each value of a tag. Copies follow the first of them that has a value."""
     require_tag("split.by", tag, (unit.tags for group in groups for unit in group))
-    joined: dict[object, list[Unit]] = {}
+    by_value: dict[object, list[Unit]] = {}
     for group in groups:
         group = sorted(group, key=lambda unit: tag not in unit.tags)
         if tag in group[0].tags:
-            joined.setdefault(tag_key(group[0].tags[tag]), []).extend(group)
+            by_value.setdefault(tag_key(group[0].tags[tag]), []).extend(group)
             continue
         for unit in group:
             ledger.leave_out(unit.run.id, f"it has no tag {tag} to split by", unit.piece.episode)
-    return list(joined.values())
+    return list(by_value.values())
 
 
-def _give(group: list[Unit], split: SplitName | None) -> None:
+def _set_split(group: list[Unit], split: SplitName | None) -> None:
     for unit in group:
         unit.split = split
 
 
-def _unlike_copies(group: list[Unit], ledger: Ledger) -> list[Unit]:
-    """Copies that cover other stretches would be cut at other moments, so the longest stays."""
+def _differing_copies(group: list[Unit], ledger: Ledger) -> list[Unit]:
+    """Copies that cover other stretches would be cut at other times, so only the longest stays."""
     longest = max(group, key=lambda unit: unit.rows)
-    ends = longest.piece.sketch
-    unlike = [
+    sketch = longest.piece.sketch
+    differing = [
         unit
         for unit in group
         if unit.rows < longest.rows - 1
-        or any(n in ends and ends[n].level != each.level for n, each in unit.piece.sketch.items())
+        or any(n in sketch and sketch[n].level != s.level for n, s in unit.piece.sketch.items())
     ]
     why = f"a partial copy of {longest.key}, or an altered one"
-    for unit in unlike:
+    for unit in differing:
         ledger.leave_out(unit.run.id, why, unit.piece.episode)
-    return unlike
+    return differing
 
 
-def _hashed(places: Sequence[float], shares: Shares) -> list[SplitName]:
-    """Each run's own hash decides, so new runs move no old one. `places` are sorted.
+def _by_hash(positions: Sequence[float], shares: Shares) -> list[SplitName]:
+    """Each run's own hash decides, so new runs move no old one. `positions` are sorted.
 
     Only a split that chance leaves with under half of its share takes runs from the others.
     """
-    edges = np.searchsorted(places, np.cumsum(list(shares.values()))[:-1])
-    counts = np.diff(edges, prepend=0, append=len(places)).astype(int)
-    least = np.maximum(1, np.rint(np.array(list(shares.values())) * len(places) / 2))
-    while (counts < least).any() and (counts > least).any():
-        counts[np.argmax(counts - least)] -= 1
-        counts[np.argmin(counts - least)] += 1
+    edges = np.searchsorted(positions, np.cumsum(list(shares.values()))[:-1])
+    counts = np.diff(edges, prepend=0, append=len(positions)).astype(int)
+    minimum = np.maximum(1, np.rint(np.array(list(shares.values())) * len(positions) / 2))
+    while (counts < minimum).any() and (counts > minimum).any():
+        counts[np.argmax(counts - minimum)] -= 1
+        counts[np.argmin(counts - minimum)] += 1
     return [name for name, count in zip(shares, counts, strict=True) for _ in range(count)]
 
 
-def _dealt(count: int, shares: Shares) -> list[SplitName]:
-    """Each next run goes to the split that is most behind, so any stretch keeps the shares."""
-    given: Counter[SplitName] = Counter()
+def _round_robin(count: int, shares: Shares) -> list[SplitName]:
+    """Each run goes to the split furthest below its share, so any stretch keeps the shares."""
+    assigned: Counter[SplitName] = Counter()
     names: list[SplitName] = []
-    for dealt in range(1, count + 1):
-        empty = [name for name in shares if not given[name]]
-        choices = empty if len(empty) > count - dealt else list(shares)
-        names.append(max(choices, key=lambda name: shares[name] * dealt - given[name]))
-        given[names[-1]] += 1
+    for number in range(1, count + 1):
+        empty = [name for name in shares if not assigned[name]]
+        choices = empty if len(empty) > count - number else list(shares)
+        names.append(max(choices, key=lambda name: shares[name] * number - assigned[name]))
+        assigned[names[-1]] += 1
     return names
 
 
@@ -171,7 +169,7 @@ def guard_rows(rows: int, recipe: Recipe, step_ns: float) -> int:
     """
     guard = round(recipe.split.guard_s * 1e9 / step_ns)
     if "guard_s" not in recipe.split.model_fields_set:
-        guard = min(guard, rows // 10)
+        guard = min(guard, rows // _ROWS_PER_GUARD_ROW)
     delayed = math.ceil(recipe.delay_s * 1e9 / step_ns)
     return max(guard, reach_back(recipe.lookahead) + recipe.lookahead + 1 + delayed)
 

@@ -1,4 +1,4 @@
-"""Counts, moments, ranges and histograms of a split, gathered a block at a time."""
+"""Counts, moments, ranges and histograms of a split, accumulated a block at a time."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -20,9 +20,9 @@ class Summary:
 
     def add(self, values: Floats) -> None:
         for name, row in zip(self._channels, values, strict=True):
-            known = row if np.isfinite(row.sum()) else row[np.isfinite(row)]
-            if name != "frame" and len(known):
-                block = (len(known), known.mean(), known.var(), known.min(), known.max())
+            finite = row if np.isfinite(row.sum()) else row[np.isfinite(row)]
+            if name != "frame" and len(finite):
+                block = (len(finite), finite.mean(), finite.var(), finite.min(), finite.max())
                 self._blocks.setdefault(name, []).append(block)
 
     def statistics(self) -> dict[str, Statistics]:
@@ -40,12 +40,14 @@ class Summary:
 def histograms(files: Iterable[Path], statistics: dict[str, Statistics]) -> dict[str, Ints]:
     """Read back from the written files, since the bins follow from the whole range."""
     counts = {name: np.zeros(BINS, np.int64) for name, s in statistics.items() if s.min < s.max}
-    for path in files if counts else ():
+    if not counts:
+        return counts
+    for path in files:
         with pa.OSFile(str(path)) as source:
             for batch in pq.ParquetFile(source).iter_batches(65536, columns=list(counts)):
                 for name, bins in counts.items():
                     low, high = statistics[name].min, statistics[name].max
                     column = batch[name].drop_null() if batch[name].null_count else batch[name]
-                    places = ((to_floats(column) - low) / (high - low) * BINS).astype(np.int64)
-                    bins += np.bincount(places.clip(0, BINS - 1), minlength=BINS)
+                    indices = ((to_floats(column) - low) / (high - low) * BINS).astype(np.int64)
+                    bins += np.bincount(indices.clip(0, BINS - 1), minlength=BINS)
     return counts

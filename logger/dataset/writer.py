@@ -32,12 +32,12 @@ class Block:
 
 
 def _column(values: Sequence[TagValue | None]) -> pa.Array:
-    """Flags, numbers, or else text."""
+    """A tag's values as booleans, numbers, or else text."""
     kinds = {type(value) for value in values if value is not None}
-    known = np.array([value is not None for value in values])
+    present = np.array([value is not None for value in values])
     if str in kinds or (bool in kinds and len(kinds) > 1):
-        return from_numpy(np.array([str(value) for value in values], object), known)
-    return from_numpy(np.array([v or 0 for v in values], bool if bool in kinds else float), known)
+        return from_numpy(np.array([str(value) for value in values], object), present)
+    return from_numpy(np.array([v or 0 for v in values], bool if bool in kinds else float), present)
 
 
 class Layout:
@@ -84,8 +84,10 @@ class SplitWriter:
             self._writer = self._next_file()
         values = np.concatenate([block.values for block in blocks], axis=1)
         self.summary.add(values)
-        owners = from_numpy(np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks]))
-        columns = {name: column.take(owners) for name, column in layout.constants.items()}
+        unit_of_row = from_numpy(
+            np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks])
+        )
+        columns = {name: column.take(unit_of_row) for name, column in layout.constants.items()}
         episodes = np.concatenate([b.moments.episode for b in blocks], dtype=np.int32)
         columns["episode"] = from_numpy(episodes)
         columns["t_ns"] = from_numpy(np.concatenate([b.moments.time for b in blocks]))
@@ -97,7 +99,7 @@ class SplitWriter:
         self._writer.write_table(
             pa.Table.from_arrays([columns[n] for n in layout.schema.names], schema=layout.schema)
         )
-        self.info.rows += len(owners)
+        self.info.rows += len(unit_of_row)
         self._written += self._buffered
         self._blocks, self._buffered = [], 0
 
@@ -109,13 +111,13 @@ class SplitWriter:
         name = f"part-{len(self.info.files):05d}.parquet"
         self.info.files.append(f"{self._folder.name}/{name}")
         self._written = 0
-        repeating = [*self._layout.constants, "episode"]
+        low_cardinality = [*self._layout.constants, "episode"]
         writer = pq.ParquetWriter(
             self._file.enter_context(pa.OSFile(str(self._folder / name), "wb")),
             self._layout.schema,
             compression="snappy",
-            use_dictionary=repeating,
-            write_statistics=repeating,
+            use_dictionary=low_cardinality,
+            write_statistics=low_cardinality,
             write_page_checksum=True,
         )
         return self._file.enter_context(writer)

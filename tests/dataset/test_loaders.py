@@ -13,7 +13,7 @@ from support.runs import picture, sim, store, ticks, wander
 
 
 @pytest.fixture
-def broken_up(logs, tmp_path):
+def fragmented(logs, tmp_path):
     """Two runs of two episodes. Each has a gap, and a stretch in which only y is missing."""
     t = np.tile(np.r_[ticks(3), ticks(4, start=5)], 2)
     for run in range(2):
@@ -23,52 +23,52 @@ def broken_up(logs, tmp_path):
     return simlog.build_dataset(recipe, out=tmp_path / "set [1]", logs=logs)
 
 
-def test_windows_never_cross_a_run_an_episode_a_gap_or_a_missing_value(broken_up):
-    windows = np.asarray(broken_up.windows(length=10, dtype=float))
+def test_windows_never_cross_a_run_an_episode_a_gap_or_a_missing_value(fragmented):
+    windows = np.asarray(fragmented.windows(length=10, dtype=float))
     assert np.diff(windows[:, :, 0]) == pytest.approx(0.05)
     assert windows[:, :, 1] == pytest.approx(-windows[:, :, 0])
-    assert broken_up.windows(length=10, channels=["x"]).shape == (4 * (48 + 68), 10, 1)
-    assert len(broken_up.windows(length=10, channels=["x"], stride=10)) == 4 * (5 + 7)
-    assert broken_up.windows("test", 10)[:].shape == (0, 10, 2)
+    assert fragmented.windows(length=10, channels=["x"]).shape == (4 * (48 + 68), 10, 1)
+    assert len(fragmented.windows(length=10, channels=["x"], stride=10)) == 4 * (5 + 7)
+    assert fragmented.windows("test", 10)[:].shape == (0, 10, 2)
 
 
-def test_torch_pairs_are_normalized_inputs_and_targets_at_the_windows_end(broken_up):
-    pairs = simlog.WindowDataset(broken_up.folder, inputs=["x"], targets=["y"], length=5)
+def test_torch_pairs_are_normalized_inputs_and_targets_at_the_windows_end(fragmented):
+    pairs = simlog.WindowDataset(fragmented.folder, inputs=["x"], targets=["y"], length=5)
     inputs, targets = next(iter(torch.utils.data.DataLoader(pairs, len(pairs))))
-    train = broken_up.manifest.statistics["x"]
+    train = fragmented.manifest.statistics["x"]
     assert inputs.shape == (len(pairs), 5, 1) and inputs.dtype == targets.dtype == torch.float32
     assert torch.allclose(inputs[:, -1] * train.std + train.mean, -targets, atol=1e-3)
 
 
-def film(logs, seconds=24, fps=10, harm=None, **options):
+def record_frames(logs, seconds=24, fps=10, damaged=None, **options):
     """Frame number n has the shade n, and the wheel angle is the time in hundreds of seconds."""
     t = ticks(seconds)
-    shot = ticks(seconds - 1, fps, 0.5)
-    shot = shot + np.random.default_rng(0).uniform(-0.2, 0.2, len(shot)) / fps
-    images = [(harm or {}).get(n, picture(n % 256)) for n in range(len(shot))]
+    capture_s = ticks(seconds - 1, fps, 0.5)
+    capture_s = capture_s + np.random.default_rng(0).uniform(-0.2, 0.2, len(capture_s)) / fps
+    images = [(damaged or {}).get(n, picture(n % 256)) for n in range(len(capture_s))]
     streams = {
         "car": sim(
             t, steering_wheel_angle=t / 100, throttle=wander(t, len(options)) ** 2, lap=t // 6
         ),
-        "camera": sim(shot) | {"image": images},
+        "camera": sim(capture_s) | {"image": images},
     }
     infos = {"camera": StreamInfo(kind="frames")}
     store(logs, streams, mapping={"channels": {"frame": "image"}}, infos=infos, **options)
-    return shot
+    return capture_s
 
 
 def test_each_frame_is_paired_with_the_controls_at_its_capture(logs, tmp_path):
-    shot = film(logs)
+    capture_s = record_frames(logs)
     for delay in (0, 0.2):
         recipe = {"rate": 10, "delay_s": delay, "split": {"train": 1}}
         rows = simlog.build_dataset(recipe, out=tmp_path / "set", logs=logs).read()
         shades = [Image.open(io.BytesIO(frame)).getpixel((0, 0))[0] for frame in rows["frame"]]
-        assert shades == list(range(len(shot)))
-        assert rows["steering_wheel_angle"].to_numpy() == pytest.approx((shot + delay) / 100)
+        assert shades == list(range(len(capture_s)))
+        assert rows["steering_wheel_angle"].to_numpy() == pytest.approx((capture_s + delay) / 100)
 
 
 def test_a_faster_camera_is_thinned_to_the_rate(logs, tmp_path):
-    film(logs, 8, fps=30)
+    record_frames(logs, 8, fps=30)
     dataset = simlog.build_dataset(
         {"rate": 10, "split": {"train": 1}}, out=tmp_path / "s", logs=logs
     )
@@ -78,18 +78,21 @@ def test_a_faster_camera_is_thinned_to_the_rate(logs, tmp_path):
 def test_ignition_drops_bad_frames_and_splits_by_lap_with_a_guard(logs, tmp_path):
     black = io.BytesIO()
     Image.new("RGB", (64, 36)).save(black, "JPEG")
-    film(
-        logs, harm={3: b"", 4: None, 5: picture(9, (640, 360), "JPEG")[:-900], 6: black.getvalue()}
+    record_frames(
+        logs,
+        damaged={3: b"", 4: None, 5: picture(9, (640, 360), "JPEG")[:-900], 6: black.getvalue()},
     )
     dataset = simlog.build_dataset("ignition", out=tmp_path / "set", logs=logs)
     assert dataset.channels == ["frame", "steering_wheel_angle", "throttle", "lap"]
     assert dataset.manifest.runs[0].dropped["no frame"] == 4
     splits = [dataset.read(name) for name in ("train", "validation", "test")]
     assert sorted(lap for rows in splits for lap in set(rows["lap"])) == [0, 1, 2, 3]
-    for one, other in ((0, 1), (0, 2), (1, 2)):
+    for first, second in ((0, 1), (0, 2), (1, 2)):
         assert (
             np.abs(
-                np.subtract.outer(splits[one]["t_ns"].to_numpy(), splits[other]["t_ns"].to_numpy())
+                np.subtract.outer(
+                    splits[first]["t_ns"].to_numpy(), splits[second]["t_ns"].to_numpy()
+                )
             ).min()
             > 0.7e9
         )
@@ -98,7 +101,7 @@ def test_ignition_drops_bad_frames_and_splits_by_lap_with_a_guard(logs, tmp_path
 
 @pytest.mark.parametrize("decoded", [True, False])
 def test_frames_have_random_access_also_in_spawned_workers(logs, tmp_path, decoded):
-    shot = film(logs, 6)
+    capture_s = record_frames(logs, 6)
     dataset = simlog.build_dataset(
         {"rate": 10, "split": {"train": 1}}, out=tmp_path / "s", logs=logs
     )
@@ -115,19 +118,19 @@ def test_frames_have_random_access_also_in_spawned_workers(logs, tmp_path, decod
         )
     images, targets = map(torch.cat, zip(*loader, strict=True))
     order = images[:, 0, 0, 0].tolist()
-    assert order != sorted(order) == list(range(len(shot)))
-    assert targets[:, 0].numpy() == pytest.approx(shot[order] / 100)
-    assert target.item() == pytest.approx(shot[17] / 100)
+    assert order != sorted(order) == list(range(len(capture_s)))
+    assert targets[:, 0].numpy() == pytest.approx(capture_s[order] / 100)
+    assert target.item() == pytest.approx(capture_s[17] / 100)
 
 
-def test_a_flipped_bit_in_a_value_is_refused(broken_up):
-    (path,) = broken_up.files("train")
+def test_a_flipped_bit_in_a_value_is_refused(fragmented):
+    (path,) = fragmented.files("train")
     column = pq.read_metadata(path).row_group(0).column(3)
     data = bytearray(path.read_bytes())
     data[column.data_page_offset + column.total_compressed_size - 2] ^= 1
     path.write_bytes(data)
-    assert column.path_in_schema == "x" and len(broken_up.read(columns=["y"]))
+    assert column.path_in_schema == "x" and len(fragmented.read(columns=["y"]))
     with pytest.raises(
         simlog.SimlogError, match=r"(?s)part-00000.parquet.*checksum.*Build it again"
     ):
-        broken_up.read()
+        fragmented.read()
