@@ -1,4 +1,4 @@
-"""The estimator beside the paper's network at its best, and beside a Kalman filter."""
+"""The estimator beside the paper's network with its best curriculum, and beside a Kalman filter."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,23 +13,15 @@ from simlog.schemas.progress import Progress, quiet
 from simlog.trainers.stability.drives import ROLE_OF, choose_channels
 from simlog.trainers.studies.bench import METHODS, Bench, Result, Results, seed_count
 from simlog.trainers.studies.figures import draw_drives
-from simlog.trainers.studies.writing import (
-    NOTHING,
-    Report,
-    escaped,
-    figures,
-    sizes,
-    spread,
-    table,
-    write_report,
-)
+from simlog.trainers.studies.folder import table
+from simlog.trainers.studies.writing import NA, Report, escaped, mean_std, per_seed, split_sizes
 
 _CURRICULA = [name for name in METHODS if name != "expert"]
-_FEW = ["none", "theta-1"]
+_FEW_CURRICULA = ["none", "theta-1"]
 _OTHER_CARS = ("suv", "race")
 
 
-def _compete(
+def _train_all(
     bench: Bench, dataset: Dataset, seeds: int, methods: Sequence[str], quick: bool
 ) -> Results:
     results = bench.curricula(dataset, seeds, {"epochs": 15} if quick else {}, methods)
@@ -39,48 +31,48 @@ def _compete(
     return results | bench.run(dataset, seeds, {"estimator": plan})
 
 
-def _best(results: Results, split: str, output: str) -> str:
-    """The paper's network is given its best curriculum on the very split that is reported."""
+def _best_curriculum(results: Results, split: str, output: str) -> str:
+    """The paper's network is given its best curriculum on the same split that is reported."""
     methods = [name for name in results if name in METHODS]
-    return min(methods, key=lambda name: np.mean(figures(results[name], split, output)))
+    return min(methods, key=lambda name: np.mean(per_seed(results[name], split, output)))
 
 
-def _share(results: Results, split: str, output: str) -> float:
-    own, theirs = (results[name] for name in ("estimator", _best(results, split, output)))
-    return float(np.mean(figures(own, split, output)) / np.mean(figures(theirs, split, output)))
+def _error_ratio(results: Results, split: str, output: str) -> float:
+    paper = per_seed(results[_best_curriculum(results, split, output)], split, output)
+    return float(np.mean(per_seed(results["estimator"], split, output)) / np.mean(paper))
 
 
 def _coverage(results: Sequence[Result], split: str, output: str) -> str:
-    shares, bands = (figures(results, split, output, key) for key in ("coverage", "band_deg"))
-    return f"{np.mean(shares):.1%} within ±{np.mean(bands):.3f}" if shares else NOTHING
+    shares, bands = (per_seed(results, split, output, key) for key in ("coverage", "band_deg"))
+    return f"{np.mean(shares):.1%} within ±{np.mean(bands):.3f}" if shares else NA
 
 
-def _details(results: Results) -> str:
+def _detail_table(results: Results) -> str:
     first = results["estimator"][0]
     rows = []
     for split in first.scores:
         for output in first.model.manifest.outputs[::-1]:
-            best = _best(results, split, output)
+            best = _best_curriculum(results, split, output)
             for name in (name for name in (best, "ekf", "estimator") if name in results):
                 keys = ("rmse_deg", "max_deg", "peak_mae_deg")
-                cells = [spread(figures(results[name], split, output, key)) for key in keys]
+                cells = [mean_std(per_seed(results[name], split, output, key)) for key in keys]
                 label = f"`paper-mlp`, {name}" if name == best else f"`{name}`"
                 rows.append([split, output, label, *cells, _coverage(results[name], split, output)])
     return table(["Split", "Angle", "Model", "RMS", "Max", "At peaks", "95% band"], rows, 3)
 
 
-def _summary(contests: dict[str, tuple[Dataset, Results]]) -> Iterator[list[Any]]:
-    for title, (_, results) in contests.items():
+def _summary(comparisons: dict[str, tuple[Dataset, Results]]) -> Iterator[list[Any]]:
+    for title, (_, results) in comparisons.items():
         first = results["estimator"][0]
         angle = first.model.manifest.outputs[-1]
         for split in first.scores:
-            names = _best(results, split, angle), "ekf", "estimator"
-            errors = [spread(figures(results.get(name, []), split, angle)) for name in names]
-            shares = [
-                f"{_share(results, split, name):.2f}" if first.figure(split, name) else NOTHING
-                for name in ("sideslip", "roll")
-            ]
-            yield [title, split, *errors, *shares]
+            names = _best_curriculum(results, split, angle), "ekf", "estimator"
+            errors = [mean_std(per_seed(results.get(name, []), split, angle)) for name in names]
+            ratios = dict.fromkeys(("sideslip", "roll"), NA)
+            for name in ratios:
+                if first.figure(split, name):
+                    ratios[name] = f"{_error_ratio(results, split, name):.2f}"
+            yield [title, split, *errors, *ratios.values()]
 
 
 def study_estimators(
@@ -100,36 +92,38 @@ def study_estimators(
     `datasets` are your own, and `simulated=False` leaves out the built-in cars.
     """
     require_extra("safetensors", "train")
-    own = [open_dataset(each) for each in datasets]
-    if not (own or simulated):
+    user_datasets = list(map(open_dataset, datasets))
+    if not (user_datasets or simulated):
         raise UsageError("there is nothing to compare on.", "Name a dataset with --dataset.")
     seeds = seed_count(seeds, 1 if quick else 3)
-    contests: dict[str, tuple[Dataset, Results]] = {}
+    comparisons: dict[str, tuple[Dataset, Results]] = {}
     with Workers(workers) as pool:
         bench = Bench(Path(out), pool, workers, progress)
-        plans = [("compact", True, seeds, _FEW if quick else _CURRICULA)]
-        if not quick:
+        plans = []
+        if simulated:
+            plans += [("compact", True, seeds, _FEW_CURRICULA if quick else _CURRICULA)]
+        if simulated and not quick:
             plans += [("compact", False, seeds, _CURRICULA)]
-            plans += [(car, True, 1, _FEW) for car in _OTHER_CARS]
-        for car, noisy, count, methods in plans if simulated else ():
+            plans += [(car, True, 1, _FEW_CURRICULA) for car in _OTHER_CARS]
+        for car, noisy, count, methods in plans:
             dataset = bench.simulated(car, noisy)
             title = f"{car}, {'noisy' if noisy else 'noise-free'}"
-            contests[title] = dataset, _compete(bench, dataset, count, methods, quick)
-        for dataset in own:
+            comparisons[title] = dataset, _train_all(bench, dataset, count, methods, quick)
+        for dataset in user_datasets:
             title = escaped(dataset.folder.resolve().name)
-            title += f" ({len(contests) + 1})" * (title in contests)
-            contests[title] = dataset, _compete(bench, dataset, seeds, _FEW, quick)
+            if title in comparisons:
+                title += f" ({len(comparisons) + 1})"
+            comparisons[title] = dataset, _train_all(bench, dataset, seeds, _FEW_CURRICULA, quick)
 
-    title, (dataset, results) = next(iter(contests.items()))
+    title, (dataset, results) = next(iter(comparisons.items()))
     first = results["estimator"][0]
     angle, last = first.model.manifest.outputs[-1], list(first.scores)[-1]
-    shares = " and ".join(
-        f"{_share(results, split, angle):.2f} on {split}" for split in first.scores
-    )
-    verdict = f"For {title}, the estimator's RMS {angle} error over paper-mlp's is {shares}."
-    shown = {"paper-mlp": results[_best(results, last, angle)][0].model, "estimator": first.model}
-    wanted: Any = [("test", {}), ("validation", {"driver": "careful"}), ("validation", {})]
-    picture = draw_drives(bench.folder / "estimator-traces.png", dataset, shown, wanted)
+    ratios = " and ".join(f"{_error_ratio(results, s, angle):.2f} on {s}" for s in first.scores)
+    verdict = f"For {title}, the estimator's RMS {angle} error over paper-mlp's is {ratios}."
+    best = results[_best_curriculum(results, last, angle)][0]
+    shown = {"paper-mlp": best.model, "estimator": first.model}
+    cases: Any = [("test", {}), ("validation", {"driver": "careful"}), ("validation", {})]
+    picture = draw_drives(bench.folder / "estimator-traces.png", dataset, shown, cases)
     headers = ["Data", "Split", "`paper-mlp`", "`ekf`", "`estimator`", "Ratio", "Ratio for roll"]
     parts = [
         "# Roll and sideslip estimators compared",
@@ -137,11 +131,11 @@ def study_estimators(
         "RMS sideslip errors in degrees, as the mean ± the standard deviation over seeds. "
         "`paper-mlp` has whichever curriculum did best on the split and angle reported, which "
         "favours it. A ratio is the estimator's error over that.",
-        table(headers, _summary(contests), 2),
+        table(headers, _summary(comparisons), 2),
         f"![The largest angles of each split, for {title}]({picture})",
     ]
-    for title, (dataset, results) in contests.items():
+    for title, (dataset, results) in comparisons.items():
         tried = ", ".join(name for name in results if name in METHODS)
-        about = f"{sizes(dataset)}. Seeds: {len(results['estimator'])}. Curricula: {tried}."
-        parts += [f"## {title}", about[0].upper() + about[1:], _details(results)]
-    return write_report(bench.folder / "comparison.md", parts, verdict)
+        about = f"{split_sizes(dataset)}. Seeds: {len(results['estimator'])}. Curricula: {tried}."
+        parts += [f"## {title}", about[0].upper() + about[1:], _detail_table(results)]
+    return Report.write(bench.folder / "comparison.md", parts, verdict)

@@ -22,18 +22,9 @@ from simlog.trainers.stability.settings import PaperSettings
 from simlog.trainers.studies import figures as draw
 from simlog.trainers.studies import published
 from simlog.trainers.studies.bench import METHODS, THETAS, Bench, Results, seed_count
-from simlog.trainers.studies.writing import (
-    NOTHING,
-    Report,
-    escaped,
-    figures,
-    sizes,
-    spread,
-    table,
-    write_report,
-)
+from simlog.trainers.studies.folder import table
+from simlog.trainers.studies.writing import NA, Report, escaped, mean_std, per_seed, split_sizes
 
-_COLUMNS = [(split, name) for split in ("test", "validation") for name in ("roll", "sideslip")]
 _PAIR = ("none", "theta-1")
 _SLIDING = {"mu": 0.85, "driver": "sliding", "speed_kph": 80}
 
@@ -54,13 +45,9 @@ def verdict(without: Sequence[float], other: Sequence[float], split: str, paper:
     change = f"{abs(mean):.1f}% {'lower' if mean > 0 else 'higher'}"
     if np.isinf(margin):
         return f"On {split}, the error is {change} with the curriculum; one seed cannot tell why."
-    finding = (
-        "the gain survives"
-        if mean > margin
-        else "the curriculum does harm"
-        if -mean > margin
-        else "the gain does not survive"
-    )
+    finding = "the gain does not survive"
+    if abs(mean) > margin:
+        finding = "the gain survives" if mean > 0 else "the curriculum does harm"
     return (
         f"On {split}, {finding}: with θ = 1 the RMS error is {change} than with no curriculum "
         f"(95% interval of the gain: {mean - margin:.1f}% to {mean + margin:.1f}%; "
@@ -69,8 +56,10 @@ def verdict(without: Sequence[float], other: Sequence[float], split: str, paper:
 
 
 def _paper_gain(method: str, split: str) -> float | None:
-    place = _COLUMNS.index((split, "sideslip"))
-    before, after = published.RMS["none"][place], published.RMS.get(method, [None] * 4)[place]
+    if method not in published.RMS:
+        return None
+    column = published.COLUMNS.index((split, "sideslip"))
+    before, after = published.RMS["none"][column], published.RMS[method][column]
     return 100 * (1 - after / before) if before and after else None
 
 
@@ -87,7 +76,7 @@ def _possible_methods(classes: Classes) -> list[str]:
 
 
 @dataclass
-class _Writer:
+class _ReportWriter:
     folder: Path
     dataset: Dataset
     classes: Classes
@@ -99,40 +88,43 @@ class _Writer:
         self.inputs, self.outputs = manifest.inputs.channels, manifest.outputs
         self.settings: Any = manifest.settings
         self.splits, self.angle = list(self.results["none"][0].scores), self.outputs[-1]
-        scores: list[Any] = [each.model.manifest.details["scores"] for each in self.results["none"]]
-        self.scores = {name: [own[name] for own in scores] for name in self.classes.names}
+        teachers: list[Any] = [r.model.manifest.details["scores"] for r in self.results["none"]]
+        self.scores = {name: [scores[name] for scores in teachers] for name in self.classes.names}
         self.hardest_first = sorted(self.scores, key=lambda name: -np.mean(self.scores[name]))
 
     def verdict(self) -> str:
-        return "A quick study is too short to judge by. " * self.quick + " ".join(
+        caveat = "A quick study is too short to judge by. " if self.quick else ""
+        return caveat + " ".join(
             verdict(*self._pair("theta-1", split), split, _paper_gain("theta-1", split) or 0)
             for split in self.splits
         )
 
     def _pair(self, method: str, split: str) -> tuple[list[float], list[float]]:
-        without, other = (figures(self.results[m], split, self.angle) for m in ("none", method))
+        without, other = (per_seed(self.results[m], split, self.angle) for m in ("none", method))
         return without, other
 
     def _gains(self) -> str:
         def cell(method: str, split: str) -> str:
             mean, margin = gain(*self._pair(method, split))
             paper = _paper_gain(method, split)
-            own = f"{mean:+.1f}%" + (f" ± {margin:.1f}" if np.isfinite(margin) else "")
-            return own if paper is None else f"{own} ({paper:+.1f}%)"
+            text = f"{mean:+.1f}% ± {margin:.1f}" if np.isfinite(margin) else f"{mean:+.1f}%"
+            return text if paper is None else f"{text} ({paper:+.1f}%)"
 
         methods = [name for name in self.results if name not in ("none", "expert")]
         rows = [[METHODS[name], *(cell(name, split) for split in self.splits)] for name in methods]
         return table(["Method", *(f"Gain on {split}" for split in self.splits)], rows)
 
     def _errors(self, methods: Sequence[str], with_max: bool = True) -> str:
-        kinds = [("RMS", "rmse_deg", published.RMS), ("max", "max_deg", published.MAX)]
-        rows = []
-        for label, key, paper in kinds[: 1 + with_max]:
+        kinds = [("RMS", "rmse_deg", published.RMS)]
+        if with_max:
+            kinds.append(("max", "max_deg", published.MAX))
+        rows, columns = [], published.COLUMNS
+        for label, key, paper in kinds:
             for method in (name for name in methods if name in self.results):
-                pairs = zip(_COLUMNS, paper.get(method, [None] * 4), strict=True)
-                cells = (spread(figures(self.results[method], *at, key), it) for at, it in pairs)
+                ours = [per_seed(self.results[method], *column, key) for column in columns]
+                cells = map(mean_std, ours, paper.get(method, [None] * len(columns)))
                 rows.append([METHODS[method], label, *cells])
-        return table(["Method", "Error", *(" ".join(at).capitalize() for at in _COLUMNS)], rows, 2)
+        return table(["Method", "Error", *(" ".join(c).capitalize() for c in columns)], rows, 2)
 
     def _orders(self) -> str:
         columns = {}
@@ -143,7 +135,7 @@ class _Writer:
             columns["Self-taught, in the paper"] = published.HARDEST_FIRST
         columns["Self-taught, ours"] = self.hardest_first
         rows = [
-            [*map(escaped, names), spread(self.scores[names[-1]])]
+            [*map(escaped, names), mean_std(self.scores[names[-1]])]
             for names in zip(*columns.values(), strict=True)
         ]
         return table([*columns, "Its score"], rows, len(columns))
@@ -151,70 +143,63 @@ class _Writer:
     def _by_class(self) -> Any:
         """Hardest classes first, by method, by (RMS, max) of each output, by seed."""
         drives = read_drives(self.dataset, self.splits[0], self.inputs, self.outputs)
-        own = find_classes(drives.rows, self.classes.tags)
-        names = pl.Series("class", own.names)[own.of_row]
+        classes = find_classes(drives.rows, self.classes.tags)
+        names = pl.Series("class", classes.names)[classes.of_row]
         seeds = len(self.results["none"])
-        found = np.full((len(self.hardest_first), 2, 2 * len(self.outputs), seeds), np.nan)
-        for place, method in enumerate(_PAIR):
+        class_errors = np.full((len(self.hardest_first), 2, 2 * len(self.outputs), seeds), np.nan)
+        for index, method in enumerate(_PAIR):
             for seed, result in enumerate(self.results[method]):
                 estimates = load_predictor(result.model).estimate(drives)
                 errors = metrics.error_table(drives, estimates, np.ones(len(drives), bool))
                 groups = errors.group_by(names).agg(metrics.figures(errors, self.outputs))
-                for name, *each in groups.iter_rows():
+                for name, *outputs in groups.iter_rows():
                     if name in self.scores:
-                        cells = [one[key] for key in ("rmse_deg", "max_deg") for one in each]
-                        found[self.hardest_first.index(name), place, :, seed] = cells
-        return found
+                        cells = [out[key] for key in ("rmse_deg", "max_deg") for out in outputs]
+                        class_errors[self.hardest_first.index(name), index, :, seed] = cells
+        return class_errors
 
     def _class_tables(self) -> Iterator[str]:
-        found = self._by_class()
+        class_errors = self._by_class()
         columns = [f"{kind} {name}" for kind in ("RMS", "max") for name in self.outputs]
-        for place, method in enumerate(_PAIR):
+        for index, method in enumerate(_PAIR):
             rows = []
-            for name, cells in zip(self.hardest_first, found[:, place], strict=True):
-                paper = published.BY_CLASS.get(name) if len(columns) == 4 else None
-                theirs = paper[4 * place : 4 * place + 4] if paper else [None] * len(columns)
-                known = [own[np.isfinite(own)] for own in cells]
-                rows.append([escaped(name), *map(spread, known, theirs)])
+            for name, cells in zip(self.hardest_first, class_errors[:, index], strict=True):
+                paper: Sequence[float | None] = [None] * len(columns)
+                if name in published.BY_CLASS and len(self.outputs) == 2:
+                    paper = published.BY_CLASS[name][index * len(columns) :]
+                ours = [seeds[np.isfinite(seeds)] for seeds in cells]
+                rows.append([escaped(name), *map(mean_std, ours, paper)])
             yield table([METHODS[method], *columns], rows)
-        changes = (found[:, 1] - found[:, 0]).mean(axis=-1)
+        without, with_curriculum = class_errors.swapaxes(0, 1)
+        changes = (with_curriculum - without).mean(axis=-1)
         path = self.folder / "curriculum-classes.png"
         picture = draw.draw_changes(path, self.hardest_first, columns, changes)
         yield f"![The change in each class's error with the curriculum, hardest first]({picture})"
 
     def _peaks(self) -> str:
-        rows = [
-            [
-                METHODS[method],
-                *(
-                    spread(
-                        figures(results, split, self.angle, "peak_mae_deg"),
-                        published.PEAK.get(method) if split == "validation" else None,
-                    )
-                    for split in self.splits
-                ),
-            ]
-            for method, results in self.results.items()
-        ]
+        def cell(method: str, split: str) -> str:
+            ours = per_seed(self.results[method], split, self.angle, "peak_mae_deg")
+            return mean_std(ours, published.PEAK.get(method) if split == "validation" else None)
+
+        rows = [[METHODS[m], *(cell(m, split) for split in self.splits)] for m in self.results]
         return table(["Method", *map(str.capitalize, self.splits)], rows)
 
     def _expert(self) -> str:
         def cell(method: str, split: str, mu: str) -> str:
-            own: list[Any] = [
-                r.scores[split].conditions.get("mu", {}) for r in self.results[method]
-            ]
-            return spread(each[mu][self.angle]["rmse_deg"] for each in own if mu in each)
+            by_mu: Any = [r.scores[split].conditions.get("mu", {}) for r in self.results[method]]
+            return mean_std(seed[mu][self.angle]["rmse_deg"] for seed in by_mu if mu in seed)
 
         rows = [
             [f"{split}, μ {escaped(mu)}", *(cell(m, split, mu) for m in (*_PAIR, "expert"))]
             for split in self.splits
             for mu in self.results["none"][0].scores[split].conditions.get("mu", {})
         ]
-        return table(["Runs", *(METHODS[m] for m in (*_PAIR, "expert"))], rows) if rows else NOTHING
+        header = ["Runs", *(METHODS[m] for m in (*_PAIR, "expert"))]
+        return table(header, rows) if rows else NA
 
     def parts(self) -> Iterator[str]:
         results, settings, seeds = self.results, self.settings, len(self.results["none"])
-        at, watched = self.folder.joinpath, self.splits[0]
+        folder, first_split = self.folder, self.splits[0]
         yield "# Curriculum learning for roll and sideslip"
         yield f"**{self.verdict()}**"
         yield (
@@ -226,7 +211,7 @@ class _Writer:
         )
         yield (
             f"- Data: {escaped(self.dataset.folder.resolve().name)}, split by "
-            f"{escaped(self.dataset.manifest.split_by)}; {sizes(self.dataset)}.\n"
+            f"{escaped(self.dataset.manifest.split_by)}; {split_sizes(self.dataset)}.\n"
             f"- Training: {settings['epochs']} epochs, batch {settings['batch']}, learning rate "
             f"{settings['learning_rate']:g}. The hidden layers "
             f"({', '.join(map(str, settings['hidden']))}) and Adam are our choice.\n"
@@ -240,44 +225,45 @@ class _Writer:
         yield self._orders()
         yield "## Pacing (table 4, figure 4)"
         yield self._errors([f"theta-{theta}" for theta in THETAS], with_max=False)
-        picture = draw.draw_pacing(
-            at("curriculum-pacing.png"), len(self.scores), settings["epochs"]
-        )
+        path = folder / "curriculum-pacing.png"
+        picture = draw.draw_pacing(path, len(self.scores), settings["epochs"])
         yield f"![Classes in training at each epoch]({picture})"
         yield "## With and without a curriculum (table 5, figure 9)"
         yield self._errors([*_PAIR, "theta-2"])
-        keys = [
-            [f"{watched}_{name}_{kind}_deg" for name in self.outputs] for kind in ("rmse", "max")
-        ]
-        picture = draw.draw_curves(at("curriculum-errors.png"), results, _PAIR, keys)
+        prefixes = [f"{first_split}_{name}" for name in self.outputs]
+        keys = [[f"{prefix}_{kind}_deg" for prefix in prefixes] for kind in ("rmse", "max")]
+        picture = draw.draw_curves(folder / "curriculum-errors.png", results, _PAIR, keys)
         yield f"![Errors in training: the mean and the range over seeds]({picture})"
         yield "## Anti-curriculum and random order (table 6, figure 8)"
         yield self._errors(["theta-1", "anti", "random"])
-        four = [*_PAIR, "anti", "random"]
-        picture = draw.draw_curves(at("curriculum-loss.png"), results, four, [[f"{watched}_loss"]])
+        methods = [*_PAIR, "anti", "random"]
+        keys = [[f"{first_split}_loss"]]
+        picture = draw.draw_curves(folder / "curriculum-loss.png", results, methods, keys)
         yield f"![Loss in training: the mean and the range over seeds]({picture})"
         if "human-1" in results:
             yield "## Human orders (table 7)"
             yield self._errors(["theta-1", "human-1", "human-2"])
-        yield f"## Errors on {watched} by class (table 8, figure 7)"
+        yield f"## Errors on {first_split} by class (table 8, figure 7)"
         yield from self._class_tables()
         yield f"## Mean absolute error at the peaks of {self.angle}"
         yield self._peaks()
         yield "## Traces of the first seed (figures 5, 6 and 10)"
         models = {METHODS[name]: results[name][0].model for name in _PAIR}
-        wanted: Any = [
+        cases: Any = [
             ("validation", {"mu": 0.45, "driver": "careful", "speed_kph": 40}),
             ("validation", _SLIDING),
             ("test", {"mu": 0.6, "maneuver": "slalom-18", "speed_kph": 60}),
         ]
-        picture = draw.draw_drives(at("curriculum-traces.png"), self.dataset, models, wanted)
+        picture = draw.draw_drives(folder / "curriculum-traces.png", self.dataset, models, cases)
         yield f"![Estimates beside the truth]({picture})"
         if "expert" in results:
             yield f"## The expert's RMS {self.angle} error (appendix B, figure 11)"
             yield self._expert()
             models = {METHODS[name]: results[name][0].model for name in ("theta-1", "expert")}
-            wanted = [(self.splits[-1], _SLIDING)]
-            picture = draw.draw_drives(at("curriculum-expert.png"), self.dataset, models, wanted)
+            cases = [(self.splits[-1], _SLIDING)]
+            picture = draw.draw_drives(
+                folder / "curriculum-expert.png", self.dataset, models, cases
+            )
             yield f"![The expert beside the curriculum]({picture})"
 
 
@@ -300,10 +286,10 @@ def study_curriculum(
     """
     require_extra("safetensors", "train")
     seeds = seed_count(seeds, 2 if quick else 5)
-    given = {"classes": classes, "epochs": 15 if quick and epochs is None else epochs}
-    given = {key: value for key, value in given.items() if value is not None}
+    overrides = {"classes": classes, "epochs": 15 if quick and epochs is None else epochs}
+    overrides = {key: value for key, value in overrides.items() if value is not None}
     try:
-        settings = validate(PaperSettings, given, "study")
+        settings = validate(PaperSettings, overrides, "study")
     except SimlogError as error:
         raise UsageError(error.problem, error.remedy) from None
     source = None if dataset is None else open_dataset(dataset)
@@ -311,8 +297,8 @@ def study_curriculum(
         bench = Bench(Path(out), pool, workers, progress)
         source = source or bench.simulated()
         drives = read_drives(source, "train", *choose_channels(source, None))
-        found = find_classes(drives.rows.filter(drives.labelled), settings.classes or PAPER_TAGS)
-        shared = settings.model_dump(include=set(given))
-        results = bench.curricula(source, seeds, shared, _possible_methods(found))
-    writer = _Writer(bench.folder, source, found, results, quick)
-    return write_report(bench.folder / "report.md", list(writer.parts()), writer.verdict())
+        groups = find_classes(drives.rows.filter(drives.labelled), settings.classes or PAPER_TAGS)
+        shared = settings.model_dump(include=set(overrides))
+        results = bench.curricula(source, seeds, shared, _possible_methods(groups))
+    writer = _ReportWriter(bench.folder, source, groups, results, quick)
+    return Report.write(bench.folder / "report.md", list(writer.parts()), writer.verdict())

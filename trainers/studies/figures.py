@@ -1,4 +1,4 @@
-"""The studies' pictures."""
+"""The studies' plots."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +13,8 @@ from simlog.trainers.stability.drives import read_drives
 from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.plots import draw_traces, literal, panels, save
 from simlog.trainers.studies.bench import METHODS, THETAS, Results
+
+_TRACE_S = 30
 
 
 def draw_pacing(path: Path, classes: int, epochs: int) -> str:
@@ -32,9 +34,9 @@ def draw_curves(path: Path, results: Results, methods: Sequence[str], keys: list
     """A panel for each key of the curve log: the mean over seeds, and their range."""
     figure, grid = panels(len(keys), len(keys[0]), 3 + 3.5 * len(keys[0]), 1 + 2.4 * len(keys))
     for method in (name for name in methods if name in results):
-        curves = [each.model.curves() for each in results[method]]
+        curves = [result.model.curves() for result in results[method]]
         for axes, key in zip(grid.flat, np.ravel(keys), strict=True):
-            values = np.array([[point.metrics.get(key) for point in own] for own in curves], float)
+            values = np.array([[p.metrics.get(key) for p in curve] for curve in curves], float)
             epochs = 1 + np.arange(values.shape[1])
             (line,) = axes.semilogy(epochs, values.mean(axis=0), lw=1.2, label=METHODS[method])
             low, high = values.min(axis=0), values.max(axis=0)
@@ -60,26 +62,30 @@ def draw_drives(
     path: Path,
     dataset: Dataset,
     models: Mapping[str, Model],
-    wanted: Sequence[tuple[str, Mapping[str, object]]],
+    cases: Sequence[tuple[str, Mapping[str, object]]],
 ) -> str:
-    """For each split and tags, 30 s around the largest angle of the runs that have those tags."""
+    """For each case, the traces around the largest angle in its split's runs with its tags."""
     predictors = {label: load_predictor(model) for label, model in models.items()}
     first = next(iter(predictors.values()))
-    wanted = [each for each in wanted if dataset.manifest.splits[each[0]].rows]  # type: ignore[index]
-    size = 1 + 4 * len(wanted), 0.6 + 2.2 * len(first.outputs)
-    figure, grid = panels(len(first.outputs), len(wanted), *size, sharex="col")
-    for column, (split, tags) in zip(grid.T, wanted, strict=True):
+    nonempty = [str(split) for split, info in dataset.manifest.splits.items() if info.rows]
+    cases = [(split, tags) for split, tags in cases if split in nonempty]
+    size = 1 + 4 * len(cases), 0.6 + 2.2 * len(first.outputs)
+    figure, grid = panels(len(first.outputs), len(cases), *size, sharex="col")
+    for column, (split, tags) in zip(grid.T, cases, strict=True):
         drives = read_drives(dataset, split, first.inputs, first.outputs)
-        chosen, title = np.ones(len(drives), bool), [split]
+        selected, title = np.ones(len(drives), bool), [split]
         for name, value in tags.items():
             if f"tag.{name}" in drives.rows.columns:
-                narrower = chosen & (drives.rows[f"tag.{name}"].to_numpy() == value)
+                narrower = selected & (drives.rows[f"tag.{name}"].to_numpy() == value)
                 if narrower.any():
-                    chosen, title = narrower, [*title, f"{value} {name}".removesuffix(" maneuver")]
-        drives = drives.where(chosen)
+                    selected, title = (
+                        narrower,
+                        [*title, f"{value} {name}".removesuffix(" maneuver")],
+                    )
+        drives = drives.where(selected)
         row = int(np.argmax(np.nan_to_num(np.abs(drives.y[:, -1]))))
-        estimates = {label: each.estimate(drives) for label, each in predictors.items()}
-        part = drives.around(row, round(15 * drives.rate_hz) + 1)
+        estimates = {label: predictor.estimate(drives) for label, predictor in predictors.items()}
+        part = drives.around(row, round(_TRACE_S / 2 * drives.rate_hz) + 1)
         draw_traces(column, drives, part, estimates, ", ".join(title).replace("speed_kph", "km/h"))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
     return save(figure, path)

@@ -11,6 +11,8 @@ Results = dict[str, Any]
 ORDER = ("paper-cnn", "paper-cnn-speed", "paper-resnet", "driver")
 PAPER = {"pedals": 0.86, "steering": 0.58}
 TARGET = {"pedals": 0.93, "steering": 0.79}
+_MAX_RATIO = 1.1  # The target for `driver`'s lap time over the oracle's.
+_TARGET_RANGES = {"unit": 1, "100": 200}
 _PAPER_OVERFIT = {
     (25, "unit"): "could not fit",
     (100, "100"): "fitted perfectly",
@@ -23,29 +25,24 @@ def _verdict(met: bool) -> str:
 
 
 def _targets(results: Results) -> str:
-    ours, resnet = (results["models"][name]["metrics"] for name in ("driver", "paper-resnet"))
-    rows = []
+    driver, resnet = (results["models"][name]["metrics"] for name in ("driver", "paper-resnet"))
+    rows: list[tuple[object, ...]] = []
     for part, target in TARGET.items():
-        mine, theirs = ours[part]["accuracy"], resnet[part]["accuracy"]
-        rows += [
-            (f"Accuracy of {part}", target, f"{mine:.3f}", _verdict(mine >= target)),
-            (
-                "... ahead of our ResNet-18",
-                f"over {theirs:.3f}",
-                f"{mine:.3f}",
-                _verdict(mine > theirs),
-            ),
-        ]
-    sent, target = ours.get("pedals_with_caution", ours["pedals"])["accuracy"], TARGET["pedals"]
-    rows.insert(
-        2, ("... of the pedals that it sends", target, f"{sent:.3f}", _verdict(sent >= target))
-    )
-    for drive in (each for each in results["drives"] if each["model"] == "driver"):
+        accuracy, baseline = driver[part]["accuracy"], resnet[part]["accuracy"]
+        score = f"{accuracy:.3f}"
+        rows.append((f"Accuracy of {part}", target, score, _verdict(accuracy >= target)))
+        ahead = _verdict(accuracy > baseline)
+        rows.append(("... ahead of our ResNet-18", f"over {baseline:.3f}", score, ahead))
+        if part == "pedals":
+            sent = driver.get("pedals_with_caution", driver["pedals"])["accuracy"]
+            verdict = _verdict(sent >= target)
+            rows.append(("... of the pedals that it sends", target, f"{sent:.3f}", verdict))
+    for drive in (drive for drive in results["drives"] if drive["model"] == "driver"):
         laps, ratio = drive["laps"], drive["lap_time_ratio"]
-        met = laps == drive["asked"] and not drive["interventions"] and ratio <= 1.1
-        wanted = f"{drive['asked']} laps, no intervention, at most 1.1 x the oracle's time"
-        got = f"{laps} laps, {drive['interventions']} interventions, {_ratio(ratio)}"
-        rows.append((f"Track {drive['track']}", wanted, got, _verdict(met)))
+        met = laps == drive["asked"] and not drive["interventions"] and ratio <= _MAX_RATIO
+        goal = f"{drive['asked']} laps, no intervention, at most {_MAX_RATIO} x the oracle's time"
+        measured = f"{laps} laps, {drive['interventions']} interventions, {_ratio(ratio)}"
+        rows.append((f"Track {drive['track']}", goal, measured, _verdict(met)))
     return table(["`driver`", "Target", "Measured", ""], rows, left=4)
 
 
@@ -54,32 +51,21 @@ def _ratio(ratio: float | None) -> str:
 
 
 def _offline(results: Results) -> str:
-    def row(name: str, pedals: Results, steering: Results, calm: Results | None) -> list[str]:
-        return [
-            name,
-            f"{pedals['accuracy']:.3f}",
-            f"{steering['accuracy']:.3f}",
-            f"{steering['within_one']:.3f}",
-            f"{steering['mae_deg']:.1f}",
-            f"{pedals['both_pressed']:.1%}",
-            f"{calm['pedal_accuracy']:.3f} / {calm['steering_accuracy']:.3f}" if calm else "",
-        ]
+    def row(name: str, pedals: Results, steering: Results) -> list[str]:
+        shares = pedals["accuracy"], steering["accuracy"], steering["within_one"]
+        errors = f"{steering['mae_deg']:.1f}", f"{pedals['both_pressed']:.1%}"
+        return [name, *(f"{share:.3f}" for share in shares), *errors]
 
-    guess = results["models"]["driver"]["metrics"]
-    rows = [
-        row(
-            "Always straight, always throttle",
-            guess["always_throttle"],
-            guess["always_straight"],
-            None,
-        )
-    ]
+    metrics = results["models"]["driver"]["metrics"]
+    baseline = metrics["always_throttle"], metrics["always_straight"]
+    rows = [[*row("Always straight, always throttle", *baseline), ""]]
     for name in ORDER:
         metrics, conditions = (results["models"][name][key] for key in ("metrics", "conditions"))
-        calm = [v for k, v in conditions.get("disturbance", {}).items() if float(k) == 0]
-        rows.append(
-            row(f"`{name}`", metrics["pedals"], metrics["steering"], next(iter(calm), None))
-        )
+        undisturbed = ""
+        for level, scores in conditions.get("disturbance", {}).items():
+            if float(level) == 0:
+                undisturbed = f"{scores['pedal_accuracy']:.3f} / {scores['steering_accuracy']:.3f}"
+        rows.append([*row(f"`{name}`", metrics["pedals"], metrics["steering"]), undisturbed])
     rows.append(["The paper's ResNet-18, in its game", *map(str, PAPER.values()), "", "", "", ""])
     header = ["Model", "Pedals", "Steering", "Within one bucket", "Mean error, deg"]
     return table([*header, "Both pedals", "Undisturbed laps: pedals / steering"], rows)
@@ -96,7 +82,7 @@ def _closed_loop(results: Results) -> str:
             f"{drive['seconds']:.0f}",
             _ratio(drive["lap_time_ratio"]),
         )
-        for drive in sorted(results["drives"], key=lambda each: ORDER.index(each["model"]))
+        for drive in sorted(results["drives"], key=lambda drive: ORDER.index(drive["model"]))
     ]
     header = ["Model", "Track", "Laps", "Interventions", "Causes", "Driven, s", "Oracle's time"]
     return table(header, rows)
@@ -105,14 +91,14 @@ def _closed_loop(results: Results) -> str:
 def _overfitting(results: Results) -> str:
     rows = [
         (
-            f"{each['frames']:,}",
-            "0..1" if each["targets"] == "unit" else "±100",
-            f"{each['loss']:.3g}",
-            f"{each['loss'] ** 0.5 / (1 if each['targets'] == 'unit' else 200):.2%}",
-            f"{each['steering']['mae_deg']:.2f}",
-            _PAPER_OVERFIT.get((each["frames"], each["targets"]), ""),
+            f"{trial['frames']:,}",
+            "0..1" if trial["targets"] == "unit" else "±100",
+            f"{trial['loss']:.3g}",
+            f"{trial['loss'] ** 0.5 / _TARGET_RANGES[trial['targets']]:.2%}",
+            f"{trial['steering']['mae_deg']:.2f}",
+            _PAPER_OVERFIT.get((trial["frames"], trial["targets"]), ""),
         )
-        for each in results["overfit"]
+        for trial in results["overfit"]
     ]
     header = ["Frames", "Targets", "Loss", "RMS error, of the range", "Steering error, deg"]
     return table([*header, "The paper"], rows)
@@ -135,7 +121,7 @@ def _plot_curves(results: Results, path: Path) -> None:
         for name in ORDER:
             model = results["models"][name]
             shown = [point["epoch"] * model["frames"] / 1e6 for point in model["curve"]]
-            scores = [each["metrics"].get(f"validation_{part}_accuracy") for each in model["curve"]]
+            scores = [p["metrics"].get(f"validation_{part}_accuracy") for p in model["curve"]]
             axes.plot(shown, scores, ".-", label=name)
         axes.set(xlabel="frames shown, millions", ylabel=f"{part} accuracy on validation")
     axes.legend()
@@ -148,16 +134,15 @@ def write_report(results: Results, models: Path, folder: Path) -> Path:
     _plot_curves(results, pictures / "ignition-curves.png")
     for name in ORDER:
         for plot in ("saliency", "confusion"):
-            shutil.copyfile(
-                models / name / "test" / f"{plot}.png", pictures / f"ignition-{name}-{plot}.png"
-            )
+            source = models / name / "test" / f"{plot}.png"
+            shutil.copyfile(source, pictures / f"ignition-{name}-{plot}.png")
     plan, driver = results["plan"], results["models"]["driver"]
     splits = "; ".join(
-        f"{name} {each['rows']:,} frames from {each['runs']} tracks"
-        for name, each in results["splits"].items()
+        f"{name} {split['rows']:,} frames from {split['runs']} tracks"
+        for name, split in results["splits"].items()
     )
     full = plan["name"] == "full"
-    size = "" if full else "**A reduced study: it shows only that all runs.**\n\n"
+    size = "" if full else "**A reduced study: it shows only that every step runs.**\n\n"
     targets = _targets(results) if full else "Its trainings and drives are too short to judge by."
     text = f"""# The Ignition study
 
@@ -177,7 +162,7 @@ the ResNet-18 {results["models"]["paper-resnet"]["epochs"]}.
 
 {driver["rows"]:,} frames from {driver["runs"]} laps, each on a track that no model trained on.
 Pedals are scored in 3 classes, and steering in 36 buckets of 10 degrees. Disturbed laps hold
-swerves and late braking, with the oracle's way out as the label.
+swerves and late braking, with the oracle's recovery as the label.
 
 {_offline(results)}
 
@@ -205,18 +190,18 @@ the errors compare between scales.
 
 `driver`:
 
-![What sways driver](img/ignition-driver-saliency.png)
+![Saliency of driver](img/ignition-driver-saliency.png)
 
 `paper-resnet`:
 
-![What sways the ResNet](img/ignition-paper-resnet-saliency.png)
+![Saliency of the ResNet](img/ignition-paper-resnet-saliency.png)
 
 ## Training and its scale
 
 Data: {splits}.
 
 The paper had 285,000 frames. It trained its two CNNs for 5 epochs of about 100,000 frames at
-1280x720, where ours see 200x66, and does not say how long it trained its ResNet-18. Each model
+1280x720, where driver see 200x66, and does not say how long it trained its ResNet-18. Each model
 was trained once, with seed 0. The trainings ran side by side on {results["machine"]}, so their
 seconds are no benchmark.
 

@@ -1,9 +1,9 @@
 """The figures that Bae, Kim, Lee and Shim report (IEEE Access, 2021), in degrees.
 
-Each row has roll and sideslip on test, and then on validation. For the human orders, the test
-sideslip error is derived from the gain that the text states.
+For the human orders, the test sideslip error is derived from the gain that the text states.
 """
 
+COLUMNS = [(split, angle) for split in ("test", "validation") for angle in ("roll", "sideslip")]
 RMS: dict[str, tuple[float | None, ...]] = {
     "none": (0.0432, 0.3115, 0.0549, 0.5272),
     "theta-1": (0.0390, 0.2601, 0.0582, 0.5078),

@@ -9,10 +9,9 @@ import numpy as np
 
 from simlog.logger.dataset.loading import Dataset
 from simlog.trainers.studies.bench import Result
-from simlog.trainers.studies.folder import table as table
 from simlog.trainers.studies.folder import write_text
 
-NOTHING = "n/a"
+NA = "n/a"
 
 
 @dataclass(frozen=True)
@@ -22,35 +21,38 @@ class Report:
     path: Path
     verdict: str
 
+    @classmethod
+    def write(cls, path: Path, parts: Iterable[str], verdict: str) -> "Report":
+        write_text(path, "\n\n".join(filter(None, parts)) + "\n")
+        return cls(path, verdict)
+
 
 def escaped(text: object) -> str:
-    """A user's tag or folder name, as text."""
+    """A user's tag or folder name, with Markdown's special characters escaped."""
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(str(text).split()))
 
 
-def spread(values: Iterable[float | None], paper: float | None = None) -> str:
+def mean_std(values: Iterable[float | None], paper: float | None = None) -> str:
     """Mean ± standard deviation over seeds, and the paper's figure in brackets."""
     known = np.array([value for value in values if value is not None])
     if not len(known):
-        return NOTHING
-    digits = 4 if known.mean() < 0.1 else 3 if known.mean() < 1 else 2
-    text = f"{known.mean():.{digits}f}"
-    text += f" ± {known.std(ddof=1):.{digits}f}" if len(known) > 1 else ""
+        return NA
+    mean = known.mean()
+    digits = 4 if mean < 0.1 else 3 if mean < 1 else 2  # About three significant figures.
+    text = f"{mean:.{digits}f}"
+    if len(known) > 1:
+        text += f" ± {known.std(ddof=1):.{digits}f}"
     return text if paper is None else f"{text} ({paper:.{4 if paper < 1 else 2}f})"
 
 
-def figures(
+def per_seed(
     results: Sequence[Result], split: str, output: str, name: str = "rmse_deg"
 ) -> list[float]:
-    found = (each.figure(split, output, name) for each in results)
-    return [value for value in found if value is not None]
+    """One metric of one output, for each seed that has it."""
+    values = (result.figure(split, output, name) for result in results)
+    return [value for value in values if value is not None]
 
 
-def sizes(dataset: Dataset) -> str:
+def split_sizes(dataset: Dataset) -> str:
     splits = dataset.manifest.splits.items()
     return ", ".join(f"{name} {s.rows:,} rows from {s.runs} runs" for name, s in splits if s.rows)
-
-
-def write_report(path: Path, parts: Iterable[str], verdict: str) -> Report:
-    write_text(path, "\n\n".join(filter(None, parts)) + "\n")
-    return Report(path, verdict)
