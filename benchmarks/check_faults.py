@@ -19,8 +19,8 @@ import numpy as np
 from measuring import figure
 
 import simlog
+from simlog.logger.check.diagnosis.faults import gain_of
 from simlog.logger.check.examine import check_channels
-from simlog.logger.check.faults import gain_of
 from simlog.logger.signals.series import read_signals
 from simlog.logger.signals.timeline import Series
 from simlog.scenarios.simulators.builtin import simulate

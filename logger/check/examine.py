@@ -5,14 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simlog.logger.check import responses, sensors, verdicts
-from simlog.logger.check.diagnosis import Diagnosis, diagnose
-from simlog.logger.check.drive import Drive, lay_out
-from simlog.logger.check.faults import Entries
-from simlog.logger.check.limits import LIMITS
-from simlog.logger.check.relations import WHEELS, relations_among
-from simlog.logger.check.timing import check_timing, losses
-from simlog.logger.check.values import LOCAL_SHARE, Samples, inspect, is_test_signal
+from simlog.logger.check.diagnosis import explanations as verdicts
+from simlog.logger.check.diagnosis import responses
+from simlog.logger.check.diagnosis.faults import Entries
+from simlog.logger.check.diagnosis.search import Diagnosis, diagnose
+from simlog.logger.check.validation import sensors
+from simlog.logger.check.validation.grid import Drive, lay_out
+from simlog.logger.check.validation.limits import LIMITS
+from simlog.logger.check.validation.relations import WHEELS, relations_among
+from simlog.logger.check.validation.timing import check_timing, losses
+from simlog.logger.check.validation.values import LOCAL_SHARE, Samples, inspect, is_test_signal
 from simlog.logger.signals.series import Signals, read_signals
 from simlog.logger.signals.timeline import Series
 from simlog.logger.store.reader import RunReader

@@ -32,7 +32,7 @@ _FINDINGS = TypeAdapter(list[Finding])
 def _version() -> bytes:
     """Changes with the code that reads and judges channels."""
     here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *(here.parent / "signals").glob("*.py")])
+    sources = sorted([*here.rglob("*.py"), *(here.parent / "signals").glob("*.py")])
     return xxhash.xxh3_64_digest(b"".join(path.read_bytes() for path in sources))
 
 
@@ -96,7 +96,7 @@ def first_findings(reader: RunReader) -> list[Finding]:
     if rows <= SUMMARY_ROWS:
         return findings(reader)
     from simlog.logger.check.examine import examine
-    from simlog.logger.check.timing import losses
+    from simlog.logger.check.validation.timing import losses
 
     share, manifest = SUMMARY_ROWS / rows, reader.manifest
     message = (

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from simlog.logger.check.drive import Drive
-from simlog.logger.check.relations import WHEELS
+from simlog.logger.check.validation.grid import Drive
+from simlog.logger.check.validation.relations import WHEELS
 
 _ANGLE = 2 * math.pi + 0.01
 LIMITS: dict[str, tuple[float, float]] = {

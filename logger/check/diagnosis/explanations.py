@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simlog.logger.check.delays import Delay
-from simlog.logger.check.diagnosis import Diagnosis, Trial
-from simlog.logger.check.drive import Change
-from simlog.logger.check.faults import MPH, Entries, mending_line
-from simlog.logger.check.fits import Fit
-from simlog.logger.check.limits import LIMITS
-from simlog.logger.check.relations import FREE_WHEEL, STEERING, WHEELS, Relation
-from simlog.logger.check.values import is_test_signal, update_period
+from simlog.logger.check.diagnosis.delays import Delay
+from simlog.logger.check.diagnosis.faults import MPH, Entries, mending_line
+from simlog.logger.check.diagnosis.search import Diagnosis, Trial
+from simlog.logger.check.validation.fits import Fit
+from simlog.logger.check.validation.grid import Change
+from simlog.logger.check.validation.limits import LIMITS
+from simlog.logger.check.validation.relations import FREE_WHEEL, STEERING, WHEELS, Relation
+from simlog.logger.check.validation.values import is_test_signal, update_period
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series
 from simlog.schemas.channels import CHANNELS

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from simlog.logger.check.diagnosis import Diagnosis
-from simlog.logger.check.drive import STEP_S, Change, Drive
-from simlog.logger.check.faults import Entries, Fault, mended_entry, mending_line
-from simlog.logger.check.fits import fit
-from simlog.logger.check.relations import STEERING, WHEELS, Relation
-from simlog.logger.check.values import is_drawn, is_test_signal, local, runs_of, spans_of
-from simlog.logger.check.verdicts import corroborated, quantity
+from simlog.logger.check.diagnosis.explanations import corroborated, quantity
+from simlog.logger.check.diagnosis.faults import Entries, Fault, mended_entry, mending_line
+from simlog.logger.check.diagnosis.search import Diagnosis
+from simlog.logger.check.validation.fits import fit
+from simlog.logger.check.validation.grid import STEP_S, Change, Drive
+from simlog.logger.check.validation.relations import STEERING, WHEELS, Relation
+from simlog.logger.check.validation.values import is_drawn, is_test_signal, local, runs_of, spans_of
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series
 from simlog.schemas.channels import ACCELERATIONS, STANDARD_GRAVITY

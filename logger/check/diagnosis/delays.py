@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simlog.logger.check.drive import STEP_S, Change, Drive
-from simlog.logger.check.faults import Entries, Fault, late_groups
-from simlog.logger.check.fits import Fit
-from simlog.logger.check.relations import Relation
+from simlog.logger.check.diagnosis.faults import Entries, Fault, late_groups
+from simlog.logger.check.validation.fits import Fit
+from simlog.logger.check.validation.grid import STEP_S, Change, Drive
+from simlog.logger.check.validation.relations import Relation
 from simlog.logger.signals.fields import Floats
 
 _REACH = 25

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from simlog.logger.check.drive import Change, Drive
-from simlog.logger.check.relations import STEERING, WHEELS
+from simlog.logger.check.validation.grid import Change, Drive
+from simlog.logger.check.validation.relations import STEERING, WHEELS
 from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS, STANDARD_GRAVITY
 from simlog.schemas.mapping import ChannelSource

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from simlog.logger.check.diagnosis import Diagnosis
-from simlog.logger.check.drive import STEP_S, Change, Drive
-from simlog.logger.check.faults import Entries, mending_line
-from simlog.logger.check.motion import Motion
-from simlog.logger.check.relations import LEVER_M, STEERING
-from simlog.logger.check.values import is_test_signal, update_period
-from simlog.logger.check.verdicts import ERROR_DELAY_S
+from simlog.logger.check.diagnosis.explanations import ERROR_DELAY_S
+from simlog.logger.check.diagnosis.faults import Entries, mending_line
+from simlog.logger.check.diagnosis.search import Diagnosis
+from simlog.logger.check.validation.grid import STEP_S, Change, Drive
+from simlog.logger.check.validation.motion import Motion
+from simlog.logger.check.validation.relations import LEVER_M, STEERING
+from simlog.logger.check.validation.values import is_test_signal, update_period
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series
 from simlog.schemas.findings import Finding

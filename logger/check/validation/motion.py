@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.logger.check.drive import STEP_S, Drive
+from simlog.logger.check.validation.grid import STEP_S, Drive
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 

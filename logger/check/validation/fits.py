@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simlog.logger.check.drive import STEP_S, Drive
-from simlog.logger.check.relations import LEVER_M, Relation
+from simlog.logger.check.validation.grid import STEP_S, Drive
+from simlog.logger.check.validation.relations import LEVER_M, Relation
 from simlog.logger.signals.fields import Floats
 
 _TOLERANCE = {"law": 0.2, "habit": 0.3, "hint": 0.3}

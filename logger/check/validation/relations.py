@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from simlog.logger.check.drive import Drive
-from simlog.logger.check.motion import Motion, only_where, slope
+from simlog.logger.check.validation.grid import Drive
+from simlog.logger.check.validation.motion import Motion, only_where, slope
 from simlog.logger.signals.fields import Floats
 
 WHEELS = tuple(f"wheel_speed_{place}" for place in ("fl", "fr", "rl", "rr"))

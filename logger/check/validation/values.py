@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.logger.check.limits import LIMITS
+from simlog.logger.check.validation.limits import LIMITS
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import CHANNELS

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from simlog.logger.check.delays import Delay, delays
-from simlog.logger.check.drive import Drive
-from simlog.logger.check.faults import Entries, Fault, mended_entry, scalings, swaps
-from simlog.logger.check.fits import Fit, fit
-from simlog.logger.check.limits import beyond_belief
-from simlog.logger.check.relations import Relation
+from simlog.logger.check.diagnosis.delays import Delay, delays
+from simlog.logger.check.diagnosis.faults import Entries, Fault, mended_entry, scalings, swaps
+from simlog.logger.check.validation.fits import Fit, fit
+from simlog.logger.check.validation.grid import Drive
+from simlog.logger.check.validation.limits import beyond_belief
+from simlog.logger.check.validation.relations import Relation
 from simlog.schemas.channels import CHANNELS
 
 _MOST_FAULTS = 12

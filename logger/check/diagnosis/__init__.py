@@ -1,0 +1,1 @@
+"""Why a run fails validation, and the mapping lines that fix it."""
