@@ -1,4 +1,4 @@
-"""How many planted faults `simlog check` names, and whether it accuses clean runs.
+"""How many planted faults `simlog check` names, and how often it fails a correct run.
 
     python benchmarks/run.py check_faults [--seed N] [--plants N] [--samples DIR] [--misses]
 
@@ -21,6 +21,8 @@ from measuring import figure
 import simlog
 from simlog.logger.check.diagnosis.faults import gain_of
 from simlog.logger.check.examine import check_channels
+from simlog.logger.check.groups import STEERING_ANGLES as STEERING
+from simlog.logger.check.groups import WHEELS
 from simlog.logger.signals.series import read_signals
 from simlog.logger.signals.timeline import Series
 from simlog.scenarios.simulators.builtin import simulate
@@ -29,8 +31,6 @@ TARGET = 98
 SEED = 27_182
 """Nothing was tuned on this seed. Develop on others."""
 PARTS = 5
-STEERING = ["steering_wheel_angle", "road_wheel_angle"]
-WHEELS = [f"wheel_speed_{at}" for at in ("fl", "fr", "rl", "rr")]
 ANGLES = ["roll", "pitch", "yaw", "sideslip", "roll_rate", "pitch_rate", "yaw_rate", *STEERING]
 UNITS = {
     **dict.fromkeys(ANGLES, (180 / math.pi,)),
@@ -48,7 +48,7 @@ SWAPS = [
     ("roll_rate", "yaw_rate"),
     ("pitch_rate", "yaw_rate"),
     ("ay", "yaw_rate"),
-    tuple(STEERING),
+    STEERING,
 ]
 DELAYED = ["ax", "ay", "vx", "speed", "yaw", "yaw_rate", "roll", "roll_rate", "sideslip", *STEERING]
 NOISE = {
@@ -113,11 +113,11 @@ REAL = {
     "ros2/autoware_ego_db3": None,
     "ros2/vehicle_steer_imu_db3": {"channels": dict.fromkeys(("ax", "ay", "az", "yaw"), False)},
 }
-"""Each with its known faults mended."""
+"""Each with its known faults fixed."""
 
 
 def load(run):
-    entries = {name: each for name, each in run.manifest.mapping.channels.items() if each}
+    entries = {name: entry for name, entry in run.manifest.mapping.channels.items() if entry}
     return read_signals(run.reader, entries).series, entries
 
 
@@ -151,12 +151,10 @@ def noisy(series, rng):
 
 
 def plant(kind, series, entries, rng):
-    """The channels at fault, a description and the faulty series. None if the run has no place."""
-    live = {
-        name for name, each in series.items() if np.nanmax(each.values) > np.nanmin(each.values)
-    }
+    """The channels at fault, a description and the faulty series. None if no channel suits."""
+    varying = {name for name, s in series.items() if np.nanmax(s.values) > np.nanmin(s.values)}
     if kind == "swap":
-        pairs = [pair for pair in SWAPS if set(pair) <= live]
+        pairs = [pair for pair in SWAPS if set(pair) <= varying]
         pairs = [pair for pair in pairs if not any(entries[name].quaternion for name in pair)]
         if not pairs:
             return None
@@ -166,7 +164,7 @@ def plant(kind, series, entries, rng):
         swapped = {one: scaled(series[other], ratio), other: scaled(series[one], 1 / ratio)}
         return {one, other}, f"{one}<>{other}", series | swapped
     names = {"sign": [*UNITS, "y"], "unit": list(UNITS), "delay": DELAYED}[kind]
-    names = [n for n in names if n in live and not (kind == "unit" and entries[n].quaternion)]
+    names = [n for n in names if n in varying and not (kind == "unit" and entries[n].quaternion)]
     name = rng.choice(names)
     if kind == "delay":
         seconds = rng.uniform(0.2, 1.0)
@@ -191,8 +189,8 @@ def outcome(kind, names, found):
         return "error" if any(f.fails for f in right) else "warning"
     if any(f.channel in names and f.severity != "note" for f in found):
         return "other cause"
-    told = any(f.code == "cannot-tell" and f.channel in (*names, None) for f in found)
-    return "cannot tell" if told else "missed"
+    undecided = any(f.code == "cannot-tell" and f.channel in (*names, None) for f in found)
+    return "cannot tell" if undecided else "missed"
 
 
 COLUMNS = (
@@ -208,14 +206,14 @@ COLUMNS = (
 
 def measure(title, runs, plants, rng, misses):
     counts = {kind: Counter() for kind in ("sign", "unit", "swap", "delay")}
-    accused = 0
+    false_errors = 0
     for label, series, entries in runs:
-        # Fewer channels mean fewer witnesses, so parts of each run are checked too.
+        # Fewer channels mean less redundancy, so subsets of each run's are checked too.
         parts = [rng.sample(sorted(series), rng.randint(2, len(series))) for _ in range(PARTS)]
         for names in (series, *parts):
             found = check_channels({n: series[n] for n in names}, {n: entries[n] for n in names})
             if errors := [f.message for f in found if f.fails]:
-                accused += 1
+                false_errors += 1
                 say(f"false error in {label}: {errors[0]}")
         for kind, count in counts.items():
             for _ in range(plants):
@@ -225,18 +223,20 @@ def measure(title, runs, plants, rng, misses):
                 found = check_channels(faulty, entries)
                 count[result := outcome(kind, names, found)] += 1
                 if misses and result not in COLUMNS[:2]:
-                    said = [f.key for f in found if f.severity != "note"]
-                    say(f"  {result}: {kind} {what} in {label}: {said}")
-    say(f"\n{title}: {len(runs)} clean runs and {PARTS} parts of each, {accused} accused")
+                    reported = [f.key for f in found if f.severity != "note"]
+                    say(f"  {result}: {kind} {what} in {label}: {reported}")
+    say(
+        f"\n{title}: {len(runs)} clean runs and {PARTS} parts of each, {false_errors} with an error"
+    )
     say(f"{'':8}" + "".join(f"{column:>14}" for column in (*COLUMNS, "named")))
     for kind, count in (counts | {"all": sum(counts.values(), Counter())}).items():
         named = sum(count[column] for column in COLUMNS[:3]) / count.total()
         say(f"{kind:8}" + "".join(f"{count[c]:>14}" for c in COLUMNS) + f"{named:>14.1%}")
-    told = named * count.total() / (count.total() - count["cannot tell"])
+    of_decided = named * count.total() / (count.total() - count["cannot tell"])
     figure(
         f"Planted faults that are named: {title}",
-        f"Of {count.total()}; {told:.1%} without those where it says that it cannot tell",
-        f"Errors on {len(runs) * (1 + PARTS)} clean runs and parts: {accused}",
+        f"Of {count.total()}; {of_decided:.1%} without those where it says that it cannot tell",
+        f"Errors on {len(runs) * (1 + PARTS)} clean runs and parts: {false_errors}",
         100 * named,
         at_least=TARGET,
         unit="%",

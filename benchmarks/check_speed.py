@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from measuring import figure, seconds
 
 import simlog
+from simlog.logger.check.cache import cache_path, is_cached
 
 TARGET = 3.0
 ROUNDS = 3
@@ -34,11 +35,11 @@ def compare(logs):
         spent, read = timed(lambda: sum(pq.read_table(file).num_rows for file in files))
         times["pyarrow"].append(spent)
         assert read == rows
-        for cached in logs.glob("*/cache/check"):
-            cached.unlink()
+        for run in runs:
+            Path(cache_path(run.folder)).unlink(missing_ok=True)
         spent, found = timed(lambda: simlog.check_runs(logs=logs))
         times["check"].append(spent)
-        assert len(list(logs.glob("*/cache/check"))) == len(runs)
+        assert all(is_cached(run.folder) for run in runs)
         spent, again = timed(lambda: simlog.check_runs(logs=logs))
         times["check, cached"].append(spent)
         assert again == found

@@ -27,9 +27,9 @@ class Finding(Stored):
     code: str
     """The kind of finding, such as `sign` or `gap`. Unlike the message, it never changes."""
     mend: str | None = None
-    """What mends it: one or more lines for a mapping's `[channels]` table."""
+    """The fix: one or more lines for a mapping's `[channels]` table."""
     spans: list[Span] = Field(default_factory=list)
-    """Where a local fault lies, in order."""
+    """The stretches that a local fault affects, in order."""
     follows: str | None = None
     """For a derived channel: the key of the finding that it inherits, and is waived with."""
     waived: bool = False
@@ -46,7 +46,7 @@ class Finding(Stored):
 
     @property
     def condemns(self) -> bool:
-        """Whether no dataset takes `channel` from this run. With no channel, none takes the run."""
+        """Whether datasets exclude this run's `channel`, or the whole run if there is none."""
         return self.fails and not self.spans
 
     @property

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
-from simlog.cli.describing import advise, describe_finding, tally
+from simlog.cli.describing import describe_finding, format_counts, print_next_steps
 from simlog.cli.options import DEFAULT_LOGS, Json, Logs, RunId, RunIds
 from simlog.cli.output import print_json, progress_bar, say
+
+_FEW_RUNS = 5  # With more, notes are printed only on request.
 
 
 def check(
@@ -26,14 +28,15 @@ def check(
     if as_json:
         print_json(found)
     else:
-        notes |= len({finding.run for finding in found}) <= 5
+        notes |= len({finding.run for finding in found}) <= _FEW_RUNS
         shown = [finding for finding in found if notes or finding.severity != "note"]
         for run, group in groupby(shown, lambda finding: finding.run):
             say(f"run {run}")
             for finding in group:
                 describe_finding(finding)
-        say(tally(found) + ("." if len(shown) == len(found) else ". --notes prints the notes."))
-        advise(found, logs)
+        hint = "" if len(shown) == len(found) else " --notes prints the notes."
+        say(f"{format_counts(found)}.{hint}")
+        print_next_steps(found, logs)
     if any(finding.fails for finding in found):
         raise typer.Exit(1)
 
@@ -45,11 +48,11 @@ def waive(
         typer.Argument(metavar="FINDING", help="Like ay:sign, or a channel for all of its own."),
     ] = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the waiver.")] = "",
-    undo: Annotated[bool, typer.Option("--undo", help="Take the waivers back.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Remove the waivers.")] = False,
     logs: Logs = DEFAULT_LOGS,
     as_json: Json = False,
 ) -> None:
-    """Accept findings of the check, take that back, or list a run's waivers."""
+    """Accept findings of the check, undo that, or list a run's waivers."""
     from simlog.logger.check import runs
     from simlog.logger.runs.catalog import open_run
     from simlog.schemas.errors import UsageError

@@ -1,4 +1,4 @@
-"""A run and its findings in words, as the commands that make, mend and check runs print them."""
+"""Printing a run and its findings, for the commands that create, map and check runs."""
 
 from collections import Counter
 from pathlib import Path
@@ -35,9 +35,10 @@ def describe_run(run: "Run", notes: bool = True, tables: bool = True) -> None:
     """Print what a run holds and lost, where its channels and time come from, and its check."""
     if tables:
         _show_tables(run)
-    for each in run.manifest.notes if notes else ():
-        note(each)
-    summarize(run)
+    if notes:
+        for text in run.manifest.notes:
+            note(text)
+    print_check(run)
 
 
 def _show_tables(run: "Run") -> None:
@@ -46,7 +47,7 @@ def _show_tables(run: "Run") -> None:
     for name, info in sorted(manifest.streams.items()):
         streams.add_row(name, info.type or "", f"{info.rows:,}", lost_and_why(info))
     show(streams)
-    channels = table("channel", "from", "with", "passed over")
+    channels = table("channel", "from", "with", "alternatives")
     for name, entry in manifest.mapping.channels.items():
         if entry is not None:
             others = [s for s in manifest.alternatives.get(name, []) if s != entry.source]
@@ -57,12 +58,12 @@ def _show_tables(run: "Run") -> None:
         show(channels)
         say(f"clock: {run.clock}")
     else:
-        mend = typed("map", run.id, "FILE", logs=run.folder.parent)
-        say(f"No standard channel is mapped. Add some with: {mend}")
+        command = typed("map", run.id, "FILE", logs=run.folder.parent)
+        say(f"No standard channel is mapped. Add some with: {command}")
 
 
-def summarize(run: "Run") -> None:
-    """The end of an import or a recording. The data are stored by now, whatever happens here."""
+def print_check(run: "Run") -> None:
+    """Check a run and print the result. The run is stored already, so a failure only warns."""
     try:
         from simlog.logger.check.runs import first_findings
 
@@ -71,29 +72,31 @@ def summarize(run: "Run") -> None:
         cause = str(error) or type(error).__name__
         warn(f"run {run.id} is stored, but could not be checked: {cause}")
         return
-    logs = run.folder.parent
-    say(f"check: {tally(found)}")
+    say(f"check: {format_counts(found)}")
     for finding in found:
         if finding.severity != "note":
             describe_finding(finding)
-    advise(found, logs)
+    print_next_steps(found, run.folder.parent)
 
 
 def describe_finding(finding: "Finding") -> None:
     label = "waived" if finding.waived else finding.severity
     say(f"  {typer.style(label, fg=_COLOURS.get(label))} [{finding.key}] {finding.message}")
-    for line in (finding.mend or "").splitlines() if not finding.waived else ():
-        say(f"      mend: {line}")
+    if finding.mend and not finding.waived:
+        for line in finding.mend.splitlines():
+            say(f"      mend: {line}")
 
 
-def tally(found: "list[Finding]") -> str:
+def format_counts(found: "list[Finding]") -> str:
     counts = Counter("waived" if finding.waived else finding.severity for finding in found)
     parts = [counted(counts[kind], kind) for kind in ("error", "warning", "note")]
-    return ", ".join(parts + [f"{counts['waived']:,} waived"] * bool(counts["waived"]))
+    if counts["waived"]:
+        parts.append(f"{counts['waived']:,} waived")
+    return ", ".join(parts)
 
 
-def advise(found: "list[Finding]", logs: Path) -> None:
+def print_next_steps(found: "list[Finding]", logs: Path) -> None:
     if first := next((finding for finding in found if finding.fails and finding.channel), None):
-        mend = typed("map", first.run, "FILE", logs=logs)
-        say(f"To mend, put such lines under [channels] in a file and run: {mend}")
+        command = typed("map", first.run, "FILE", logs=logs)
+        say(f"To fix, put the `mend` lines under [channels] in a file and run: {command}")
         say(f"If the data are right after all: {typed('waive', first.run, first.key, logs=logs)}")

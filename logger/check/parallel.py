@@ -1,6 +1,5 @@
-"""Working through many runs at once, in memory that holds few of them."""
+"""Processing many runs in parallel, with few of them in memory at a time."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -8,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from simlog.logger.check.cache import is_cached
 from simlog.logger.runs.run import Run
 from simlog.logger.workers.threads import in_threads
 from simlog.schemas.errors import DamagedRunError
@@ -15,7 +15,7 @@ from simlog.schemas.errors import DamagedRunError
 Value = TypeVar("Value")
 
 MANY = 300
-"""Checking holds the GIL, so from this many unchecked runs on, processes repay their start."""
+"""Checking holds the GIL, so from this many unchecked runs on, processes are worth starting."""
 _LONG_ROWS = 1_000_000
 
 
@@ -31,25 +31,24 @@ def _if_short(work: Callable[[Run], Value], folder: Path) -> Value | None:
 def each_run(
     work: Callable[[Run], Value], runs: Sequence[Run | Path]
 ) -> Iterator[Value | DamagedRunError]:
-    """Each run's result in order, or why it cannot be opened. Long runs take turns."""
-    turn = threading.Lock()
+    """Each run's result in order, or why it cannot be opened. Long runs go one at a time."""
+    long_run_lock = threading.Lock()
 
-    def here(given: Run | Path) -> Value | DamagedRunError:
+    def in_this_process(given: Run | Path) -> Value | DamagedRunError:
         try:
             run = given if isinstance(given, Run) else Run(given)
         except DamagedRunError as error:
             return error
-        with turn if _is_long(run) else nullcontext():
+        with long_run_lock if _is_long(run) else nullcontext():
             return work(run)
 
     folders = [run.folder if isinstance(run, Run) else run for run in runs]
-    unchecked = sum(not os.path.exists(f"{f}/cache/check") for f in folders)  # noqa: PTH110
-    if unchecked >= MANY:
+    if sum(not is_cached(folder) for folder in folders) >= MANY:
         from simlog.logger.workers import core_count, map_items
 
         if core_count() > 1:
             done = map_items(partial(_if_short, work), folders, ordered=True)
             for run, finished in zip(runs, done, strict=True):
-                yield here(run) if finished.value is None else finished.value
+                yield in_this_process(run) if finished.value is None else finished.value
             return
-    yield from in_threads(here, runs)
+    yield from in_threads(in_this_process, runs)

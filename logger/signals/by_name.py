@@ -8,10 +8,8 @@ from simlog.schemas.run import RunManifest
 
 
 def holds_frames(schema: pa.Schema) -> bool:
-    return "frame" in schema.names and schema.field("frame").type in (
-        pa.binary(),
-        pa.large_binary(),
-    )
+    binary = (pa.binary(), pa.large_binary())
+    return "frame" in schema.names and schema.field("frame").type in binary
 
 
 def map_by_name(manifest: RunManifest, stream: str, schema: pa.Schema) -> None:

@@ -28,9 +28,13 @@ HEADER, RECEIVE, SIM = clock_column("header"), clock_column("receive"), clock_co
 _SECOND = 10**9
 _END = 2**62
 """The year 2116. Within it, the step between any two times fits an int64."""
-_VALID_SHARE = 0.9
+_SET_SHARE, _SET_SHARE_OF_ALL = 0.9, 0.5  # Of valid header stamps: after the first, and of all.
+_ADVANCING_SHARE = 0.25  # Stamps in whole seconds, or set once and reused, advance less often.
 _AGREE_NS = _SECOND
-_SAME_PACE = 0.1
+_PACE_TOLERANCE = 0.1
+_MIN_TICKS_FOR_PACE = 50
+_MAX_PROBES = 500
+_STOPPED_INTERVALS = 2  # A clock that is silent for this many of its longer intervals has stopped.
 
 
 def to_times(column: pa.ChunkedArray) -> Ints:
@@ -64,48 +68,47 @@ class Ticks:
 
     @property
     def pace(self) -> float:
-        """Seconds on this clock for each second of arrival, leaving out pauses and resets."""
+        """The real-time factor: this clock's seconds per real second, without pauses and resets."""
         steps = np.diff(self.time, prepend=self.time[:1])
-        waits = np.diff(self.arrival, prepend=self.arrival[:1])
+        intervals = np.diff(self.arrival, prepend=self.arrival[:1])
         resets = find_resets(self.time)
-        steps[resets] = waits[resets] = 0
-        time, arrival, span = steps.cumsum(), waits.cumsum(), max(1, len(steps) // 8)
-        waited, passed = arrival[span:] - arrival[:-span], time[span:] - time[:-span]
-        moving = (waited > 0) & (passed > 0)
-        return float(np.median(passed[moving] / waited[moving])) if moving.any() else 1.0
+        steps[resets] = intervals[resets] = 0
+        time, arrival, span = steps.cumsum(), intervals.cumsum(), max(1, len(steps) // 8)
+        real, shown = arrival[span:] - arrival[:-span], time[span:] - time[:-span]
+        moving = (real > 0) & (shown > 0)
+        return float(np.median(shown[moving] / real[moving])) if moving.any() else 1.0
 
     def at(self, arrival: Ints) -> Ints:
         """The clock at each arrival. NO_TIME before its first tick, and once it has stopped."""
         if not len(self.time):
             return np.full(len(arrival), NO_TIME)
-        waits, steps = np.diff(self.arrival, append=self.arrival[-1]), np.diff(self.time)
-        usual = max(1, int(np.quantile(waits, 0.9)))
+        intervals, steps = np.diff(self.arrival, append=self.arrival[-1]), np.diff(self.time)
+        timeout = _STOPPED_INTERVALS * max(1, int(np.quantile(intervals, 0.9)))
         last = np.append(steps < 0, True)
         before = np.searchsorted(self.arrival, arrival, "right") - 1
         tick = np.maximum(before, 0)
         since = arrival - self.arrival[tick]
-        share = np.minimum(since / np.maximum(waits[tick], 1), 1)
-        gained = np.where(last[tick], since * self.pace, share * np.append(steps, 0)[tick])
-        unknown = (before < 0) | (last[tick] & (since > 2 * usual))
-        return np.where(
-            unknown, NO_TIME, self.time[tick] + np.where(unknown, 0, gained).astype(int)
-        )
+        share = np.minimum(since / np.maximum(intervals[tick], 1), 1)
+        elapsed = np.where(last[tick], since * self.pace, share * np.append(steps, 0)[tick])
+        unknown = (before < 0) | (last[tick] & (since > timeout))
+        time = self.time[tick] + np.where(unknown, 0, elapsed).astype(int)
+        return np.where(unknown, NO_TIME, time)
 
     def agrees_with(self, other: "Ticks") -> bool:
         """Whether both show the same time at the same moment, transport delays aside."""
         dense, sparse = sorted((self, other), key=lambda ticks: -len(ticks.time))
-        probes = slice(None, None, max(1, len(sparse.time) // 500))
+        probes = slice(None, None, max(1, len(sparse.time) // _MAX_PROBES))
         arrival, time = sparse.arrival[probes], sparse.time[probes]
         nearest = np.minimum(np.searchsorted(dense.arrival, arrival), len(dense.time) - 1)
         pace, apart = dense.pace, (arrival - dense.arrival[nearest]).astype(float)
         error = np.abs((time - dense.time[nearest]) - apart * pace)
-        # Far from any tick of the other clock, its pace says less.
+        # Far from any tick of the other clock, extrapolating it is less certain.
         return bool(np.median(error - 0.5 * np.abs(apart) * pace) <= _AGREE_NS * max(1.0, pace))
 
-    def keeps_pace_with(self, other: "Ticks") -> bool:
+    def in_step_with(self, other: "Ticks") -> bool:
         """Whether both run equally fast and restart together, whatever their offset."""
         restarts = {len(find_resets(ticks.time)) > 0 for ticks in (self, other)}
-        return len(restarts) == 1 and abs(self.pace / other.pace - 1) <= _SAME_PACE
+        return len(restarts) == 1 and abs(self.pace / other.pace - 1) <= _PACE_TOLERANCE
 
 
 def clock_stream(reader: RunReader) -> str | None:
@@ -131,17 +134,18 @@ def _sample(reader: RunReader, stream: str, columns: list[str]) -> pa.Table:
 
 
 def _header_ticks(reader: RunReader, stream: str) -> Ticks | None:
-    """A stream's header stamps, if they are set and move. Leading zeros only await a clock."""
+    """A stream's header stamps, if set and advancing. Leading zeros precede the clock."""
     if HEADER not in reader.columns(stream):
         return None
     table = _sample(reader, stream, [RECEIVE, HEADER])
     known = header_times(table[HEADER]) != NO_TIME
-    if not known.any() or known[known.argmax() :].mean() < _VALID_SHARE or known.mean() < 0.5:
+    if not known.any() or known.mean() < _SET_SHARE_OF_ALL:
+        return None
+    if known[known.argmax() :].mean() < _SET_SHARE:
         return None
     ticks = _ticks(table)
-    # Stamps in whole seconds, or set once and reused, do not tell messages apart.
-    moved = np.count_nonzero(np.diff(ticks.time))
-    return ticks if moved >= 0.25 * (len(ticks.time) - 1) else None
+    advances = np.count_nonzero(np.diff(ticks.time))
+    return ticks if advances >= _ADVANCING_SHARE * (len(ticks.time) - 1) else None
 
 
 def _mapped_streams(reader: RunReader) -> list[str]:
@@ -170,7 +174,7 @@ def choose_clock(reader: RunReader) -> TimeBase:
         sim = _ticks(_sample(reader, clock, [RECEIVE, SIM]))
         if len(sim.time) > 1 and sim.time.min() < sim.time.max():
             stamped = [stream for stream in valid if valid[stream].agrees_with(sim)]
-            if not fault and lead and lead not in stamped and not sim.keeps_pace_with(valid[lead]):
+            if not fault and lead and lead not in stamped and not sim.in_step_with(valid[lead]):
                 fault = f"header stamps do not follow {clock}"
             if fault:
                 return TimeBase(clock="sim", reason=fault, reference=clock, stamped=stamped)
@@ -183,8 +187,8 @@ def choose_clock(reader: RunReader) -> TimeBase:
 
 
 def _is_simulated(ticks: Ticks) -> bool:
-    enough = len(ticks.time) >= 50
-    return enough and (abs(ticks.pace - 1) > _SAME_PACE or len(find_resets(ticks.time)) > 0)
+    enough = len(ticks.time) >= _MIN_TICKS_FOR_PACE
+    return enough and (abs(ticks.pace - 1) > _PACE_TOLERANCE or len(find_resets(ticks.time)) > 0)
 
 
 def _any_common_clock(reader: RunReader, mapped: list[str]) -> TimeBase:
@@ -196,7 +200,7 @@ def _any_common_clock(reader: RunReader, mapped: list[str]) -> TimeBase:
 
 
 def time_base(reader: RunReader) -> TimeBase:
-    """The clock in force: the mapping's, or else the automatic choice."""
+    """The run's clock: the mapping's, or else the automatic choice."""
     automatic = reader.manifest.time or choose_clock(reader)
     chosen = reader.manifest.mapping.time
     if chosen is None or chosen.clock in (None, automatic.clock):
@@ -214,7 +218,7 @@ def _own_clock(reader: RunReader, stream: str) -> str:
 
 
 class StreamClock:
-    """Reads the time of any of a run's streams, on the clock in force."""
+    """Reads the time of any of a run's streams, on the run's clock."""
 
     def __init__(self, reader: RunReader) -> None:
         self._reader = reader
@@ -224,7 +228,7 @@ class StreamClock:
 
     @cached_property
     def ticks(self) -> Ticks:
-        """Of the reference stream."""
+        """The ticks of the reference stream."""
         stream = str(self.reference)
         stamps = _stamps(self._reader.read(stream, [_own_clock(self._reader, stream)]))
         return Ticks.of(self.arrivals(stream), stamps)
@@ -234,16 +238,15 @@ class StreamClock:
 
     @cached_property
     def _jumps(self) -> Jumps:
-        """As the stream that saw most of them, and most sharply, tells them."""
+        """The receive clock's jumps, from the stream that shows the most, and most precisely."""
         reader = self._reader
         streams = [*_mapped_streams(reader), *filter(None, [self.reference])]
-        having = [stream for stream in streams if RECEIVE in reader.columns(stream)]
-        seen = [Jumps.seen_by(self._received(stream)) for stream in having]
-        none = Jumps.seen_by(np.zeros(0, np.int64))
-        return max(seen, key=lambda jumps: (len(jumps), -jumps.step), default=none)
+        found = [Jumps.find(self._received(s)) for s in streams if RECEIVE in reader.columns(s)]
+        none = Jumps.find(np.zeros(0, np.int64))
+        return max(found, key=lambda jumps: (len(jumps), -jumps.step), default=none)
 
     def arrivals(self, stream: str) -> Ints:
-        """When each row arrived, on a line that holds for all streams however the clock jumped."""
+        """When each row arrived, on one monotonic time axis that all streams share."""
         return self._jumps.arrivals(self._received(stream))
 
     def _named_column(self, stream: str) -> TimeSource | None:
@@ -267,9 +270,9 @@ class StreamClock:
     def times(self, stream: str, table: pa.Table) -> Ints:
         column = self.column(stream)
         if (time := self._named_column(stream)) is not None:
-            count = partial(seconds_per_count, self._reader, stream, column, time)
+            unit_s = partial(seconds_per_count, self._reader, stream, column, time)
             counts = table[column] if time.source else pa.chunked_array([np.arange(len(table))])
-            times = _column_times(counts, count)
+            times = _column_times(counts, unit_s)
         elif self.base.clock == "sim" and column == RECEIVE:
             times = self.ticks.at(self._jumps.arrivals(to_times(table[RECEIVE])))
         else:
@@ -282,11 +285,11 @@ class StreamClock:
         return np.where(times == NO_TIME, NO_TIME, times + round(own.shift_s * _SECOND))
 
 
-def _column_times(column: pa.ChunkedArray, count: Callable[[], float]) -> Ints:
+def _column_times(column: pa.ChunkedArray, unit_s: Callable[[], float]) -> Ints:
     if pa.types.is_temporal(column.type):
         column, gain = column.cast(pa.int64()), units.factor(column.type.unit, "s") * _SECOND
     else:
-        gain = count() * _SECOND
+        gain = unit_s() * _SECOND
     whole = round(gain)
     if pa.types.is_integer(column.type) and abs(gain - whole) < 1e-12 * gain:
         times = to_times(column)

@@ -12,49 +12,50 @@ Ints = NDArray[np.int64]
 NO_TIME = np.iinfo(np.int64).min
 RESET_NS = 250_000_000
 """A step back by less than this is a reordering, unless the clock goes on steadily from there."""
-_MOST_STEPS = 200
-_WITNESSES = 5
-_SKEW_NS = 100_000_000
-_EPOCH_NS = 2**50
+_MAX_SMALL_RESETS = 200  # More short steps back are reordered rows.
+_CONTEXT_ROWS = 5  # The rows on each side that must confirm a reset.
+_REVERSED_SHARE = 0.9  # With more steps back, a table is sorted newest first.
+_SKEW_NS = 100_000_000  # How much later one stream's row may arrive than another's.
+_EPOCH_NS, _MAX_EPOCHS = 2**50, 4000  # Arrivals leave this gap at each jump, while int64 has room.
+_MAX_STEP_NS = 2**60  # A few such steps still fit an int64.
 
 
 def find_resets(times: Ints) -> Ints:
     """The rows at which a clock starts again, or is set back."""
     back = np.flatnonzero(times[1:] < times[:-1]) + 1
-    if not len(back) or len(back) > max(_WITNESSES, 0.9 * (len(times) - 1)):
-        return back[:0]  # A table may be sorted newest first.
+    if not len(back) or len(back) > max(_CONTEXT_ROWS, _REVERSED_SHARE * (len(times) - 1)):
+        return back[:0]
     steps = np.diff(times)
-    usual = int(np.median(steps[steps > 0])) if (steps > 0).any() else 0
-    usual = min(usual, 2**60)
+    period = int(np.median(steps[steps > 0])) if (steps > 0).any() else 0
+    period = min(period, _MAX_STEP_NS)
     sizes = -steps[back - 1]
-    small = back[(sizes > 2 * usual) & (sizes <= RESET_NS)]
-    if not usual or len(small) > _MOST_STEPS:  # So many are disorder.
+    small = back[(sizes > 2 * period) & (sizes <= RESET_NS)]
+    if not period or len(small) > _MAX_SMALL_RESETS:
         small = small[:0]
-    set_back = np.array([_is_set_back(steps, row - 1, usual) for row in small], bool)
-    return np.union1d(_restarts(times, steps, back[sizes > RESET_NS], usual), small[set_back])
+    set_back = np.array([_is_set_back(steps, row - 1, period) for row in small], bool)
+    return np.union1d(_restarts(times, steps, back[sizes > RESET_NS], period), small[set_back])
 
 
-def _is_set_back(steps: Ints, at: int, usual: int) -> bool:
+def _is_set_back(steps: Ints, at: int, period: int) -> bool:
     """Rows that come out of order leave a hole nearby. A clock that is set back leaves none."""
     drop = -int(steps[at])
-    reach = 2 * drop // usual + _WITNESSES
+    reach = 2 * drop // period + _CONTEXT_ROWS
     around = np.concatenate([steps[max(0, at - reach) : at], steps[at + 1 : at + 1 + reach]])
-    steady = len(around) > reach and around.min() >= 0 and around.max() < usual + drop / 3
-    return bool(steady and len(steps) - at > _WITNESSES)
+    steady = len(around) > reach and around.min() >= 0 and around.max() < period + drop / 3
+    return bool(steady and len(steps) - at > _CONTEXT_ROWS)
 
 
-def _restarts(times: Ints, steps: Ints, drops: Ints, usual: int) -> Ints:
-    """Of long steps back, those that are more than one stray stamp, early or late."""
-    # After a stray late stamp the clock is back where it was. After a stray early one it only
-    # returns to where it had been. Either way, the rows around the drop are in order without it.
+def _restarts(times: Ints, steps: Ints, drops: Ints, period: int) -> Ints:
+    """The long steps back that a few outlying stamps, early or late, do not explain."""
+    # An outlier pairs the step back with a step forward of the same size, shortly before or after.
     drop = times[drops - 1] - times[drops]
     is_reset = np.ones(len(drops), bool)
-    for reach in range(1, _WITNESSES):
-        for leap_at in (drops - 1 + reach, drops - 1 - reach):
-            inside = (leap_at >= 0) & (leap_at < len(steps))
-            leap = steps[np.clip(leap_at, 0, len(steps) - 1)]
-            undone = np.abs(leap - drop) <= np.minimum(drop // 2, RESET_NS + 2 * usual)
-            is_reset &= ~(inside & undone & (leap > 4 * usual))
+    for reach in range(1, _CONTEXT_ROWS):
+        for index in (drops - 1 + reach, drops - 1 - reach):
+            inside = (index >= 0) & (index < len(steps))
+            forward = steps[np.clip(index, 0, len(steps) - 1)]
+            undone = np.abs(forward - drop) <= np.minimum(drop // 2, RESET_NS + 2 * period)
+            is_reset &= ~(inside & undone & (forward > 4 * period))
     return drops[is_reset]
 
 
@@ -71,21 +72,21 @@ class Jumps:
     """The first reading of each stretch between jumps."""
     ends: Ints
     step: int
-    """The time between the rows that saw them, and so how well both are known."""
+    """The usual time between rows, and so the uncertainty of `starts` and `ends`."""
 
     def __len__(self) -> int:
         return max(0, len(self.starts) - 1)
 
     @staticmethod
-    def seen_by(receive: Ints) -> "Jumps":
+    def find(receive: Ints) -> "Jumps":
         times = receive[receive != NO_TIME] if receive.min(initial=0) == NO_TIME else receive
         if not len(rows := find_resets(times)):
             return Jumps(times[:0].copy(), times[:0].copy(), 0)
-        step = int(np.median(np.abs(np.diff(times))).clip(0, 2**60))
+        step = int(np.median(np.abs(np.diff(times))).clip(0, _MAX_STEP_NS))
         return Jumps(times[np.append(0, rows)], times[np.append(rows - 1, -1)], step)
 
     def arrivals(self, receive: Ints) -> Ints:
-        """A stream's receive times on one line that never falls, and that all streams share.
+        """A stream's receive times on one monotonic time axis that all streams share.
 
         A late or slow stream may miss a jump. A row of it that fits either side gets NO_TIME.
         """
@@ -94,7 +95,7 @@ class Jumps:
         known = receive != NO_TIME
         times = receive[known]
         resets = find_resets(times)
-        sure = np.ones(len(times), bool)
+        certain = np.ones(len(times), bool)
         drops = self.ends[:-1] - self.starts[1:]
         if len(resets) >= len(self):
             epochs = count_resets(resets, len(times)).clip(max=len(self))
@@ -103,11 +104,11 @@ class Jumps:
             epochs = _first_epochs(times, resets, starts, ends)
             mirrored = -times[::-1], len(times) - resets[::-1], -ends[::-1], -starts[::-1]
             latest = len(self) - _first_epochs(*mirrored)[::-1]
-            # A lone row is a setting that was latched at the start.
-            sure = (epochs >= latest) | (np.append(drops, 0)[epochs] <= RESET_NS) | (len(times) < 2)
-        offsets = np.append(0, np.cumsum(drops + _EPOCH_NS * (np.arange(len(self)) < 4000)))
+            latched = len(times) < 2  # A single row is a setting from the start.
+            certain = (epochs >= latest) | (np.append(drops, 0)[epochs] <= RESET_NS) | latched
+        offsets = np.append(0, np.cumsum(drops + _EPOCH_NS * (np.arange(len(self)) < _MAX_EPOCHS)))
         arrival = np.full(len(receive), NO_TIME)
-        arrival[known] = np.where(sure, np.maximum.accumulate(times + offsets[epochs]), NO_TIME)
+        arrival[known] = np.where(certain, np.maximum.accumulate(times + offsets[epochs]), NO_TIME)
         return arrival
 
 
@@ -126,8 +127,8 @@ def _first_epochs(times: Ints, resets: Ints, starts: Ints, ends: Ints) -> Ints:
 
 
 def arrival_order(receive: Ints) -> Ints:
-    """One stream's receive times, made never to fall."""
-    return Jumps.seen_by(receive).arrivals(receive)
+    """One stream's receive times, made monotonic."""
+    return Jumps.find(receive).arrivals(receive)
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class Stamps:
 
 
 def assign_episodes(streams: dict[str, Stamps]) -> dict[str, Ints | None]:
-    """Each row's episode, numbered alike in all streams. None means all in episode 0.
+    """Each row's episode, with the same numbers in all streams. None means all in episode 0.
 
     A slow or late stream misses some resets, so streams are matched by when their rows arrived.
     """
@@ -157,8 +158,8 @@ def assign_episodes(streams: dict[str, Stamps]) -> dict[str, Ints | None]:
         stretch = count_resets(resets[name], len(arrival))
         own = np.array(crossed[name], np.int64)
         earliest, latest = np.append(0, own + 1), np.append(own, len(edges))
-        guessed = _by_arrival(streams[name].time, arrival, edges)
-        episodes[name] = np.clip(guessed, earliest[stretch], latest[stretch])
+        estimate = _by_arrival(streams[name].time, arrival, edges)
+        episodes[name] = np.clip(estimate, earliest[stretch], latest[stretch])
     return episodes
 
 
@@ -174,23 +175,23 @@ class _Edge(NamedTuple):
 def _edges(
     streams: dict[str, Stamps], arrivals: dict[str, Ints], resets: dict[str, Ints]
 ) -> tuple[list[_Edge], dict[str, list[int]]]:
-    """The fewest edges that explain every stream's resets, and which each stream saw."""
-    sightings = []
+    """The fewest edges that explain every stream's resets, and which each stream crosses."""
+    observed = []
     for name, rows in resets.items():
         arrival, time = arrivals[name], streams[name].time
         around = np.stack([arrival[rows], time[rows], arrival[rows - 1], time[rows - 1]], axis=1)
-        sightings += [(_Edge(*values), name) for values in around.tolist()]
+        observed += [(_Edge(*values), name) for values in around.tolist()]
     edges: list[_Edge] = []
     crossed: dict[str, list[int]] = {name: [] for name in streams}
-    for seen, name in sorted(sightings):
+    for reset, name in sorted(observed):
         unused = crossed[name][-1] + 1 if crossed[name] else 0
-        index = max(bisect_left(edges, seen.before, key=lambda edge: edge.after), unused)
-        if index == len(edges) > unused and edges[-1].after >= seen.before - _SKEW_NS:
+        index = max(bisect_left(edges, reset.before, key=lambda edge: edge.after), unused)
+        if index == len(edges) > unused and edges[-1].after >= reset.before - _SKEW_NS:
             index -= 1  # This stream's last old row was overtaken by another's first new one.
         if index == len(edges):
-            edges.append(seen)
-        elif seen.before > edges[index].before:
-            edges[index] = edges[index]._replace(before=seen.before, old_time=seen.old_time)
+            edges.append(reset)
+        elif reset.before > edges[index].before:
+            edges[index] = edges[index]._replace(before=reset.before, old_time=reset.old_time)
         crossed[name].append(index)
     return edges, crossed
 
@@ -199,20 +200,20 @@ def _by_arrival(time: Ints, arrival: Ints, edges: list[_Edge]) -> Ints:
     """The episode in which each row arrived. Right at an edge, its own time decides."""
     after, new_time, before, old_time = np.array(edges).T
     episode = np.searchsorted(after, arrival, "right")
-    coming, passed = np.minimum(episode, len(edges) - 1), np.maximum(episode - 1, 0)
-    nearer_coming = (episode == 0) | (after[coming] - arrival < arrival - after[passed])
+    following, previous = np.minimum(episode, len(edges) - 1), np.maximum(episode - 1, 0)
+    nearer_following = (episode == 0) | (after[following] - arrival < arrival - after[previous])
     early = (
         (episode < len(edges))
-        & (nearer_coming | (arrival > before[coming]))
-        & (arrival >= before[coming] - _SKEW_NS)
-        & (time < np.minimum(new_time + RESET_NS, old_time - RESET_NS)[coming])
+        & (nearer_following | (arrival > before[following]))
+        & (arrival >= before[following] - _SKEW_NS)
+        & (time < np.minimum(new_time + RESET_NS, old_time - RESET_NS)[following])
     )
     late = (
         (episode > 0)
-        & (arrival <= after[passed] + _SKEW_NS)
+        & (arrival <= after[previous] + _SKEW_NS)
         & (
-            np.abs(time - old_time[passed])
-            < np.minimum(RESET_NS, time - new_time[passed] - RESET_NS)
+            np.abs(time - old_time[previous])
+            < np.minimum(RESET_NS, time - new_time[previous] - RESET_NS)
         )
     )
     # A stream's rows keep their order, so only those next to the edge can have crossed it.
@@ -220,5 +221,5 @@ def _by_arrival(time: Ints, arrival: Ints, edges: list[_Edge]) -> Ints:
     first, stop = episode.searchsorted(episode), episode.searchsorted(episode, "right")
     late &= np.maximum.accumulate(np.where(late, -1, rows)) < first
     early &= np.minimum.accumulate(np.where(early, len(rows), rows)[::-1])[::-1] >= stop
-    guessed: Ints = episode + early - late
-    return guessed
+    estimate: Ints = episode + early - late
+    return estimate

@@ -24,7 +24,7 @@ _ITEM = re.compile(r"(.+)\[(\d{1,9})\]")
 
 
 @dataclass(frozen=True)
-class Field:
+class FieldRef:
     """A column, or one item of a list column."""
 
     column: str
@@ -40,9 +40,9 @@ class Field:
             edges = (np.arange(len(lists) + 1) + lists.offset) * lists.type.list_size
         else:
             edges = to_numpy(lists.offsets)
-        there = edges[:-1] + self.item < edges[1:]
+        present = edges[:-1] + self.item < edges[1:]
         values = np.full(len(lists), np.nan)
-        values[there] = to_floats(lists.values)[edges[:-1][there] + self.item]
+        values[present] = to_floats(lists.values)[edges[:-1][present] + self.item]
         return values
 
 
@@ -54,13 +54,13 @@ def to_floats(column: pa.Array | pa.ChunkedArray) -> Floats:
 
 @dataclass(frozen=True)
 class Binding:
-    """A channel's entry, tied to a stream and columns that exist."""
+    """A channel's mapping entry, resolved to a stream and columns that exist."""
 
     name: str
     entry: ChannelSource
     stream: str
-    fields: tuple[Field, ...]
-    absent: Field | None
+    fields: tuple[FieldRef, ...]
+    absent: FieldRef | None
 
     @property
     def columns(self) -> list[str]:
@@ -89,14 +89,14 @@ class Binding:
 def _combined(fields: list[Floats], entry: ChannelSource) -> Floats:
     if entry.combine is None:
         return fields[0]
-    ways: dict[str, Callable[[], Floats]] = {
+    operations: dict[str, Callable[[], Floats]] = {
         "mean": lambda: np.mean(fields, axis=0),
         "sum": lambda: np.sum(fields, axis=0),
         "difference": lambda: fields[0] - np.sum(fields[1:], axis=0),
         "norm": lambda: np.linalg.norm(fields, axis=0),
     }
     with np.errstate(all="ignore"):
-        return ways[entry.combine]()
+        return operations[entry.combine]()
 
 
 def _euler_angle(name: str, x: Floats, y: Floats, z: Floats, w: Floats) -> Floats:
@@ -116,20 +116,20 @@ def find_column(reader: RunReader, stream: str, name: str) -> str:
     columns = reader.columns(stream)
     if name in columns:
         return name
-    alike = _alike(reader, stream, name)
-    if len(alike) > 1:
-        choices = " or ".join(f'"{column}"' for column in alike[:5])
+    matches = _matching_columns(reader, stream, name)
+    if len(matches) > 1:
+        choices = " or ".join(f'"{column}"' for column in matches[:5])
         raise SimlogError(f'several fields could be "{name}".', f"Write {choices}.")
-    if not alike:
+    if not matches:
         raise SimlogError(f'stream "{stream}" has no field "{name}".', suggest(name, columns))
-    return alike[0]
+    return matches[0]
 
 
-def _alike(reader: RunReader, stream: str, name: str) -> list[str]:
+def _matching_columns(reader: RunReader, stream: str, name: str) -> list[str]:
     """The columns that `name` may mean: in any case and spacing, with or without their unit."""
     columns, key = reader.columns(stream), name_key(name)
-    if alike := [column for column in columns if name_key(column) == key]:
-        return alike
+    if matches := [column for column in columns if name_key(column) == key]:
+        return matches
     bare, unit = split_header(name)
     return [
         column
@@ -149,10 +149,10 @@ def _refuse_if_ambiguous(reader: RunReader, stream: str, column: str) -> None:
         raise SimlogError(ambiguity)
 
 
-def _find_field(reader: RunReader, stream: str, name: str) -> Field:
+def _find_field(reader: RunReader, stream: str, name: str) -> FieldRef:
     if name not in reader.columns(stream) and (item := _ITEM.fullmatch(name)):
-        return Field(find_column(reader, stream, item[1]), int(item[2]))
-    return Field(find_column(reader, stream, name))
+        return FieldRef(find_column(reader, stream, item[1]), int(item[2]))
+    return FieldRef(find_column(reader, stream, name))
 
 
 def split_source(reader: RunReader, source: str, suffix: str = "") -> tuple[str, str]:
@@ -163,21 +163,21 @@ def split_source(reader: RunReader, source: str, suffix: str = "") -> tuple[str,
         stream = max(named, key=len)
         return stream, source[len(stream) + 1 :]
     wanted = {source.strip().casefold() + suffix, _ITEM.sub(r"\1", source).casefold()}
-    having = [s for s in streams if wanted & {c.strip().casefold() for c in reader.columns(s)}]
-    having = having or [s for s in streams if _alike(reader, s, source + suffix)]
-    if len(having) > 1:
+    candidates = [s for s in streams if wanted & {c.strip().casefold() for c in reader.columns(s)}]
+    candidates = candidates or [s for s in streams if _matching_columns(reader, s, source + suffix)]
+    if len(candidates) > 1:
         raise SimlogError(
-            f'{len(having)} streams have a field "{source}".',
-            f'Name the stream too, like "{having[0]}:{source}".',
+            f'{len(candidates)} streams have a field "{source}".',
+            f'Name the stream too, like "{candidates[0]}:{source}".',
         )
-    if having:
-        return having[0], source
+    if candidates:
+        return candidates[0], source
     if ":" in source:
         stream, _, field = source.partition(":")
         return reader.stream_name(stream.strip()), field.strip()
     fields = [f"{stream}:{column}" for stream in streams for column in reader.columns(stream)]
-    only = reader.columns(next(iter(streams))) if len(streams) == 1 else fields
-    raise SimlogError(f'no stream has a field "{source}".', suggest(source, only))
+    choices = reader.columns(next(iter(streams))) if len(streams) == 1 else fields
+    raise SimlogError(f'no stream has a field "{source}".', suggest(source, choices))
 
 
 def bind(reader: RunReader, name: str, entry: ChannelSource) -> Binding:
@@ -188,7 +188,7 @@ def bind(reader: RunReader, name: str, entry: ChannelSource) -> Binding:
         raise SimlogError(f'stream "{stream}" has no rows.', "Map a stream that has some.")
     names = [f"{field}.{axis}" for axis in "xyzw"] if entry.quaternion else [field]
     names += [other.removeprefix(f"{stream}:") for other in entry.others]
-    fields = tuple(_find_field(reader, stream, each) for each in names)
+    fields = tuple(_find_field(reader, stream, name) for name in names)
     absent = _find_field(reader, stream, entry.absent.field) if entry.absent else None
     return Binding(name, entry, stream, fields, absent)
 
@@ -209,9 +209,9 @@ def check_types(reader: RunReader, binding: Binding) -> None:
         elif not _is_number(kind):
             _refuse_if_ambiguous(reader, binding.stream, field.column)
             first = next(reader.batches(binding.stream, [field.column], 100))[0].drop_null()[:1]
-            like = "".join(f", like {cell!r:.40}" for cell in first.to_pylist())
+            example = f", like {first[0].as_py()!r:.40}" if len(first) else ""
             raise SimlogError(
-                f'"{field.column}" holds {kind}, not numbers{like}.',
+                f'"{field.column}" holds {kind}, not numbers{example}.',
                 "Map another field, or leave only the number in each cell.",
             )
 
@@ -237,10 +237,12 @@ def time_column(reader: RunReader, stream: str, time: TimeSource) -> str:
 
 
 def seconds_per_count(reader: RunReader, stream: str, column: str, time: TimeSource) -> float:
-    """What one in a numeric time column lasts, by the mapping or else by the file."""
+    """The unit of a numeric time column in seconds, from the mapping or else from the file."""
     if time.rate_hz:
         return 1 / time.rate_hz
-    unit = time.unit or unit_of(reader, stream, column) or column.endswith("_ns") * "ns"
+    unit = time.unit or unit_of(reader, stream, column)
+    if not unit and column.endswith("_ns"):
+        unit = "ns"
     with suppress(ValueError):
         if unit:
             return units.factor(unit, "s")
@@ -248,7 +250,7 @@ def seconds_per_count(reader: RunReader, stream: str, column: str, time: TimeSou
 
 
 def _bind_all(reader: RunReader, entries: Mapping[str, ChannelSource | None]) -> list[Binding]:
-    """An unsealed run may name streams that have yet to come."""
+    """An unsealed run may name streams that have not started yet."""
     bound = []
     for name, entry in entries.items():
         try:

@@ -1,4 +1,4 @@
-"""Checking a mapping against the streams that a run really has."""
+"""Validating a mapping against the streams of a run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,14 +21,14 @@ from simlog.schemas.mapping import (
 
 
 def check_mapping(reader: RunReader, strict: bool) -> None:
-    """Tie a run's mapping to its streams, spelling each source as "stream:field".
+    """Resolve a run's mapping against its streams, writing each source as "stream:field".
 
     An entry that does not fit is an error if `strict`. Otherwise it is left out with a note,
     since a recording must be kept whatever its mapping says.
     """
 
     @contextmanager
-    def fitting(place: str) -> Iterator[None]:
+    def validating(place: str) -> Iterator[None]:
         try:
             yield
         except DamagedRunError:
@@ -39,52 +39,53 @@ def check_mapping(reader: RunReader, strict: bool) -> None:
             note = f"The mapping's {place} is left out: {error.problem} {error.remedy}"
             reader.manifest.notes.append(note.strip())
 
-    given, fitted = reader.manifest.mapping, Mapping()
-    timed = set()
+    given, valid = reader.manifest.mapping, Mapping()
+    mapped_streams = set()
 
-    def fit(name: str, entry: ChannelSource) -> Binding:
+    def resolve(name: str, entry: ChannelSource) -> Binding:
         binding = bind(reader, name, entry)
         check_types(reader, binding)
-        timed.add(binding.stream)
+        mapped_streams.add(binding.stream)
         return binding
 
     for name in CHANNELS:
         if (entry := given.channels.get(name)) is not None:
-            with fitting(f"channels.{name}"):
-                binding = fit(name, entry)
-                found = {"source": _spelt(binding), "unit": _unit(reader, binding)}
-                fitted.channels[name] = entry.model_copy(update=found)
+            with validating(f"channels.{name}"):
+                binding = resolve(name, entry)
+                found = {"source": _full_source(binding), "unit": _unit(reader, binding)}
+                valid.channels[name] = entry.model_copy(update=found)
     for name, state in given.invalid.items():
         if state is not None:
-            with fitting(f"invalid.{name}"):
-                source = _spelt(fit(f"invalid.{name}", ChannelSource(source=state.source)))
-                fitted.invalid[name] = state.model_copy(update={"source": source})
+            with validating(f"invalid.{name}"):
+                binding = resolve(f"invalid.{name}", ChannelSource(source=state.source))
+                valid.invalid[name] = state.model_copy(update={"source": _full_source(binding)})
     for name, sensor in given.sensors.items():
-        with fitting(f"sensors.{name}"):
-            _check_sensor(sensor, fitted)
-            fitted.sensors[name] = sensor
+        with validating(f"sensors.{name}"):
+            _check_sensor(sensor, valid)
+            valid.sensors[name] = sensor
     for name, time in given.streams.items():
-        with fitting(f"streams.{name}"):
+        with validating(f"streams.{name}"):
             stream = reader.stream_name(name)
             if time.given:
                 time_column(reader, stream, time)
-            fitted.streams[stream] = time
-    with fitting("time"):
-        for stream in sorted(timed):
-            if fitted.time_of(stream) is None:
+            valid.streams[stream] = time
+    with validating("time"):
+        for stream in sorted(mapped_streams):
+            if valid.time_of(stream) is None:
                 _check_time(reader, stream, given.time)
-        fitted.time = given.time
-    reader.manifest.mapping = fitted
+        valid.time = given.time
+    reader.manifest.mapping = valid
 
 
-def _spelt(binding: Binding) -> str:
+def _full_source(binding: Binding) -> str:
     field = binding.fields[0]
     column = field.column.removesuffix(".x") if binding.entry.quaternion else field.column
-    return f"{binding.stream}:{column}{'' if field.item is None else f'[{field.item}]'}"
+    item = "" if field.item is None else f"[{field.item}]"
+    return f"{binding.stream}:{column}{item}"
 
 
 def _unit(reader: RunReader, binding: Binding) -> str | None:
-    """The entry's unit, or else the one that the file states, which is never taken for SI."""
+    """The entry's unit, or else the one that the file states, so that it is not read as SI."""
     entry, target = binding.entry, CHANNELS[binding.name].unit
     stated = {unit_of(reader, binding.stream, field.column) for field in binding.fields}
     if entry.unit is not None or stated <= {None, target} or entry.quaternion:
@@ -115,8 +116,8 @@ def _check_sensor(sensor: Sensor, mapping: Mapping) -> None:
         needed.append("yaw_rate")
         if "sideslip" in sensor.channels and "speed" not in mapping.channels:
             needed.append("vx")
-    if lacking := [name for name in needed if name not in mapping.channels]:
-        raise SimlogError(f"it needs {', '.join(lacking)}.", "Map that under [channels].")
+    if missing := [name for name in needed if name not in mapping.channels]:
+        raise SimlogError(f"it needs {', '.join(missing)}.", "Map that under [channels].")
     for name, other in mapping.sensors.items():
         if shared := sorted(set(other.channels) & set(sensor.channels)):
             raise SimlogError(f"{shared[0]} belongs to sensors.{name} too.", "List it once.")
@@ -134,8 +135,8 @@ def _check_time(reader: RunReader, stream: str, time: TimeSource | None) -> None
         time_column(reader, stream, time)
     else:
         # Any stream's simulation time serves the others, through their receive times.
-        holders = reader.manifest.streams if time.clock == "sim" else [stream]
-        if not any(clock_column(time.clock) in reader.columns(each) for each in holders):
+        streams = reader.manifest.streams if time.clock == "sim" else [stream]
+        if not any(clock_column(time.clock) in reader.columns(name) for name in streams):
             raise SimlogError(
                 f'stream "{stream}" has no {time.clock} clock.',
                 "Choose a clock that every mapped stream has, or remove [time].",

@@ -1,4 +1,4 @@
-"""From where a sensor sits, and how it is turned, to the car's axes at its centre of gravity."""
+"""Transforming a sensor's channels to the car's axes at its centre of gravity."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from simlog.schemas.mapping import ANGLES, RATES, VELOCITIES, Mapping, Sensor, r
 
 
 def needed_for(mapping: Mapping, wanted: set[str]) -> set[str]:
-    """The channels that correcting `wanted` draws on."""
+    """The channels that correcting `wanted` needs."""
     if not any(wanted.intersection(sensor.channels) for sensor in mapping.sensors.values()):
         return set()
     mounted = {name for sensor in mapping.sensors.values() for name in sensor.channels}
@@ -17,14 +17,14 @@ def needed_for(mapping: Mapping, wanted: set[str]) -> set[str]:
 
 
 def to_car(series: dict[str, Series], mapping: Mapping) -> None:
-    """Correct the channels of each sensor in place. All are turned before any is moved."""
+    """Correct the channels of each sensor in place. All rotations come before any translation."""
     sensors = [s for s in mapping.sensors.values() if all(name in series for name in s.channels)]
     for sensor in sensors:
         if any(sensor.orientation_deg):
-            _turn(series, sensor, mapping)
+            _rotate(series, sensor, mapping)
     for sensor in sensors:
         if any(sensor.position_m):
-            _move(series, sensor)
+            _translate(series, sensor)
 
 
 def _at(series: dict[str, Series], names: tuple[str, ...], line: Timeline) -> Floats:
@@ -33,7 +33,7 @@ def _at(series: dict[str, Series], names: tuple[str, ...], line: Timeline) -> Fl
     return np.stack(columns, axis=1)
 
 
-def _turn(series: dict[str, Series], sensor: Sensor, mapping: Mapping) -> None:
+def _rotate(series: dict[str, Series], sensor: Sensor, mapping: Mapping) -> None:
     car_from_sensor = rotation(*np.radians(sensor.orientation_deg))
     own = {name: series[name] for name in sensor.channels}
     for triple in (ACCELERATIONS, RATES, VELOCITIES, ANGLES):
@@ -56,37 +56,36 @@ def _turn(series: dict[str, Series], sensor: Sensor, mapping: Mapping) -> None:
     if "sideslip" in own:
         angle = own["sideslip"].values
         course = np.stack([np.cos(angle), np.sin(angle), 0 * angle], axis=1) @ car_from_sensor.T
-        series["sideslip"] = Series(
-            own["sideslip"].timeline, np.arctan2(course[:, 1], course[:, 0])
-        )
+        angle = np.arctan2(course[:, 1], course[:, 0])
+        series["sideslip"] = Series(own["sideslip"].timeline, angle)
 
 
-def _move(series: dict[str, Series], sensor: Sensor) -> None:
+def _translate(series: dict[str, Series], sensor: Sensor) -> None:
     arm = np.array(sensor.position_m)
     before = dict(series)
     for name in set(sensor.channels) - {*RATES, *ANGLES}:
         line, values = before[name].timeline, before[name].values
-        spin = _at(before, RATES, line)
-        swing = np.cross(spin, arm)
+        omega = _at(before, RATES, line)
+        v_arm = np.cross(omega, arm)
         if name in VELOCITIES:
-            values = values - swing[:, VELOCITIES.index(name)]
+            values = values - v_arm[:, VELOCITIES.index(name)]
         elif name in ACCELERATIONS:
-            gained = np.cross(_slope(spin, line), arm) + np.cross(spin, swing)
-            values = values - gained[:, ACCELERATIONS.index(name)]
+            tangential, centripetal = np.cross(_slope(omega, line), arm), np.cross(omega, v_arm)
+            values = values - (tangential + centripetal)[:, ACCELERATIONS.index(name)]
         else:
-            forward = before["vx"].at(line) if "vx" in before else before["speed"].at(line)
-            if "vx" not in before:
-                forward = forward * np.cos(values)
+            if "vx" in before:
+                vx = before["vx"].at(line)
+            else:
+                vx = before["speed"].at(line) * np.cos(values)
             if "vx" in sensor.channels:
-                forward = forward - swing[:, 0]
-            across = (forward + swing[:, 0]) * np.tan(values) - swing[:, 1]
-            values = np.arctan2(across, forward)
+                vx = vx - v_arm[:, 0]
+            vy = (vx + v_arm[:, 0]) * np.tan(values) - v_arm[:, 1]
+            values = np.arctan2(vy, vx)
         series[name] = Series(line, values)
 
 
 def _slope(vectors: Floats, line: Timeline) -> Floats:
     """Backward differences, which look at no later sample. Zero at the start of a stretch."""
     seconds = np.where(line.breaks() | (line.steps == 0), np.inf, line.steps / 1e9)
-    return np.vstack(
-        [np.zeros((min(1, len(line)), 3)), np.diff(vectors, axis=0) / seconds[:, None]]
-    )
+    first = np.zeros((min(1, len(line)), 3))
+    return np.vstack([first, np.diff(vectors, axis=0) / seconds[:, None]])

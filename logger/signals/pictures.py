@@ -9,11 +9,11 @@ from simlog.logger.signals.fields import Ints, bindings
 from simlog.logger.store.reader import RunReader
 
 PIECE = 32
-"""Pictures that travel together."""
+"""The number of pictures in a batch."""
 
 
 def _picture_batches(reader: RunReader) -> Iterator[pa.Array]:
-    (binding,) = (each for each in bindings(reader) if each.name == "frame")
+    (binding,) = (bound for bound in bindings(reader) if bound.name == "frame")
     for batch in reader.batches(binding.stream, [binding.fields[0].column]):
         yield batch.column(0).cast(pa.binary())
 
@@ -21,19 +21,20 @@ def _picture_batches(reader: RunReader) -> Iterator[pa.Array]:
 def each_picture(reader: RunReader, wanted: Ints) -> Iterator[bytes | None]:
     """The pictures of these rows of the frame stream, in one pass over it."""
     batches, read = _picture_batches(reader), 0
-    held: dict[int, bytes | None] = {}
-    needed = set(asked := wanted.tolist())
-    for row in asked:
+    pending: dict[int, bytes | None] = {}
+    order = wanted.tolist()
+    needed = set(order)
+    for row in order:
         while row >= read:
             batch = next(batches)
             rows = needed.intersection(range(read, read + len(batch)))
-            held |= {each: batch[each - read].as_py() for each in rows}
+            pending |= {index: batch[index - read].as_py() for index in rows}
             read += len(batch)
-        yield held.pop(row)
+        yield pending.pop(row)
 
 
 def pictures(reader: RunReader, wanted: Ints) -> Iterator[pa.Array]:
-    """The same, in pieces."""
-    film = each_picture(reader, wanted)
-    while piece := list(islice(film, PIECE)):
-        yield pa.array(piece, pa.binary())
+    """The same pictures, in batches."""
+    remaining = each_picture(reader, wanted)
+    while batch := list(islice(remaining, PIECE)):
+        yield pa.array(batch, pa.binary())

@@ -19,11 +19,13 @@ from simlog.schemas.mapping import Invalid, Mapping
 
 SIDESLIP_MIN_SPEED = 1.0
 """In m/s. Below it, the direction of travel is noise."""
+# A stream extends an episode only if it has this many rows in it, and is not this much shorter.
+_SPAN_MIN_ROWS, _SPAN_MAX_RATIO = 10, 10
 
 
 @dataclass
 class Timing:
-    """How a stream's rows lie in time."""
+    """Statistics of a stream's timestamps."""
 
     untimed: int = 0
     """Rows with no time on the run's clock. They stay in the stream, and give no channel."""
@@ -40,9 +42,9 @@ class Signals:
     series: dict[str, Series] = field(default_factory=dict)
     """In the order of the standard channels. One that has no value at all is left out."""
     timelines: dict[str, Timeline] = field(default_factory=dict)
-    """Of every mapped stream."""
+    """The timeline of every mapped stream."""
     faults: dict[str, Timing] = field(default_factory=dict)
-    """What it took to put each stream in order."""
+    """The untimed, reordered and repeated rows of each stream."""
     invalid: dict[str, Series] = field(default_factory=dict)
     """Each of the mapping's invalid states: 1 while it holds, else 0."""
     waits: dict[str, int] = field(default_factory=dict)
@@ -50,14 +52,15 @@ class Signals:
 
     @cached_property
     def spans(self) -> dict[int, tuple[int, int]]:
-        """Each episode's first and last moment. A latched setting from long before is not one."""
+        """Each episode's first and last moment. A setting latched long before does not count."""
         spans: dict[int, tuple[int, int]] = {}
         for line in sorted(self.timelines.values(), key=len, reverse=True):
             for episode, rows in line.episodes.items():
                 start, end = int(line.time[rows.start]), int(line.time[rows.stop - 1])
-                known = spans.setdefault(episode, (start, end))
-                if end - start >= (known[1] - known[0]) / 10 and rows.stop - rows.start >= 10:
-                    spans[episode] = min(start, known[0]), max(end, known[1])
+                first, last = spans.setdefault(episode, (start, end))
+                long = end - start >= (last - first) / _SPAN_MAX_RATIO
+                if long and rows.stop - rows.start >= _SPAN_MIN_ROWS:
+                    spans[episode] = min(start, first), max(end, last)
         return dict(sorted(spans.items()))
 
     @property
@@ -75,7 +78,7 @@ class Signals:
 
 
 def offered_channels(mapping: Mapping) -> list[str]:
-    """The mapped channels and those that may follow from them, without reading any data."""
+    """The mapped channels and those that may be derived from them, without reading any data."""
     mapped = {name for name, entry in mapping.channels.items() if entry}
     derived = {"speed", "sideslip"} if {"vx", "vy"} <= mapped else set()
     return [name for name in CHANNELS if name in mapped | derived]
@@ -96,17 +99,18 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
     clock = StreamClock(reader)
     times: dict[str, Ints] = {}
     values: dict[str, Floats] = {}
-    for stream, members in by_stream.items():
-        times[stream], read_values = _read_stream(reader, clock, stream, members)
+    for stream, channels in by_stream.items():
+        times[stream], read_values = _read_stream(reader, clock, stream, channels)
         values |= read_values
 
     signals, series = Signals(), {}
     for stream, (rows, timeline, faults) in order_rows(reader, clock, times).items():
         signals.timelines[stream], signals.faults[stream] = timeline, faults
-        for member in by_stream[stream]:
-            series[member.name] = Series(timeline, values.pop(member.name)[rows])
-            if member.entry.shift_s:
-                series[member.name] = series[member.name].shifted(round(member.entry.shift_s * 1e9))
+        for binding in by_stream[stream]:
+            name, shift_s = binding.name, binding.entry.shift_s
+            series[name] = Series(timeline, values.pop(name)[rows])
+            if shift_s:
+                series[name] = series[name].shifted(round(shift_s * 1e9))
     to_car(series, mapping)
     for name, state in mapping.invalid.items():
         if state is not None and (read := series.get(f"invalid.{name}")) is not None:
@@ -118,14 +122,15 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
         for name in CHANNELS
         if name in wanted and name in series and np.isfinite(series[name].values).any()
     }
-    shifted = any(entry and entry.shift_s for entry in mapping.channels.values())
-    for name in signals.series if shifted or mapping.sensors else derived & signals.series.keys():
-        signals.waits[name] = _wait(name, series, mapping)
+    corrected = mapping.sensors or any(e and e.shift_s for e in mapping.channels.values())
+    for name in signals.series:
+        if corrected or name in derived:
+            signals.waits[name] = _latency(name, series, mapping)
     return signals
 
 
-def _wait(name: str, series: dict[str, Series], mapping: Mapping) -> int:
-    """A late sensor is waited for, and so is the next sample of any other stream that is used."""
+def _latency(name: str, series: dict[str, Series], mapping: Mapping) -> int:
+    """In nanoseconds: a late sensor's delay, plus a period of any other stream that is used."""
     sources = {name} if mapping.channels.get(name) else {"vx", "vy"}
     waits = [0.0]
     for source in (sources | needed_for(mapping, sources)) & series.keys():
@@ -136,17 +141,17 @@ def _wait(name: str, series: dict[str, Series], mapping: Mapping) -> int:
 
 
 def _read_stream(
-    reader: RunReader, clock: StreamClock, stream: str, members: list[Binding]
+    reader: RunReader, clock: StreamClock, stream: str, channels: list[Binding]
 ) -> tuple[Ints, dict[str, Floats]]:
     """Part by part, since the columns behind a channel may be far larger than the channel."""
     time = clock.column(stream)
-    columns = sorted({time, *(column for member in members for column in member.columns)})
+    columns = sorted({time, *(column for channel in channels for column in channel.columns)})
     stamps, start = [], 0
-    pieces: dict[str, list[Floats]] = {member.name: [] for member in members}
+    pieces: dict[str, list[Floats]] = {channel.name: [] for channel in channels}
     for table in reader.read_parts(stream, columns):
         stamps.append(table.select([time]))
-        for member in members:
-            pieces[member.name].append(member.read(table, table.num_rows, start))
+        for channel in channels:
+            pieces[channel.name].append(channel.read(table, table.num_rows, start))
         start += table.num_rows
     times = clock.times(stream, pa.concat_tables(stamps))
     values = {}
@@ -168,9 +173,10 @@ def order_rows(
     episodes: dict[str, Ints | None] = dict.fromkeys(times)
     if not all(in_order.values()) or clock.reference is not None:
         stamps = {stream: Stamps(time[timed[stream]], None) for stream, time in times.items()}
-        restarts = any(len(find_resets(each.time)) for each in stamps.values())
-        for stream, time in times.items() if restarts or clock.reference is not None else ():
-            if RECEIVE in reader.columns(stream):
+        restarts = any(len(find_resets(stamp.time)) for stamp in stamps.values())
+        needs_arrivals = restarts or clock.reference is not None
+        for stream, time in times.items():
+            if needs_arrivals and RECEIVE in reader.columns(stream):
                 arrival = clock.arrivals(stream)
                 if restarts and arrival.min() == NO_TIME:
                     timed[stream] = np.flatnonzero((time != NO_TIME) & (arrival != NO_TIME))
@@ -209,12 +215,12 @@ def _from_velocity(vx: Series, vy: Series) -> dict[str, Series]:
     known = vy.known()
     if not len(known.values):
         return {}
-    across = vy.at(vx.timeline)
+    lateral = vy.at(vx.timeline)
     with np.errstate(over="ignore"):
-        speed = np.sqrt(vx.values * vx.values + across * across)
+        speed = np.sqrt(vx.values * vx.values + lateral * lateral)
     derived = {"speed": Series(vx.timeline, speed)}
     # A constant vy is a model's assumption, not a measurement.
     if known.values.min() < known.values.max():
-        angle = np.where(speed >= SIDESLIP_MIN_SPEED, np.arctan2(across, vx.values), np.nan)
+        angle = np.where(speed >= SIDESLIP_MIN_SPEED, np.arctan2(lateral, vx.values), np.nan)
         derived["sideslip"] = Series(vx.timeline, angle)
     return derived

@@ -25,7 +25,7 @@ def channel_field(name: str) -> pa.Field:
 
 
 def channel_array(name: str, values: NDArray[Any]) -> pa.Array:
-    """Missing is null."""
+    """An Arrow array in which values that are not finite are null."""
     missing = ~np.isfinite(values)
     if CHANNELS[name].integer:
         values = np.rint(np.where(missing, 0, values)).astype(np.int64)
@@ -46,9 +46,9 @@ def channel_table(
             f"Give it a mapping with `simlog map {run} FILE`, or read one stream as recorded.",
         )
     signals = read_signals(reader, wanted)
-    if lacking := [name for name in wanted or () if name not in signals.series]:
+    if absent := [name for name in wanted or () if name not in signals.series]:
         has = ", ".join(read_signals(reader).series)
-        raise SimlogError(f"run {run} has no values for {', '.join(lacking)}.", f"It has: {has}.")
+        raise SimlogError(f"run {run} has no values for {', '.join(absent)}.", f"It has: {has}.")
     series = {name: signals.series[name] for name in wanted or signals.series}
     if grid is not None:
         aligned = on_grid(series, grid)
@@ -73,8 +73,8 @@ def simulation_times(reader: RunReader, stream: str) -> pa.Array | None:
     columns = reader.columns(stream)
     if clock is None or SIM in columns or RECEIVE not in columns:
         return None
-    own, ticks = (to_times(reader.read(each, [RECEIVE])[RECEIVE]) for each in (stream, clock))
-    jumps = max(Jumps.seen_by(ticks), Jumps.seen_by(own), key=len)
+    own, ticks = (to_times(reader.read(name, [RECEIVE])[RECEIVE]) for name in (stream, clock))
+    jumps = max(Jumps.find(ticks), Jumps.find(own), key=len)
     shown = to_times(reader.read(clock, [SIM])[SIM])
     times = Ticks.of(jumps.arrivals(ticks), shown).at(jumps.arrivals(own))
     return pa.array(times, mask=times == NO_TIME)

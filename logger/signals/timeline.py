@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from simlog.logger.signals.episodes import Ints
 from simlog.logger.signals.fields import Floats
 
-GAP_PERIODS = 3.5
-_BURST = 16
-_LONGEST_WAIT = 200
-_CHUNK = 2**16
+GAP_PERIODS = 3.5  # A longer step is a gap.
+_BURST_ROWS = 16
+_IRREGULAR_MIN_ROWS = 100  # Fewer cannot show that a stream is bursty or has slowed down.
+# In such a stream, a step is a gap only beyond this multiple of this quantile, or so many periods.
+_IRREGULAR_MARGIN, _IRREGULAR_QUANTILE, _IRREGULAR_MAX_PERIODS = 1.5, 0.9, 200
+_CHUNK_ROWS = 2**16
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,10 @@ class Timeline:
     @cached_property
     def _extremes(self) -> tuple[int, int]:
         """The shortest and the longest step. A long, steady stream never needs all its steps."""
-        if len(self.episodes) != 1 or len(self) <= _CHUNK:
+        if len(self.episodes) != 1 or len(self) <= _CHUNK_ROWS:
             return int(self.steps.min(initial=2**62)), int(self.steps.max(initial=0))
-        chunks = (
-            np.diff(self.time[at : at + _CHUNK + 1]) for at in range(0, len(self) - 1, _CHUNK)
-        )
+        starts = range(0, len(self) - 1, _CHUNK_ROWS)
+        chunks = (np.diff(self.time[start : start + _CHUNK_ROWS + 1]) for start in starts)
         lows, highs = zip(*((chunk.min(), chunk.max()) for chunk in chunks), strict=True)
         return int(min(lows)), int(max(highs))
 
@@ -66,22 +67,24 @@ class Timeline:
 
     @cached_property
     def _spacing(self) -> tuple[float, float]:
+        """The period, and the longest step that is no gap."""
         if (longest := self._extremes[1]) == 0 or self.even:
             return float(longest), GAP_PERIODS * longest
         whole = len(self.episodes) == 1
         time = self.time if whole else np.append(0, self.steps[self.steps >= 0].cumsum())
         # Averaged over a few rows, since messages may arrive in bursts or share a stamp.
-        span = max(1, min(_BURST, (len(time) - 1) // 8))
+        span = max(1, min(_BURST_ROWS, (len(time) - 1) // 8))
         means = np.diff(time[::span]) / span
-        period = _rank(means[means > 0], 0.5) if (means > 0).any() else float(longest)
+        period = _quantile(means[means > 0], 0.5) if (means > 0).any() else float(longest)
         limit = GAP_PERIODS * period
-        if longest > limit and len(time) > 100:
+        if longest > limit and len(time) > _IRREGULAR_MIN_ROWS:
             steps = self.steps if whole else np.diff(time)
             long = steps > limit
-            bursts = _rank(steps, 0.5) < period / 4
+            bursts = _quantile(steps, 0.5) < period / 4
             slowed = np.count_nonzero(long[1:] & long[:-1]) > np.count_nonzero(long) / 2
-            if bursts or slowed:  # A common wait is then no gap. Between steady rows, it is one.
-                limit = max(limit, min(1.5 * _rank(steps, 0.9), _LONGEST_WAIT * period))
+            if bursts or slowed:
+                common = _IRREGULAR_MARGIN * _quantile(steps, _IRREGULAR_QUANTILE)
+                limit = max(limit, min(common, _IRREGULAR_MAX_PERIODS * period))
         return period, limit
 
     @property
@@ -114,10 +117,10 @@ class Timeline:
     def last_before(self, moments: "Timeline") -> Ints:
         """For each moment, the last row at or before it in its episode, or else -1."""
         found = np.full(len(moments), -1)
-        for episode, asked in moments.episodes.items():
+        for episode, wanted in moments.episodes.items():
             if (rows := self.episodes.get(episode)) is not None:
-                count = np.searchsorted(self.time[rows], moments.time[asked], "right")
-                found[asked] = np.where(count > 0, rows.start + count - 1, -1)
+                count = np.searchsorted(self.time[rows], moments.time[wanted], "right")
+                found[wanted] = np.where(count > 0, rows.start + count - 1, -1)
         return found
 
 
@@ -134,7 +137,7 @@ class Series:
         return self if finite.all() else Series(self.timeline.where(finite), self.values[finite])
 
     def at(self, moments: Timeline) -> Floats:
-        """As they are at the channel's own moments, and otherwise interpolated."""
+        """The values at `moments`, interpolated unless those are the channel's own."""
         return self.values if moments is self.timeline else self.known().between(moments)
 
     def shifted(self, nanoseconds: int) -> "Series":
@@ -156,6 +159,7 @@ class Series:
         return np.where((before < 0) | broken, np.nan, between)
 
 
-def _rank(values: Floats | Ints, share: float) -> float:
+def _quantile(values: Floats | Ints, share: float) -> float:
+    """Like np.quantile with method="lower", but quicker."""
     place = int(share * (len(values) - 1))
     return float(np.partition(values, place)[place])

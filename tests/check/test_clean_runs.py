@@ -1,4 +1,4 @@
-"""An error removes data, so nothing innocent may raise one."""
+"""An error removes data, so a correct run must never raise one."""
 
 import numpy as np
 import pytest
@@ -35,8 +35,12 @@ SETS = [
 @pytest.mark.parametrize("cell", CELLS, ids=lambda cell: "-".join(map(str, cell.values())))
 def test_slides_and_spins_raise_no_error_with_any_sensors(logs, cell):
     drive = simulated(**cell)
-    for sensed in (drive, with_noise(drive), *(with_noise(only(drive, *names)) for names in SETS)):
-        assert not keys(store(logs, sensed)), list(sensed)
+    for measured in (
+        drive,
+        with_noise(drive),
+        *(with_noise(only(drive, *names)) for names in SETS),
+    ):
+        assert not keys(store(logs, measured)), list(measured)
 
 
 @pytest.mark.parametrize(
@@ -63,15 +67,15 @@ def test_sensors_far_from_the_centre_raise_no_error(logs, cell, imu_x, optical_x
     assert not keys(store(logs, drive))
 
 
-@pytest.mark.parametrize("feels_gravity", [False, True])
+@pytest.mark.parametrize("includes_gravity", [False, True])
 @pytest.mark.parametrize("has_roll", [False, True])
 @pytest.mark.parametrize("bank_per_ay", [0.03, 0.056])
-def test_banked_track_raises_no_error(logs, feels_gravity, has_roll, bank_per_ay):
+def test_banked_track_raises_no_error(logs, includes_gravity, has_roll, bank_per_ay):
     drive = winding()
     roll = drive.pop("roll") - bank_per_ay * drive["ay"]
-    drive["ay"] = drive["ay"] * np.cos(roll) + feels_gravity * G * np.sin(roll)
+    drive["ay"] = drive["ay"] * np.cos(roll) + includes_gravity * G * np.sin(roll)
     drive |= {"roll": roll} if has_roll else {}
-    assert not keys(store(logs, drive, channels={"ay": {"gravity": feels_gravity}}))
+    assert not keys(store(logs, drive, channels={"ay": {"gravity": includes_gravity}}))
 
 
 @pytest.mark.parametrize("bank_per_ay", [0.01, 0.016])
@@ -152,7 +156,7 @@ def test_unrelated_test_signals_raise_no_error(tmp_path_factory, seed):
 @settings(max_examples=40)
 @given(st.lists(st.floats(), min_size=1, max_size=8), st.sampled_from([1, 2, 3, 40, 400]))
 def test_any_numbers_are_checked_without_a_crash(tmp_path_factory, values, rows):
-    drive = {name: each[:rows] for name, each in simulated().items()}
+    drive = {name: column[:rows] for name, column in simulated().items()}
     for shift, name in enumerate(("ay", "vx", "yaw", "az", "roll", "x", "throttle")):
         drive[name] = np.roll(np.resize(values, rows), shift)
     assert all(":" in key for key in keys(store(tmp_path_factory.mktemp("logs"), drive)))

@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import simlog
-from simlog.cli.describing import summarize
-from simlog.logger.check import examine, runs
+from simlog.cli.describing import print_check
+from simlog.logger.check import cache, examine
 from support.drives import keys, store, winding
 
 
@@ -20,8 +21,8 @@ def test_check_fails_until_the_printed_line_is_applied(cli, flipped, tmp_path):
     (first, *_) = json.loads(cli("check", "--json", status=1).stdout)
     assert (first["run"], first["severity"], first["channel"]) == (flipped.id, "error", "ay")
     line = cli("check", flipped.id, status=1).stdout.split("mend: ")[1].splitlines()[0]
-    (tmp_path / "mend.toml").write_text(f"[channels]\n{line}\n")
-    assert "check: 0 errors" in cli("map", flipped.id, "mend.toml").stdout
+    (tmp_path / "fix.toml").write_text(f"[channels]\n{line}\n")
+    assert "check: 0 errors" in cli("map", flipped.id, "fix.toml").stdout
     cli("check")
 
 
@@ -74,13 +75,20 @@ def test_a_new_version_of_the_check_looks_again(flipped, monkeypatch):
     assert keys(flipped)
     monkeypatch.setattr(examine, "examine", lambda *_: [])
     assert keys(flipped)
-    monkeypatch.setattr(runs, "_version", lambda: b"newer")
+    monkeypatch.setattr(cache, "_version", lambda: b"newer")
     assert not keys(flipped)
+
+
+def test_the_version_covers_every_module_of_the_check_and_of_signals():
+    prefixes = ("simlog.logger.check", "simlog.logger.signals", "simlog.schemas")
+    loaded = {Path(m.__file__) for name, m in sys.modules.items() if name.startswith(prefixes)}
+    assert loaded <= set(cache._sources())
+    assert {"validation", "diagnosis"} <= {path.parent.name for path in loaded}
 
 
 def test_a_failing_check_does_not_fail_an_import(flipped, monkeypatch, capsys):
     monkeypatch.setattr(examine, "examine", lambda *_: 1 / 0)
-    summarize(flipped)
+    print_check(flipped)
     assert "is stored, but could not be checked" in capsys.readouterr().err
 
 

@@ -20,7 +20,7 @@ def test_shares_outside_are_those_of_the_log(gentle, logs):
     run = store(logs, drive)
     report = simlog.coverage(gentle, logs=logs)
     assert report.runs == [run.id]
-    ay = next(each for each in report.channels if each.channel == "ay")
+    ay = next(row for row in report.channels if row.channel == "ay")
     beyond = (drive["ay"] < ay.dataset[0]) | (drive["ay"] > ay.dataset[1])
     assert 0.1 < ay.outside == pytest.approx(beyond.mean(), abs=0.01)
     assert sum(report.visited.values()) == pytest.approx(90, abs=0.5)
@@ -44,6 +44,6 @@ def test_driving_the_written_grid_fills_the_holes(cli, gentle, logs, tmp_path):
 def test_a_channel_with_an_error_is_left_out(gentle, logs):
     drive = only(winding(), "vx", "ay", "yaw_rate")
     report = simlog.coverage(gentle, [store(logs, drive | {"ay": drive["ay"] / 9.81})])
-    assert "ay" not in {each.channel for each in report.channels}
+    assert "ay" not in {row.channel for row in report.channels}
     assert "ay" in report.notes[0]
     assert max(abs(hole.ay) for hole in report.holes) >= 3

@@ -4,15 +4,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simlog
-from support.drives import G, finding, keys, mend, only, simulated, store, winding, with_noise
+from support.drives import G, apply_fix, finding, keys, only, simulated, store, winding, with_noise
 
 DEG = 180 / np.pi
 
 
-def assert_mends(run, key, truth=None):
+def assert_fixes(run, key, truth=None):
     found = finding(run, key)
     assert found.condemns
-    mend(run, found)
+    apply_fix(run, found)
     assert not keys(run, "error", "warning")
     for name, values in (truth or {}).items():
         np.testing.assert_allclose(run.channels([name])[name], values, rtol=1e-5, atol=1e-6)
@@ -32,11 +32,11 @@ def assert_mends(run, key, truth=None):
         ("throttle", 100, "unit"),
     ],
 )
-def test_wrong_sign_or_unit_is_named_and_its_line_mends_it(logs, name, gain, code):
+def test_wrong_sign_or_unit_is_named_and_its_line_fixes_it(logs, name, gain, code):
     drive = simulated()
     run = store(logs, drive | {name: drive[name] * gain})
     assert keys(run) == {f"{name}:{code}"}
-    assert_mends(run, f"{name}:{code}", {name: drive[name]})
+    assert_fixes(run, f"{name}:{code}", {name: drive[name]})
 
 
 def test_degrees_are_named_where_only_a_short_swerve_shows_them(logs):
@@ -61,10 +61,10 @@ def test_message_gives_the_factor_and_the_likely_unit(logs):
         ("vx", lambda v: v * 3.6, {"unit": "mph", "scale": 1 / 0.44704}, "unit"),
     ],
 )
-def test_mend_composes_with_the_present_entry(logs, name, field, entry, code):
+def test_fix_composes_with_the_current_entry(logs, name, field, entry, code):
     drive = winding()
     run = store(logs, drive | {name: field(drive[name])}, channels={name: entry})
-    assert_mends(run, f"{name}:{code}", {name: drive[name]})
+    assert_fixes(run, f"{name}:{code}", {name: drive[name]})
 
 
 @pytest.mark.parametrize(
@@ -78,18 +78,18 @@ def test_mend_composes_with_the_present_entry(logs, name, field, entry, code):
         ("throttle", "brake"),
     ],
 )
-def test_swap_is_named_and_mended(logs, pair):
-    drive, (one, other) = simulated(), pair
-    run = store(logs, drive | {one: drive[other], other: drive[one]})
-    assert keys(run) == {f"{one}:swap", f"{other}:swap"}
-    assert_mends(run, f"{one}:swap", {one: drive[one], other: drive[other]})
+def test_swap_is_named_and_fixed(logs, pair):
+    drive, (first, second) = simulated(), pair
+    run = store(logs, drive | {first: drive[second], second: drive[first]})
+    assert keys(run) == {f"{first}:swap", f"{second}:swap"}
+    assert_fixes(run, f"{first}:swap", {first: drive[first], second: drive[second]})
 
 
 def assert_delay_is_named(logs, drive, name, seconds):
     late = np.interp(drive["t"] - seconds, drive["t"], drive[name])
     run = store(logs, drive | {name: late})
     assert keys(run) - {"speed:derived", "sideslip:derived"} == {f"{name}:delay"}
-    assert_mends(run, f"{name}:delay")
+    assert_fixes(run, f"{name}:delay")
     assert run.manifest.mapping.channels[name].shift_s == pytest.approx(-seconds, abs=0.05)
 
 
@@ -101,7 +101,7 @@ def test_late_sensor_is_named_with_its_delay(logs, name, seconds):
 
 @pytest.mark.parametrize("name", ["vy", "steering_wheel_angle"])
 @pytest.mark.parametrize("seconds", [0.2, 0.5])
-def test_delay_is_told_from_the_cars_own_response(logs, name, seconds):
+def test_delay_is_distinguished_from_the_cars_own_response(logs, name, seconds):
     drive = only(simulated(), "ax", "ay", "vx", "vy", "yaw_rate", "steering_wheel_angle")
     assert_delay_is_named(logs, with_noise(drive), name, seconds)
 
@@ -116,7 +116,7 @@ def test_a_late_stream_is_one_fault(logs):
     imu = only(drive, "ax", "ay", "yaw_rate") | {"t": drive["t"] + 0.4}
     run = store(logs, only(drive, "vx", "yaw", "roll"), imu)
     assert keys(run) == {"ax:delay", "ay:delay", "yaw_rate:delay"}
-    assert_mends(run, "ay:delay")
+    assert_fixes(run, "ay:delay")
 
 
 def test_several_faults_are_all_named(logs):
@@ -130,7 +130,7 @@ def test_compass_heading_in_degrees_is_named_across_its_wraps(logs):
     drive = winding(ay=6, speed=8)
     run = store(logs, drive | {"yaw": (20 - drive["yaw"] * DEG) % 360})
     assert keys(run) == {"yaw:unit"}
-    assert_mends(run, "yaw:unit")
+    assert_fixes(run, "yaw:unit")
 
 
 def test_two_channels_that_cannot_be_told_apart_are_both_named(logs):
@@ -138,7 +138,7 @@ def test_two_channels_that_cannot_be_told_apart_are_both_named(logs):
     run = store(logs, drive | {"ay": -drive["ay"]})
     assert keys(run) == {"ay:sign", "yaw_rate:sign"}
     assert "cannot tell this from a fault in yaw_rate" in finding(run, "ay:sign").message
-    assert_mends(run, "ay:sign")
+    assert_fixes(run, "ay:sign")
 
 
 def test_straight_road_cannot_tell(logs):
@@ -152,20 +152,20 @@ def test_straight_road_cannot_tell(logs):
 def test_dead_sensor_is_an_error_while_the_car_shows_motion(logs, name):
     run = store(logs, winding() | {name: np.zeros(9000)})
     assert keys(run, "error", "warning") == {f"{name}:dead"}
-    assert_mends(run, f"{name}:dead")
+    assert_fixes(run, f"{name}:dead")
 
 
 @pytest.mark.parametrize(
-    ("level", "said", "code"),
+    ("level", "declared", "code"),
     [(G, False, "gravity"), (0, True, "gravity"), (-G, True, "sign"), (1, True, "unit")],
 )
-def test_gravity_is_held_against_the_mapping(logs, level, said, code):
+def test_gravity_is_checked_against_the_mapping(logs, level, declared, code):
     drive = winding()
     drive["az"] = level + 0.02 * drive["ax"]
-    run = store(logs, drive, channels={name: {"gravity": said} for name in ("ax", "ay", "az")})
+    run = store(logs, drive, channels={name: {"gravity": declared} for name in ("ax", "ay", "az")})
     names = ("ax", "ay", "az") if code == "gravity" else ("az",)
     assert keys(run) == {f"{name}:{code}" for name in names}
-    assert_mends(run, f"az:{code}")
+    assert_fixes(run, f"az:{code}")
     entries = run.manifest.mapping.channels
     assert entries["ay"].gravity == entries["az"].gravity == bool(level)
 
@@ -195,7 +195,7 @@ def test_any_winding_drive_shows_its_fault(tmp_path_factory, seed, hz, fault):
     assert keys(run) == {f"{name}:{'sign' if gain < 0 else 'unit'}"}
 
 
-def test_a_late_speedometer_is_told_from_a_slipping_wheel(logs):
+def test_a_late_speedometer_is_distinguished_from_a_slipping_wheel(logs):
     wheels = [f"wheel_speed_{at}" for at in ("fl", "fr", "rl", "rr")]
     drive = only(simulated(), "speed", *wheels)
     assert not keys(store(logs, drive), "error", "warning")

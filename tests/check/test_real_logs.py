@@ -1,7 +1,7 @@
 import pytest
 
 import simlog
-from support.drives import finding, keys, mend
+from support.drives import apply_fix, finding, keys
 
 
 def table(time, **channels):
@@ -24,8 +24,8 @@ INDY = table(
 
 
 def imported(path, logs, mapping=None):
-    (each,) = simlog.import_paths([path], logs, mapping).imported
-    return each.run
+    (result,) = simlog.import_paths([path], logs, mapping).imported
+    return result.run
 
 
 @pytest.mark.parametrize(
@@ -41,11 +41,11 @@ def imported(path, logs, mapping=None):
         ),
     ],
 )
-def test_real_faults_are_found_and_mended(samples, logs, file, mapping, errors):
+def test_real_faults_are_found_and_fixed(samples, logs, file, mapping, errors):
     run = imported(samples / file, logs, mapping)
     assert keys(run) == errors
     for key in errors:
-        mend(run, finding(run, key))
+        apply_fix(run, finding(run, key))
     assert not keys(run)
 
 
@@ -60,7 +60,7 @@ def test_faults_planted_in_a_real_log_are_errors(samples, logs):
         run.update(mapping={"channels": {name: {"shift_s": 0, "scale": 1}}})
 
 
-def test_a_late_gyro_is_not_lumped_with_a_filtered_accelerometer(samples, logs):
+def test_a_late_gyro_is_not_grouped_with_a_filtered_accelerometer(samples, logs):
     run = imported(samples / "cars/iac_Putnam_park2023_run4_2.csv", logs, INDY)
     run.update(mapping={"channels": {"roll": {"unit": "deg"}, "yaw_rate": {"shift_s": 0.5}}})
     assert keys(run) == {"yaw_rate:delay"}

@@ -13,7 +13,7 @@ def seconds(rows):
     return rows["t_ns"].to_numpy() / 1e9
 
 
-def test_valid_header_stamps_win_and_unmapped_streams_have_no_say(logs):
+def test_valid_header_stamps_win_and_unmapped_streams_have_no_effect(logs):
     streams = {"/imu": ros(T / 4, T + 100, ax=T), "/odom": ros(T / 4, T + 100, vx=T)}
     run = store(logs, streams | {"/log": ros(T, 0 * T, level=1)})
     assert run.manifest.time.clock == "header"
@@ -101,7 +101,7 @@ def test_a_bag_whose_own_clock_resets_has_episodes(logs):
     assert set(rows.select("episode", "vx").rows()) == {(0, 1), (1, 2)}
 
 
-def test_reordered_repeated_and_stray_stamps_are_sorted_and_counted(logs):
+def test_reordered_repeated_and_outlying_stamps_are_sorted_and_counted(logs):
     t = T + 100
     t[[10, 11]], t[20], t[300], t[600] = t[[11, 10]], t[19], 50, 9000
     run = store(logs, {"s": sim(t, ax=t)})

@@ -34,7 +34,7 @@ def winding(seed=0, seconds=90, hz=100, speed=18.0, ay=4.0):
 
     def wave(low, high):
         parts = zip(rng.uniform(low, high, 5), rng.uniform(0, 7, 5), strict=True)
-        return sum(np.sin(pace * t + phase) for pace, phase in parts) / 2.5
+        return sum(np.sin(frequency * t + phase) for frequency, phase in parts) / 2.5
 
     vx = speed * (1 + 0.2 * wave(0.1, 0.6))
     lateral = ay * wave(0.2, 1.5)
@@ -87,5 +87,5 @@ def finding(run, key):
     return next(f for f in simlog.check_runs([run]) if f.key == key)
 
 
-def mend(run, found):
+def apply_fix(run, found):
     run.update(mapping=tomli.loads(f"[channels]\n{found.mend}"))

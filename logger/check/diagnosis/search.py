@@ -1,208 +1,202 @@
-"""Finding the fewest mistakes that make a run's relations hold.
+"""A greedy search for the fewest faults that explain a run's violated relations.
 
-Each candidate is undone on trial. It must mend a relation and break none, and the one that
-leaves the least misfit over all relations wins. Then the search starts again on the mended drive.
+Each candidate fault is undone on trial. It must repair a relation and violate none, and the one
+that leaves the least misfit over all relations wins. The search then repeats on the fixed grid.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from simlog.logger.check import thresholds as th
 from simlog.logger.check.diagnosis.delays import Delay, delays
-from simlog.logger.check.diagnosis.faults import Entries, Fault, mended_entry, scalings, swaps
+from simlog.logger.check.diagnosis.faults import Entries, Fault, scalings, swaps
+from simlog.logger.check.diagnosis.fixes import fixed_entry
 from simlog.logger.check.validation.fits import Fit, fit
-from simlog.logger.check.validation.grid import Drive
-from simlog.logger.check.validation.limits import beyond_belief
+from simlog.logger.check.validation.grid import ChannelGrid
+from simlog.logger.check.validation.physics import Validation, implausible_value
 from simlog.logger.check.validation.relations import Relation
 from simlog.schemas.channels import CHANNELS
 
-_MOST_FAULTS = 12
-_TIE = 0.18
-_UNIT_MARGIN = 1.12
+
+class Repair(NamedTuple):
+    """A relation's fits before and after a fault is undone."""
+
+    relation: Relation
+    before: Fit
+    after: Fit
 
 
 @dataclass
 class Trial:
+    """The outcome of undoing one fault."""
+
     fault: Fault
     score: float
     """The change in the sum of the logarithms of the misfits, plus the fault's cost."""
-    mended: list[tuple[Fit, Fit]]
-    """Before and after, the clearest first."""
-    unbelievable: dict[str, float]
-    """The values that it brings back within a car's limits."""
+    repairs: list[Repair]
+    """The clearest first."""
+    implausible: dict[str, float]
+    """The extreme values that it brings back within a car's limits."""
     delay: Delay | None = None
     entries: Entries = field(default_factory=dict)
     """The entries of its channels, with this fault and all earlier ones undone."""
 
 
 @dataclass
-class Diagnosis:
-    drive: Drive
-    """With every fault undone."""
-    entries: Entries
-    fits: dict[Relation, Fit] = field(default_factory=dict)
+class Diagnosis(Validation):
+    """The faults that were found, and the run's validation and entries once they are undone."""
+
+    entries: Entries = field(default_factory=dict)
     faults: list[list[Trial]] = field(default_factory=list)
     """For each fault, the explanations that fit equally well, the best first."""
-    unbelievable: dict[str, float] = field(default_factory=dict)
 
 
-def diagnose(drive: Drive, relations: tuple[Relation, ...], entries: Entries) -> Diagnosis:
-    state = Diagnosis(drive, dict(entries))
-    for _ in range(_MOST_FAULTS):
-        if relations:
-            state.fits = dict(zip(relations, fit(relations, state.drive), strict=True))
-        found = ((name, beyond_belief(name, state.drive)) for name in state.drive.values)
-        state.unbelievable = {name: value for name, value in found if value is not None}
-        trials = sorted(_trials(state), key=lambda trial: trial.score)
+def diagnose(grid: ChannelGrid, relations: tuple[Relation, ...], entries: Entries) -> Diagnosis:
+    state = Diagnosis(grid, entries=dict(entries))
+    for _ in range(th.MAX_FAULTS):
+        state.validate(relations)
+        trials = sorted([*_value_trials(state), *_delay_trials(state)], key=lambda t: t.score)
         if not trials:
             break
-        best, equals = trials[0], []
-        blamed: set[str] = set()
-        for trial in trials:
-            rival = trial is best or (
-                trial.score < best.score + _TIE and _same_evidence(trial, best)
-            )
-            if rival and not blamed.intersection(trial.fault.channels):
-                blamed.update(trial.fault.channels)
-                changes = trial.fault.changes
-                trial.entries = {
-                    c.channel: mended_entry(c, trial.fault, state.entries) for c in changes
-                }
-                equals.append(trial)
-        state.faults.append(equals)
-        state.drive = state.drive.changed(best.fault.changes)
+        best, ties = trials[0], trials[:1]
+        for trial in trials[1:]:
+            taken = {name for tie in ties for name in tie.fault.channels}
+            shared = {r.relation for r in trial.repairs} & {r.relation for r in best.repairs}
+            close = trial.score < best.score + th.TIE_SCORE
+            if close and shared and taken.isdisjoint(trial.fault.channels):
+                ties.append(trial)
+        for trial in ties:
+            changes, whole = trial.fault.changes, trial.fault.whole_entries
+            trial.entries = {c.channel: fixed_entry(c, state.entries, whole) for c in changes}
+        state.faults.append(ties)
+        state.grid = state.grid.changed(best.fault.changes)
         state.entries |= best.entries
     return state
 
 
-def _same_evidence(one: Trial, other: Trial) -> bool:
-    first, second = ({before.relation for before, _ in trial.mended} for trial in (one, other))
-    return bool(first & second)
-
-
-def _trials(state: Diagnosis) -> Iterator[Trial]:
-    drive, entries = state.drive, state.entries
-    suspects = {name for each in state.fits.values() if each.off for name in each.relation.suspects}
-    suspects |= state.unbelievable.keys()
-    if suspects:
-        laws = (f for r, f in state.fits.items() if r.kind == "law" and "x" not in r.channels)
-        tight = [each.relation for each in laws if each.both_s > 3 and each.misfit < 0.1]
-        for fault in (*scalings(suspects, drive, entries), *swaps(suspects, drive, entries)):
-            if not _would_break(fault, tight) and (trial := _try(fault, state)) is not None:
+def _value_trials(state: Diagnosis) -> Iterator[Trial]:
+    """The trials of signs, units and swaps that succeed."""
+    suspects = {name for r, result in state.fits.items() if result.suspect for name in r.suspects}
+    suspects |= state.implausible.keys()
+    if not suspects:
+        return
+    tight = [
+        f.relation
+        for f in state.constraints
+        if f.both_s > th.TIGHT_S and f.misfit < th.TIGHT_MISFIT and "x" not in f.relation.channels
+    ]
+    for candidates in (scalings, swaps):
+        for fault in candidates(suspects, state.grid, state.entries):
+            if not _would_violate(fault, tight) and (trial := _try(fault, state)):
                 yield trial
-    found = sorted(delays(state.fits, drive, entries), key=lambda delay: delay.score)
-    lead = None
-    for delay in found:
-        fault, score, evidence, _ = delay
-        touched = _touched(fault.channels, state)
-        after = dict(zip(touched, fit(touched, drive.changed(fault.changes)), strict=True))
-        # Delays rank among themselves by their lags, and against other faults by their misfits.
-        if lead is None:
-            lead = fault.cost + 0.2 + sum(_gain(state.fits[r], f) for r, f in after.items()) - score
-        mended = [(state.fits[lag.relation], after[lag.relation]) for lag in evidence]
-        if any(not each.off for _, each in mended):
-            yield Trial(fault, lead + score, mended, {}, delay)
 
 
-def _would_break(fault: Fault, laws: list[Relation]) -> bool:
-    """Whether it changes just one of the two main channels of a law. That needs no trial."""
+def _delay_trials(state: Diagnosis) -> Iterator[Trial]:
+    """Delays rank among themselves by their lags, and against other faults by their misfits."""
+    offset = None
+    for delay in sorted(delays(state, state.entries), key=lambda delay: delay.score):
+        fault = delay.fault
+        affected = [relation for relation in state.fits if relation.uses(fault.channels)]
+        after = fit(affected, state.grid.changed(fault.changes))
+        if offset is None:
+            offset = fault.cost + th.DELAY_PENALTY + _misfit_change(state, after) - delay.score
+        relations = (lag.relation for lag in delay.evidence)
+        repairs = [Repair(r, state.fits[r], after[r]) for r in relations]
+        if not all(repair.after.suspect for repair in repairs):
+            yield Trial(fault, offset + delay.score, repairs, {}, delay)
+
+
+def _would_violate(fault: Fault, constraints: list[Relation]) -> bool:
+    """Whether it changes just one of the two main channels of a constraint, so needs no trial."""
     names = set(fault.channels)
     return any(
-        len(names.intersection(law.channels)) == 1 and names.intersection(law.channels[:2])
-        for law in laws
-        if law.measured != "speed" or fault.code == "unit"  # Speed knows no sign or direction.
+        len(names.intersection(relation.channels)) == 1 and names & set(relation.channels[:2])
+        for relation in constraints
+        if relation.measured != "speed" or fault.code == "unit"  # Speed has no sign or direction.
     )
 
 
-def _touched(names: tuple[str, ...], state: Diagnosis) -> list[Relation]:
-    return [r for r in state.fits if not set(names).isdisjoint(r.channels + r.also)]
-
-
-def _gain(before: Fit, after: Fit) -> float:
-    """Negative where the fit improves. A relation that is poor either way has no say."""
-    law = before.relation.kind == "law"
-    if min(before.misfit, after.misfit) > (0.5 if law else 0.4) or not (
-        before.faint_s and after.faint_s
-    ):
-        return 0.0
-    floor = 0.01 if law else 0.04
-    return math.log((after.misfit + floor) / (before.misfit + floor))
+def _misfit_change(state: Diagnosis, fits: dict[Relation, Fit]) -> float:
+    """The change in the sum of the logarithms of the misfits. Negative is better."""
+    changes = []
+    for relation, after in fits.items():
+        before, floor = state.fits[relation], th.MISFIT_FLOOR[relation.kind]
+        poor = min(before.misfit, after.misfit) > th.IGNORED_MISFIT[relation.kind]
+        if before.faint_s and after.faint_s and not poor:
+            changes.append(math.log((after.misfit + floor) / (before.misfit + floor)))
+    return sum(changes)
 
 
 def _try(fault: Fault, state: Diagnosis) -> Trial | None:
-    names = set(fault.channels)
-    drive, touched = state.drive.changed(fault.changes), _touched(fault.channels, state)
-    unbelievable = {name for name in names if beyond_belief(name, drive) is not None}
-    if not unbelievable <= state.unbelievable.keys():
+    """Undo a sign, unit or swap. None if that does not explain the run better."""
+    names, grid = set(fault.channels), state.grid.changed(fault.changes)
+    implausible = {name for name in names if implausible_value(name, grid) is not None}
+    if not implausible <= state.implausible.keys():
         return None
-    cured = {n: value for n, value in state.unbelievable.items() if n in names - unbelievable}
-    sick = [r for r in touched if state.fits[r].off and names & set(r.suspects)]
-    after = dict(zip(sick, fit(sick, drive), strict=True)) if sick else {}
-    mended = [(state.fits[r], f) for r, f in after.items() if _mends(fault, state.fits[r], f)]
-    if not mended:
-        # A value's size alone points to a unit or a sign only where no law contradicts that.
-        unmended = any(each.broken and r.kind == "law" for r, each in after.items())
-        if unmended or fault.code == "swap" or len(cured) < len(names):
+    restored = {n: value for n, value in state.implausible.items() if n in names - implausible}
+    after = fit([r for r, f in state.fits.items() if f.suspect and names & set(r.suspects)], grid)
+    attempts = (Repair(r, state.fits[r], result) for r, result in after.items())
+    repairs = [repair for repair in attempts if _is_repaired(repair, fault)]
+    if not repairs:
+        # A value's size alone points to a unit or a sign only if no constraint contradicts that.
+        contradicted = any(result.violated and r.kinematic for r, result in after.items())
+        if contradicted or fault.code == "swap" or len(restored) < len(names):
             return None
-    if rest := [relation for relation in touched if relation not in after]:
-        after |= zip(rest, fit(rest, drive), strict=True)
-    # A habit may hold by chance, so it cannot overrule a law.
-    kinds = (
-        {"law"}
-        if any(b.relation.kind == "law" and a.holds for b, a in mended)
-        else {"law", "habit"}
-    )
-    for relation, each in after.items():
+    after |= fit([r for r in state.fits if r not in after and r.uses(names)], grid)
+    # An empirical relation may hold by chance, so it cannot overrule a constraint.
+    by_constraint = any(repair.relation.kinematic and repair.after.holds for repair in repairs)
+    for relation, result in after.items():
         before = state.fits[relation]
-        binding = before.holds and relation.kind in kinds and not relation.quiet
-        if binding and each.off and each.misfit > before.misfit + 0.1:
+        binding = before.holds and not relation.weak and (relation.kinematic or not by_constraint)
+        if binding and result.suspect and result.misfit > before.misfit + th.WORSENED_MISFIT:
             return None
-    unlikely = fault.code == "unit" and fault.doubt >= 0.3 and not cured
-    if unlikely and all(before.relation.quiet for before, _ in mended):
-        return None  # It needs a better witness.
-    if fault.code == "swap" and not _both_gain(fault, mended, cured, after):
+    if fault.unlikely_unit and not restored and all(repair.relation.weak for repair in repairs):
         return None
-    score = fault.cost + sum(_gain(state.fits[r], each) for r, each in after.items())
-    score -= 1.5 * len(cured)
+    if fault.code == "swap" and not _improves_both(names, repairs, restored, after):
+        return None
+    score = fault.cost + _misfit_change(state, after) - th.PLAUSIBLE_BONUS * len(restored)
     for name in names & {"vx", "speed"}:
-        forwards = np.sign(np.nanmean(drive[name])) - np.sign(np.nanmean(state.drive[name]))
-        score -= 0.2 * forwards  # Cars go forwards more often.
+        forwards = np.sign(np.nanmean(grid[name])) - np.sign(np.nanmean(state.grid[name]))
+        score -= th.FORWARD_BONUS * forwards
     if score > 0:
         return None
-    mended.sort(key=lambda pair: (pair[0].relation.kind != "law", pair[1].misfit - pair[0].misfit))
-    return Trial(fault, score, mended, cured)
+    repairs.sort(key=lambda r: (not r.relation.kinematic, r.after.misfit - r.before.misfit))
+    return Trial(fault, score, repairs, restored)
 
 
-def _both_gain(
-    swap: Fault, mended: list[tuple[Fit, Fit]], cured: dict[str, float], after: dict[Relation, Fit]
+def _improves_both(
+    names: set[str], repairs: list[Repair], restored: dict[str, float], after: dict[Relation, Fit]
 ) -> bool:
     """That one channel could stand in for another makes no swap: the other must fit there too."""
-    names = set(swap.channels)
-    if all(b.relation.quiet and not names <= set(b.relation.channels) for b, _ in mended):
+    if all(r.relation.weak and not names <= set(r.relation.channels) for r in repairs):
         return False
-    gaining = {name for before, _ in mended for name in before.relation.channels} | cured.keys()
-    failing = {n for r, each in after.items() if each.broken and not r.quiet for n in r.channels}
-    alike = len({CHANNELS[name].unit for name in swap.channels}) == 1
-    return all(name in gaining or (alike and name not in failing) for name in swap.channels)
+    improved = {name for repair in repairs for name in repair.relation.channels} | restored.keys()
+    failing = {n for r, f in after.items() if f.violated and not r.weak for n in r.channels}
+    same_unit = len({CHANNELS[name].unit for name in names}) == 1
+    return all(name in improved or (same_unit and name not in failing) for name in names)
 
 
-def _mends(fault: Fault, before: Fit, after: Fit) -> bool:
-    relation = before.relation
-    low, high = relation.gains
-    silenced = before.broken and after.worst < 1.5 and not 1 / 15 < before.ratio < 15
-    if silenced and relation.kind == "law" and fault.code == "unit" and not fault.doubt:
-        return True  # In degrees, even a faint signal is loud.
-    margin = _UNIT_MARGIN if fault.code == "unit" else 1.4
+def _is_repaired(repair: Repair, fault: Fault) -> bool:
+    relation, before, after = repair
+    gross = before.violated and not 1 / th.GROSS_RATIO < before.ratio < th.GROSS_RATIO
+    likeliest_unit = fault.code == "unit" and not fault.penalty
+    if gross and likeliest_unit and relation.kinematic and after.peak_error < th.NOISE_FLOORS:
+        return True  # In degrees, even a signal below the floor violates a constraint.
     # What noise or the road keeps from holding may still be plainly better.
-    long = after.faint_s > (
-        5 if relation.kind == "law" else math.inf if fault.code == "swap" else 20
-    )
-    long |= after.alike > 0.9 and after.faint_s > 3 and fault.code != "swap"
+    lasting = after.faint_s > th.ROUGH_EVIDENCE_S[relation.kind]
+    if fault.code == "swap":
+        lasting &= relation.kinematic
+    else:
+        lasting |= after.correlation > th.CORRELATED and after.faint_s > th.CORRELATED_S
+    low, high = relation.tolerance.gains
+    margin = th.UNIT_GAIN_MARGIN if fault.code == "unit" else th.GAIN_MARGIN
     return (
-        (after.holds or (long and after.misfit < 0.4))
-        and fault.code in relation.convicts
+        (after.holds or (lasting and after.misfit < th.ROUGH_MISFIT))
+        and fault.code in relation.detects
         and low / margin <= after.ratio <= high * margin
-        and after.misfit < 0.5 * before.misfit
+        and after.misfit < th.IMPROVED_RATIO * before.misfit
     )

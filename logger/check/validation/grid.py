@@ -1,26 +1,21 @@
-"""A run's channels on one coarse grid, smoothed alike, so that physics can compare them."""
+"""A run's channels on one coarse time grid, with the same smoothing, so that they compare."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from simlog.logger.check import thresholds as th
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import Series, Timeline
 
-STEP_S = 0.1
-MOST_CELLS = 36_000
-"""Of a longer run, this many are taken in blocks that are spread evenly over it."""
-
-_STEP_NS = round(STEP_S * 1e9)
-_BLOCK = 600
-_SHORTEST = 15
-_SPACER = 10
-_TURNS = (2 * math.pi * math.radians(1), 2 * math.pi, 360.0)
-"""A whole turn, in a heading that may be in the wrong unit either way."""
+_STEP_NS = round(th.STEP_S * 1e9)
+_PADDING_CELLS = 10
+_FULL_TURNS = (2 * math.pi * math.radians(1), 2 * math.pi, 360.0)
+"""One turn of a heading that was converted from degrees twice, once, or not at all."""
 
 
 class Change(NamedTuple):
@@ -33,101 +28,102 @@ class Change(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Drive:
+class ChannelGrid:
     moments: Timeline
     values: dict[str, Floats]
-    """NaN in gaps, near their edges, and in the spacer after each unbroken stretch."""
+    """NaN in gaps, near their edges, and in the padding after each unbroken stretch."""
     rates: dict[str, Floats]
-    gravity: frozenset[str]
-    """The accelerations that feel gravity."""
-    constants: dict[str, float] = field(default_factory=dict)
+    with_gravity: frozenset[str]
+    """The accelerations that include gravity."""
+    constants: dict[str, float]
     """The channels that never change."""
 
     def __getitem__(self, name: str) -> Floats:
         return self.values[name]
+
+    @property
+    def speed(self) -> Floats | None:
+        return self.values.get("vx", self.values.get("speed"))
 
     @cached_property
     def memo(self) -> dict[str, Floats]:
         """Terms that several relations share."""
         return {}
 
-    def changed(self, changes: tuple[Change, ...]) -> "Drive":
+    def changed(self, changes: tuple[Change, ...]) -> "ChannelGrid":
         values, rates = dict(self.values), dict(self.rates)
         for name, source, gain, shift_s in changes:
-            values[name] = gain * shifted(self.values[source], shift_s)
-            rates[name] = gain * shifted(self.rates[source], shift_s)
+            values[name] = gain * _shifted(self.values[source], shift_s)
+            rates[name] = gain * _shifted(self.rates[source], shift_s)
         return replace(self, values=values, rates=rates)
 
 
-def shifted(values: Floats, seconds: float) -> Floats:
+def _shifted(values: Floats, seconds: float) -> Floats:
     if not seconds:
         return values
     cells = np.arange(len(values), dtype=np.float64)
-    return np.asarray(np.interp(cells - seconds / STEP_S, cells, values, np.nan, np.nan))
+    return np.asarray(np.interp(cells - seconds / th.STEP_S, cells, values, np.nan, np.nan))
 
 
-def lay_out(
-    series: Mapping[str, Series], gravity: frozenset[str], constants: dict[str, float]
-) -> Drive:
-    """`series` holds no missing value."""
-    groups: dict[int, list[str]] = {}
-    for name, each in series.items():
-        groups.setdefault(id(each.timeline), []).append(name)
-    lines = [series[names[0]].timeline for names in groups.values()]
-    moments = _cells(max(lines, key=len))
+def build_grid(
+    series: Mapping[str, Series], with_gravity: frozenset[str], constants: dict[str, float]
+) -> ChannelGrid:
+    """`series` must hold no missing value."""
+    by_timeline: dict[int, list[str]] = {}
+    for name in series:
+        by_timeline.setdefault(id(series[name].timeline), []).append(name)
+    moments = _cells(max((channel.timeline for channel in series.values()), key=len))
     if not len(moments):
-        return Drive(moments, {}, {}, gravity, constants)
-    order = [name for names in groups.values() for name in names]
-    rows = [_unwrapped(series[n].values) if n == "yaw" else series[n].values for n in order]
-    blocks = []
-    for line, names in zip(lines, groups.values(), strict=True):
-        blocks.append(_averaged(line, rows[: len(names)]).between(moments))
-        del rows[: len(names)]
-    grid = np.concatenate(blocks)
-    # One flat array is quicker than rows, and each row ends in a spacer, so none leaks.
-    smooth = np.convolve(grid.ravel(), [0.25, 0.5, 0.25], "same")
+        return ChannelGrid(moments, {}, {}, with_gravity, constants)
+    order, blocks = [], []
+    for names in by_timeline.values():
+        rows = [_unwrapped(series[n].values) if n == "yaw" else series[n].values for n in names]
+        blocks.append(_averaged(series[names[0]].timeline, rows).between(moments))
+        order += names
+    table = np.concatenate(blocks)
+    # One flat array is quicker than rows. Each row ends in padding, so none leaks into the next.
+    smooth = np.convolve(table.ravel(), [0.25, 0.5, 0.25], "same")
     # With Simpson's weights beside a central difference, a rate and its angle agree closely.
-    values = np.convolve(smooth, [1 / 6, 4 / 6, 1 / 6], "same").reshape(grid.shape)
-    rates = np.convolve(smooth, [0.5 / STEP_S, 0, -0.5 / STEP_S], "same").reshape(grid.shape)
+    values = np.convolve(smooth, [1 / 6, 4 / 6, 1 / 6], "same").reshape(table.shape)
+    rates = np.convolve(smooth, [0.5 / th.STEP_S, 0, -0.5 / th.STEP_S], "same").reshape(table.shape)
     values[:, :2] = rates[:, :2] = np.nan
-    by_name = [dict(zip(order, each, strict=True)) for each in (values, rates)]
-    return Drive(moments, by_name[0], by_name[1], gravity, constants)
+    named_values, named_rates = (dict(zip(order, rows, strict=True)) for rows in (values, rates))
+    return ChannelGrid(moments, named_values, named_rates, with_gravity, constants)
 
 
 def _cells(line: Timeline) -> Timeline:
-    """The grid covers what was recorded, however long the gaps between are."""
-    firsts, lasts = line.stretches(bridge_ns=(_SPACER + 2) * _STEP_NS)
+    """The grid's moments. They cover only what was recorded, however long the gaps are."""
+    firsts, lasts = line.stretches(bridge_ns=(_PADDING_CELLS + 2) * _STEP_NS)
     counts = (line.time[lasts] - line.time[firsts]) // _STEP_NS
+    usable = counts >= th.MIN_CELLS
     blocks = [
         (int(line.episode[first]), int(line.time[first]), int(count))
-        for first, count in zip(
-            firsts[counts >= _SHORTEST], counts[counts >= _SHORTEST], strict=True
-        )
+        for first, count in zip(firsts[usable], counts[usable], strict=True)
     ]
-    if not blocks or line.period > 5e9:
+    if not blocks or line.period > th.MAX_PERIOD_S * 1e9:
         return line.where(slice(0))
-    if (total := sum(count for *_, count in blocks)) > MOST_CELLS:
+    if (total := sum(count for *_, count in blocks)) > th.MAX_CELLS:
         blocks = [
-            (episode, start + at * _STEP_NS, min(_BLOCK, count - at))
+            (episode, start + cell * _STEP_NS, min(th.BLOCK_CELLS, count - cell))
             for episode, start, count in blocks
-            for at in range(0, count, _BLOCK)
-        ][:: -(-total // MOST_CELLS)]
-    times = [start + np.arange(count + _SPACER) * _STEP_NS for _, start, count in blocks]
-    episodes = np.repeat([episode for episode, *_ in blocks], [len(each) for each in times])
+            for cell in range(0, count, th.BLOCK_CELLS)
+        ][:: math.ceil(total / th.MAX_CELLS)]
+    times = [start + np.arange(count + _PADDING_CELLS) * _STEP_NS for _, start, count in blocks]
+    episodes = np.repeat([episode for episode, *_ in blocks], [len(block) for block in times])
     return Timeline(np.concatenate(times), episodes)
 
 
 def _unwrapped(yaw: Floats) -> Floats:
-    spread, steps = np.ptp(yaw), yaw[1:] - yaw[:-1]
-    turn = next((turn for turn in _TURNS if 0.8 * turn < spread <= 1.001 * turn), None)
-    if turn is None or np.abs(steps).max() < turn / 2:
+    spread, (low, high) = np.ptp(yaw), th.WRAPPED_RANGE
+    turn = next((turn for turn in _FULL_TURNS if low * turn < spread <= high * turn), None)
+    if turn is None or np.abs(np.diff(yaw)).max() < turn / 2:
         return yaw
     return np.unwrap(yaw, period=turn)
 
 
 def _averaged(line: Timeline, rows: list[Floats]) -> Series:
     """Means over about a step, as one series whose values are channels by moments."""
-    size = int(1.01 * _STEP_NS / line.period) if line.period else 1
+    size = int(1.01 * _STEP_NS / line.period) if line.period else 1  # 1% allows for jitter.
     if size < 2 or len(line) < 2 * size:
         return Series(line, np.array(rows))
     count = len(line) // size
@@ -138,6 +134,7 @@ def _averaged(line: Timeline, rows: list[Floats]) -> Series:
     times = line.time[: count * size].reshape(count, size)
     episodes = line.episode[: count * size].reshape(count, size)
     middles = times[:, 0] + ((times - times[:, :1]) @ weights).astype(np.int64)
-    whole = (episodes[:, 0] == episodes[:, -1]) & (times[:, -1] - times[:, 0] < 4 * _STEP_NS)
-    kept = slice(None) if whole.all() else whole
+    unbroken = times[:, -1] - times[:, 0] < th.MAX_AVERAGED_STEPS * _STEP_NS
+    unbroken &= episodes[:, 0] == episodes[:, -1]
+    kept = slice(None) if unbroken.all() else unbroken
     return Series(Timeline(middles[kept], episodes[kept, 0]), means[:, kept])

@@ -1,80 +1,77 @@
 """The car's motion, from whichever channels a run has."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
-from simlog.logger.check.validation.grid import STEP_S, Drive
+from simlog.logger.check import thresholds as th
+from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 
 
-@dataclass(frozen=True)
 class Motion:
-    """A run's best source for each part of the car's motion."""
+    """Computes vx, vy and the yaw rate from the best of the channels in `names`."""
 
-    names: frozenset[str]
+    def __init__(self, names: frozenset[str]) -> None:
+        self.names = names
+        self.vx_from = self.first("vx", "speed")
+        self.vy_from = self.first("vy", "sideslip")
+        self.yaw_rate_from = self.first("yaw_rate", "yaw")
 
     def first(self, *names: str) -> tuple[str, ...]:
+        """The first of these channels that the run has, as a tuple of one or none."""
         return next(((name,) for name in names if name in self.names), ())
 
-    @property
-    def forward_from(self) -> tuple[str, ...]:
-        return self.first("vx", "speed")
-
-    @property
-    def across_from(self) -> tuple[str, ...]:
-        return self.first("vy", "sideslip")
-
-    @property
-    def turn_from(self) -> tuple[str, ...]:
-        return self.first("yaw_rate", "yaw")
-
-    def forward(self, drive: Drive) -> Floats:
+    def vx(self, grid: ChannelGrid) -> Floats:
         if "vx" in self.names:
-            return drive["vx"]
+            return grid["vx"]
+        speed = grid["speed"]
         if "vy" in self.names:
-            speed = drive["speed"]
-            return np.asarray(np.copysign(np.sqrt((speed**2 - drive["vy"] ** 2).clip(0)), speed))
-        return (
-            drive["speed"] * np.cos(drive["sideslip"])
-            if self.across_from == ("sideslip",)
-            else drive["speed"]
-        )
+            return np.asarray(np.copysign(np.sqrt((speed**2 - grid["vy"] ** 2).clip(0)), speed))
+        return speed * np.cos(grid["sideslip"]) if "sideslip" in self.names else speed
 
-    def across(self, drive: Drive) -> Floats:
+    def vy(self, grid: ChannelGrid) -> Floats:
         if "vy" in self.names:
-            return drive["vy"]
+            return grid["vy"]
         if "sideslip" not in self.names:
-            return np.zeros(len(drive.moments))
+            return np.zeros(len(grid.moments))
         if "vx" not in self.names:
-            return drive["speed"] * np.sin(drive["sideslip"])
-        return drive["vx"] * np.tan(np.clip(drive["sideslip"], -1.3, 1.3))
+            return grid["speed"] * np.sin(grid["sideslip"])
+        return grid["vx"] * np.tan(np.clip(grid["sideslip"], -th.MAX_SIDESLIP, th.MAX_SIDESLIP))
 
-    def turn(self, drive: Drive) -> Floats:
-        if self.turn_from:
-            return drive["yaw_rate"] if "yaw_rate" in self.names else drive.rates["yaw"]
-        return drive["ay"] / only_where(np.abs(self.forward(drive)) > 3, self.forward(drive))
+    def yaw_rate(self, grid: ChannelGrid) -> Floats:
+        if self.yaw_rate_from:
+            return grid["yaw_rate"] if "yaw_rate" in self.names else grid.rates["yaw"]
+        return grid["ay"] / only_where(np.abs(self.vx(grid)) > th.MOVING_SPEED, self.vx(grid))
 
-    def turn_change(self, drive: Drive) -> Floats:
-        return drive.rates["yaw_rate"] if "yaw_rate" in self.names else slope(self.turn(drive))
+    def yaw_acceleration(self, grid: ChannelGrid) -> Floats:
+        return grid.rates["yaw_rate"] if "yaw_rate" in self.names else slope(self.yaw_rate(grid))
 
-    def across_change(self, drive: Drive) -> Floats:
-        return drive.rates["vy"] if "vy" in self.names else slope(self.across(drive))
+    def vy_rate(self, grid: ChannelGrid) -> Floats:
+        return grid.rates["vy"] if "vy" in self.names else slope(self.vy(grid))
 
-    def tilt(self, drive: Drive, name: str) -> Floats | float:
-        """The part of gravity that an accelerometer feels along `name`."""
+    def vy_rate_from_ay(self, grid: ChannelGrid) -> Floats:
+        return grid["ay"] - self.vx(grid) * self.yaw_rate(grid) - self.gravity(grid, "ay")
+
+    def gravity(self, grid: ChannelGrid, name: str) -> Floats | float:
+        """The component of gravity that ax or ay includes."""
         angle, sign = ("roll", 1) if name == "ay" else ("pitch", -1)
-        felt = name in drive.gravity and angle in self.names
-        return sign * STANDARD_GRAVITY * np.sin(drive[angle]) if felt else 0.0
+        included = name in grid.with_gravity and angle in self.names
+        return sign * STANDARD_GRAVITY * np.sin(grid[angle]) if included else 0.0
 
 
 def slope(values: Floats) -> Floats:
+    """The time derivative, by central differences."""
     rates = np.full(values.shape, np.nan)
-    rates[..., 1:-1] = (values[..., 2:] - values[..., :-2]) / (2 * STEP_S)
+    rates[..., 1:-1] = (values[..., 2:] - values[..., :-2]) / (2 * th.STEP_S)
     return rates
 
 
 def only_where(keep: NDArray[np.bool_], values: Floats) -> Floats:
     return np.where(keep, values, np.nan)
+
+
+def finite_mean(values: Floats) -> float:
+    """Zero if no value is finite."""
+    finite = values[np.isfinite(values)]
+    return float(finite.sum() / max(1, len(finite)))

@@ -4,30 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from simlog.logger.check import thresholds as th
+from simlog.logger.check.reporting import report
 from simlog.logger.signals.series import Signals, Timing
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import CHANNELS
-from simlog.schemas.findings import Finding, Severity
+from simlog.schemas.findings import Finding
 from simlog.schemas.run import RunManifest
-
-_SERIOUS_SHARE = 0.01
-_JUMP_NS = 3600 * 10**9
-_SLOW_HZ = 4.5
-_FAST_HZ = 9000
-_FORGETS_NS = 4 * 10**9
-"""After this long, a car's turning has little to do with what it was."""
-
-
-def _finding(serious: bool, code: str, message: str) -> Finding:
-    severity: Severity = "warning" if serious else "note"
-    return Finding(severity=severity, code=code, message=message)
 
 
 def losses(manifest: RunManifest) -> Iterator[Finding]:
     for stream, info in manifest.streams.items():
         if info.lost:
             share = info.lost / (info.rows + info.lost)
-            yield _finding(True, "loss", f"{stream} lost {info.lost:,} messages ({share:.2%}).")
+            message = f"{stream} lost {info.lost:,} messages ({share:.2%})."
+            yield report("warning", None, "loss", message)
 
 
 def check_timing(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
@@ -37,80 +28,85 @@ def check_timing(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
     }
     for stream, line in signals.timelines.items():
         yield from _order(stream, signals.faults[stream], manifest.streams[stream].rows)
-        if id(line) in sampled:
-            yield from _spacing(stream, line)
-    yield from _time_as_a_whole(signals, manifest)
+        if id(line) in sampled and len(line) > 1:
+            for code, message in _spacing(stream, line):
+                yield report("warning", None, code, message)
+    yield from _time_column(signals, manifest)
     episodes = max((len(line.episodes) for line in signals.timelines.values()), default=0)
     if episodes > 1:
-        yield _finding(False, "reset", f"the clock jumps back, which makes {episodes:,} episodes.")
+        message = f"the clock jumps back, which makes {episodes:,} episodes."
+        yield report("note", None, "reset", message)
 
 
-def _time_as_a_whole(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
-    """A time column that is the wrong one, or in the wrong unit."""
+def _time_column(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
+    """Detect a time column that is the wrong one, or in the wrong unit."""
     lines = signals.timelines
-    many = any(manifest.streams[stream].rows > 10 for stream in lines)
-    if many and not any(len(line) > 1 and line.period for line in lines.values()):
+    enough = any(manifest.streams[stream].rows > th.NO_TIME_MIN_ROWS for stream in lines)
+    if enough and not any(len(line) > 1 and line.period for line in lines.values()):
         message = "no mapped row has a time that advances. Name the time's column under [time]."
-        yield Finding(severity="error", code="no-time", message=message)
-    turning = [signals.series[n] for n in ("ax", "ay", "yaw_rate") if n in signals.series]
+        yield report("error", None, "no-time", message)
+    motion = [signals.series[n] for n in ("ax", "ay", "yaw_rate") if n in signals.series]
     for stream, line in lines.items():
         time = manifest.mapping.time_of(stream)
-        if time is None or time.unit is None or len(line) < 100 or not line.period:
+        if time is None or time.unit is None or len(line) < th.TIME_UNIT_MIN_ROWS:
             continue
-        own = [each.known().values for each in turning if each.timeline is line]
-        smooth = any(len(v) > 99 and np.diff(v).var() < 0.1 * v.var() for v in own)
-        slow = smooth and line.period > _FORGETS_NS
-        if slow or (line.period < 1e9 / _FAST_HZ and len(line) * line.period < 5e9):
-            yield Finding(
-                severity="error" if slow else "warning",
-                code="time-unit",
-                message=f'the time of {stream} seems not to be in "{time.unit}": its rows would be '
-                f"{line.period / 1e9:.3g} s apart. Correct the time's unit in the mapping.",
+        period_s = line.period / 1e9
+        too_slow = period_s > th.DECORRELATION_S and any(
+            _is_smooth(series) for series in motion if series.timeline is line
+        )
+        too_fast = 0 < period_s < 1 / th.TOO_FAST_HZ and len(line) * period_s < th.TOO_BRIEF_S
+        if too_slow or too_fast:
+            message = (
+                f'the time of {stream} seems not to be in "{time.unit}": its rows would be '
+                f"{period_s:.3g} s apart. Correct the time's unit in the mapping."
             )
+            yield report("error" if too_slow else "warning", None, "time-unit", message)
+
+
+def _is_smooth(series: Series) -> bool:
+    values = series.known().values
+    enough = len(values) >= th.TIME_UNIT_MIN_ROWS
+    return enough and bool(np.diff(values).var() < th.SMOOTH_VARIANCE_RATIO * values.var())
 
 
 def _order(stream: str, faults: Timing, rows: int) -> Iterator[Finding]:
-    for code, count, what in (
+    for code, count, problem in (
         ("untimed", faults.untimed, "have no time, and give no channel"),
         ("repeat", faults.repeated, "repeat the time of the row before"),
         ("reordered", faults.reordered, "are out of order, and are sorted on reading"),
     ):
         if count:
-            message = f"{count:,} of the {rows:,} rows of {stream} {what}."
-            yield _finding(count > _SERIOUS_SHARE * rows, code, message)
+            message = f"{count:,} of the {rows:,} rows of {stream} {problem}."
+            serious = count > th.SERIOUS_ROW_SHARE * rows
+            yield report("warning" if serious else "note", None, code, message)
 
 
-def _spacing(stream: str, line: Timeline) -> Iterator[Finding]:
-    if len(line) < 2:
-        return
+def _spacing(stream: str, line: Timeline) -> Iterator[tuple[str, str]]:
+    """The code and message of each fault in the time between rows."""
     if not line.period:
-        yield _finding(True, "rate", f"time never advances in {stream}.")
+        yield "rate", f"time never advances in {stream}."
         return
-    rate = 1e9 / line.period
-    if rate < _SLOW_HZ:
-        yield _finding(
-            True, "rate", f"{stream} runs at {rate:.3g} Hz, too slow for a car's motion."
-        )
+    if (rate := 1e9 / line.period) < th.MIN_RATE_HZ:
+        yield "rate", f"{stream} runs at {rate:.3g} Hz, too slow for a car's motion."
     if line.even:
         return
     steps, broken = line.steps, line.breaks()
-    holes = np.flatnonzero(broken & (steps > 0))
-    leaps = steps[holes] > _JUMP_NS
-    for code, rows in (("gap", holes[~leaps]), ("time-jump", holes[leaps])):
+    gaps = np.flatnonzero(broken & (steps > 0))
+    jumps = steps[gaps] > th.TIME_JUMP_S * 10**9
+    for code, noun, rows in (("gap", "gap", gaps[~jumps]), ("time-jump", "time jump", gaps[jumps])):
         if len(rows):
-            worst = rows[steps[rows].argmax()]
-            start = line.time[line.episodes[int(line.episode[worst])].start]
-            what = f"{len(rows):,} {code.replace('-', ' ')}{'s' * (len(rows) > 1)}"
-            yield _finding(
-                True,
-                code,
-                f"{stream} has {what} of {steps[rows].sum() / 1e9:,.2f} s in all; the longest "
-                f"lasts {steps[worst] / 1e9:,.2f} s, "
-                f"from {(line.time[worst] - start) / 1e9:.2f} s.",
+            longest = rows[steps[rows].argmax()]
+            start = line.time[longest] - line.time[line.episodes[int(line.episode[longest])].start]
+            count = f"1 {noun}" if len(rows) == 1 else f"{len(rows):,} {noun}s"
+            message = (
+                f"{stream} has {count} of {steps[rows].sum() / 1e9:,.2f} s in all; the longest "
+                f"lasts {steps[longest] / 1e9:,.2f} s, from {start / 1e9:.2f} s."
             )
-    usual = steps[~broken]
-    if len(usual) >= 200:
-        tenths = 1e9 / np.maximum(usual[: len(usual) // 10 * 10].reshape(10, -1).mean(axis=1), 1)
-        if tenths.max() > 1.5 * tenths.min():
-            between = f"{tenths.min():.3g} and {tenths.max():.3g} Hz"
-            yield _finding(True, "rate", f"the rate of {stream} wanders between {between}.")
+            yield code, message
+    regular = steps[~broken]
+    if len(regular) >= th.RATE_DRIFT_MIN_ROWS:
+        tenths = regular[: len(regular) // 10 * 10].reshape(10, -1)
+        rates = 1e9 / np.maximum(tenths.mean(axis=1), 1)
+        if rates.max() > th.RATE_DRIFT_RATIO * rates.min():
+            between = f"{rates.min():.3g} and {rates.max():.3g} Hz"
+            yield "rate", f"the rate of {stream} drifts between {between}."
