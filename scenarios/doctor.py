@@ -1,4 +1,4 @@
-"""Trying each link between simlog and a simulator."""
+"""Testing each link between simlog and a simulator."""
 
 import importlib.util
 import shutil
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from simlog.logger.bridges.assetto.app_ring import AppRing
-from simlog.logger.bridges.assetto.feed import WAITING, Feed, SessionBuffer, TelemetryReader
+from simlog.logger.bridges.assetto.app_ring import AppReader
+from simlog.logger.bridges.assetto.feed import WAITING, Feed, Session, TelemetryReader
 from simlog.logger.bridges.assetto.frames import is_black
 from simlog.logger.bridges.assetto.install import GameFolders, check_app, find_game
 from simlog.logger.bridges.assetto.pages import Pages, pages_folder
@@ -21,7 +21,7 @@ from simlog.logger.bridges.assetto.window import open_window
 from simlog.logger.bridges.assetto.window.capture import NotVisibleError
 from simlog.logger.bridges.recording import check_writable
 from simlog.logger.bridges.ros2.node import import_rclpy, ros_node
-from simlog.scenarios.simulators.assetto.backup import left_behind
+from simlog.scenarios.simulators.assetto.backup import needs_restoring
 from simlog.scenarios.simulators.carmaker.port import (
     DEFAULT_PORT,
     CommandPort,
@@ -32,8 +32,10 @@ from simlog.schemas.errors import SimlogError, UsageError, suggest
 
 _WAIT_S = 1.5
 _DISCOVERY_S = 2.0
-_LEAST_FREE = 2**30
-_START = "Start a session and press Drive."
+_MIN_FREE_BYTES = 2**30
+_CAPTURE_RETRY_S = 0.1
+_TOPICS_SHOWN = 8
+_START_REMEDY = "Start a session and press Drive."
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Finding:
+class LinkResult:
+    """The result of testing one link."""
+
     link: str
     state: Literal["ok", "absent", "failed"]
     """`absent` is a program that is not installed or not running, and was not asked for."""
@@ -68,8 +72,8 @@ def _ros(setup: Setup) -> str:
     try:
         middleware = import_rclpy().get_rmw_implementation_identifier()
     except SimlogError as error:
-        kind = SimlogError if importlib.util.find_spec("rclpy") else _AbsentError
-        raise kind(error.problem, error.remedy) from None
+        error_type = SimlogError if importlib.util.find_spec("rclpy") else _AbsentError
+        raise error_type(error.problem, error.remedy) from None
     if not setup.discover:
         return f"rclpy loads, with {middleware}. --discover also looks for topics."
     with ros_node("doctor") as node:
@@ -78,7 +82,7 @@ def _ros(setup: Setup) -> str:
         topics = sorted(filter(node.count_publishers, topics))
     if not topics:
         raise SimlogError("no topic is published.", "Start the nodes, with the same ROS_DOMAIN_ID.")
-    return f"{len(topics)} topics are published: {', '.join(topics[:8])}"
+    return f"{len(topics)} topics are published: {', '.join(topics[:_TOPICS_SHOWN])}"
 
 
 def _carmaker(setup: Setup) -> str:
@@ -94,38 +98,38 @@ def _folders(setup: Setup) -> GameFolders:
     try:
         return find_game(setup.game_dir, setup.documents)
     except SimlogError as error:
-        kind = SimlogError if setup.game_dir or setup.documents else _AbsentError
-        raise kind(error.problem, error.remedy) from None
+        error_type = SimlogError if setup.game_dir or setup.documents else _AbsentError
+        raise error_type(error.problem, error.remedy) from None
 
 
 def _game(setup: Setup) -> str:
     folders = _folders(setup)
-    if left_behind(folders):
+    if needs_restoring(folders):
         raise SimlogError(
-            f"{folders.cfg} still holds the settings of a sweep that was cut off.",
+            f"{folders.cfg} still holds the settings of a sweep that was interrupted.",
             "Run: simlog restore-ac",
         )
     return f"the game is in {folders.game}, and its settings in {folders.cfg}."
 
 
-def _listen(feed: Feed, source: TelemetryReader) -> SessionBuffer | None:
+def _wait_for_session(feed: Feed, reader: TelemetryReader) -> Session | None:
     deadline = time.monotonic() + _WAIT_S
-    with closing(source):
+    with closing(reader):
         while feed.latest is None and time.monotonic() < deadline:
-            source.poll()
-    return feed.latest.take if feed.latest else None
+            reader.poll()
+    return feed.latest.take.session if feed.latest else None
 
 
 def _pages(setup: Setup) -> str:
     feed, folder = Feed(), pages_folder(setup.pages)
-    if take := _listen(feed, SharedMemory(feed, folder, None)):
-        game = "Competizione" if take.session.game == "acc" else "Assetto Corsa"
-        return f"{game} is live: {take.session.car} at {take.session.track}."
+    if session := _wait_for_session(feed, SharedMemory(feed, folder, None)):
+        game = "Competizione" if session.game == "acc" else "Assetto Corsa"
+        return f"{game} is live: {session.car} at {session.track}."
     if feed.obstacle:
         raise feed.obstacle
     if feed.state != WAITING:
         raise SimlogError(f"the game is {feed.state}.", "Go back to driving.")
-    remedy = _START + (" Start a shared memory bridge before the game." if folder else "")
+    remedy = _START_REMEDY + (" Start a shared memory bridge before the game." if folder else "")
     if pages := Pages.open(folder):
         pages.close()
         raise _AbsentError("the pages exist, but no game is writing them.", remedy)
@@ -139,26 +143,26 @@ def _udp(setup: Setup) -> str:
             if client.receive() and client.session:
                 return f"{client.address} sends {client.session.car} at {client.session.track}."
     if client.session:
-        raise SimlogError(f"{client.address} answers, but sends no driving.", _START)
+        raise SimlogError(f"{client.address} answers, but sends no driving.", _START_REMEDY)
     raise _AbsentError(
         f"nothing answers at {client.address}.",
-        f"{_START} From another machine, give --host and let UDP through its firewall.",
+        f"{_START_REMEDY} From another machine, give --host and let UDP through its firewall.",
     )
 
 
 def _app(setup: Setup) -> str:
     feed = Feed()
-    if take := _listen(feed, AppRing(feed, pages_folder(setup.pages))):
-        return f"the app sends {take.session.car} at {take.session.track}."
+    if session := _wait_for_session(feed, AppReader(feed, pages_folder(setup.pages))):
+        return f"the app sends {session.car} at {session.track}."
     folders = _folders(setup)
     try:
         check_app(folders)
     except SimlogError as error:
-        kind = SimlogError if folders.app.exists() else _AbsentError
-        raise kind(error.problem, error.remedy) from None
+        error_type = SimlogError if folders.app.exists() else _AbsentError
+        raise error_type(error.problem, error.remedy) from None
     raise _AbsentError(
         "the app is installed, but sends nothing.",
-        f"{_START} If it stays silent, read {folders.documents / 'logs' / 'py_log.txt'}",
+        f"{_START_REMEDY} If it stays silent, read {folders.documents / 'logs' / 'py_log.txt'}",
     )
 
 
@@ -171,24 +175,24 @@ def _capture(setup: Setup) -> str:
     with closing(window):
         while True:
             try:
-                rect, shot = window.look(), window.grab()
+                rect, shot = window.locate(), window.grab()
                 break
             except NotVisibleError as error:
                 if error.cause == "gone":
                     raise _AbsentError(error.problem, error.remedy) from None
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(0.1)
+                time.sleep(_CAPTURE_RETRY_S)
     if is_black(shot.picture):
         raise SimlogError("the picture is black.", "Run the game in a window, not in full screen.")
-    took = (shot.end_ns - shot.start_ns) / 1e6
-    return f"the window is {rect.width}x{rect.height}, and a picture takes {took:.0f} ms."
+    capture_ms = (shot.end_ns - shot.start_ns) / 1e6
+    return f"the window is {rect.width}x{rect.height}, and a picture takes {capture_ms:.0f} ms."
 
 
 def _disk(setup: Setup) -> str:
     logs = Path(setup.logs).absolute()
     free = shutil.disk_usage(check_writable(logs)).free
-    if free < _LEAST_FREE:
+    if free < _MIN_FREE_BYTES:
         raise SimlogError(
             f"{logs} has only {free / 1e6:,.0f} MB free.", "Free some space, or give other --logs."
         )
@@ -207,25 +211,25 @@ LINKS: dict[str, Callable[[Setup], str]] = {
 }
 
 
-def diagnose(links: Iterable[str] = (), setup: Setup | None = None) -> list[Finding]:
-    """Try the named `LINKS`, or all, and return a finding for each. It changes nothing.
+def diagnose(links: Iterable[str] = (), setup: Setup | None = None) -> list[LinkResult]:
+    """Try the named `LINKS`, or all, and return a result for each. It changes nothing.
 
     A link that is named may not be absent. `setup` says where to look.
     """
-    typed = links if isinstance(links, str) else " ".join(links)
-    named = list(dict.fromkeys(typed.replace(",", " ").lower().split()))
+    text = links if isinstance(links, str) else " ".join(links)
+    named = list(dict.fromkeys(text.replace(",", " ").lower().split()))
     for link in named:
         if link not in LINKS:
             raise UsageError(f'there is no link "{link}".', suggest(link, LINKS))
 
-    def attempt(link: str) -> Finding:
+    def attempt(link: str) -> LinkResult:
         try:
-            return Finding(link, "ok", LINKS[link](setup or Setup()))
+            return LinkResult(link, "ok", LINKS[link](setup or Setup()))
         except SimlogError as error:
             absent = isinstance(error, _AbsentError) and not named
-            return Finding(link, "absent" if absent else "failed", error.problem, error.remedy)
+            return LinkResult(link, "absent" if absent else "failed", error.problem, error.remedy)
         except OSError as error:
-            return Finding(link, "failed", f"{error}.", "Check the path and its rights.")
+            return LinkResult(link, "failed", f"{error}.", "Check the path and its rights.")
 
     with ThreadPoolExecutor(len(LINKS)) as pool:
         return list(pool.map(attempt, named or LINKS))

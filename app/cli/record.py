@@ -20,7 +20,7 @@ from simlog.cli.options import (
     ThroughOverlays,
 )
 from simlog.cli.output import print_json, say
-from simlog.cli.recording_display import Display, GameDisplay
+from simlog.cli.recording_display import GameDisplay, RecordingDisplay
 
 if TYPE_CHECKING:
     from simlog.logger.runs.run import Run
@@ -29,7 +29,7 @@ app = typer.Typer(help="Record a live source, until Ctrl+C.", no_args_is_help=Tr
 
 
 @app.callback()
-def _spare_the_cores() -> None:
+def _limit_blas_threads() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Or numpy's idle threads spin at its start.
 
 
@@ -53,7 +53,7 @@ def ros2(
     from simlog.logger.bridges.ros2.recorder import record_ros2
     from simlog.schemas.tags import parse_tags
 
-    with Display() as display:
+    with RecordingDisplay() as display:
         run = record_ros2(
             topics or (),
             duration_s=duration,
@@ -99,8 +99,8 @@ def ac(
     from simlog.logger.bridges.assetto.recorder import record_ac
     from simlog.schemas.tags import parse_tags
 
-    asked: dict[str, Any] = {"rate_hz": frame_rate, "size": frame_size, "quality": quality}
-    given = {name: value for name, value in asked.items() if value is not None}
+    options: dict[str, Any] = {"rate_hz": frame_rate, "size": frame_size, "quality": quality}
+    given = {name: value for name, value in options.items() if value is not None}
     capture = Frames(**given, through_overlays=through_overlays)
     with GameDisplay() as display:
         runs = record_ac(
@@ -120,7 +120,7 @@ def ac(
     _report(runs, display, as_json)
 
 
-def _report(runs: "list[Run]", display: Display, as_json: bool) -> None:
+def _report(runs: "list[Run]", display: RecordingDisplay, as_json: bool) -> None:
     for run in runs:
         for note in run.manifest.notes:
             display.warn_once(note)

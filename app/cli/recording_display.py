@@ -13,8 +13,12 @@ if TYPE_CHECKING:
 
     from simlog.logger.bridges.watching import RecordingStatus, TopicStatus
 
+_TABLE_FRAME_LINES = 5
+"""The lines of a terminal that the heading, the caption and the prompt take."""
+_SHOW_HOURS_ABOVE_S = 7200
 
-class Display:
+
+class RecordingDisplay:
     """The ready line and warnings anywhere, and a live table at a terminal."""
 
     heading = "topic"
@@ -38,17 +42,17 @@ class Display:
                 self._begin(status)
             for note in status.notes:
                 self.warn_once(note)
-            if news := self.news(status):
-                console(stderr=True).print(news)
+            if state_change := self.state_change(status):
+                console(stderr=True).print(state_change)
             if self._live:
-                made = status_table(status, self.heading, self._live.console.height)
-                self._live.update(made, refresh=True)
+                height = self._live.console.height
+                self._live.update(status_table(status, self.heading, height), refresh=True)
 
-    def news(self, status: "RecordingStatus") -> str:
+    def state_change(self, status: "RecordingStatus") -> str:
         """A line to print above the table, if any."""
         return ""
 
-    def greet(self, status: "RecordingStatus") -> None:
+    def print_ready_line(self, status: "RecordingStatus") -> None:
         topics = counted(len(status.topics), "topic")
         say(f"Recording {topics} into run {status.run_id}. Ctrl+C stops it.")
         for sentence in status.missing:
@@ -56,14 +60,14 @@ class Display:
 
     def _begin(self, status: "RecordingStatus") -> None:
         self._ready = True
-        self.greet(status)
+        self.print_ready_line(status)
         if console(stderr=True).is_terminal:
             from rich.live import Live
 
             self._live = Live(console=console(stderr=True), auto_refresh=False, transient=True)
             self._live.start()
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> "RecordingDisplay":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -73,45 +77,49 @@ class Display:
                 live.stop()
 
 
-class GameDisplay(Display):
+class GameDisplay(RecordingDisplay):
     """Also says when the game pauses, leaves and comes back."""
 
     heading = "stream"
-    _said = ""
+    _last_state = ""
 
-    def greet(self, status: "RecordingStatus") -> None:
+    def print_ready_line(self, status: "RecordingStatus") -> None:
         say("Recording Assetto Corsa whenever it drives. Ctrl+C stops it.")
 
-    def news(self, status: "RecordingStatus") -> str:
+    def state_change(self, status: "RecordingStatus") -> str:
         state = status.idle_reason
         if not state and status.run_id:
             state = f"run {status.run_id}"
-        said, self._said = self._said, state
-        return f"{status.seconds:,.0f} s: {state}" if state and state != said else ""
+        previous, self._last_state = self._last_state, state
+        return f"{status.seconds:,.0f} s: {state}" if state and state != previous else ""
 
 
 def status_table(status: "RecordingStatus", heading: str, lines: int) -> "Table":
-    """If not all streams fit in so many lines, those in trouble come first."""
+    """If not all streams fit in so many lines, those that are quiet or lose rows come first."""
     from simlog.schemas.run import StreamInfo
 
-    made = table(heading, "rows>", "Hz>", "lost", "")
-    shown, room = status.topics, max(1, lines - 5)
-    if len(shown) > room:
-        shown = sorted(shown, key=_in_trouble, reverse=True)[:room]
-    for one in shown:
-        state = "quiet" if one.quiet else "" if one.rows else "waiting"
-        style = "yellow" if _in_trouble(one) else None
-        info = StreamInfo(losses=one.losses, lost=one.losses.total if one.losses else None)
-        cells = f"{one.rows:,}", f"{one.rate_hz:,.1f}", lost_and_why(info)
-        made.add_row(one.topic, *cells, state, style=style)
-    made.caption = f"{status.seconds:,.0f} s"
+    result = table(heading, "rows>", "Hz>", "lost", "")
+    shown, max_rows = status.topics, max(1, lines - _TABLE_FRAME_LINES)
+    if len(shown) > max_rows:
+        shown = sorted(shown, key=_has_problem, reverse=True)[:max_rows]
+    for stream in shown:
+        state = "" if stream.rows else "waiting"
+        if stream.quiet:
+            state = "quiet"
+        style = "yellow" if _has_problem(stream) else None
+        info = StreamInfo(losses=stream.losses, lost=stream.losses.total if stream.losses else None)
+        cells = f"{stream.rows:,}", f"{stream.rate_hz:,.1f}", lost_and_why(info)
+        result.add_row(stream.topic, *cells, state, style=style)
+    result.caption = f"{status.seconds:,.0f} s"
     if hidden := len(status.topics) - len(shown):
-        made.caption += f", {hidden:,} more not shown"
-    if (left := status.disk_seconds_left) is not None:
-        span = f"{left / 3600:,.0f} h" if left > 7200 else f"{left / 60:.0f} min"
-        made.caption += f", disk full in {span} or more"
-    return made
+        result.caption += f", {hidden:,} more not shown"
+    if (left_s := status.disk_seconds_left) is not None:
+        span = (
+            f"{left_s / 3600:,.0f} h" if left_s > _SHOW_HOURS_ABOVE_S else f"{left_s / 60:.0f} min"
+        )
+        result.caption += f", disk full in {span} or more"
+    return result
 
 
-def _in_trouble(one: "TopicStatus") -> bool:
-    return one.quiet or bool(one.losses and one.losses.total)
+def _has_problem(stream: "TopicStatus") -> bool:
+    return stream.quiet or bool(stream.losses and stream.losses.total)

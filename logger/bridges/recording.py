@@ -18,7 +18,7 @@ from simlog.logger.bridges.source import Batch, EndOfRun, Source, Task
 from simlog.logger.bridges.stopping import stop_requests
 from simlog.logger.bridges.watching import NAP_S, RecordingStatus, check_duration, pause, reporting
 from simlog.logger.fs.atomic import disk_errors
-from simlog.logger.runs.live import PART_BYTES
+from simlog.logger.runs.live import LiveRun
 from simlog.logger.runs.run import Run
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
@@ -35,6 +35,7 @@ class LiveRecorder:
 
     `mapping` and `tags` override the source's. A run begins with its first rows, or with
     `begin_at_start` before them. `run_id`, which suits a source of one run, defaults to the time.
+    `part_bytes` is the size at which a journal is sealed into Parquet.
     An error in the source or on the disk ends the recording, and `stop` raises it after sealing.
     """
 
@@ -49,7 +50,7 @@ class LiveRecorder:
         run_id: str = "",
         model_driven: bool = False,
         begin_at_start: bool = False,
-        part_bytes: int = PART_BYTES,
+        part_bytes: int | None = None,
     ) -> None:
         self.runs: list[Run] = []
         """The sealed runs, oldest first."""
@@ -60,11 +61,13 @@ class LiveRecorder:
         """Setting it makes `record` return."""
         self.read_lock = threading.RLock()
         """Held while `Source.read` is called and stored. Hold it to change the source safely."""
-        self._source, self._logs, self._overrides = source, Path(logs), load_mapping(mapping)
+        self._source, self._logs, self._begin_at_start = source, Path(logs), begin_at_start
+        self._begin_run = partial(LiveRun, logs, mapping=load_mapping(mapping))
+        if part_bytes is not None:
+            self._begin_run = partial(self._begin_run, part_bytes=part_bytes)
         self._new_manifest = partial(
             RunManifest, id=run_id, tags=clean_tags(tags), cell=cell, model_driven=model_driven
         )
-        self._begin_at_start, self._part_bytes = begin_at_start, part_bytes
         self._started_at: float | None = None
         self._read_at = 0.0
         self._running = self._received_rows = False
@@ -186,9 +189,7 @@ class LiveRecorder:
         with self._begin_lock:
             if self.writer is None:
                 manifest = self._new_manifest(source="")
-                self.writer = RunWriter(
-                    self._source, self._logs, manifest, self._overrides, self._part_bytes
-                )
+                self.writer = RunWriter(self._source, manifest, self._begin_run)
             return self.writer
 
     def _seal(self, writer: RunWriter | None, status: Status) -> None:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from pathlib import Path
+from collections.abc import Callable
 
 from simlog.logger.bridges.source import Batch, Source, SourceInfo
 from simlog.logger.bridges.watching import TopicStatus
@@ -11,7 +11,6 @@ from simlog.logger.runs.live import LiveRun
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.by_name import holds_frames, map_by_name
 from simlog.logger.store import parts
-from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, Status, StreamInfo
 from simlog.schemas.tags import clean_tags
 
@@ -23,17 +22,12 @@ class RunWriter:
     """Any thread may call it, but only one at a time may write to a given stream."""
 
     def __init__(
-        self,
-        source: Source,
-        logs: Path,
-        manifest: RunManifest,
-        overrides: Mapping | None,
-        part_bytes: int,
+        self, source: Source, manifest: RunManifest, begin_run: Callable[[RunManifest], LiveRun]
     ) -> None:
         self._source, self._manifest = source, manifest
         self._info = source.describe()
         _copy_description(self._info, manifest)
-        self.live = LiveRun(logs, manifest, overrides, part_bytes)
+        self.live = begin_run(manifest)
         self.rows: dict[str, int] = {}
         """How many rows each stream has been given."""
         self._history = deque([(time.monotonic(), self.rows.copy())])

@@ -26,6 +26,8 @@ from simlog.schemas.run import RunManifest, Status, StreamInfo
 PART_BYTES = 64 * 2**20
 PART_BATCHES = 100_000
 SYNC_S = 0.5
+_STREAMS_PER_PART, _MAX_PART_SCALE = 128, 4
+"""A part becomes one file for each stream, so more streams than this get larger parts."""
 
 
 class LiveRun:
@@ -36,7 +38,7 @@ class LiveRun:
     only for a stream's first rows. All methods may be called from any thread.
 
     `manifest.mapping` is the source's own, and may change as streams appear. `mapping` is the
-    user's, and goes on top. An empty `manifest.id` is made from the time.
+    user's, and overrides it. An empty `manifest.id` is made from the time.
     """
 
     def __init__(
@@ -52,26 +54,26 @@ class LiveRun:
         self.folder = run_folder(logs, self.id)
         self.bytes_written = 0
         self._manifest = manifest
-        self._mapping = mapping
+        self._overrides = mapping
         self._part_bytes = part_bytes
         self._schemas: dict[str, pa.Schema] = {}
         self._failure: BaseException | None = None
         self._closed = False
         self._changed = False
-        self._mapped: set[str] = set()
-        self._retired: list[JournalWriter] = []
-        self._writing = threading.Lock()
-        self._editing = threading.RLock()
-        self._saving = threading.Lock()
+        self._saved_channels: set[str] = set()
+        self._full_journals: list[JournalWriter] = []
+        self._write_lock = threading.Lock()
+        self._edit_lock = threading.RLock()
+        self._save_lock = threading.Lock()
         self._wake = threading.Event()
         with disk_errors(Path(logs)):
             self._begin()
-        self._synced = time.monotonic()
+        self._synced_at = time.monotonic()
         self._sealer = ThreadPoolExecutor(1, "simlog-seal")
         self._recoverer = threading.Thread(target=recover_all, args=(logs,))
         self._recoverer.start()
-        self._keeper = threading.Thread(target=self._keep, name="simlog-sync", daemon=True)
-        self._keeper.start()
+        self._syncer = threading.Thread(target=self._sync_loop, name="simlog-sync", daemon=True)
+        self._syncer.start()
 
     def _begin(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -99,7 +101,7 @@ class LiveRun:
     @contextmanager
     def edit(self) -> Iterator[RunManifest]:
         """Change tags, losses, notes or the mapping. `run.json` follows at once."""
-        with self._editing:
+        with self._edit_lock:
             yield self._manifest
             self._changed = True
         self._wake.set()
@@ -109,29 +111,31 @@ class LiveRun:
         if name not in self._manifest.streams:
             rows = self.conform(name, rows)
             self.declare(name)
-        with self._writing:
+        with self._write_lock:
             if self._closed and self._failure is None:
                 raise SimlogError(f"run {self.id} is sealed.", "Start a new recording.")
-            # Rows could fill the disk, or the process die, before their channels are on record.
-            if name not in self._schemas and self._manifest.mapping.channels.keys() - self._mapped:
-                with self._guard():
+            # Rows could fill the disk, or the process die, before their channels are saved.
+            if (
+                name not in self._schemas
+                and self._manifest.mapping.channels.keys() - self._saved_channels
+            ):
+                with self._recording_failure():
                     self._save()
             if self._failure is not None:
                 raise self._failure
             table = self.conform(name, rows)
             self._schemas.setdefault(name, table.schema)
-            with self._guard():
+            with self._recording_failure():
                 journal, before = self._journal, self._journal.size
                 journal.append(name, table)
                 self.bytes_written += journal.size - before
-                # A part becomes one file for each stream, so many streams get larger parts.
-                scale = min(max(len(self._schemas) / 128, 1), 4)
+                scale = min(max(len(self._schemas) / _STREAMS_PER_PART, 1), _MAX_PART_SCALE)
                 if max(journal.size / self._part_bytes, journal.batches / PART_BATCHES) >= scale:
                     self._journal = JournalWriter(self.folder, journal.part + 1)
-                    self._retired.append(journal)
+                    self._full_journals.append(journal)
                     self._wake.set()
-            # Before Python 3.11, setting the wall clock back prolongs the keeper's wait.
-            if time.monotonic() - self._synced > 2 * SYNC_S:
+            # Before Python 3.11, setting the wall clock back prolongs the sync thread's wait.
+            if time.monotonic() - self._synced_at > 2 * SYNC_S:
                 self._wake.set()
             if self._failure is not None:
                 raise self._failure
@@ -152,21 +156,21 @@ class LiveRun:
 
     def close(self, status: Status = "complete") -> Run:
         """Seal the run. Calling it again does no harm."""
-        with self._writing:
+        with self._write_lock:
             first, self._closed = not self._closed, True
         if first:
             try:
                 self._wake.set()
-                self._keeper.join()
+                self._syncer.join()
                 self._sealer.shutdown()
                 self._recoverer.join()
                 with self._disk_errors():
-                    for journal in (*self._retired, self._journal):
+                    for journal in (*self._full_journals, self._journal):
                         journal.close()
                     if isinstance(self._failure, SimlogError):
                         self._manifest.notes.append(f"Stopped early: {self._failure.problem}")
-                    stopped = "truncated" if self._failure else status
-                    finish(self.folder, self._merged(), stopped)
+                    status = "truncated" if self._failure else status
+                    finish(self.folder, self._merged(), status)
             finally:
                 self._lock.release()
         return Run(self.folder)
@@ -186,7 +190,7 @@ class LiveRun:
         return disk_errors(self.folder, "The recording stopped, and all that was written is kept.")
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _recording_failure(self) -> Iterator[None]:
         """Keep a failure for `write` to raise: it must stop the recording, from any thread."""
         try:
             with self._disk_errors():
@@ -195,31 +199,31 @@ class LiveRun:
             self._failure = self._failure or error
 
     def _merged(self) -> RunManifest:
-        with self._editing:
+        with self._edit_lock:
             self._changed = False
             manifest = self._manifest.model_copy(deep=True)
-        manifest.mapping = manifest.mapping.overridden_by(self._mapping)
+        manifest.mapping = manifest.mapping.overridden_by(self._overrides)
         return manifest
 
     def _save(self) -> None:
-        with self._saving:
+        with self._save_lock:
             write_manifest(self.folder, manifest := self._merged())
-            self._mapped = set(manifest.mapping.channels)
+            self._saved_channels = set(manifest.mapping.channels)
 
-    def _keep(self) -> None:
+    def _sync_loop(self) -> None:
         while True:
             self._wake.wait(SYNC_S)
             self._wake.clear()
-            last, self._synced = self._closed, time.monotonic()
-            with self._guard():
+            last, self._synced_at = self._closed, time.monotonic()
+            with self._recording_failure():
                 if self._changed:
                     self._save()
-                while self._retired:
-                    journal = self._retired[0]
+                while self._full_journals:
+                    journal = self._full_journals[0]
                     journal.sync()
                     journal.close()
                     sync_folder(self.folder)
-                    self._retired.pop(0)
+                    self._full_journals.pop(0)
                     # Refused only while Python exits; the next command then seals the part.
                     self._sealer.submit(self._seal, journal.part)
                 self._journal.sync()
@@ -227,10 +231,10 @@ class LiveRun:
                 return
 
     def _seal(self, part: int) -> None:
-        with self._guard():
+        with self._recording_failure():
             journal = read_journal(journal_path(self.folder, part))
             sealing.write_parquet(self.folder, self._manifest, part, journal)
-            with self._editing:
+            with self._edit_lock:
                 sealing.count_part(self._manifest, part, journal)
             self._save()
             sealing.drop_journal(self.folder, part, journal)

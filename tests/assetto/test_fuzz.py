@@ -10,13 +10,13 @@ import pytest
 
 import simlog
 from simlog.logger.bridges.assetto import simlog_telemetry as app
-from simlog.logger.bridges.assetto.app_ring import AppRing
+from simlog.logger.bridges.assetto.app_ring import AppReader
 from simlog.logger.bridges.assetto.feed import Feed
 from simlog.logger.bridges.assetto.ini import read_ini, write_ini
 from simlog.logger.bridges.assetto.layouts import APP_CAR, APP_OPPONENT
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.storing import Settings, StoredTake
-from simlog.logger.bridges.assetto.udp import Udp
+from simlog.logger.bridges.assetto.udp import UdpReader
 from support.fuzzing import fuzz, mutate
 from support.game_folder import SETTINGS
 
@@ -85,7 +85,7 @@ def test_udp(make_game, tmp_path):
     def play(feed, parts, _):
         with socket.socket(type=socket.SOCK_DGRAM) as server:
             server.bind(("127.0.0.1", 0))
-            with closing(Udp(feed, *server.getsockname())) as source:
+            with closing(UdpReader(feed, *server.getsockname())) as source:
                 source.poll()
                 client = server.recvfrom(64)[1]
                 for part in parts:
@@ -103,7 +103,7 @@ def test_ring(tmp_path):
         parts += [app.SLOT.pack(10_000 * count, 2) + cars, header + struct.pack("<I", count)]
 
     def play(feed, parts, folder):
-        with (folder / app.NAME).open("wb", 0) as ring, closing(AppRing(feed, folder)) as source:
+        with (folder / app.NAME).open("wb", 0) as ring, closing(AppReader(feed, folder)) as source:
             ring.truncate(app.SIZE if len(parts[0]) % 2 == 0 else 10_000)
             for number, part in enumerate(parts):
                 ring.seek(app.SLOTS_AT + number // 2 * app.SLOT_BYTES if number % 2 else 0)

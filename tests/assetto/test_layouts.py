@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from simlog.logger.bridges.assetto import layouts, simlog_telemetry
 from simlog.logger.bridges.assetto.feed import Feed, Session
 from simlog.logger.bridges.assetto.storing import Settings, StoredTake
-from simlog.logger.bridges.assetto.udp import Udp
+from simlog.logger.bridges.assetto.udp import UdpReader
 from support.game import PLAYER, packed, static_page
 
 
@@ -132,7 +132,7 @@ def test_real_attitude_has_iso_signs(samples, logs):
 def test_a_real_udp_lap_turns_once_to_the_left(samples, logs, make_game):
     lap = np.loadtxt(samples / "assetto/imola_lap.tsv", skiprows=1)
     game, feed = make_game(), Feed()
-    source = Udp(feed, "127.0.0.1", game.port)
+    source = UdpReader(feed, "127.0.0.1", game.port)
     game.car_packet = lambda: b""
     while not game.clients:
         source.poll()

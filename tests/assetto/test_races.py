@@ -10,7 +10,7 @@ import simlog
 from simlog.logger.bridges.assetto.ini import read_ini
 from simlog.logger.bridges.assetto.install import find_game
 from simlog.scenarios.simulators import get_simulator
-from simlog.scenarios.simulators.assetto.backup import borrowed, left_behind
+from simlog.scenarios.simulators.assetto.backup import borrowed, needs_restoring
 from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure
 from support.game_folder import until
 
@@ -106,7 +106,7 @@ def test_after_a_power_cut_the_settings_come_back_and_later_changes_are_kept(
         one.kill()
     process.wait()
     (installed.cfg / "video.ini").write_text("changed since")
-    assert left_behind(folders)
+    assert needs_restoring(folders)
     places = "--game-dir", installed.game, "--documents", installed.documents
     assert "restore-ac" in cli("doctor", "game", *places, status=1).stdout
     cli("restore-ac", *places)

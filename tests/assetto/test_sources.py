@@ -15,15 +15,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simlog.logger.bridges.assetto import simlog_telemetry
-from simlog.logger.bridges.assetto.app_ring import AppRing
+from simlog.logger.bridges.assetto.app_ring import AppReader
 from simlog.logger.bridges.assetto.feed import Feed
 from simlog.logger.bridges.assetto.ini import read_ini, write_ini
 from simlog.logger.bridges.assetto.install import check_app, find_game, install_ac_app
 from simlog.logger.bridges.assetto.pages import Pages
-from simlog.logger.bridges.assetto.shared_memory import SharedMemory, WholePages
+from simlog.logger.bridges.assetto.shared_memory import PageWatcher, SharedMemory
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.storing import Settings, StoredTake
-from simlog.logger.bridges.assetto.udp import Udp
+from simlog.logger.bridges.assetto.udp import UdpReader
 from simlog.logger.runs.catalog import open_run
 from simlog.schemas.errors import SimlogError
 from support import game_app
@@ -109,7 +109,7 @@ def test_a_missing_lock_is_explained_and_can_be_given_later(
 
 
 def udp_listener(logs, game):
-    udp = Listener(logs, "udp", lambda feed: Udp(feed, "127.0.0.1", game.port))
+    udp = Listener(logs, "udp", lambda feed: UdpReader(feed, "127.0.0.1", game.port))
     while udp.feed.latest is None:
         udp.poll()
         game.advance(5)
@@ -233,7 +233,7 @@ def test_pits_and_off_track_are_left_out_of_datasets(make_game, shm, logs, tmp_p
 @given(st.lists(st.tuples(st.integers(1, 16), st.booleans()), min_size=1, max_size=12))
 def test_a_writer_that_stops_half_way_never_gives_a_torn_page(halts):
     page, given_, torn = bytearray(64), [], []
-    pages = WholePages(lambda: bytes(page), lambda: torn.append(1))
+    pages = PageWatcher(lambda: bytes(page), lambda: torn.append(1))
     clock = iter(range(10**6))
 
     def poll():
@@ -324,7 +324,7 @@ class OldPython:
 @pytest.fixture
 def app(installed, pages, logs):
     path = install_ac_app(installed.game, installed.documents, pages)
-    return path, Listener(logs, "app", lambda feed: AppRing(feed, pages))
+    return path, Listener(logs, "app", lambda feed: AppReader(feed, pages))
 
 
 def test_a_left_turn_through_the_app_with_opponents(make_game, app):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from simlog.logger.bridges.ros2.losses import SequenceLosses, StampLosses
 from simlog.logger.bridges.ros2.selection import Selection
-from simlog.logger.bridges.ros2.subscriptions import Duplicates, Taken
-from simlog.logger.bridges.ros2.wall_clock import Reading, steadied
+from simlog.logger.bridges.ros2.subscriptions import Chunk, Duplicates
+from simlog.logger.bridges.ros2.wall_clock import ClockReading, without_steps
 
 MS = 10**6
 
@@ -14,7 +14,7 @@ MS = 10**6
 def counted(messages, named, size=7, overflowed=False):
     """`messages` are (time sent, publisher, sequence number)."""
     losses = SequenceLosses()
-    losses.expected = len({publisher for _, publisher, _ in messages})
+    losses.expected_publishers = len({publisher for _, publisher, _ in messages})
     for start in range(0, len(messages), size):
         sent, gids, numbers = np.array(messages[start : start + size], np.int64).T
         losses.add(numbers, sent, gids.tolist() if named else None, overflowed)
@@ -88,11 +88,13 @@ def test_late_messages_resets_pauses_and_events_are_not_taken_for_losses():
 
 def test_equal_messages_are_kept_and_copies_from_another_lane_are_not():
     def taken(lane, *sent):
-        return Taken(lane, [(b"same", 1, one, 0, None) for one in sent], False, 0, 0.0)
+        return Chunk(lane, [(b"same", 1, one, 0, None) for one in sent], False, 0, 0.0)
 
     duplicates = Duplicates()
-    assert len(duplicates.merge([taken(0, 1, 2)], lanes=1)) == 2
-    merged = duplicates.merge([taken(0, 3, 3), taken(1, 1, 2, 3, 3, 4), taken(0, 4)], lanes=2)
+    assert len(duplicates.merge([taken(0, 1, 2)], subscriptions=1)) == 2
+    merged = duplicates.merge(
+        [taken(0, 3, 3), taken(1, 1, 2, 3, 3, 4), taken(0, 4)], subscriptions=2
+    )
     assert [message[2] for message in merged] == [3, 3, 4]
 
 
@@ -101,7 +103,7 @@ def test_equal_messages_are_kept_and_copies_from_another_lane_are_not():
 def test_a_step_of_the_system_clock_is_taken_out_where_it_happened(step, earlier):
     true = [110, 120, 130, 140]
     shown = [7 + at + step * (number >= earlier) for number, at in enumerate(true)]
-    assert steadied(shown, Reading(107, 7), Reading(157 + step, 7 + step)) == true
+    assert without_steps(shown, ClockReading(107, 7), ClockReading(157 + step, 7 + step)) == true
 
 
 @pytest.mark.parametrize(

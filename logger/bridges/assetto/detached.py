@@ -1,4 +1,4 @@
-"""Processes that must outlive the one that starts them, to clear up after it."""
+"""Processes that must outlive the one that starts them, to clean up after it."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ import sys
 def start_detached(module: str, *arguments: object) -> "subprocess.Popen[bytes]":
     """Run a module, with pipes to and from it. Its input ends when this process does.
 
-    It has no part in the console, so neither Ctrl+C nor closing that ends it. It starts outside
+    It is detached from the console, so neither Ctrl+C nor closing that ends it. It starts outside
     the user's folder, from which Python would import a `queue.py` before its own.
     """
     flags = 0

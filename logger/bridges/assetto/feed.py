@@ -1,4 +1,4 @@
-"""Between a source and the store: time, episodes, and the rows that wait to be written.
+"""What has been read from the game: time, episodes, and the rows that wait to be written.
 
 The game gives no time stamps. `t_sim_ns` is the time driven since the episode began, so a pause
 takes none, and a restart or a teleport sets it back to zero.
@@ -18,28 +18,36 @@ from simlog.schemas.errors import SimlogError
 
 WAITING = "waiting for the game"
 STALL_NS = 250_000_000
-AHEAD_NS = 20_000_000_000
+"""A game that sends nothing for this long has stopped."""
+MAX_LEAD_NS = 20_000_000_000
 """A counter of the game's that gains this much on the recorder's clock in one step was reset."""
 
 _STAMP = struct.Struct("<qqii")
 _SHORTEST_EPISODE_NS = 500_000_000
-"""A reader takes a smaller step back for a reordering, so such a restart leaves a gap instead."""
-_JUMP_M = 10.0
-_FASTEST = 150.0  # m/s
-_MOST_WAITING = 200_000
+"""A smaller step back would read as reordering, so such a restart leaves a gap instead."""
+_TELEPORT_M = 10.0
+_MAX_SPEED_M_S = 150.0
+_MAX_WAITING_ROWS = 200_000
+_RECENT_STEPS = 1024
+_MAX_LAP = 2**30
+"""A damaged page must not overflow the 32-bit column `lap`."""
 
 # Before Python 3.13, the other clocks of Windows tick only every 15.6 ms.
-_EPOCH = time.time_ns() - time.perf_counter_ns()
+_EPOCH_NS = time.time_ns() - time.perf_counter_ns()
 
 
 def now_ns() -> int:
     """Wall-clock time that never steps: `t_receive_ns` of both telemetry and frames."""
-    return _EPOCH + time.perf_counter_ns()
+    return _EPOCH_NS + time.perf_counter_ns()
+
+
+def lap_number(laps_done: int) -> int:
+    return laps_done % _MAX_LAP + 1
 
 
 @dataclass(frozen=True)
 class Session:
-    """What one run is about. Another car or track begins another run."""
+    """What identifies a run. Another car or track begins another run."""
 
     game: str
     car: str
@@ -55,7 +63,7 @@ class SessionBuffer:
     layouts: dict[str, Layout]
     """The first is the stream that sets the time."""
     losses: dict[str, Counter[str]]
-    """Of the streams whose source can tell."""
+    """By stream and cause. A stream whose losses cannot be counted has no entry."""
     rows: dict[str, deque[tuple[bytes, Any]]] = field(default_factory=dict)
     driven_ns: int = 0
 
@@ -63,16 +71,19 @@ class SessionBuffer:
         waiting = self.rows.get(stream)
         if waiting is None:
             waiting = self.rows[stream] = deque()
-        if len(waiting) < _MOST_WAITING:
-            waiting.append((_STAMP.pack(*moment[:4]), data))
+        if len(waiting) < _MAX_WAITING_ROWS:
+            stamp = _STAMP.pack(moment.t_sim_ns, moment.t_receive_ns, moment.episode, moment.lap)
+            waiting.append((stamp, data))
         else:
-            self.lose(stream, "disk too slow")
+            self.count_loss(stream, "disk too slow")
 
-    def lose(self, stream: str, cause: str, count: int = 1) -> None:
+    def count_loss(self, stream: str, cause: str, count: int = 1) -> None:
         self.losses.setdefault(stream, Counter())[cause] += count
 
 
 class Moment(NamedTuple):
+    """The stamp of one physics step, and the buffer that its rows go to."""
+
     t_sim_ns: int
     t_receive_ns: int
     episode: int
@@ -83,37 +94,42 @@ class Moment(NamedTuple):
 
 
 class TelemetryReader(Protocol):
+    """Reads one of the game's interfaces: shared memory, UDP or the in-game app."""
+
     def poll(self) -> None:
-        """Hand the feed what is new. Waits briefly, and never for long."""
+        """Add any new steps to the feed. It waits briefly if there are none."""
 
     def close(self) -> None: ...
 
 
 class Feed:
-    """One source thread writes to it. Other threads only read, or add rows to a take."""
+    """One reader's thread writes to it. Other threads only read, or add rows to a buffer."""
 
     def __init__(self) -> None:
         self.takes: deque[SessionBuffer] = deque()
+        """A buffer for each session that is not sealed yet, oldest first."""
         self.state = WAITING
         """Why nothing is being recorded, or empty."""
         self.obstacle: SimlogError | None = None
-        """What the user must mend to end that state, if the source knows."""
+        """What the user must fix to end that state, if the reader knows."""
         self.held = False
         """While it is set, driving is followed but not recorded."""
         self.latest: Moment | None = None
         self.on_frame: Callable[[Moment, bytes], None] | None = None
-        """Hears of each frame that is kept, in the thread that captures."""
-        self._take: SessionBuffer | None = None
-        self._recent: deque[Moment] = deque(maxlen=1024)
-        self._place = (0.0, 0.0)
+        """Called with each frame that is kept, in the capturing thread."""
+        self._buffer: SessionBuffer | None = None
+        self._recent: deque[Moment] = deque(maxlen=_RECENT_STEPS)
+        self._position = (0.0, 0.0)
         self._restart = False
 
     def begin(self, session: Session, layouts: dict[str, Layout], counted: bool) -> None:
-        """Name the session that the next steps belong to."""
-        if self._take is None or self._take.session != session:
-            lead = next(iter(layouts))
-            self._take = SessionBuffer(session, layouts, {lead: Counter()} if counted else {})
-            self.takes.append(self._take)
+        """Set the session of the next steps. `counted` says whether missed steps can be counted."""
+        if self._buffer is None or self._buffer.session != session:
+            main_stream = next(iter(layouts))
+            self._buffer = SessionBuffer(
+                session, layouts, {main_stream: Counter()} if counted else {}
+            )
+            self.takes.append(self._buffer)
             self.latest = None
 
     def interrupt(self, state: str, obstacle: SimlogError | None = None) -> None:
@@ -123,9 +139,9 @@ class Feed:
         """The next step begins an episode."""
         self._restart = True
 
-    def lose(self, stream: str, cause: str, count: int = 1) -> None:
-        if self._take is not None and self.latest is not None and not self.held:
-            self._take.lose(stream, cause, count)
+    def count_loss(self, stream: str, cause: str, count: int = 1) -> None:
+        if self._buffer is not None and self.latest is not None and not self.held:
+            self._buffer.count_loss(stream, cause, count)
 
     def step(
         self,
@@ -134,35 +150,35 @@ class Feed:
         received_ns: int,
         passed_ns: int,
         laps_done: int,
-        place: tuple[float, float],
+        position: tuple[float, float],
     ) -> Moment | None:
         """Add a row `passed_ns` of driving after the last. None while the feed is held."""
-        take, last = self._take, self.latest
-        assert take is not None
+        buffer, last = self._buffer, self.latest
+        assert buffer is not None
         if self.held:
             self.state, self._restart = "held", True
             return None
-        lap = laps_done % 2**30 + 1
+        lap = lap_number(laps_done)
         if last is None:
             time_ns, episode, since = 0, 0, received_ns
         else:
-            reach = _JUMP_M + _FASTEST * passed_ns / 1e9
+            reach_m = _TELEPORT_M + _MAX_SPEED_M_S * passed_ns / 1e9
             time_ns, episode, since = last.t_sim_ns + passed_ns, last.episode, last.live_since_ns
-            if self._restart or lap < last.lap or math.dist(place, self._place) > reach:
+            if self._restart or lap < last.lap or math.dist(position, self._position) > reach_m:
                 since = received_ns
                 if last.t_sim_ns >= _SHORTEST_EPISODE_NS:
                     time_ns, episode = 0, episode + 1
                 else:
                     time_ns = last.t_sim_ns + 2 * _SHORTEST_EPISODE_NS
             else:
-                take.driven_ns += passed_ns
+                buffer.driven_ns += passed_ns
                 since = received_ns if self.state else since
-        moment = Moment(time_ns, received_ns, episode, lap, take, since)
-        take.add(stream, moment, data)
+        moment = Moment(time_ns, received_ns, episode, lap, buffer, since)
+        buffer.add(stream, moment, data)
         self._recent.append(moment)
         self.latest, self._restart, self.state, self.obstacle = moment, False, "", None
-        if math.isfinite(sum(place)):  # A car that flies off the map is put back: a teleport.
-            self._place = place
+        if math.isfinite(sum(position)):  # A car that flies off the map is put back: a teleport.
+            self._position = position
         return moment
 
     def around(self, start_ns: int, end_ns: int) -> list[Moment]:

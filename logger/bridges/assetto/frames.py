@@ -1,4 +1,4 @@
-"""Capturing frames beside the telemetry, each placed on its clock."""
+"""Capturing frames beside the telemetry, each stamped on the telemetry's clocks."""
 
 import io
 import re
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from simlog.logger.bridges.assetto.feed import STALL_NS, Feed, Moment, now_ns
-from simlog.logger.bridges.assetto.window.capture import GameWindow, NotVisibleError, Shot
+from simlog.logger.bridges.assetto.window.capture import GameWindow, NotVisibleError, Screenshot
 from simlog.schemas.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,10 +20,14 @@ if TYPE_CHECKING:
 STREAM = "frames"
 QUALITY = 82
 
-_BLACK = 8
-_SHOWN_NS = 100_000_000
-"""For this long after a pause or a restart, the screen may still show the menu or the old place."""
-_NAP_S = 0.1
+_MIN_RATE_HZ, _MAX_RATE_HZ = 0.1, 120
+_MIN_SIDE, _MAX_SIDE = 16, 4096
+_BLACK_LEVEL = 8
+"""A picture is black if every pixel's grey level, of 255, is below this."""
+_REDRAW_NS = 100_000_000
+"""For this long after a pause or a restart, the screen may still show the menu or the old view."""
+_MAX_SLEEP_S = 0.1
+_STEP_POLL_S = 0.005
 _SCHEMA = pa.schema(
     [
         ("image", pa.binary()),
@@ -33,7 +37,8 @@ _SCHEMA = pa.schema(
     ]
 )
 
-Frame = tuple[bytes, str, int, int, int, int]
+FrameRow = tuple[bytes, str, int, int, int, int]
+"""A row of `_SCHEMA`."""
 
 
 @dataclass(frozen=True)
@@ -46,21 +51,24 @@ class Frames:
     through_overlays: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.rate_hz, str) or not 0.1 <= self.rate_hz <= 120:
-            raise UsageError(f"the frame rate is {self.rate_hz}.", "Give 0.1 to 120 Hz.")
+        if isinstance(self.rate_hz, str) or not _MIN_RATE_HZ <= self.rate_hz <= _MAX_RATE_HZ:
+            raise UsageError(
+                f"the frame rate is {self.rate_hz}.", f"Give {_MIN_RATE_HZ} to {_MAX_RATE_HZ} Hz."
+            )
         if not isinstance(self.quality, int) or not 1 <= self.quality <= 100:
             raise UsageError(f"the quality is {self.quality}.", "Give 1 to 100.")
-        if not all(16 <= side <= 4096 for side in self.pixels):
+        if not all(_MIN_SIDE <= side <= _MAX_SIDE for side in self.pixels):
             raise UsageError(
-                f"the frame size is {self.size}.", "Write it like 320x180, from 16 to 4096 a side."
+                f"the frame size is {self.size}.",
+                f"Write it like 320x180, from {_MIN_SIDE} to {_MAX_SIDE} a side.",
             )
 
     @property
     def pixels(self) -> tuple[int, int]:
         if isinstance(self.size, tuple):
             return self.size
-        found = re.fullmatch(r"\s*(\d{1,9})\s*[xX\xd7*,]\s*(\d{1,9})\s*", str(self.size))
-        return (int(found[1]), int(found[2])) if found else (0, 0)
+        match = re.fullmatch(r"\s*(\d{1,9})\s*[xX\xd7*,]\s*(\d{1,9})\s*", str(self.size))
+        return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
 def encode(picture: "Image", quality: int = QUALITY, optimize: bool = True) -> bytes:
@@ -70,16 +78,16 @@ def encode(picture: "Image", quality: int = QUALITY, optimize: bool = True) -> b
 
 
 def is_black(picture: "Image") -> bool:
-    return not any(picture.convert("L").histogram()[_BLACK:])
+    return not any(picture.convert("L").histogram()[_BLACK_LEVEL:])
 
 
-def frame_columns(frames: Sequence[Frame]) -> dict[str, pa.Array]:
+def frame_columns(frames: Sequence[FrameRow]) -> dict[str, pa.Array]:
     pairs = zip(_SCHEMA, zip(*frames, strict=True), strict=True)
     return {field.name: pa.array(values, field.type) for field, values in pairs}
 
 
 class FrameGrabber:
-    """Each beat of the rate, while the game is live, gives a frame or counts why it did not."""
+    """While the game is live, stores a frame in each period, or counts why it could not."""
 
     def __init__(
         self, feed: Feed, frames: Frames, window: GameWindow, warn: Callable[[str], None]
@@ -91,47 +99,47 @@ class FrameGrabber:
 
     def poll(self) -> None:
         early_s = (self._due_ns - now_ns()) / 1e9
-        time.sleep(min(max(early_s, 0), _NAP_S))
+        time.sleep(min(max(early_s, 0), _MAX_SLEEP_S))
         live = self._feed.latest is not None and not self._feed.state
         try:
-            if early_s > _NAP_S:
-                self._window.look()
+            if early_s > _MAX_SLEEP_S:
+                self._window.locate()
                 return
-            behind = max(0, now_ns() - self._due_ns) // self._period_ns
-            self._due_ns += (behind + 1) * self._period_ns
+            missed = max(0, now_ns() - self._due_ns) // self._period_ns
+            self._due_ns += (missed + 1) * self._period_ns
             if not live:
-                self._window.look()  # So that it has settled when the driving starts.
+                self._window.locate()  # So that it has settled when the driving starts.
                 return
-            if behind:
-                self._feed.lose(STREAM, "late", behind)
+            if missed:
+                self._feed.count_loss(STREAM, "late", missed)
             self._keep(self._window.grab(self._frames.pixels))
-        except NotVisibleError as hidden:
+        except NotVisibleError as error:
             self._previous = None
-            if live and early_s <= _NAP_S:
-                self._feed.lose(STREAM, hidden.cause)
-                if hidden.cause != "settling":
-                    self._warn(f"No frames while {hidden.problem} {hidden.remedy}")
+            if live and early_s <= _MAX_SLEEP_S:
+                self._feed.count_loss(STREAM, error.cause)
+                if error.cause != "settling":
+                    self._warn(f"No frames while {error.problem} {error.remedy}")
 
-    def _keep(self, shot: Shot) -> None:
+    def _keep(self, shot: Screenshot) -> None:
         feed, pixels = self._feed, shot.picture.tobytes()
         previous, self._previous = self._previous, pixels
         image = encode(shot.picture, self._frames.quality)
         while not (steps := feed.around(shot.start_ns, shot.end_ns)):
             if feed.state or now_ns() - shot.end_ns > STALL_NS:
                 return  # The game stopped meanwhile, so this may show its menu.
-            time.sleep(0.005)
-        if shot.start_ns - steps[0].live_since_ns < _SHOWN_NS:
+            time.sleep(_STEP_POLL_S)
+        if shot.start_ns - steps[0].live_since_ns < _REDRAW_NS:
             return
         if is_black(shot.picture):
-            feed.lose(STREAM, "black")
+            feed.count_loss(STREAM, "black")
             self._warn("Frames are black. Run the game in a window, not in exclusive full screen.")
         elif previous is None:
             # Until the game draws again, what covered it may still be there.
-            feed.lose(STREAM, "settling")
+            feed.count_loss(STREAM, "settling")
         elif pixels == previous:
-            feed.lose(STREAM, "repeated")
+            feed.count_loss(STREAM, "repeated")
         else:
-            moment, label = _place(steps, (shot.start_ns + shot.end_ns) // 2)
+            moment, label = _interpolate(steps, (shot.start_ns + shot.end_ns) // 2)
             skew = moment.t_receive_ns - label.t_receive_ns
             times = shot.end_ns - shot.start_ns, label.t_sim_ns, label.t_receive_ns, skew
             moment.take.add(STREAM, moment, (image, "jpeg", *times))
@@ -139,7 +147,7 @@ class FrameGrabber:
                 feed.on_frame(moment, image)
 
 
-def _place(steps: list[Moment], captured_ns: int) -> tuple[Moment, Moment]:
+def _interpolate(steps: list[Moment], captured_ns: int) -> tuple[Moment, Moment]:
     """The moment of capture, between two steps, and the nearer of them."""
     before, after = next(pair for pair in pairwise(steps) if pair[1].t_receive_ns >= captured_ns)
     share = (captured_ns - before.t_receive_ns) / (after.t_receive_ns - before.t_receive_ns)

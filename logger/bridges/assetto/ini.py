@@ -12,7 +12,7 @@ from simlog.schemas.errors import SimlogError
 
 Sections = Mapping[str, Mapping[str, object]]
 
-_MOST_BYTES = 4 * 2**20
+_MAX_BYTES = 4 * 2**20
 _SECTION = re.compile(r"[\s\ufeff]*\[([^\]]*)\]")
 _KEY = re.compile(r"\s*([^=;\[\s][^=;]*)=([^;\r\n]*)")
 
@@ -20,19 +20,19 @@ _KEY = re.compile(r"\s*([^=;\[\s][^=;]*)=([^;\r\n]*)")
 def _lines(path: Path) -> list[str]:
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+            data = file.read(_MAX_BYTES + 1)
     except FileNotFoundError:
         return []
-    if len(data) > _MOST_BYTES or b"\0" in data:
+    if len(data) > _MAX_BYTES or b"\0" in data:
         raise SimlogError(
-            f"{path}: this is UTF-16, damaged, or over 4 MB, and no settings file of the game's.",
+            f"{path}: this is UTF-16, damaged, or over 4 MB, which the game's settings never are.",
             "Save it as UTF-8, or move it away so that the game writes a new one.",
         )
     return [line.decode("utf-8", "surrogateescape") for line in data.splitlines(keepends=True)]
 
 
-def _name(found: re.Match[str]) -> str:
-    return found[1].strip().upper()
+def _name(match: re.Match[str]) -> str:
+    return match[1].strip().upper()
 
 
 def read_ini(path: Path) -> dict[str, dict[str, str]]:
@@ -40,18 +40,20 @@ def read_ini(path: Path) -> dict[str, dict[str, str]]:
     sections: dict[str, dict[str, str]] = {}
     keys: dict[str, str] = {}
     for line in _lines(path):
-        if found := _SECTION.match(line):
-            keys = sections.setdefault(_name(found), {})
-        elif found := _KEY.match(line):
-            keys[_name(found)] = found[2].strip()
+        if match := _SECTION.match(line):
+            keys = sections.setdefault(_name(match), {})
+        elif match := _KEY.match(line):
+            keys[_name(match)] = match[2].strip()
     return sections
 
 
 def write_ini(path: Path, changes: Sections, fresh: bool = False) -> None:
     """Set keys, adding those that are missing. With `fresh`, the file holds nothing else."""
-    old = [] if fresh else _lines(path)
+    old_lines = [] if fresh else _lines(path)
     present = {} if fresh else read_ini(path)
-    ending = "\n" if old and old[0].endswith("\n") and not old[0].endswith("\r\n") else "\r\n"
+    ending = "\r\n"
+    if old_lines and old_lines[0].endswith("\n") and not old_lines[0].endswith(ending):
+        ending = "\n"
 
     def additions(section: str) -> list[str]:
         known = present.setdefault(section, {})
@@ -61,14 +63,14 @@ def write_ini(path: Path, changes: Sections, fresh: bool = False) -> None:
 
     lines: list[str] = []
     wanted: Mapping[str, object] = {}
-    for line in old:
+    for line in old_lines:
         line = line if line.endswith(("\n", "\r")) else line + ending
-        if found := _SECTION.match(line):
-            wanted = changes.get(_name(found), {})
-            lines += [line, *additions(_name(found))]
-        elif (found := _KEY.match(line)) and _name(found) in wanted:
-            start, end = found.span(2)
-            lines.append(f"{line[:start]}{wanted[_name(found)]}{line[end:]}")
+        if match := _SECTION.match(line):
+            wanted = changes.get(_name(match), {})
+            lines += [line, *additions(_name(match))]
+        elif (match := _KEY.match(line)) and _name(match) in wanted:
+            start, end = match.span(2)
+            lines.append(f"{line[:start]}{wanted[_name(match)]}{line[end:]}")
         else:
             lines.append(line)
     for section in changes:

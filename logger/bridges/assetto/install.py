@@ -52,33 +52,35 @@ def _steam_libraries() -> list[Path]:
 
 
 def find_game(game: str | Path | None = None, documents: str | Path | None = None) -> GameFolders:
-    """The folders that are given, and the others as Steam and the system know them."""
-    places = [one / "steamapps/common/assettocorsa" for one in _steam_libraries()]
-    places = places if game is None else [Path(game).absolute()]
-    found = next((place for place in places if (place / PROGRAM).is_file()), None)
-    if found is None:
+    """The folders that are given, and the others from Steam and the system."""
+    if game is None:
+        candidates = [library / "steamapps/common/assettocorsa" for library in _steam_libraries()]
+    else:
+        candidates = [Path(game).absolute()]
+    game_folder = next((folder for folder in candidates if (folder / PROGRAM).is_file()), None)
+    if game_folder is None:
         raise SimlogError(
             f"{game}: there is no {PROGRAM} here." if game else "Steam has no Assetto Corsa here.",
             f"Give the folder that holds {PROGRAM} as --game-dir DIR",
         )
     if documents is not None:
-        own = Path(documents).absolute()
+        user_folder = Path(documents).absolute()
     elif sys.platform == "win32":
         from platformdirs import user_documents_path
 
-        own = user_documents_path() / "Assetto Corsa"
+        user_folder = user_documents_path() / "Assetto Corsa"
     else:
-        prefix = found.parent.parent / "compatdata" / STEAM_ID / "pfx"
-        own = prefix / "drive_c/users/steamuser/Documents/Assetto Corsa"
-    if not (own / "cfg").is_dir():
+        prefix = game_folder.parent.parent / "compatdata" / STEAM_ID / "pfx"
+        user_folder = prefix / "drive_c/users/steamuser/Documents/Assetto Corsa"
+    if not (user_folder / "cfg").is_dir():
         raise SimlogError(
-            f"{own}: the game's settings folder, cfg, is not here.",
+            f"{user_folder}: the game's settings folder, cfg, is not here.",
             "Start the game once, or give the folder that holds cfg as --documents DIR",
         )
-    return GameFolders(found, own)
+    return GameFolders(game_folder, user_folder)
 
 
-def _source() -> str:
+def _app_code() -> str:
     return Path(app.__file__).read_text("ascii")
 
 
@@ -94,11 +96,12 @@ def install_ac_app(
     from simlog.logger.bridges.assetto.pages import pages_folder
 
     folders, ring = find_game(game_dir, documents), pages_folder(pages)
-    place = None if ring is None or sys.platform == "win32" else ring.absolute().as_posix()
+    ring_folder = None if ring is None or sys.platform == "win32" else ring.absolute().as_posix()
+    text = _app_code().replace("FOLDER = None", f"FOLDER = {ring_folder!a}")
     with disk_errors(folders.app.parent):
         folders.app.parent.mkdir(parents=True, exist_ok=True)
         with replacing(folders.app) as temporary:
-            temporary.write_text(_source().replace("FOLDER = None", f"FOLDER = {place!a}"), "ascii")
+            temporary.write_text(text, "ascii")
     with disk_errors(folders.cfg):
         write_ini(folders.cfg / "python.ini", {app.NAME.upper(): {"ACTIVE": 1}})
     return folders.app
@@ -109,7 +112,7 @@ def check_app(folders: GameFolders) -> None:
     enabled = read_ini(folders.cfg / "python.ini").get(app.NAME.upper(), {}).get("ACTIVE") == "1"
     if not folders.app.is_file():
         problem = "is not installed"
-    elif _source() != re.sub(
+    elif _app_code() != re.sub(
         r"(?m)^FOLDER = .*", "FOLDER = None", folders.app.read_text("latin-1")
     ):
         problem = "is from another version of simlog"

@@ -36,24 +36,24 @@ class Layout:
         assert self._dtype.fields is not None
         return int(self._dtype.fields[field][1])
 
-    def picker(self, **forms: str) -> struct.Struct:
-        """A quick reader of a few fields, given in their order with a `struct` format each."""
-        form = "<"
-        for field, kind in forms.items():
-            form += f"{self.offset(field) - struct.calcsize(form)}x{kind}"
-        return struct.Struct(form)
+    def unpacker(self, **formats: str) -> struct.Struct:
+        """A fast reader of a few fields, given in their order with a `struct` format each."""
+        combined = "<"
+        for field, field_format in formats.items():
+            combined += f"{self.offset(field) - struct.calcsize(combined)}x{field_format}"
+        return struct.Struct(combined)
 
     def values(self, data: bytes) -> dict[str, Any]:
         """One structure as Python numbers, lists and text."""
         record = np.frombuffer(data, self._dtype, 1)[0]
-        found: dict[str, Any] = {}
+        values: dict[str, Any] = {}
         for field, kind in self._kinds.items():
             value = record[field]
             if kind == "w":
-                found[field] = self._text(value.tobytes())
+                values[field] = self._text(value.tobytes())
             else:
-                found[field] = value.item() if len(value) == 1 else value.tolist()
-        return found
+                values[field] = value.item() if len(value) == 1 else value.tolist()
+        return values
 
     def columns(self, structures: Sequence[bytes]) -> dict[str, pa.Array]:
         """A column for each field. Arrays become lists of fixed size."""
@@ -62,7 +62,8 @@ class Layout:
         for field, kind in self._kinds.items():
             values = records[field]
             if kind == "w":
-                columns[field] = pa.array([self._text(v.tobytes()) for v in values], pa.string())
+                texts = [self._text(units.tobytes()) for units in values]
+                columns[field] = pa.array(texts, pa.string())
                 continue
             flat = pa.Array.from_buffers(
                 pa.from_numpy_dtype(values.dtype),

@@ -1,4 +1,4 @@
-"""The standard channels of each way in.
+"""The standard channels of each of the game's interfaces.
 
 The game's vectors are (left, up, forward), so ISO 8855 is the order (2, 0, 1). Its angles and its
 steering are positive the other way round. Its accelerations leave out gravity.
@@ -9,7 +9,9 @@ from typing import Any
 
 from simlog.schemas.mapping import Mapping
 
-_G = 9.806
+_G = 9.806  # m/s^2
+_ISO_AXES = (2, 0, 1)
+_KPH = 1 / 3.6
 _DEGREE = math.pi / 180
 _TYRES_OUT = 3
 """Two wheels beyond the line are ordinary racing."""
@@ -18,7 +20,7 @@ _Entries = dict[str, dict[str, Any]]
 
 
 def _vector(names: str, source: str, **conversion: float) -> _Entries:
-    pairs = zip(names.split(), (2, 0, 1), strict=True)
+    pairs = zip(names.split(), _ISO_AXES, strict=True)
     return {name: {"from": f"{source}[{index}]", **conversion} for name, index in pairs}
 
 
@@ -35,7 +37,7 @@ def _common(stream: str, throttle: str, brake: str, gear: str, wheels: str) -> _
     }
 
 
-def _degrees(source: str, lock_deg: float | None) -> _Entries:
+def _steering_in_degrees(source: str, lock_deg: float | None) -> _Entries:
     entries = {"steering_wheel_angle": {"from": source, "sign": -1, "scale": _DEGREE}}
     if lock_deg:
         entries["steering_input"] = {"from": source, "sign": -1, "scale": 1 / lock_deg}
@@ -43,15 +45,15 @@ def _degrees(source: str, lock_deg: float | None) -> _Entries:
 
 
 def _pages(game: str, lock_deg: float | None) -> tuple[_Entries, _Entries]:
-    place = "carCoordinates" if game == "ac" else "playerCoordinates"
+    position = "carCoordinates" if game == "ac" else "playerCoordinates"
     steering = {"from": "physics:steerAngle", "sign": -1}
     channels = {
         **_vector("ax ay az", "physics:accG", scale=_G),
         **_vector("vx vy vz", "physics:localVelocity"),
-        **_vector("x y z", f"graphics:{place}"),
+        **_vector("x y z", f"graphics:{position}"),
         **_vector("roll_rate pitch_rate yaw_rate", "physics:localAngularVel"),
         **_common("physics", "gas", "brake", "gear", "wheelAngularSpeed"),
-        "speed": {"from": "physics:speedKmh", "scale": 1 / 3.6},
+        "speed": {"from": "physics:speedKmh", "scale": _KPH},
         "roll": {"from": "physics:roll", "sign": -1},
         "pitch": {"from": "physics:pitch", "sign": -1},
         "yaw": {"from": "physics:heading", "sign": -1},
@@ -74,7 +76,7 @@ def _udp(lock_deg: float | None) -> tuple[_Entries, _Entries]:
         "speed": {"from": "car:speedMs"},
         **_vector("x y z", "car:carCoordinates"),
         **_common("car", "gas", "brake", "gear", "wheelAngularSpeed"),
-        **_degrees("car:steer", lock_deg),
+        **_steering_in_degrees("car:steer", lock_deg),
     }, {"pit": {"from": "car:isInPit", "min": 1}}
 
 
@@ -86,7 +88,7 @@ def _app(lock_deg: float | None) -> tuple[_Entries, _Entries]:
         **_vector("roll_rate pitch_rate yaw_rate", "car:LocalAngularVelocity"),
         **_common("car", "Gas", "Brake", "Gear", "WheelAngularSpeed"),
         "speed": {"from": "car:SpeedMS"},
-        **_degrees("car:Steer", lock_deg),
+        **_steering_in_degrees("car:Steer", lock_deg),
     }, {
         "pit lane": {"from": "car:isCarInPitline", "min": 1},
         "off track": {"from": "car:numberOfTyresOut", "min": _TYRES_OUT},

@@ -1,4 +1,4 @@
-"""Opening the game's shared memory, and telling which game wrote it."""
+"""Opening the game's shared memory, and detecting which game wrote it."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from simlog.logger.bridges.assetto.win32 import open_mapping, programs
 from simlog.schemas.errors import SimlogError, UsageError
 
 OFF, REPLAY, LIVE, PAUSED = range(4)
-BRIDGED = Path("/dev/shm")
+BRIDGE_FOLDER = Path("/dev/shm")
 """Where a bridge such as shm-bridge puts the pages of a game under Proton."""
 
 PROCESSES = {
@@ -22,10 +22,14 @@ PROCESSES = {
     "ac2-win64-shipping.exe": "acc",
     "acr.exe": "Assetto Corsa Rally",
 }
-_MOST_CARS = 60
-_KELVIN = 200
-_NAMES_END = STATIC.offset("trackConfiguration") + 30
-_NEEDED = {
+_MAX_CARS = 60
+_MIN_KELVIN = 200
+"""Rally's temperatures are in kelvin. No temperature in Celsius is this high."""
+_AC_VERSIONS, _ACC_VERSIONS = ("1.7", ""), ("1.8", "1.9")
+_MAX_COPY_ATTEMPTS = 100
+_MIN_TRACK_LAYOUT_BYTES = 30
+_NAMES_END = STATIC.offset("trackConfiguration") + _MIN_TRACK_LAYOUT_BYTES
+_REQUIRED_BYTES = {
     "ac": {"physics": PHYSICS.size, "graphics": GRAPHICS.size, "static": _NAMES_END},
     "acc": {
         "physics": PHYSICS.size,
@@ -51,7 +55,7 @@ class Page(Protocol):
     def close(self) -> None: ...
 
 
-class _File:
+class _FilePage:
     """Read and not mapped, since a mapped file that its owner shortens kills the reader."""
 
     def __init__(self, path: Path) -> None:
@@ -70,11 +74,11 @@ class _File:
 def pages_folder(given: str | Path | None) -> Path | None:
     """The folder that holds the pages as files. None means Windows' named mappings."""
     if given is None:
-        return None if sys.platform == "win32" else BRIDGED
+        return None if sys.platform == "win32" else BRIDGE_FOLDER
     if not Path(given).is_dir():
         raise UsageError(
             f"{given}: this is not a folder.",
-            f"Give --pages the folder that holds acpmf_physics, usually {BRIDGED}.",
+            f"Give --pages the folder that holds acpmf_physics, usually {BRIDGE_FOLDER}.",
         )
     return Path(given)
 
@@ -84,7 +88,7 @@ def open_page(name: str, folder: Path | None) -> Page | None:
     if folder is None:
         return open_mapping(name)
     try:
-        return _File(folder / name) if (folder / name).is_file() else None
+        return _FilePage(folder / name) if (folder / name).is_file() else None
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -99,7 +103,7 @@ def running_games() -> dict[int, str]:
     return {pid: PROCESSES[name] for pid, name in programs().items() if name in PROCESSES}
 
 
-def _refusal(game: str) -> SimlogError:
+def _unsupported(game: str) -> SimlogError:
     return SimlogError(
         f"the shared memory is that of {game}, whose layout simlog does not decode.",
         "simlog records Assetto Corsa 1.14 or later and Assetto Corsa Competizione. "
@@ -118,7 +122,7 @@ class Pages:
     def __init__(self, pages: dict[str, Page], named: bool, layout: str | None) -> None:
         self._pages = pages
         self._named = named
-        self._forced = layout
+        self._forced_layout = layout
         self._last: dict[str, bytes] = {}
         self.game = layout or "ac"
         """"ac" or "acc": the layout in use. `identify` sets it."""
@@ -126,28 +130,29 @@ class Pages:
     @classmethod
     def open(cls, folder: str | Path | None = None, layout: str | None = None) -> "Pages | None":
         """None until all three exist. Raises ShortPageError for a file that is cut off."""
-        place = pages_folder(folder) if not isinstance(folder, Path) else folder
+        if not isinstance(folder, Path):
+            folder = pages_folder(folder)
         with ExitStack() as opened:
             pages = {}
             for name in PAGES["ac"]:
-                if (page := open_page(f"acpmf_{name}", place)) is not None:
+                if (page := open_page(f"acpmf_{name}", folder)) is not None:
                     opened.enter_context(closing(page))
                     if page.read(1):  # A bridge makes its files before it gives them a size.
                         pages[name] = page
             if len(pages) == len(PAGES["ac"]):
-                found = cls(pages, place is None, layout)
-                found.use(found.game)
+                instance = cls(pages, folder is None, layout)
+                instance.use(instance.game)
                 opened.pop_all()
-                return found
-        if (evo := open_page("acevo_pmf_physics", place)) is not None:
+                return instance
+        if (evo := open_page("acevo_pmf_physics", folder)) is not None:
             evo.close()
-            raise _refusal("Assetto Corsa EVO")
+            raise _unsupported("Assetto Corsa EVO")
         return None
 
     def use(self, game: str) -> None:
         """Read in this layout from now on."""
         last = {name: page.read(PAGES[game][name].size) for name, page in self._pages.items()}
-        for name, needed in _NEEDED[game].items():
+        for name, needed in _REQUIRED_BYTES[game].items():
             if len(last[name]) < needed:
                 raise ShortPageError(name, len(last[name]), needed)
         self.game, self._last = game, last
@@ -155,7 +160,7 @@ class Pages:
     def reader(self, name: str) -> Callable[[], bytes]:
         """A function that copies a page once, in the layout in use. The copy may be torn.
 
-        A file that has been cut off reads as it last was, like the page of a game that stands.
+        A file that has been cut off reads as it last was, like the page of a stopped game.
         """
         read, size, last = self._pages[name].read, PAGES[self.game][name].size, self._last
 
@@ -167,11 +172,12 @@ class Pages:
         return copy
 
     def copy(self, name: str) -> bytes:
-        """A page as two copies in a row have shown it."""
+        """A page, copied until two copies in a row agree."""
         read = self.reader(name)
         data = read()
-        for _ in range(100):
-            if data == (data := read()):
+        for _ in range(_MAX_COPY_ATTEMPTS):
+            previous, data = data, read()
+            if data == previous:
                 break
         return data
 
@@ -182,26 +188,31 @@ class Pages:
     def identify(self) -> Session:
         """Choose the layout, or refuse it. Call it while the game is live."""
         static = STATIC.values(self.copy("static"))
-        if (game := self._forced or self._tell(static["smVersion"])) != self.game:
+        game = self._forced_layout or self._detect_game(static["smVersion"])
+        if game != self.game:
             self.use(game)
         layout = static["trackConfiguration"] if self.game == "ac" else ""
         return Session(self.game, static["carModel"], static["track"], layout)
 
-    def _tell(self, version: str) -> str:
+    def _detect_game(self, version: str) -> str:
         games = set(running_games().values()) if self._named else set()
-        if len(games) == 1 and (game := games.pop()) != "ac":
+        if len(games) == 1 and games != {"ac"}:
+            game = games.pop()
             if game not in PAGES:
-                raise _refusal(game)
+                raise _unsupported(game)
             return game
         # Where Competizione counts its cars, Assetto Corsa has the bits of a coordinate.
-        (cars,) = ACC_GRAPHICS.picker(activeCars="i").unpack_from(self.copy("graphics"))
-        if 0 < cars <= _MOST_CARS or (cars == 0 and version in ("1.8", "1.9")):
+        (cars,) = ACC_GRAPHICS.unpacker(activeCars="i").unpack_from(self.copy("graphics"))
+        if 0 < cars <= _MAX_CARS or (cars == 0 and version in _ACC_VERSIONS):
             physics = PHYSICS.values(self.copy("physics"))
-            if min(physics["tyreCoreTemperature"]) > _KELVIN or physics["airTemp"] > _KELVIN:
-                raise _refusal("Assetto Corsa Rally")
+            if (
+                min(physics["tyreCoreTemperature"]) > _MIN_KELVIN
+                or physics["airTemp"] > _MIN_KELVIN
+            ):
+                raise _unsupported("Assetto Corsa Rally")
             return "acc"
-        if version not in ("1.7", ""):
-            raise _refusal(f"a game with shared memory version {version!r}")
+        if version not in _AC_VERSIONS:
+            raise _unsupported(f"a game with shared memory version {version!r}")
         return "ac"
 
     def close(self) -> None:

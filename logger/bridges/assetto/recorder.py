@@ -8,7 +8,7 @@ from simlog.logger.bridges.assetto.frames import Frames
 from simlog.logger.bridges.assetto.layouts import PAGES
 from simlog.logger.bridges.assetto.pages import pages_folder
 from simlog.logger.bridges.assetto.source import REMEDIES, GameSource
-from simlog.logger.bridges.assetto.steering_lock import LOCKS_DEG, LockFit
+from simlog.logger.bridges.assetto.steering_lock import MAX_LOCK_DEG, MIN_LOCK_DEG, LockFit
 from simlog.logger.bridges.assetto.storing import PART_BYTES, Settings
 from simlog.logger.bridges.assetto.udp import HOST, PORT
 from simlog.logger.bridges.assetto.win32 import on_window_close, unattended_mode
@@ -46,10 +46,10 @@ class AcRecorder(LiveRecorder):
     ) -> None:
         via, layout = via.strip().lower(), layout and layout.strip().lower()
         if via not in REMEDIES:
-            raise UsageError(f'there is no way in called "{via}".', suggest(via, REMEDIES))
+            raise UsageError(f'there is no interface called "{via}".', suggest(via, REMEDIES))
         if layout not in (None, *PAGES):
             raise UsageError(f'there is no layout "{layout}".', suggest(str(layout), PAGES))
-        if lock_deg is not None and not LOCKS_DEG[0] <= lock_deg <= LOCKS_DEG[1]:
+        if lock_deg is not None and not MIN_LOCK_DEG <= lock_deg <= MAX_LOCK_DEG:
             raise UsageError(
                 f"the steering lock is {lock_deg:g} degrees.",
                 "Give the steering wheel's angle from the centre to one stop, such as 450.",

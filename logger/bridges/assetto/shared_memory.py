@@ -1,18 +1,19 @@
-"""Following the pages at the physics rate, without ever taking a stale or a torn one."""
+"""Polling the pages at the physics rate, without ever storing a stale or a torn one."""
 
 import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from simlog.logger.bridges.assetto.feed import (
-    AHEAD_NS,
+    MAX_LEAD_NS,
     STALL_NS,
     WAITING,
     Feed,
     Moment,
     Session,
+    lap_number,
     now_ns,
 )
 from simlog.logger.bridges.assetto.layouts import (
@@ -27,28 +28,37 @@ from simlog.logger.bridges.assetto.pages import LIVE, PAUSED, REPLAY, Pages, Sho
 STEP_NS = 3_000_000
 
 _POLL_S = 0.001
-_ABSENT_S = 0.05
+_ABSENT_POLL_S = 0.05
 _SETTLED_NS = 50_000_000
+"""A page that has not changed for this long is complete."""
 _REOPEN_NS = 1_000_000_000
-_DRAWN_NS = 20_000_000
-"""After a restart, the frame that is being drawn may still show the old place."""
+_REDRAW_NS = 20_000_000
+"""After a restart, the frame that is being drawn may still show the old position."""
 _RESUME_STEPS = 100
-_TAIL = 12
+"""A game that resumes more than this many steps later has restarted."""
+_STEERING_STEPS = 100
+_ID_BYTES, _TAIL_BYTES, _POSITION_BYTES = 4, 12, 12
 _STATES = {PAUSED: "paused", REPLAY: "showing a replay"}
 
-_ID = PHYSICS.picker(packetId="i")
-_STEP = PHYSICS.picker(packetId="i", steerAngle="f", speedKmh="f", tyreContactPoint="f4xf")
-_STATE = GRAPHICS.picker(status="i", session="i", completedLaps="i")
-_CARS = ACC_GRAPHICS.picker(carID="60i", playerCarID="i")
+_ID = PHYSICS.unpacker(packetId="i")
+_STEP = PHYSICS.unpacker(packetId="i", steerAngle="f", speedKmh="f", tyreContactPoint="f4xf")
+_STATE = GRAPHICS.unpacker(status="i", session="i", completedLaps="i")
+_CARS = ACC_GRAPHICS.unpacker(carID="60i", playerCarID="i")
 
-Mark = TypeVar("Mark")
+Stamp = TypeVar("Stamp")
 
 
-class WholePages(Generic[Mark]):
-    """Gives each version of a page once, when its writer has finished it.
+class _LastStep(NamedTuple):
+    packet_id: int
+    session_type: int
+    received_ns: int
+
+
+class PageWatcher(Generic[Stamp]):
+    """Delivers each version of a page once, when its writer has finished it.
 
     The game copies a page from its first byte, with no lock. Two equal copies show that it was
-    not writing just then, but it may have been stopped half-way. So a version is given at once
+    not writing just then, but it may have been stopped half-way. So a version is delivered at once
     only if its last bytes have changed too, and otherwise as it was last seen before the next.
     """
 
@@ -56,44 +66,48 @@ class WholePages(Generic[Mark]):
         self._read = read
         self._on_torn = on_torn
         self.page = read()
-        """The newest copy. The first is never given: it may be hours old."""
+        """The newest copy. The first is never delivered: it may be hours old."""
         self.changed_ns = now_ns()
-        self._waiting: Mark | None = None
-        self._old_tail = self.page[-_TAIL:]
-        self._tail_moves = self._in_turn = False
+        self._pending: Stamp | None = None
+        self._old_tail = self.page[-_TAIL_BYTES:]
+        self._tail_changes = self._consecutive = False
 
-    def poll(self, now: int, mark: Mark | None, give: Callable[[bytes, Mark], None]) -> None:
-        """`mark` is given along with a version that is first seen now. None passes it over."""
+    def poll(self, now: int, stamp: Stamp | None, deliver: Callable[[bytes, Stamp], None]) -> None:
+        """`stamp` is delivered with a version that is first seen now. None skips that version."""
         data = self._read()
         if data == self.page:
-            if self._waiting is not None and now - self.changed_ns > _SETTLED_NS:
-                self._finish(b"", give)
+            if self._pending is not None and now - self.changed_ns > _SETTLED_NS:
+                self._finish(b"", deliver)
             return
         if data != self._read():
             return
-        if data[:4] != self.page[:4]:
-            if self._waiting is not None:
-                self._finish(data, give)
-            self._in_turn = _ID.unpack_from(data)[0] == _ID.unpack_from(self.page)[0] + 1
-            self._tail_moves = self.page[-_TAIL:] != self._old_tail
-            self._old_tail, self._waiting, self.changed_ns = self.page[-_TAIL:], mark, now
+        if data[:_ID_BYTES] != self.page[:_ID_BYTES]:
+            if self._pending is not None:
+                self._finish(data, deliver)
+            self._consecutive = _ID.unpack_from(data)[0] == _ID.unpack_from(self.page)[0] + 1
+            self._tail_changes = self.page[-_TAIL_BYTES:] != self._old_tail
+            self._old_tail, self._pending, self.changed_ns = self.page[-_TAIL_BYTES:], stamp, now
         self.page = data
-        if self._waiting is not None and self._in_turn and data[-_TAIL:] != self._old_tail:
-            self._finish(b"", give)
+        if (
+            self._pending is not None
+            and self._consecutive
+            and data[-_TAIL_BYTES:] != self._old_tail
+        ):
+            self._finish(b"", deliver)
 
-    def _finish(self, following: bytes, give: Callable[[bytes, Mark], None]) -> None:
-        mark, self._waiting = self._waiting, None
-        assert mark is not None
-        tail = self.page[-_TAIL:]
-        # An end that changes in the steps before and after, but not in this one, was not written.
-        if self._tail_moves and tail == self._old_tail != following[-_TAIL:] and any(tail):
+    def _finish(self, following: bytes, deliver: Callable[[bytes, Stamp], None]) -> None:
+        stamp, self._pending = self._pending, None
+        assert stamp is not None
+        tail = self.page[-_TAIL_BYTES:]
+        # A tail that changes in the steps before and after, but not in this one, was not written.
+        if self._tail_changes and tail == self._old_tail != following[-_TAIL_BYTES:] and any(tail):
             self._on_torn()
         else:
-            give(self.page, mark)
+            deliver(self.page, stamp)
 
 
 class SharedMemory:
-    """The source that reads `acpmf_physics`, `acpmf_graphics` and `acpmf_static`."""
+    """Reads `acpmf_physics`, `acpmf_graphics` and `acpmf_static`."""
 
     def __init__(self, feed: Feed, folder: Path | None, layout: str | None) -> None:
         self._feed = feed
@@ -103,30 +117,30 @@ class SharedMemory:
         self._session: Session | None = None
         self._static = b""
         self._static_due = False
-        self._last: tuple[int, int, int] | None = None
+        self._last: _LastStep | None = None
         self._torn = 0
         self._left_live = False
-        self._looked_ns = 0
-        self.recent_steering: deque[tuple[float, float]] = deque(maxlen=100)
+        self._session_checked_ns = 0
+        self.recent_steering: deque[tuple[float, float]] = deque(maxlen=_STEERING_STEPS)
         """`speedKmh` and `steerAngle` of the last steps."""
 
     def poll(self) -> None:
         try:
             if self._pages is not None or self._open():
-                self._look()
+                self._poll_pages()
                 return
             self._feed.interrupt(WAITING)
         except ShortPageError as error:  # The recording goes on: the bridge may be started anew.
             self.close()
             self._feed.interrupt(f"{WAITING}: {error.problem.rstrip('.')}", error)
-        time.sleep(_ABSENT_S)
+        time.sleep(_ABSENT_POLL_S)
 
-    def _look(self) -> None:
+    def _poll_pages(self) -> None:
         now, feed = now_ns(), self._feed
         latest = None if feed.state else feed.latest
-        drawn = latest is not None and now - latest.live_since_ns > _DRAWN_NS
-        self._graphics.poll(now, (latest, now) if latest and drawn else None, self._add_graphics)
-        status = _STATE.unpack_from(self._graphics.page)[0]
+        redrawn = latest is not None and now - latest.live_since_ns > _REDRAW_NS
+        self._graphics.poll(now, (latest, now) if latest and redrawn else None, self._add_graphics)
+        status, _, _ = _STATE.unpack_from(self._graphics.page)
         self._physics.poll(now, now if status == LIVE else None, self._add_physics)
         if status != LIVE:
             self._left_live = True
@@ -147,12 +161,12 @@ class SharedMemory:
         self._pages = Pages.open(self._folder, self._layout)
         if self._pages is not None:
             self._pages.use(self._session.game if self._session else self._pages.game)
-            self._follow(self._pages)
+            self._watch(self._pages)
         return self._pages is not None
 
-    def _follow(self, pages: Pages) -> None:
-        self._physics: WholePages[int] = WholePages(pages.reader("physics"), self._count_torn)
-        self._graphics: WholePages[tuple[Moment, int]] = WholePages(
+    def _watch(self, pages: Pages) -> None:
+        self._physics: PageWatcher[int] = PageWatcher(pages.reader("physics"), self._count_torn)
+        self._graphics: PageWatcher[tuple[Moment, int]] = PageWatcher(
             pages.reader("graphics"), lambda: None
         )
 
@@ -173,7 +187,7 @@ class SharedMemory:
             layouts["graphics"] = ACC_GRAPHICS_ROW
         self._feed.begin(session, layouts, counted=True)
         if session.game != before:
-            self._follow(pages)
+            self._watch(pages)
         return session.game == before
 
     def _add_physics(self, data: bytes, received: int) -> None:
@@ -183,44 +197,48 @@ class SharedMemory:
         if packet == 0 or len(data) != PAGES[pages.game]["physics"].size:
             return  # The game has only just cleared it, or it was read before the layout was known.
         self.recent_steering.append((speed, steering))
-        _, kind, laps = _STATE.unpack_from(self._graphics.page)
-        steps = packet - self._last[0] if self._last else 1
-        if feed.state or steps < 0 or received - self._looked_ns > STALL_NS:
-            self._looked_ns = received
+        _, session_type, laps = _STATE.unpack_from(self._graphics.page)
+        steps = packet - self._last.packet_id if self._last else 1
+        if feed.state or steps < 0 or received - self._session_checked_ns > STALL_NS:
+            self._session_checked_ns = received
             if not self._check_session(pages):
                 return
-        passed = 0
+        passed_ns = 0
         if self._last is not None:
-            _, last_kind, last_received = self._last
-            possible = received - last_received + AHEAD_NS
+            elapsed_ns = received - self._last.received_ns
+            plausible = 0 < steps * STEP_NS < elapsed_ns + MAX_LEAD_NS
             resumed_elsewhere = self._left_live and steps > _RESUME_STEPS
-            if kind != last_kind or resumed_elsewhere or not 0 < steps * STEP_NS < possible:
+            if session_type != self._last.session_type or resumed_elsewhere or not plausible:
                 feed.restart()
             else:
                 for cause, count in (("torn", self._torn), ("missed", steps - 1 - self._torn)):
                     if count > 0:
-                        feed.lose("physics", cause, count)
+                        feed.count_loss("physics", cause, count)
                 # How long a step of Competizione takes is not published.
-                waited = STEP_NS if feed.state else max(1, received - last_received)
-                passed = steps * STEP_NS if pages.game == "ac" else waited
-        self._last, self._torn, self._left_live = (packet, kind, received), 0, False
-        moment = feed.step("physics", data, received, passed, laps, (x, z))
+                waited_ns = STEP_NS if feed.state else max(1, elapsed_ns)
+                passed_ns = steps * STEP_NS if pages.game == "ac" else waited_ns
+        self._last, self._torn, self._left_live = (
+            _LastStep(packet, session_type, received),
+            0,
+            False,
+        )
+        moment = feed.step("physics", data, received, passed_ns, laps, (x, z))
         if moment and self._static_due:
             self._static_due = False
             moment.take.add("static", moment, self._static)
 
-    def _add_graphics(self, data: bytes, mark: tuple[Moment, int]) -> None:
-        moment, received = mark
+    def _add_graphics(self, data: bytes, stamp: tuple[Moment, int]) -> None:
+        moment, received = stamp
         status, _, laps = _STATE.unpack_from(data)
         latest = self._feed.latest
-        # It may show the new place of a restart that physics reported only afterwards.
+        # It may show the new position of a restart that physics reported only afterwards.
         if status != LIVE or latest is None or latest.live_since_ns != moment.live_since_ns:
             return
         if moment.take.session.game == "acc":
             *cars, player = _CARS.unpack_from(data)
             start = ACC_GRAPHICS.offset("carCoordinates")
-            start += 12 * cars.index(player) if player in cars else 0
-            data += data[start : start + 12]
+            start += _POSITION_BYTES * cars.index(player) if player in cars else 0
+            data += data[start : start + _POSITION_BYTES]
         moment.take.add(
-            "graphics", moment._replace(t_receive_ns=received, lap=laps % 2**30 + 1), data
+            "graphics", moment._replace(t_receive_ns=received, lap=lap_number(laps)), data
         )

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from simlog.logger.bridges.assetto.app_ring import AppRing
+from simlog.logger.bridges.assetto.app_ring import AppReader
 from simlog.logger.bridges.assetto.feed import Feed, TelemetryReader
 from simlog.logger.bridges.assetto.frames import FrameGrabber, Frames, encode
 from simlog.logger.bridges.assetto.layouts import GRAPHICS
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.steering_lock import LockMeter
 from simlog.logger.bridges.assetto.storing import SOURCE, SessionSource, Settings
-from simlog.logger.bridges.assetto.udp import Udp
+from simlog.logger.bridges.assetto.udp import UdpReader
 from simlog.logger.bridges.assetto.win32 import raise_thread_priority
 from simlog.logger.bridges.assetto.window import open_window
 from simlog.logger.bridges.source import Batch, EndOfRun, Source, SourceInfo, Task, warm_up_arrow
@@ -100,9 +100,9 @@ class GameSource(Source):
 
     def _open_reader(self) -> TelemetryReader:
         if self._settings.via == "udp":
-            return Udp(self.feed, *self._address)
+            return UdpReader(self.feed, *self._address)
         if self._settings.via == "app":
-            return AppRing(self.feed, self._folder)
+            return AppReader(self.feed, self._folder)
         return SharedMemory(self.feed, self._folder, self._layout)
 
     def _warn(self, text: str) -> None:

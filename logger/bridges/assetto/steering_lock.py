@@ -10,37 +10,38 @@ from simlog.logger.bridges.assetto.layouts import CAR_INFO
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.udp import UdpClient
 
-LOCKS_DEG = (30.0, 1500.0)
+MIN_LOCK_DEG, MAX_LOCK_DEG = 30.0, 1500.0
 
-_STEER = CAR_INFO.picker(speedKmh="f", steer="f")
-_LEAST_SHARE = 0.005
-_FEWEST, _ENOUGH = 30, 2000
-_AGREEMENT = 0.03
+_STEER = CAR_INFO.unpacker(speedKmh="f", steer="f")
+_MIN_SHARE = 0.005
+_REFIT_SAMPLES, _SETTLED_SAMPLES = 30, 2000
+_MAX_SPREAD = 0.03
+"""The ratios' median absolute deviation, as a share of their median."""
 _IDLE_S = 0.05
 
 
 class LockFit:
-    """The median of the ratios, which a pair that is out of step cannot move."""
+    """The median of degrees over share of lock, which is robust to pairs from different steps."""
 
     def __init__(self) -> None:
-        self._ratios: deque[float] = deque(maxlen=_ENOUGH)
+        self._ratios: deque[float] = deque(maxlen=_SETTLED_SAMPLES)
         self._added = 0
         self.lock_deg: float | None = None
         """None until enough steering has been seen, and half of it agrees."""
 
     @property
     def settled(self) -> bool:
-        return self._added >= _ENOUGH and self.lock_deg is not None
+        return self._added >= _SETTLED_SAMPLES and self.lock_deg is not None
 
     def add(self, share: float, degrees: float) -> None:
-        if not (_LEAST_SHARE <= abs(share) <= 1 and math.isfinite(degrees)):
+        if not (_MIN_SHARE <= abs(share) <= 1 and math.isfinite(degrees)):
             return
         self._ratios.append(degrees / share)
         self._added += 1
-        if self._added % _FEWEST == 0:
+        if self._added % _REFIT_SAMPLES == 0:
             lock = median(self._ratios)
             spread = median(abs(ratio - lock) for ratio in self._ratios)
-            if spread <= _AGREEMENT * lock and LOCKS_DEG[0] <= round(lock) <= LOCKS_DEG[1]:
+            if spread <= _MAX_SPREAD * lock and MIN_LOCK_DEG <= round(lock) <= MAX_LOCK_DEG:
                 self.lock_deg = float(round(lock))
 
 
@@ -72,7 +73,8 @@ class LockMeter:
             speed, degrees = _STEER.unpack_from(data)
             steps = list(self._pages.recent_steering)[::-1]
             # The same speed marks the same step. If that was missed, the newest is the nearest.
-            fit.add(next((share for kph, share in steps if kph == speed), steps[0][1]), degrees)
+            _, newest_share = steps[0]
+            fit.add(next((share for kph, share in steps if kph == speed), newest_share), degrees)
 
     def close(self) -> None:
         self._client.close()

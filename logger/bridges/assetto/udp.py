@@ -14,13 +14,17 @@ HOST, PORT = "127.0.0.1", 9996
 _HANDSHAKE, _SUBSCRIBE, _DISMISS = 0, 1, 3
 _WAIT_S = 0.05
 _SILENCE_NS = 1_000_000_000
-_LATE_MS = 1000
-_MS = 1_000_000
-_CAR = CAR_INFO.picker(lapTime="i", lastLap="i", lapCount="i", carCoordinates="f4xf")
+_MAX_LATE_MS = 1000
+_NS_PER_MS = 1_000_000
+_MAX_PACKET_BYTES, _RECEIVE_BUFFER_BYTES = 2048, 2**20
+_CAR_INFO_ID = b"a"
+_REQUEST = struct.Struct("<3i")
+_DEVICE_ID = _PROTOCOL_VERSION = 1
+_CAR = CAR_INFO.unpacker(lapTime="i", lastLap="i", lapCount="i", carCoordinates="f4xf")
 
 
 class UdpClient:
-    """Subscribes, and does so again after any silence. It hears only the host that it names."""
+    """Subscribes, and does so again after any silence. It receives only from `host`."""
 
     def __init__(self, host: str = HOST, port: int = PORT) -> None:
         if not 0 < port < 2**16:
@@ -28,7 +32,7 @@ class UdpClient:
         self.address = f"{host}:{port}"
         self.session: Session | None = None
         """From the game's last answer to a handshake."""
-        self._asked_ns = self._heard_ns = 0
+        self._handshake_ns = self._received_ns = 0
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         try:
             self._socket.connect((host, port))
@@ -38,18 +42,18 @@ class UdpClient:
                 f"{host}: cannot reach this host: {getattr(error, 'strerror', None) or error}.",
                 "Give the name or IPv4 address of the machine that runs the game.",
             ) from None
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**20)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
         self._socket.settimeout(_WAIT_S)
 
     def receive(self) -> bytes | None:
         """The next packet about the car, or None after a short wait."""
         now = now_ns()
-        if now - max(self._asked_ns, self._heard_ns) > _SILENCE_NS:
-            self._asked_ns = now
+        if now - max(self._handshake_ns, self._received_ns) > _SILENCE_NS:
+            self._handshake_ns = now
             self._dismiss()
             self._send(_HANDSHAKE)
         try:
-            data = self._socket.recv(2048)
+            data = self._socket.recv(_MAX_PACKET_BYTES)
         except TimeoutError:
             return None
         except OSError:  # Nobody listens there yet.
@@ -60,8 +64,8 @@ class UdpClient:
             track, layout = reply["trackName"], reply["trackConfig"]
             self.session = Session("ac", reply["carName"], track, "" if layout == track else layout)
             self._send(_SUBSCRIBE)
-        elif len(data) == CAR_INFO.size and data[:1] == b"a" and self.session:
-            self._heard_ns = now_ns()
+        elif len(data) == CAR_INFO.size and data.startswith(_CAR_INFO_ID) and self.session:
+            self._received_ns = now_ns()
             return data
         return None
 
@@ -75,11 +79,11 @@ class UdpClient:
 
     def _send(self, operation: int) -> None:
         with suppress(OSError):
-            self._socket.send(struct.pack("<3i", 1, 1, operation))
+            self._socket.send(_REQUEST.pack(_DEVICE_ID, _PROTOCOL_VERSION, operation))
 
 
-class Udp:
-    """The source. Packets have no stamp or number, so the lap timer is their clock when it runs."""
+class UdpReader:
+    """Reads UDP. Packets have no stamp or number, so the lap timer is their clock when it runs."""
 
     def __init__(self, feed: Feed, host: str, port: int) -> None:
         self._feed = feed
@@ -99,20 +103,20 @@ class Udp:
         if session != self._session:
             self._session, self._packet, self._timer_runs = session, b"", False
             feed.begin(session, {"car": CAR_INFO}, counted=False)
-        if (passed := self._passed(data, now - self._received_ns)) is not None:
+        if (passed_ns := self._driven_ns(data, now - self._received_ns)) is not None:
             _, _, laps, x, z = _CAR.unpack_from(data)
             self._packet, self._received_ns = data, now
-            feed.step("car", data, now, passed, laps, (x, z))
+            feed.step("car", data, now, passed_ns, laps, (x, z))
 
     def close(self) -> None:
         self._client.close()
 
-    def _passed(self, data: bytes, waited_ns: int) -> int | None:
+    def _driven_ns(self, data: bytes, waited_ns: int) -> int | None:
         """The time driven since the last packet. None for one that is late, or shows no driving."""
         if not self._packet:
             return 0
-        timer, last_lap, laps = _CAR.unpack_from(data)[:3]
-        old_timer, old_lap, old_laps = _CAR.unpack_from(self._packet)[:3]
+        timer, last_lap, laps, _, _ = _CAR.unpack_from(data)
+        old_timer, old_lap, old_laps, _, _ = _CAR.unpack_from(self._packet)
         step = timer - old_timer
         if laps == old_laps + 1:
             step += last_lap
@@ -120,11 +124,11 @@ class Udp:
             step -= old_lap
         if step == 0 and timer > 0 and self._timer_runs:
             return None  # A pause or a replay.
-        if -_LATE_MS < step < 0 < timer and waited_ns < STALL_NS:
+        if -_MAX_LATE_MS < step < 0 < timer and waited_ns < STALL_NS:
             return None
-        if 0 < step * _MS <= waited_ns + _LATE_MS * _MS:
+        if 0 < step * _NS_PER_MS <= waited_ns + _MAX_LATE_MS * _NS_PER_MS:
             self._timer_runs = True
-            return int(step * _MS)
+            return int(step * _NS_PER_MS)
         if step < 0 and waited_ns > STALL_NS:
             self._feed.restart()
         return max(1, waited_ns)

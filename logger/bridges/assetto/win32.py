@@ -1,4 +1,4 @@
-"""The calls into Windows that shared memory and a night's recording need."""
+"""The calls into Windows that shared memory and an unattended recording need."""
 
 import ctypes
 import sys
@@ -12,11 +12,13 @@ from typing import Any
 from simlog.schemas.errors import SimlogError
 
 _FILE_MAP_READ, _NOT_FOUND = 4, 2
-_AWAKE, _AS_USUAL = 0x80000003, 0x80000000  # ES_CONTINUOUS, with and without system and display
-_POWER_THROTTLING, _SPEED_AND_TIMERS = 4, 0x1 | 0x4
+_ES_CONTINUOUS, _ES_SYSTEM_AND_DISPLAY = 0x80000000, 0x1 | 0x2
+_POWER_THROTTLING, _THROTTLING_VERSION = 4, 1
+_THROTTLE_SPEED, _THROTTLE_TIMERS = 0x1, 0x4
+_TIMER_MS = 1
 _STANDARD_INPUT, _QUICK_EDIT, _EXTENDED_FLAGS = -10, 0x40, 0x80
 _CLOSE_EVENTS = (2, 5, 6)  # The window's close button, logging off and shutting down.
-_TIME_CRITICAL, _PROCESSES = 15, 2
+_TIME_CRITICAL, _SNAP_PROCESSES = 15, 2
 
 
 @cache
@@ -29,14 +31,14 @@ def library(name: str) -> Any:
 
 @cache
 def function(name: str, result: Any, *arguments: Any) -> Any:
-    """A function, named like user32.GetDC, with its types, or handles are cut to 32 bits."""
+    """A function named like user32.GetDC. Without its types, ctypes cuts handles to 32 bits."""
     module, _, symbol = name.partition(".")
-    found = library(module)[symbol]
-    found.restype, found.argtypes = result, arguments
-    return found
+    pointer = library(module)[symbol]
+    pointer.restype, pointer.argtypes = result, arguments
+    return pointer
 
 
-class _Region(ctypes.Structure):
+class _MemoryRegion(ctypes.Structure):
     _fields_ = (
         ("bases", w.LPVOID * 2),
         ("protection", w.DWORD),
@@ -47,7 +49,7 @@ class _Region(ctypes.Structure):
 
 class NamedMapping:
     def __init__(self, address: int) -> None:
-        region = _Region()
+        region = _MemoryRegion()
         query = function(
             "kernel32.VirtualQuery", ctypes.c_size_t, w.LPVOID, w.LPVOID, ctypes.c_size_t
         )
@@ -86,7 +88,7 @@ def open_mapping(name: str) -> NamedMapping | None:
     )
 
 
-class _Process(ctypes.Structure):
+class _ProcessEntry(ctypes.Structure):
     _fields_ = (
         ("size", w.DWORD),
         ("usage", w.DWORD),
@@ -99,13 +101,13 @@ class _Process(ctypes.Structure):
 
 def programs() -> dict[int, str]:
     """Each process's file name, in lower case. psutil opens every process, and fails under Wine."""
-    take = function("kernel32.CreateToolhelp32Snapshot", w.HANDLE, w.DWORD, w.DWORD)
-    snapshot, entry = take(_PROCESSES, 0), _Process(ctypes.sizeof(_Process))
-    found, step = {}, "kernel32.Process32FirstW"
+    create = function("kernel32.CreateToolhelp32Snapshot", w.HANDLE, w.DWORD, w.DWORD)
+    snapshot, entry = create(_SNAP_PROCESSES, 0), _ProcessEntry(ctypes.sizeof(_ProcessEntry))
+    names, step = {}, "kernel32.Process32FirstW"
     while function(step, w.BOOL, w.HANDLE, w.LPVOID)(snapshot, ctypes.byref(entry)):
-        found[entry.pid], step = entry.name.lower(), "kernel32.Process32NextW"
+        names[entry.pid], step = entry.name.lower(), "kernel32.Process32NextW"
     function("kernel32.CloseHandle", w.BOOL, w.HANDLE)(snapshot)
-    return found
+    return names
 
 
 def raise_thread_priority() -> None:
@@ -115,17 +117,18 @@ def raise_thread_priority() -> None:
         function("kernel32.SetThreadPriority", w.BOOL, w.HANDLE, w.INT)(thread, _TIME_CRITICAL)
 
 
-def _throttling(control: int) -> None:
-    state = (w.ULONG * 3)(1, control, 0)
+def _disable_throttling(control: int) -> None:
+    """Turn off the kinds of throttling in `control`. Zero leaves them all to Windows."""
     process = function("kernel32.GetCurrentProcess", w.HANDLE)()
     if hasattr(library("kernel32"), "SetProcessInformation"):
         change = function(
             "kernel32.SetProcessInformation", w.BOOL, w.HANDLE, w.INT, w.LPVOID, w.DWORD
         )
         # Windows 10 refuses the bit for timers, which only Windows 11 slows down.
-        if not change(process, _POWER_THROTTLING, state, ctypes.sizeof(state)):
-            state[1] &= 1
-            change(process, _POWER_THROTTLING, state, ctypes.sizeof(state))
+        for mask in (control, control & _THROTTLE_SPEED):
+            state = (w.ULONG * 3)(_THROTTLING_VERSION, mask, 0)
+            if change(process, _POWER_THROTTLING, state, ctypes.sizeof(state)):
+                return
 
 
 @contextmanager
@@ -136,12 +139,13 @@ def unattended_mode() -> Iterator[None]:
     """
     with ExitStack() as undo:
         if sys.platform == "win32":
-            function("winmm.timeBeginPeriod", w.UINT, w.UINT)(1)
-            undo.callback(function("winmm.timeEndPeriod", w.UINT, w.UINT), 1)
-            _throttling(_SPEED_AND_TIMERS)
-            undo.callback(_throttling, 0)
-            stay = function("kernel32.SetThreadExecutionState", w.DWORD, w.DWORD)
-            undo.callback(stay, stay(_AWAKE) | _AS_USUAL)
+            function("winmm.timeBeginPeriod", w.UINT, w.UINT)(_TIMER_MS)
+            undo.callback(function("winmm.timeEndPeriod", w.UINT, w.UINT), _TIMER_MS)
+            _disable_throttling(_THROTTLE_SPEED | _THROTTLE_TIMERS)
+            undo.callback(_disable_throttling, 0)
+            set_state = function("kernel32.SetThreadExecutionState", w.DWORD, w.DWORD)
+            previous = set_state(_ES_CONTINUOUS | _ES_SYSTEM_AND_DISPLAY)
+            undo.callback(set_state, previous | _ES_CONTINUOUS)
             console = function("kernel32.GetStdHandle", w.HANDLE, w.INT)(_STANDARD_INPUT)
             set_mode = function("kernel32.SetConsoleMode", w.BOOL, w.HANDLE, w.DWORD)
             mode = w.DWORD()

@@ -1,4 +1,4 @@
-"""A virtual controller that a game takes for a real one: vJoy on Windows, uinput on Linux."""
+"""A virtual controller for steering a game: vJoy on Windows, uinput on Linux."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""An Xbox 360 pad made through uinput, which Proton hands to the game without any setting up."""
+"""An Xbox 360 pad made through uinput, which Proton hands to the game without any setup."""
 
 import os
 import struct
@@ -28,10 +28,12 @@ _STICK, _TRIGGER, _HAT = (-32768, 32767), (0, 255), (-1, 1)
 # All of the real pad's axes and buttons: programs tell them apart by their order.
 _AXES = {0: _STICK, 1: _STICK, 2: _TRIGGER, 3: _STICK, 4: _STICK, 5: _TRIGGER, 16: _HAT, 17: _HAT}
 _BUTTONS = (0x130, 0x131, 0x133, 0x134, 0x136, 0x137, 0x13A, 0x13B, 0x13C, 0x13D, 0x13E)
-_IDENTITY = struct.pack("4H80sI", 3, 0x045E, 0x028E, 0x0110, b"Microsoft X-Box 360 pad", 0)
+_BUS_USB, _VENDOR, _PRODUCT, _VERSION = 3, 0x045E, 0x028E, 0x0110
+_NAME = b"Microsoft X-Box 360 pad"
+_IDENTITY = struct.pack("4H80sI", _BUS_USB, _VENDOR, _PRODUCT, _VERSION, _NAME, 0)
 
 
-def _control(file: int, request: int, argument: int | bytes = 0) -> None:
+def _ioctl(file: int, request: int, argument: int | bytes = 0) -> None:
     assert sys.platform == "linux"
     import fcntl
 
@@ -52,14 +54,14 @@ class Pad:
             raise SimlogError(f"{device}: {error.strerror}.", "Run: sudo modprobe uinput") from None
         try:
             for kind in (_EV_KEY, _EV_ABS):
-                _control(self._file, _SET_EVBIT, kind)
+                _ioctl(self._file, _SET_EVBIT, kind)
             for button in _BUTTONS:
-                _control(self._file, _SET_KEYBIT, button)
+                _ioctl(self._file, _SET_KEYBIT, button)
             for axis, (low, high) in _AXES.items():
-                _control(self._file, _SET_ABSBIT, axis)
-                _control(self._file, _ABS_SETUP, struct.pack("H6i", axis, 0, low, high, 0, 0, 0))
-            _control(self._file, _SETUP, _IDENTITY)
-            _control(self._file, _CREATE)
+                _ioctl(self._file, _SET_ABSBIT, axis)
+                _ioctl(self._file, _ABS_SETUP, struct.pack("H6i", axis, 0, low, high, 0, 0, 0))
+            _ioctl(self._file, _SETUP, _IDENTITY)
+            _ioctl(self._file, _CREATE)
         except OSError as error:
             os.close(self._file)
             raise SimlogError(
@@ -80,5 +82,5 @@ class Pad:
 
     def close(self) -> None:
         with suppress(OSError):
-            _control(self._file, _DESTROY)
+            _ioctl(self._file, _DESTROY)
         os.close(self._file)

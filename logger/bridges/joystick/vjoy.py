@@ -1,4 +1,4 @@
-"""vJoy, through the DLL that was installed with its driver. Any other may fail in silence."""
+"""vJoy, through the DLL that was installed with its driver. Another may fail silently."""
 
 import ctypes
 import sys
@@ -15,7 +15,9 @@ WHEEL_DEG = 450
 _KEY = r"SOFTWARE\Microsoft\Windows\CurrentVersion\Uninstall"
 _PRODUCT = "{8E31F76F-74C3-47F1-9550-E041EEDC5FBB}_is1"
 _AXES = {"X": 0x30, "Y": 0x31, "Z": 0x32}
-_TOP = 0x7FFF  # The greatest reading that the device declares. Its SDK's examples go one beyond.
+_AXIS_MAX = (
+    0x7FFF  # The greatest reading that the device declares. Its SDK's examples go one beyond.
+)
 _BUSY = 2
 _CONFIGURE = "In Configure vJoy, enable vJoy and give the device the axes X, Y and Z."
 
@@ -73,8 +75,11 @@ class VJoy:
 
     def set(self, steering: float, throttle: float, brake: float) -> None:
         shares = zip(_AXES.values(), ((1 - steering) / 2, throttle, brake), strict=True)
-        done = [self._library.SetAxis(position(s, 0, _TOP), self._device, a) for a, s in shares]
-        if not all(done):
+        set_axis = self._library.SetAxis
+        accepted = [
+            set_axis(position(share, 0, _AXIS_MAX), self._device, axis) for axis, share in shares
+        ]
+        if not all(accepted):
             raise SimlogError(f"vJoy device {self._device} has gone.", _CONFIGURE)
 
     def close(self) -> None:

@@ -30,8 +30,9 @@ def row_type(model: type[BaseModel], depth: int = 0) -> pa.DataType:
     """The Arrow struct of a model. It follows the annotations, never the first values."""
     if depth > MAX_NESTING:
         raise SimlogError(f"{model.__name__} nests over {MAX_NESTING} deep.", "Flatten it.")
-    annotations = {name: f.annotation for name, f in model.model_fields.items() if not f.exclude}
-    annotations |= {name: f.return_type for name, f in model.model_computed_fields.items()}
+    declared = model.model_fields.items()
+    annotations = {name: info.annotation for name, info in declared if not info.exclude}
+    annotations |= {name: info.return_type for name, info in model.model_computed_fields.items()}
     fields = []
     for name, annotation in annotations.items():
         if (kind := _arrow_type(annotation, depth)) is None:
@@ -49,8 +50,9 @@ def _arrow_type(annotation: Any, depth: int) -> pa.DataType | None:
         return _arrow_type(args[0], depth)
     if origin in (typing.Union, types.UnionType, Literal, list, tuple, abc.Sequence):
         members = [type(value) for value in args] if origin is Literal else args
-        kinds = {_arrow_type(m, depth) for m in members if m not in (types.NoneType, ...)}
-        kinds = {pa.float64()} if kinds == {pa.float64(), pa.int64()} else kinds
+        kinds = {_arrow_type(arg, depth) for arg in members if arg not in (types.NoneType, ...)}
+        if kinds == {pa.float64(), pa.int64()}:
+            kinds = {pa.float64()}
         if len(kinds) != 1 or None in kinds:
             return None
         return pa.list_(*kinds) if origin in (list, tuple, abc.Sequence) else kinds.pop()

@@ -15,12 +15,12 @@ from simlog.schemas.errors import SimlogError, suggest
 _SETTLED_S = 0.5
 _MAX_SUGGESTIONS = 5
 _RECOUNT_S = 1.0
-"""One publisher may replace another between two looks."""
+"""One publisher may replace another between two polls, which leaves their count the same."""
 _RECOUNTS_PER_S = 50
 
 
 class Discovery:
-    """`added` gets each new stream before it is subscribed, and `note` each topic passed over."""
+    """`added` gets each new stream before it is subscribed, and `note` each warning."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Discovery:
         note: Callable[[str], None],
     ) -> None:
         self.streams: dict[str, TopicStream] = {}
-        """Replaced whole, so that other threads may walk it."""
+        """Replaced whole, so that other threads may iterate over it."""
         self.skipped: dict[str, str] = {}
         """The type of each chosen topic that cannot be recorded."""
         self._changed_at = time.monotonic()
@@ -44,35 +44,37 @@ class Discovery:
         self._added = added
         self._note = note
         self._chosen: dict[str, bool] = {}
-        self._published: set[str] = set()
-        self._counts: dict[str, int] = {}
-        self._counted = 0.0
+        self._unselected: set[str] = set()
+        self._publisher_counts: dict[str, int] = {}
+        self._recounted_at = 0.0
 
     def look(self) -> None:
-        """Counting publishers is cheap and describing them is not, so that waits for a change."""
-        if time.monotonic() - self._counted > max(_RECOUNT_S, len(self._counts) / _RECOUNTS_PER_S):
-            self._counts, self._counted = {}, time.monotonic()
+        """Poll the graph. Listing a topic's publishers is slow, so it waits for a new count."""
+        if time.monotonic() - self._recounted_at > max(
+            _RECOUNT_S, len(self._publisher_counts) / _RECOUNTS_PER_S
+        ):
+            self._publisher_counts, self._recounted_at = {}, time.monotonic()
         for topic, type_names in self._node.get_topic_names_and_types():
             if topic not in self._chosen:
-                self._chosen[topic] = any(self._selection.takes(topic, one) for one in type_names)
+                self._chosen[topic] = any(self._selection.takes(topic, name) for name in type_names)
                 self._changed_at = time.monotonic()
             if self._chosen[topic]:
-                if self._node.count_publishers(topic) != self._counts.get(topic, 0):
+                if self._node.count_publishers(topic) != self._publisher_counts.get(topic, 0):
                     publishers = self._node.get_publishers_info_by_topic(topic)
-                    self._counts[topic] = len(publishers)
+                    self._publisher_counts[topic] = len(publishers)
                     if publishers:
-                        self._follow(topic, publishers)
-            elif topic not in self._published and self._node.count_publishers(topic):
-                self._published.add(topic)
+                        self._add_publishers(topic, publishers)
+            elif topic not in self._unselected and self._node.count_publishers(topic):
+                self._unselected.add(topic)
                 if self._selection.everything:
                     self._note(f"{topic} is left out: images and point clouds must be named.")
 
-    def _follow(self, topic: str, publishers: list[Any]) -> None:
+    def _add_publishers(self, topic: str, publishers: list[Any]) -> None:
         stream = self.streams.get(topic) or self._open(topic, publishers)
         if stream is None:
             return
-        new = {bytes(one.endpoint_gid): one for one in publishers}
-        for gid, publisher in new.items():
+        for publisher in publishers:
+            gid = bytes(publisher.endpoint_gid)
             if publisher.topic_type != stream.type:
                 self._note(
                     f"{topic} is recorded as {stream.type}, so its publisher of "
@@ -80,7 +82,7 @@ class Discovery:
                 )
             elif gid not in stream.publishers:
                 stream.publishers.add(gid)
-                stream.inbox.follow([publisher])
+                stream.inbox.subscribe([publisher])
                 digest = type_hash(publisher)
                 if digest and stream.type_hash not in (None, digest):
                     self._note(f"{topic} has publishers of two versions of {stream.type}.")
@@ -88,14 +90,15 @@ class Discovery:
                 self._changed_at = time.monotonic()
 
     def _open(self, topic: str, publishers: list[Any]) -> TopicStream | None:
-        type_name = min(one.topic_type for one in publishers)
+        type_name = min(publisher.topic_type for publisher in publishers)
         if self.skipped.get(topic) == type_name:
             return None
         try:
             inbox = Inbox(self._node, topic, type_name, self._callbacks, self._clock)
             # ROS connects types by name alone, and other fields may well fit the same bytes.
-            theirs = {type_hash(one) for one in publishers if one.topic_type == type_name} - {None}
-            foreign = theirs and self._installed_hash(type_name) not in {None, *theirs}
+            hashes = {type_hash(info) for info in publishers if info.topic_type == type_name}
+            hashes.discard(None)
+            foreign = bool(hashes) and self._installed_hash(type_name) not in {None, *hashes}
             stream = TopicStream(inbox, type_name, None if foreign else installed_type(type_name))
         except SimlogError as error:
             self.skipped = self.skipped | {topic: type_name}
@@ -116,7 +119,7 @@ class Discovery:
 
     def missing(self) -> list[str]:
         """A sentence for each unmatched topic or pattern."""
-        known = sorted([*self.streams, *self.skipped, *self._published.copy()])
+        known = sorted([*self.streams, *self.skipped, *self._unselected.copy()])
         sentences: list[str] = []
         for word in self.unmatched():
             hint = suggest(word, known) if known and len(sentences) < _MAX_SUGGESTIONS else ""

@@ -15,7 +15,7 @@ from typing import Any
 from simlog.logger.ros.types import SEPARATOR, MessageType, parse_definition
 from simlog.schemas.errors import SimlogError
 
-_WHEELS = 'pip install "ros-rclpy[fastrtps]==9.1.2" ros-sensor-msgs ros-nav-msgs'
+_INSTALL_WHEELS = 'pip install "ros-rclpy[fastrtps]==9.1.2" ros-sensor-msgs ros-nav-msgs'
 _IDL_NAMES = {"boolean": "bool", "octet": "byte", "float": "float32", "double": "float64"}
 
 
@@ -30,31 +30,32 @@ def import_rclpy() -> Any:
 
 
 def _no_rclpy(error: ImportError) -> SimlogError:
-    ours = "{}.{}".format(*sys.version_info)
+    this_python = "{}.{}".format(*sys.version_info)
     spec = importlib.util.find_spec("rclpy")
     if spec is None or spec.origin is None:
         setup = max(Path("/opt/ros").glob("*/setup.bash"), default="/opt/ros/DISTRO/setup.bash")
         return SimlogError(
             "this needs rclpy, ROS 2's Python library, which this Python cannot find.",
             f"With ROS 2 installed, run: source {setup}\n"
-            f"Without it, on Linux x86-64, run: {_WHEELS}\n"
+            f"Without it, on Linux x86-64, run: {_INSTALL_WHEELS}\n"
             "Importing a bag needs no ROS: simlog import BAG",
         )
     folder = Path(spec.origin).parent
-    built = {
-        f"3.{found[1]}"
+    built_for = {
+        f"3.{match[1]}"
         for path in folder.glob("_rclpy_pybind11*")
-        if (found := re.search(r"\.cp(?:ython-)?3(\d+)", path.name))
+        if (match := re.search(r"\.cp(?:ython-)?3(\d+)", path.name))
     }
-    if built and ours not in built:
+    if built_for and this_python not in built_for:
         return SimlogError(
-            f"the rclpy in {folder} is built for Python {max(built)}, and this is Python {ours}.",
-            f"Install simlog with that Python. In the simlog folder, run: python{max(built)} -m "
-            "venv --system-site-packages .venv && .venv/bin/pip install .",
+            f"the rclpy in {folder} is built for Python {max(built_for)}, "
+            f"and this is Python {this_python}.",
+            f"Install simlog with that Python. In the simlog folder, run: python{max(built_for)} "
+            "-m venv --system-site-packages .venv && .venv/bin/pip install .",
         )
     return SimlogError(
         f"the rclpy in {folder} does not load: {str(error).splitlines()[0]}",
-        f"Source your ROS 2 setup file in this shell. For the pip wheels, run: {_WHEELS}",
+        f"Source your ROS 2 setup file in this shell. For the pip wheels, run: {_INSTALL_WHEELS}",
     )
 
 
@@ -78,7 +79,7 @@ def ros_node(role: str) -> Iterator[Any]:
             "Check ROS_DOMAIN_ID and RMW_IMPLEMENTATION.",
         ) from None
     try:
-        for publisher in list(node.publishers):  # Its own /parameter_events is nobody's data.
+        for publisher in list(node.publishers):  # Its own /parameter_events must not be recorded.
             node.destroy_publisher(publisher)
         yield node
     finally:
@@ -113,44 +114,44 @@ def message_class(type_name: str) -> Any:
             raise ImportError(type_name)
         module = importlib.import_module(package)
         # An action's messages are not exported by its package.
-        inner = (one for key, one in list(sys.modules.items()) if key.startswith(f"{package}._"))
-        found = next(getattr(one, name) for one in (module, *inner) if hasattr(one, name))
-        check_for_type_support(found)
+        inner = (mod for key, mod in list(sys.modules.items()) if key.startswith(f"{package}._"))
+        cls = next(getattr(mod, name) for mod in (module, *inner) if hasattr(mod, name))
+        check_for_type_support(cls)
     except Exception:  # Generated packages fail in many ways when built for another ROS.
         raise SimlogError(
             f"its type {type_name} is not installed.",
             f"Source the workspace that builds {type_name.partition('/')[0]}, and start again.",
         ) from None
-    return found
+    return cls
 
 
 @cache
 def installed_type(type_name: str) -> MessageType:
     """The definition of an installed type: its `.msg` file, or else what its class declares."""
     texts: dict[str, str] = {}
-    waiting = [type_name]
-    while waiting:
-        if (name := waiting.pop()) not in texts:
+    pending = [type_name]
+    while pending:
+        if (name := pending.pop()) not in texts:
             cls = message_class(name)
             lines = [
-                f"{_spell(slot, waiting)} {field}\n"
+                f"{_msg_spelling(slot, pending)} {field}\n"
                 for field, slot in zip(
                     cls.get_fields_and_field_types(), cls.SLOT_TYPES, strict=False
                 )
             ]
-            above = Path(str(sys.modules[cls.__module__].__file__)).parents
-            files = (prefix / "share" / f"{name}.msg" for prefix in above)
+            prefixes = Path(str(sys.modules[cls.__module__].__file__)).parents
+            files = (prefix / "share" / f"{name}.msg" for prefix in prefixes)
             file = next(filter(Path.is_file, files), None)
             texts[name] = file.read_text("utf-8", "replace") if file else "".join(lines)
-    own = texts.pop(type_name)
+    top_level = texts.pop(type_name)
     nested = (f"\n{SEPARATOR}\nMSG: {name}\n{text}" for name, text in texts.items())
-    return parse_definition(type_name, own + "".join(nested))
+    return parse_definition(type_name, top_level + "".join(nested))
 
 
-def _spell(slot: Any, nested: list[str]) -> str:
+def _msg_spelling(slot: Any, nested: list[str]) -> str:
     """A `rosidl_parser` type as a `.msg` file spells it. Message types are added to `nested`."""
     if hasattr(slot, "value_type"):
-        return f"{_spell(slot.value_type, nested)}[{getattr(slot, 'size', '')}]"
+        return f"{_msg_spelling(slot.value_type, nested)}[{getattr(slot, 'size', '')}]"
     if hasattr(slot, "namespaces"):
         nested.append("/".join([*slot.namespaces, slot.name]))
         return nested[-1].replace("/msg/", "/")

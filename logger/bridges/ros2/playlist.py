@@ -46,11 +46,13 @@ TICK_NS = 10_000_000
 LONGEST_SILENCE_NS = 10_000_000_000
 _RESET_NS = 2**48
 """`arrival_order` puts at least this between the two sides of a reset."""
-_ROWS = 1024
-_PIECE = 2**18
+_BATCH_ROWS = 1024
+_CHUNK_ROWS = 2**18
+"""Times are converted this many at once, which bounds the temporary arrays."""
+_MARGIN_TICKS = _CHUNK_ROWS // 8
 _LATCHED = re.compile(r"durability'?: '?(1|transient_local)\b")
 
-Check = Callable[[str, str, MessageType | None], None]
+PublishCheck = Callable[[str, str, MessageType | None], None]
 """Raises SimlogError if a topic cannot be published with a type of this name and definition."""
 
 
@@ -66,7 +68,7 @@ class Playlist:
         return max(int(track.arrival[-1]) for track in self.tracks) / 1e9
 
 
-def make_playlist(reader: RunReader, check: Check) -> Playlist:
+def make_playlist(reader: RunReader, check: PublishCheck) -> Playlist:
     notes: list[str] = []
     from_ros = any(
         re.fullmatch(r"\w+/(msg|srv|action)/\w+", str(info.type))
@@ -88,54 +90,54 @@ def make_playlist(reader: RunReader, check: Check) -> Playlist:
 
 
 class _Schedule:
-    """Between arrival and the replay's own time, on which resets and long silences are cut out."""
+    """Converts between arrival time and replay time, which omits resets and long silences."""
 
     def __init__(self, tracks: list[Track], pace: float) -> None:
         arrivals = np.concatenate([track.arrival for track in tracks])
         arrivals.sort(kind="stable")
         cuts = np.flatnonzero(np.diff(arrivals) > min(LONGEST_SILENCE_NS / pace, _RESET_NS))
         self._starts, ends = arrivals[np.append(0, cuts + 1)], arrivals[cuts]
-        rests = np.where(self._starts[1:] - ends > _RESET_NS, TICK_NS, LONGEST_SILENCE_NS)
-        spans = np.rint((ends - self._starts[:-1]) * pace).astype(np.int64) + rests
-        self._dues, self._pace = np.append(0, spans.cumsum()), pace
+        pauses = np.where(self._starts[1:] - ends > _RESET_NS, TICK_NS, LONGEST_SILENCE_NS)
+        spans = np.rint((ends - self._starts[:-1]) * pace).astype(np.int64) + pauses
+        self._due_times, self._pace = np.append(0, spans.cumsum()), pace
 
     def due(self, arrival: Ints) -> Ints:
         part = np.searchsorted(self._starts, arrival, "right") - 1
         since = np.rint((arrival - self._starts[part]) * self._pace)
-        return np.asarray(self._dues[part] + since.astype(np.int64))
+        return np.asarray(self._due_times[part] + since.astype(np.int64))
 
     def arrival(self, due: Ints) -> Ints:
-        part = np.searchsorted(self._dues, due, "right") - 1
-        since = (due - self._dues[part]) / self._pace
+        part = np.searchsorted(self._due_times, due, "right") - 1
+        since = (due - self._due_times[part]) / self._pace
         return np.asarray(self._starts[part] + since.astype(np.int64))
 
 
-def _in_pieces(convert: Callable[[Ints], Ints], values: Ints) -> Ints:
+def _in_chunks(convert: Callable[[Ints], Ints], values: Ints) -> Ints:
     converted = np.empty_like(values)
-    for start in range(0, len(values), _PIECE):
-        converted[start : start + _PIECE] = convert(values[start : start + _PIECE])
+    for start in range(0, len(values), _CHUNK_ROWS):
+        converted[start : start + _CHUNK_ROWS] = convert(values[start : start + _CHUNK_ROWS])
     return converted
 
 
 def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:
-    """The tracks on the replay's own time, led by a /clock if they have none."""
+    """The tracks on the replay's own time, preceded by a /clock if they have none."""
     schedule = _Schedule(tracks, pace)
-    timed = [replace(track, arrival=_in_pieces(schedule.due, track.arrival)) for track in tracks]
+    timed = [replace(track, arrival=_in_chunks(schedule.due, track.arrival)) for track in tracks]
     if any(track.topic == CLOCK_TOPIC for track in tracks):
         return timed
 
-    def shown(due: Ints) -> Ints:
+    def clock_time(due: Ints) -> Ints:
         arrival = schedule.arrival(due)
         first, last = np.searchsorted(ticks.arrival, arrival[[0, -1]])
-        near = slice(max(first - _PIECE // 8, 0), last + _PIECE // 8)
+        near = slice(max(first - _MARGIN_TICKS, 0), last + _MARGIN_TICKS)
         return Ticks(ticks.arrival[near], ticks.time[near]).at(arrival)
 
     end = max(int(track.arrival[-1]) for track in timed)
     grid = np.append(np.arange(0, end, TICK_NS), end)
-    times = _in_pieces(shown, grid)
+    times = _in_chunks(clock_time, grid)
     if (known := times >= 0).any():
         grid, times = (grid, times) if known.all() else (grid[known], times[known])
-        # Nodes take any step back for a reset, and stamps that arrived out of order are none.
+        # Nodes treat any step back as a reset, which stamps that are out of order must not cause.
         for episode in np.split(times, find_resets(times)):
             np.maximum.accumulate(episode, out=episode)
         timed.insert(0, Track(CLOCK_TOPIC, CLOCK_TYPE, grid, _clock_messages(times)))
@@ -143,18 +145,18 @@ def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:
 
 
 def _clock_messages(times: Ints) -> Iterator[bytes]:
-    for start in range(0, len(times), _ROWS):
-        seconds, rest = np.divmod(times[start : start + _ROWS], 10**9)
+    for start in range(0, len(times), _BATCH_ROWS):
+        seconds, rest = np.divmod(times[start : start + _BATCH_ROWS], 10**9)
         columns = {"clock.sec": from_numpy(seconds), "clock.nanosec": from_numpy(rest)}
         yield from encode(CLOCK_TYPE, columns)
 
 
 def _as_recorded(
-    reader: RunReader, check: Check, notes: list[str]
+    reader: RunReader, check: PublishCheck, notes: list[str]
 ) -> tuple[list[Track], Ticks | None]:
-    """Each stream under its own topic and type. One that cannot be sends its channels by name."""
+    """Each stream under its own topic and type. Failing that, its channels as a JointState."""
     manifest, clock, bound = reader.manifest, StreamClock(reader), bindings(reader)
-    tracks, stand_ins, received = [], [], {}
+    tracks, substitutes, received = [], [], {}
     for stream, info in manifest.streams.items():
         if not info.rows or RECEIVE not in reader.columns(stream):
             continue
@@ -168,22 +170,22 @@ def _as_recorded(
             check(topic, str(info.type), message)
         except SimlogError as error:
             members = [
-                one
-                for one in bound
-                if one.stream == stream and one.name != "frame" and not one.entry.gravity
+                member
+                for member in bound
+                if member.stream == stream and member.name != "frame" and not member.entry.gravity
             ]
             notes.append(f"{topic} is not published: {error.problem}")
             if members:
-                columns = {clock.column(stream), *(c for one in members for c in one.columns)}
+                columns = {clock.column(stream)}.union(*(member.columns for member in members))
                 table = reader.read(stream, sorted(columns))
-                values = {one.name: one.read(table, table.num_rows) for one in members}
-                stand_ins.append(Samples(clock.times(stream, table), arrival, values))
+                values = {member.name: member.read(table, table.num_rows) for member in members}
+                substitutes.append(Samples(clock.times(stream, table), arrival, values))
                 notes[-1] += f" Its {', '.join(values)} is sent by name, as a JointState."
             continue
         qos = f"{info.details.get('qos')} {info.details.get('offered_qos_profiles')}"
         payloads = _recorded_messages(reader, stream, message)
         tracks.append(Track(topic, str(info.type), arrival, payloads, bool(_LATCHED.search(qos))))
-    tracks += named_tracks(stand_ins, set(), taken={track.topic for track in tracks})
+    tracks += named_tracks(substitutes, set(), taken={track.topic for track in tracks})
     if not tracks:
         return [], None
     if (reference := clock.reference or clock_stream(reader)) is not None:
@@ -191,7 +193,7 @@ def _as_recorded(
     if not bound or clock.base.clock == "receive":
         longest = max(received.values(), key=lambda times: times[-1] - times[0])
         return tracks, Ticks.of(longest, longest)
-    lead = max((one.stream for one in bound), key=lambda stream: reader.info(stream).rows)
+    lead = max((binding.stream for binding in bound), key=lambda name: reader.info(name).rows)
     times = clock.times(lead, reader.read(lead, [clock.column(lead)]))
     return tracks, Ticks.of(received[lead], times)
 
@@ -201,7 +203,7 @@ def _recorded_messages(
 ) -> Iterator[bytes]:
     frames = reader.info(stream).kind == "frames"
     encoder = message and TopicEncoder(message, frames)
-    for batch in small_batches(reader.batches(stream, rows=1 if frames else _ROWS)):
+    for batch in small_batches(reader.batches(stream, rows=1 if frames else _BATCH_ROWS)):
         yield from encoder.encode(batch) if encoder else batch[RAW].to_pylist()
 
 
@@ -211,11 +213,11 @@ def _from_channels(reader: RunReader) -> tuple[list[Track], Ticks | None]:
     series = read_signals(reader, bound).series if bound else {}
     if not series:
         return [], None
-    lines = {bound[name].stream: one.timeline for name, one in series.items()}
+    timelines = {bound[name].stream: channel.timeline for name, channel in series.items()}
     spans: dict[int, list[int]] = {}
-    for line in lines.values():
-        for episode, rows in line.episodes.items():
-            spans.setdefault(episode, []).extend(line.time[rows][[0, -1]].tolist())
+    for timeline in timelines.values():
+        for episode, rows in timeline.episodes.items():
+            spans.setdefault(episode, []).extend(timeline.time[rows][[0, -1]].tolist())
     shifts, end = np.zeros(max(spans) + 1, np.int64), 0
     for episode, times in sorted(spans.items()):
         shifts[episode] = end - min(times)
@@ -223,29 +225,32 @@ def _from_channels(reader: RunReader) -> tuple[list[Track], Ticks | None]:
     # ROS time cannot be negative.
     origin = min(0, *(min(times) for times in spans.values()))
 
-    def samples(line: Timeline, names: list[str]) -> Samples:
+    def samples(timeline: Timeline, names: list[str]) -> Samples:
         values = {name: series[name].values for name in names}
-        return Samples(line.time - origin, line.time + shifts[line.episode], values)
+        return Samples(timeline.time - origin, timeline.time + shifts[timeline.episode], values)
 
     sources = [
-        samples(line, [name for name in series if bound[name].stream == stream and name != "frame"])
-        for stream, line in lines.items()
+        samples(
+            timeline, [name for name in series if bound[name].stream == stream and name != "frame"]
+        )
+        for stream, timeline in timelines.items()
     ]
     gravity = {name for name in ACCELERATIONS if name in series and bound[name].entry.gravity}
     tracks = standard_tracks(sources, gravity)
     if frames := series.get("frame"):
         source = bound["frame"]
-        moments = samples(frames.timeline, [])
-        tracks.append(_camera(reader, source.stream, source.fields[0].column, frames, moments))
-    arrivals, first = np.unique(np.concatenate([s.arrival for s in sources]), return_index=True)
-    return tracks, Ticks(arrivals, np.concatenate([s.time for s in sources])[first])
+        timing = samples(frames.timeline, [])
+        tracks.append(_camera(reader, source.stream, source.fields[0].column, frames, timing))
+    arrivals = np.concatenate([part.arrival for part in sources])
+    arrivals, first = np.unique(arrivals, return_index=True)
+    return tracks, Ticks(arrivals, np.concatenate([part.time for part in sources])[first])
 
 
-def _camera(reader: RunReader, stream: str, column: str, frames: Series, moments: Samples) -> Track:
+def _camera(reader: RunReader, stream: str, column: str, frames: Series, timing: Samples) -> Track:
     """Frames go out in the order in which they are stored, so that few are in memory."""
     rows = frames.values.astype(np.int64)
     times = np.full(reader.info(stream).rows, NO_TIME)
-    times[rows] = moments.time
+    times[rows] = timing.time
 
     def payloads() -> Iterator[bytes]:
         for row, batch in enumerate(reader.batches(stream, [column], rows=1)):
@@ -253,5 +258,5 @@ def _camera(reader: RunReader, stream: str, column: str, frames: Series, moments
                 columns = picture_columns(batch[column].to_pylist())
                 yield from encode(COMPRESSED, columns | header_columns(times[[row]], "camera"))
 
-    arrival = np.maximum.accumulate(moments.arrival[np.argsort(rows)])
+    arrival = np.maximum.accumulate(timing.arrival[np.argsort(rows)])
     return Track("/camera/image/compressed", COMPRESSED, arrival, payloads())

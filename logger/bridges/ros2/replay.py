@@ -24,16 +24,17 @@ from simlog.logger.runs.run import Run
 from simlog.schemas.errors import SimlogError, UsageError
 
 _MATCHING_S = 0.3
-"""A subscription hears of a match a little after its publisher does."""
-_LEAST_DEPTH = 16
-_OTHERS_S = 1.0
+"""A subscription learns of a match a little after its publisher does."""
+_MIN_DEPTH = 16
+_MORE_SUBSCRIBERS_S = 1.0
+_SUBSCRIBER_POLL_S, _ACKNOWLEDGE_POLL_S = 0.02, 0.1
 _ACKNOWLEDGE_S = 5.0
 """Fast DDS asks for acknowledgements every 3 s."""
 
 
 @dataclass
 class Replay:
-    """What a replay publishes, and in the end how far it came."""
+    """What a replay publishes, and in the end how far it got."""
 
     run_id: str
     topics: dict[str, str]
@@ -67,7 +68,7 @@ def replay(
         )
     run = open_run(run, logs)
     with ros_node("replay") as node, stop_requests() as stop:
-        playlist = make_playlist(run.reader, _check)
+        playlist = make_playlist(run.reader, _check_publishable)
         topics = {track.topic: track.type for track in playlist.tracks}
         report = Replay(run.id, topics, playlist.seconds, playlist.notes)
         publishers, queues = [], []
@@ -79,21 +80,21 @@ def replay(
         if announce:
             announce(report)
         _await_subscribers(publishers, wait_s, stop)
-        began, played = time.monotonic(), 0.0
-        for due, index, payload in heapq.merge(*queues):
-            early = began + due / 1e9 / speed - time.monotonic()
-            if stop.is_set() or (early > 0 and pause(early, stop)):
+        began, played_s = time.monotonic(), 0.0
+        for due_ns, index, payload in heapq.merge(*queues):
+            early_s = began + due_ns / 1e9 / speed - time.monotonic()
+            if stop.is_set() or (early_s > 0 and pause(early_s, stop)):
                 break
             publishers[index].publish(payload)
-            report.messages, played = report.messages + 1, due / 1e9
+            report.messages, played_s = report.messages + 1, due_ns / 1e9
         else:
             report.finished = True
-        report.speed = played / (time.monotonic() - began)
+        report.speed = played_s / (time.monotonic() - began)
         _await_delivery(publishers, stop)
     return report
 
 
-def _check(topic: str, type_name: str, recorded: MessageType | None) -> None:
+def _check_publishable(topic: str, type_name: str, recorded: MessageType | None) -> None:
     if not TOPIC_NAME.fullmatch(topic):
         raise SimlogError("ROS 2 allows no such name.", "Export the stream instead.")
     installed = installed_type(type_name)
@@ -105,7 +106,7 @@ def _check(topic: str, type_name: str, recorded: MessageType | None) -> None:
 
 
 def _publisher(node: Any, track: Track, message_bytes: int) -> Any:
-    depth = min(queue_depth(track.type), max(BACKLOG_BYTES // max(message_bytes, 1), _LEAST_DEPTH))
+    depth = min(queue_depth(track.type), max(BACKLOG_BYTES // max(message_bytes, 1), _MIN_DEPTH))
     qos = qos_profile(depth, reliable=True, latched=track.latched)  # It suits every subscriber.
     return node.create_publisher(message_class(track.type), track.topic, qos)
 
@@ -113,23 +114,23 @@ def _publisher(node: Any, track: Track, message_bytes: int) -> Any:
 def _await_subscribers(publishers: list[Any], wait_s: float, stop: threading.Event) -> None:
     """Wait for a first subscriber, and then for as long as more keep coming.
 
-    One that takes only /clock is not the first: every node on simulation time does that.
+    A subscriber to /clock alone does not count as the first: every node on simulation time is one.
     """
-    driving = [publisher.topic_name != CLOCK_TOPIC for publisher in publishers]
+    carries_data = [publisher.topic_name != CLOCK_TOPIC for publisher in publishers]
     deadline, known = time.monotonic() + wait_s, 0
-    while time.monotonic() < deadline and not pause(0.02, stop):
+    while time.monotonic() < deadline and not pause(_SUBSCRIBER_POLL_S, stop):
         counts = [publisher.get_subscription_count() for publisher in publishers]
-        if sum(counts) > known and any(compress(counts, driving)):
+        if sum(counts) > known and any(compress(counts, carries_data)):
             known = sum(counts)
-            deadline = time.monotonic() + (_MATCHING_S if all(counts) else _OTHERS_S)
+            deadline = time.monotonic() + (_MATCHING_S if all(counts) else _MORE_SUBSCRIBERS_S)
 
 
 def _await_delivery(publishers: list[Any], stop: threading.Event) -> None:
     """Messages that are still being sent are lost with their publisher."""
     from rclpy.duration import Duration
 
-    deadline, moment = time.monotonic() + _ACKNOWLEDGE_S, Duration(seconds=0.1)
+    deadline, timeout = time.monotonic() + _ACKNOWLEDGE_S, Duration(seconds=_ACKNOWLEDGE_POLL_S)
     for publisher in publishers:
         while not stop.is_set() and time.monotonic() < deadline:
-            if publisher.wait_for_all_acked(moment):
+            if publisher.wait_for_all_acked(timeout):
                 break

@@ -30,22 +30,26 @@ class Selection:
         self.patterns |= {name: re.compile(re.escape(name)) for name in also}
 
     def names(self, topic: str) -> bool:
+        """Whether the user asked for this topic, by name or by pattern."""
         return any(pattern.fullmatch(topic) for pattern in self.patterns.values())
 
     def takes(self, topic: str, type_name: str) -> bool:
-        unasked = topic == CLOCK_TOPIC or (self.everything and not is_bulky(type_name))
-        return unasked or self.names(topic)
+        by_default = topic == CLOCK_TOPIC or (self.everything and not is_bulky(type_name))
+        return by_default or self.names(topic)
 
     def unmatched(self, topics: Iterable[str]) -> list[str]:
-        """The words that none of these topics answers."""
+        """The names and patterns that match none of these topics."""
         topics = set(topics)
-        left = ((word, one) for word, one in self.patterns.items() if word not in topics)
-        return [word for word, one in left if not any(map(one.fullmatch, topics))]
+        return [
+            word
+            for word, pattern in self.patterns.items()
+            if word not in topics and not any(map(pattern.fullmatch, topics))
+        ]
 
 
 def _pattern(word: str) -> re.Pattern[str]:
     try:
-        # No topic's name holds any of these signs, so they tell the three forms apart.
+        # No topic's name holds any of these characters, so they tell the three forms apart.
         if re.search(r"[.+^$|(\\]", word):
             return re.compile(f"/?(?:{word})")
         name = word if word.startswith(("/", "*")) else f"/{word}"

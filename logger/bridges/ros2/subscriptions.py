@@ -12,15 +12,19 @@ from typing import Any
 
 from simlog.logger.bridges.ros2.node import message_class, qos_profile
 from simlog.logger.bridges.ros2.selection import is_bulky
-from simlog.logger.bridges.ros2.wall_clock import WallClock, steadied
+from simlog.logger.bridges.ros2.wall_clock import WallClock, without_steps
 
 DEPTH = 5000
 """Fast DDS holds no more than this, and refuses new messages if the depth is greater."""
 BULKY_DEPTH = 64
 BACKLOG_BYTES = 128 * 2**20
 _OVERHEAD_BYTES = 700
-_BRIEF_S = 0.005
-_REMEMBERED = 4 * DEPTH
+"""The memory that a waiting message takes beside its payload."""
+_MIN_RATE_INTERVAL_S = 0.005
+_MAX_QUEUE_FILL = 0.25
+_MAX_DUPLICATE_KEYS = 4 * DEPTH
+_MAX_SUBSCRIPTIONS = 4
+"""Of one topic: reliable or best effort, each latched or volatile."""
 
 Message = tuple[bytes, int, int, int, bytes | None]
 """Its bytes, when it was received and sent, its sequence number, and its publisher's gid.
@@ -28,9 +32,10 @@ Message = tuple[bytes, int, int, int, bytes | None]
 A number that the middleware does not give is zero. Python's collector skips such flat tuples,
 where a backlog of rclpy's dicts would stop every thread for a tenth of a second.
 """
+_PAYLOAD, _RECEIVED, _SENT = 0, 1, 2
 
 
-def _flat(taken: Iterable[tuple[bytes, dict[str, Any]]]) -> list[Message]:
+def _to_messages(taken: Iterable[tuple[bytes, dict[str, Any]]]) -> list[Message]:
     return [
         (
             payload,
@@ -48,13 +53,15 @@ def queue_depth(type_name: str) -> int:
 
 
 @dataclass
-class Taken:
-    lane: int
+class Chunk:
+    """The messages that one subscription's queue held when it was emptied."""
+
+    subscription: int
     messages: list[Message]
     overflowed: bool
     """Whether older messages were pushed out of a queue before these were taken."""
-    size: int
-    at: float
+    size_bytes: int
+    taken_at: float
     shifts_ns: tuple[int, int] = (0, 0)
     """How far the system clock had been set before these arrived, and after."""
 
@@ -63,7 +70,7 @@ class Inbox:
     """The subscriptions of one topic, and the messages that wait to be stored.
 
     A subscription that suits every publisher would give up resending and latched messages, so
-    there is one (a lane) for each kind of publisher. Lanes overlap: see `Duplicates`.
+    there is one for each kind of publisher. A message may reach several: see `Duplicates`.
     """
 
     def __init__(
@@ -71,97 +78,104 @@ class Inbox:
     ) -> None:
         self.topic = topic
         self.kinds: list[tuple[bool, bool]] = []
-        """Whether each lane is reliable, and whether it is latched."""
+        """Whether each subscription is reliable, and whether it is latched."""
         self._node = node
         self._class = message_class(type_name)
         self._depth = queue_depth(type_name)
         self._callbacks = callbacks
         self._clock, self._reading = clock, clock.read()
         self._closed = False
-        self._lanes: list[tuple[Any, deque[Message]]] = []
-        self._waiting: deque[Taken] = deque()
-        self._size = 0
-        self._emptied = 0.0
+        self._subscriptions: list[tuple[Any, deque[Message]]] = []
+        self._waiting: deque[Chunk] = deque()
+        self._backlog_bytes = 0
+        self._emptied_at = 0.0
         self._rate_hz = 0.0
         self._lock = threading.Lock()
 
-    def follow(self, publishers: Iterable[Any]) -> None:
-        """Open a lane for each kind of publisher that has none."""
+    def subscribe(self, publishers: Iterable[Any]) -> None:
+        """Subscribe for each kind of publisher that has no subscription yet."""
         for publisher in publishers:
             offered = publisher.qos_profile
             kind = offered.reliability.name == "RELIABLE", offered.durability.name != "VOLATILE"
             if kind not in self.kinds:
-                called: deque[Message] = deque()
+                delivered: deque[Message] = deque()
                 subscription = self._node.create_subscription(
                     self._class,
                     self.topic,
-                    _callback(called),
+                    _callback(delivered),
                     qos_profile(self._depth, *kind),
                     raw=True,
                 )
                 self.kinds.append(kind)
-                self._lanes.append((subscription, called))
+                self._subscriptions.append((subscription, delivered))
 
     def matched(self) -> bool:
-        """Whether each lane has met a publisher. Humble cannot tell, and is taken at its word."""
-        counts = (getattr(one, "get_publisher_count", None) for one, _ in self._lanes)
-        return bool(self._lanes) and all(count is None or count() for count in counts)
+        """Whether each subscription has a publisher. Humble cannot tell, so there it is assumed."""
+        counts = (getattr(sub, "get_publisher_count", None) for sub, _ in self._subscriptions)
+        return bool(self._subscriptions) and all(count is None or count() for count in counts)
 
     def take(self, last: bool = False) -> None:
-        """Empty the middleware's queues. Past `BACKLOG_BYTES`, the oldest messages give way."""
+        """Empty the middleware's queues. Past `BACKLOG_BYTES`, the oldest messages are dropped."""
         with self._lock:
             self._take()
             self._closed |= last
 
-    def needs_emptying(self, patience_s: float) -> bool:
-        """Whether the queues fill quickly, or have not been emptied for that long."""
-        waited = time.monotonic() - self._emptied
-        return waited > patience_s or self._rate_hz * patience_s > self._depth / 4
+    def needs_emptying(self, interval_s: float) -> bool:
+        """Whether the queues would fill too far in that time, or have waited for longer."""
+        overdue = time.monotonic() - self._emptied_at > interval_s
+        return overdue or self._rate_hz * interval_s > _MAX_QUEUE_FILL * self._depth
 
     def _take(self) -> None:
         if self._closed:
             return
-        now, most = time.monotonic(), 0
-        lanes = [self._drain(*lane) for lane in self._lanes]
+        now, longest = time.monotonic(), 0
+        queues = [self._drain(*subscription) for subscription in self._subscriptions]
         before, self._reading = self._reading, self._clock.read()
         shifts = before.shift_ns, self._reading.shift_ns
-        for lane, messages in enumerate(lanes):
+        for index, messages in enumerate(queues):
             if not messages:
                 continue
             if any(shifts):
-                times = steadied([one[1] for one in messages], before, self._reading)
-                messages = [(one[0], at, *one[2:]) for one, at in zip(messages, times, strict=True)]
-            most = max(most, len(messages))
-            size = sum([len(one[0]) for one in messages]) + _OVERHEAD_BYTES * len(messages)
-            taken = Taken(lane, messages, len(messages) >= self._depth, size, now, shifts)
-            self._waiting.append(taken)
-            self._size += size
-            while self._size > BACKLOG_BYTES and len(self._waiting) > len(self._lanes):
-                self._size -= self._waiting.popleft().size
+                stamps = [message[_RECEIVED] for message in messages]
+                stamps = without_steps(stamps, before, self._reading)
+                messages = [
+                    (message[_PAYLOAD], received, *message[_SENT:])
+                    for message, received in zip(messages, stamps, strict=True)
+                ]
+            longest = max(longest, len(messages))
+            size = sum([len(message[_PAYLOAD]) for message in messages])
+            size += _OVERHEAD_BYTES * len(messages)
+            overflowed = len(messages) >= self._depth
+            self._waiting.append(Chunk(index, messages, overflowed, size, now, shifts))
+            self._backlog_bytes += size
+            while self._backlog_bytes > BACKLOG_BYTES and len(self._waiting) > len(
+                self._subscriptions
+            ):
+                self._backlog_bytes -= self._waiting.popleft().size_bytes
                 self._waiting[0].overflowed = True
-        if now - self._emptied > _BRIEF_S:
-            self._rate_hz = most / (now - self._emptied)
-        self._emptied = now
+        if now - self._emptied_at > _MIN_RATE_INTERVAL_S:
+            self._rate_hz = longest / (now - self._emptied_at)
+        self._emptied_at = now
 
-    def _drain(self, subscription: Any, called: deque[Message]) -> list[Message]:
+    def _drain(self, subscription: Any, delivered: deque[Message]) -> list[Message]:
         if self._callbacks:
-            return [called.popleft() for _ in range(len(called))]
+            return [delivered.popleft() for _ in range(len(delivered))]
         take = partial(subscription.handle.take_message, self._class, True)
-        return _flat(islice(iter(take, None), self._depth))
+        return _to_messages(islice(iter(take, None), self._depth))
 
-    def collect(self) -> list[Taken]:
+    def collect(self) -> list[Chunk]:
         """All that has arrived up to now."""
         with self._lock:
             self._take()
-            waiting, self._waiting, self._size = self._waiting, deque(), 0
+            waiting, self._waiting, self._backlog_bytes = self._waiting, deque(), 0
         return list(waiting)
 
 
-def _callback(called: deque[Message]) -> Callable[..., None]:
+def _callback(delivered: deque[Message]) -> Callable[..., None]:
     from rclpy.subscription import Subscription
 
     def with_info(payload: bytes, info: dict[str, Any]) -> None:
-        called.extend(_flat([(payload, info)]))
+        delivered.extend(_to_messages([(payload, info)]))
 
     if hasattr(Subscription, "CallbackType"):
         return with_info
@@ -169,7 +183,7 @@ def _callback(called: deque[Message]) -> Callable[..., None]:
 
 
 def can_take(node: Any) -> bool:
-    """Whether this rclpy has `take_message`, which is not public, in the form known here."""
+    """Whether this rclpy has `take_message`, which is not public, with the expected signature."""
     cls = message_class("builtin_interfaces/msg/Time")
     probe = node.create_subscription(cls, "~/_probe", _callback(deque()), 1, raw=True)
     try:
@@ -196,40 +210,41 @@ def type_hash(endpoint: Any) -> str | None:
 
 
 class Duplicates:
-    """Keeps one copy of a message that reaches several lanes.
+    """Keeps one copy of a message that reaches several subscriptions.
 
-    A message is known by the time at which it was sent, or else by its bytes. Equal ones may be
-    different messages, so a lane's nth copy is new unless another lane has already had n.
+    A message is identified by its send time, or else by its bytes. Different messages may be
+    equal in those, so a subscription's nth copy is new unless another has already had n.
     """
 
     def __init__(self) -> None:
-        self._alone = array("q")
+        self._send_times = array("q")
+        """The latest send times, kept while the topic has a single subscription."""
         self._counts: dict[int, list[int]] = {}
         self._older: dict[int, list[int]] = {}
 
-    def merge(self, waiting: list[Taken], lanes: int) -> list[Message]:
-        if lanes == 1:
-            messages = [message for taken in waiting for message in taken.messages]
-            # A lane that opens later may be sent these again, as latched history.
-            self._alone.extend([message[2] for message in messages])
-            if len(self._alone) > 2 * DEPTH:
-                del self._alone[:-DEPTH]
+    def merge(self, waiting: list[Chunk], subscriptions: int) -> list[Message]:
+        if subscriptions == 1:
+            messages = [message for chunk in waiting for message in chunk.messages]
+            # A later subscription may be sent these again, as latched history.
+            self._send_times.extend([message[_SENT] for message in messages])
+            if len(self._send_times) > 2 * DEPTH:
+                del self._send_times[:-DEPTH]
             return messages
-        for sent in self._alone:
+        for sent in self._send_times:
             self._is_new(sent, 0)
-        del self._alone[:]
+        del self._send_times[:]
         messages = [
             message
-            for taken in waiting
-            for message in taken.messages
-            if self._is_new(message[2] or hash(message[0]), taken.lane)
+            for chunk in waiting
+            for message in chunk.messages
+            if self._is_new(message[_SENT] or hash(message[_PAYLOAD]), chunk.subscription)
         ]
-        return sorted(messages, key=lambda message: message[1])
+        return sorted(messages, key=lambda message: message[_RECEIVED])
 
-    def _is_new(self, key: int, lane: int) -> bool:
-        if len(self._counts) > _REMEMBERED:
+    def _is_new(self, key: int, subscription: int) -> bool:
+        if len(self._counts) > _MAX_DUPLICATE_KEYS:
             self._older, self._counts = self._counts, {}
-        counts = self._counts.setdefault(key, self._older.get(key) or [0, 0, 0, 0])
-        new = counts[lane] == max(counts)
-        counts[lane] += 1
+        counts = self._counts.setdefault(key, self._older.get(key) or [0] * _MAX_SUBSCRIPTIONS)
+        new = counts[subscription] == max(counts)
+        counts[subscription] += 1
         return new

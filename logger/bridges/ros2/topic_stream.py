@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from simlog.logger.bridges.ros2.losses import SequenceLosses, StampLosses, Stamps
 from simlog.logger.bridges.ros2.selection import is_bulky
-from simlog.logger.bridges.ros2.subscriptions import Duplicates, Inbox, Taken
+from simlog.logger.bridges.ros2.subscriptions import Chunk, Duplicates, Inbox
 from simlog.logger.ros.frames import holds_frames, to_frames
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.logger.ros.types import MessageType
@@ -18,7 +18,10 @@ QUIET_S = 2.0
 _QUIET_PERIODS = 10
 _STEADY_ARRIVALS = 5
 _COMPRESS_S = 0.05
+"""Images are compressed only if that ends within this time of their being taken."""
 _COMPRESSED_BYTES_PER_S = 40e6
+_EMPTY_IMAGE = b"\0\1" + bytes(126)
+"""The header of little-endian CDR, and fields that are all zero."""
 
 
 class TopicStream:
@@ -40,19 +43,20 @@ class TopicStream:
         """When the last message was taken, by `time.monotonic`."""
         self.stepped = False
         """Whether its header stamps took a step together with the system clock."""
-        self._frames = holds_frames(self.decoder.schema, type_name)
-        self.info = StreamInfo(kind="frames" if self._frames else "table", type=type_name)
+        self._holds_frames = holds_frames(self.decoder.schema, type_name)
+        self.info = StreamInfo(kind="frames" if self._holds_frames else "table", type=type_name)
         """Replaced whole when the losses or details change."""
         self._lag: tuple[int, int] | None = None
+        """The system clock's shift, and how far the header stamp then lagged the receive time."""
         self._first_taken_at = 0.0
         self._arrivals = 0
         self._duplicates = Duplicates()
-        self._numbered: SequenceLosses | None = None
-        self._estimated: StampLosses | None = None
-        if self._frames:  # What loads late must be loaded before any real picture waits.
+        self._sequence_losses: SequenceLosses | None = None
+        self._stamp_losses: StampLosses | None = None
+        if self._holds_frames:  # Warm up, so that no real image waits for an import.
             import PIL.Image  # noqa: F401
 
-            to_frames(self.decoder.batch([b"\0\1" + bytes(126)], [1]), self.type)
+            to_frames(self.decoder.batch([_EMPTY_IMAGE], [1]), self.type)
 
     def batch(self) -> pa.RecordBatch | None:
         """The rows of all the messages that wait."""
@@ -60,53 +64,54 @@ class TopicStream:
         messages = self._duplicates.merge(waiting, len(self.inbox.kinds))
         if not messages:
             return None
-        payloads, *stamps, gids = zip(*messages, strict=True)
-        received, sent, numbers = np.array(stamps, np.int64)
-        numbered = all(stamps[2])
+        payloads, receive_times, send_times, sequence, gids = zip(*messages, strict=True)
+        received, sent, numbers = np.array([receive_times, send_times, sequence], np.int64)
+        numbered = all(sequence)
         batch = self.decoder.batch(payloads, received, sent, numbers if numbered else None)
-        overflowed = any(taken.overflowed for taken in waiting)
-        sent = sent if all(stamps[1]) else received
-        stepping = self._compare_stamps(batch, int(received[-1]), waiting)
+        overflowed = any(chunk.overflowed for chunk in waiting)
+        sent = sent if all(send_times) else received
+        clock_was_set = self._compare_stamps(batch, int(received[-1]), waiting)
         if numbered:
-            self._numbered = self._numbered or SequenceLosses()
-            self._numbered.expected = len(self.publishers)
-            self._numbered.add(numbers, sent, gids, overflowed)
+            self._sequence_losses = self._sequence_losses or SequenceLosses()
+            self._sequence_losses.expected_publishers = len(self.publishers)
+            self._sequence_losses.add(numbers, sent, gids, overflowed)
         else:
-            self._estimated = self._estimated or StampLosses()
-            if stepping:
-                self._estimated.interrupt()
+            self._stamp_losses = self._stamp_losses or StampLosses()
+            if clock_was_set:
+                self._stamp_losses.interrupt()
             else:
-                self._estimated.add(_own_stamps(batch, sent), overflowed)
+                self._stamp_losses.add(_own_stamps(batch, sent), overflowed)
         self.rows += len(messages)
         self._arrivals += len(waiting)
-        self.last_taken_at = waiting[-1].at
-        self._first_taken_at = self._first_taken_at or waiting[0].at
-        if not self._frames:
+        self.last_taken_at = waiting[-1].taken_at
+        self._first_taken_at = self._first_taken_at or waiting[0].taken_at
+        if not self._holds_frames:
             return batch
-        # Pictures that would keep the disk waiting are stored as they are.
-        needed = sum(map(len, payloads)) / _COMPRESSED_BYTES_PER_S
-        return to_frames(batch, self.type, time.monotonic() - waiting[0].at + needed < _COMPRESS_S)
+        compress_s = sum(map(len, payloads)) / _COMPRESSED_BYTES_PER_S
+        waited_s = time.monotonic() - waiting[0].taken_at
+        return to_frames(batch, self.type, waited_s + compress_s < _COMPRESS_S)
 
-    def _compare_stamps(self, batch: pa.RecordBatch, received: int, waiting: list[Taken]) -> bool:
+    def _compare_stamps(self, batch: pa.RecordBatch, received: int, waiting: list[Chunk]) -> bool:
         """Bring `stepped` up to date. True if the system clock was set since the last batch."""
-        first, last = waiting[0].shifts_ns[0], waiting[-1].shifts_ns[1]
-        place = self.decoder.schema.get_field_index(clock_column("header"))
-        lag = received - ((batch.column(place)[-1].as_py() or 0) if place >= 0 else 0)
-        shift, usual = self._lag or (last, lag)
-        if step := last - shift:
-            self.stepped |= abs(lag - usual + step) < abs(step) / 2
-        if first == last:
-            self._lag = last, lag
-        return bool(step) or first != last
+        (shift_before, _), (_, shift_after) = waiting[0].shifts_ns, waiting[-1].shifts_ns
+        column = self.decoder.schema.get_field_index(clock_column("header"))
+        stamp = batch.column(column)[-1].as_py() if column >= 0 else None
+        lag = received - (stamp or 0)
+        usual_shift, usual_lag = self._lag or (shift_after, lag)
+        if step := shift_after - usual_shift:
+            self.stepped |= abs(lag - usual_lag + step) < abs(step) / 2
+        if shift_before == shift_after:
+            self._lag = shift_after, lag
+        return bool(step) or shift_before != shift_after
 
     def review(self, final: bool = False) -> None:
         """Bring `info` and `quiet` up to date."""
         silent_s, losses = time.monotonic() - self.last_taken_at, None
-        if self._numbered:
-            self._numbered.settle(None if final or silent_s > QUIET_S / 2 else 0)
-            losses = self._numbered.losses()
-        elif self._estimated:
-            losses = self._estimated.losses()
+        if self._sequence_losses:
+            self._sequence_losses.settle(None if final or silent_s > QUIET_S / 2 else 0)
+            losses = self._sequence_losses.losses()
+        elif self._stamp_losses:
+            losses = self._stamp_losses.losses()
         details = {
             "qos": [
                 {
@@ -128,14 +133,14 @@ class TopicStream:
 
     @property
     def before_first(self) -> int | None:
-        return self._numbered.before_first if self._numbered else None
+        return self._sequence_losses.before_first if self._sequence_losses else None
 
 
-def _own_stamps(batch: pa.RecordBatch, otherwise: Stamps) -> Stamps:
+def _own_stamps(batch: pa.RecordBatch, fallback: Stamps) -> Stamps:
     """The messages' own stamps, which are steadier than the times at which they were sent."""
     for name in map(clock_column, ("header", "sim")):
         if name in batch.schema.names and not batch[name].null_count:
             stamps = np.frombuffer(batch[name].buffers()[1], np.int64, len(batch))
             if stamps.any():
                 return stamps
-    return otherwise
+    return fallback

@@ -1,6 +1,6 @@
-"""Borrowing the user's game settings, and giving them back however the sweep ends.
+"""Backing up the user's game settings, and restoring them however the sweep ends.
 
-The originals are copied to disk before any is changed. A second process, the guardian, waits for
+The originals are copied to disk before any is changed. A second process, the watchdog, waits for
 the sweep to die, and then ends its game and restores them. After a power cut, the next sweep does.
 """
 
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 
 BACKUP = "simlog-backup"
 _INDEX = "files.json"
-_END_S = 10.0
+_EXIT_TIMEOUT_S = 10.0
 
 
 def _lock(documents: Path, wait_s: float = 0) -> "BaseFileLock | None":
     return try_lock(documents / "simlog.lock", wait_s)
 
 
-def _claim(documents: Path) -> "BaseFileLock":
+def _require_lock(documents: Path) -> "BaseFileLock":
     if (lock := _lock(documents, 1)) is None:
         raise SimlogError("another sweep or drive is using the game.", "Wait for it, or stop it.")
     return lock
@@ -44,7 +44,7 @@ def _back_up(documents: Path, files: Iterable[Path]) -> None:
     shutil.rmtree(folder, ignore_errors=True)  # Without its index, it was never relied on.
     folder.mkdir()
     existed = {str(file): file.exists() for file in files}
-    for file in (Path(name) for name, there in existed.items() if there):
+    for file in (Path(name) for name, present in existed.items() if present):
         shutil.copyfile(file, folder / file.name)
     sync_tree(folder)
     with replacing(folder / _INDEX) as temporary:
@@ -74,22 +74,23 @@ def _restore(documents: Path, keep_present: bool = False) -> bool:
     return True
 
 
-def left_behind(folders: GameFolders) -> bool:
-    """Whether a sweep that no longer runs has yet to give the settings back."""
-    if not (folders.documents / BACKUP / _INDEX).exists() or not (lock := _lock(folders.documents)):
+def needs_restoring(folders: GameFolders) -> bool:
+    """Whether a sweep that no longer runs has left the settings changed."""
+    if not (folders.documents / BACKUP / _INDEX).exists():
         return False
-    lock.release()
-    return True
+    if lock := _lock(folders.documents):
+        lock.release()
+    return lock is not None
 
 
 def restore_ac(game_dir: str | Path | None = None, documents: str | Path | None = None) -> bool:
-    """Give back the game's settings that a power cut left changed. False if there are none.
+    """Restore the game's settings that a power cut left changed. False if there are none.
 
     The files that it replaces are kept in `simlog-replaced-DATE`, beside the game's `cfg`.
     """
     folder = find_game(game_dir, documents).documents
     with disk_errors(folder):
-        lock = _claim(folder)
+        lock = _require_lock(folder)
         try:
             return _restore(folder, keep_present=True)
         finally:
@@ -101,43 +102,43 @@ def borrowed(folders: GameFolders, files: Iterable[Path]) -> Iterator[Callable[[
     """Restore `files` after the block. Yields a function that takes the id of each game started."""
     documents = folders.documents
     with disk_errors(documents):
-        lock = _claim(documents)
+        lock = _require_lock(documents)
     try:
         with disk_errors(documents):
             _restore(documents, keep_present=True)
-        guardian = start_detached(__name__, documents)
-        pipe = guardian.stdin
+        watchdog = start_detached(__name__, documents)
+        pipe = watchdog.stdin
         assert pipe is not None
 
-        def guard(pid: int) -> None:
+        def watch_game(pid: int) -> None:
             with suppress(OSError, psutil.Error):
                 pipe.write(f"{pid} {psutil.Process(pid).create_time()!r}\n".encode())
 
         try:
             with disk_errors(documents):
                 _back_up(documents, files)
-            yield guard
+            yield watch_game
         finally:
             try:
                 with disk_errors(documents, f"Your settings are kept in {documents / BACKUP}."):
                     _restore(documents)
             finally:
-                guardian.communicate()
+                watchdog.communicate()
     finally:
         lock.release()
 
 
-def _guard(documents: Path) -> None:
+def _watchdog(documents: Path) -> None:
     games = [line.split() for line in sys.stdin]  # Ends when the sweep does.
-    for pid, started in games:  # First, since the game writes its settings as it leaves.
+    for pid, started in games:  # First, since the game writes its settings as it exits.
         with suppress(psutil.Error):
             if (game := psutil.Process(int(pid))).create_time() == float(started):
                 game.kill()
-                game.wait(_END_S)
-    if (documents / BACKUP / _INDEX).exists() and (lock := _lock(documents, _END_S)):
+                game.wait(_EXIT_TIMEOUT_S)
+    if (documents / BACKUP / _INDEX).exists() and (lock := _lock(documents, _EXIT_TIMEOUT_S)):
         _restore(documents)
         lock.release()
 
 
 if __name__ == "__main__":
-    _guard(Path(sys.argv[1]))
+    _watchdog(Path(sys.argv[1]))

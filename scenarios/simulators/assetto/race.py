@@ -14,11 +14,13 @@ from simlog.schemas.userfiles import UserModel
 DURATION_S = 300.0
 WINDOW = (1280, 720)
 
-_RACE = 3
+_RACE_SESSION = 3
+_MAX_LAP_S = 1800.0
+_ROAD_WARMER_C = 8
 _ENDLESS = 9999
 _NOON_H, _SUN_DEG_PER_H = 13, 16
 _OFF = {"ACTIVE": 0}
-_FIXED: dict[str, Sections] = {
+_FIXED_SETTINGS: dict[str, Sections] = {
     "assists.ini": {
         "ASSISTS": {
             **dict.fromkeys(("AUTO_SHIFTER", "AUTO_CLUTCH", "AUTO_BLIP", "TYRE_BLANKETS"), 1),
@@ -41,7 +43,7 @@ _FIXED: dict[str, Sections] = {
         },
     },
 }
-_IN_EVERY_SECTION = {"python.ini": "ACTIVE", "acos.ini": "VISIBLE"}
+_APP_SWITCHES = {"python.ini": "ACTIVE", "acos.ini": "VISIBLE"}
 """The apps, which would paint pedals and steering into the picture."""
 
 
@@ -56,18 +58,20 @@ def _percent(value: Any) -> Any:
     return round(value * 100, 6) if 0 < value <= 1 else value
 
 
-Name = Annotated[str, BeforeValidator(str), Field(pattern=r"^[^\x00-\x1f;/\\:]*$", max_length=100)]
+FolderName = Annotated[
+    str, BeforeValidator(str), Field(pattern=r"^[^\x00-\x1f;/\\:]*$", max_length=100)
+]
 
 
 class Race(UserModel):
     """Names are those of folders below the game's `content`."""
 
-    track: Name
-    car: Name
-    track_layout: Name = ""
+    track: FolderName
+    car: FolderName
+    track_layout: FolderName = ""
     opponents: int = Field(default=0, ge=0, le=63)
     grip: Annotated[float, BeforeValidator(_percent)] = Field(default=100, ge=50, le=100)
-    weather: Name = "3_clear"
+    weather: FolderName = "3_clear"
     time_of_day: Annotated[float, BeforeValidator(_hours)] = Field(default=13, ge=8, le=18)
     ai_level: int = Field(default=100, ge=70, le=100)
     air_c: int = Field(default=22, ge=0, le=45)
@@ -79,16 +83,18 @@ class Race(UserModel):
     @property
     def seconds(self) -> float:
         """The most driving to record."""
-        return self.duration_s or (1800.0 * self.laps if self.laps else DURATION_S)
+        return self.duration_s or (_MAX_LAP_S * self.laps if self.laps else DURATION_S)
 
     def installed(self, folders: GameFolders) -> "Race":
         """With names as the game spells them. Raises an error for what the game lacks."""
         content = folders.game / "content"
         track = _folder(content / "tracks", self.track, "track")
-        place = content / "tracks" / track
-        layouts = [one.parent.name for one in place.glob("*/ai")]
-        layout = self.track_layout and _choose(layouts, self.track_layout, f"layout of {track}")
-        if not layout and layouts and not (place / "ai").is_dir():
+        track_folder = content / "tracks" / track
+        layouts = [path.parent.name for path in track_folder.glob("*/ai")]
+        layout = ""
+        if self.track_layout:
+            layout = _choose(layouts, self.track_layout, f"layout of {track}")
+        elif layouts and not (track_folder / "ai").is_dir():
             raise SimlogError(f"{track} needs a track_layout.", suggest("", layouts))
         car = _folder(content / "cars", self.car, "car")
         weather = _folder(content / "weather", self.weather, "weather")
@@ -97,36 +103,39 @@ class Race(UserModel):
 
 
 def _choose(names: list[str], name: str, what: str) -> str:
-    for one in names:
-        if one.casefold() == name.strip().casefold():
-            return one
+    for candidate in names:
+        if candidate.casefold() == name.strip().casefold():
+            return candidate
     raise SimlogError(f'the game has no {what} "{name}".', suggest(name, sorted(names)))
 
 
+def _subfolders(parent: Path) -> list[str]:
+    return [path.name for path in parent.glob("*") if path.is_dir()]
+
+
 def _folder(parent: Path, name: str, what: str) -> str:
-    return _choose([one.name for one in parent.glob("*") if one.is_dir()], name, what)
+    return _choose(_subfolders(parent), name, what)
 
 
 def changed_files(folders: GameFolders) -> list[Path]:
-    names = ("race.ini", *_FIXED, *_IN_EVERY_SECTION)
+    names = ("race.ini", *_FIXED_SETTINGS, *_APP_SWITCHES)
     return [folders.game / "steam_appid.txt", *(folders.cfg / name for name in names)]
 
 
 def configure(folders: GameFolders, race: Race) -> None:
-    """Write all of `changed_files`. The game rewrites some as it leaves, so do it at each start."""
+    """Write all of `changed_files`. The game rewrites some as it exits, so do it at each start."""
     (folders.game / "steam_appid.txt").write_text(STEAM_ID, "ascii")
     write_ini(folders.cfg / "race.ini", _race_ini(folders, race), fresh=True)
-    for name, sections in _FIXED.items():
+    for name, sections in _FIXED_SETTINGS.items():
         write_ini(folders.cfg / name, sections)
-    for name, key in _IN_EVERY_SECTION.items():
+    for name, key in _APP_SWITCHES.items():
         path = folders.cfg / name
-        if having := [section for section, keys in read_ini(path).items() if key in keys]:
-            write_ini(path, {section: {key: 0} for section in having})
+        if with_key := [section for section, keys in read_ini(path).items() if key in keys]:
+            write_ini(path, {section: {key: 0} for section in with_key})
 
 
 def _race_ini(folders: GameFolders, race: Race) -> Sections:
-    found = (folders.game / "content/cars" / race.car / "skins").glob("*")
-    skins = sorted(one.name for one in found if one.is_dir()) or [""]
+    skins = sorted(_subfolders(folders.game / "content/cars" / race.car / "skins")) or [""]
     cars = {
         f"CAR_{number}": {
             "MODEL": race.car if number else "-",
@@ -156,7 +165,7 @@ def _race_ini(folders: GameFolders, race: Race) -> Sections:
         # A race, since in other sessions the AI may wait minutes before it leaves the pits.
         "SESSION_0": {
             "NAME": "Race",
-            "TYPE": _RACE,
+            "TYPE": _RACE_SESSION,
             "LAPS": _ENDLESS,
             "DURATION_MINUTES": 0,
             "SPAWN_SET": "START",
@@ -168,7 +177,7 @@ def _race_ini(folders: GameFolders, race: Race) -> Sections:
             "LAP_GAIN": _ENDLESS,  # Laps for each percent of grip gained.
             "SESSION_TRANSFER": 0,
         },
-        "TEMPERATURE": {"AMBIENT": race.air_c, "ROAD": race.air_c + 8},
+        "TEMPERATURE": {"AMBIENT": race.air_c, "ROAD": race.air_c + _ROAD_WARMER_C},
         "WEATHER": {"NAME": race.weather},
         "LIGHTING": {
             "SUN_ANGLE": f"{(race.time_of_day - _NOON_H) * _SUN_DEG_PER_H:.2f}",

@@ -28,23 +28,25 @@ from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.userfiles import load
 
 if TYPE_CHECKING:
-    from simlog.scenarios.simulators.assetto.game import Game
+    from simlog.scenarios.simulators.assetto.game import GameProcess
 
-_STARTS = 3
-"""In a row without progress, before a cell fails."""
 _PROGRESS_S = 60.0
+_MAX_FAILED_STARTS = 3
+"""A cell fails after this many starts in a row that each drove less than `_PROGRESS_S`."""
+_MAX_TIMEOUT_S = 1e8
 _STUCK_S = 30.0
-_FORWARD_S = 2.0
-_GRIP_TOLERANCE = 1.5
-_NAME_UNITS = 32
-_UNSEEN = ("covered", "minimised", "off screen", "gone", "black")
+_RAISE_WINDOW_S = 2.0
+_GRIP_TOLERANCE_PERCENT = 1.5
+_NAME_LENGTH = 32
+"""The static page cuts names to this many characters."""
+_HIDDEN_CAUSES = ("covered", "minimised", "off screen", "gone", "black")
 
 
 class AssettoCorsa(Simulator):
     """Starts the game for each cell, and records while its AI drives.
 
-    `start_s` limits loading, and `hang_s` how long the game may stand before it is restarted.
-    `drive_button` is the place of Drive in a window of 1280x720.
+    `start_s` limits loading, and `hang_s` how long the game may hang before it is restarted.
+    `drive_button` is the position of Drive in a window of 1280x720.
     """
 
     name = SOURCE
@@ -67,27 +69,27 @@ class AssettoCorsa(Simulator):
         drive_button: str = "50x170",
     ) -> None:
         for seconds in (start_s, hang_s):
-            if isinstance(seconds, str) or not 0 < seconds < 1e8:
+            if isinstance(seconds, str) or not 0 < seconds < _MAX_TIMEOUT_S:
                 raise UsageError(f"a time-out is {seconds}.", "Give seconds above zero.")
         if not (button := re.fullmatch(r"(\d{1,4})[xX](\d{1,4})", str(drive_button))):
             raise UsageError(f"drive_button is {drive_button}.", "Write it like 50x170.")
         if not isinstance(frames, int) or not isinstance(port, int):
             raise UsageError("frames is true or false, and port a number.", "Correct the option.")
-        self._places = game_dir, documents
+        self._given_folders = game_dir, documents
         capture = Frames(frame_rate, frame_size, quality, bool(through_overlays))
         self._frames = capture if frames else None
         self._port, self._start_s, self._hang_s = port, start_s, hang_s
         self._button = int(button[1]), int(button[2])
         self._lock_fits: dict[str, LockFit] = {}
-        self._guard: Callable[[int], None] = lambda _: None
+        self._watch_game: Callable[[int], None] = lambda _: None
 
     @cached_property
     def _folders(self) -> GameFolders | None:
         """None on a machine without the game, where a sweep's status can still be read."""
         try:
-            return find_game(*self._places)
+            return find_game(*self._given_folders)
         except SimlogError:
-            if any(self._places):
+            if any(self._given_folders):
                 raise
             return None
 
@@ -97,7 +99,7 @@ class AssettoCorsa(Simulator):
 
     def fingerprint(self, cell: Parameters) -> str:
         frames = self._frames
-        shape = frames and (float(frames.rate_hz), frames.pixels, frames.quality)
+        shape = (float(frames.rate_hz), frames.pixels, frames.quality) if frames else None
         return xxhash.xxh3_128_hexdigest(f"{self.version} {shape}".encode())
 
     @contextmanager
@@ -107,10 +109,10 @@ class AssettoCorsa(Simulator):
                 "unattended races need Windows.",
                 "Under Proton, start the race yourself and run: simlog record ac",
             )
-        folders = self._folders or find_game(*self._places)
+        folders = self._folders or find_game(*self._given_folders)
         if running_games():
             raise SimlogError("the game is running.", "Close it. The sweep starts it by itself.")
-        with unattended_mode(), borrowed(folders, changed_files(folders)) as self._guard:
+        with unattended_mode(), borrowed(folders, changed_files(folders)) as self._watch_game:
             yield
 
     def drive(self, cell: Parameters, run: StagedRun) -> None:
@@ -131,7 +133,7 @@ class AssettoCorsa(Simulator):
         if frames and not frames.rows:
             raise SimulatorLostError(
                 " ".join(["no frame could be captured.", *recorder.status().notes]),
-                "Mend that and repeat the command, or add --option frames=false",
+                "Fix that and repeat the command, or add --option frames=false",
             )
         copy_run(recorded, run)
         run.manifest.notes += [f"The game was started again: {why}" for why in restarts]
@@ -139,9 +141,9 @@ class AssettoCorsa(Simulator):
         causes = frames.losses.causes if frames and frames.losses else {}
         if frames and graphics["idealLineOn"]:
             run.manifest.reject("the ideal line is in the picture")
-        elif frames and sum(causes.get(cause, 0) for cause in _UNSEEN) > frames.rows:
+        elif frames and sum(causes.get(cause, 0) for cause in _HIDDEN_CAUSES) > frames.rows:
             run.manifest.reject("the game was out of view most of the time")
-        elif abs(grip - race.grip) > _GRIP_TOLERANCE:
+        elif abs(grip - race.grip) > _GRIP_TOLERANCE_PERCENT:
             run.manifest.reject(f"grip is {grip:.0f}, not {race.grip:g}")
 
     def _race(self, cell: Parameters) -> Race:
@@ -152,19 +154,19 @@ class AssettoCorsa(Simulator):
         self, race: Race, recorder: AcRecorder
     ) -> tuple[dict[str, Any], list[str]]:
         """The last graphics page, and why each restart was needed. Recorded driving is kept."""
-        from simlog.scenarios.simulators.assetto.game import Game, HungError
+        from simlog.scenarios.simulators.assetto.game import GameProcess, HungError
 
         folders = self._folders
         assert folders is not None
         restarts: list[str] = []
-        fruitless = laps = 0
+        failed_starts = laps = 0
         while True:
             before = _driven_s(recorder)
             with disk_errors(folders.cfg):
                 configure(folders, race)
-            game = Game(folders, self._start_s, self._hang_s)
+            game = GameProcess(folders, self._start_s, self._hang_s)
             try:
-                self._guard(game.pid)
+                self._watch_game(game.pid)
                 _check_loaded(race, game.load())
                 game.hand_over(self._button)
                 recorder.feed.held = False
@@ -172,31 +174,36 @@ class AssettoCorsa(Simulator):
                 return game.graphics, restarts
             except HungError as error:
                 restarts.append(error.problem)
-                laps += 0 if recorder.feed.held else game.graphics["completedLaps"]
-                fruitless = 0 if _driven_s(recorder) - before > _PROGRESS_S else fruitless + 1
-                if fruitless == _STARTS:
-                    raise SimlogError(f"{_STARTS} times, {error.problem}", error.remedy) from None
+                if not recorder.feed.held:
+                    laps += game.graphics["completedLaps"]
+                failed_starts = (
+                    0 if _driven_s(recorder) - before > _PROGRESS_S else failed_starts + 1
+                )
+                if failed_starts == _MAX_FAILED_STARTS:
+                    raise SimlogError(
+                        f"{_MAX_FAILED_STARTS} times, {error.problem}", error.remedy
+                    ) from None
             finally:
                 recorder.feed.held = True
                 game.quit()
 
-    def _supervise(self, game: "Game", race: Race, recorder: AcRecorder, laps: int) -> None:
+    def _supervise(self, game: "GameProcess", race: Race, recorder: AcRecorder, laps: int) -> None:
         from simlog.scenarios.simulators.assetto.game import MOVING_KPH, HungError
 
-        moved = raised = time.monotonic()
+        moved_at = raised_at = time.monotonic()
         while _driven_s(recorder) < race.seconds and not recorder.failed:
-            game.look()
+            game.poll()
             now = time.monotonic()
             if race.laps and laps + game.graphics["completedLaps"] >= race.laps:
                 return
             if not game.physics["isAIControlled"]:
                 raise HungError("the AI let go of the car.", "Leave the keyboard alone.")
             if game.physics["speedKmh"] > MOVING_KPH:
-                moved = now
-            elif now - moved > _STUCK_S:
+                moved_at = now
+            elif now - moved_at > _STUCK_S:
                 raise HungError(f"the car was stuck for {_STUCK_S:g} s.", "Lower ai_level.")
-            if self._frames and now - raised > _FORWARD_S:
-                raised = now
+            if self._frames and now - raised_at > _RAISE_WINDOW_S:
+                raised_at = now
                 with suppress(SimlogError):
                     game.window.keep_on_top()
 
@@ -207,8 +214,8 @@ def _driven_s(recorder: AcRecorder) -> float:
 
 
 def _check_loaded(race: Race, static: dict[str, Any]) -> None:
-    asked = [name[:_NAME_UNITS].casefold() for name in (race.car, race.track)]
-    if [static[name][:_NAME_UNITS].casefold() for name in ("carModel", "track")] != asked:
+    requested = [name[:_NAME_LENGTH].casefold() for name in (race.car, race.track)]
+    if [static[name][:_NAME_LENGTH].casefold() for name in ("carModel", "track")] != requested:
         raise SimulatorLostError(
             f"the game loaded {static['carModel']} at {static['track']}, "
             f"not {race.car} at {race.track}.",

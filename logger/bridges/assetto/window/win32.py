@@ -1,10 +1,11 @@
-"""The game's window on Windows: finding it, knowing that nothing lies over it, and its input."""
+"""The game's window on Windows: finding it, checking that nothing covers it, and sending input."""
 
 import ctypes
 import time
 from collections.abc import Iterator
 from ctypes import wintypes as w
 from itertools import product
+from typing import NamedTuple
 
 from simlog.logger.bridges.assetto.pages import running_games
 from simlog.logger.bridges.assetto.win32 import function, programs
@@ -19,10 +20,11 @@ _TOPMOST, _RESTORE = -1, 9
 _ORDER_ONLY = 0x1 | 0x2 | 0x10 | 0x4000  # SWP_NOSIZE, NOMOVE, NOACTIVATE and ASYNCWINDOWPOS
 _LEFT_CLICK, _RIGHT_CLICK, _BUTTONS_SWAPPED, _KEY_UP = (0x2, 0x4), (0x8, 0x10), 23, 0x2
 _CONTROL, _WM_CLOSE = 0x11, 0x10
-_HOLD_S = 0.1  # The game looks at its input once a frame.
-_MOST_WINDOWS = 10_000
-_SMALLEST = 100
-_PROBES = (6, 4)
+_HOLD_S = 0.1  # The game polls its input once a frame.
+_MAX_WINDOWS = 10_000
+_MIN_SIDE_PIXELS = 100
+_PROBE_COLUMNS, _PROBE_ROWS, _PROBE_INSET_PIXELS = 6, 4, 16
+_BITMAP_HEADER_BYTES, _ONE_PLANE_OF_32_BITS = 40, 1 | 32 << 16
 
 _neighbour = function("user32.GetWindow", w.HWND, w.HWND, w.UINT)
 _visible = function("user32.IsWindowVisible", w.BOOL, w.HWND)
@@ -32,12 +34,19 @@ _foreground = function("user32.GetForegroundWindow", w.HWND)
 _delete = function("gdi32.DeleteObject", w.BOOL, w.HANDLE)
 
 
-def _use_real_pixels() -> None:
+class _Canvas(NamedTuple):
+    size: tuple[int, int]
+    context: int
+    bitmap: int
+    pixels: memoryview
+
+
+def _use_physical_pixels() -> None:
     function("user32.SetThreadDpiAwarenessContext", w.HANDLE, w.HANDLE)(_PER_MONITOR_AWARE)
 
 
 def _walk(window: int | None, direction: int) -> Iterator[int]:
-    for _ in range(_MOST_WINDOWS):  # The order may change under the walk.
+    for _ in range(_MAX_WINDOWS):  # The order may change under the walk.
         if not window:
             return
         yield window
@@ -78,8 +87,8 @@ def _client(window: int) -> Rect:
 
 
 def _window_at(x: int, y: int) -> int | None:
-    found = function("user32.WindowFromPoint", w.HWND, w.POINT)(w.POINT(x, y))
-    root: int | None = function("user32.GetAncestor", w.HWND, w.HWND, w.UINT)(found, _ROOT)
+    child = function("user32.WindowFromPoint", w.HWND, w.POINT)(w.POINT(x, y))
+    root: int | None = function("user32.GetAncestor", w.HWND, w.HWND, w.UINT)(child, _ROOT)
     return root
 
 
@@ -88,36 +97,37 @@ def _is_main(window: int) -> bool:
     function("user32.GetClassNameW", w.INT, w.HWND, w.LPWSTR, w.INT)(window, name, len(name))
     if name.value in ("ConsoleWindowClass", "#32770"):  # Its console, or an error dialog.
         return False
-    return bool(_iconic(window)) or min(_client(window)[2:]) >= _SMALLEST
+    return bool(_iconic(window)) or _client(window).shorter_side >= _MIN_SIDE_PIXELS
 
 
 class Win32Window(GameWindow):
-    """With `pid`, only that process is taken for the game."""
+    """With `pid`, only that process counts as the game."""
 
     def __init__(self, through_overlays: bool = False, pid: int | None = None) -> None:
         super().__init__()
         self._through_overlays = through_overlays
-        self._wanted = pid
-        self._window = self._owner = 0
-        self._canvas: tuple[tuple[int, int], int, int, memoryview] | None = None
+        self._wanted_pid = pid
+        self._window = self._owner_pid = 0
+        self._canvas: _Canvas | None = None
 
     def find(self) -> int:
         """The window's handle."""
-        _use_real_pixels()
-        if not (self._window and _visible(self._window) and _pid(self._window) == self._owner):
+        _use_physical_pixels()
+        if not (self._window and _visible(self._window) and _pid(self._window) == self._owner_pid):
             top = function("user32.GetTopWindow", w.HWND, w.HWND)(None)
-            games = [self._wanted] if self._wanted else list(running_games())
-            owned = (one for one in _walk(top, _NEXT) if _visible(one) and _pid(one) in games)
+            games = [self._wanted_pid] if self._wanted_pid else list(running_games())
+            visible = filter(_visible, _walk(top, _NEXT))
+            owned = (window for window in visible if _pid(window) in games)
             self._window = next(filter(_is_main, owned), 0) if games else 0
-            self._owner = _pid(self._window)
+            self._owner_pid = _pid(self._window)
         if not self._window:
             raise NotVisibleError("gone")
         return self._window
 
-    def _locate(self) -> Rect:
+    def _visible_rect(self) -> Rect:
         window = self.find()
         rect = _client(window)
-        if not _shown(window) or min(rect[2:]) < 1:
+        if not _shown(window) or rect.shorter_side < 1:
             raise NotVisibleError("minimised")
         style = function("user32.GetWindowLongW", w.LONG, w.HWND, w.INT)
         for other in _walk(_neighbour(window, _PREVIOUS), _PREVIOUS):
@@ -127,10 +137,10 @@ class Win32Window(GameWindow):
                     raise NotVisibleError("covered", _program(other))
         # The Start menu, notifications and the lock screen are not among the windows above.
         monitor = function("user32.MonitorFromPoint", w.HANDLE, w.POINT, w.DWORD)
-        inset = min(16, min(rect[2:]) // 4)
-        for column, row in product(*map(range, _PROBES)):
-            x = rect.left + inset + (rect.width - 2 * inset) * column // (_PROBES[0] - 1)
-            y = rect.top + inset + (rect.height - 2 * inset) * row // (_PROBES[1] - 1)
+        inset = min(_PROBE_INSET_PIXELS, rect.shorter_side // 4)
+        for column, row in product(range(_PROBE_COLUMNS), range(_PROBE_ROWS)):
+            x = rect.left + inset + (rect.width - 2 * inset) * column // (_PROBE_COLUMNS - 1)
+            y = rect.top + inset + (rect.height - 2 * inset) * row // (_PROBE_ROWS - 1)
             if not monitor(w.POINT(x, y), 0):
                 raise NotVisibleError("off screen")
             if (other := _window_at(x, y) or 0) != window:
@@ -140,9 +150,9 @@ class Win32Window(GameWindow):
     def _pixels(self, rect: Rect) -> memoryview:
         """Straight into memory that Pillow reads, so that no copy holds up Python's threads."""
         size = rect.width, rect.height
-        if self._canvas is None or self._canvas[0] != size:
+        if self._canvas is None or self._canvas.size != size:
             self.close()
-            self._canvas = size, *_canvas(*size)
+            self._canvas = _new_canvas(*size)
         _, target, _, pixels = self._canvas
         screen = function("user32.GetDC", w.HDC, w.HWND)(None)
         copy = function("gdi32.BitBlt", w.BOOL, w.HDC, *[w.INT] * 4, w.HDC, w.INT, w.INT, w.DWORD)
@@ -156,8 +166,8 @@ class Win32Window(GameWindow):
     def close(self) -> None:
         canvas, self._canvas = self._canvas, None
         if canvas is not None:
-            function("gdi32.DeleteDC", w.BOOL, w.HDC)(canvas[1])
-            _delete(canvas[2])
+            function("gdi32.DeleteDC", w.BOOL, w.HDC)(canvas.context)
+            _delete(canvas.bitmap)
 
     def keep_on_top(self) -> None:
         """Put the game above all other windows. It does not wait, since the game may hang."""
@@ -210,9 +220,9 @@ class Win32Window(GameWindow):
         post(self.find(), _WM_CLOSE, 0, 0)
 
 
-def _canvas(width: int, height: int) -> tuple[int, int, memoryview]:
-    """A device context, its bitmap, and the bitmap's memory."""
-    header = (w.LONG * 11)(40, width, -height, 1 | 32 << 16)  # One plane of 32 bits, top down.
+def _new_canvas(width: int, height: int) -> _Canvas:
+    """A device context with a top-down bitmap, whose memory Python can read."""
+    header = (w.LONG * 11)(_BITMAP_HEADER_BYTES, width, -height, _ONE_PLANE_OF_32_BITS)
     bits = w.LPVOID()
     create = function(
         "gdi32.CreateDIBSection", w.HANDLE, w.HDC, w.LPVOID, w.UINT, w.LPVOID, w.HANDLE, w.DWORD
@@ -223,4 +233,4 @@ def _canvas(width: int, height: int) -> tuple[int, int, memoryview]:
     context = function("gdi32.CreateCompatibleDC", w.HDC, w.HDC)(None)
     function("gdi32.SelectObject", w.HANDLE, w.HDC, w.HANDLE)(context, bitmap)
     memory = (ctypes.c_ubyte * (4 * width * height)).from_address(bits.value)
-    return context, bitmap, memoryview(memory).cast("B")
+    return _Canvas((width, height), context, bitmap, memoryview(memory).cast("B"))

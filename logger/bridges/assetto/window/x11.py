@@ -13,7 +13,8 @@ from simlog.schemas.errors import SimlogError
 
 _CLASSES = {*PROCESSES, f"steam_app_{STEAM_ID}"}
 _TITLES = ("Assetto Corsa", "AC2")
-_DEPTH = 3  # A window manager wraps a window in frames of its own.
+_ALL_PLANES = 0xFFFFFFFF
+_SEARCH_DEPTH = 3  # A window manager wraps a window in frames of its own.
 
 
 class X11Window(GameWindow):
@@ -30,7 +31,7 @@ class X11Window(GameWindow):
         self._window: Any = None
 
     @contextmanager
-    def _or_gone(self) -> Iterator[None]:
+    def _errors_as_gone(self) -> Iterator[None]:
         try:
             yield
         except (error.XError, error.ConnectionClosedError):
@@ -47,21 +48,21 @@ class X11Window(GameWindow):
                     return found
         return None
 
-    def _place(self, window: Any) -> Rect:
+    def _bounds(self, window: Any) -> Rect:
         size, corner = window.get_geometry(), self._root.translate_coords(window, 0, 0)
         return Rect(corner.x, corner.y, size.width, size.height)
 
-    def _locate(self) -> Rect:
-        with self._or_gone():
-            window = self._window = self._window or self._search(self._root, _DEPTH)
+    def _visible_rect(self) -> Rect:
+        with self._errors_as_gone():
+            window = self._window = self._window or self._search(self._root, _SEARCH_DEPTH)
             if window is None:
                 raise NotVisibleError("gone")
             if window.get_attributes().map_state != X.IsViewable:
                 self._window = None
                 raise NotVisibleError("minimised")
-            rect, screen = self._place(window), self._root.get_geometry()
+            rect, screen = self._bounds(window), self._root.get_geometry()
             right, bottom = rect.left + rect.width, rect.top + rect.height
-            if min(rect[:2]) < 0 or right > screen.width or bottom > screen.height:
+            if min(rect.left, rect.top) < 0 or right > screen.width or bottom > screen.height:
                 raise NotVisibleError("off screen")
             while (parent := window.query_tree().parent) != self._root:
                 window = parent
@@ -69,13 +70,15 @@ class X11Window(GameWindow):
             for other in stack[stack.index(window) + 1 if window in stack else 0 :]:
                 state = other.get_attributes()
                 drawn = state.map_state == X.IsViewable and state.win_class == X.InputOutput
-                if drawn and self._place(other).hides(rect):
+                if drawn and self._bounds(other).hides(rect):
                     raise NotVisibleError("covered", (other.get_wm_class() or ("",))[0])
             return rect
 
     def _pixels(self, rect: Rect) -> bytes:
-        with self._or_gone():
-            data: bytes = self._window.get_image(0, 0, *rect[2:], X.ZPixmap, 0xFFFFFFFF).data
+        with self._errors_as_gone():
+            data: bytes = self._window.get_image(
+                0, 0, rect.width, rect.height, X.ZPixmap, _ALL_PLANES
+            ).data
         if len(data) != 4 * rect.width * rect.height:
             raise SimlogError("the X display is not in 24-bit colour.", "Set its depth to 24.")
         return data
