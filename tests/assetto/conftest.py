@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 
@@ -47,3 +48,12 @@ def wine(_wine, tmp_path):
     _wine.folder = tmp_path
     yield _wine
     _wine.end_started()
+
+
+@pytest.fixture
+def silent():
+    """Ports of this test's own, at which nothing answers."""
+    with socket.socket(type=socket.SOCK_DGRAM) as udp, socket.socket() as tcp:
+        for one in (udp, tcp):
+            one.bind(("127.0.0.1", 0))
+        yield udp.getsockname()[1], tcp.getsockname()[1]

@@ -1,10 +1,9 @@
-"""`simlog record ac` and `simlog doctor` as commands, against a stand-in in real time."""
+"""`simlog record ac` and `AcRecorder`, against a stand-in game in real time."""
 
 import json
 import math
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -16,16 +15,6 @@ import simlog
 from simlog.scenarios.doctor import Setup
 from support.game import turn_left
 from support.game_folder import until
-from support.ros import Network, Unavailable
-
-
-@pytest.fixture
-def silent():
-    """Ports of this test's own, at which nothing answers."""
-    with socket.socket(type=socket.SOCK_DGRAM) as udp, socket.socket() as tcp:
-        for one in (udp, tcp):
-            one.bind(("127.0.0.1", 0))
-        yield udp.getsockname()[1], tcp.getsockname()[1]
 
 
 @pytest.fixture
@@ -182,57 +171,3 @@ def test_wrong_options_are_explained(logs, options, said):
 def test_wrong_frame_options_are_explained(options):
     with pytest.raises(simlog.SimlogError, match=r"Give|Write"):
         simlog.Frames(**options)
-
-
-@pytest.fixture
-def doctor(cli, installed, pages, silent, monkeypatch):
-    monkeypatch.delenv("DISPLAY", raising=False)
-
-    def run(*links, port=silent[0], carmaker=silent[1], status=0):
-        places = "--game-dir", installed.game, "--documents", installed.documents, "--pages", pages
-        ports = "--port", port, "--carmaker-port", carmaker
-        done = cli("doctor", *links, *places, *ports, "--json", status=status)
-        return {one.pop("link"): one for one in json.loads(done.stdout)}
-
-    return run
-
-
-def test_doctor_names_what_is_absent_and_changes_nothing(doctor, logs):
-    found = doctor()
-    assert list(found) == ["ros", "carmaker", "game", "pages", "udp", "app", "capture", "disk"]
-    for link in ("carmaker", "pages", "udp", "app", "capture"):
-        assert found[link]["state"] == "absent"
-        assert found[link]["remedy"]
-    assert found["game"]["state"] == found["disk"]["state"] == "ok"
-    assert "install-ac-app" in found["app"]["remedy"]
-    assert not logs.exists()
-
-
-def test_doctor_follows_a_game_through_live_paused_and_gone(doctor, make_game):
-    with make_game().running() as game:
-        found = doctor("Pages,", "udp", port=game.port)
-        assert all("ks_race at imola" in one["message"] for one in found.values())
-        game.status = 3
-        assert doctor("pages", status=1)["pages"]["message"] == "the game is paused."
-        game.status = 2
-        time.sleep(0.1)
-    assert "no game is writing" in doctor("pages", status=1)["pages"]["message"]
-
-
-def test_doctor_names_a_wrong_program_on_carmakers_port_and_an_unusable_disk(doctor, logs):
-    logs.write_text("a file")
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        found = doctor("carmaker", "disk", carmaker=server.getsockname()[1], status=1)
-    assert "did not answer" in found["carmaker"]["message"]
-    assert "cannot write" in found["disk"]["message"]
-
-
-def test_doctor_looks_for_topics_only_when_asked(tmp_path):
-    try:
-        network = Network(tmp_path)
-    except Unavailable as reason:
-        pytest.skip(str(reason))
-    with network:
-        asked, unasked = (network.simlog("doctor", "ros", *more) for more in (["--discover"], []))
-        assert "rclpy loads" in unasked.communicate()[0]
-        assert "no topic is published" in asked.communicate()[0]
