@@ -28,12 +28,14 @@ TARGET_KB = 19
 def stored(pictures, logs):
     feed = Feed()
     feed.begin(Session("ac", "car", "track", ""), {"car": CAR_INFO}, counted=False)
-    take = StoredTake(feed.takes[0], Settings(logs, "udp", Frames(), None, {}, None, {}))
+    recorder = StoredTake(feed.takes[0], Settings(logs, "udp", Frames(), None, {}, None, {}))
     for number, picture in enumerate(pictures):
         moment = feed.step("car", bytes(CAR_INFO.size), number, 10**8, 0, (0, 0))
-        moment.take.add(STREAM, moment, (encode(picture), "jpeg", 0, *moment[:2], 0))
-        take.flush()
-    return take.close("complete")
+        moment.take.add(
+            STREAM, moment, (encode(picture), "jpeg", 0, moment.t_sim_ns, moment.t_receive_ns, 0)
+        )
+        recorder.flush()
+    return recorder.close("complete")
 
 
 def png_bytes(picture):
@@ -44,8 +46,12 @@ def png_bytes(picture):
 
 def main():
     for folder in map(Path, sys.argv[1:] or (SAMPLES / "udacity", SAMPLES / "donkey")):
-        files = sorted(one for one in folder.rglob("*") if one.suffix.lower() in (".jpg", ".png"))
-        pictures = [ImageOps.fit(Image.open(one).convert("RGB"), Frames().pixels) for one in files]
+        files = sorted(
+            path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".png")
+        )
+        pictures = [
+            ImageOps.fit(Image.open(path).convert("RGB"), Frames().pixels) for path in files
+        ]
         with tempfile.TemporaryDirectory() as logs:
             run = stored(pictures, Path(logs))
             parts = (run.folder / "streams" / run.manifest.streams[STREAM].folder).iterdir()

@@ -74,18 +74,18 @@ def watch(processes, seconds):
 
     watched = [psutil.Process(process.pid) for process in processes]
     time.sleep(WARM_S)
-    began, before = time.monotonic(), [sum(one.cpu_times()[:2]) for one in watched]
+    began, before = time.monotonic(), [sum(process.cpu_times()[:2]) for process in watched]
     memory = []
     while time.monotonic() - began < seconds:
         time.sleep(0.5)
-        memory.append([one.memory_info().rss / 1e6 for one in watched])
+        memory.append([process.memory_info().rss / 1e6 for process in watched])
     spent, quarter = time.monotonic() - began, len(memory) // 4
     return [
         (
-            (sum(one.cpu_times()[:2]) - before[index]) / spent,
+            (sum(process.cpu_times()[:2]) - before[index]) / spent,
             [max(row[index] for row in memory[q * quarter : (q + 1) * quarter]) for q in range(4)],
         )
-        for index, one in enumerate(watched)
+        for index, process in enumerate(watched)
     ]
 
 
@@ -123,7 +123,7 @@ def main():
         if not options.wine:
             readers.append(start(__file__, "peer", folder, duration))
         usage = watch(readers, seconds)
-        said = [reader.communicate()[0] for reader in readers]
+        outputs = [reader.communicate()[0] for reader in readers]
         (run,) = simlog.list_runs(folder / "logs").runs
         ids, stream = (
             run.stream("physics", ["packetId"])["packetId"],
@@ -132,8 +132,13 @@ def main():
         steps = ids[-1] - ids[0] + 1
         assert stream.rows + stream.lost == steps, "the losses do not add up"
 
-    kept, peer_kept = stream.rows / steps, [f"A polling logger: {float(s):.2%}" for s in said[1:]]
-    work = f"Steps kept at 333 Hz for {options.minutes:g} min{' under Wine' * options.wine}"
+    kept, peer_kept = (
+        stream.rows / steps,
+        [f"A polling logger: {float(s):.2%}" for s in outputs[1:]],
+    )
+    work = f"Steps kept at 333 Hz for {options.minutes:g} min"
+    if options.wine:
+        work += " under Wine"
     figure(work, f"{kept:.2%}", "".join(peer_kept), 100 * kept, at_least=TARGET_KEPT, unit="%")
     ours, *peers = (f"{core:.1%} of a core; {mb[0]:,.0f} to {mb[-1]:,.0f} MB" for core, mb in usage)
     work = "Its CPU, and its peak memory in the first and last quarter"

@@ -51,8 +51,8 @@ def typed_csv(folder, depth):
 
     rclpy.init()
     node = rclpy.create_node("csv_recorder")
-    with Path(folder, "imu.csv").open("w") as one, Path(folder, "odom.csv").open("w") as other:
-        imu, odom = csv.writer(one), csv.writer(other)
+    with Path(folder, "imu.csv").open("w") as first, Path(folder, "odom.csv").open("w") as last:
+        imu, odom = csv.writer(first), csv.writer(last)
         node.create_subscription(Imu, "/imu", on_imu, depth)
         node.create_subscription(Odometry, "/odom", on_odom, depth)
         print("Recording", flush=True)
@@ -71,8 +71,8 @@ class Trial:
     whole_cpu_s: float
 
 
-def stored_values(who, folder, topic):
-    if who == "simlog":
+def stored_values(recorder_name, folder, topic):
+    if recorder_name == "simlog":
         import simlog
 
         (run,) = simlog.list_runs(folder).runs
@@ -81,7 +81,7 @@ def stored_values(who, folder, topic):
         return [float(row[1]) for row in csv.reader(file)]
 
 
-def trial(who, rate, length_s, depth=USUAL_DEPTH):
+def trial(recorder_name, rate, length_s, depth=USUAL_DEPTH):
     """Record `rate` messages a second, half on each topic."""
     import psutil
 
@@ -91,7 +91,7 @@ def trial(who, rate, length_s, depth=USUAL_DEPTH):
         peer = network.peer(stock=True)
         for topic, type_name in TOPICS.items():
             peer.advertise(topic, type_name)
-        if who == "simlog":
+        if recorder_name == "simlog":
             recorder = network.simlog("record", "ros2", *TOPICS, "--logs", folder)
         else:
             recorder = network.python(Path(__file__).resolve(), "--peer", folder, depth)
@@ -108,7 +108,9 @@ def trial(who, rate, length_s, depth=USUAL_DEPTH):
         steady = sum(usage.cpu_times()[:2]) - before
         recorder.send_signal(signal.SIGINT)
         spent = os.wait4(recorder.pid, 0)[2]
-        values = [value for topic in TOPICS for value in stored_values(who, folder, topic)]
+        values = [
+            value for topic in TOPICS for value in stored_values(recorder_name, folder, topic)
+        ]
         assert set(values) == {VALUE}
         return Trial(2 * count, len(values), reached, steady, spent.ru_utime + spent.ru_stime)
 
@@ -117,34 +119,37 @@ def cpu(length_s):
     from measuring import figure, seconds
 
     # The peer gets a deep queue here, so that it loses nothing and does the same work.
-    ours, theirs = trial("simlog", 2000, length_s), trial("peer", 2000, length_s, depth=1000)
-    assert ours.stored == ours.sent == theirs.stored, (ours, theirs)
-    for work, mine, peer in (
+    ours, baseline = trial("simlog", 2000, length_s), trial("peer", 2000, length_s, depth=1000)
+    assert ours.stored == ours.sent == baseline.stored, (ours, baseline)
+    for work, our_s, peer in (
         (
             "Imu and Odometry at 1 kHz, CPU for each message",
-            *(one.steady_cpu_s / one.sent for one in (ours, theirs)),
+            *(result.steady_cpu_s / result.sent for result in (ours, baseline)),
         ),
         (
             f"The same for {length_s:g} s, CPU from start to exit",
-            *(one.whole_cpu_s for one in (ours, theirs)),
+            *(result.whole_cpu_s for result in (ours, baseline)),
         ),
     ):
-        figure(work, seconds(mine), f"{PEER}: {seconds(peer)}", peer / mine, at_least=5)
+        figure(work, seconds(our_s), f"{PEER}: {seconds(peer)}", peer / our_s, at_least=5)
 
 
-def highest_lossless(who, rates):
+def highest_lossless(recorder_name, rates):
     """The best rate before two trials in a row lose messages, or the publisher falls short."""
     best = 0.0
     for rate in rates:
         for _ in range(2):
-            one = trial(who, rate, 3)
-            print(f"{who}, {one.rate:,.0f}/s: lost {one.sent - one.stored:,}", file=sys.stderr)
-            if one.stored == one.sent:
+            result = trial(recorder_name, rate, 3)
+            print(
+                f"{recorder_name}, {result.rate:,.0f}/s: lost {result.sent - result.stored:,}",
+                file=sys.stderr,
+            )
+            if result.stored == result.sent:
                 break
         else:
             return best
-        best = max(best, one.rate)
-        if one.rate < 0.9 * rate:
+        best = max(best, result.rate)
+        if result.rate < 0.9 * rate:
             break
     return best
 
@@ -153,12 +158,12 @@ def rate():
     from measuring import figure
 
     ours = highest_lossless("simlog", RATES[-3:]) or highest_lossless("simlog", RATES)
-    theirs = highest_lossless("peer", RATES)
-    floor = theirs or RATES[0]
+    baseline = highest_lossless("peer", RATES)
+    floor = baseline or RATES[0]
     figure(
         "Highest lossless rate, in trials of 3 s (target 20,000/s)",
-        f"{ours:,.0f}/s" + ", the highest tried" * (ours > 0.98 * RATES[-1]),
-        f"{PEER}, depth {USUAL_DEPTH}: {'' if theirs else 'below '}{floor:,.0f}/s",
+        f"{ours:,.0f}/s, the highest tried" if ours > 0.98 * RATES[-1] else f"{ours:,.0f}/s",
+        f"{PEER}, depth {USUAL_DEPTH}: {'' if baseline else 'below '}{floor:,.0f}/s",
         ours / floor,
         at_least=10,
     )
@@ -172,8 +177,8 @@ if __name__ == "__main__":
         parser.add_argument("parts", nargs="*", default=["cpu", "rate"])
         parser.add_argument("--seconds", type=float, default=60)
         options = parser.parse_args()
-        for who in ("simlog", "peer"):  # Both start from cached bytecode.
-            trial(who, RATES[0], 0.2)
+        for recorder_name in ("simlog", "peer"):  # Both start from cached bytecode.
+            trial(recorder_name, RATES[0], 0.2)
         if "rate" in options.parts:
             rate()
         if "cpu" in options.parts:

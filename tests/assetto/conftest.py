@@ -17,14 +17,14 @@ def pages(tmp_path):
 def make_game(pages):
     from support.game import Game
 
-    made = []
+    games = []
 
     def make(**options):
-        made.append(Game(pages, **options))
-        return made[-1]
+        games.append(Game(pages, **options))
+        return games[-1]
 
     yield make
-    for game in made:
+    for game in games:
         game.close()
 
 
@@ -54,6 +54,6 @@ def wine(_wine, tmp_path):
 def silent():
     """Ports of this test's own, at which nothing answers."""
     with socket.socket(type=socket.SOCK_DGRAM) as udp, socket.socket() as tcp:
-        for one in (udp, tcp):
-            one.bind(("127.0.0.1", 0))
+        for port in (udp, tcp):
+            port.bind(("127.0.0.1", 0))
         yield udp.getsockname()[1], tcp.getsockname()[1]

@@ -12,12 +12,12 @@ from simlog.logger.bridges.assetto.app_ring import AppReader
 from simlog.logger.bridges.assetto.install import install_ac_app
 from support import game_app
 from support.game import LIVE, PAUSED, turn_left
-from support.game_stepping import Listener, assert_turns_left, frames
+from support.game_stepping import SteppedReader, assert_turns_left, draw_frames
 from support.wine import OLDEST_PYTHON
 
 
-class OldPython:
-    """The installed app, in the oldest Python to be had."""
+class HostedApp:
+    """The installed app, in the oldest available Python."""
 
     def __init__(self, path, game):
         python = OLDEST_PYTHON if OLDEST_PYTHON.exists() else sys.executable
@@ -40,20 +40,20 @@ class OldPython:
 @pytest.fixture
 def app(installed, pages, logs):
     path = install_ac_app(installed.game, installed.documents, pages)
-    return path, Listener(logs, "app", lambda feed: AppReader(feed, pages))
+    return path, SteppedReader(logs, "app", lambda feed: AppReader(feed, pages))
 
 
 def test_a_left_turn_through_the_app_with_opponents(make_game, app):
     path, ring = app
     game = make_game(driver=turn_left)
     game.opponents = 2
-    with closing(OldPython(path, game)):
+    with closing(HostedApp(path, game)):
         ring.poll()
-        frames(game, ring, 40)
+        draw_frames(game, ring, 40)
         game.status = PAUSED
-        frames(game, ring, 10)
+        draw_frames(game, ring, 10)
         game.status = LIVE
-        frames(game, ring, 40)
+        draw_frames(game, ring, 40)
     (run,) = ring.runs()
     assert_turns_left(run, game, lacking=("roll", "yaw"))
     car, opponents = run.stream("car"), run.stream("opponents")
@@ -69,20 +69,20 @@ def test_the_app_samples_by_time_and_its_ring_counts_what_it_overwrites(make_gam
     path, ring = app
     game = make_game()
     game.draw()
-    with closing(OldPython(path, game)) as old:
-        old.frame()
+    with closing(HostedApp(path, game)) as hosted:
+        hosted.frame()
         ring.poll()
         assert ring.feed.latest is None  # That sample was there before the recorder.
         for _ in range(300):
-            old.frame(1 / 300)
+            hosted.frame(1 / 300)
         ring.poll()
         assert len(ring.feed.takes[0].rows["car"]) == pytest.approx(100, abs=2)
         for _ in range(600):
-            old.frame()
+            hosted.frame()
         ring.poll()
-    with closing(OldPython(path, game)):  # The session is loaded again.
+    with closing(HostedApp(path, game)):  # The session is loaded again.
         ring.poll()
-        frames(game, ring, 40)
+        draw_frames(game, ring, 40)
     (run,) = ring.runs()
     assert run.manifest.streams["car"].losses.causes == {"missed": 600 - 511}
     assert run.stream("car").filter(episode=1).height == 40
@@ -90,5 +90,5 @@ def test_the_app_samples_by_time_and_its_ring_counts_what_it_overwrites(make_gam
 
 def test_the_app_is_python_3_3():
     command = [sys.executable, "-c", "import vermin; vermin.main()", "-t=3.3-", "-p=1"]
-    done = subprocess.run([*command, simlog_telemetry.__file__], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    result = subprocess.run([*command, simlog_telemetry.__file__], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,4 +1,4 @@
-"""Damaged pages, packets, rings, settings and centre lines give a sound result or a clear error."""
+"""Damaged pages, packets, rings, settings and centre lines give a valid result or a clear error."""
 
 import socket
 import struct
@@ -20,22 +20,21 @@ from simlog.logger.bridges.assetto.udp import UdpReader
 from support.fuzzing import fuzz, mutate
 from support.game_folder import SETTINGS
 
-APART = b"<next>"
+SEPARATOR = b"<next>"
 
 
 def recording(via, play):
-    """`play(feed, parts, folder)` feeds a source. What it gave is stored and read back."""
+    """`play(feed, parts, folder)` feeds a reader. What it read is stored and read back."""
 
     def read(data, folder):
         feed = Feed()
         with patch("time.sleep"):
-            play(feed, data.split(APART), folder)
-        for take in filter(lambda take: take.rows, feed.takes):
-            stored = StoredTake(take, Settings(folder / "logs", via, None, 300, {}, None, {}))
-            stored.flush()
-            run = stored.close("complete")
+            play(feed, data.split(SEPARATOR), folder)
+        for buffer in filter(lambda buffer: buffer.rows, feed.takes):
+            settings = Settings(folder / "logs", via, None, 300, {}, None, {})
+            run = StoredTake(buffer, settings).close("complete")
             # A dozen steps cannot hold minutes of driving, or lose more than that would.
-            assert 0 <= run.stream(next(iter(take.layouts)))["t_sim_ns"].max() < 300e9
+            assert 0 <= run.stream(next(iter(buffer.layouts)))["t_sim_ns"].max() < 300e9
             assert all((info.lost or 0) < 100_000 for info in run.manifest.streams.values())
             run.channels()
         return len(feed.takes)
@@ -46,10 +45,10 @@ def recording(via, play):
 def check(read, originals, folder):
     def change_some(data, rng):
         """Mutates a few of the pages or packets, so that the others stay in their places."""
-        parts = data.split(APART)
+        parts = data.split(SEPARATOR)
         for index in rng.choices(range(len(parts)), k=rng.randint(1, 4)):
             parts[index] = mutate(parts[index], rng)
-        return APART.join(parts)
+        return SEPARATOR.join(parts)
 
     assert read(originals[0], folder) == 1
     fuzz(read, originals, 60, change=change_some)
@@ -63,14 +62,14 @@ def test_pages(make_game, tmp_path):
         for _ in range(6):
             game.advance(1)
             parts += [game.graphics_page(), game.physics_page()]
-        originals.append(APART.join(parts))
+        originals.append(SEPARATOR.join(parts))
 
     def play(feed, parts, folder):
         names = ["static", *["graphics", "physics"] * len(parts)]
-        with closing(SharedMemory(feed, folder, None)) as source:
+        with closing(SharedMemory(feed, folder, None)) as reader:
             for name, part in zip(names, parts, strict=False):
                 (folder / f"acpmf_{name}").write_bytes(part)
-                source.poll()
+                reader.poll()
 
     check(recording("shm", play), originals, tmp_path)
 
@@ -85,14 +84,14 @@ def test_udp(make_game, tmp_path):
     def play(feed, parts, _):
         with socket.socket(type=socket.SOCK_DGRAM) as server:
             server.bind(("127.0.0.1", 0))
-            with closing(UdpReader(feed, *server.getsockname())) as source:
-                source.poll()
+            with closing(UdpReader(feed, *server.getsockname())) as reader:
+                reader.poll()
                 client = server.recvfrom(64)[1]
                 for part in parts:
                     server.sendto(part, client)
-                    source.poll()
+                    reader.poll()
 
-    check(recording("udp", play), [APART.join(parts)], tmp_path)
+    check(recording("udp", play), [SEPARATOR.join(parts)], tmp_path)
 
 
 def test_ring(tmp_path):
@@ -103,14 +102,14 @@ def test_ring(tmp_path):
         parts += [app.SLOT.pack(10_000 * count, 2) + cars, header + struct.pack("<I", count)]
 
     def play(feed, parts, folder):
-        with (folder / app.NAME).open("wb", 0) as ring, closing(AppReader(feed, folder)) as source:
+        with (folder / app.NAME).open("wb", 0) as ring, closing(AppReader(feed, folder)) as reader:
             ring.truncate(app.SIZE if len(parts[0]) % 2 == 0 else 10_000)
             for number, part in enumerate(parts):
                 ring.seek(app.SLOTS_AT + number // 2 * app.SLOT_BYTES if number % 2 else 0)
                 ring.write(part)
-                source.poll()
+                reader.poll()
 
-    check(recording("app", play), [APART.join(parts)], tmp_path)
+    check(recording("app", play), [SEPARATOR.join(parts)], tmp_path)
 
 
 def test_settings():

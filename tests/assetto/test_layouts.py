@@ -47,7 +47,7 @@ def test_the_app_agrees_with_the_pages_and_fits_its_slots():
 
 
 @given(st.binary(min_size=296, max_size=296))
-def test_any_bytes_decode_alike_as_a_row_and_as_columns(data):
+def test_any_bytes_decode_the_same_as_a_row_and_as_columns(data):
     columns = pa.table(layouts.GRAPHICS.columns([bytes(296), data]))
     columns.validate(full=True)
     assert repr(columns.to_pylist()[1]) == repr(layouts.GRAPHICS.values(data))
@@ -60,8 +60,8 @@ def test_the_players_name_is_never_decoded():
 def test_real_snapshots_decode_to_their_known_values(samples):
     data = (samples / "assetto/shm_snapshots.bin").read_bytes()
     snapshots = [data[start : start + 868] for start in range(0, len(data), 868)]
-    graphics = pa.table(layouts.GRAPHICS.columns([bytes(4) + one[:292] for one in snapshots]))
-    physics = pa.table(layouts.PHYSICS.columns([bytes(4) + one[292:] for one in snapshots]))
+    graphics = pa.table(layouts.GRAPHICS.columns([bytes(4) + page[:292] for page in snapshots]))
+    physics = pa.table(layouts.PHYSICS.columns([bytes(4) + page[292:] for page in snapshots]))
     assert len(physics) == 120
     first = graphics.to_pylist()[0] | physics.to_pylist()[0]
     assert (first["status"], first["rpms"], first["sessionTimeLeft"]) == (2, 1700, math.inf)
@@ -75,13 +75,12 @@ def test_a_real_udp_packet_decodes_field_for_field(samples):
     values = list(real.values())
     packet = struct.pack("<4si3f6B2x3f4i5fi62f", b"a3", *values[1:])
     for name, value in layouts.CAR_INFO.values(packet).items():
-        parts = [one for key, one in real.items() if key[:-1] == name]
+        parts = [part for key, part in real.items() if key[:-1] == name]
         assert value == (parts if isinstance(value, list) else real[name])
 
 
 def _stored(logs, feed, via):
     stored = StoredTake(feed.takes[0], Settings(logs, via, None, None, {}, None, {}))
-    stored.flush()
     return stored.close("complete")
 
 
@@ -116,12 +115,13 @@ def test_real_cornering_has_iso_signs(samples, logs):
 def test_real_attitude_has_iso_signs(samples, logs):
     with (samples / "assetto/shm_2014.csv").open() as file:
         rows = list(csv.DictReader(file))
-    velocity, felt = (
+    velocity, accelerations = (
         np.array([row[name].split(":")[:3] for row in rows], float) for name in ("Velocity", "AccG")
     )
     angles = [[float(row[name]) for name in ("Heading", "Pitch", "Roll")] for row in rows]
     pages = [
-        packed(580, (44, "3f", *g), (208, "3f", *a)) for g, a in zip(felt, angles, strict=True)
+        packed(580, (44, "3f", *g), (208, "3f", *a))
+        for g, a in zip(accelerations, angles, strict=True)
     ]
     run = _physics_run(logs, pages)
     course = np.arctan2(velocity[:, 0], velocity[:, 2])  # ISO's Y is the game's x, and X its z.
@@ -132,18 +132,18 @@ def test_real_attitude_has_iso_signs(samples, logs):
 def test_a_real_udp_lap_turns_once_to_the_left(samples, logs, make_game):
     lap = np.loadtxt(samples / "assetto/imola_lap.tsv", skiprows=1)
     game, feed = make_game(), Feed()
-    source = UdpReader(feed, "127.0.0.1", game.port)
+    reader = UdpReader(feed, "127.0.0.1", game.port)
     game.car_packet = lambda: b""
     while not game.clients:
-        source.poll()
+        reader.poll()
         game.draw()
-    source.poll()
+    reader.poll()
     for seconds, mph, gas, brake, steer, gear, *place in lap:
         fields = (16, "f", mph * 0.44704), (40, "i", round(seconds * 1000)), (316, "3f", *place)
         packet = packed(328, (0, "c", b"a"), (56, "2f8xfi", gas, brake, steer, int(gear)), *fields)
         game.socket.sendto(packet, *game.clients)
-        source.poll()
-    source.close()
+        reader.poll()
+    reader.close()
     run = _stored(logs, feed, "udp").channels()
     assert run["episode"].max() == 0
     assert len(run) == len(np.unique(lap[:, 0]))

@@ -21,10 +21,10 @@ from simlog.logger.bridges.assetto.install import find_game
 from simlog.scenarios.simulators.assetto.backup import borrowed
 from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure
 folders = find_game(*sys.argv[1:])
-with borrowed(folders, changed_files(folders)) as guard:
+with borrowed(folders, changed_files(folders)) as watch_game:
     configure(folders, Race(track="magione", car="ks_other"))
     game = subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL)
-    guard(game.pid)
+    watch_game(game.pid)
     print(game.pid, flush=True)
     input()
 """
@@ -40,7 +40,7 @@ def ac(installed):
     return get_simulator("ac", game_dir=installed.game, documents=installed.documents)
 
 
-def test_a_cell_becomes_the_games_settings_and_the_users_come_back(installed, folders):
+def test_a_cell_becomes_the_games_settings_and_the_users_are_restored(installed, folders):
     before = installed.settings()
     cell = {"track": "RING", "track_layout": "GP", "car": "ks_race", "opponents": 2}
     race = Race(**cell, grip=0.96, weather="7_heavy_clouds", time_of_day="16:30").installed(folders)
@@ -80,7 +80,7 @@ def test_a_file_that_was_not_changed_is_not_replaced(installed, folders):
 @pytest.fixture
 def sweep(installed, tmp_path):
     (own := tmp_path / "own").mkdir()
-    (own / "random.py").write_text("raise SystemExit(1)")  # The guardian must not import it.
+    (own / "random.py").write_text("raise SystemExit(1)")  # The watchdog must not import it.
     before = installed.settings()
     command = [sys.executable, "-I", "-c", SWEEP, installed.game, installed.documents]
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
@@ -90,7 +90,7 @@ def sweep(installed, tmp_path):
         yield process, game, before
 
 
-def test_a_killed_sweep_gives_the_settings_back_and_ends_its_game(installed, sweep):
+def test_a_killed_sweep_restores_the_settings_and_ends_its_game(installed, sweep):
     process, game, before = sweep
     process.kill()
     until(lambda: not (installed.documents / "simlog-backup").exists())
@@ -98,12 +98,12 @@ def test_a_killed_sweep_gives_the_settings_back_and_ends_its_game(installed, swe
     assert not game.is_running() or game.status() == psutil.STATUS_ZOMBIE
 
 
-def test_after_a_power_cut_the_settings_come_back_and_later_changes_are_kept(
+def test_after_a_power_cut_the_settings_are_restored_and_later_changes_are_kept(
     installed, folders, sweep, cli
 ):
     process, _, before = sweep
-    for one in (*psutil.Process(process.pid).children(), process):
-        one.kill()
+    for member in (*psutil.Process(process.pid).children(), process):
+        member.kill()
     process.wait()
     (installed.cfg / "video.ini").write_text("changed since")
     assert needs_restoring(folders)
@@ -116,7 +116,7 @@ def test_after_a_power_cut_the_settings_come_back_and_later_changes_are_kept(
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "message"),
     [
         ({"track": "imolla"}, 'Did you mean "imola"'),
         ({"track": "ring"}, "needs a track_layout"),
@@ -129,9 +129,9 @@ def test_after_a_power_cut_the_settings_come_back_and_later_changes_are_kept(
         ({"mu": 0.4}, 'does not use "mu"'),
     ],
 )
-def test_a_cell_that_the_game_cannot_drive_is_refused_before_it_starts(ac, change, said):
+def test_a_cell_that_the_game_cannot_drive_is_refused_before_it_starts(ac, change, message):
     ac.validate(CELL)
-    with pytest.raises(simlog.SimlogError, match=said):
+    with pytest.raises(simlog.SimlogError, match=message):
         ac.validate(CELL | change)
 
 

@@ -44,7 +44,9 @@ def test_it_waits_for_the_game_and_measures_the_lock(record, make_game, pages, l
     assert "waiting for the game" in recorder.stderr.readline()
     assert not manifests(logs)
     with game.running():
-        until(lambda: any("steering_lock_deg" in one["details"] for one in manifests(logs)))
+        until(
+            lambda: any("steering_lock_deg" in manifest["details"] for manifest in manifests(logs))
+        )
         recorder.send_signal(signal.SIGINT)
         assert "Recorded run" in recorder.communicate()[0]
     (run,) = simlog.list_runs(logs).runs
@@ -112,12 +114,19 @@ def test_a_wall_clock_that_jumps_moves_no_row(make_game, pages, logs, monkeypatc
     monkeypatch.setattr(time, "time_ns", lambda: real_ns() + jump_s * 10**9)
     monkeypatch.setattr(time, "time", lambda: real_ns() / 1e9 + jump_s)
     options = {"pages": pages if via == "shm" else None, "logs": logs, "lock_deg": 300}
-    with make_game().running() as game, simlog.AcRecorder(via, port=game.port, **options) as rec:
-        until(lambda: rec.feed.latest)
+    with (
+        make_game().running() as game,
+        simlog.AcRecorder(via, port=game.port, **options) as recorder,
+    ):
+        until(lambda: recorder.feed.latest)
         for jump_s in (-3600, 86_400, 0):  # noqa: B007
-            until(lambda goal=rec.feed.latest.t_sim_ns + 3e8: rec.feed.latest.t_sim_ns > goal)
-        last = rec.feed.latest
-    (run,) = rec.runs
+            until(
+                lambda goal=recorder.feed.latest.t_sim_ns + 3e8: (
+                    recorder.feed.latest.t_sim_ns > goal
+                )
+            )
+        last = recorder.feed.latest
+    (run,) = recorder.runs
     rows = run.stream("physics" if via == "shm" else "car")
     assert last.t_sim_ns in rows["t_sim_ns"] and rows["episode"].max() == 0
     for clock in ("t_sim_ns", "t_receive_ns"):
@@ -136,11 +145,14 @@ def test_a_short_page_is_named_by_the_recorder_and_the_doctor(pages, logs):
 
 
 def test_without_udp_the_run_says_that_it_has_no_degrees(make_game, pages, logs, silent):
-    with make_game().running(), simlog.AcRecorder(logs=logs, pages=pages, port=silent[0]) as rec:
-        until(lambda: rec.feed.latest)
+    with (
+        make_game().running(),
+        simlog.AcRecorder(logs=logs, pages=pages, port=silent[0]) as recorder,
+    ):
+        until(lambda: recorder.feed.latest)
         time.sleep(0.2)
-    assert "give --lock" in rec.runs[0].manifest.notes[0]
-    assert "steering_wheel_angle" not in rec.runs[0].channels().columns
+    assert "give --lock" in recorder.runs[0].manifest.notes[0]
+    assert "steering_wheel_angle" not in recorder.runs[0].channels().columns
 
 
 def test_no_game_leaves_no_run(cli, pages, logs, silent):
@@ -150,7 +162,7 @@ def test_no_game_leaves_no_run(cli, pages, logs, silent):
 
 
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "message"),
     [
         ({"via": "pipe"}, "shm"),
         ({"lock_deg": 3}, "centre to one stop"),
@@ -160,8 +172,8 @@ def test_no_game_leaves_no_run(cli, pages, logs, silent):
         ({"via": "udp", "port": 70000}, "9996"),
     ],
 )
-def test_wrong_options_are_explained(logs, options, said):
-    with pytest.raises(simlog.SimlogError, match=said):
+def test_wrong_options_are_explained(logs, options, message):
+    with pytest.raises(simlog.SimlogError, match=message):
         simlog.record_ac(**options, logs=logs, duration_s=0.1)
 
 
@@ -171,3 +183,21 @@ def test_wrong_options_are_explained(logs, options, said):
 def test_wrong_frame_options_are_explained(options):
     with pytest.raises(simlog.SimlogError, match=r"Give|Write"):
         simlog.Frames(**options)
+
+
+def test_another_car_seals_the_run_and_begins_the_next(make_game, pages, logs, silent):
+    with simlog.AcRecorder(logs=logs, pages=pages, port=silent[0], tags={"mu": 1}) as recorder:
+        assert recorder.status().idle_reason == "waiting for the game"
+        for sealed, car in enumerate(("ks_race", "ks_other")):
+            with make_game(car=car).running():
+                until(lambda n=sealed: len(recorder.runs) == n and recorder.status().topics)
+            until(lambda: recorder.status().idle_reason)
+        with pytest.raises(simlog.SimlogError, match="has been started"):
+            recorder.start()
+    assert [(run.status, run.tags["car"], run.tags["mu"]) for run in recorder.runs] == [
+        ("complete", "ks_race", 1),
+        ("complete", "ks_other", 1),
+    ]
+    for run in recorder.runs:
+        assert "give --lock" in run.manifest.notes[0]
+        assert set(run.stream("static")["carModel"]) == {run.tags["car"]}

@@ -12,18 +12,18 @@ from simlog.logger.bridges.assetto.pages import Pages
 from simlog.logger.bridges.assetto.shared_memory import PageWatcher, SharedMemory
 from simlog.schemas.errors import SimlogError
 from support.game import LIVE, PAUSED, REPLAY, open_pages, packed, static_page, turn_left
-from support.game_stepping import Listener, assert_turns_left, drive
+from support.game_stepping import SteppedReader, assert_turns_left, drive
 
 
 @pytest.fixture
 def shm(logs, pages):
-    return Listener(logs, "shm", lambda feed: SharedMemory(feed, pages, None), lock_deg=312)
+    return SteppedReader(logs, "shm", lambda feed: SharedMemory(feed, pages, None), lock_deg=312)
 
 
 @pytest.mark.parametrize("competizione", [False, True])
 def test_a_left_turn_through_shared_memory(make_game, logs, pages, competizione):
     game = make_game(driver=turn_left, competizione=competizione)
-    shm = Listener(logs, "shm", lambda feed: SharedMemory(feed, pages, None), game.lock_deg)
+    shm = SteppedReader(logs, "shm", lambda feed: SharedMemory(feed, pages, None), game.lock_deg)
     drive(game, shm, 400)
     (run,) = shm.runs()
     assert_turns_left(run, game)
@@ -48,7 +48,7 @@ def test_a_pause_or_a_replay_takes_no_time_and_gives_no_rows(make_game, shm):
     assert run.stream("physics")["packetId"][-1] == 150
 
 
-def test_the_pages_of_a_dead_game_are_not_recorded(make_game, shm):
+def test_the_pages_of_a_game_that_has_exited_are_not_recorded(make_game, shm):
     make_game().advance(20)
     for _ in range(100):
         shm.poll()
@@ -111,12 +111,12 @@ def test_pits_and_off_track_are_left_out_of_datasets(make_game, shm, logs, tmp_p
 
 @given(st.lists(st.tuples(st.integers(1, 16), st.booleans()), min_size=1, max_size=12))
 def test_a_writer_that_stops_half_way_never_gives_a_torn_page(halts):
-    page, given_, torn = bytearray(64), [], []
+    page, delivered, torn = bytearray(64), [], []
     pages = PageWatcher(lambda: bytes(page), lambda: torn.append(1))
     clock = iter(range(10**6))
 
     def poll():
-        pages.poll(pages.changed_ns + next(clock), 1, lambda data, _: given_.append(data))
+        pages.poll(pages.changed_ns + next(clock), 1, lambda data, _: delivered.append(data))
 
     def write(number, words=16):
         page[: 4 * words] = struct.pack("<i", number) * words
@@ -134,8 +134,8 @@ def test_a_writer_that_stops_half_way_never_gives_a_torn_page(halts):
             poll()
     write(number := number + 1)
     poll()
-    assert all(data == data[:4] * 16 for data in given_)
-    assert len(given_) + len(torn) == number
+    assert all(data == data[:4] * 16 for data in delivered)
+    assert len(delivered) + len(torn) == number
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_a_long_pause_loses_nothing(make_game, shm):
 
 
 @pytest.mark.parametrize("status", [LIVE, PAUSED, REPLAY])
-def test_a_crash_is_waited_out(make_game, shm, pages, status):
+def test_recording_resumes_after_a_crash(make_game, shm, pages, status):
     game = make_game()
     drive(game, shm, 200)
     game.status = status
@@ -209,7 +209,7 @@ def test_a_static_page_that_a_bridge_made_short_still_names_the_session(make_gam
 
 
 @pytest.mark.parametrize(("competizione", "size"), [(False, 232), (True, 1000)])
-def test_a_page_without_the_cars_place_is_named(make_game, shm, pages, competizione, size):
+def test_a_page_without_the_cars_position_is_named(make_game, shm, pages, competizione, size):
     game = make_game(competizione=competizione)
     game.draw()
     os.truncate(pages / "acpmf_graphics", size)
@@ -246,7 +246,7 @@ def test_two_steps_that_come_at_once_as_competizione_is_recognised(make_game, sh
     assert run.stream("physics")["packetId"].to_list()[-15:] == list(range(7, 22))
 
 
-def test_a_counter_that_leaps_begins_an_episode_and_is_no_loss(make_game, shm):
+def test_a_counter_that_jumps_begins_an_episode_and_is_no_loss(make_game, shm):
     game = make_game()
     drive(game, shm, 200)
     game.packet += 10**6

@@ -9,7 +9,7 @@ from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.runs.catalog import open_run
 from support.game import turn_left
-from support.game_stepping import Listener, assert_turns_left, drive
+from support.game_stepping import SteppedReader, assert_turns_left, drive
 
 
 @pytest.mark.parametrize(("competizione", "why"), [(False, "UDP did not"), (True, "Competizione")])
@@ -17,7 +17,7 @@ def test_a_missing_lock_is_explained_and_can_be_given_later(
     make_game, logs, pages, tmp_path, cli, competizione, why
 ):
     game = make_game(driver=turn_left, competizione=competizione)
-    shm = Listener(logs, "shm", lambda feed: SharedMemory(feed, pages, None))
+    shm = SteppedReader(logs, "shm", lambda feed: SharedMemory(feed, pages, None))
     drive(game, shm, 400)
     (run,) = shm.runs()
     assert why in run.manifest.notes[0]

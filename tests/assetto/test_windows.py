@@ -63,17 +63,17 @@ def test_a_race_grid_becomes_an_image_dataset(wine, installed, cli, logs, tmp_pa
     wine.install(installed, faults=[None, ["hang", 2.0]])
     before = installed.settings()
     options = "--port", installed.port, "--option", "hang_s=3"
-    said = wine.simlog("scenarios", "run", grid, "--sim", "ac", *places(installed), *options)
-    assert "3 done" in said
+    output = wine.simlog("scenarios", "run", grid, "--sim", "ac", *places(installed), *options)
+    assert "3 done" in output
     assert installed.settings() == before
     starts = installed.starts()
-    assert [one["race"]["RACE"]["TRACK"] for one in starts] == [
+    assert [start["race"]["RACE"]["TRACK"] for start in starts] == [
         "imola",
         "magione",
         "magione",
         "ring",
     ]
-    assert all(one["camera_manager"]["LAST_CAMERA"]["MODE"] == "2" for one in starts)
+    assert all(start["camera_manager"]["LAST_CAMERA"]["MODE"] == "2" for start in starts)
 
     runs = simlog.list_runs(logs).runs
     assert "stood still" in " ".join(runs[1].manifest.notes)
@@ -96,7 +96,7 @@ def test_a_race_grid_becomes_an_image_dataset(wine, installed, cli, logs, tmp_pa
     assert_only_the_game(decoded(rows["frame"]))
 
 
-def test_a_killed_sweep_ends_its_game_and_gives_the_settings_back(wine, installed, tmp_path):
+def test_a_killed_sweep_ends_its_game_and_restores_the_settings(wine, installed, tmp_path):
     (grid := tmp_path / "races.toml").write_text(GRID)
     wine.install(installed)
     before = installed.settings()
@@ -111,8 +111,9 @@ def test_a_killed_sweep_ends_its_game_and_gives_the_settings_back(wine, installe
     assert wine.python("-c", code).strip() == "{}"
 
 
-def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
-    """One start of the game serves the doctor, the app, and a recording that is disturbed."""
+def test_doctor_app_and_a_disturbed_recording_on_one_start_of_the_game(
+    wine, installed, logs, monkeypatch
+):
     wine.install(installed, driving=True)
     app = installed.game / "apps/python/simlog_telemetry/simlog_telemetry.py"
     script = wine.start(SCRIPT, installed.game, installed.documents, installed.port, stdin=-1)
@@ -123,11 +124,11 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
         assert answer, script.stderr.read()
         return json.loads(answer)
 
-    def lost(cause):
+    def wait_for_losses(cause):
         before = ask("frames")["lost"].get(cause, 0)
         until(lambda: ask("frames")["lost"].get(cause, 0) > before + 1)
 
-    def kept():
+    def wait_for_frames():
         before = ask("frames")["rows"]
         until(lambda: ask("frames")["rows"] > before + 3)
 
@@ -137,20 +138,20 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
     )
     ask("record")
     game = wine.start_game(installed)
-    kept()
+    wait_for_frames()
     assert set(ask("doctor").values()) == {"ok"}
     assert ask("app") == ["car", "opponents"]
 
     monkeypatch.setenv("DISPLAY", wine.display)
     with closing(open_window()) as x11:
 
-        def x11_sees():
+        def x11_grab():
             try:
                 return x11.grab()
             except NotVisibleError as error:
                 return error.cause
 
-        shot = until(lambda: (seen := x11_sees()) != "settling" and seen)
+        shot = until(lambda: (seen := x11_grab()) != "settling" and seen)
         assert_only_the_game([np.asarray(shot.picture).astype(int)])
         for order, cause, undo in (
             ("cover", "covered", "uncover"),
@@ -160,18 +161,18 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
             ("freeze", "repeated", "thaw"),
         ):
             installed.order(order)
-            lost(cause)
+            wait_for_losses(cause)
             if order == "cover":
-                assert x11_sees() == "covered"
+                assert x11_grab() == "covered"
             installed.order(undo)
-            kept()
+            wait_for_frames()
         installed.order("pause")
         time.sleep(0.5)
         installed.order("resume")
-        kept()
+        wait_for_frames()
         installed.order("crash")
         game.wait()
-        assert x11_sees() == "gone"
+        assert x11_grab() == "gone"
 
     assert ask("close") == "complete"
     finish(script)
@@ -183,9 +184,9 @@ def test_a_night_at_the_desk(wine, installed, logs, monkeypatch):
     labels = frames.join(
         physics, left_on="label_t_sim_ns", right_on="t_sim_ns", maintain_order="left"
     )
-    behind = labels["packetId"].to_numpy() - [stamp_of(picture) for picture in pictures]
-    assert behind.min() > -50
-    assert np.median(behind) < 100  # The label is the step that the picture shows, give or take.
+    lag_steps = labels["packetId"].to_numpy() - [stamp_of(picture) for picture in pictures]
+    assert lag_steps.min() > -50
+    assert np.median(lag_steps) < 100  # The label is the step that the picture shows, give or take.
     assert "steering_wheel_angle" in run.channels().columns
     assert run.tags["view"] == "unknown"
 

@@ -12,7 +12,7 @@ from simlog.scenarios.doctor import Setup
 from support.game_process import Window, pump
 
 game, documents, port = sys.argv[1], sys.argv[2], int(sys.argv[3])
-seen = []
+statuses = []
 
 
 def decoy():
@@ -31,18 +31,18 @@ def install():
 def doctor():
     setup = Setup(port=port, game_dir=game, documents=documents)
     links = ("game", "pages", "udp", "app", "capture")
-    return {one.link: one.state for one in simlog.diagnose(links, setup)}
+    return {result.link: result.state for result in simlog.diagnose(links, setup)}
 
 
 def record():
-    options = {"port": port, "frames": True, "watch": seen.append}
+    options = {"port": port, "frames": True, "watch": statuses.append}
     threading.Thread(target=simlog.record_ac, kwargs=options, daemon=True).start()
-    while not seen:
+    while not statuses:
         time.sleep(0.05)
 
 
 def frames():
-    for stream in seen[-1].topics:
+    for stream in statuses[-1].topics:
         if stream.topic == "frames":
             return {"rows": stream.rows, "lost": stream.losses.causes}
     return {"rows": 0, "lost": {}}

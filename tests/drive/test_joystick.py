@@ -39,7 +39,7 @@ def test_pad_has_the_identity_and_the_axes_of_a_real_one(start, device):
 
 
 @pytest.mark.parametrize("end", ["exit", "error", "kill", "kill group", "stop the watchdog"])
-def test_pedals_are_released_before_the_pad_goes_however_the_driver_ends(start, device, end):
+def test_pedals_are_released_before_the_pad_is_removed_however_the_driver_ends(start, device, end):
     process, watchdog = pressed(start, device)
     if end in ("exit", "error"):
         print("1 / 0" if end == "error" else "", file=process.stdin, flush=True)
@@ -60,16 +60,16 @@ def test_pedals_are_released_when_the_driver_hangs(start, device):
 def test_driver_stops_when_its_watchdog_is_killed(start, device):
     process, watchdog = pressed(start, device)
     os.kill(watchdog, signal.SIGKILL)
-    _, said = process.communicate("joystick.process.wait()\njoystick.set(0, 1, 0, 9)\n", 30)
-    assert "watchdog has ended" in said
+    _, errors = process.communicate("joystick.process.wait()\njoystick.set(0, 1, 0, 9)\n", 30)
+    assert "watchdog has ended" in errors
 
 
 @pytest.mark.parametrize(
     ("code", "remedy"), [(errno.ENOENT, "modprobe"), (errno.EACCES, "setfacl")]
 )
 def test_missing_or_forbidden_uinput_names_the_remedy(start, code, remedy):
-    _, said = start("-c", HOLD, 1, STANDIN_ERRNO=str(code)).communicate("", 30)
-    assert "SimlogError: /dev/uinput" in said and remedy in said
+    _, errors = start("-c", HOLD, 1, STANDIN_ERRNO=str(code)).communicate("", 30)
+    assert "SimlogError: /dev/uinput" in errors and remedy in errors
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_vjoy_starts_released_and_steers_left_towards_zero(vjoy, device):
 
 
 @pytest.mark.parametrize(("number", "why"), [(2, "another program"), (3, "axis Z"), (4, "no vJoy")])
-def test_unfit_vjoy_device_is_refused(vjoy, device, number, why):
+def test_unusable_vjoy_device_is_refused(vjoy, device, number, why):
     with pytest.raises(SimlogError, match=why):
         VJoy(vjoy, number)
     assert not device.heard("vjoy")

@@ -28,30 +28,30 @@ def counted(messages, named, size=7, overflowed=False):
     named=st.booleans(),
     size=st.integers(1, 200),
 )
-def test_holes_of_interleaved_publishers_are_counted_exactly(firsts, dropped, named, size):
-    # Without names, holes can be told apart only between publishers whose numbers lie apart.
+def test_gaps_of_interleaved_publishers_are_counted_exactly(firsts, dropped, named, size):
+    # Without names, gaps can be told apart only between publishers whose numbers lie apart.
     firsts = firsts if named else [1000 * first for first in dict.fromkeys(firsts)]
     sent = [
-        (step * 50 * MS + who, who, first + step)
+        (step * 50 * MS + publisher, publisher, first + step)
         for step in range(100)
-        for who, first in enumerate(firsts)
-        if (who, step) not in dropped
+        for publisher, first in enumerate(firsts)
+        if (publisher, step) not in dropped
     ]
     losses = counted(sent, named, size)
     assert losses.total == 100 * len(firsts) - len(sent)
-    guessed = not named and len(firsts) > 1 and losses.total
-    assert losses.basis == ("estimated" if guessed else "counted")
+    ambiguous = not named and len(firsts) > 1 and losses.total
+    assert losses.basis == ("estimated" if ambiguous else "counted")
 
 
 @pytest.mark.parametrize("named", [True, False])
 def test_publishers_in_step_and_restarts_lose_nothing(named):
-    in_step = [(n * MS + who, who, n) for n in range(1, 50) for who in (0, 1)]
+    in_step = [(n * MS + publisher, publisher, n) for n in range(1, 50) for publisher in (0, 1)]
     restarted = [((100 + n) * MS, 2, n) for n in range(1, 90)]
     assert counted(in_step + restarted, named).total == 0
 
 
 @pytest.mark.parametrize("named", [True, False])
-def test_hole_after_a_restart_is_not_filled_by_the_dead_publisher(named):
+def test_gap_after_a_restart_is_not_filled_by_the_previous_publisher(named):
     first = [(n * MS, 0, n) for n in range(1, 51)]
     second = [((100 + n) * MS, 1, n) for n in range(1, 90) if not 45 < n < 55]
     assert counted(first + second, named, overflowed=True).causes == {"queue": 9}
@@ -71,7 +71,7 @@ def estimated(stamps):
 
 
 @given(dropped=st.sets(st.integers(1, 2990), max_size=100), seed=st.integers(0, 99))
-def test_holes_in_jittery_stamps_are_estimated(dropped, seed):
+def test_gaps_in_jittery_stamps_are_estimated(dropped, seed):
     stamps = np.arange(3000) * 10 * MS + np.random.default_rng(seed).integers(0, MS, 3000)
     losses = estimated(np.delete(stamps, list(dropped)))
     assert (losses.basis, losses.total) == ("estimated", len(dropped) or None)
@@ -86,14 +86,14 @@ def test_late_messages_resets_pauses_and_events_are_not_taken_for_losses():
         assert estimated(stamps).total is None
 
 
-def test_equal_messages_are_kept_and_copies_from_another_lane_are_not():
-    def taken(lane, *sent):
-        return Chunk(lane, [(b"same", 1, one, 0, None) for one in sent], False, 0, 0.0)
+def test_equal_messages_are_kept_and_copies_from_another_subscription_are_not():
+    def chunk(subscription, *sent):
+        return Chunk(subscription, [(b"same", 1, at, 0, None) for at in sent], False, 0, 0.0)
 
     duplicates = Duplicates()
-    assert len(duplicates.merge([taken(0, 1, 2)], subscriptions=1)) == 2
+    assert len(duplicates.merge([chunk(0, 1, 2)], subscriptions=1)) == 2
     merged = duplicates.merge(
-        [taken(0, 3, 3), taken(1, 1, 2, 3, 3, 4), taken(0, 4)], subscriptions=2
+        [chunk(0, 3, 3), chunk(1, 1, 2, 3, 3, 4), chunk(0, 4)], subscriptions=2
     )
     assert [message[2] for message in merged] == [3, 3, 4]
 

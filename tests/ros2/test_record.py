@@ -75,21 +75,21 @@ def test_fast_simulation_with_a_reset_keeps_its_time_scale_and_episodes(ros, log
     assert set(run.manifest.streams) == {"/clock", "/vehicle/velocity"}
     assert run.manifest.simulated
     episodes = run.channels(["vx"]).partition_by("episode")
-    spans = [(one["t_ns"].max() - one["t_ns"].min()) / 1e9 for one in episodes]
+    spans = [(rows["t_ns"].max() - rows["t_ns"].min()) / 1e9 for rows in episodes]
     assert spans == pytest.approx([4, 4], abs=0.3)
 
 
 @pytest.mark.parametrize("like", [None, "jazzy", "humble", "humble+callbacks"])
-def test_each_kind_of_publisher_is_heard_once_and_a_restart_is_no_loss(ros, logs, like):
+def test_each_kind_of_publisher_is_stored_once_and_a_restart_is_no_loss(ros, logs, like):
     peer = ros.peer()
     peer.advertise("/imu#first")
     recording = ros.record("imu", like=like)
     peer.matched("/imu#first")
     peer.series(["/imu#first"], 50, 1000, start_s=1)
-    peer.advertise("/imu#loose", reliable=False)
-    peer.matched("/imu#loose")
+    peer.advertise("/imu#best_effort", reliable=False)
+    peer.matched("/imu#best_effort")
     peer.series(["/imu#first"], 50, 1000, start_s=1.5)
-    peer.series(["/imu#loose"], 50, 1000, start_s=2)
+    peer.series(["/imu#best_effort"], 50, 1000, start_s=2)
     peer.destroy("/imu#first")
     peer.advertise("/imu#again", latched=True)
     peer.matched("/imu#again", subscriptions=3)
@@ -310,8 +310,8 @@ def test_missing_or_foreign_rclpy_says_how_to_get_it(tmp_path, logs, built_for):
         hide = "sys.path.insert(0, '.')"
     script = f"import sys; {hide}; from simlog.cli.main import main; main()"
     command = [sys.executable, "-c", script, "record", "ros2"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert ("python3.9 -m venv" if built_for else "setup.bash") in done.stderr
-    assert "Traceback" not in done.stderr
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert ("python3.9 -m venv" if built_for else "setup.bash") in result.stderr
+    assert "Traceback" not in result.stderr
     assert not logs.exists()

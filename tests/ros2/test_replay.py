@@ -37,15 +37,16 @@ def two_episodes(logs, names, mapping=None):
     return recorder.run
 
 
-WHOLE = "ax ay az vx vy vz x y z roll pitch yaw roll_rate pitch_rate yaw_rate throttle"
+ALL_CHANNELS = "ax ay az vx vy vz x y z roll pitch yaw roll_rate pitch_rate yaw_rate throttle"
 
 
 @pytest.mark.parametrize(
-    ("names", "gravity"), [(WHOLE, False), ("ay yaw_rate roll speed steering_wheel_angle", True)]
+    ("names", "gravity"),
+    [(ALL_CHANNELS, False), ("ay yaw_rate roll speed steering_wheel_angle", True)],
 )
 def test_any_run_comes_back_with_its_channels_gravity_time_and_episodes(ros, logs, names, gravity):
-    felt = {"channels": {"ay": {"gravity": True}}} if gravity else None
-    run = two_episodes(logs, names.split(), felt)
+    mapping = {"channels": {"ay": {"gravity": True}}} if gravity else None
+    run = two_episodes(logs, names.split(), mapping)
     again, _ = through_ros(ros, logs, run.id, 10)
 
     assert_frame_equal(again.channels(), run.channels())
@@ -71,21 +72,21 @@ def test_speed_scales_the_run_s_own_clock_and_frames_come_along(ros, logs):
             Image.new("RGB", (8, 4), (step, 0, 0)).save(file, "png")
             row = pa.table({"frame": [file.getvalue()], "steering_input": [step / 40]})
             recorder.write("camera", row, t_s=step / 10)
-    again, said = through_ros(ros, logs, recorder.id, 4, "/camera/*", "/simlog/*")
+    again, output = through_ros(ros, logs, recorder.id, 4, "/camera/*", "/simlog/*")
 
     assert_frame_equal(again.channels(), recorder.run.channels())
     frames = again.stream("/camera/image/compressed")
     assert frames["image"].to_list() == recorder.run.stream("camera")["frame"].to_list()
-    assert float(re.search(r"at ([\d.]+)x", said)[1]) <= 4
-    assert "3.9 s" in said
+    assert float(re.search(r"at ([\d.]+)x", output)[1]) <= 4
+    assert "3.9 s" in output
 
 
 def test_a_bag_is_replayed_under_its_own_topics_and_types(ros, logs, cli, samples):
     cli("import", samples / "ros2" / "vehicle_steer_imu_db3")
     run = open_run(run_ids(logs)[0], logs)
-    again, said = through_ros(ros, logs, run.id, 20)
+    again, output = through_ros(ros, logs, run.id, 20)
 
-    assert "/steering is not published" in said
+    assert "/steering is not published" in output
     for topic in ("/vehicle_state", "/vehicle_velocity"):
         fields = pl.exclude("t_receive_ns", "t_source_ns", "t_sim_ns", "_sequence")
         assert_frame_equal(again.stream(topic).select(fields), run.stream(topic).select(fields))

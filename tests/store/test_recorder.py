@@ -154,7 +154,7 @@ def test_a_frame_counter_is_not_taken_for_a_picture(logs):
     assert not recorder.run.manifest.notes
 
 
-def test_a_streams_channels_are_on_record_before_its_first_rows(logs, monkeypatch):
+def test_a_streams_channels_are_saved_before_its_first_rows(logs, monkeypatch):
     monkeypatch.setattr(LiveRun, "_sync_loop", lambda self: None)  # It would save them later.
     with simlog.Recorder(logs) as recorder:
         recorder.write("s", pa.table({"t_ns": [0, 10**7], "vx": [1.0, 2.0]}))

@@ -72,11 +72,15 @@ def follow_track(game):
     car, track = game.vehicle, game.track
     ahead = (game.index + int((6 + 0.4 * car["speed"]) / track.spacing)) % len(track.x)
     dx, dy = track.x[ahead] - car["x"], track.y[ahead] - car["y"]
-    bend = 2 * math.sin(math.atan2(dy, dx) - car["yaw"]) / math.hypot(dx, dy)
-    wheel = math.atan(car.car.body.wheelbase * bend) * car.car.steering.ratio
+    curvature = 2 * math.sin(math.atan2(dy, dx) - car["yaw"]) / math.hypot(dx, dy)
+    wheel = math.atan(car.car.body.wheelbase * curvature) * car.car.steering.ratio
     tightest = abs(track.curvature.take(range(game.index, game.index + 120, 8), mode="wrap")).max()
-    spare = min(25, math.sqrt(6 / max(tightest, 1e-4))) - car["speed"]
-    return wheel / car.car.full_lock, min(max(spare / 4, 0), 0.5), min(max(-spare / 4, 0), 0.7)
+    speed_error = min(25, math.sqrt(6 / max(tightest, 1e-4))) - car["speed"]
+    return (
+        wheel / car.car.full_lock,
+        min(max(speed_error / 4, 0), 0.5),
+        min(max(-speed_error / 4, 0), 0.7),
+    )
 
 
 class Game:
@@ -191,17 +195,17 @@ class Game:
     def close(self):
         self.socket.close()
 
-    def _turned(self, *names, scale=1.0):
+    def _in_game_axes(self, *names, scale=1.0):
         """ISO 8855's (forward, left, up) as the game's (left, up, forward)."""
         forward, left, up = (self.state[name] * scale for name in names)
         return left, up, forward
 
     @property
-    def place(self):
-        return self._turned("x", "y", "z")
+    def position(self):
+        return self._in_game_axes("x", "y", "z")
 
     @property
-    def spins(self):
+    def wheel_speeds(self):
         return [self.state[f"wheel_speed_{wheel}"] for wheel in WHEELS]
 
     def physics_page(self):
@@ -211,15 +215,15 @@ class Game:
             800 if self.competizione else 592,
             (0, "ifff", self.packet, throttle, brake, 30),
             (16, "iiff", 4, 6000, -steering, s["speed"] * 3.6),
-            (44, "3f", *self._turned("ax", "ay", "az", scale=1 / G)),
+            (44, "3f", *self._in_game_axes("ax", "ay", "az", scale=1 / G)),
             (72, "4f", *(s[f"load_{wheel}"] for wheel in WHEELS)),
-            (104, "4f", *self.spins),
+            (104, "4f", *self.wheel_speeds),
             (152, "4f", *[80] * 4),
             (208, "3f", heading, -s["pitch"], -s["roll"]),
             (244, "i", self.tyres_out),
-            (296, "3f", *self._turned("roll_rate", "pitch_rate", "yaw_rate")),
-            (416, "i12f", self.ai, *self.place * 4),
-            (568, "3f", *self._turned("vx", "vy", "vz")),
+            (296, "3f", *self._in_game_axes("roll_rate", "pitch_rate", "yaw_rate")),
+            (416, "i12f", self.ai, *self.position * 4),
+            (568, "3f", *self._in_game_axes("vx", "vy", "vz")),
         )
 
     def graphics_page(self):
@@ -231,9 +235,9 @@ class Game:
         )
         conditions = "iif", self.ideal_line, self.in_pit, self.grip
         if self.competizione:  # The player is the second of two cars.
-            cars = (252, "i6f", 2, 999, 999, 999, *self.place), (976, "2i", 7, 3), (1216, "i", 3)
+            cars = (252, "i6f", 2, 999, 999, 999, *self.position), (976, "2i", 7, 3), (1216, "i", 3)
             return packed(1588, *shared, *cars, (1232, *conditions))
-        return packed(304, *shared, (252, "3f", *self.place), (272, *conditions))
+        return packed(304, *shared, (252, "3f", *self.position), (272, *conditions))
 
     def car_packet(self):
         s, (steering, throttle, brake) = self.state, self.applied
@@ -244,8 +248,8 @@ class Game:
             (28, "3f", s["az"] / G, s["ay"] / G, s["ax"] / G),
             (40, "4i", self.lap_ms, self.last_lap_ms, 0, self.laps),
             (56, "5fi", throttle, brake, 1, 6000, -steering * self.lock_deg, 4),
-            (84, "4f", *self.spins),
-            (316, "3f", *self.place),
+            (84, "4f", *self.wheel_speeds),
+            (316, "3f", *self.position),
         )
 
     def handshake(self):
@@ -269,7 +273,7 @@ class Game:
                 self.socket.sendto(self.car_packet(), client)
 
     def app_state(self):
-        """What `ac.getCarState` answers for each car. Opponents keep station ahead."""
+        """What `ac.getCarState` answers for each car. Opponents stay a fixed distance ahead."""
         steering, throttle, brake = self.applied
         player = {
             "SpeedMS": self.state["speed"],
@@ -279,13 +283,13 @@ class Game:
             "Gear": 4,
             "LapTime": self.lap_ms,
             "LapCount": self.laps,
-            "WorldPosition": self.place,
-            "AccG": self._turned("ax", "ay", "az", scale=1 / G),
-            "LocalVelocity": self._turned("vx", "vy", "vz"),
-            "LocalAngularVelocity": self._turned("roll_rate", "pitch_rate", "yaw_rate"),
-            "WheelAngularSpeed": self.spins,
+            "WorldPosition": self.position,
+            "AccG": self._in_game_axes("ax", "ay", "az", scale=1 / G),
+            "LocalVelocity": self._in_game_axes("vx", "vy", "vz"),
+            "LocalAngularVelocity": self._in_game_axes("roll_rate", "pitch_rate", "yaw_rate"),
+            "WheelAngularSpeed": self.wheel_speeds,
         }
-        x, y, z = self.place
+        x, y, z = self.position
         others = [
             player | {"WorldPosition": (x, y, z + 10 * car)} for car in range(1, self.opponents + 1)
         ]

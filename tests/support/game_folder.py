@@ -24,7 +24,7 @@ CONTENT = (
 def until(done, seconds=180):
     deadline = time.monotonic() + seconds
     while not (result := done()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return result
 

@@ -85,10 +85,10 @@ class Window:
         box = w.RECT(0, 0, *size)
         user.AdjustWindowRect(ctypes.byref(box), w.DWORD(style), False)
         outer = box.right - box.left, box.bottom - box.top
-        made = user.CreateWindowExW(
+        handle = user.CreateWindowExW(
             extra, self._name.value, title, style | 0x10000000, *place, *outer, *[None] * 4
         )
-        self.handle, self.size = w.HWND(made), size
+        self.handle, self.size = w.HWND(handle), size
         if extra & 0x80000:
             user.SetLayeredWindowAttributes(self.handle, 0, 128, 2)
 
@@ -119,13 +119,13 @@ def pump():
 
 
 def _settings(cfg):
-    found = {}
+    settings = {}
     for path in cfg.glob("*.ini"):
         parser = configparser.ConfigParser(inline_comment_prefixes=";", strict=False)
         parser.optionxform = str
         parser.read(path, "utf-8")
-        found[path.stem] = {name: dict(parser[name]) for name in parser.sections()}
-    return found
+        settings[path.stem] = {name: dict(parser[name]) for name in parser.sections()}
+    return settings
 
 
 class Process:
@@ -198,7 +198,7 @@ class Process:
             self.game.lock.acquire()
             time.sleep(600)
         elif order in ("crash", "quit"):
-            if order == "quit":  # The game saves its state as it leaves.
+            if order == "quit":  # The game saves its state as it exits.
                 (self.cfg / "camera_manager.ini").write_text("[LAST_CAMERA]\nMODE=0\n")
             os._exit(order == "crash")
 

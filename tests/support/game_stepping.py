@@ -9,24 +9,22 @@ from simlog.logger.bridges.assetto.storing import Settings, StoredTake
 from support.game import PLAYER
 
 
-class Listener:
-    def __init__(self, logs, via, make, lock_deg=None):
+class SteppedReader:
+    def __init__(self, logs, via, make_reader, lock_deg=None):
         self.feed = Feed()
-        self.source = make(self.feed)
-        self.poll = self.source.poll
+        self._reader = make_reader(self.feed)
+        self.poll = self._reader.poll
         self._settings = Settings(logs, via, None, lock_deg, {}, None, {})
 
     def runs(self):
-        self.source.close()
-        stored = [StoredTake(take, self._settings) for take in self.feed.takes if take.rows]
-        for one in stored:
-            one.flush()
-        return [one.close("complete") for one in stored]
+        self._reader.close()
+        buffers = [buffer for buffer in self.feed.takes if buffer.rows]
+        return [StoredTake(buffer, self._settings).close("complete") for buffer in buffers]
 
 
-def drive(game, listener, steps):
-    listener.poll()
-    game.advance(steps, listener.poll)
+def drive(game, reader, steps):
+    reader.poll()
+    game.advance(steps, reader.poll)
 
 
 def assert_turns_left(run, game, lacking=()):
@@ -50,7 +48,7 @@ def assert_turns_left(run, game, lacking=()):
     assert not any(PLAYER in str(run.stream(name).row(0)) for name in run.manifest.streams)
 
 
-def frames(game, listener, count):
+def draw_frames(game, reader, count):
     for _ in range(count):
         game.advance(5)
-        listener.poll()
+        reader.poll()

@@ -15,10 +15,10 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 _SET_UP = "ip link set lo up && mount -t tmpfs tmpfs /dev/shm && echo ready && exec cat"
-_EAGER = """<data_writer profile_name="eager" is_default_profile="true"><times>
+_HEARTBEATS = """<data_writer profile_name="eager" is_default_profile="true"><times>
 <heartbeat_period><sec>0</sec><nanosec>30000000</nanosec></heartbeat_period>
 </times></data_writer>"""
-_QUICK = """<participant profile_name="quick" is_default_profile="true"><rtps><builtin>
+_ANNOUNCEMENTS = """<participant profile_name="quick" is_default_profile="true"><rtps><builtin>
 <discovery_config><leaseAnnouncement><sec>0</sec><nanosec>200000000</nanosec></leaseAnnouncement>
 </discovery_config></builtin></rtps></participant>"""
 
@@ -41,7 +41,7 @@ class Network:
             "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
             "ROS_HOME": str(self.folder / "ros"),
         }
-        self._env |= {} if stock else self._profile("quick.xml", _QUICK)
+        self._env |= {} if stock else self._profile("quick.xml", _ANNOUNCEMENTS)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = ["unshare", *([] if root else ["-r"]), "-n", "-m", "sh", "-c", _SET_UP]
         try:
@@ -77,7 +77,7 @@ class Network:
 
     def record(self, *arguments, like=None):
         """Start `simlog record ros2`, and return once it says that it is ready."""
-        return Recording(self.simlog("record", "ros2", *arguments, like=like))
+        return RecorderProcess(self.simlog("record", "ros2", *arguments, like=like))
 
     def peer(self, stock=False):
         """A node that publishes on request. Unless `stock`, it is acknowledged without delay."""
@@ -86,7 +86,7 @@ class Network:
 
     def eager(self):
         """The environment of a publisher that asks for acknowledgements often, not every 3 s."""
-        return self._env | self._profile("eager.xml", _QUICK + _EAGER)
+        return self._env | self._profile("eager.xml", _ANNOUNCEMENTS + _HEARTBEATS)
 
     def _profile(self, name, text):
         path = self.folder / name
@@ -106,7 +106,7 @@ class Network:
                     pipe.close()
 
 
-class Recording:
+class RecorderProcess:
     def __init__(self, process):
         self.process = process
         line = process.stdout.readline()

@@ -23,9 +23,9 @@ def _class(type_name):
 def _message(cls, fields):
     message = cls()
     for path, value in fields.items():
-        *above, name = path.split(".")
+        *parents, name = path.split(".")
         target = message
-        for part in above:
+        for part in parents:
             target = getattr(target, part)
         setattr(target, name, value)
     return message
@@ -60,7 +60,7 @@ class Publishers:
         while any(self.publishers[n].get_subscription_count() < subscriptions for n in names):
             assert time.monotonic() < deadline, f"nobody subscribes to {names}"
             time.sleep(0.01)
-        time.sleep(0.2)  # The subscription hears of the match a moment later.
+        time.sleep(0.2)  # The subscription learns of the match a moment later.
 
     def _acknowledged(self, names):
         for name in names:
@@ -75,18 +75,22 @@ class Publishers:
 
         Returns the messages sent in each second.
         """
-        made = []
+        templates = []
         for name in names:
             publisher = self.publishers[name]
             cls = publisher.msg_type
             data = serialize_message(_message(cls, (fields or {}).get(name, {})))
             stamped = next(iter(cls.get_fields_and_field_types())) in ("header", "clock")
-            made.append((publisher, data[:4], data[12:]) if stamped else (publisher, data, None))
+            templates.append(
+                (publisher, data[:4], data[12:]) if stamped else (publisher, data, None)
+            )
         began, skip = time.monotonic(), set(skip)
         for index in range(count):
             _sleep_until(began + index / hz)
             stamp = struct.pack("<iI", *divmod(round((start_s + index * step_s) * 1e9), 10**9))
-            for publisher, head, tail in made if index not in skip else ():
+            if index in skip:
+                continue
+            for publisher, head, tail in templates:
                 publisher.publish(head if tail is None else head + stamp + tail)
         rate = count * len(names) / max(time.monotonic() - began, 1e-9)
         self._acknowledged(names if wait else ())

@@ -102,11 +102,11 @@ def other_odometry():
     real = rclpy.node.Node.get_publishers_info_by_topic
 
     def publishers(self, topic):
-        found = real(self, topic)
-        for one in found:
-            if one.topic_type.endswith("Odometry"):
-                one.topic_type_hash = {"version": 1, "value": bytes(32)}
-        return found
+        infos = real(self, topic)
+        for publisher in infos:
+            if publisher.topic_type.endswith("Odometry"):
+                publisher.topic_type_hash = {"version": 1, "value": bytes(32)}
+        return infos
 
     rclpy.node.Node.get_publishers_info_by_topic = publishers
 

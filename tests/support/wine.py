@@ -91,8 +91,8 @@ class Wine:
             "OPENBLAS_NUM_THREADS": "1",
             "KMP_AFFINITY": "disabled",  # Wine lacks the calls that PyTorch's OpenMP makes for it.
         }
-        # It keeps the prefix and its desktop up. A command that started them would lend them its
-        # pipes, and never be seen to end.
+        # It keeps the prefix and its desktop up. A command that started them would pass its pipes
+        # on to them, and so would never seem to end.
         stay = "import ctypes; print(ctypes.windll.user32.GetDesktopWindow(), flush=True); input()"
         keeper = self.start("-c", stay, stdin=subprocess.PIPE)
         assert keeper.stdout.readline(), keeper.stderr.read()
@@ -114,7 +114,7 @@ class Wine:
 
     def start(self, *arguments, program=HOME / "python/python.exe", cwd=None, env=None, **options):
         """Start Windows Python. Paths among the arguments become Windows paths."""
-        words = [windows(one) if isinstance(one, Path) else str(one) for one in arguments]
+        words = [windows(arg) if isinstance(arg, Path) else str(arg) for arg in arguments]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
             ["wine", str(program), *words],

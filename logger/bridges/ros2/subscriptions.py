@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Final
 
 from simlog.logger.bridges.ros2.node import message_class, qos_profile
 from simlog.logger.bridges.ros2.selection import is_bulky
@@ -32,7 +32,9 @@ Message = tuple[bytes, int, int, int, bytes | None]
 A number that the middleware does not give is zero. Python's collector skips such flat tuples,
 where a backlog of rclpy's dicts would stop every thread for a tenth of a second.
 """
-_PAYLOAD, _RECEIVED, _SENT = 0, 1, 2
+_PAYLOAD: Final = 0
+_RECEIVED: Final = 1
+_SENT: Final = 2
 
 
 def _to_messages(taken: Iterable[tuple[bytes, dict[str, Any]]]) -> list[Message]:
