@@ -131,7 +131,8 @@ class TopicSource(Source):
         if self._cut_off.is_set():
             return
         before_s = time.thread_time()
-        self.discovery.look()
+        with never_compiling():  # A new image topic decodes a message to warm up.
+            self.discovery.look()
         cpu_s = time.thread_time() - before_s
         if self.discovery.settled():
             wait_s = min(max(cpu_s / _GRAPH_CPU_SHARE, _MIN_GRAPH_POLL_S), _MAX_GRAPH_POLL_S)
