@@ -19,12 +19,13 @@ class _PixelsToControls(nn.Module):
         super().__init__()
         self.network, self.view = model.network, model.view
         self.channels = model.manifest.outputs
-        self.down, self.across = map(torch.tensor, self.view.matrices())
+        self.down, self.across = (nn.Buffer(torch.tensor(m)) for m in self.view.matrices())
+        self.luma = nn.Buffer(torch.tensor(LUMA)[:, None])
 
     def forward(self, frame: Tensor, speed: Tensor | None = None) -> tuple[Tensor, ...]:
         pixels = frame.float()
         if self.view.gray:
-            pixels = pixels @ torch.tensor(LUMA)[:, None]
+            pixels = pixels @ self.luma
         image = pixels.permute(0, 3, 1, 2)
         if self.view.camera != self.view.size or self.view.rows:
             image = self.down @ image @ self.across.T

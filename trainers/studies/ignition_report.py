@@ -201,7 +201,7 @@ the errors compare between scales.
 Data: {splits}.
 
 The paper had 285,000 frames. It trained its two CNNs for 5 epochs of about 100,000 frames at
-1280x720, where driver see 200x66, and does not say how long it trained its ResNet-18. Each model
+1280x720, where ours see 200x66, and does not say how long it trained its ResNet-18. Each model
 was trained once, with seed 0. The trainings ran side by side on {results["machine"]}, so their
 seconds are no benchmark.
 
