@@ -3,26 +3,43 @@
 The filter is a kernel in continuous time, applied to the straight lines between samples. So it
 is the same for a stream of any rate or jitter, and a constant or a ramp passes unchanged. The
 kernel reaches further back than ahead, and is fitted by least squares to have no delay in the
-pass band. Times are in output periods.
+pass band. A row is the first sample plus a weighted share of each later step between samples.
+
+`choose_kernel`, `ramp_response` and `step_weight` define those weights, and never branch on a
+value. numba compiles them into the loop here, for datasets and streaming, and the ONNX export
+runs them on symbols, which records them as a graph.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
+from numba.extending import overload, register_jitable
 
 from simlog.logger.compiling import compiled
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.timeline import Timeline
 
 _TABLE_STEPS = 512
+"""Entries of the ramp table in each output period."""
+_CONSTRAINT_WEIGHT = 1e5
+"""In the fit, this holds the kernel's area at 1 and its delay at 0."""
+_CURVATURE_WEIGHT = 20
+"""In the fit, this keeps the gain flat around zero frequency."""
+
+_inlined = register_jitable(error_model="numpy", forceinline=True)
 
 
 def reach_back(ahead: int) -> int:
+    """How many output periods the kernel reaches back, when it reaches so many ahead."""
     return max(4, ahead)
 
 
 def _design(back: int, ahead: int) -> Floats:
-    """The kernel's response to a ramp that starts `back` periods before the row, tabulated."""
+    """The kernel's response to a ramp that starts `back` periods before the row, tabulated.
+
+    The kernel is a sine series. Times are in output periods, and frequencies in output rates.
+    """
     width = back + ahead
     orders = np.pi * np.arange(1, 3 * width + 1)
     grid = np.linspace(0, 1, 48 * width + 1)
@@ -35,31 +52,91 @@ def _design(back: int, ahead: int) -> Floats:
         (np.linspace(pass_edge, stop_edge, 30), np.linspace(1, 0, 30), 0.05),
         (np.linspace(stop_edge, 3, 250), np.zeros(250), 1.0),
     ]
-    rows, wanted = [], []
+    rows, targets = [], []
     for frequencies, gain, weight in bands:
         phase = 2 * np.pi * np.outer(frequencies, offsets)
         rows += [weight * np.cos(phase) @ basis, weight * np.sin(phase) @ basis]
-        wanted += [weight * gain, 0 * gain]
+        targets += [weight * gain, 0 * gain]
     area = (1 - np.cos(orders)) / orders
     centre = -width * np.cos(orders) / orders - back * area
-    rows.append(np.array([1e5 * area, 1e5 * centre, 20 * offsets**2 @ basis]))
-    wanted.append(np.array([1e5, 0, 0]))
-    weights = np.linalg.lstsq(np.vstack(rows), np.concatenate(wanted), rcond=None)[0].round(10)
+    curvature = _CURVATURE_WEIGHT * offsets**2 @ basis
+    rows.append(np.array([_CONSTRAINT_WEIGHT * area, _CONSTRAINT_WEIGHT * centre, curvature]))
+    targets.append(np.array([_CONSTRAINT_WEIGHT, 0, 0]))
+    weights = np.linalg.lstsq(np.vstack(rows), np.concatenate(targets), rcond=None)[0].round(10)
 
     fine = np.linspace(0, 1, _TABLE_STEPS * width + 1)
-    turned = np.outer(fine, orders)
-    passed = ((turned - np.sin(turned)) * (weights / orders**2)).sum(axis=1)
-    table: Floats = width * (fine - passed / (weights * area).sum())
+    angles = np.outer(fine, orders)
+    integral = ((angles - np.sin(angles)) * (weights / orders**2)).sum(axis=1)
+    table: Floats = width * (fine - integral / (weights * area).sum())
     return table
 
 
 @cache
-def ramp_tables(ahead: int) -> tuple[Floats, Floats]:
-    """The full kernel, and a symmetric one for the first rows of a stretch.
+def ramp_table(ahead: int) -> Floats:
+    """The full kernel's table, then that of a symmetric kernel. Stored models depend on both."""
+    return np.concatenate([_design(reach_back(ahead), ahead), _design(ahead, ahead)])
 
-    Stored models depend on both.
+
+# On symbols, each of these three adds a node to the graph. numba compiles its overload instead.
+
+
+def _select(condition: Any, a: Any, b: Any) -> Any:
+    return condition.where(a, b)
+
+
+def _truncate(number: Any) -> Any:
+    return number.truncate()
+
+
+def _lookup(table: Any, index: Any) -> Any:
+    return table.take(index)
+
+
+overload(_select)(lambda condition, a, b: lambda condition, a, b: a if condition else b)
+overload(_truncate)(lambda number: lambda number: int(number))
+overload(_lookup)(lambda table, index: lambda table, index: table[np.uint64(index)])
+
+
+@_inlined  # type: ignore[untyped-decorator]
+def choose_kernel(age: Any, back: float, ahead: float, period: float) -> tuple[Any, Any, Any]:
+    """A row's kernel: how far it reaches back, its start in the table, and its number of cells.
+
+    `age` is the time from the first sample to the row. Until the full kernel fits into that, the
+    symmetric one is used. All times are in one unit, in which an output period is `period`.
     """
-    return _design(reach_back(ahead), ahead), _design(ahead, ahead)
+    fits = age >= back
+    full_cells = round((back + ahead) / period) * _TABLE_STEPS
+    cells = _select(fits, full_cells, round(2 * ahead / period) * _TABLE_STEPS)
+    return _select(fits, back, ahead), _select(fits, 0, full_cells + 1), cells
+
+
+@_inlined  # type: ignore[untyped-decorator]
+def ramp_response(table: Any, kernel: Any, offset: Any, period: float) -> tuple[Any, Any]:
+    """What a unit ramp that stops rising at `offset` after the row adds to it, and the derivative.
+
+    The ramp is 0 where the kernel starts, and rises by 1 in each period.
+    """
+    reach, start, cells = kernel
+    elapsed = offset + reach
+    position = np.maximum(elapsed, 0) * (_TABLE_STEPS / period)
+    cell = np.minimum(_truncate(position), cells - 1)
+    below, above = _lookup(table, start + cell), _lookup(table, start + cell + 1)
+    inside = _select(position < cells, below + (above - below) * (position - cell), above)
+    return _select(elapsed > 0, inside, elapsed / period), (above - below) * _TABLE_STEPS
+
+
+@_inlined  # type: ignore[untyped-decorator]
+def step_weight(
+    response: Any, begin: Any, end: Any, previous_length: Any, ahead: float, period: float
+) -> tuple[Any, Any]:
+    """The weight of the step between two samples, and whether the step is extrapolated.
+
+    `begin` and `end` count from the row, and `response` is the rise of `ramp_response` between
+    them. A row cannot see a sample beyond its look-ahead, so the previous step's slope continues
+    there, and the weight is for that step's change. But a row waits for the step that it lies in.
+    """
+    extrapolated = (end > ahead) & (begin >= 0)
+    return response * period / _select(extrapolated, previous_length, end - begin), extrapolated
 
 
 def lowpass(
@@ -71,25 +148,25 @@ def lowpass(
     """
     firsts, lasts = samples.stretches(period_ns / 2)
     out = np.full((len(values), len(moments)), np.nan)
-    looked = _filter(
-        _plain(samples.time),
+    latency = _filter(
+        _read_only(samples.time),
         values,
         firsts,
         lasts,
         samples.episode[firsts],
-        _plain(moments.time),
-        _plain(moments.episode),
-        *ramp_tables(ahead),
+        _read_only(moments.time),
+        _read_only(moments.episode),
+        ramp_table(ahead),
         float(period_ns),
         int(ahead * period_ns),
         int(reach_back(ahead) * period_ns),
         samples.period / 2,
         out,
     )
-    return out, looked
+    return out, latency
 
 
-def _plain(array: Ints) -> Ints:
+def _read_only(array: Ints) -> Ints:
     """Writable or not, an array has one type for numba, and so one compilation."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
@@ -103,62 +180,57 @@ def _filter(
     firsts: Ints,
     lasts: Ints,
     episodes: Ints,
-    at: Ints,
-    at_episode: Ints,
-    full: Floats,
-    symmetric: Floats,
+    row_time: Ints,
+    row_episode: Ints,
+    table: Floats,
     period: float,
     ahead: int,
     back: int,
-    least_step: float,
+    min_length: float,
     out: Floats,
 ) -> int:
-    looked = ahead
+    """Times are in nanoseconds. A slope is extrapolated from a step of at least `min_length`."""
+    latency = ahead
     stretch = start = 0
     weights = np.empty(len(time))
-    for row in range(len(at)):
-        now, horizon = at[row], at[row] + ahead
+    for row in range(len(row_time)):
+        now, horizon = row_time[row], row_time[row] + ahead
         while stretch < len(firsts) and (
-            episodes[stretch] < at_episode[row]
-            or (episodes[stretch] == at_episode[row] and time[lasts[stretch]] < horizon)
+            episodes[stretch] < row_episode[row]
+            or (episodes[stretch] == row_episode[row] and time[lasts[stretch]] < horizon)
         ):
             stretch += 1
         if stretch == len(firsts):
             break
         first, last = firsts[stretch], lasts[stretch]
-        if episodes[stretch] != at_episode[row] or time[first] > now - ahead:
+        if episodes[stretch] != row_episode[row] or time[first] > now - ahead:
             continue
-        warm = time[first] <= now - back
-        table, origin = (full, now - back) if warm else (symmetric, now - ahead)
-        if start < first or time[start] > origin:
+        reach, _, _ = kernel = choose_kernel(now - time[first], back, ahead, period)
+        if start < first or time[start] > now - reach:
             start = first
-        while time[start + 1] <= origin:
+        while time[start + 1] <= now - reach:
             start += 1
 
-        # The row is the first sample plus a share of each later step from sample to sample.
-        steps, end = 0, len(table) - 1
-        below = (time[start] - origin) / period
+        steps, begin, previous_length = 0, time[start] - now, min_length
+        before, _ = ramp_response(table, kernel, begin, period)
         for sample in range(start + 1, last + 1):
-            place = (time[sample] - origin) * (_TABLE_STEPS / period)
-            cell = min(int(place), end - 1)
-            slope = table[cell + 1] - table[cell]
-            above = table[end] if place >= end else table[cell] + slope * (place - cell)
-            length = time[sample] - time[sample - 1]
-            if time[sample] > horizon:
-                if time[sample - 1] >= now:
-                    # This sample is too far ahead to be seen. The last slope stands in for it.
-                    seen = max(time[sample - 1] - time[sample - 2], least_step)
-                    weights[steps - 1] += (above - below) * period / seen
-                    break
-                looked = max(looked, time[sample] - now)  # A slow stream: the row has to wait.
-            weights[steps] = (above - below) * period / length if length else slope * _TABLE_STEPS
-            steps += 1
-            below = above
-            if time[sample] > horizon:
+            end = time[np.uint64(sample)] - now
+            after, derivative = ramp_response(table, kernel, end, period)
+            weight, extrapolated = step_weight(
+                after - before, begin, end, previous_length, ahead, period
+            )
+            if extrapolated:
+                weights[steps - 1] += weight
                 break
+            weights[steps] = weight if end > begin else derivative  # Samples may share a stamp.
+            steps += 1
+            if end > ahead:
+                latency = max(latency, end)
+                break
+            before, begin, previous_length = after, end, max(end - begin, min_length)
         for channel in range(len(values)):
             window, total = values[channel, start : start + steps + 1], 0.0
             for step in range(steps):
                 total += weights[step] * (window[step + 1] - window[step])
             out[channel, row] = window[0] + total
-    return looked
+    return latency

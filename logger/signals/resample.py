@@ -14,10 +14,10 @@ from simlog.schemas.errors import SimlogError, UsageError
 
 MIN_RATE, MAX_RATE = 0.001, 100_000
 MAX_ROWS = 200_000_000
-_FEW_ROWS, _MOST_PER_SAMPLE = 1_000_000, 1000
+_ALWAYS_ALLOWED_ROWS, _MAX_ROWS_PER_SAMPLE = 1_000_000, 1000
 LOOKAHEAD = 2
 """In output periods."""
-_STACKED = 2**24
+_MAX_STACKED_VALUES = 2**24
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,14 @@ class Rate:
     def period_ns(self) -> float:
         return 1e9 / self.hz
 
+    @property
+    def exact_period_ns(self) -> Fraction:
+        return 10**9 / Fraction(self.hz).limit_denominator(1000)
+
     def grid(self, timelines: Iterable[Timeline], filtered: bool = True) -> Timeline:
         """The multiples of 1/rate at which any of the timelines could give a value."""
         margin = int(self.lookahead * self.period_ns) if filtered else 0
-        p, q = (10**9 / Fraction(self.hz).limit_denominator(1000)).as_integer_ratio()
+        p, q = self.exact_period_ns.as_integer_ratio()
         spans, samples = set(), 0
         for line in timelines:
             samples += len(line)
@@ -57,7 +61,7 @@ class Rate:
                 merged.append([episode, start, stop])
         episodes, begins, stops = np.array(merged, np.int64).reshape(-1, 3).T
         counts = stops - begins
-        limit = min(MAX_ROWS, max(_FEW_ROWS, _MOST_PER_SAMPLE * samples))
+        limit = min(MAX_ROWS, max(_ALWAYS_ALLOWED_ROWS, _MAX_ROWS_PER_SAMPLE * samples))
         if (total := counts.sum()) > limit:
             raise SimlogError(
                 f"{self.hz:g} Hz would give {total:,} rows; the limit for a run of {samples:,} "
@@ -83,25 +87,25 @@ class Aligned:
 
 def on_grid(series: dict[str, Series], rate: Rate) -> Aligned:
     """All channels at the multiples of 1/rate."""
-    moving = {id(s.timeline): s.timeline for n, s in series.items() if CHANNELS[n].continuous}
-    lines = moving.values() or [each.timeline for each in series.values()]
-    return align(series, rate.grid(lines, filtered=bool(moving)), rate)
+    continuous = {id(s.timeline): s.timeline for n, s in series.items() if CHANNELS[n].continuous}
+    lines = continuous.values() or [channel.timeline for channel in series.values()]
+    return align(series, rate.grid(lines, filtered=bool(continuous)), rate)
 
 
 def align(series: dict[str, Series], moments: Timeline, rate: Rate | None) -> Aligned:
     """All channels at `moments`: through the low-pass of `rate`, or else interpolated."""
     aligned = Aligned(moments, {})
     groups: dict[int, tuple[Timeline, dict[str, Floats]]] = {}
-    for name, each in series.items():
+    for name, channel in series.items():
         rule = CHANNELS[name].resample
-        if each.timeline is moments and (rate is None or rule == "frame"):
-            aligned.values[name] = each.values
+        if channel.timeline is moments and (rate is None or rule == "frame"):
+            aligned.values[name] = channel.values
         elif rule == "hold":
-            aligned.values[name] = held(each.known(), moments)
+            aligned.values[name] = held(channel.known(), moments)
         elif rule == "frame":
-            aligned.values[name] = each.between(moments, hold=True)
+            aligned.values[name] = channel.between(moments, hold=True)
         else:
-            known = each.known()
+            known = channel.known()
             line = known.timeline
             values = known.values if rule == "linear" else _unwrapped(known)
             if rate is None:
@@ -114,13 +118,14 @@ def align(series: dict[str, Series], moments: Timeline, rate: Rate | None) -> Al
 
         assert rate is not None
         # A long run's channels go a few at a time, since the filter takes a copy of them.
-        names, size = list(members), max(1, _STACKED // max(1, len(line)))
-        for some in (names[start : start + size] for start in range(0, len(names), size)):
-            stacked = np.array([members[name] for name in some])
-            filtered, looked = lowpass(line, stacked, moments, rate.period_ns, rate.lookahead)
-            for name, values in zip(some, filtered, strict=True):
+        names, size = list(members), max(1, _MAX_STACKED_VALUES // max(1, len(line)))
+        for start in range(0, len(names), size):
+            batch = names[start : start + size]
+            stacked = np.array([members[name] for name in batch])
+            filtered, latency = lowpass(line, stacked, moments, rate.period_ns, rate.lookahead)
+            for name, values in zip(batch, filtered, strict=True):
                 aligned.values[name] = _in_range(name, values, members[name], keep_turns=True)
-                aligned.looked[name] = looked
+                aligned.looked[name] = latency
     aligned.values = {name: aligned.values[name] for name in series}
     return aligned
 

@@ -1,11 +1,16 @@
 """A roll and sideslip model as an ONNX graph: for timed sensor samples, or for a dataset's rows."""
 
-from fractions import Fraction
-
 import numpy as np
 
 from simlog.logger.signals.episodes import RESET_NS
-from simlog.logger.signals.lowpass import ramp_tables, reach_back
+from simlog.logger.signals.lowpass import (
+    choose_kernel,
+    ramp_response,
+    ramp_table,
+    reach_back,
+    step_weight,
+)
+from simlog.logger.signals.resample import Rate
 from simlog.schemas.channels import CHANNELS, CONTROLS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.model import InputMeaning
@@ -16,6 +21,7 @@ _Results = dict[str, tuple[int, int, Symbol]]
 """The type, the size and the value of each output."""
 
 _CLOCKS = 6
+"""The times at the head of the state. `sample_graph` names them."""
 
 
 def _step(
@@ -23,19 +29,19 @@ def _step(
 ) -> tuple[_Results, Symbol | None]:
     """The results for one row, and the next state. As in `step`, a NaN clears the history."""
     inputs, outputs = len(predictor.inputs), len(predictor.outputs)
-    own = np.empty(0, object) if state is None else state.split(predictor.state_size)
-    values, bands = predictor.trace(graph, row.split(inputs), own)
-    whole = _finite(row, inputs)
-    results: _Results = {"estimates": (FLOAT, outputs, whole.where(graph.join(values), np.nan))}
+    history = np.empty(0, object) if state is None else state.split(predictor.state_size)
+    values, bands = predictor.trace(graph, row.split(inputs), history)
+    valid = _finite(row, inputs)
+    results: _Results = {"estimates": (FLOAT, outputs, valid.where(graph.join(values), np.nan))}
     if bands is not None:
-        results["bands"] = FLOAT, outputs, whole.where(graph.join(bands), np.nan)
+        results["bands"] = FLOAT, outputs, valid.where(graph.join(bands), np.nan)
     results["outside"] = BOOL, inputs, (row < predictor.low) | (row > predictor.high)
-    return results, None if state is None else whole.where(graph.join(own), 0)
+    return results, None if state is None else valid.where(graph.join(history), 0)
 
 
 def _finite(vector: Symbol, size: int) -> Symbol:
-    found: Symbol = abs(vector) @ np.ones((size, 1)) < np.inf
-    return found
+    finite: Symbol = abs(vector) @ np.ones((size, 1)) < np.inf
+    return finite
 
 
 def row_graph(predictor: Predictor) -> Graph:
@@ -44,35 +50,40 @@ def row_graph(predictor: Predictor) -> Graph:
     row = graph.input("sensors", FLOAT, len(predictor.inputs)).cast(DOUBLE)
     state = graph.input("state", DOUBLE, size) if size else None
     results, state = _step(predictor, graph, row, state)
-    for name, (kind, width, value) in results.items():
-        graph.output(name, kind, [width], value)
+    for name, (dtype, width, value) in results.items():
+        graph.output(name, dtype, [width], value)
     if state is not None:
         graph.output("next_state", DOUBLE, [size], state)
     return graph
 
 
-def _shares(graph: Graph, ahead: int, first: Symbol, rows: Symbol, times: Symbol) -> Symbol:
-    """How much of a ramp has reached each row by each time: `lowpass`'s tables, interpolated.
-
-    Times are in periods. A row too close to the `first` sample takes the symmetric kernel.
-    """
-    back, (full, symmetric) = reach_back(ahead), ramp_tables(ahead)
-    steps = (len(full) - 1) / (back + ahead)
-    table = graph.node("Identity", np.concatenate([full, full[-1:], symmetric, symmetric[-1:]]))
-    cold = first > rows - back
-    since = np.minimum(times - rows, ahead) + cold.where(ahead, back)
-    place = np.maximum(since, 0) * steps + cold.where(len(full) + 1, 0)
-    cell = place.cast(INT64)
-    below, above = table.take(cell), table.take(cell + np.array([1], np.int64))
-    shares: Symbol = below + (above - below) * (place - cell.cast(DOUBLE)) + np.minimum(since, 0)
-    return shares
+def _estimate_rows(
+    predictor: Predictor, graph: Graph, rows: Symbol, count: Symbol, history: Symbol
+) -> Symbol:
+    """Output the results for the first `count` rows, in a loop. Returns the next history."""
+    body, size = Graph("b"), max(predictor.state_size, 1)
+    index, running = body.input("index", INT64), body.input("running", BOOL)
+    carried = body.input("history", DOUBLE, size)
+    bounds = [CHANNELS[name].bounds or (-np.inf, np.inf) for name in predictor.inputs]
+    low, high = np.array(bounds, float).T
+    row = np.minimum(np.maximum(body.node("Gather", rows, index), low), high)
+    results, updated = _step(predictor, body, row, carried if predictor.state_size else None)
+    body.output("still_running", BOOL, [], running)
+    body.output("next_history", DOUBLE, [size], carried if updated is None else updated)
+    for name, (dtype, width, value) in results.items():
+        body.output(f"row_of_{name}", dtype, [width], value)
+    inputs = count.reshape(), np.array(True), history
+    history, *stacks = graph.multi_node("Loop", 1 + len(results), *inputs, body=body.proto("row"))
+    for stack, (name, (dtype, width, _)) in zip(stacks, results.items(), strict=True):
+        graph.output(name, dtype, ["due", width], stack)
+    return history
 
 
 def sample_graph(predictor: Predictor, meaning: InputMeaning) -> Graph:
     """`StreamingEstimator.push`, for samples of all sensors at once.
 
-    Each row that is still to come has a running sum, to which a sample adds its share. So the
-    state has one size, whatever the sensors' rate.
+    Each row that is still to come has a running sum, to which a sample adds its step with the
+    weight that `lowpass` defines. So the state has one size, whatever the sensors' rate.
     """
     if meaning.delay_s and set(meaning.channels) & set(CONTROLS):
         raise SimlogError(
@@ -80,60 +91,51 @@ def sample_graph(predictor: Predictor, meaning: InputMeaning) -> Graph:
             "Train on a dataset with no delay_s, or export with --resampled.",
         )
     graph, ahead, inputs = Graph(), meaning.lookahead, len(meaning.channels)
-    slots, own = reach_back(ahead) + 2 * ahead, max(predictor.state_size, 1)
-    sizes = np.array([_CLOCKS, inputs, inputs, slots * inputs, own], np.int64)
+    back = reach_back(ahead)
+    slots, history_size = back + 2 * ahead, max(predictor.state_size, 1)
+    sizes = np.array([_CLOCKS, inputs, inputs, slots * inputs, history_size], np.int64)
     t_ns = graph.input("t_ns", INT64, 1)
     sample = graph.input("sensors", FLOAT, inputs).cast(DOUBLE)
     state = graph.input("state", DOUBLE, int(sizes.sum()))
-    clocks, before, slope, sums, history = graph.several("Split", len(sizes), state, sizes, axis=0)
+    parts = graph.multi_node("Split", len(sizes), state, sizes, axis=0)
+    clocks, last_sample, last_change, sums, history = parts
 
     # A double cannot hold a stamp to the nanosecond. So times count periods from the start of a
     # cycle, which is a whole number both of nanoseconds and of periods.
-    period = 10**9 / Fraction(meaning.rate_hz).limit_denominator(1000)
+    period = Rate(meaning.rate_hz).exact_period_ns
     cycle_ns, periods = np.array([period.numerator], np.int64), period.denominator
     cycle = t_ns / cycle_ns
     now = (t_ns - cycle * cycle_ns).cast(DOUBLE) / float(period)
-    begun, last_cycle, *earlier = clocks.split(_CLOCKS)
-    first, last, next_row = (t - (cycle.cast(DOUBLE) - last_cycle) * periods for t in earlier[:3])
+    started, last_cycle, *times, last_step = clocks.split(_CLOCKS)
+    first, last, next_row = (t - (cycle.cast(DOUBLE) - last_cycle) * periods for t in times)
     step = now - last
-    anew = (begun < 1) | (step > ahead) | (step < -RESET_NS / float(period))
-    used = _finite(sample, inputs) & (anew | (step > 0))
-    first = anew.where(now, first)
-    next_row = anew.where(periods + ahead - (periods - now).cast(INT64).cast(DOUBLE), next_row)
+    restart = (started < 1) | (step > ahead) | (step < -RESET_NS / float(period))
+    accepted = _finite(sample, inputs) & (restart | (step > 0))
+    first = restart.where(now, first)
+    next_row = restart.where(periods + ahead - (periods - now).truncate(), next_row)
 
     rows = next_row + np.arange(slots, dtype=float)[:, None]
-    share = _shares(graph, ahead, first, rows, now) - _shares(graph, ahead, first, rows, last)
-    new_slope = (sample - before) / step
-    # A sample beyond a row's look-ahead cannot be seen by it. The last slope stands in.
-    stand_in = slope * earlier[3] / np.maximum(earlier[3], step / 2)
-    added = share * (now > rows + ahead).where(stand_in, new_slope)
-    sums = anew.where(sample, sums.reshape(slots, inputs) + added)
-    count = used.where(np.maximum(now - ahead - next_row + 1, 0), 0).cast(INT64)
+    table = graph.node("Identity", ramp_table(ahead))
+    kernel = choose_kernel(rows - first, back, ahead, 1)
+    begin, end = last - rows, now - rows
+    (before, _), (after, _) = (ramp_response(table, kernel, t, 1) for t in (begin, end))
+    previous_length = np.maximum(last_step, step / 2)
+    weight, extrapolated = step_weight(after - before, begin, end, previous_length, ahead, 1)
+    change = restart.where(0, sample - last_sample)
+    added = weight * extrapolated.where(last_change, change)
+    sums = restart.where(sample, sums.reshape(slots, inputs) + added)
 
-    body = Graph("b")
-    number, going = body.input("number", INT64), body.input("going", BOOL)
-    carried = body.input("history", DOUBLE, own)
-    low, high = np.array(
-        [CHANNELS[n].bounds or (-np.inf, np.inf) for n in meaning.channels], float
-    ).T
-    row = body.node("Min", body.node("Max", body.node("Gather", sums, number), low), high)
-    results, after = _step(predictor, body, row, carried if predictor.state_size else None)
-    body.output("still_going", BOOL, [], going)
-    body.output("next_history", DOUBLE, [own], carried if after is None else after)
-    for name, (kind, width, value) in results.items():
-        body.output(f"one_of_{name}", kind, [width], value)
-    loop = count.reshape(), np.array(True), anew.where(0, history)
-    history, *stacks = graph.several("Loop", 1 + len(results), *loop, body=body.proto("row"))
-
-    for stack, (name, (kind, width, _)) in zip(stacks, results.items(), strict=True):
-        graph.output(name, kind, ["due", width], stack)
+    count = accepted.where(np.maximum(now - ahead - next_row + 1, 0), 0).cast(INT64)
+    history = _estimate_rows(predictor, graph, sums, count, restart.where(0, history))
     due = graph.node("Slice", rows.reshape(slots), np.zeros(1, np.int64), count)
     moments = cycle * cycle_ns + graph.node("Round", due * float(period)).cast(INT64)
     graph.output("estimate_t_ns", INT64, ["due"], moments)
 
-    fresh = graph.join([sums, sample * np.ones((slots, 1))])
-    sums = fresh.take(count + np.arange(slots, dtype=np.int64)).reshape(slots * inputs)
-    kept = 1, cycle.cast(DOUBLE), first, now, next_row + count.cast(DOUBLE), anew.where(0, step)
-    later = graph.join([*kept, sample, anew.where(0, new_slope), sums, history])
-    graph.output("next_state", DOUBLE, [int(sizes.sum())], used.where(later, state))
+    # The rows that were due leave their slots, and the new rows start from this sample.
+    extended = graph.join([sums, sample * np.ones((slots, 1))])
+    sums = extended.take(count + np.arange(slots, dtype=np.int64)).reshape(slots * inputs)
+    next_row = next_row + count.cast(DOUBLE)
+    clocks = graph.join([1, cycle.cast(DOUBLE), first, now, next_row, restart.where(0, step)])
+    next_state = graph.join([clocks, sample, change, sums, history])
+    graph.output("next_state", DOUBLE, [int(sizes.sum())], accepted.where(next_state, state))
     return graph

@@ -34,11 +34,13 @@ _OPERATORS: dict[np.ufunc, str] = {
     np.matmul: "MatMul",
     np.less: "Less",
     np.greater: "Greater",
+    np.greater_equal: "GreaterOrEqual",
     np.bitwise_or: "Or",
     np.bitwise_and: "And",
     np.invert: "Not",
 }
-_SINGLE_ONLY: dict[np.ufunc, str] = {np.tan: "Tan", np.arctan: "Atan"}
+_FLOAT32_ONLY: dict[np.ufunc, str] = {np.tan: "Tan", np.arctan: "Atan"}
+"""ONNX Runtime has these for float32 alone."""
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
@@ -48,15 +50,18 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         self.graph, self.name = graph, name
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> "Symbol":
-        if ufunc in _SINGLE_ONLY:
-            return self.graph.node(_SINGLE_ONLY[ufunc], self.cast(FLOAT)).cast(DOUBLE)
+        if ufunc in _FLOAT32_ONLY:
+            return self.graph.node(_FLOAT32_ONLY[ufunc], self.cast(FLOAT)).cast(DOUBLE)
         return self.graph.node(_OPERATORS[ufunc], *inputs)
 
-    def cast(self, kind: int) -> "Symbol":
-        return self.graph.node("Cast", self, to=kind)
+    def cast(self, dtype: int) -> "Symbol":
+        return self.graph.node("Cast", self, to=dtype)
 
-    def take(self, places: "Symbol | NDArray[np.int64]") -> "Symbol":
-        return self.graph.node("Gather", self, places)
+    def truncate(self) -> "Symbol":
+        return self.cast(INT64).cast(DOUBLE)
+
+    def take(self, indices: "Symbol") -> "Symbol":
+        return self.graph.node("Gather", self, indices.cast(INT64))
 
     def where(self, chosen: Any, otherwise: Any) -> "Symbol":
         return self.graph.node("Where", self, chosen, otherwise)
@@ -65,7 +70,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return self.graph.node("Reshape", self, np.array(shape, np.int64))
 
     def split(self, size: int) -> Symbols:
-        return self.graph.several("Split", size, self, axis=0)
+        return self.graph.multi_node("Split", size, self, axis=0)
 
 
 class Graph:
@@ -76,26 +81,27 @@ class Graph:
         self._constants: list[Any] = []
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
-        self._fresh = (f"{prefix}{number}" for number in count())
+        self._unused_names = (f"{prefix}{number}" for number in count())
 
     def _name(self, value: Any) -> str:
         """A Python number is a double, and an array keeps its type."""
         if isinstance(value, Symbol):
             return value.name
         array = value if isinstance(value, np.ndarray) else np.array([value], np.float64)
-        self._constants.append(numpy_helper.from_array(array, name := next(self._fresh)))
+        self._constants.append(numpy_helper.from_array(array, name := next(self._unused_names)))
         return name
 
-    def several(self, operator: str, outputs: int, *inputs: Any, **attributes: Any) -> Symbols:
-        names, made = list(map(self._name, inputs)), np.empty(outputs, object)
-        for place in range(outputs):
-            made[place] = Symbol(self, next(self._fresh))
-        self._nodes.append(helper.make_node(operator, names, [s.name for s in made], **attributes))
-        return made
+    def multi_node(self, operator: str, outputs: int, *inputs: Any, **attributes: Any) -> Symbols:
+        names, symbols = list(map(self._name, inputs)), np.empty(outputs, object)
+        for index in range(outputs):
+            symbols[index] = Symbol(self, next(self._unused_names))
+        output_names = [symbol.name for symbol in symbols]
+        self._nodes.append(helper.make_node(operator, names, output_names, **attributes))
+        return symbols
 
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> Symbol:
-        made: Symbol = self.several(operator, 1, *inputs, **attributes)[0]
-        return made
+        result: Symbol = self.multi_node(operator, 1, *inputs, **attributes)[0]
+        return result
 
     def join(self, values: Any) -> Symbol:
         return self.node("Concat", *values, axis=0)
@@ -103,16 +109,18 @@ class Graph:
     def network(self, network: Network, x: Symbol) -> Symbols:
         x = x.cast(FLOAT)
         for number, (weights, bias) in enumerate(network.layers()):
-            x = (self.node("Relu", x) if number else x) @ weights.T.copy() + bias
+            if number > 0:
+                x = self.node("Relu", x)
+            x = x @ weights.T.copy() + bias
         return x.cast(DOUBLE).split(network.sizes[-1])
 
-    def input(self, name: str, kind: int, *shape: int) -> Symbol:
-        self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
+    def input(self, name: str, dtype: int, *shape: int) -> Symbol:
+        self._inputs.append(helper.make_tensor_value_info(name, dtype, shape))
         return Symbol(self, name)
 
-    def output(self, name: str, kind: int, shape: Sequence[int | str], value: Symbol) -> None:
-        self._nodes.append(helper.make_node("Cast", [value.name], [name], to=kind))
-        self._outputs.append(helper.make_tensor_value_info(name, kind, shape))
+    def output(self, name: str, dtype: int, shape: Sequence[int | str], value: Symbol) -> None:
+        self._nodes.append(helper.make_node("Cast", [value.name], [name], to=dtype))
+        self._outputs.append(helper.make_tensor_value_info(name, dtype, shape))
 
     def proto(self, name: str) -> GraphProto:
         return helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)
