@@ -2,7 +2,7 @@
 
 python benchmarks/estimator_candidates.py DATASET
 
-"Usual" runs are a fifth drawn by chance. "Harder" ones are the 45% that slide the most, and the
+"Usual" runs are a fifth drawn at random. "Harder" ones are the 45% that slide the most, and the
 designs that are scored on them train on the others. Each network gets 3 million rows of training.
 """
 
@@ -19,7 +19,7 @@ import simlog
 from simlog.trainers.stability import ensemble, kernels
 from simlog.trainers.stability.drives import choose_channels, read_drives
 from simlog.trainers.stability.family import load_predictor
-from simlog.trainers.stability.network import Network
+from simlog.trainers.stability.network import Mlp
 from simlog.trainers.stability.observer import FEATURE_SOURCES, MIRROR
 
 ROWS = 3_000_000
@@ -29,9 +29,9 @@ ERRORS = {"ax": (0.1, 0.05), "ay": (0.1, 0.05), "roll_rate": (3e-3, 2e-3), "yaw_
 
 def with_errors(drives, random):
     x, stretch = drives.x.copy(), np.cumsum(drives.starts)
-    for place, name in enumerate(drives.inputs):
+    for index, name in enumerate(drives.inputs):
         noise, bias = ERRORS.get(name, (0, 0))
-        x[:, place] += random.normal(0, noise, len(x)) + random.normal(0, bias, len(x))[stretch]
+        x[:, index] += random.normal(0, noise, len(x)) + random.normal(0, bias, len(x))[stretch]
     return replace(drives, x=x)
 
 
@@ -47,21 +47,19 @@ def mlp(train, held, kinematic=False, mirrored=False, whitened=False, augmented=
         x[:, KINEMATIC] = z[:, KINEMATIC] = 0
     centre, matrix = ensemble.whitening(x)
     matrix = matrix if whitened else np.diag(1 / ((x - centre).std(axis=0) + 1e-12))
-    x, z = (((each - centre) @ matrix).astype(np.float32) for each in (x, z))
+    x, z = (((rows - centre) @ matrix).astype(np.float32) for rows in (x, z))
     linear = ensemble.fit_linear(x, y)[:-1] * whitened
     scale = (y := y - x @ linear).std(axis=0)
     if mirrored:
         x, y = np.vstack([x, x * MIRROR]), np.vstack([y, -y])
-    network = Network.he([x.shape[1], 64, 64, 2 * y.shape[1]], random)
+    network = Mlp.he_normal([x.shape[1], 64, 64, 2 * y.shape[1]], random)
     network.layers()[-1][0][:] *= 0.1
-    done = np.arange(ROWS // 128) / (ROWS // 128)
-    rates, order = (
-        3e-3 * np.minimum(0.01 + 30 * done, 1 - done),
-        random.integers(0, len(x), len(done) * 128),
-    )
-    network.descend(x, y / scale, order, 128, rates, decay=0.02, loss=kernels.GAUSSIAN)
-    guess = (network(z) - network(z * MIRROR)) / 2 if mirrored else network(z)
-    return guess[:, : y.shape[1]] * scale + z @ linear
+    steps = ROWS // 128
+    rates = 3e-3 * ensemble.schedule(np.arange(steps) / steps)
+    order = random.integers(0, len(x), steps * 128)
+    network.train_epoch(x, y / scale, order, 128, rates, decay=0.02, loss=kernels.GAUSSIAN)
+    estimate = (network(z) - network(z * MIRROR)) / 2 if mirrored else network(z)
+    return estimate[:, : y.shape[1]] * scale + z @ linear
 
 
 class Gru(torch.nn.Module):
@@ -94,8 +92,8 @@ class Tcn(torch.nn.Module):
 
 def sequence(train, held, kind, length=128, batch=16):
     torch.manual_seed(0)
-    mean, spread, scale = train.x.mean(axis=0), train.x.std(axis=0), train.y.std(axis=0)
-    x, z = (torch.tensor((each.x - mean) / spread).float() for each in (train, held))
+    mean, std, scale = train.x.mean(axis=0), train.x.std(axis=0), train.y.std(axis=0)
+    x, z = (torch.tensor((part.x - mean) / std).float() for part in (train, held))
     y = torch.tensor(train.y / scale).float()
     firsts = torch.cat(
         [torch.arange(s.start, max(s.stop - length, s.start)) for s in train.stretches]
@@ -113,7 +111,7 @@ def sequence(train, held, kind, length=128, batch=16):
         return torch.cat([network(z[None, part])[0] for part in held.stretches]).numpy() * scale
 
 
-def whole(train, held, dataset):
+def full_estimator(train, held, dataset):
     """The estimator itself, on a view of the dataset whose train split has these runs alone."""
     view = simlog.open_dataset(dataset.folder)
     kept = pl.col("run_id").is_in(train.rows["run_id"].unique().to_list())
@@ -129,8 +127,8 @@ def main():
     run = drives.rows["run_id"].rle_id().to_numpy()
     outward = -drives.y[:, -1] * np.sign(drives.x[:, drives.inputs.index("yaw_rate")])
     slide = pl.DataFrame({"run": run, "s": outward}).select(pl.max("s").over("run"))["s"].to_numpy()
-    chance = np.random.default_rng(0).permutation(run.max() + 1)[run] % 5 == 0
-    held_out = chance, slide > np.quantile(slide, 0.55)
+    sampled = np.random.default_rng(0).permutation(run.max() + 1)[run] % 5 == 0
+    held_out = sampled, slide > np.quantile(slide, 0.55)
     best = {"kinematic": True, "mirrored": True, "whitened": True}
     designs = {
         "GRU of 48": (sequence, {"kind": Gru}),
@@ -140,14 +138,14 @@ def main():
         "+ left/right symmetry": (mlp, {"kinematic": True, "mirrored": True}),
         "+ whitening and a linear term": (mlp, best),
         "(+ more noise and bias in training)": (mlp, best | {"augmented": True}),
-        "+ ensemble and Kalman filters": (whole, {"dataset": dataset}),
+        "+ ensemble and Kalman filters": (full_estimator, {"dataset": dataset}),
     }
     print("| Design | Usual runs | Harder runs | CPU s |\n|---|--:|--:|--:|")
     for name, (design, options) in designs.items():
         began, cells = time.process_time(), []
         for rows in held_out:
-            guess = design(drives.where(~rows), drives.where(rows), **options)
-            cells.append(np.degrees(np.sqrt(np.mean((guess - drives.y[rows])[:, -1] ** 2))))
+            estimate = design(drives.where(~rows), drives.where(rows), **options)
+            cells.append(np.degrees(np.sqrt(np.mean((estimate - drives.y[rows])[:, -1] ** 2))))
         seconds = (time.process_time() - began) / 2
         print(f"| {name} | {cells[0]:.3f} | {cells[1]:.3f} | {seconds:.0f} |", flush=True)
 

@@ -52,18 +52,18 @@ def training(dataset, folder):
     peers, start = [plain_network(network.layers()) for _ in range(2)], network.weights.copy()
     few, many = order[: 32 * COMPARED_STEPS], order[: 32 * PLAIN_STEPS]
     expected = plain_loop(peers[0], x, y, [few])
-    network.descend(x, y, few, 32, 1e-4)
+    network.train_epoch(x, y, few, 32, 1e-4)
     found = [array for layer in network.layers() for array in layer]
-    apart = max(np.abs(a - b).max() for a, b in zip(found, expected, strict=True))
+    difference = max(np.abs(a - b).max() for a, b in zip(found, expected, strict=True))
     moved = np.abs(network.weights - start).max()
-    assert apart < moved / 100, "the two loops make different updates"
-    theirs = len(many) / 32 / timed(lambda: plain_loop(peers[1], x, y, [many]))[0]
+    assert difference < moved / 100, "the two loops make different updates"
+    baseline = len(many) / 32 / timed(lambda: plain_loop(peers[1], x, y, [many]))[0]
 
     figure(
-        f"The study's updates, by CPU time; weights agree to {apart:.0e}",
+        f"The study's updates, by CPU time; weights agree to {difference:.0e}",
         f"{ours:,.0f} steps/s",
-        f"Plain PyTorch: {theirs:,.0f} steps/s",
-        ours / theirs,
+        f"Plain PyTorch: {baseline:,.0f} steps/s",
+        ours / baseline,
         at_least=6,
     )
     return peers[1], manifest
@@ -73,16 +73,16 @@ def streaming(dataset, folder, peer, manifest):
     model = simlog.train(dataset, out=folder / "estimator", settings={"epochs": 1})
     stream = simlog.StreamingEstimator(model)
     rows = dataset.read("validation", stream.inputs)[:20_000].rows()
-    mean, spread = (torch.tensor(each).float() for each in paper.input_scale(manifest))
+    mean, std = (torch.tensor(array).float() for array in paper.input_scale(manifest))
 
     def eager():
         with torch.inference_mode():
-            return [peer((torch.tensor(row) - mean) / spread).tolist() for row in rows]
+            return [peer((torch.tensor(row) - mean) / std).tolist() for row in rows]
 
     ours = min(timed(lambda: [stream.step(row) for row in rows])[0] for _ in range(3)) / len(rows)
-    theirs = min(timed(eager)[0] for _ in range(3)) / len(rows)
-    eagerly = f"`paper-mlp`, eager: {seconds(theirs)}"
-    figure("One streaming estimate", seconds(ours), eagerly, ours / theirs, at_most=2)
+    baseline = min(timed(eager)[0] for _ in range(3)) / len(rows)
+    eagerly = f"`paper-mlp`, eager: {seconds(baseline)}"
+    figure("One streaming estimate", seconds(ours), eagerly, ours / baseline, at_most=2)
 
 
 def main():

@@ -17,7 +17,7 @@ import numpy as np
 import xxhash
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_SCALARS = int, float, complex, str, bytes, np.generic, np.dtype
+_SCALARS = int, float, complex, str, bytes, slice, np.generic, np.dtype
 
 
 def compiled(**options: Any) -> Callable[[_Function], _Function]:
@@ -38,6 +38,13 @@ def compiled(**options: Any) -> Callable[[_Function], _Function]:
         return cast(_Function, dispatcher)
 
     return decorate
+
+
+def traceable(function: _Function) -> _Function:
+    """A decorator. Compiled callers inline the function, and Python can still run it on symbols."""
+    from numba.extending import register_jitable
+
+    return cast(_Function, register_jitable(error_model="numpy", forceinline=True)(function))
 
 
 class _CacheFile:

@@ -14,9 +14,9 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import overload
 
-from simlog.logger.compiling import compiled
+from simlog.logger.compiling import compiled, traceable
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.timeline import Timeline
 
@@ -26,8 +26,6 @@ _CONSTRAINT_WEIGHT = 1e5
 """In the fit, this holds the kernel's area at 1 and its delay at 0."""
 _CURVATURE_WEIGHT = 20
 """In the fit, this keeps the gain flat around zero frequency."""
-
-_inlined = register_jitable(error_model="numpy", forceinline=True)
 
 
 def reach_back(ahead: int) -> int:
@@ -97,7 +95,7 @@ overload(_truncate)(lambda number: lambda number: int(number))
 overload(_lookup)(lambda table, index: lambda table, index: table[np.uint64(index)])
 
 
-@_inlined  # type: ignore[untyped-decorator]
+@traceable
 def choose_kernel(age: Any, back: float, ahead: float, period: float) -> tuple[Any, Any, Any]:
     """A row's kernel: how far it reaches back, its start in the table, and its number of cells.
 
@@ -110,7 +108,7 @@ def choose_kernel(age: Any, back: float, ahead: float, period: float) -> tuple[A
     return _select(fits, back, ahead), _select(fits, 0, full_cells + 1), cells
 
 
-@_inlined  # type: ignore[untyped-decorator]
+@traceable
 def ramp_response(table: Any, kernel: Any, offset: Any, period: float) -> tuple[Any, Any]:
     """What a unit ramp that stops rising at `offset` after the row adds to it, and the derivative.
 
@@ -125,7 +123,7 @@ def ramp_response(table: Any, kernel: Any, offset: Any, period: float) -> tuple[
     return _select(elapsed > 0, inside, elapsed / period), (above - below) * _TABLE_STEPS
 
 
-@_inlined  # type: ignore[untyped-decorator]
+@traceable
 def step_weight(
     response: Any, begin: Any, end: Any, previous_length: Any, ahead: float, period: float
 ) -> tuple[Any, Any]:

@@ -1,10 +1,15 @@
 """Cached machine code is used until something that was compiled into it changes."""
 
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+import simlog.trainers.stability
+from support.kept_models import KEPT
 
 SOURCES = {
     "__init__.py": "",
@@ -99,6 +104,28 @@ def test_the_cache_outlives_an_unrelated_edit_and_a_truncated_file_is_replaced(t
     for path in toy.glob("__pycache__/*"):
         path.write_bytes(path.read_bytes()[:100])
     assert python(CALL, toy.parent) == "60 2500 3 5 0\n"
+
+
+PREDICT = f"""
+import numpy as np
+import simlog.trainers
+simlog.trainers.__path__.insert(0, ".")
+from simlog.trainers.stability.estimator import FEATURES, Ensemble
+ensemble = Ensemble.from_arrays(simlog.open_model({str(KEPT / "estimator")!r}).weights(), 2)
+print(np.isnan(ensemble.predict(np.ones((1, FEATURES), np.float32))).all())
+"""
+
+
+def test_the_estimator_runs_an_edited_kernel(tmp_path):
+    source = Path(simlog.trainers.stability.__file__).parent
+    shutil.copytree(source, tmp_path / "stability")
+    assert python(PREDICT, tmp_path) == "False\n"
+    edit(
+        tmp_path / "stability/kernels.py",
+        "    return out\n",
+        "    out[:] = np.nan\n    return out\n",
+    )
+    assert python(PREDICT, tmp_path) == "True\n"
 
 
 FINGERPRINTS = """

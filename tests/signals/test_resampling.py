@@ -91,7 +91,7 @@ def test_a_gap_is_judged_against_the_streams_own_period(logs):
     timing = store(
         logs, streams | {"d": sim(np.delete(ticks(10), range(500, 510)), vx=1.0)}
     ).timing()
-    assert [each.gaps for each in timing.values()] == [0, 0, 0, 1]
+    assert [stream.gaps for stream in timing.values()] == [0, 0, 0, 1]
 
 
 def test_a_burst_of_nan_masks_only_its_own_stretch_and_channel(logs):

@@ -34,8 +34,8 @@ def test_self_taught_order_is_the_teachers_and_paces_the_rows(data, tmp_path):
     teacher = paper(data, tmp_path / "none")
     scores = teacher.manifest.details["scores"]
     by_class = simlog.evaluate(teacher, data.clean, "train", plots=False).conditions["class"]
-    for name, own in by_class.items():
-        both = np.hypot(own["roll"]["rmse_deg"], own["sideslip"]["rmse_deg"]) / np.sqrt(2)
+    for name, metrics in by_class.items():
+        both = np.hypot(metrics["roll"]["rmse_deg"], metrics["sideslip"]["rmse_deg"]) / np.sqrt(2)
         assert scores[name] == pytest.approx(both, rel=1e-4)
 
     order = sorted(scores, key=scores.get)
@@ -72,10 +72,10 @@ def test_the_verdict_follows_the_spread_between_seeds():
 
 def test_the_study_writes_every_table_and_figure_and_resumes(data, tmp_path):
     small = f"--out study --dataset '{data.clean.folder}' --quick --epochs 4 --workers 0"
-    said = follow(
+    printed = follow(
         "studies.md", tmp_path, sections=["Curriculum learning"], swap={"--out study": small}
     )
-    assert "too short to judge by. On test" in said
+    assert "too short to judge by. On test" in printed
     report = (tmp_path / "study/report.md").read_text("utf-8")
     for number in range(3, 9):
         assert f"(table {number}" in report

@@ -23,8 +23,8 @@ def rmse(model, dataset, split="test", output="sideslip"):
 def test_the_estimator_beats_the_paper_and_the_filter_on_noisy_runs(data, models):
     names = "estimator", "paper-mlp", "ekf"
     for output in ("sideslip", "roll"):
-        own, paper, ekf = (rmse(models(name), data.noisy, "test", output) for name in names)
-        assert own < paper / 2 and own < ekf < 0.2
+        estimator, paper, ekf = (rmse(models(name), data.noisy, "test", output) for name in names)
+        assert estimator < paper / 2 and estimator < ekf < 0.2
 
 
 def test_evaluate_gives_figures_conditions_plots_and_the_worst_moment(cli, data, models, tmp_path):
@@ -38,13 +38,15 @@ def test_evaluate_gives_figures_conditions_plots_and_the_worst_moment(cli, data,
     assert 0.85 < result["sideslip"]["coverage"] < 1
     assert "sensor noise" not in str(result["notes"])
     assert set(result["conditions"]["mu"]) == {"0.4", "0.9"}
-    worst = next(each for each in result["worst"] if each["output"] == "sideslip")
+    worst = next(entry for entry in result["worst"] if entry["output"] == "sideslip")
     row = drives.rows.row(int(np.abs(errors).argmax()), named=True)
     assert (worst["run_id"], worst["t_ns"]) == (row["run_id"], row["t_ns"])
     folder = next(path for path, saved in model.evaluations().items() if saved.plots)
     assert [(folder / name).exists() for name in result["plots"]] == [True] * 3
-    said = cli("evaluate", model.folder, data.noisy.folder, "--split", "validation", "--no-plots")
-    assert "outside the training range: ax" in said.stdout
+    printed = cli(
+        "evaluate", model.folder, data.noisy.folder, "--split", "validation", "--no-plots"
+    )
+    assert "outside the training range: ax" in printed.stdout
 
 
 def test_the_bands_hold_in_slides_deeper_than_any_in_train_and_stay_of_use(data, models):
@@ -72,17 +74,18 @@ def test_estimates_are_causal_and_nearly_mirror(data, models, name):
     assert np.degrees(np.abs(predictor.estimate(mirrored).values + whole)).mean() < 0.05
 
 
-def test_kinematics_carry_a_slide_that_the_ensemble_denies():
+def test_kinematics_carry_a_slide_that_the_ensemble_misses():
     t = np.arange(300) / 20
     turning = np.clip(t - 5, 0, 1)
     rate, v = 0.4 * turning, -3 * np.clip((t - 6) / 2, 0, 1)
     x = np.column_stack([-rate * v, np.gradient(v, t) + rate * 15, 0 * t, rate, 0 * t, 15 + 0 * t])
-    sure = np.tile([0, 3e-4, 1e-4], (len(t), 1, 1))
-    noises = np.array([list(each.values()) for each in (observer.NOISES, observer.WARY)])
+    confident = np.tile([0, 3e-4, 1e-4], (len(t), 1, 1))
+    defaults = observer.NOMINAL_NOISES, observer.CONSERVATIVE_NOISES
+    noises = np.array([tuple(default.values()) for default in defaults], observer.NOISE_RECORD)
     motion = np.array([1.0, 0, 1, 0, 0, 0, 0])
-    fitted = observer.Fusion(0, motion, noises, np.ones(1), observer.UNGUARDED)
+    fusion = observer.Fusion(0, motion, noises, np.ones(1), observer.NO_BAND_GUARDS)
     state = np.zeros(observer.FILTER_SIZE)
-    values, _ = observer.fuse(x, t == 0, np.arange(6), 0.05, sure, fitted, state)
+    values, _ = observer.fuse(x, t == 0, np.arange(6), 0.05, confident, fusion, state)
     assert np.degrees(np.abs(values[:, 0] - np.arctan2(v, 15)))[t > 8].max() < 1  # Of 11 degrees.
 
 
@@ -134,23 +137,23 @@ def test_a_simulated_model_is_fine_tuned_on_a_short_real_log(samples, models, tm
     dataset = stability.ferrari(
         samples / "cars/revs_ferrari_250lm.csv", tmp_path, rate=25, split=split
     )
-    parent, said = models("estimator"), []
+    parent, notes = models("estimator"), []
     tuned = simlog.train(
-        dataset, out=tmp_path / "m", start_from=parent, device="cpu", notify=said.append
+        dataset, out=tmp_path / "m", start_from=parent, device="cpu", notify=notes.append
     )
-    assert "converting rate_hz: 20.0 -> 25.0" in said
+    assert "converting rate_hz: 20.0 -> 25.0" in notes
     assert len(tuned.manifest.seen) == len(parent.manifest.seen) + 1
-    blind = np.degrees(np.sqrt((dataset.read("test")["sideslip"] ** 2).mean()))
-    assert rmse(tuned, dataset) < blind / 2
+    rms_angle = np.degrees(np.sqrt((dataset.read("test")["sideslip"] ** 2).mean()))
+    assert rmse(tuned, dataset) < rms_angle / 2
     paper = simlog.train(dataset, out=tmp_path / "p", start_from=models("paper-mlp"))
-    assert rmse(paper, dataset) < blind
+    assert rmse(paper, dataset) < rms_angle
 
 
 def test_the_comparison_puts_the_three_models_side_by_side(data, tmp_path):
     small = {
         "--out study": f"--out s --no-simulated --quick --workers 0 --dataset '{data.noisy.folder}'"
     }
-    said = follow("studies.md", tmp_path, sections=["The estimators compared"], swap=small)
-    assert "the estimator's RMS sideslip" in said
+    printed = follow("studies.md", tmp_path, sections=["The estimators compared"], swap=small)
+    assert "the estimator's RMS sideslip" in printed
     report = (tmp_path / "s/comparison.md").read_text("utf-8")
     assert report.count("| `ekf` |") == 5 and (tmp_path / "s/estimator-traces.png").exists()

@@ -15,10 +15,10 @@ def test_the_guide_works_as_written(data, tmp_path):
         "--out model\n": "--out model --epochs 4\n",
         "--out tuned": "--out tuned --epochs 2",
     }
-    said = follow("estimators.md", folder, swap=swap)
-    assert "converting channels" in said and said.count(", held out") == 2
+    printed = follow("estimators.md", folder, swap=swap)
+    assert "converting channels" in printed and printed.count(", held out") == 2
     pushed, exported = (
-        [float(line.split()[place]) for line in said.splitlines() if mark in line]
-        for mark, place in (("{'roll'", 1), ("From ONNX", 3))
+        [float(line.split()[index]) for line in printed.splitlines() if mark in line]
+        for mark, index in (("{'roll'", 1), ("From ONNX", 3))
     )
     assert len(pushed) == 16 and np.allclose(pushed, exported, atol=1e-5)

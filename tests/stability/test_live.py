@@ -45,21 +45,21 @@ def test_onnx_and_streaming_match_sample_by_sample(cli, data, models, tmp_path, 
     meaning = json.loads(session.get_modelmeta().custom_metadata_map["simlog"])["inputs"]
     assert (meaning["channels"], meaning["gravity"]) == (drives.inputs, True)
 
-    state = {each.name: np.zeros(each.shape) for each in session.get_inputs()[1:]}
-    names, stream = [each.name for each in session.get_outputs()], simlog.StreamingEstimator(model)
+    state = {port.name: np.zeros(port.shape) for port in session.get_inputs()[1:]}
+    names, stream = [port.name for port in session.get_outputs()], simlog.StreamingEstimator(model)
     first = drives.stretches[0]
     assert expected.outside[first].any()
-    for place, row in enumerate(drives.x[first]):
+    for index, row in enumerate(drives.x[first]):
         got = dict(
             zip(names, session.run(None, {"sensors": row.astype("f"), **state}), strict=True)
         )
         state = {"state": got["next_state"]} if state else {}
         live = stream.step(dict(zip(drives.inputs, row, strict=True)))
-        assert list(live.values.values()) == expected.values[place].tolist()
-        assert np.abs(got["estimates"] - expected.values[place]).max() < 1e-5
+        assert list(live.values.values()) == expected.values[index].tolist()
+        assert np.abs(got["estimates"] - expected.values[index]).max() < 1e-5
         assert live.outside == np.array(drives.inputs)[got["outside"]].tolist()
         if name == "estimator":
-            assert got["bands"] == pytest.approx(expected.bands[place], rel=0.01)
+            assert got["bands"] == pytest.approx(expected.bands[index], rel=0.01)
     lost = session.run(None, {"sensors": np.full(6, np.nan, "f"), **state})
     assert np.isnan(lost[0]).all() and not (state and lost[-1].any())
 
@@ -84,7 +84,7 @@ def test_onnx_takes_raw_samples_as_push_does(tmp_path, name, rate, lookahead, se
     samples = (np.sin(3 * t)[:, None] + random.normal(0, 0.1, (len(t), 6))) * [1, 2, 0, 0.1, 0.4, 1]
     samples = (samples + np.eye(6)[5] * 15).astype(np.float32)
     samples[50] = np.nan if sensor_hz > rate else samples[50]
-    names, found, wanted = [each.name for each in session.get_outputs()], [], []
+    names, found, wanted = [port.name for port in session.get_outputs()], [], []
     state = np.zeros(session.get_inputs()[-1].shape)
     for t_ns, sample in zip(WALL * 10**9 + ns(t), samples, strict=True):
         given = {"t_ns": t_ns[None], "sensors": sample, "state": state}
@@ -92,8 +92,10 @@ def test_onnx_takes_raw_samples_as_push_does(tmp_path, name, rate, lookahead, se
         state = got["next_state"]
         found += zip(got["estimate_t_ns"], got["estimates"], strict=True)
         wanted += stream.push(t_ns, dict(zip(stream.inputs, sample, strict=True)))
-    assert len(wanted) > 7 * rate and [t for t, _ in found] == [each.t_ns for each in wanted]
-    expected = [list(each.values.values()) for each in wanted]
+    assert len(wanted) > 7 * rate and [t for t, _ in found] == [
+        estimate.t_ns for estimate in wanted
+    ]
+    expected = [list(estimate.values.values()) for estimate in wanted]
     np.testing.assert_allclose([values for _, values in found], expected, rtol=1e-3, atol=1e-6)
 
 
@@ -130,8 +132,8 @@ def test_live_resampling_equals_a_datasets_with_jitter_and_a_gap(seed, other_hz,
     np.testing.assert_allclose(found, wanted[np.isfinite(wanted).all(axis=1)], atol=1e-9, rtol=0)
 
 
-def test_bad_rows_are_refused_or_start_history_anew(models):
-    with pytest.raises(simlog.SimlogError, match="feel gravity, and yours are free"):
+def test_bad_rows_are_refused_or_restart_history(models):
+    with pytest.raises(simlog.SimlogError, match="include gravity, and yours are free"):
         simlog.StreamingEstimator(models("estimator"), gravity=False)
     stream, row = simlog.StreamingEstimator(models("estimator")), [0, 3, 0, 0.2, 0.7, 15]
     for bad in ([1.0], row[:5], {"ay": 1}, ["a"] * 6):
@@ -165,7 +167,7 @@ def test_neither_jitter_nor_a_paused_clock_stops_a_live_loop():
     even.reset()
     sample = dict(zip(even.inputs, row, strict=True))
     times = [*range(100), *[100] * 1500, *range(101, 200)]
-    given = [one.t_ns for t in times for one in even.push(t * 10**7, sample)]
+    given = [estimate.t_ns for t in times for estimate in even.push(t * 10**7, sample)]
     assert given == list(range(100_000_000, 1_900_000_000, 50_000_000))
 
 
@@ -181,32 +183,34 @@ def test_live_steering_is_delayed_as_in_the_recipe():
 @pytest.mark.parametrize("gravity", [False, True])
 def test_on_a_replay_the_node_gives_the_estimates_of_evaluate(ros, data, models, tmp_path, gravity):
     model = models("estimator", "noisy" if gravity else "clean")
-    dataset = data.build("felt", gravity=True, idle=None) if gravity else data.clean
+    dataset = data.build("with-gravity", gravity=True, idle=None) if gravity else data.clean
     drives, expected = offline(model, dataset, "test")
     node = ros.simlog("estimate", model.folder)
     assert node.stdout.readline().startswith("Estimating roll and sideslip")
-    recording = ros.record("/stability/estimate", "--logs", "heard")
+    recording = ros.record("/stability/estimate", "--logs", "received")
     deadline = time.monotonic() + 30
-    while not simlog.open_run(recording.id, tmp_path / "heard").manifest.streams:
+    while not simlog.open_run(recording.id, tmp_path / "received").manifest.streams:
         assert time.monotonic() < deadline  # Discovery may take longer than the recorder waits.
         time.sleep(0.1)
     options = "--speed", 4, "--wait", 30, "--logs", data.logs
     replay = ros.simlog("replay", drives.rows["run_id"][0], *options, env=ros.eager())
     assert "Published" in replay.communicate(timeout=120)[0]
 
-    def heard():
-        return simlog.open_run(recording.id, tmp_path / "heard").reader.read("/stability/estimate")
+    def received():
+        return simlog.open_run(recording.id, tmp_path / "received").reader.read(
+            "/stability/estimate"
+        )
 
     deadline = time.monotonic() + 30
-    while len(heard()) < len(drives) and time.monotonic() < deadline:
+    while len(received()) < len(drives) and time.monotonic() < deadline:
         time.sleep(0.2)
     recording.stop()
     node.send_signal(signal.SIGINT)
     out, err = node.communicate(timeout=60)
     assert node.returncode == 0 and ("gravity is added" in out) == gravity, out + err
-    assert heard()["t_header_ns"].to_pylist() == drives.rows["t_ns"].to_list()
+    assert received()["t_header_ns"].to_pylist() == drives.rows["t_ns"].to_list()
     wanted = np.column_stack([expected.values, expected.bands, expected.outside.sum(axis=1)])
-    np.testing.assert_allclose(heard()["position"].to_pylist(), wanted, atol=1e-7)
+    np.testing.assert_allclose(received()["position"].to_pylist(), wanted, atol=1e-7)
 
 
 def test_a_node_with_no_input_says_what_it_lacks(ros, models):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simlog.trainers.stability import kernels
-from simlog.trainers.stability.network import Network
+from simlog.trainers.stability.network import Mlp
 from support.stability import plain_loop, plain_network
 
 torch = pytest.importorskip("torch")
@@ -16,7 +16,7 @@ def problem(sizes, rows, outputs=None):
     random = np.random.default_rng(sum(sizes))
     x = random.normal(size=(rows, sizes[0])).astype(np.float32)
     y = np.sin(x @ random.normal(size=(sizes[0], outputs or sizes[-1]))).astype(np.float32)
-    return Network.he(sizes, random), x, y, [random.permutation(rows) for _ in range(2)]
+    return Mlp.he_normal(sizes, random), x, y, [random.permutation(rows) for _ in range(2)]
 
 
 def assert_same_training(sizes, rows, batch):
@@ -24,7 +24,7 @@ def assert_same_training(sizes, rows, batch):
     before = network.weights.copy()
     expected = plain_loop(plain_network(network.layers()), x, y, orders, batch)
     for order in orders:
-        network.descend(x, y, order, batch, 1e-4)
+        network.train_epoch(x, y, order, batch, 1e-4)
     moved = np.abs(network.weights - before).max()
     found = [array for layer in network.layers() for array in layer]
     assert moved > 5e-5
@@ -50,16 +50,16 @@ def test_the_estimators_loss_and_decay_get_pytorchs_weights_too():
     optimizer = torch.optim.AdamW(plain.parameters(), weight_decay=0.1)
     for rate, rows in zip(rates, np.split(order, range(48, 1000, 48)), strict=True):
         mean, raw = plain(torch.tensor(x[rows])).chunk(2, 1)
-        level = raw + (raw.clamp(kernels.MIN_LOG_SPREAD, kernels.MAX_LOG_SPREAD) - raw).detach()
-        surprise = 0.5 * ((mean - torch.tensor(y[rows])) / level.exp()).square() + level
+        log_std = raw + (raw.clamp(kernels.MIN_LOG_STD, kernels.MAX_LOG_STD) - raw).detach()
+        nll = 0.5 * ((mean - torch.tensor(y[rows])) / log_std.exp()).square() + log_std
         optimizer.zero_grad()
-        (surprise * level.exp().detach()).mean().backward()
+        (nll * log_std.exp().detach()).mean().backward()
         optimizer.param_groups[0]["lr"] = rate
         optimizer.step()
-    network.descend(x, y, order, 48, rates, decay=0.1, loss=kernels.GAUSSIAN)
+    network.train_epoch(x, y, order, 48, rates, decay=0.1, loss=kernels.GAUSSIAN)
     found = [array for layer in network.layers() for array in layer]
-    for own, theirs in zip(found, plain.parameters(), strict=True):
-        np.testing.assert_allclose(own, theirs.detach(), atol=2e-5)
+    for actual, expected in zip(found, plain.parameters(), strict=True):
+        np.testing.assert_allclose(actual, expected.detach(), atol=2e-5)
 
 
 def test_shapes_are_checked_before_compiled_code_reads_them():
@@ -67,4 +67,4 @@ def test_shapes_are_checked_before_compiled_code_reads_them():
     with pytest.raises(ValueError, match="rows of 6"):
         network(x[:, :5])
     with pytest.raises(IndexError):
-        network.descend(x, y[:10], orders[0], 32, 1e-4)
+        network.train_epoch(x, y[:10], orders[0], 32, 1e-4)

@@ -30,8 +30,8 @@ def test_a_killed_training_resumes_to_the_same_weights(cli, data, tmp_path):
     process.kill()
     process.wait()
     assert "has not finished" in cli("evaluate", "m", data.clean.folder, status=1).stderr
-    said = cli(*command).stdout
-    assert "device: cpu" in said and "resuming after epoch" in said
+    printed = cli(*command).stdout
+    assert "device: cpu" in printed and "resuming after epoch" in printed
 
     resumed = simlog.open_model(tmp_path / "m")
     whole = simlog.train(data.clean, "paper-mlp", out=tmp_path / "whole", settings={"epochs": 200})
@@ -137,7 +137,7 @@ def test_a_copy_of_a_run_that_was_trained_on_is_not_held_out(logs, tmp_path):
     store(logs, {"s": sliding(3)}, "other", tags={"day": 2})
     later = build("later", split={"train": 1, "hold_out": {"test": {"day": 1}}})
     result = simlog.evaluate(model, later, plots=False)
-    assert result.runs == 1 and {each.run_id for each in result.worst} == {"new"}
+    assert result.runs == 1 and {worst.run_id for worst in result.worst} == {"new"}
 
 
 def test_stretches_on_another_clock_are_not_held_out(tmp_path):
@@ -199,10 +199,10 @@ def test_a_card_beside_a_cpu_only_pytorch_is_noticed(tmp_path, monkeypatch):
 
 
 def test_an_estimator_that_is_asked_to_use_a_gpu_says_that_it_does_not(data, tmp_path):
-    said, options = [], {"out": tmp_path, "settings": {"epochs": 1}, "device": "cuda"}
-    simlog.train(data.clean, "paper-mlp", notify=said.append, **options)
-    assert said[:2] == ["device: cpu", "warning: paper-mlp trains on the CPU alone."]
-    assert "without sensor noise" in said[2]
+    printed, options = [], {"out": tmp_path, "settings": {"epochs": 1}, "device": "cuda"}
+    simlog.train(data.clean, "paper-mlp", notify=printed.append, **options)
+    assert printed[:2] == ["device: cpu", "warning: paper-mlp trains on the CPU alone."]
+    assert "without sensor noise" in printed[2]
 
 
 def test_what_a_model_trained_on_never_counts_as_held_out(data, models, tmp_path):

@@ -52,16 +52,18 @@ def commonroad(folder):
     for mu, speed, steer in itertools.product((0.5, 0.7, 0.9), (30, 45, 60, 75), (15, 30, 45, 60)):
         plan = peer.j_turn(mu, speed, steer)
         try:
-            got = peer.drive(plan, peer.parameters(mu))
+            result = peer.drive(plan, peer.parameters(mu))
         except ArithmeticError:
             continue
-        if np.abs(got["sideslip"]).max() > np.radians(30):  # It spun, which the paper leaves out.
+        if np.abs(result["sideslip"]).max() > np.radians(
+            30
+        ):  # It spun, which the paper leaves out.
             continue
-        t = np.arange(len(got["speed"])) / 100
-        vx, vy = (got["speed"] * part(got["sideslip"]) for part in (np.cos, np.sin))
-        columns = {name: got[name] for name in ("ay", "yaw_rate", "roll", "sideslip")} | {
-            "ax": np.gradient(vx, t) - got["yaw_rate"] * vy,
-            "roll_rate": np.gradient(got["roll"], t),
+        t = np.arange(len(result["speed"])) / 100
+        vx, vy = (result["speed"] * part(result["sideslip"]) for part in (np.cos, np.sin))
+        columns = {name: result[name] for name in ("ay", "yaw_rate", "roll", "sideslip")} | {
+            "ax": np.gradient(vx, t) - result["yaw_rate"] * vy,
+            "roll_rate": np.gradient(result["roll"], t),
             "steering_wheel_angle": np.interp(t, plan.steering.time, plan.steering.angle),
             "vx": vx,
         }
@@ -73,7 +75,7 @@ def commonroad(folder):
 
 
 def plain_network(layers):
-    """`Network.layers()` as ordinary PyTorch."""
+    """`Mlp.layers()` as ordinary PyTorch."""
     import torch
 
     modules = []
@@ -95,4 +97,4 @@ def plain_loop(network, x, y, orders, batch=32, rate=1e-4):
             optimizer.zero_grad()
             torch.nn.functional.mse_loss(network(x[rows]), y[rows]).sqrt().backward()
             optimizer.step()
-    return [each.detach().numpy() for each in network.parameters()]
+    return [tensor.detach().numpy() for tensor in network.parameters()]

@@ -1,4 +1,4 @@
-"""Fitting the estimator's Kalman filter and error band, on rows that a trial has not seen."""
+"""Fitting the estimator's Kalman filters and error band, on rows held out of a trial ensemble."""
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -6,15 +6,20 @@ from scipy.optimize import minimize
 
 from simlog.logger.signals.fields import Floats
 from simlog.trainers.stability import observer
-from simlog.trainers.stability.drives import Drives, Flags
-from simlog.trainers.stability.estimator import tracked_output
-from simlog.trainers.stability.observer import MIN_SPEED, NOISES, VX, WARY, YAW_RATE, Fusion
-from simlog.trainers.stability.predictor import role_columns
+from simlog.trainers.stability.drives import Drives, Flags, role_columns
+from simlog.trainers.stability.estimator import sideslip_index
+from simlog.trainers.stability.observer import MIN_SPEED, NOISE_RECORD, VX, X_TERMS, YAW_RATE
 
 COVERAGE = 0.95
-_PIECE_S = 120
 MAX_ROWS = 80_000
-"""More rows than this are thinned before the filter or the band is fitted."""
+"""More rows than this are thinned before the filters or the band are fitted."""
+_MIN_SEGMENTS, _MAX_SEGMENT_S = 30, 120
+_MOTION_RIDGE = 1e-4
+"""Keeps the weight of a motion term that barely varies at its default."""
+_NOISE_WITHOUT_AX = 3.0  # m/s^2
+_MAX_LOG_FACTOR = 5
+_NOMINAL_PRIOR, _CONSERVATIVE_PRIOR = 0.005, 0.02
+"""The penalty on the squared logarithm of the factor by which the fit changes a noise."""
 
 
 def six_sensors(drives: Drives) -> Floats:
@@ -22,99 +27,101 @@ def six_sensors(drives: Drives) -> Floats:
     return np.vstack([drives.x.T, np.zeros(len(drives))])[role_columns(drives.inputs)]
 
 
-def kept_back(drives: Drives, random: np.random.Generator) -> tuple[Flags, Flags]:
-    """Rows of a sixth of the pieces, drawn by chance; and of the tenth that slide the most.
+def hold_out(drives: Drives, random: np.random.Generator) -> tuple[Flags, Flags]:
+    """The rows of a random sixth of the segments, and those of the tenth that slide the most.
 
-    The first show how the ensemble errs on what it knows, and the second on what it does not.
-    A piece is a stretch, or a part of one that is long.
+    The first show the ensemble's errors within its training distribution, and the second outside.
+    A segment is a stretch, or a part of a long one.
     """
-    length = min(max(int(drives.labelled.sum()) // 30, 1), round(_PIECE_S * drives.rate_hz) + 1)
+    length = max(int(drives.labelled.sum()) // _MIN_SEGMENTS, 1)
+    length = min(length, round(_MAX_SEGMENT_S * drives.rate_hz) + 1)
     index = np.arange(len(drives))
     age = index - np.maximum.accumulate(np.where(drives.starts, index, 0))
     firsts = np.flatnonzero(age % length == 0)
-    piece = np.cumsum(age % length == 0) - 1
-    useful = np.unique(piece[drives.labelled])
-    by_chance = random.permutation(useful)[: -(-len(useful) // 6)]
+    segment = np.cumsum(age % length == 0) - 1
+    usable = np.unique(segment[drives.labelled])
+    sampled = random.permutation(usable)[: -(-len(usable) // 6)]
     outward = np.nan_to_num(-drives.y[:, -1] * np.sign(six_sensors(drives)[YAW_RATE]))
-    sliding = np.maximum.reduceat(outward, firsts)[useful]
-    hardest = useful[np.argsort(-sliding, kind="stable")[: len(useful) // 10]]
-    return np.isin(piece, by_chance), np.isin(piece, hardest) & ("sideslip" in drives.outputs)
+    sliding = np.maximum.reduceat(outward, firsts)[usable]
+    hardest = usable[np.argsort(-sliding, kind="stable")[: len(usable) // 10]]
+    return np.isin(segment, sampled), np.isin(segment, hardest) & ("sideslip" in drives.outputs)
 
 
 def fit_motion(drives: Drives) -> Floats:
     """The weights of `observer.motion_terms` that best explain the true velocities' changes."""
-    weights = np.array([1.0, 0, 1, 0, 0, 0, 0])
-    if (place := tracked_output(drives.outputs)) < 0:
+    weights = np.zeros(observer.MOTION_TERMS)
+    weights[[0, X_TERMS]] = 1  # The measured ax and ay.
+    if (output := sideslip_index(drives.outputs)) < 0:
         return weights
     sensors, dt = six_sensors(drives), 1 / drives.rate_hz
-    u, rate = sensors[VX], sensors[YAW_RATE]
-    v = u * np.tan(np.nan_to_num(drives.y[:, place]))
-    unfit = drives.starts | ~drives.labelled | (u < MIN_SPEED) | (np.abs(v) > u)
-    reach = int(drives.rate_hz / 4) * 2 + 1  # Half a second, over which noise averages out.
-    whole = uniform_filter1d(unfit[1:].astype(float), reach + 2) < 1e-6
+    u, r = sensors[VX], sensors[YAW_RATE]
+    v = u * np.tan(np.nan_to_num(drives.y[:, output]))
+    unusable = drives.starts | ~drives.labelled | (u < MIN_SPEED) | (np.abs(v) > u)
+    window = int(drives.rate_hz / 4) * 2 + 1  # Half a second, over which noise averages out.
+    usable = uniform_filter1d(unusable[1:].astype(float), window + 2) < 1e-6
 
     def smooth(values: Floats) -> Floats:
-        return np.asarray(uniform_filter1d(values, reach)[..., whole])
+        return np.asarray(uniform_filter1d(values, window)[..., usable])
 
     def middle(values: Floats) -> Floats:
         return (values[1:] + values[:-1]) / 2
 
-    terms = smooth(np.array(observer.motion_terms(sensors[:, 1:], sensors[:, :-1], dt)))
-    changes = np.diff(u) / dt - middle(rate * v), np.diff(v) / dt + middle(rate * u)
-    for part, change in zip((slice(0, 2), slice(2, None)), changes, strict=True):
-        own = terms[part]
-        # The ridge keeps a term that barely varies at its plain value.
-        gram = own @ own.T + (1e-4 * whole.sum() + 1) * np.eye(len(own))
-        weights[part] += np.linalg.solve(gram, own @ (smooth(change) - weights[part] @ own))
+    all_terms = smooth(np.array(observer.motion_terms(sensors[:, 1:], sensors[:, :-1], dt)))
+    ax, ay = np.diff(u) / dt - middle(r * v), np.diff(v) / dt + middle(r * u)
+    for axis, acceleration in (slice(X_TERMS), ax), (slice(X_TERMS, None), ay):
+        terms = all_terms[axis]
+        gram = terms @ terms.T + (_MOTION_RIDGE * usable.sum() + 1) * np.eye(len(terms))
+        residual = smooth(acceleration) - weights[axis] @ terms
+        weights[axis] += np.linalg.solve(gram, terms @ residual)
     return weights
 
 
-def fused(
-    drives: Drives, verdicts: Floats, motion: Floats, noises: Floats
-) -> tuple[Floats, Floats]:
-    """The errors, and the bands before they are scaled."""
-    rows = drives.x, drives.starts, role_columns(drives.inputs), 1 / drives.rate_hz
-    factors = np.ones(len(drives.outputs))
-    fitted = Fusion(tracked_output(drives.outputs), motion, noises, factors, observer.UNGUARDED)
-    values, bands = observer.fuse(*rows, verdicts, fitted, np.zeros(observer.FILTER_SIZE))
-    return values - drives.y, bands
+def fit_noises(drives: Drives, predictions: Floats, motion: Floats) -> Floats:
+    """Both filters' noises, regularised towards their defaults.
 
-
-def fit_noises(drives: Drives, verdicts: Floats, motion: Floats) -> Floats:
-    """Both filters' noises, held loosely to their usual values.
-
-    The keen one's give the least error. The wary one's make its errors most likely, so that its
-    standard deviation is true; how little it believes the ensemble is not fitted.
+    The nominal filter's minimise its error. The conservative filter's maximise the likelihood of
+    its errors, so that its standard deviation is true; its weights of the ensemble are not fitted.
     """
-    blind = {} if "ax" in drives.inputs else {"ax_noise": 3.0}
-    noises = np.array([list((usual | blind).values()) for usual in (NOISES, WARY)])
-    if (place := tracked_output(drives.outputs)) < 0:
+    overrides = {} if "ax" in drives.inputs else {"ax_noise": _NOISE_WITHOUT_AX}
+    defaults = observer.NOMINAL_NOISES, observer.CONSERVATIVE_NOISES
+    noises = np.array([list((default | overrides).values()) for default in defaults])
+    if (output := sideslip_index(drives.outputs)) < 0:
         return noises
-    rows = drives.x, drives.starts, role_columns(drives.inputs), 1 / drives.rate_hz
-    own, truth = verdicts[:, place].copy(), drives.y[drives.labelled, place]
+    inputs = drives.observer_inputs()
+    sideslip, truth = predictions[:, output].copy(), drives.y[drives.labelled, output]
 
-    def cost(logs: Floats, wary: int) -> float:
-        tried = noises[wary].copy()
-        tried[: len(logs)] *= np.exp(logs)
-        values, spreads = observer.one_filter(*rows, own, motion, tried)[:, drives.labelled]
-        squares, variances = (values - truth) ** 2, spreads**2 + 1e-20
-        if wary:
-            return float(np.mean(squares / variances + np.log(variances)) + 0.02 * logs @ logs)
-        return float(np.log(np.mean(squares) + 1e-20) + 0.005 * logs @ logs)
+    def cost(logs: Floats, which: int) -> float:
+        candidate = noises[which].copy()
+        candidate[: len(logs)] *= np.exp(logs)
+        result = observer.run_filter(*inputs, sideslip, motion, candidate.view(NOISE_RECORD)[0])
+        values, stds = result[:, drives.labelled]
+        squares, variances = (values - truth) ** 2, stds**2 + 1e-20
+        if which == observer.NOMINAL:
+            return float(np.log(np.mean(squares) + 1e-20) + _NOMINAL_PRIOR * logs @ logs)
+        misfit = np.mean(squares / variances + np.log(variances))
+        return float(misfit + _CONSERVATIVE_PRIOR * logs @ logs)
 
-    # The wary filter's noises may only grow: it is there for driving that train does not hold.
-    for wary, (count, least) in enumerate([(10, -5), (8, 0)]):
-        limits, options = [(least, 5)] * count, {"maxiter": 12, "eps": 1e-4}
-        found = minimize(cost, np.zeros(count), (wary,), bounds=limits, options=options)
-        noises[wary, :count] *= np.exp(found.x)
+    # The conservative filter's noises may only grow: it is there for driving that train lacks.
+    for which, first_fixed, min_log_factor in (
+        (observer.NOMINAL, "load_weight", -_MAX_LOG_FACTOR),
+        (observer.CONSERVATIVE, "spread_weight", 0),
+    ):
+        count = list(observer.NOMINAL_NOISES).index(first_fixed)
+        bounds, options = [(min_log_factor, _MAX_LOG_FACTOR)] * count, {"maxiter": 12, "eps": 1e-4}
+        result = minimize(cost, np.zeros(count), (which,), bounds=bounds, options=options)
+        noises[which, :count] *= np.exp(result.x)
     return noises
 
 
-def band_factors(errors: Floats, bands: Floats) -> Floats:
-    """What each band is multiplied by to hold `COVERAGE` of these errors."""
-    return np.asarray(np.nanquantile(np.abs(errors) / (bands + 1e-12), COVERAGE, axis=0))
+def fit_band_factors(drives: Drives, predictions: Floats, motion: Floats, noises: Floats) -> Floats:
+    """What each output's band is multiplied by to hold `COVERAGE` of the errors on these rows."""
+    records, unscaled = noises.ravel().view(NOISE_RECORD), np.ones(len(drives.outputs))
+    output, state = sideslip_index(drives.outputs), np.zeros(observer.FILTER_SIZE)
+    fusion = observer.Fusion(output, motion, records, unscaled, observer.NO_BAND_GUARDS)
+    values, bands = observer.fuse(*drives.observer_inputs(), predictions, fusion, state)
+    return np.asarray(np.nanquantile(np.abs(values - drives.y) / (bands + 1e-12), COVERAGE, axis=0))
 
 
 def band_guards(drives: Drives) -> Floats:
-    """`Fusion.guards`. Far from train, the ensemble's doubt would give a roll band of any size."""
+    """`Fusion.band_guards`. Far from train, the uncertainty would give a roll band of any size."""
     return np.array([observer.TOLERANCE, np.nanstd(drives.y[:, 0])])

@@ -30,7 +30,7 @@ class Classes:
 
     @property
     def names(self) -> list[str]:
-        return ["/".join(map(str, each)) for each in self.values]
+        return ["/".join(map(str, values)) for values in self.values]
 
     def rows(self, names: Sequence[str]) -> Ints:
         wanted = set(names)
@@ -54,14 +54,14 @@ class Classes:
         ranks = [key if friction_first else key[::-1] for key in keys]
         return [name for _, name in sorted(zip(ranks, self.names, strict=True))]
 
-    def given_order(self, typed: Sequence[str]) -> list[str]:
-        own = {name.casefold(): name for name in self.names}
-        order = ["/".join(str(tag_value(part)) for part in name.split("/")) for name in typed]
-        if sorted(name.casefold() for name in order) != sorted(own):
+    def given_order(self, names: Sequence[str]) -> list[str]:
+        known = {name.casefold(): name for name in self.names}
+        order = ["/".join(str(tag_value(part)) for part in name.split("/")) for name in names]
+        if sorted(name.casefold() for name in order) != sorted(known):
             raise UsageError(
                 "order must name every class once.", f"They are: {','.join(self.names)}"
             )
-        return [own[name.casefold()] for name in order]
+        return [known[name.casefold()] for name in order]
 
 
 def find_classes(rows: pl.DataFrame, tags: Sequence[str]) -> Classes:
@@ -80,11 +80,11 @@ def find_classes(rows: pl.DataFrame, tags: Sequence[str]) -> Classes:
         tuple("none" if value is None else tag_value(value) for value in row)
         for row in rows.select(columns)[firsts].iter_rows()
     ]
-    values = sorted(set(blocks), key=lambda each: list(map(tag_key, each)))
+    values = sorted(set(blocks), key=lambda block: list(map(tag_key, block)))
     if len(values) > MAX_CLASSES:
         raise UsageError(
             f"{len(values):,} classes are too many; the limit is {MAX_CLASSES:,}.",
             "Name tags with fewer values in --classes.",
         )
-    places = {each: place for place, each in enumerate(values)}
-    return Classes(list(tags), values, np.array([places[each] for each in blocks])[numbers])
+    indices = {block: index for index, block in enumerate(values)}
+    return Classes(list(tags), values, np.array([indices[block] for block in blocks])[numbers])

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from simlog.logger.dataset.loading import Dataset
-from simlog.logger.signals.fields import Floats
+from simlog.logger.signals.fields import Floats, Ints
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import CurvePoint, InputMeaning, Sample
 from simlog.trainers.seen import KEYS
@@ -29,20 +29,29 @@ ROLES: dict[str, tuple[str, ...]] = {
 """The six sensors, each with the channels that can stand for it, best first."""
 ROLE_OF = {channel: role for role, channels in ROLES.items() for channel in channels}
 OUTPUTS = ("roll", "sideslip")
-FEEL = {True: "feel gravity", False: "are free of gravity"}
+GRAVITY_PHRASES = {True: "include gravity", False: "are free of gravity"}
 _NOISELESS = ("builtin", "carmaker", "ac")
 _NEEDED = ("ay", "yaw_rate", "vx")
+_MAX_STEP_PERIODS = 2
+_MIN_TRAINING_ROWS = 200
+_SAMPLE_REACH_ROWS = 50
+
+
+def role_columns(inputs: list[str]) -> Ints:
+    """For each of the six sensors, its index among the inputs, or -1."""
+    roles = [ROLE_OF[name] for name in inputs]
+    return np.array([roles.index(role) if role in roles else -1 for role in ROLES], np.int64)
 
 
 def choose_channels(dataset: Dataset, asked: Sequence[str] | None) -> tuple[list[str], list[str]]:
     """The sensors that the dataset has, or those `asked` for, and the angles that it has."""
     statistics = dataset.manifest.statistics
-    if dataset.manifest.max_step_ns * dataset.manifest.rate_hz > 2e9:
+    if dataset.manifest.max_step_ns * dataset.manifest.rate_hz > _MAX_STEP_PERIODS * 1e9:
         raise SimlogError(
             f"{dataset.folder}: its rows follow a camera that is slower than its rate.",
             "Build it without the channel frame.",
         )
-    varying = [name for name, each in statistics.items() if each.max > each.min]
+    varying = [name for name, stats in statistics.items() if stats.max > stats.min]
     for name in asked or ():
         if name not in ROLE_OF:
             raise UsageError(f"{name} cannot be an input.", f"Choose from: {', '.join(ROLE_OF)}.")
@@ -63,28 +72,31 @@ def choose_channels(dataset: Dataset, asked: Sequence[str] | None) -> tuple[list
 
 def check_meaning(meaning: InputMeaning, dataset: Dataset) -> None:
     """Refuse a dataset whose inputs mean something else than the model's."""
-    given, place = dataset.manifest, dataset.folder
+    given, folder = dataset.manifest, dataset.folder
     if lacking := [name for name in meaning.channels if name not in given.channels]:
         offered = ([n for n in names if n in given.channels] for names in ROLES.values())
         shared = ",".join(names[0] for names in offered if names)
         raise SimlogError(
-            f"{place} has no {', '.join(lacking)}, which the model reads.",
+            f"{folder} has no {', '.join(lacking)}, which the model reads.",
             f"Train a model with --set inputs={shared}, or fine-tune this one with "
-            f'`simlog train "{place}" --from MODEL --out DIR`.',
+            f'`simlog train "{folder}" --from MODEL --out DIR`.',
         )
     if meaning.gravity != given.gravity:
         raise SimlogError(
-            f"{place}: its accelerations {FEEL[bool(given.gravity)]}, "
-            f"and the model's {FEEL[bool(meaning.gravity)]}.",
+            f"{folder}: its accelerations {GRAVITY_PHRASES[bool(given.gravity)]}, "
+            f"and the model's {GRAVITY_PHRASES[bool(meaning.gravity)]}.",
             "Build it with gravity = true in its recipe."
             if meaning.gravity
             else "Train on a dataset that has gravity = true in its recipe.",
         )
     for key, name in (("rate_hz", "rate"), ("lookahead", "lookahead"), ("delay_s", "delay_s")):
-        if (own := getattr(meaning, key)) != (theirs := getattr(given, key)):
-            how = f"--rate {own:g}" if name == "rate" else f"{name} = {own:g} in its recipe"
+        expected, actual = getattr(meaning, key), getattr(given, key)
+        if expected != actual:
+            how = (
+                f"--rate {expected:g}" if name == "rate" else f"{name} = {expected:g} in its recipe"
+            )
             raise SimlogError(
-                f"{place}: its {name} is {theirs:g}, and the model's is {own:g}.",
+                f"{folder}: its {name} is {actual:g}, and the model's is {expected:g}.",
                 f"Build it again with {how}.",
             )
 
@@ -104,12 +116,12 @@ class Drives:
     """Rows in which every input has a value, in order of run, episode and time."""
 
     rows: pl.DataFrame
-    """`run_id`, `episode`, `t_ns`, the tags, and `row`: the place in the split."""
+    """`run_id`, `episode`, `t_ns`, the tags, and `row`: the index in the split."""
     x: Floats
     y: Floats
     """In radians, and NaN where the truth is missing."""
     starts: Flags
-    """Where history begins anew: at a run's or an episode's start, and after a gap."""
+    """Where history restarts: at a run's or an episode's start, and after a gap."""
     inputs: list[str]
     outputs: list[str]
     rate_hz: float
@@ -126,6 +138,10 @@ class Drives:
         edges = [*np.flatnonzero(self.starts).tolist(), len(self)]
         return [slice(*pair) for pair in pairwise(edges)]
 
+    def observer_inputs(self) -> tuple[Floats, Flags, Ints, float]:
+        """The first arguments of the compiled loops: rows, starts, `role_columns` and period."""
+        return self.x, self.starts, role_columns(self.inputs), 1 / self.rate_hz
+
     def where(self, keep: Flags) -> "Drives":
         starts = (self.starts | ~np.roll(keep, 1))[keep]
         rows = self.rows.filter(keep)
@@ -133,12 +149,13 @@ class Drives:
             rows, self.x[keep], self.y[keep], starts, self.inputs, self.outputs, self.rate_hz
         )
 
-    def thinned(self, most: int) -> Flags:
-        """About `most` of the rows, in evenly spread stretches or long parts of them."""
-        cuts = self.starts | (np.arange(len(self)) % max(most // 4, 1) == 0)
-        piece = np.cumsum(cuts) - 1
-        useful = np.unique(piece[self.labelled])
-        return np.isin(piece, useful[:: -(-np.isin(piece, useful).sum() // most) or 1])
+    def thinned(self, max_rows: int) -> "Drives":
+        """About `max_rows` rows, in evenly spread stretches or long parts of them."""
+        cuts = self.starts | (np.arange(len(self)) % max(max_rows // 4, 1) == 0)
+        segment = np.cumsum(cuts) - 1
+        usable = np.unique(segment[self.labelled])
+        stride = max(-(-np.isin(segment, usable).sum() // max_rows), 1)
+        return self.where(np.isin(segment, usable[::stride]))
 
     def labelled_at(self, keep: Flags) -> "Drives":
         """The same history, with the truth of these rows alone."""
@@ -146,12 +163,12 @@ class Drives:
 
     def around(self, row: int, reach: int) -> slice:
         """The rows within `reach` of a row, as far as its stretch goes."""
-        own = self.stretches[int(self.starts[: row + 1].sum()) - 1]
-        return slice(max(own.start, row - reach), min(own.stop, row + reach))
+        stretch = self.stretches[int(self.starts[: row + 1].sum()) - 1]
+        return slice(max(stretch.start, row - reach), min(stretch.stop, row + reach))
 
     @cached_property
-    def liveliest(self) -> slice:
-        return self.around(int(np.argmax(np.nan_to_num(np.abs(self.y[:, -1])))), 50)
+    def around_peak(self) -> slice:
+        return self.around(int(np.argmax(np.nan_to_num(np.abs(self.y[:, -1])))), _SAMPLE_REACH_ROWS)
 
     def report(self, point: CurvePoint, name: str, predicted: NDArray[Any]) -> None:
         """Add these rows' errors to a curve's point, and the stretch around the largest angle."""
@@ -163,16 +180,16 @@ class Drives:
             point.metrics[f"{name}_{output}_rmse_deg"] = float(size)
             point.metrics[f"{name}_{output}_max_deg"] = float(np.degrees(np.abs(error).max()))
 
-        part = self.liveliest
+        part = self.around_peak
         kept = self.labelled[part] & np.isfinite(predicted[part]).all(axis=1)
-        truth, guess = (
-            dict(zip(self.outputs, each[part][kept].astype(float).round(6).T.tolist(), strict=True))
-            for each in (self.y, predicted)
+        truth, estimate = (
+            dict(zip(self.outputs, rows[part][kept].astype(float).round(6).T.tolist(), strict=True))
+            for rows in (self.y, predicted)
         )
         run_id, episode = self.rows.select("run_id", "episode").row(part.start)
         times = self.rows["t_ns"][part].filter(kept).to_list()
         point.samples = [
-            Sample(run_id=run_id, episode=episode, t_ns=times, truth=truth, predicted=guess)
+            Sample(run_id=run_id, episode=episode, t_ns=times, truth=truth, predicted=estimate)
         ]
 
 
@@ -196,15 +213,16 @@ def read_drives(dataset: Dataset, split: str, inputs: list[str], outputs: list[s
         outputs,
         dataset.manifest.rate_hz,
     )
-    whole = np.asarray(np.isfinite(drives.x).all(axis=1))
-    return drives if whole.all() else drives.where(whole)
+    complete = np.asarray(np.isfinite(drives.x).all(axis=1))
+    return drives if complete.all() else drives.where(complete)
 
 
 def training_drives(dataset: Dataset, inputs: list[str], outputs: list[str]) -> Drives:
     drives = read_drives(dataset, "train", inputs, outputs)
-    if (count := drives.labelled.sum()) < 200:
+    if (count := drives.labelled.sum()) < _MIN_TRAINING_ROWS:
         raise SimlogError(
-            f"{dataset.folder}: only {count} rows of train have every channel, and 200 are needed.",
+            f"{dataset.folder}: only {count} rows of train have every channel, "
+            f"and {_MIN_TRAINING_ROWS} are needed.",
             "Record more, or build the dataset at a higher rate.",
         )
     return drives

@@ -1,25 +1,41 @@
 """`ekf`: the classical baseline, an extended Kalman filter on a single-track model.
 
-Its unknowns are the lateral velocity, the yaw rate and the inverse of the road's friction. Roll
-comes from a complementary filter. Every parameter is fitted on train, for the least error.
+Its states are the lateral velocity v, the yaw rate r and k = 1/mu, the inverse of the road's
+friction. With the speed u, the axles' distances a and b from the centre of gravity, and their
+lateral forces per unit of the car's mass:
+
+    dv/dt = front + rear - u r          front slip angle = steering - (v + a r) / u
+    dr/dt = (a front - b rear) / i^2    rear slip angle = (b r - v) / u
+    dk/dt = 0                           force = load mu tanh(stiffness slip angle / mu)
+
+It measures r and ay = front + rear. Roll comes from a complementary filter. Every parameter is
+fitted on train, for the least error.
 """
 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numba.extending import register_jitable
 from scipy.optimize import least_squares
 
-from simlog.logger.compiling import compiled
-from simlog.logger.signals.fields import Floats
+from simlog.logger.compiling import compiled, traceable
+from simlog.logger.signals.fields import Floats, Ints
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.model import CurvePoint, ModelManifest
 from simlog.trainers.job import Training
 from simlog.trainers.stability.drives import OUTPUTS, Drives, Flags, training_drives
 from simlog.trainers.stability.ensemble import steering_gain
-from simlog.trainers.stability.kernels import Ints
-from simlog.trainers.stability.observer import AY, ROLL_RATE, STEERING, VX, YAW_RATE, pick
-from simlog.trainers.stability.predictor import Arrays, Predictor, role_columns, shaped
+from simlog.trainers.stability.observer import (
+    AY,
+    ROLL_RATE,
+    SENSORS,
+    STEERING,
+    VX,
+    YAW_RATE,
+    clip,
+    kalman_update,
+    select_sensors,
+)
+from simlog.trainers.stability.predictor import Arrays, Predictor, checked_array
 
 if TYPE_CHECKING:
     from simlog.trainers.stability.tracing import Graph, Symbols
@@ -43,121 +59,158 @@ PARAMETERS = {
     "roll_gradient": 0.006,
     "roll_lag_s": 0.3,
 }
-"""Where the fit starts, in SI. Stiffnesses are per unit of axle load."""
-_STATE = 15
+"""Where the fit starts, in SI. Stiffnesses are per unit of axle load, `gyration_squared` is i^2,
+`rear_grip` is the rear axle's friction over the front's, and noises are standard deviations."""
+_PARAMETER_RECORD = np.dtype((np.record, [(name, float) for name in PARAMETERS]))
+
+_STATES = 3
+_V, _R, _K = range(_STATES)
+# What is carried from row to row, in one flat array.
+_STARTED, _ESTIMATE, _COVARIANCE, _ROLL, _LAST_ROLL_RATE = 0, slice(1, 4), slice(4, 13), 13, 14
+_INITIAL_V_VARIANCE, _INITIAL_R_VARIANCE = 0.25, 0.01  # (m/s)^2, (rad/s)^2
+_MIN_K, _MAX_K = 0.3, 10.0
+_MIN_SPEED = 1.0  # m/s
+_MIN_DETERMINANT = 0.1
+_TYPICAL_WHEELBASE = 2.8  # m
 _MAX_ROWS = 80_000
+_PRIOR, _MAX_LOG_FACTOR = 0.002, 5
+"""The penalty and the limit on the logarithm of the factor by which the fit changes a parameter."""
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def _forces(x: Any, steer: Any, speed: Any, c: Floats) -> tuple[Any, Any, Any, Any]:
-    """The lateral and the yaw acceleration, and the slopes of each by the three unknowns."""
-    front_load, rear_load = c[1] / (c[0] + c[1]), c[0] / (c[0] + c[1])
-    front_slip = c[3] * (steer - (x[0] + c[0] * x[1]) / speed)
-    rear_slip = c[4] * (c[1] * x[1] - x[0]) / speed
-    front_use, rear_use = np.tanh(front_slip * x[2]), np.tanh(rear_slip * x[2] / c[5])
-    g = STANDARD_GRAVITY
-    front, rear = g * front_load * front_use / x[2], g * rear_load * c[5] * rear_use / x[2]
-    front_slope = g * front_load * (1 - front_use * front_use)
-    rear_slope = g * rear_load * (1 - rear_use * rear_use)
-    fv, rv = -front_slope * c[3] / speed, -rear_slope * c[4] / speed
-    fk, rk = (front_slope * front_slip - front) / x[2], (rear_slope * rear_slip - rear) / x[2]
-    fr, rr, a, b = fv * c[0], -rv * c[1], c[0] / c[2], c[1] / c[2]
-    turning = a * fv - b * rv, a * fr - b * rr, a * fk - b * rk
-    return front + rear, a * front - b * rear, (fv + rv, fr + rr, fk + rk), turning
+@traceable
+def _axle(
+    load: Any, stiffness: Any, linear: Any, grip: Any, k: Any, u: Any
+) -> tuple[Any, Any, Any]:
+    """An axle's lateral force, and its derivatives by v and by k. Its friction is `grip` / k.
+
+    `linear` is the stiffness times the slip angle: the force per unit of load, before saturation.
+    """
+    saturation = np.tanh(linear * k / grip)
+    force = load * grip * saturation / k
+    slope = load * (1 - saturation * saturation)
+    return force, -slope * stiffness / u, (slope * linear - force) / k
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def _correct(x: Any, p: Any, h: Any, surprise: Any, variance: float) -> None:
-    lean = (
-        p[0] * h[0] + p[1] * h[1] + p[2] * h[2],
-        p[3] * h[0] + p[4] * h[1] + p[5] * h[2],
-        p[6] * h[0] + p[7] * h[1] + p[8] * h[2],
+@traceable
+def _accelerations(x: Any, steering: Any, u: Any, car: Any) -> tuple[Any, Any, Any, Any]:
+    """ay and dr/dt, and the gradient of each by (v, r, k)."""
+    v, r, k, a, b = x[_V], x[_R], x[_K], car.front_length, car.rear_length
+    front_load, rear_load = STANDARD_GRAVITY * (b / (a + b)), STANDARD_GRAVITY * (a / (a + b))
+    front_linear = car.front_stiffness * (steering - (v + a * r) / u)
+    rear_linear = car.rear_stiffness * (b * r - v) / u
+    front, front_dv, front_dk = _axle(front_load, car.front_stiffness, front_linear, 1.0, k, u)
+    rear, rear_dv, rear_dk = _axle(rear_load, car.rear_stiffness, rear_linear, car.rear_grip, k, u)
+    front_dr, rear_dr = front_dv * a, -rear_dv * b
+    front_arm, rear_arm = a / car.gyration_squared, b / car.gyration_squared
+    ay_gradient = front_dv + rear_dv, front_dr + rear_dr, front_dk + rear_dk
+    yaw_gradient = (
+        front_arm * front_dv - rear_arm * rear_dv,
+        front_arm * front_dr - rear_arm * rear_dr,
+        front_arm * front_dk - rear_arm * rear_dk,
     )
-    inverse = 1 / (lean[0] * h[0] + lean[1] * h[1] + lean[2] * h[2] + variance)
-    for row in range(3):
-        x[row] = x[row] + lean[row] * inverse * surprise
-        for column in range(row + 1):
-            updated = p[3 * row + column] - lean[row] * inverse * lean[column]
-            p[3 * row + column] = p[3 * column + row] = updated
-    x[2] = np.minimum(np.maximum(x[2], 0.3), 10.0)
+    return front + rear, front_arm * front - rear_arm * rear, ay_gradient, yaw_gradient
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def _step(sensors: Any, dt: float, c: Floats, state: Any) -> tuple[Any, Any]:
-    first, x, p = 1 - state[0], state[1:4], state[4:13]
-    speed, steer = np.maximum(sensors[VX], 1.0), sensors[STEERING] * c[6]
-    x[1] = x[1] + first * sensors[YAW_RATE]
-    x[2] = x[2] + first / c[8]
+@traceable
+def _dot(left: Any, right: Any) -> Any:
+    return left[_V] * right[_V] + left[_R] * right[_R] + left[_K] * right[_K]
 
-    # A linearly implicit step, since the model is stiff at low speed.
-    lateral, turning, by, turn_by = _forces(x, steer, speed, c)
-    m00, m01 = 1 - dt * by[0], -dt * (by[1] - speed)
-    m10, m11 = -dt * turn_by[0], 1 - dt * turn_by[1]
-    scale = 1 / np.maximum(m00 * m11 - m01 * m10, 0.1)
-    f00, f01, f10, f11 = m11 * scale, -m01 * scale, -m10 * scale, m00 * scale
-    f02, f12 = dt * (f00 * by[2] + f01 * turn_by[2]), dt * (f10 * by[2] + f11 * turn_by[2])
-    drift = lateral - speed * x[1]
-    x[0] = x[0] + dt * (f00 * drift + f01 * turning)
-    x[1] = x[1] + dt * (f10 * drift + f11 * turning)
-    for down, across in ((3, 1), (1, 3)):  # F P, and then (F P) F'.
-        for other in range(3):
-            at = other * across
-            one, two, three = p[at], p[at + down], p[at + 2 * down]
-            p[at] = f00 * one + f01 * two + f02 * three
-            p[at + down] = f10 * one + f11 * two + f12 * three
-    p[0] = p[0] + first * 0.25 + dt * c[9] ** 2
-    p[4] = p[4] + first * 0.01 + dt * c[10] ** 2
-    p[8] = np.maximum(p[8], np.minimum(p[8] + first * c[12] ** 2 + dt * c[11] ** 2, c[12] ** 2))
 
-    _correct(x, p, (0.0, 1.0, 0.0), sensors[YAW_RATE] - x[1], c[14] ** 2)
-    lateral, _, by, _ = _forces(x, steer, speed, c)
-    _correct(x, p, by, c[7] * sensors[AY] - lateral, c[13] ** 2)
-    x[0] = np.minimum(np.maximum(x[0], -speed), speed)
+@traceable
+def _predict(x: Any, p: Any, steering: Any, u: Any, dt: float, car: Any) -> None:
+    """A linearly implicit Euler step, since the model is stiff at low speed, and P = F P F'."""
+    ay, r_dot, ay_gradient, yaw_gradient = _accelerations(x, steering, u, car)
+    v_dot = ay - u * x[_R]
+    # M = I - dt J, where J is the Jacobian of (dv/dt, dr/dt) by (v, r). F is its inverse.
+    m_vv, m_vr = 1 - dt * ay_gradient[_V], -dt * (ay_gradient[_R] - u)
+    m_rv, m_rr = -dt * yaw_gradient[_V], 1 - dt * yaw_gradient[_R]
+    scale = 1 / np.maximum(m_vv * m_rr - m_vr * m_rv, _MIN_DETERMINANT)
+    f_vv, f_vr, f_rv, f_rr = m_rr * scale, -m_vr * scale, -m_rv * scale, m_vv * scale
+    f_v = f_vv, f_vr, dt * (f_vv * ay_gradient[_K] + f_vr * yaw_gradient[_K])
+    f_r = f_rv, f_rr, dt * (f_rv * ay_gradient[_K] + f_rr * yaw_gradient[_K])
+    x[_V] = x[_V] + dt * (f_vv * v_dot + f_vr * r_dot)
+    x[_R] = x[_R] + dt * (f_rv * v_dot + f_rr * r_dot)
+    for index in range(_STATES):
+        column = p[index::_STATES]
+        column[_V], column[_R] = _dot(f_v, column), _dot(f_r, column)
+    for index in range(_STATES):
+        row = p[index * _STATES :]
+        row[_V], row[_R] = _dot(f_v, row), _dot(f_r, row)
 
-    rolled = state[13] + dt * 0.5 * (sensors[ROLL_RATE] + state[14])
-    share = np.maximum(first, dt / (c[16] + dt))
-    state[13] = rolled + share * (c[15] * sensors[AY] - rolled)
-    state[0], state[14] = 1.0, sensors[ROLL_RATE]
-    return state[13], np.arctan(x[0] / speed)
+
+@traceable
+def _correct(x: Any, p: Any, h: Any, innovation: Any, variance: float) -> None:
+    """A Kalman update by a measurement whose gradient by the states is `h`."""
+    ph = _dot(p[_V * _STATES :], h), _dot(p[_R * _STATES :], h), _dot(p[_K * _STATES :], h)
+    kalman_update(x, p, ph, innovation, _dot(ph, h) + variance)
+    x[_K] = clip(x[_K], _MIN_K, _MAX_K)
+
+
+@traceable
+def _step(sensors: Any, dt: float, car: Any, state: Any) -> tuple[Any, Any]:
+    """Roll and sideslip. The state is all zeros at the first row, and `first` then sets it."""
+    first, x, p = 1 - state[_STARTED], state[_ESTIMATE], state[_COVARIANCE]
+    u, steering = np.maximum(sensors[VX], _MIN_SPEED), sensors[STEERING] * car.steering_scale
+    x[_R] = x[_R] + first * sensors[YAW_RATE]
+    x[_K] = x[_K] + first / car.friction
+
+    _predict(x, p, steering, u, dt, car)
+    variance, k_limit = p[:: _STATES + 1], car.friction_spread**2
+    variance[_V] = variance[_V] + first * _INITIAL_V_VARIANCE + dt * car.vy_noise**2
+    variance[_R] = variance[_R] + first * _INITIAL_R_VARIANCE + dt * car.yaw_noise**2
+    grown = variance[_K] + first * k_limit + dt * car.friction_drift**2
+    variance[_K] = np.maximum(variance[_K], np.minimum(grown, k_limit))
+
+    _correct(x, p, (0.0, 1.0, 0.0), sensors[YAW_RATE] - x[_R], car.yaw_rate_noise**2)
+    ay, _, ay_gradient, _ = _accelerations(x, steering, u, car)
+    _correct(x, p, ay_gradient, car.ay_scale * sensors[AY] - ay, car.ay_noise**2)
+    x[_V] = clip(x[_V], -u, u)
+
+    integrated = state[_ROLL] + dt * 0.5 * (sensors[ROLL_RATE] + state[_LAST_ROLL_RATE])
+    weight = np.maximum(first, dt / (car.roll_lag_s + dt))
+    state[_ROLL] = integrated + weight * (car.roll_gradient * sensors[AY] - integrated)
+    state[_STARTED], state[_LAST_ROLL_RATE] = 1.0, sensors[ROLL_RATE]
+    return state[_ROLL], np.arctan(x[_V] / u)
 
 
 @compiled(error_model="numpy")
-def _run(x: Floats, starts: Flags, columns: Ints, dt: float, c: Floats, state: Floats) -> Floats:
-    values, sensors = np.empty((len(x), 2)), np.empty(6)
+def _run(
+    x: Floats, starts: Flags, columns: Ints, dt: float, parameters: Floats, state: Floats
+) -> Floats:
+    values, sensors = np.empty((len(x), 2)), np.empty(SENSORS)
+    car = parameters.view(_PARAMETER_RECORD)[0]
     for row in range(len(x)):
         if starts[row]:
             state[:] = 0
-        pick(x[row], columns, sensors)
-        values[row, 0], values[row, 1] = _step(sensors, dt, c, state)
+        select_sensors(x[row], columns, sensors)
+        values[row, 0], values[row, 1] = _step(sensors, dt, car, state)
     return values
 
 
 class SingleTrack(Predictor):
-    state_size = _STATE
+    state_size = _LAST_ROLL_RATE + 1
 
     def __init__(self, manifest: ModelManifest, arrays: Arrays) -> None:
         super().__init__(manifest)
-        self._columns, self._dt = role_columns(self.inputs), 1 / manifest.inputs.rate_hz
-        self._places = [OUTPUTS.index(name) for name in self.outputs]
-        self.parameters = shaped(arrays, "parameters", len(PARAMETERS))
+        self._indices = [OUTPUTS.index(name) for name in self.outputs]
+        self.parameters = checked_array(arrays, "parameters", len(PARAMETERS))
 
     def advance(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, Floats | None]:
         values = _run(x, starts, self._columns, self._dt, self.parameters, state)
-        return values[:, self._places], None
+        return values[:, self._indices], None
 
     def trace(self, graph: "Graph", x: "Symbols", state: "Symbols") -> tuple[Any, Any]:
-        pick(x, self._columns, sensors := np.empty(6, object))
-        values = _step(sensors, self._dt, self.parameters, state)
-        return [values[place] for place in self._places], None
+        sensors = np.empty(SENSORS, object)
+        select_sensors(x, self._columns, sensors)
+        values = _step(sensors, self._dt, self.parameters.view(_PARAMETER_RECORD)[0], state)
+        return [values[index] for index in self._indices], None
 
 
 def _first_guess(drives: Drives) -> Floats:
-    guess = PARAMETERS | {"steering_scale": 2.8 / (steering_gain(drives)[0] or 1)}
+    guess = PARAMETERS | {"steering_scale": _TYPICAL_WHEELBASE / (steering_gain(drives)[0] or 1)}
     if "roll" in drives.outputs:
-        ay, roll = (
-            drives.x[drives.labelled, drives.inputs.index("ay")],
-            drives.y[drives.labelled, 0],
-        )
+        ay = drives.x[drives.labelled, drives.inputs.index("ay")]
+        roll = drives.y[drives.labelled, drives.outputs.index("roll")]
         guess["roll_gradient"] = float(ay @ roll / (ay @ ay + 1e-12))
     return np.array(list(guess.values()))
 
@@ -165,7 +218,7 @@ def _first_guess(drives: Drives) -> Floats:
 def train(training: Training) -> dict[str, Any]:
     manifest, epochs = training.manifest, training.settings.epochs
     drives = training_drives(training.dataset, manifest.inputs.channels, manifest.outputs)
-    drives = drives.where(drives.thinned(_MAX_ROWS))
+    drives = drives.thinned(_MAX_ROWS)
     start = _first_guess(drives)
     model = SingleTrack(manifest, {"parameters": start})
     weight = 1 / np.sqrt(drives.labelled.sum())
@@ -173,13 +226,15 @@ def train(training: Training) -> dict[str, Any]:
     def residuals(logs: Floats) -> Floats:
         model.parameters = start * np.exp(logs)
         errors = np.degrees(model.estimate(drives).values - drives.y)[drives.labelled]
-        return np.concatenate([np.nan_to_num(errors.ravel(), nan=90) * weight, 0.002 * logs])
+        return np.concatenate([np.nan_to_num(errors.ravel(), nan=90) * weight, _PRIOR * logs])
 
     state = training.resume() or {"epoch": 0, "logs": 0 * start}
     logs = state["logs"]
     for epoch in range(state["epoch"], epochs):
-        found = least_squares(residuals, logs, bounds=(-5, 5), max_nfev=10)
-        logs, loss = found.x, float(np.sqrt(2 * found.cost / len(manifest.outputs)))
+        fit = least_squares(
+            residuals, logs, bounds=(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR), max_nfev=10
+        )
+        logs, loss = fit.x, float(np.sqrt(2 * fit.cost / len(manifest.outputs)))
         training.log(
             CurvePoint(epoch=epoch + 1, epochs=epochs, step=epoch + 1, metrics={"train_loss": loss})
         )

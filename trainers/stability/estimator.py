@@ -11,9 +11,9 @@ from simlog.schemas.model import ModelManifest
 from simlog.trainers.stability import observer
 from simlog.trainers.stability.drives import Flags
 from simlog.trainers.stability.kernels import Singles
-from simlog.trainers.stability.network import Network
-from simlog.trainers.stability.observer import FEATURES, HISTORY_SIZE, MIRROR, MOTION_TERMS, NOISES
-from simlog.trainers.stability.predictor import Arrays, Predictor, role_columns, shaped
+from simlog.trainers.stability.network import Mlp
+from simlog.trainers.stability.observer import FEATURES, HISTORY_SIZE, MIRROR, NOISE_RECORD
+from simlog.trainers.stability.predictor import Arrays, Predictor, checked_array
 
 if TYPE_CHECKING:
     from simlog.trainers.stability.tracing import Graph, Symbols
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Ensemble:
-    """A linear model of whitened features, and networks that each learn what it leaves."""
+    """A linear model of whitened features, and networks that each learn its residual."""
 
     centre: Floats
     whiten: Floats
@@ -31,21 +31,21 @@ class Ensemble:
     """The unit of the networks' outputs, in radians."""
     usual: Floats
     """The disagreement on each output, and the novelty, that 99% of training rows stay below."""
-    members: list[Network] = field(default_factory=list)
+    members: list[Mlp] = field(default_factory=list)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, outputs: int) -> "Ensemble":
         count = len({name.split(".")[1] for name in arrays if name.startswith("members.")})
-        members = [Network.from_arrays(arrays, f"members.{n}.") for n in range(count)]
-        wanted = [FEATURES, *members[0].sizes[1:-1], 2 * outputs]
-        if any(member.sizes != wanted for member in members):
-            raise ValueError(f"the networks' layers are not {wanted}")
+        members = [Mlp.from_arrays(arrays, f"members.{n}.") for n in range(count)]
+        sizes = [FEATURES, *members[0].sizes[1:-1], 2 * outputs]
+        if any(member.sizes != sizes for member in members):
+            raise ValueError(f"the networks' layers are not {sizes}")
         return cls(
-            shaped(arrays, "centre", FEATURES),
-            shaped(arrays, "whiten", FEATURES, FEATURES),
-            shaped(arrays, "linear", FEATURES + 1, outputs),
-            shaped(arrays, "scales", outputs),
-            shaped(arrays, "usual", outputs + 1),
+            checked_array(arrays, "centre", FEATURES),
+            checked_array(arrays, "whiten", FEATURES, FEATURES),
+            checked_array(arrays, "linear", FEATURES + 1, outputs),
+            checked_array(arrays, "scales", outputs),
+            checked_array(arrays, "usual", outputs + 1),
             members,
         )
 
@@ -59,14 +59,13 @@ class Ensemble:
         return (features - self.centre.astype(np.float32)) @ self.whiten.astype(np.float32)
 
     def packed(self) -> tuple[Any, ...]:
-        """The arguments of `observer.verdicts_of`, with the weights as they are now."""
-        weights, layout = np.array([each.weights for each in self.members]), self.members[0].layout
+        """The arguments of `observer.predict_ensemble`, with the weights as they are now."""
+        weights, layout = np.array([mlp.weights for mlp in self.members]), self.members[0].layout
         return self.centre, self.whiten, self.linear, weights, layout, self.scales, self.usual
 
-    def verdicts(self, features: Singles) -> Floats:
-        """Rows by outputs by (mean, spread, doubt)."""
-        verdicts: Floats = observer.verdicts_of(features, *self.packed())
-        return verdicts
+    def predict(self, features: Singles) -> Floats:
+        """Rows by outputs by `observer.PREDICTION`."""
+        return observer.predict_ensemble(features, *self.packed())
 
 
 class Estimator(Predictor):
@@ -76,39 +75,40 @@ class Estimator(Predictor):
         super().__init__(manifest)
         self.ensemble = Ensemble.from_arrays(arrays, len(self.outputs))
         self._packed = self.ensemble.packed()
-        self._columns, self._dt = role_columns(self.inputs), 1 / manifest.inputs.rate_hz
+        noises = checked_array(arrays, "noises", 2, len(observer.NOMINAL_NOISES))
         self._fusion = observer.Fusion(
-            tracked_output(self.outputs),
-            shaped(arrays, "motion", MOTION_TERMS),
-            shaped(arrays, "noises", 2, len(NOISES)),
-            shaped(arrays, "band_factors", len(self.outputs)),
-            shaped({"band_guards": observer.UNGUARDED, **arrays}, "band_guards", 2),
+            sideslip_index(self.outputs),
+            checked_array(arrays, "motion", observer.MOTION_TERMS),
+            noises.ravel().view(NOISE_RECORD),
+            checked_array(arrays, "band_factors", len(self.outputs)),
+            checked_array({"band_guards": observer.NO_BAND_GUARDS, **arrays}, "band_guards", 2),
         )
 
     def advance(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, Floats | None]:
         rows = x, starts, self._columns, self._dt
         features = observer.features_of(*rows, state[:HISTORY_SIZE])
-        verdicts = observer.verdicts_of(features, *self._packed)
-        values, bands = observer.fuse(*rows, verdicts, self._fusion, state[HISTORY_SIZE:])
-        return values, bands
+        predictions = observer.predict_ensemble(features, *self._packed)
+        return observer.fuse(*rows, predictions, self._fusion, state[HISTORY_SIZE:])
 
     def trace(self, graph: "Graph", x: "Symbols", state: "Symbols") -> tuple[Any, Any]:
         ensemble, outputs = self.ensemble, len(self.outputs)
-        sensors, features = np.empty(6, object), np.empty(FEATURES, object)
-        observer.pick(x, self._columns, sensors)
-        observer.remember(sensors, self._dt, state[:HISTORY_SIZE], features)
+        sensors, features = np.empty(observer.SENSORS, object), np.empty(FEATURES, object)
+        observer.select_sensors(x, self._columns, sensors)
+        observer.update_features(sensors, self._dt, state[:HISTORY_SIZE], features)
         white = (graph.join(features) - ensemble.centre) @ ensemble.whiten
         sides = white, white * MIRROR
-        votes = np.array([[graph.network(each, z) for z in sides] for each in ensemble.members])
+        results = np.array([[graph.network(mlp, z) for z in sides] for mlp in ensemble.members])
         linear = (white @ ensemble.linear[:-1] + ensemble.linear[-1]).split(outputs)
         novelty = (white * white) @ np.ones((FEATURES, 1))
-        verdicts = np.empty((outputs, 3), object)
-        observer.judge(votes, linear, novelty, ensemble.scales, ensemble.usual, verdicts)
+        predictions = np.empty((outputs, len(observer.PREDICTION)), object)
+        observer.combine_ensemble(
+            results, linear, novelty, ensemble.scales, ensemble.usual, predictions
+        )
         values, bands = np.empty((2, outputs), object)
         filters = state[HISTORY_SIZE:]
-        observer.conclude(sensors, verdicts, self._dt, self._fusion, filters, values, bands)
+        observer.fuse_row(sensors, predictions, self._dt, self._fusion, filters, values, bands)
         return values, bands
 
 
-def tracked_output(outputs: list[str]) -> int:
+def sideslip_index(outputs: list[str]) -> int:
     return outputs.index("sideslip") if "sideslip" in outputs else -1

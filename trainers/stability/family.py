@@ -25,7 +25,7 @@ from simlog.trainers.stability.drives import (
     read_drives,
 )
 from simlog.trainers.stability.estimator import Estimator
-from simlog.trainers.stability.predictor import Arrays, Predictor, role_columns
+from simlog.trainers.stability.predictor import Arrays, Predictor
 from simlog.trainers.stability.settings import (
     EstimatorSettings,
     FilterSettings,
@@ -34,18 +34,21 @@ from simlog.trainers.stability.settings import (
 )
 from simlog.trainers.training import input_meaning
 
+_REPORTED_SHARE = 0.001
+"""An input that is out of range in this share of the rows gets a note."""
+
 
 @dataclass(frozen=True)
-class _Kind:
+class _ModelKind:
     settings: type[SensorSettings]
     train: Callable[[Training], dict[str, Any]]
     load: Callable[[ModelManifest, Arrays], Predictor]
 
 
 _KINDS = {
-    "estimator": _Kind(EstimatorSettings, ensemble.train, Estimator),
-    "paper-mlp": _Kind(PaperSettings, paper.train, paper.PaperNetwork),
-    "ekf": _Kind(FilterSettings, ekf.train, ekf.SingleTrack),
+    "estimator": _ModelKind(EstimatorSettings, ensemble.train, Estimator),
+    "paper-mlp": _ModelKind(PaperSettings, paper.train, paper.PaperNetwork),
+    "ekf": _ModelKind(FilterSettings, ekf.train, ekf.SingleTrack),
 }
 
 
@@ -66,14 +69,16 @@ def channels(
         )
     if parent is None:
         return inputs, outputs
-    known = load_predictor(parent)
-    if not set(outputs) & set(known.outputs):
+    inherited = load_predictor(parent)
+    if not set(outputs) & set(inherited.outputs):
         raise SimlogError(
-            f"{parent.folder} gives {known.outputs[0]}, which {dataset.folder} does not have.",
+            f"{parent.folder} gives {inherited.outputs[0]}, which {dataset.folder} does not have.",
             "Train without --from.",
         )
-    roles = [ROLE_OF[name] for name in known.inputs]
-    return [n for n in inputs if ROLE_OF[n] in roles], [n for n in outputs if n in known.outputs]
+    roles = [ROLE_OF[name] for name in inherited.inputs]
+    return [n for n in inputs if ROLE_OF[n] in roles], [
+        n for n in outputs if n in inherited.outputs
+    ]
 
 
 def train(training: Training) -> dict[str, Any]:
@@ -84,7 +89,8 @@ def train(training: Training) -> dict[str, Any]:
         before = training.parent.manifest.inputs
         now = input_meaning(training.dataset, training.manifest.inputs.channels)
         for key in ("channels", "rate_hz", "gravity"):
-            if (old := getattr(before, key)) != (new := getattr(now, key)):
+            old, new = getattr(before, key), getattr(now, key)
+            if old != new:
                 old, new = (" ".join(x) if isinstance(x, list) else x for x in (old, new))
                 training.notify(f"converting {key}: {old} -> {new}")
     return _KINDS[training.manifest.model].train(training)
@@ -100,7 +106,6 @@ def load_predictor(model: Model) -> Predictor:
     try:
         if not set(manifest.outputs) <= set(OUTPUTS):
             raise ValueError(f"it cannot give {' '.join(manifest.outputs)}")
-        role_columns(manifest.inputs.channels)
         return _KINDS[manifest.model].load(manifest, model.weights())
     except (LookupError, ValueError, TypeError) as error:
         raise SimlogError(
@@ -126,13 +131,13 @@ def evaluate(
     overall = table.select(metrics.figures(table, outputs)).row(0, named=True)
     scores = Scores(overall, metrics.by_condition(table, outputs))
     for name in outputs:
-        place = predictor.outputs.index(name)
-        pair = drives.y[counted, place], estimates.values[counted, place]
+        index = predictor.outputs.index(name)
+        pair = drives.y[counted, index], estimates.values[counted, index]
         scores.worst += worst_errors(table, name, *pair)
     if lacking := int(scored.sum()) - len(table):
         scores.notes.append(f"{lacking:,} rows lack an input, and have no estimate")
     shares = zip(predictor.inputs, np.mean(estimates.outside[counted], axis=0), strict=True)
-    if outside := [f"{name} in {share:.1%}" for name, share in shares if share >= 0.001]:
+    if outside := [f"{name} in {share:.1%}" for name, share in shares if share >= _REPORTED_SHARE]:
         scores.notes.append(f"outside the training range: {', '.join(outside)} of the rows")
     if warning := noise_warning(dataset):
         scores.notes.append(warning)

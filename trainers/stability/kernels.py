@@ -1,9 +1,7 @@
 """A ReLU network's forward pass, backward pass and Adam step, compiled as one loop.
 
 Rows pass in chunks of 32, feature by feature, so that a chunk fills whole vectors and stays in
-the first-level cache. `layout` comes from `network.Network`, which also checks every shape: for
-each layer it has the inputs, the outputs, the padded row length, and the offsets of the weights,
-the biases and the layer's input among the activations.
+the first-level cache. Nothing is bounds-checked here: `network.Mlp` checks every shape.
 """
 
 import numba
@@ -11,40 +9,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.logger.compiling import compiled
+from simlog.logger.signals.fields import Ints
 from simlog.trainers.stability.tiles import COLUMNS, ROWS, accumulated, affine, masked, rectified
 
 Singles = NDArray[np.float32]
-Ints = NDArray[np.int64]
+LayerTable = NDArray[np.record]
+LAYER_FIELDS = "inputs", "outputs", "width", "weights_at", "biases_at", "input_at"
+"""`width` is the padded length of a row of weights. The rest are offsets into the flat weights,
+and into the flat activations. A last record, with no outputs, locates the network's output."""
 
 CHUNK = 32
 RMSE, GAUSSIAN = 0, 1
 """The losses. A Gaussian network gives its means, and then their log standard deviations."""
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-MIN_LOG_SPREAD, MAX_LOG_SPREAD = -7.0, 4.0
+MIN_LOG_STD, MAX_LOG_STD = -7.0, 4.0
+_TINY = 1e-30
+"""The moments of a dead unit are cut off here, before they decay into slow subnormal numbers."""
+ALIGNMENT = 16  # In float32 values: a cache line.
 
 _compiled = compiled(error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 _inlined = numba.njit(inline="always")
-_at = np.uint64  # An unsigned index needs no check for wrapping around, so its loop vectorizes.
+_uint = np.uint64  # An unsigned index needs no check for wrapping around, so its loop vectorizes.
 
 
 @_inlined  # type: ignore[untyped-decorator]
 def aligned_zeros(size: int) -> Singles:
-    spare = np.zeros(size + 16, np.float32)
-    skip = (16 - np.int64(spare.ctypes.data) // 4 % 16) % 16
-    return spare[skip : skip + size]
+    padded = np.zeros(size + ALIGNMENT, np.float32)
+    skip = -(np.int64(padded.ctypes.data) // padded.itemsize) % ALIGNMENT
+    return padded[skip : skip + size]
 
 
 @_inlined  # type: ignore[untyped-decorator]
-def _forward(weights: Singles, layout: Ints, active: Singles) -> None:
+def _forward(weights: Singles, layout: LayerTable, active: Singles) -> None:
     layers = len(layout) - 1
-    for layer in range(layers):
-        inputs, outputs, width = layout[layer, 0], layout[layer, 1], layout[layer, 2]
-        shape = width, 1, CHUNK, inputs
-        for row in range(0, outputs, ROWS):
-            a, bias = layout[layer, 3] + row * width, layout[layer, 4] + row
+    for index in range(layers):
+        layer, above = layout[index], layout[index + 1].input_at
+        shape = layer.width, 1, CHUNK, layer.inputs
+        for row in range(0, layer.outputs, ROWS):
+            a, bias = layer.weights_at + row * layer.width, layer.biases_at + row
             for column in range(0, CHUNK, COLUMNS):
-                out, b = layout[layer + 1, 5] + row * CHUNK + column, layout[layer, 5] + column
-                if layer == layers - 1:
+                out, b = above + row * CHUNK + column, layer.input_at + column
+                if index == layers - 1:
                     affine(active, out, weights, a, active, b, weights, bias, shape)
                 else:
                     rectified(active, out, weights, a, active, b, weights, bias, shape)
@@ -52,57 +57,76 @@ def _forward(weights: Singles, layout: Ints, active: Singles) -> None:
 
 @_inlined  # type: ignore[untyped-decorator]
 def _backward(
-    weights: Singles, layout: Ints, active: Singles, delta: Singles, turned: Singles, grad: Singles
+    weights: Singles,
+    layout: LayerTable,
+    active: Singles,
+    delta: Singles,
+    transposed: Singles,
+    grad: Singles,
 ) -> None:
-    for layer in range(len(layout) - 2, -1, -1):
-        inputs, outputs, width = layout[layer, 0], layout[layer, 1], layout[layer, 2]
-        own, bias = layout[layer, 3], layout[layer, 4]
-        below, above = layout[layer, 5], layout[layer + 1, 5]
+    """Add a chunk's gradient to `grad`. `delta` holds the loss's gradient by each activation."""
+    for index in range(len(layout) - 2, -1, -1):
+        layer, above = layout[index], layout[index + 1].input_at
+        inputs, outputs, width, below = layer.inputs, layer.outputs, layer.width, layer.input_at
+        weights_at, biases_at = layer.weights_at, layer.biases_at
         for sample in range(CHUNK):
             for unit in range(0, inputs, 8):
                 to, source = below + sample * width + unit, below + unit * CHUNK + sample
                 for lane in range(8):
-                    turned[_at(to + lane)] = active[_at(source + lane * CHUNK)]
+                    transposed[_uint(to + lane)] = active[_uint(source + lane * CHUNK)]
         for row in range(0, outputs, ROWS):
             for column in range(0, inputs, COLUMNS):
-                out, a, b = own + row * width + column, above + row * CHUNK, below + column
-                accumulated(grad, out, delta, a, turned, b, grad, 0, (CHUNK, 1, width, CHUNK))
+                out = weights_at + row * width + column
+                a, b = above + row * CHUNK, below + column
+                accumulated(grad, out, delta, a, transposed, b, grad, 0, (CHUNK, 1, width, CHUNK))
         for row in range(outputs):
             total = np.float32(0)
             for sample in range(CHUNK):
-                total += delta[_at(above + row * CHUNK + sample)]
-            grad[_at(bias + row)] += total
-        for row in range(0, inputs if layer else 0, ROWS):
+                total += delta[_uint(above + row * CHUNK + sample)]
+            grad[_uint(biases_at + row)] += total
+        if index == 0:  # The network's input needs no gradient.
+            break
+        for row in range(0, inputs, ROWS):
             for column in range(0, CHUNK, COLUMNS):
-                out, a, b = below + row * CHUNK + column, own + row, above + column
+                out, a, b = below + row * CHUNK + column, weights_at + row, above + column
                 masked(delta, out, weights, a, delta, b, active, out, (1, width, CHUNK, outputs))
 
 
 @_compiled
-def _adam(
-    weights: Singles, mean: Singles, square: Singles, grad: Singles, factors: tuple[float, ...]
+def _adamw_step(
+    weights: Singles,
+    moments: tuple[Singles, Singles],
+    grad: Singles,
+    grad_scale: float,
+    learning_rate: float,
+    weight_decay: float,
+    beta_powers: tuple[float, float],
 ) -> None:
-    scale, rate = np.float32(factors[0]), np.float32(factors[1])
-    unbias, keep = np.float32(factors[2]), np.float32(factors[3])
-    zero, tiny = np.float32(0), np.float32(1e-30)
+    """Adam (Kingma and Ba, 2015) with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    `beta_powers` are BETA1^t and BETA2^t at this step t, for the bias correction. Clears `grad`.
+    """
+    (first_moment, second_moment), (beta1_power, beta2_power) = moments, beta_powers
+    step_size = np.float32(learning_rate / (1 - beta1_power))
+    correction = np.float32(1 / np.sqrt(1 - beta2_power))
+    scale, shrink = np.float32(grad_scale), np.float32(1 - learning_rate * weight_decay)
+    zero, tiny = np.float32(0), np.float32(_TINY)
     for index in range(len(weights)):
-        slope = grad[index] * scale
+        g = grad[index] * scale
         grad[index] = zero
-        first = mean[index] + (slope - mean[index]) * np.float32(1 - BETA1)
-        second = square[index] * np.float32(BETA2) + slope * slope * np.float32(1 - BETA2)
-        # A dead unit's moments would decay into subnormal numbers, which are very slow.
-        mean[index] = first if abs(first) > tiny else zero
-        square[index] = second if second > tiny else zero
-        step = rate * first / (np.sqrt(second) * unbias + np.float32(EPSILON))
-        weights[index] = weights[index] * keep - step
+        m = first_moment[index] + (g - first_moment[index]) * np.float32(1 - BETA1)
+        v = second_moment[index] * np.float32(BETA2) + g * g * np.float32(1 - BETA2)
+        first_moment[index] = m if abs(m) > tiny else zero
+        second_moment[index] = v if v > tiny else zero
+        step = step_size * m / (np.sqrt(v) * correction + np.float32(EPSILON))
+        weights[index] = weights[index] * shrink - step
 
 
 @_compiled
-def descend(
+def train_epoch(
     weights: Singles,
-    mean: Singles,
-    square: Singles,
-    layout: Ints,
+    moments: tuple[Singles, Singles],
+    layout: LayerTable,
     x: Singles,
     y: Singles,
     order: Ints,
@@ -112,64 +136,63 @@ def descend(
     decay: float,
     loss: int,
 ) -> float:
-    """One AdamW step for each batch of `order`, at that step's rate. Returns the mean loss."""
-    size = layout[-1, 5] + layout[-1, 2] * CHUNK
-    active, delta, turned = aligned_zeros(size), aligned_zeros(size), aligned_zeros(size)
+    """One AdamW step for each batch of `order`, at that step's rate. Returns the mean RMSE."""
+    size = layout[-1].input_at + layout[-1].width * CHUNK
+    active, delta, transposed = aligned_zeros(size), aligned_zeros(size), aligned_zeros(size)
     grad = aligned_zeros(len(weights))
-    top, targets = layout[-1, 5], y.shape[1]
-    wanted = np.zeros((targets, CHUNK), np.float32)
-    losses, left1, left2 = 0.0, BETA1**steps_before, BETA2**steps_before
+    output_at, targets = layout[-1].input_at, y.shape[1]
+    truth = np.zeros((targets, CHUNK), np.float32)
+    losses, beta1_power, beta2_power = 0.0, BETA1**steps_before, BETA2**steps_before
     for step in range(len(rates)):
         first, last = step * batch, min((step + 1) * batch, len(order))
         total = 0.0
         for start in range(first, last, CHUNK):
             count = min(CHUNK, last - start)
             for sample in range(count):
-                row = _at(order[start + sample])
+                row = _uint(order[start + sample])
                 for unit in range(x.shape[1]):
-                    active[_at(unit * CHUNK + sample)] = x[row, unit]
+                    active[_uint(unit * CHUNK + sample)] = x[row, unit]
                 for unit in range(targets):
-                    wanted[unit, sample] = y[row, unit]
+                    truth[unit, sample] = y[row, unit]
             _forward(weights, layout, active)
             for unit in range(targets):
                 for sample in range(CHUNK):
-                    place = _at(top + unit * CHUNK + sample)
+                    mean_at = _uint(output_at + unit * CHUNK + sample)
                     used = np.float32(sample < count)
-                    error = (active[place] - wanted[unit, sample]) * used
+                    error = (active[mean_at] - truth[unit, sample]) * used
                     if loss == RMSE:
-                        delta[place] = error
+                        delta[mean_at] = error
                         total += error * error
                         continue
-                    other = place + _at(targets * CHUNK)
-                    log_spread = min(max(active[other], MIN_LOG_SPREAD), MAX_LOG_SPREAD)
-                    precision = np.exp(np.float32(-log_spread))
-                    delta[place] = error * precision
-                    delta[other] = (used - (error * precision) ** 2) / precision
+                    # The gradient of the negative log-likelihood, times the standard deviation.
+                    std_at = mean_at + _uint(targets * CHUNK)
+                    log_std = min(max(active[std_at], MIN_LOG_STD), MAX_LOG_STD)
+                    inverse_std = np.exp(np.float32(-log_std))
+                    delta[mean_at] = error * inverse_std
+                    delta[std_at] = (used - (error * inverse_std) ** 2) / inverse_std
                     total += error * error
-            _backward(weights, layout, active, delta, turned, grad)
+            _backward(weights, layout, active, delta, transposed, grad)
         values = (last - first) * targets
         rms = np.sqrt(total / values)
         losses += rms
         scale = 1 / (values * max(rms, 1e-20)) if loss == RMSE else 1 / values
-        left1, left2 = max(left1 * BETA1, 1e-30), max(left2 * BETA2, 1e-30)
-        rate = rates[step]
-        factors = (scale, rate / (1 - left1), 1 / np.sqrt(1 - left2), 1 - rate * decay)
-        _adam(weights, mean, square, grad, factors)
+        beta1_power, beta2_power = max(beta1_power * BETA1, _TINY), max(beta2_power * BETA2, _TINY)
+        _adamw_step(weights, moments, grad, scale, rates[step], decay, (beta1_power, beta2_power))
     return losses / max(len(rates), 1)
 
 
 @_compiled
-def predict(weights: Singles, layout: Ints, x: Singles) -> Singles:
-    top, outputs = layout[-1, 5], layout[-1, 0]
-    active = aligned_zeros(top + layout[-1, 2] * CHUNK)
+def predict(weights: Singles, layout: LayerTable, x: Singles) -> Singles:
+    output_at, outputs = layout[-1].input_at, layout[-1].inputs
+    active = aligned_zeros(output_at + layout[-1].width * CHUNK)
     out = np.empty((len(x), outputs), np.float32)
     for start in range(0, len(x), CHUNK):
         count = min(CHUNK, len(x) - start)
         for sample in range(count):
             for unit in range(x.shape[1]):
-                active[_at(unit * CHUNK + sample)] = x[_at(start + sample), unit]
+                active[_uint(unit * CHUNK + sample)] = x[_uint(start + sample), unit]
         _forward(weights, layout, active)
         for sample in range(count):
             for unit in range(outputs):
-                out[_at(start + sample), unit] = active[_at(top + unit * CHUNK + sample)]
+                out[_uint(start + sample), unit] = active[_uint(output_at + unit * CHUNK + sample)]
     return out

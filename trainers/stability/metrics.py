@@ -18,50 +18,50 @@ MAX_CONDITIONS = 50
 
 def peaks(values: Floats, stretches: list[slice], reach: int) -> Flags:
     """Where a value is the highest or the lowest within `reach` rows. A plateau counts once."""
-    found = np.zeros(len(values), bool)
+    is_peak = np.zeros(len(values), bool)
     for sign in (1, -1):
         signed = np.nan_to_num(sign * values, nan=-np.inf)
         for part in stretches:
-            own = signed[part]
-            highest = own == maximum_filter1d(own, 2 * reach + 1, mode="nearest")
-            rose = own[1:-1] > own[:-2]
-            found[part.start + 1 : part.stop - 1] |= highest[1:-1] & rose
-    return found
+            stretch = signed[part]
+            highest = stretch == maximum_filter1d(stretch, 2 * reach + 1, mode="nearest")
+            rose = stretch[1:-1] > stretch[:-2]
+            is_peak[part.start + 1 : part.stop - 1] |= highest[1:-1] & rose
+    return is_peak
 
 
 def error_table(drives: Drives, estimates: Estimates, scored: Flags) -> pl.DataFrame:
     """The scored rows with their tags, and for each output the error, the band and the peaks."""
     columns: dict[str, Any] = {"outside": estimates.outside.any(axis=1)}
     reach = max(1, round(PEAK_REACH_S * drives.rate_hz))
-    for place, name in enumerate(drives.outputs):
-        truth = drives.y[:, place]
+    for index, name in enumerate(drives.outputs):
+        truth = drives.y[:, index]
         if np.isfinite(truth[scored]).any():
-            errors = np.degrees(np.abs(estimates.values[:, place] - truth))
-            errors[np.isnan(errors)] = np.inf  # A model that gives no number is not excused.
+            errors = np.degrees(np.abs(estimates.values[:, index] - truth))
+            errors[np.isnan(errors)] = np.inf  # An estimate of NaN counts as an infinite error.
             columns[name] = pl.Series(
                 np.where(np.isfinite(truth), errors, np.nan), nan_to_null=True
             )
             columns[f"{name} peak"] = peaks(truth, drives.stretches, reach)
             if estimates.bands is not None:
-                columns[f"{name} band"] = np.degrees(estimates.bands[:, place])
+                columns[f"{name} band"] = np.degrees(estimates.bands[:, index])
     return drives.rows.with_columns(**columns).filter(scored)
 
 
 def figures(table: pl.DataFrame, outputs: list[str]) -> list[pl.Expr]:
     """One struct of figures for each output that the table has."""
-    wanted = []
+    structs = []
     for name in (name for name in outputs if name in table.columns):
         error = pl.col(name)
-        own = {
+        fields = {
             "rmse_deg": error.pow(2).mean().sqrt(),
             "max_deg": error.max(),
             "peak_mae_deg": error.filter(pl.col(f"{name} peak")).mean(),
         }
         if (band := f"{name} band") in table.columns:
-            own |= {"coverage": (error <= pl.col(band)).mean(), "band_deg": pl.col(band).mean()}
-        own["outside"] = pl.col("outside").mean()
-        wanted.append(pl.struct(each.alias(key) for key, each in own.items()).alias(name))
-    return wanted
+            fields |= {"coverage": (error <= pl.col(band)).mean(), "band_deg": pl.col(band).mean()}
+        fields["outside"] = pl.col("outside").mean()
+        structs.append(pl.struct(field.alias(key) for key, field in fields.items()).alias(name))
+    return structs
 
 
 def by_condition(table: pl.DataFrame, outputs: list[str]) -> dict[str, dict[str, dict[str, Any]]]:

@@ -7,53 +7,56 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simlog.logger.signals.fields import Ints
 from simlog.schemas.errors import UsageError
 from simlog.trainers.stability import kernels
-from simlog.trainers.stability.kernels import CHUNK, Ints, Singles
+from simlog.trainers.stability.kernels import CHUNK, Singles
 
 Layers = list[tuple[Singles, Singles]]
 """Each layer's weights (outputs by inputs) and biases."""
-Ends = tuple[list[str], list[str]]
+PortNames = tuple[list[str], list[str]]
 """The names of a network's inputs and of its outputs."""
+_MAX_TILE_ROWS = 8
 
 
 def _padded(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-class Network:
+class Mlp:
     """Weights lie in one flat array, padded with zeros to whole tiles. The padding stays zero."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.sizes = list(sizes)
-        rows, offset, active = [], 0, 0
+        records, weights_at, input_at = [], 0, 0
         for inputs, outputs in pairwise([*sizes, 0]):
             width = _padded(inputs, CHUNK)
-            biases = offset + _padded(outputs, 8) * width
-            rows.append((inputs, outputs, width, offset, biases, active))
-            offset, active = biases + _padded(outputs, 16), active + width * CHUNK
-        self.layout = np.array(rows, np.int64)
+            biases_at = weights_at + _padded(outputs, _MAX_TILE_ROWS) * width
+            records.append((inputs, outputs, width, weights_at, biases_at, input_at))
+            weights_at = biases_at + _padded(outputs, kernels.ALIGNMENT)
+            input_at += width * CHUNK
+        self.layout = np.array(records, [(name, np.int64) for name in kernels.LAYER_FIELDS])
         zeros = kernels.aligned_zeros.py_func
-        self.weights, self.mean, self.square = zeros(offset), zeros(offset), zeros(offset)
+        self.weights, self.moments = zeros(weights_at), (zeros(weights_at), zeros(weights_at))
         self.steps = 0
 
     @classmethod
-    def he(cls, sizes: Sequence[int], random: np.random.Generator) -> "Network":
-        made = cls(sizes)
-        for weights, _ in made.layers():
+    def he_normal(cls, sizes: Sequence[int], random: np.random.Generator) -> "Mlp":
+        network = cls(sizes)
+        for weights, _ in network.layers():
             weights[:] = random.normal(0, np.sqrt(2 / weights.shape[1]), weights.shape)
-        return made
+        return network
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Network":
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Mlp":
         count = sum(name.startswith(prefix) and name.endswith(".bias") for name in arrays)
         given = [(arrays[f"{prefix}{n}.weight"], arrays[f"{prefix}{n}.bias"]) for n in range(count)]
         sizes = [given[0][0].shape[1], *(len(bias) for _, bias in given)]
-        if 0 in sizes or [each.shape[::-1] for each, _ in given] != list(pairwise(sizes)):
+        if 0 in sizes or [w.shape[::-1] for w, _ in given] != list(pairwise(sizes)):
             raise ValueError(f"the layers of {prefix} do not follow each other")
-        made = cls(sizes)
-        made.assign(given)
-        return made
+        network = cls(sizes)
+        network.assign(given)
+        return network
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {
@@ -62,40 +65,44 @@ class Network:
             for part, array in zip(("weight", "bias"), layer, strict=True)
         }
 
-    def layers(self, flat: Singles | None = None) -> Layers:
-        """Views of the weights, or of an array that is laid out like them."""
-        flat = self.weights if flat is None else flat
+    def layers(self) -> Layers:
+        """Views of the weights."""
+        flat = self.weights
         return [
-            (flat[own:bias].reshape(-1, width)[:outputs, :inputs], flat[bias : bias + outputs])
-            for inputs, outputs, width, own, bias, _ in self.layout[:-1]
+            (flat[start:biases].reshape(-1, width)[:outputs, :inputs], flat[biases:][:outputs])
+            for inputs, outputs, width, start, biases, _ in self.layout[:-1].tolist()
         ]
 
-    def inherit(self, parent: "Network", own: Ends, theirs: Ends) -> None:
+    def inherit(self, parent: "Mlp", names: PortNames, parent_names: PortNames) -> None:
         """Take a parent's weights. Inputs and outputs are matched by name."""
         if parent.sizes[1:-1] != self.sizes[1:-1]:
             hidden = ",".join(map(str, parent.sizes[1:-1]))
             raise UsageError("the model to start from has other layers.", f"Set hidden={hidden}")
-        given = parent.layers()
+        (inputs, outputs), (parent_inputs, parent_outputs) = names, parent_names
+        (parent_first, first_bias), *middle, (parent_last, parent_bias) = parent.layers()
         first = np.zeros((self.sizes[1], self.sizes[0]), np.float32)
-        last, bias = (array.copy() for array in self.layers()[-1])
-        for place, name in enumerate(own[0]):
-            if name in theirs[0]:
-                first[:, place] = given[0][0][:, theirs[0].index(name)]
-        for place, name in enumerate(own[1]):
-            if name in theirs[1]:
-                last[place], bias[place] = (array[theirs[1].index(name)] for array in given[-1])
-        self.assign([(first, given[0][1]), *given[1:-1], (last, bias)])
+        last, last_bias = self.layers()[-1]
+        for index, name in enumerate(inputs):
+            if name in parent_inputs:
+                first[:, index] = parent_first[:, parent_inputs.index(name)]
+        for index, name in enumerate(outputs):
+            if name in parent_outputs:
+                source = parent_outputs.index(name)
+                last[index], last_bias[index] = parent_last[source], parent_bias[source]
+        self.assign([(first, first_bias), *middle, (last, last_bias)])
 
-    def assign(self, layers: Layers, flat: Singles | None = None) -> None:
-        for (weights, bias), (new_weights, new_bias) in zip(self.layers(flat), layers, strict=True):
+    def assign(self, layers: Layers) -> None:
+        for (weights, bias), (new_weights, new_bias) in zip(self.layers(), layers, strict=True):
             weights[:], bias[:] = new_weights.reshape(weights.shape), new_bias.reshape(bias.shape)
 
     def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("weights", "mean", "square", "steps")}
+        mean, square = self.moments
+        return {"weights": self.weights, "mean": mean, "square": square, "steps": self.steps}
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.weights[:], self.mean[:] = state["weights"], state["mean"]
-        self.square[:], self.steps = state["square"], state["steps"]
+        mean, square = self.moments
+        self.weights[:], mean[:], square[:] = state["weights"], state["mean"], state["square"]
+        self.steps = state["steps"]
 
     def _rows(self, rows: NDArray[Any], width: int) -> Singles:
         if rows.ndim != 2 or rows.shape[1] != width:
@@ -103,17 +110,15 @@ class Network:
         return np.require(rows, np.float32, ["C", "W"])
 
     def __call__(self, x: NDArray[Any]) -> Singles:
-        out: Singles = kernels.predict(self.weights, self.layout, self._rows(x, self.sizes[0]))
-        return out
+        return kernels.predict(self.weights, self.layout, self._rows(x, self.sizes[0]))
 
-    def descend(
+    def train_epoch(
         self,
         x: NDArray[Any],
         y: NDArray[Any],
         order: Ints,
         batch: int,
         rate: float | NDArray[np.float64],
-        *,
         decay: float = 0.0,
         loss: int = kernels.RMSE,
     ) -> float:
@@ -123,7 +128,19 @@ class Network:
         if len(order) and not 0 <= order.min() <= order.max() < min(len(x), len(y)):
             raise IndexError("the order names a row that is not there")
         rates = np.array(np.broadcast_to(rate, -(-len(order) // batch)), np.float64)
-        job = (x, y, order.astype(np.int64, copy=False), batch, rates, self.steps, decay, loss)
-        error = kernels.descend(self.weights, self.mean, self.square, self.layout, *job)
+        order = order.astype(np.int64, copy=False)
+        error = kernels.train_epoch(
+            self.weights,
+            self.moments,
+            self.layout,
+            x,
+            y,
+            order,
+            batch,
+            rates,
+            self.steps,
+            decay,
+            loss,
+        )
         self.steps += len(rates)
         return float(error)

@@ -26,15 +26,15 @@ from simlog.trainers.stability.streaming import Estimate, StreamingEstimator
 from simlog.trainers.stability.topics import TopicRows
 
 ESTIMATE_TOPIC = "/stability/estimate"
-_TURN_S = 0.005
-_LOOK_S = 0.1
-_PATIENCE_S = 3.0
+_POLL_S = 0.005
+_DISCOVERY_S = 0.1
+_WARN_AFTER_S = 3.0
 
 
-def _message(estimate: Estimate, kind: Any) -> Any:
-    fields = estimate.values | {f"{name}_band": each for name, each in estimate.bands.items()}
+def _message(estimate: Estimate, message_type: Any) -> Any:
+    fields = estimate.values | {f"{name}_band": band for name, band in estimate.bands.items()}
     fields["outside"] = float(len(estimate.outside))
-    message = kind(name=list(fields), position=list(fields.values()))
+    message = message_type(name=list(fields), position=list(fields.values()))
     message.header.stamp.sec, message.header.stamp.nanosec = divmod(estimate.t_ns or 0, 10**9)
     message.header.frame_id = BODY_FRAME
     return message
@@ -59,7 +59,7 @@ def estimate_ros2(
     if not TOPIC_NAME.fullmatch(publish):
         raise UsageError(f'"{publish}" is not a topic\'s name.', f"Write it like {ESTIMATE_TOPIC}")
     estimator = StreamingEstimator(model)
-    for tick in range(20):  # Loads the low-pass before any message waits.
+    for tick in range(20):  # Warms up the low-pass before any message arrives.
         estimator.push(round(tick * estimator.rate.period_ns), dict.fromkeys(estimator.inputs, 0))
     estimator.reset()
     rows = TopicRows(estimator.meaning, load_mapping(mapping), notify)
@@ -71,30 +71,32 @@ def estimate_ros2(
         # Taking messages directly empties each queue at once, so a node that falls behind recovers.
         callbacks = not can_take(node)
         pause = partial(spin, executor) if callbacks and executor.add_node(node) else time.sleep
-        kind = message_class(JOINTS)
-        publisher = node.create_publisher(kind, publish, qos_profile(DEPTH, True, False))
+        message_type = message_class(JOINTS)
+        publisher = node.create_publisher(message_type, publish, qos_profile(DEPTH, True, False))
         discovery = Discovery(node, selection, callbacks, WallClock(), quiet, quiet)
         notify(f"Estimating {' and '.join(estimator.outputs)} on {publish}. Ctrl+C stops it.")
-        began = heard = answered = time.monotonic()
-        looked, said = -math.inf, ""
+        began = last_message = waiting_since = time.monotonic()
+        last_discovery, reported = -math.inf, ""
         while not stop.is_set() and (now := time.monotonic()) - began < (duration_s or math.inf):
-            if now - looked > _LOOK_S:
+            if now - last_discovery > _DISCOVERY_S:
                 discovery.look()
-                looked = now
-            pause(_TURN_S)
+                last_discovery = now
+            pause(_POLL_S)
             for topic, stream in discovery.streams.items():
                 if topic == publish:
                     stream.inbox.collect()
                 elif (batch := stream.batch()) is not None:
                     rows.add(topic, stream.type, batch)
-                    answered += (now - heard) * (now - heard > _PATIENCE_S)  # All was silent.
-                    heard = now
+                    if now - last_message > _WARN_AFTER_S:  # Time without messages does not count.
+                        waiting_since += now - last_message
+                    last_message = now
             for estimate in chain.from_iterable(map(estimator.estimate_rows, rows.take())):
-                publisher.publish(_message(estimate, kind))
-                count, answered, said = count + 1, now, ""
+                publisher.publish(_message(estimate, message_type))
+                count, waiting_since, reported = count + 1, now, ""
             cause = rows.waiting_for or "an input is silent, or the topics' stamps disagree"
-            if heard - answered > _PATIENCE_S and cause != said:
-                notify(WarningText(f"no estimate: {(said := cause)}."))
+            if last_message - waiting_since > _WARN_AFTER_S and cause != reported:
+                notify(WarningText(f"no estimate: {cause}."))
+                reported = cause
         executor.shutdown()
     if not count:
         raise SimlogError(

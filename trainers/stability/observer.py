@@ -1,21 +1,22 @@
-"""The estimator's arithmetic for one row: history, the ensemble's verdict, and a Kalman filter.
+"""The estimator's arithmetic for one row: history features, the ensemble, and Kalman filters.
 
-The functions marked `register_jitable` never branch on a value, so that `tracing` can record
-them. The loops at the end run them over many rows.
+The `traceable` functions never branch on a value, so that `tracing` can record them. The loops at
+the end run them over many rows. u and v are the forward and lateral velocity, and r the yaw rate.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
+from numpy.typing import NDArray
 
-from simlog.logger.compiling import compiled
-from simlog.logger.signals.fields import Floats
+from simlog.logger.compiling import compiled, traceable
+from simlog.logger.signals.fields import Floats, Ints
 from simlog.trainers.stability import kernels
-from simlog.trainers.stability.drives import Flags
-from simlog.trainers.stability.kernels import MAX_LOG_SPREAD, MIN_LOG_SPREAD, Ints, Singles
+from simlog.trainers.stability.drives import ROLES, Flags
+from simlog.trainers.stability.kernels import MAX_LOG_STD, MIN_LOG_STD, Singles
 
-AX, AY, ROLL_RATE, YAW_RATE, STEERING, VX = range(6)
+SENSORS = len(ROLES)
+AX, AY, ROLL_RATE, YAW_RATE, STEERING, VX = range(SENSORS)
 MIN_SPEED = 2.0
 """In m/s. Whatever is divided by the speed is divided by at least this."""
 
@@ -26,18 +27,26 @@ times the sideslip."""
 _PER_SIGNAL = len(TIME_CONSTANTS) + 1
 FEATURE_SOURCES = (*(s for s in SIGNALS for _ in range(_PER_SIGNAL)), "vx", "vx", "age")
 FEATURES = len(FEATURE_SOURCES)
+_SPEED, _INVERSE_SPEED, _INVERSE_AGE = range(FEATURES - 3, FEATURES)
 MIRROR = np.array([1.0 if name in ("ax", "vx", "age") else -1.0 for name in FEATURE_SOURCES])
 """What each feature is multiplied by when left and right are swapped."""
-HISTORY_SIZE = 2 + len(SIGNALS) * len(TIME_CONSTANTS)
+_ROW_COUNT, _LAST_VX, _RUNNING_MEANS = range(3)
+HISTORY_SIZE = _RUNNING_MEANS + len(SIGNALS) * len(TIME_CONSTANTS)
 
-# A filter's state: whether it has begun, the recent lateral load, the last row's sensors, its
-# five unknowns, their covariance, and room to work. There are two filters.
-_LOAD, _LAST, _MEAN, _COVARIANCE, _SPARE, _ONE_FILTER = 1, 2, 8, 13, 38, 43
+MEAN, STD, UNCERTAINTY = PREDICTION = tuple(range(3))
+"""The ensemble's prediction of an output: its mean, the standard deviation that the networks
+expect (aleatoric), and their disagreement, scaled up on unfamiliar rows (epistemic)."""
+
+_STATES = 5
+_U, _V, _AX_BIAS, _AY_BIAS, _RATE_BIAS = range(_STATES)
+# What one filter carries from row to row, in one flat array.
+_STARTED, _PEAK_AY_SQUARED, _LAST_SENSORS = 0, 1, slice(2, 8)
+_ESTIMATE, _COVARIANCE, _SCRATCH, _ONE_FILTER = slice(8, 13), slice(13, 38), slice(38, 43), 43
+NOMINAL, CONSERVATIVE = range(2)
 FILTER_SIZE = 2 * _ONE_FILTER
-_LOAD_S = 1.0
-_U, _V, _AX_BIAS, _AY_BIAS, _RATE_BIAS = range(5)
-MOTION_TERMS = 7
-NOISES = {
+MOTION_TERMS, X_TERMS = 7, 2
+
+NOMINAL_NOISES = {
     "acceleration_bias": 0.05,
     "yaw_rate_bias": 0.002,
     "bias_drift": 0.002,
@@ -46,103 +55,111 @@ NOISES = {
     "ax_share": 0.01,
     "ay_share": 0.003,
     "vx_noise": 0.1,
-    "spread_weight": 2.0,
-    "doubt_weight": 2.5,
-    "load_weight": 0.0,
+    "spread_weight": 2.0,  # Times the ensemble's STD.
+    "doubt_weight": 2.5,  # Times its UNCERTAINTY.
+    "load_weight": 0.0,  # Times the recent peak of ay^2.
 }
-"""The keen filter's standard deviations before they are fitted: in SI, in the order read."""
-WARY = NOISES | {
+"""Standard deviations in SI, before they are fitted. Stored models fix their names and order."""
+CONSERVATIVE_NOISES = NOMINAL_NOISES | {
     "ay_noise": 0.03,
     "spread_weight": 10.0,
     "doubt_weight": 20.0,
     "load_weight": 0.008,
 }
-"""The wary filter believes the ensemble only while the tyres carry little side force."""
+"""The conservative filter follows the ensemble only while the tyres carry little side force."""
+NOISE_RECORD = np.dtype((np.record, [(name, float) for name in NOMINAL_NOISES]))
 TOLERANCE = 2.5
-"""The keen filter is believed within about this many of the wary one's standard deviations."""
+"""The nominal filter is used within about this many standard deviations of the conservative one."""
+NO_BAND_GUARDS = np.array([0, np.inf])
 
-_HALF_DOUBT = 0.4
-"""A doubt of this share of the wary filter's deviation brings half of that into the band."""
+_INITIAL_U_VARIANCE, _INITIAL_V_VARIANCE = 1e4, 25.0  # (m/s)^2
+_PEAK_DECAY_S = 1.0
+_BLOCK_ROWS = 1024
+_MAX_SIDESLIP = 1.2  # rad
+_HALF_WIDENING = 0.4
+"""An uncertainty of this share of the conservative filter's deviation adds half of it to a band."""
 
 _compiled = compiled(error_model="numpy")
-UNGUARDED = np.array([0, np.inf])
 
 
 class Fusion(NamedTuple):
-    tracked: int
-    """The place of the sideslip among the outputs, or -1."""
+    """The fitted parameters that turn the ensemble's predictions into values and bands."""
+
+    sideslip_index: int
+    """Among the outputs, or -1."""
     motion: Floats
-    noises: Floats
-    factors: Floats
+    """The weights of `motion_terms`."""
+    noises: NDArray[np.record]
+    """A `NOISE_RECORD` for each filter."""
+    band_factors: Floats
     """What makes each output's band hold 95% of the errors on driving like that in train."""
-    guards: Floats
-    """For other driving: how many of the wary filter's deviations the sideslip's band may grow
-    by, and by how much the roll's band may exceed the roll."""
+    band_guards: Floats
+    """For other driving: how many of the conservative filter's deviations the sideslip's band may
+    grow by, and by how much the roll's band may exceed the roll."""
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def pick(row: Any, columns: Ints, sensors: Any) -> None:
-    """The six sensors in their order. One that the model lacks reads 0."""
-    for role in range(6):
+@traceable
+def select_sensors(row: Any, columns: Ints, sensors: Any) -> None:
+    """Fill `sensors` from a row of the model's inputs. A sensor that the model lacks reads 0."""
+    for role in range(SENSORS):
         sensors[role] = row[columns[role]] if columns[role] >= 0 else 0.0
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def remember(sensors: Any, dt: float, history: Any, features: Any) -> None:
-    """Each signal, and the differences between its ever slower running means."""
-    unexplained = np.minimum(history[0], 1.0) * ((sensors[VX] - history[1]) / dt - sensors[AX])
-    history[0], history[1] = history[0] + 1, sensors[VX]
-    share = 1 / history[0]  # A young mean is a plain average, so it needs no starting value.
+@traceable
+def update_features(sensors: Any, dt: float, history: Any, features: Any) -> None:
+    """The features are each signal, and the differences between its ever slower running means."""
+    started, count = np.minimum(history[_ROW_COUNT], 1.0), history[_ROW_COUNT] + 1
+    ax_residual = started * ((sensors[VX] - history[_LAST_VX]) / dt - sensors[AX])
+    history[_ROW_COUNT], history[_LAST_VX] = count, sensors[VX]
+    min_weight = 1 / count  # At first a mean is a plain average, so it needs no starting value.
     speed, yaw_rate = np.maximum(sensors[VX], MIN_SPEED), sensors[YAW_RATE]
-    for signal in range(len(SIGNALS)):
-        if signal <= STEERING:
-            value = sensors[signal]
-        elif signal == STEERING + 1:
-            value = yaw_rate / speed
-        elif signal == STEERING + 2:
-            value = (sensors[AY] - yaw_rate * sensors[VX]) / speed
-        else:
-            value = yaw_rate * unexplained / speed
+    curvature, slip_drag = yaw_rate / speed, yaw_rate * ax_residual / speed
+    slip_rate = (sensors[AY] - yaw_rate * sensors[VX]) / speed
+    measured = sensors[AX], sensors[AY], sensors[ROLL_RATE], yaw_rate, sensors[STEERING]
+    for signal, value in enumerate((*measured, curvature, slip_rate, slip_drag)):
         features[signal * _PER_SIGNAL] = faster = value
         for level, seconds in enumerate(TIME_CONSTANTS):
-            place = 2 + signal * len(TIME_CONSTANTS) + level
-            weight = np.maximum(share, min(dt / (seconds + dt / 2), 1.0))
-            history[place] = history[place] + weight * (value - history[place])
-            features[signal * _PER_SIGNAL + level + 1] = faster - history[place]
-            faster = history[place]
-    features[FEATURES - 3] = speed
-    features[FEATURES - 2] = 1 / speed
-    features[FEATURES - 1] = 1 / (1 + history[0] * dt)
+            index = _RUNNING_MEANS + signal * len(TIME_CONSTANTS) + level
+            weight = np.maximum(min_weight, min(dt / (seconds + dt / 2), 1.0))
+            history[index] = history[index] + weight * (value - history[index])
+            features[signal * _PER_SIGNAL + level + 1] = faster - history[index]
+            faster = history[index]
+    features[_SPEED], features[_INVERSE_SPEED] = speed, 1 / speed
+    features[_INVERSE_AGE] = 1 / (1 + count * dt)
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def judge(votes: Any, linear: Any, novelty: Any, scales: Any, usual: Any, verdict: Any) -> None:
-    """For each output: the ensemble's mean, the spread that it expects, and its doubt.
+@traceable
+def combine_ensemble(
+    members: Any, linear: Any, novelty: Any, scales: Any, usual: Any, predictions: Any
+) -> None:
+    """Fill each output's `PREDICTION` from the linear model and the networks' outputs.
 
-    `votes` is members by (as seen, mirrored) by the network's outputs. Members agree too well on
-    what none of them has seen, so their disagreement grows as it, or the novelty of the
-    features, passes what is `usual` in training.
+    `members` is networks by (as measured, mirrored) by (means, then log deviations). Networks agree
+    too well on rows unlike their training, so the uncertainty grows faster than their disagreement
+    once that, or the novelty of the features, passes what is `usual` in training.
     """
-    members, outputs = votes.shape[0], len(scales)
-    for output in range(outputs):
-        total = squares = spread = 0.0 * novelty
-        for member in range(members):
-            vote = 0.5 * (votes[member, 0, output] - votes[member, 1, output])
-            total, squares = total + vote, squares + vote * vote
-            level = 0.5 * (votes[member, 0, outputs + output] + votes[member, 1, outputs + output])
-            spread = spread + np.exp(np.minimum(np.maximum(level, MIN_LOG_SPREAD), MAX_LOG_SPREAD))
-        mean = total / members
-        apart = scales[output] * np.sqrt(np.maximum(squares / members - mean * mean, 0.0))
-        verdict[output, 0] = linear[output] + scales[output] * mean
-        verdict[output, 1] = scales[output] * spread / members
-        verdict[output, 2] = apart * (1 + 2 * apart / usual[output] + 2 * novelty / usual[outputs])
+    count, outputs = members.shape[0], len(scales)
+    for output, scale in enumerate(scales):
+        total = squares = total_std = 0.0 * novelty
+        for member in range(count):
+            measured, mirrored = members[member, 0], members[member, 1]
+            value = 0.5 * (measured[output] - mirrored[output])
+            total, squares = total + value, squares + value * value
+            log_std = 0.5 * (measured[outputs + output] + mirrored[outputs + output])
+            total_std = total_std + np.exp(clip(log_std, MIN_LOG_STD, MAX_LOG_STD))
+        mean = total / count
+        disagreement = scale * np.sqrt(np.maximum(squares / count - mean * mean, 0.0))
+        inflation = 1 + 2 * disagreement / usual[output] + 2 * novelty / usual[outputs]
+        predictions[output, MEAN] = linear[output] + scale * mean
+        predictions[output, STD] = scale * total_std / count
+        predictions[output, UNCERTAINTY] = disagreement * inflation
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@traceable
 def motion_terms(now: Any, last: Any, dt: float) -> tuple[Any, ...]:
-    """What the body's accelerations between two rows are made of: two terms for x, five for y.
+    """What the body's accelerations between two rows are made of: `X_TERMS` for x, the rest for y.
 
-    Fitted weights take out gravity, felt through pitch and roll, and the sensor's lever arm.
+    Fitted weights take out the gravity that pitch and roll add, and the sensor's lever arm.
     """
     return (
         0.5 * (now[AX] + last[AX]),
@@ -155,153 +172,186 @@ def motion_terms(now: Any, last: Any, dt: float) -> tuple[Any, ...]:
     )
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def measure(mean: Any, covariance: Any, spare: Any, index: int, value: Any, variance: Any) -> None:
-    """A Kalman update with a measurement of one unknown. The covariance is flat."""
-    size = len(mean)
-    inverse, surprise = 1 / (covariance[index * size + index] + variance), value - mean[index]
+@traceable
+def clip(value: Any, low: Any, high: Any) -> Any:
+    return np.minimum(np.maximum(value, low), high)
+
+
+@traceable
+def kalman_update(x: Any, p: Any, ph: Any, innovation: Any, innovation_variance: Any) -> None:
+    """Correct the estimate x and its flat covariance P by one measurement. `ph` is P H'."""
+    size, inverse = len(ph), 1 / innovation_variance
     for row in range(size):
-        spare[row] = covariance[index * size + row]
-    for row in range(size):
-        gain = spare[row] * inverse
-        mean[row] = mean[row] + gain * surprise
+        gain = ph[row] * inverse
+        x[row] = x[row] + gain * innovation
         for column in range(row + 1):
-            updated = covariance[row * size + column] - gain * spare[column]
-            covariance[row * size + column] = covariance[column * size + row] = updated
+            updated = p[row * size + column] - gain * ph[column]
+            p[row * size + column] = p[column * size + row] = updated
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def track(
-    sensors: Any, verdict: Any, dt: float, motion: Floats, noises: Floats, state: Any
+@traceable
+def _measure(x: Any, p: Any, scratch: Any, state: int, value: Any, variance: Any) -> None:
+    """A Kalman update by a direct measurement of one state."""
+    for other in range(_STATES):
+        scratch[other] = p[state * _STATES + other]
+    kalman_update(x, p, scratch, value - x[state], scratch[state] + variance)
+
+
+@traceable
+def _apply_jacobian(vector: Any, dt: Any, u: Any, v: Any, r: Any) -> None:
+    """Multiply a vector by F, the Jacobian of one step of the kinematics."""
+    du, dv, rate_bias = vector[_U], vector[_V], vector[_RATE_BIAS]
+    vector[_U] = du + dt * (r * dv - vector[_AX_BIAS] - v * rate_bias)
+    vector[_V] = dv + dt * (u * rate_bias - r * du - vector[_AY_BIAS])
+
+
+@traceable
+def _filter_step(
+    sensors: Any, prediction: Any, dt: float, motion: Floats, noise: Any, state: Any
 ) -> tuple[Any, Any]:
-    """Sideslip and its standard deviation, from the ensemble's verdict and planar kinematics.
+    """Sideslip and its standard deviation, from an extended Kalman filter on planar kinematics.
 
     du/dt = ax + r v and dv/dt = ay - r u hold for any car on any tyres, and so carry the
-    estimate wherever the ensemble is in doubt.
+    estimate wherever the ensemble is uncertain. The ensemble's sideslip is a measurement of v.
     """
-    last, x = state[_LAST:_MEAN], state[_MEAN:_COVARIANCE]
-    p, spare = state[_COVARIANCE:_SPARE], state[_SPARE:]
-    first, step = 1 - state[0], dt * state[0]
+    last, x, p = state[_LAST_SENSORS], state[_ESTIMATE], state[_COVARIANCE]
+    # The first row sets the initial variances, and takes a step of no length.
+    first, step = 1 - state[_STARTED], dt * state[_STARTED]
     terms = motion_terms(sensors, last, dt)
     ax = motion[0] * terms[0] + motion[1] * terms[1]
-    ay = motion[2] * terms[2]
-    for term in range(3, MOTION_TERMS):
+    ay = motion[X_TERMS] * terms[X_TERMS]
+    for term in range(X_TERMS + 1, MOTION_TERMS):
         ay = ay + motion[term] * terms[term]
-    u, v, rate = x[_U], x[_V], 0.5 * (sensors[YAW_RATE] + last[YAW_RATE]) - x[_RATE_BIAS]
-    x[_U] = u + step * (ax - x[_AX_BIAS] + rate * v)
-    x[_V] = v + step * (ay - x[_AY_BIAS] - rate * 0.5 * (u + x[_U]))
-    for down, across in ((5, 1), (1, 5)):  # F P, and then (F P) F'.
-        for other in range(5):
-            at = other * across
-            pu, pv, turn = p[at + _U * down], p[at + _V * down], p[at + _RATE_BIAS * down]
-            p[at + _U * down] = pu + step * (rate * pv - p[at + _AX_BIAS * down] - v * turn)
-            p[at + _V * down] = pv + step * (u * turn - rate * pu - p[at + _AY_BIAS * down])
-    p[0] = p[0] + first * 1e4 + step * (noises[3] ** 2 + noises[5] ** 2 * ax * ax)
-    p[6] = p[6] + first * 25 + step * (noises[4] ** 2 + noises[6] ** 2 * ay * ay)
-    p[12] = p[12] + first * noises[0] ** 2 + step * noises[2] ** 2
-    p[18] = p[18] + first * noises[0] ** 2 + step * noises[2] ** 2
-    p[24] = p[24] + first * noises[1] ** 2 + step * (noises[2] * noises[1] / noises[0]) ** 2
+    u, v, r = x[_U], x[_V], 0.5 * (sensors[YAW_RATE] + last[YAW_RATE]) - x[_RATE_BIAS]
+    x[_U] = u + step * (ax - x[_AX_BIAS] + r * v)
+    x[_V] = v + step * (ay - x[_AY_BIAS] - r * 0.5 * (u + x[_U]))
 
-    speed = np.maximum(sensors[VX], MIN_SPEED)
-    load = state[_LOAD] = np.maximum(state[_LOAD] * (_LOAD_S / (_LOAD_S + dt)), ay * ay)
-    spread, doubt = noises[8] * verdict[1], noises[9] * verdict[2] + noises[10] * load
-    lateral = speed * np.tan(np.minimum(np.maximum(verdict[0], -1.2), 1.2))
-    measure(x, p, spare, _U, sensors[VX], noises[7] ** 2)
-    measure(x, p, spare, _V, lateral, speed * speed * (spread * spread + doubt * doubt) + 1e-12)
-    state[0] = 1.0
-    for role in range(6):
+    # P = F P F' + Q
+    for column in range(_STATES):
+        _apply_jacobian(p[column::_STATES], step, u, v, r)
+    for row in range(_STATES):
+        _apply_jacobian(p[row * _STATES :], step, u, v, r)
+    variance = p[:: _STATES + 1]
+    rate_drift = noise.bias_drift * noise.yaw_rate_bias / noise.acceleration_bias
+    for index, initial, growth in (
+        (_U, _INITIAL_U_VARIANCE, noise.ax_noise**2 + noise.ax_share**2 * ax * ax),
+        (_V, _INITIAL_V_VARIANCE, noise.ay_noise**2 + noise.ay_share**2 * ay * ay),
+        (_AX_BIAS, noise.acceleration_bias**2, noise.bias_drift**2),
+        (_AY_BIAS, noise.acceleration_bias**2, noise.bias_drift**2),
+        (_RATE_BIAS, noise.yaw_rate_bias**2, rate_drift**2),
+    ):
+        variance[index] = variance[index] + first * initial + step * growth
+
+    speed, decay = np.maximum(sensors[VX], MIN_SPEED), _PEAK_DECAY_S / (_PEAK_DECAY_S + dt)
+    peak = state[_PEAK_AY_SQUARED] = np.maximum(state[_PEAK_AY_SQUARED] * decay, ay * ay)
+    std = noise.spread_weight * prediction[STD]
+    uncertainty = noise.doubt_weight * prediction[UNCERTAINTY] + noise.load_weight * peak
+    ensemble_v = speed * np.tan(clip(prediction[MEAN], -_MAX_SIDESLIP, _MAX_SIDESLIP))
+    ensemble_variance = speed * speed * (std * std + uncertainty * uncertainty) + 1e-12
+    _measure(x, p, state[_SCRATCH], _U, sensors[VX], noise.vx_noise**2)
+    _measure(x, p, state[_SCRATCH], _V, ensemble_v, ensemble_variance)
+    state[_STARTED] = 1.0
+    for role in range(SENSORS):
         last[role] = sensors[role]
-    return np.arctan(x[_V] / speed), np.sqrt(np.maximum(p[6], 0.0)) / speed
+    return np.arctan(x[_V] / speed), np.sqrt(np.maximum(variance[_V], 0.0)) / speed
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def sideslip(
-    sensors: Any, verdict: Any, dt: float, motion: Floats, noises: Floats, state: Any
+@traceable
+def _blend_filters(
+    sensors: Any, prediction: Any, dt: float, fusion: Fusion, state: Any
 ) -> tuple[Any, Any, Any]:
-    """The keen filter's answer while the wary one finds it plausible, and else the wary one's.
+    """The nominal filter's sideslip while it is near the conservative one's, and else the latter.
 
-    In a slide unlike any in training, the ensemble can be wrong for seconds and sure of itself.
-    That drags the keen filter along, but not the wary one. Returns the angle, its standard
-    deviation on familiar driving, and as much of the wary filter's as the doubt calls for.
+    In a slide unlike any in training, the ensemble can be wrong for seconds with low uncertainty.
+    That biases the nominal filter, but not the conservative one. Returns the angle, its standard
+    deviation on familiar driving, and a share of the conservative one's, by the uncertainty.
     """
-    keen, narrow = track(sensors, verdict, dt, motion, noises[0], state[:_ONE_FILTER])
-    wary, wide = track(sensors, verdict, dt, motion, noises[1], state[_ONE_FILTER:])
-    apart = (keen - wary) * (keen - wary)
-    excess = apart / (TOLERANCE**2 * (wide * wide + narrow * narrow) + 1e-20)
-    distrust = 1 - 1 / (1 + excess * excess * excess)
-    variance = narrow * narrow + distrust * (wide * wide + (1 - distrust) * apart)
-    unfamiliar = wide * verdict[2] / (verdict[2] + _HALF_DOUBT * wide + 1e-20)
-    return keen + distrust * (wary - keen), np.sqrt(variance), unfamiliar
+    nominal, nominal_std = _filter_step(
+        sensors, prediction, dt, fusion.motion, fusion.noises[NOMINAL], state[:_ONE_FILTER]
+    )
+    conservative, conservative_std = _filter_step(
+        sensors, prediction, dt, fusion.motion, fusion.noises[CONSERVATIVE], state[_ONE_FILTER:]
+    )
+    nominal_variance = nominal_std * nominal_std
+    conservative_variance = conservative_std * conservative_std
+    squared_gap = (nominal - conservative) * (nominal - conservative)
+    excess = squared_gap / (TOLERANCE**2 * (conservative_variance + nominal_variance) + 1e-20)
+    weight = 1 - 1 / (1 + excess * excess * excess)
+    variance = nominal_variance + weight * (conservative_variance + (1 - weight) * squared_gap)
+    uncertainty, half = prediction[UNCERTAINTY], _HALF_WIDENING * conservative_std
+    widening = conservative_std * uncertainty / (uncertainty + half + 1e-20)
+    return nominal + weight * (conservative - nominal), np.sqrt(variance), widening
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def conclude(
-    sensors: Any, verdicts: Any, dt: float, fitted: Any, state: Any, values: Any, bands: Any
+@traceable
+def fuse_row(
+    sensors: Any, predictions: Any, dt: float, fusion: Fusion, state: Any, values: Any, bands: Any
 ) -> None:
-    """Each output's value and band. `fitted` is a `Fusion`."""
-    tracked, motion, noises, factors, guards = fitted
-    for output in range(len(factors)):
-        verdict = verdicts[output]
-        if output == tracked:
-            values[output], spread, wide = sideslip(sensors, verdict, dt, motion, noises, state)
-            usual, extra = factors[output] * spread, guards[0] * wide
-            bands[output] = np.sqrt(usual * usual + extra * extra)
+    """Fill each output's value and band. Only the sideslip passes through the filters."""
+    max_deviations, roll_margin = fusion.band_guards[0], fusion.band_guards[1]
+    for output, factor in enumerate(fusion.band_factors):
+        prediction = predictions[output]
+        if output == fusion.sideslip_index:
+            values[output], std, widening = _blend_filters(sensors, prediction, dt, fusion, state)
+            band, extra = factor * std, max_deviations * widening
+            bands[output] = np.sqrt(band * band + extra * extra)
         else:
-            usual = factors[output] * np.sqrt(verdict[1] * verdict[1] + verdict[2] * verdict[2])
-            values[output] = verdict[0]
-            bands[output] = np.minimum(usual, np.abs(verdict[0]) + guards[1])
+            mean, std, uncertainty = prediction[MEAN], prediction[STD], prediction[UNCERTAINTY]
+            band = factor * np.sqrt(std * std + uncertainty * uncertainty)
+            values[output], bands[output] = mean, np.minimum(band, np.abs(mean) + roll_margin)
 
 
 @_compiled
 def features_of(x: Floats, starts: Flags, columns: Ints, dt: float, history: Floats) -> Singles:
-    features, sensors = np.empty((len(x), FEATURES), np.float32), np.empty(6)
+    features, sensors = np.empty((len(x), FEATURES), np.float32), np.empty(SENSORS)
     for row in range(len(x)):
         if starts[row]:
             history[:] = 0
-        pick(x[row], columns, sensors)
-        remember(sensors, dt, history, features[row])
+        select_sensors(x[row], columns, sensors)
+        update_features(sensors, dt, history, features[row])
     return features
 
 
 @_compiled
-def verdicts_of(
+def predict_ensemble(
     features: Singles,
     centre: Floats,
     whiten: Floats,
     linear: Floats,
     weights: Singles,
-    layout: Ints,
+    layout: kernels.LayerTable,
     scales: Floats,
     usual: Floats,
 ) -> Floats:
     rows, members, outputs = len(features), len(weights), len(scales)
-    verdicts = np.empty((rows, outputs, 3))
-    white, straight = np.empty(FEATURES), np.empty(outputs)
-    for start in range(0, rows, 1024):
-        count = min(1024, rows - start)
+    predictions = np.empty((rows, outputs, len(PREDICTION)))
+    white, linear_part = np.empty(FEATURES), np.empty(outputs)
+    for start in range(0, rows, _BLOCK_ROWS):
+        count = min(_BLOCK_ROWS, rows - start)
         pairs = np.empty((count, 2, FEATURES), np.float32)
         for row in range(count):
             white[:] = 0
             for source in range(FEATURES):
                 value = features[start + row, source] - centre[source]
-                for place in range(FEATURES):
-                    white[place] += value * whiten[source, place]
-            for place in range(FEATURES):
-                pairs[row, 0, place] = white[place]
-                pairs[row, 1, place] = white[place] * MIRROR[place]
-        votes = np.empty((count, members, 2, 2 * outputs))
+                for index in range(FEATURES):
+                    white[index] += value * whiten[source, index]
+            for index in range(FEATURES):
+                pairs[row, 0, index] = white[index]
+                pairs[row, 1, index] = white[index] * MIRROR[index]
+        results = np.empty((count, members, 2, 2 * outputs))
         for member in range(members):
-            given = kernels.predict(weights[member], layout, pairs.reshape(2 * count, FEATURES))
-            votes[:, member] = given.reshape(count, 2, 2 * outputs)
+            result = kernels.predict(weights[member], layout, pairs.reshape(2 * count, FEATURES))
+            results[:, member] = result.reshape(count, 2, 2 * outputs)
         for row in range(count):
             novelty = 0.0
-            straight[:] = linear[FEATURES]
-            for place in range(FEATURES):
-                novelty += pairs[row, 0, place] ** 2
+            linear_part[:] = linear[FEATURES]
+            for index in range(FEATURES):
+                novelty += pairs[row, 0, index] ** 2
                 for output in range(outputs):
-                    straight[output] += pairs[row, 0, place] * linear[place, output]
-            judge(votes[row], straight, novelty, scales, usual, verdicts[start + row])
-    return verdicts
+                    linear_part[output] += pairs[row, 0, index] * linear[index, output]
+            prediction = predictions[start + row]
+            combine_ensemble(results[row], linear_part, novelty, scales, usual, prediction)
+    return predictions
 
 
 @_compiled
@@ -310,36 +360,30 @@ def fuse(
     starts: Flags,
     columns: Ints,
     dt: float,
-    verdicts: Floats,
-    fitted: Fusion,
+    predictions: Floats,
+    fusion: Fusion,
     state: Floats,
 ) -> tuple[Floats, Floats]:
     """Each row's values and bands."""
-    values, bands = np.empty(verdicts.shape[:2]), np.empty(verdicts.shape[:2])
-    sensors = np.empty(6)
+    values, bands = np.empty(predictions.shape[:2]), np.empty(predictions.shape[:2])
+    sensors = np.empty(SENSORS)
     for row in range(len(x)):
         if starts[row]:
             state[:] = 0
-        pick(x[row], columns, sensors)
-        conclude(sensors, verdicts[row], dt, fitted, state, values[row], bands[row])
+        select_sensors(x[row], columns, sensors)
+        fuse_row(sensors, predictions[row], dt, fusion, state, values[row], bands[row])
     return values, bands
 
 
 @_compiled
-def one_filter(
-    x: Floats,
-    starts: Flags,
-    columns: Ints,
-    dt: float,
-    verdicts: Floats,
-    motion: Floats,
-    noises: Floats,
+def run_filter(
+    x: Floats, starts: Flags, columns: Ints, dt: float, sideslip: Floats, motion: Floats, noise: Any
 ) -> Floats:
-    """One filter's sideslip and standard deviation at each row, to fit its noises by."""
-    found, sensors, state = np.empty((2, len(x))), np.empty(6), np.zeros(_ONE_FILTER)
+    """One filter's sideslip and standard deviation at each row, from the ensemble's `sideslip`."""
+    out, sensors, state = np.empty((2, len(x))), np.empty(SENSORS), np.zeros(_ONE_FILTER)
     for row in range(len(x)):
         if starts[row]:
             state[:] = 0
-        pick(x[row], columns, sensors)
-        found[0, row], found[1, row] = track(sensors, verdicts[row], dt, motion, noises, state)
-    return found
+        select_sensors(x[row], columns, sensors)
+        out[0, row], out[1, row] = _filter_step(sensors, sideslip[row], dt, motion, noise, state)
+    return out

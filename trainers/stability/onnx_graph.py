@@ -117,8 +117,10 @@ def sample_graph(predictor: Predictor, meaning: InputMeaning) -> Graph:
     rows = next_row + np.arange(slots, dtype=float)[:, None]
     table = graph.node("Identity", ramp_table(ahead))
     kernel = choose_kernel(rows - first, back, ahead, 1)
-    begin, end = last - rows, now - rows
-    (before, _), (after, _) = (ramp_response(table, kernel, t, 1) for t in (begin, end))
+    offsets = graph.join([last, now]) - rows
+    responses, _ = ramp_response(table, kernel, offsets, 1)
+    begin, end = graph.multi_node("Split", 2, offsets, axis=1)
+    before, after = graph.multi_node("Split", 2, responses, axis=1)
     previous_length = np.maximum(last_step, step / 2)
     weight, extrapolated = step_weight(after - before, begin, end, previous_length, ahead, 1)
     change = restart.where(0, sample - last_sample)

@@ -13,7 +13,7 @@ from simlog.trainers.job import Training
 from simlog.trainers.stability.curriculum import PAPER_TAGS, Classes, find_classes, pacing
 from simlog.trainers.stability.drives import ROLE_OF, Drives, Flags, read_drives, training_drives
 from simlog.trainers.stability.kernels import Singles
-from simlog.trainers.stability.network import Network
+from simlog.trainers.stability.network import Mlp
 from simlog.trainers.stability.predictor import Arrays, Predictor
 from simlog.trainers.stability.settings import PaperSettings
 
@@ -25,34 +25,34 @@ _INITIAL, _SHUFFLE, _ORDER = range(3)  # Methods that share a seed share their i
 
 
 def input_scale(manifest: ModelManifest) -> tuple[Floats, Floats]:
-    own = [manifest.normalization[name] for name in manifest.inputs.channels]
-    return np.array([each.mean for each in own]), np.array([each.std or 1.0 for each in own])
+    statistics = [manifest.normalization[name] for name in manifest.inputs.channels]
+    return np.array([s.mean for s in statistics]), np.array([s.std or 1.0 for s in statistics])
 
 
 def standardized(manifest: ModelManifest, x: Floats) -> Singles:
-    mean, spread = input_scale(manifest)
-    return ((x - mean) / spread).astype(np.float32)
+    mean, std = input_scale(manifest)
+    return ((x - mean) / std).astype(np.float32)
 
 
 class PaperNetwork(Predictor):
     def __init__(self, manifest: ModelManifest, arrays: Arrays) -> None:
         super().__init__(manifest)
-        self.network = Network.from_arrays(arrays, PREFIX)
+        self.network = Mlp.from_arrays(arrays, PREFIX)
         if (self.network.sizes[0], self.network.sizes[-1]) != (len(self.inputs), len(self.outputs)):
             raise ValueError(f"its layers are {self.network.sizes}")
-        self._mean, self._spread = input_scale(manifest)
+        self._mean, self._std = input_scale(manifest)
 
     def advance(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, Floats | None]:
-        return np.radians(self.network((x - self._mean) / self._spread), dtype=float), None
+        return np.radians(self.network((x - self._mean) / self._std), dtype=float), None
 
     def trace(self, graph: "Graph", x: "Symbols", state: "Symbols") -> tuple[Any, Any]:
-        degrees = graph.network(self.network, (graph.join(x) - self._mean) / self._spread)
+        degrees = graph.network(self.network, (graph.join(x) - self._mean) / self._std)
         return [value * (np.pi / 180) for value in degrees], None
 
 
-def initial_network(manifest: ModelManifest, hidden: list[int]) -> Network:
+def initial_network(manifest: ModelManifest, hidden: list[int]) -> Mlp:
     sizes = [len(manifest.inputs.channels), *hidden, len(manifest.outputs)]
-    return Network.he(sizes, np.random.default_rng([manifest.seed, _INITIAL]))
+    return Mlp.he_normal(sizes, np.random.default_rng([manifest.seed, _INITIAL]))
 
 
 def shuffled(rows: Any, seed: int, epoch: int) -> Any:
@@ -60,25 +60,25 @@ def shuffled(rows: Any, seed: int, epoch: int) -> Any:
 
 
 @dataclass
-class _Lessons:
+class _Trainer:
     training: Training
     x: Singles
     y: Singles
     """In degrees, as the paper reports its loss."""
     classes: Classes | None
-    watched: tuple[str, Drives, Singles] | None
+    monitored: tuple[str, Drives, Singles] | None
     """A held-out split whose errors are logged. Nothing is chosen by them."""
 
-    def teach(self, stage: str | None, order: list[str], theta: int, state: Any) -> Network:
+    def fit(self, stage: str | None, order: list[str], theta: int, state: Any) -> Mlp:
         training, settings = self.training, self.training.settings
-        network = self._fresh()
+        network = self._starting_network()
         if state:
             network.restore(state["network"])
         for epoch in range(state["epoch"] if state else 0, settings.epochs):
             current = order[: pacing(epoch, theta, len(order))]
             rows = self.classes.rows(current) if self.classes and order else len(self.x)
-            batches = shuffled(rows, training.manifest.seed, epoch), settings.batch
-            loss = network.descend(self.x, self.y, *batches, settings.learning_rate)
+            rows = shuffled(rows, training.manifest.seed, epoch)
+            loss = network.train_epoch(self.x, self.y, rows, settings.batch, settings.learning_rate)
             if not np.isfinite(loss):
                 raise SimlogError("the training diverged.", "Lower learning_rate.")
             point = CurvePoint(
@@ -89,8 +89,8 @@ class _Lessons:
                 metrics={"train_loss": loss},
                 classes=current or None,
             )
-            if self.watched:
-                split, drives, x = self.watched
+            if self.monitored:
+                split, drives, x = self.monitored
                 drives.report(point, split, np.radians(network(x)))
             training.log(point)
             if training.checkpoint_due():
@@ -98,19 +98,19 @@ class _Lessons:
                 training.checkpoint(saved | {"network": network.state()})
         return network
 
-    def _fresh(self) -> Network:
+    def _starting_network(self) -> Mlp:
         manifest, parent = self.training.manifest, self.training.parent
         network = initial_network(manifest, self.training.settings.hidden)
         if parent is not None:
-            own, theirs = (
-                ([ROLE_OF[name] for name in each.inputs.channels], each.outputs)
-                for each in (manifest, parent.manifest)
+            names, parent_names = (
+                ([ROLE_OF[name] for name in model.inputs.channels], model.outputs)
+                for model in (manifest, parent.manifest)
             )
-            network.inherit(Network.from_arrays(parent.weights(), PREFIX), own, theirs)
+            network.inherit(Mlp.from_arrays(parent.weights(), PREFIX), names, parent_names)
         return network
 
 
-def _prepare(training: Training) -> _Lessons:
+def _prepare(training: Training) -> _Trainer:
     manifest, settings, dataset = training.manifest, training.settings, training.dataset
     names = manifest.inputs.channels, manifest.outputs
     drives = training_drives(dataset, *names)
@@ -119,14 +119,15 @@ def _prepare(training: Training) -> _Lessons:
     has_tags = all(f"tag.{tag}" in drives.rows.columns for tag in tags)
     needs_tags = settings.classes or settings.curriculum != "none"
     classes = find_classes(drives.rows, tags) if has_tags or needs_tags else None
-    watched = None
+    monitored = None
     for split in ("test", "validation"):
-        if watched is None and dataset.manifest.splits[split].rows:
-            other = read_drives(dataset, split, *names)
-            if len(other := other.where(other.labelled)):
-                watched = split, other, standardized(manifest, other.x)
+        if monitored is None and dataset.manifest.splits[split].rows:
+            held_out = read_drives(dataset, split, *names)
+            held_out = held_out.where(held_out.labelled)
+            if len(held_out):
+                monitored = split, held_out, standardized(manifest, held_out.x)
     x, y = standardized(manifest, drives.x), np.degrees(drives.y).astype(np.float32)
-    return _Lessons(training, x, y, classes, watched)
+    return _Trainer(training, x, y, classes, monitored)
 
 
 def _fixed_order(settings: PaperSettings, classes: Classes, seed: int) -> list[str]:
@@ -147,14 +148,14 @@ def _fixed_order(settings: PaperSettings, classes: Classes, seed: int) -> list[s
 
 def train(training: Training) -> dict[str, Any]:
     settings: PaperSettings = training.settings
-    lessons, state = _prepare(training), training.resume()
-    classes, order = lessons.classes, []
+    trainer, state = _prepare(training), training.resume()
+    classes, order = trainer.classes, []
     if classes and settings.curriculum in ("self-taught", "anti"):
         if state and state["stage"] is None:
             order = state["order"]
         else:
-            teacher, state = lessons.teach("teacher", [], 1, state), None
-            order = list(classes.scores(teacher(lessons.x) - lessons.y))
+            teacher, state = trainer.fit("teacher", [], 1, state), None
+            order = list(classes.scores(teacher(trainer.x) - trainer.y))
             order = order[::-1] if settings.curriculum == "anti" else order
     elif classes and settings.curriculum != "none":
         order = _fixed_order(settings, classes, training.manifest.seed)
@@ -166,8 +167,8 @@ def train(training: Training) -> dict[str, Any]:
                 "Raise --epochs or --theta."
             )
         )
-    network = lessons.teach(None, order, theta, state)
+    network = trainer.fit(None, order, theta, state)
     if classes:
-        scores: Any = classes.scores(network(lessons.x) - lessons.y)
+        scores: Any = classes.scores(network(trainer.x) - trainer.y)
         training.manifest.details |= {"order": list(order), "scores": scores}
     return network.arrays(PREFIX)

@@ -1,11 +1,13 @@
 """Pictures of an estimator's errors. Only matplotlib's figure objects are used, never a display."""
 
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
 from simlog.logger.fs.atomic import replacing
 from simlog.trainers.scores import Scores
@@ -13,7 +15,7 @@ from simlog.trainers.stability.drives import Drives, Flags
 from simlog.trainers.stability.predictor import Estimates
 
 COLOURS = ["#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
-_TRACE_S = 15
+_TRACE_S, _SCATTER_POINTS, _MAX_TAGS = 15, 20_000, 8
 
 
 def literal(text: object) -> str:
@@ -35,11 +37,7 @@ def panels(
 
 
 def save(figure: Figure, path: Path) -> str:
-    """With a palette, which makes such a picture a third of the size."""
-    from io import BytesIO
-
-    from PIL import Image
-
+    """Save a PNG with a palette, which makes it a third of the size. Returns its name."""
     figure.savefig(drawn := BytesIO(), format="png", dpi=90)
     with replacing(path) as temporary:
         Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(
@@ -54,15 +52,15 @@ def draw_traces(
     """The truth and each model's estimates over `part`, on one axes for each output."""
     times = drives.rows["t_ns"][part].to_numpy()
     seconds = (times - times[0]) / 1e9
-    for place, (axes, name) in enumerate(zip(column, drives.outputs, strict=True)):
-        axes.plot(seconds, np.degrees(drives.y[part, place]), "black", lw=1.8, label="truth")
-        for label, each in estimates.items():
-            values = np.degrees(each.values[part, place])
+    for index, (axes, name) in enumerate(zip(column, drives.outputs, strict=True)):
+        axes.plot(seconds, np.degrees(drives.y[part, index]), "black", lw=1.8, label="truth")
+        for label, estimate in estimates.items():
+            values = np.degrees(estimate.values[part, index])
             (line,) = axes.plot(seconds, values, lw=1, label=label)
-            if each.bands is not None:
-                band, colour = np.degrees(each.bands[part, place]), line.get_color()
+            if estimate.bands is not None:
+                band, colour = np.degrees(estimate.bands[part, index]), line.get_color()
                 axes.fill_between(seconds, values - band, values + band, fc=colour, alpha=0.2)
-        # The lines set the scale: far from its training, a band can be vast.
+        # The lines set the scale: far from its training, a model's band can be huge.
         drawn = np.concatenate([line.get_ydata() for line in axes.lines])
         low, high = np.quantile(np.append(drawn[np.isfinite(drawn)], 0), [0, 1])
         margin = 0.08 * (high - low) + 0.01
@@ -88,21 +86,21 @@ def draw_evaluation(
     names = [save(figure, folder / "traces.png")]
 
     figure, grid = panels(1, len(outputs), 4.6 * len(outputs), 4.2)
-    some = np.flatnonzero(counted)[:: int(counted.sum()) // 20_000 + 1]
-    for place, (axes, name) in enumerate(zip(grid[0], outputs, strict=True)):
-        pair = np.degrees([drives.y[some, place], estimates.values[some, place]])
+    subset = np.flatnonzero(counted)[:: int(counted.sum()) // _SCATTER_POINTS + 1]
+    for index, (axes, name) in enumerate(zip(grid[0], outputs, strict=True)):
+        pair = np.degrees([drives.y[subset, index], estimates.values[subset, index]])
         axes.plot(*pair, ".", ms=2, alpha=0.4, color=COLOURS[1])
         axes.axline((0, 0), slope=1, color="black", lw=0.8)
         axes.set(xlabel=f"true {name}, deg", ylabel="estimate, deg")
     names.append(save(figure, folder / "scatter.png"))
 
-    if conditions := dict(list(scores.conditions.items())[:8]):
+    if conditions := dict(list(scores.conditions.items())[:_MAX_TAGS]):
         counts = [len(values) + 2 for values in conditions.values()]
         size = 4.6 * len(scores.metrics), 0.6 + 0.24 * sum(counts)
         figure, grid = panels(len(counts), len(scores.metrics), *size, height_ratios=counts)
         for row_axes, (tag, groups) in zip(grid, conditions.items(), strict=True):
             for axes, name in zip(row_axes, scores.metrics, strict=True):
-                errors = [each[name]["rmse_deg"] or 0 for each in groups.values()]
+                errors = [group[name]["rmse_deg"] or 0 for group in groups.values()]
                 axes.barh(list(map(literal, groups)), errors, color=COLOURS[1])
                 axes.set_title(f"{name} RMSE in deg, by {literal(tag)}", fontsize=10)
         names.append(save(figure, folder / "conditions.png"))

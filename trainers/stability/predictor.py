@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from simlog.logger.signals.fields import Floats
 from simlog.schemas.model import ModelManifest
-from simlog.trainers.stability.drives import ROLE_OF, ROLES, Drives, Flags
+from simlog.trainers.stability.drives import Drives, Flags, role_columns
 
 if TYPE_CHECKING:
     from simlog.trainers.stability.tracing import Graph, Symbols
@@ -31,14 +31,8 @@ class Estimates:
     """Rows by inputs: whether the input is outside the range that the model trained on."""
 
 
-def role_columns(inputs: list[str]) -> NDArray[np.int64]:
-    """For each of the six sensors, its place among the inputs, or -1."""
-    roles = [ROLE_OF[name] for name in inputs]
-    return np.array([roles.index(role) if role in roles else -1 for role in ROLES], np.int64)
-
-
-def shaped(arrays: Arrays, name: str, *shape: int) -> Floats:
-    """An array from a file, for compiled code that takes its shape on trust."""
+def checked_array(arrays: Arrays, name: str, *shape: int) -> Floats:
+    """An array from a file, with its shape checked, since compiled code checks none."""
     if arrays[name].shape != shape:
         raise ValueError(f"{name} has the shape {arrays[name].shape}, not {shape}")
     return np.array(arrays[name], np.float64, order="C")
@@ -50,8 +44,9 @@ class Predictor(ABC):
 
     def __init__(self, manifest: ModelManifest) -> None:
         self.inputs, self.outputs = manifest.inputs.channels, manifest.outputs
-        own = [manifest.normalization[name] for name in self.inputs]
-        low, high = np.array([(each.min, each.max) for each in own]).T
+        self._columns, self._dt = role_columns(self.inputs), 1 / manifest.inputs.rate_hz
+        statistics = [manifest.normalization[name] for name in self.inputs]
+        low, high = np.array([(stats.min, stats.max) for stats in statistics]).T
         self.low, self.high = low - RANGE_MARGIN * (high - low), high + RANGE_MARGIN * (high - low)
 
     @abstractmethod

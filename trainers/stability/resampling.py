@@ -15,9 +15,9 @@ from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import CONTROLS
 
 _PERIOD_SAMPLES = 128
-"""Kept of each channel at the least, so that a gap is judged against its usual period."""
+"""At least this many samples of a channel are kept, so that a gap is judged by its period."""
 _MAX_WAITING = 100_000
-"""Kept of each channel at the most, while another is silent."""
+"""While one channel is silent, the others drop their oldest samples in blocks of this many."""
 
 
 @dataclass
@@ -29,7 +29,7 @@ class LiveRows:
 class LiveResampler:
     """A row is given once every channel has reached the end of its look-ahead.
 
-    `correct` may change the channels in place before they are filtered. `delay_s` is a recipe's.
+    `correct` may change the channels in index before they are filtered. `delay_s` is a recipe's.
     """
 
     def __init__(
@@ -41,12 +41,11 @@ class LiveResampler:
     ) -> None:
         self._samples: dict[str, tuple[list[int], list[float]]] = {n: ([], []) for n in channels}
         self._rate, self._correct = rate, correct
-        self._delays = {name: round(delay_s * 1e9) * (name in CONTROLS) for name in self._samples}
+        self._delays = {n: round(delay_s * 1e9) if n in CONTROLS else 0 for n in self._samples}
         self._ahead = int(rate.lookahead * rate.period_ns)
         self._back = int((reach_back(rate.lookahead) + 1) * rate.period_ns)
-        self._done: int | None = None
-        """The last row's moment."""
-        self._tried: int | None = None
+        self._last_row_ns: int | None = None
+        self._last_attempt_ns: int | None = None
 
     def resets(self, channel: str, t_ns: int) -> bool:
         """Whether a sample at this moment shows that the channel's clock has been reset."""
@@ -54,30 +53,30 @@ class LiveResampler:
         return bool(times) and t_ns - self._delays[channel] < times[-1] - RESET_NS
 
     def add(self, channel: str, t_ns: int, value: float) -> None:
-        """A missing value is passed over, and a late one is sorted in."""
+        """A missing value is skipped, and a late one is sorted in."""
         times, values = self._samples[channel]
         if not math.isfinite(value):
             return
         if self.resets(channel, t_ns):
             del times[:], values[:]
-            self._done = self._tried = None
+            self._last_row_ns = self._last_attempt_ns = None
         elif len(times) > 2 * _MAX_WAITING:
             del times[:_MAX_WAITING], values[:_MAX_WAITING]
         t_ns -= self._delays[channel]
-        place = bisect_right(times, t_ns)
-        times.insert(place, t_ns)
-        values.insert(place, value)
+        index = bisect_right(times, t_ns)
+        times.insert(index, t_ns)
+        values.insert(index, value)
 
     def take(self) -> LiveRows | None:
         """The rows that have become ready, without those in which a channel has a gap."""
         if any(len(times) < 2 for times, _ in self._samples.values()):
             return None
         ready = min(times[-1] for times, _ in self._samples.values()) - self._ahead
-        if self._done is not None and ready < self._done + int(self._rate.period_ns):
+        if self._last_row_ns is not None and ready < self._last_row_ns + int(self._rate.period_ns):
             return None
-        if ready == self._tried:  # One channel is silent, while the others pile up.
+        if ready == self._last_attempt_ns:  # One channel is silent, while the others pile up.
             return None
-        self._tried = ready
+        self._last_attempt_ns = ready
         lines: dict[bytes, Timeline] = {}
         series = {}
         for name, (times, values) in self._samples.items():
@@ -88,14 +87,15 @@ class LiveResampler:
         self._correct(series)
         aligned = on_grid(series, self._rate)
         moments = aligned.moments.time
-        due = (moments <= ready) & (moments > self._done if self._done is not None else True)
+        due = moments <= ready
+        if self._last_row_ns is not None:
+            due &= moments > self._last_row_ns
         if not due.any():
             return None
-        self._done = int(moments[due][-1])
+        self._last_row_ns = int(moments[due][-1])
         for times, values in self._samples.values():
-            spent = min(
-                bisect_left(times, self._done - self._back) - 1, len(times) - _PERIOD_SAMPLES
-            )
-            del times[: max(spent, 0)], values[: max(spent, 0)]
+            oldest_needed = bisect_left(times, self._last_row_ns - self._back) - 1
+            expired = max(min(oldest_needed, len(times) - _PERIOD_SAMPLES), 0)
+            del times[:expired], values[:expired]
         due &= np.isfinite(list(aligned.values.values())).all(axis=0)
         return LiveRows(moments[due].tolist(), {n: v[due] for n, v in aligned.values.items()})

@@ -10,13 +10,13 @@ import numpy as np
 from simlog.logger.signals.resample import Rate
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.trainers.folder import Model, open_model
-from simlog.trainers.stability.drives import FEEL
+from simlog.trainers.stability.drives import GRAVITY_PHRASES
 from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.resampling import LiveResampler, LiveRows
 
 _GAP_PERIODS = 1.5
 _EARLY_ROWS = 10
-"""So many in a row may come early, as they do after a stall, before the rate counts as wrong."""
+"""This many consecutive rows may come early, as after a stall, before the rate is refused."""
 _SAMPLES_IN_A_MS = 1000
 """More samples than this in a millisecond show that the times are not in nanoseconds."""
 
@@ -37,7 +37,7 @@ class Estimate(NamedTuple):
 class StreamingEstimator:
     """A model with its history. Give sensor samples to `push`, in SI and ISO 8855 axes.
 
-    `gravity` says whether your accelerations feel it; a model that expects otherwise is refused.
+    `gravity` says whether your accelerations include it; a model that differs is refused.
     `inputs` and `outputs` name the model's channels, and `meaning` has its rate and latency.
     """
 
@@ -48,8 +48,8 @@ class StreamingEstimator:
         self.inputs, self.outputs = predictor.inputs, predictor.outputs
         if gravity is not None and gravity != self.meaning.gravity:
             raise SimlogError(
-                f"{trained.folder}: its accelerations {FEEL[not gravity]}, "
-                f"and yours {FEEL[gravity]}.",
+                f"{trained.folder}: its accelerations {GRAVITY_PHRASES[not gravity]}, "
+                f"and yours {GRAVITY_PHRASES[gravity]}.",
                 "Train on a dataset whose recipe has the same `gravity` as your sensor.",
             )
         self.rate = Rate(self.meaning.rate_hz, self.meaning.lookahead)
@@ -63,28 +63,30 @@ class StreamingEstimator:
         self.reset()
 
     def reset(self) -> None:
-        """Forget all history, as at the start of a drive."""
+        """Clear all history, as at the start of a drive."""
         self._state[:] = 0
         self._resampler = LiveResampler(self.inputs, self.rate, delay_s=self.meaning.delay_s)
-        self._crowd, self._early = (0, 0), 0
+        self._burst, self._early = (0, 0), 0
         self._last: int | None = None
 
     def step(self, row: Mapping[str, float] | Sequence[float], t_ns: int | None = None) -> Estimate:
         """The estimate for the next row of a dataset: by name, or in the order of `inputs`.
 
-        A row with a NaN gives NaN, and history begins anew after it. With `t_ns`, it does so after
+        A row with a NaN gives NaN, and history restarts after it. With `t_ns`, it does so after
         a gap too, and rows that keep coming faster than the model's rate are refused.
         """
         try:
             given = [row[name] for name in self.inputs] if isinstance(row, Mapping) else row
-            self._row[0] = given if len(given) == len(self.inputs) else ()
+            if len(given) != len(self.inputs):
+                raise ValueError
+            self._row[0] = given
         except (LookupError, TypeError, ValueError):
             raise UsageError(
                 f"a row needs a number for each of {', '.join(self.inputs)}; found {row!r:.200}.",
                 "Give NaN for a value that is missing.",
             ) from None
         if t_ns is not None:
-            self._follow(t_ns)
+            self._check_timing(t_ns)
         numbers = self._row[0].tolist()
         if not math.isfinite(sum(numbers)):
             self._state[:] = 0
@@ -98,7 +100,7 @@ class StreamingEstimator:
             t_ns,
         )
 
-    def _follow(self, t_ns: int) -> None:
+    def _check_timing(self, t_ns: int) -> None:
         periods = 0 if self._last is None else (t_ns - self._last) / self.rate.period_ns
         self._early = self._early + 1 if 0 < periods < 1 / _GAP_PERIODS else 0
         if self._early > _EARLY_ROWS:
@@ -130,9 +132,9 @@ class StreamingEstimator:
                 f"samples need a time and numbers; found {t_ns!r:.40} and {samples!r:.200}.",
                 "Give the time in whole nanoseconds, and the values in SI.",
             ) from None
-        since, count = self._crowd
-        self._crowd = (since, count + 1) if abs(moment - since) < 10**6 else (moment, 0)
-        if self._crowd[1] > _SAMPLES_IN_A_MS and moment != since:  # A paused clock stands still.
+        since, count = self._burst
+        self._burst = (since, count + 1) if abs(moment - since) < 10**6 else (moment, 0)
+        if self._burst[1] > _SAMPLES_IN_A_MS and moment != since:  # A paused clock is allowed.
             raise UsageError(
                 f"{count:,} samples lie within a millisecond of t_ns = {t_ns}.",
                 "Give the time in nanoseconds.",

@@ -1,7 +1,8 @@
 """A tile of a small matrix product, held in vector registers, for use in numba code.
 
 At a batch of 32, a BLAS call costs about as much as its arithmetic, and numba's own loops keep
-their sums in memory. These are portable LLVM vectors: the compiler fits them to the processor.
+their sums in memory: either makes training about three times as slow.
+These are portable LLVM vectors: the compiler fits them to the processor.
 """
 
 from collections.abc import Callable
@@ -28,37 +29,39 @@ def _tile(start: str, finish: str) -> Callable[..., None]:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def corner(place: int) -> Any:
-            array = context.make_array(signature.args[place])(context, builder, values[place])
-            return builder.gep(array.data, [values[place + 1]])
+        def corner(index: int) -> Any:
+            array = context.make_array(signature.args[index])(context, builder, values[index])
+            return builder.gep(array.data, [values[index + 1]])
 
-        out, a, b, extra = map(corner, (0, 2, 4, 6))
-        a_row, a_depth, stride, depth = cgutils.unpack_tuple(builder, values[8])
+        out, a, b, extra = map(corner, range(0, len(values) - 1, 2))
+        a_row, a_depth, stride, depth = cgutils.unpack_tuple(builder, values[-1])
         rows = [ir.Constant(depth.type, row) for row in range(ROWS)]
 
         def vector_at(base: Any, row: Any) -> Any:
-            place = builder.gep(base, [builder.mul(row, stride)])
-            return builder.bitcast(place, _VECTOR.as_pointer())
+            pointer = builder.gep(base, [builder.mul(row, stride)])
+            return builder.bitcast(pointer, _VECTOR.as_pointer())
 
-        def spread(place: Any) -> Any:
-            one = builder.insert_element(_ZERO, builder.load(place), ir.IntType(32)(0))
+        def broadcast(pointer: Any) -> Any:
+            first_lane = builder.insert_element(_ZERO, builder.load(pointer), ir.IntType(32)(0))
             lanes = ir.Constant(ir.VectorType(ir.IntType(32), COLUMNS), None)
-            return builder.shuffle_vector(one, _ZERO, lanes)
+            return builder.shuffle_vector(first_lane, _ZERO, lanes)
 
         sums = [cgutils.alloca_once_value(builder, _ZERO) for _ in rows]
         for row, total in zip(rows, sums, strict=True):
             if start == "bias":
-                builder.store(spread(builder.gep(extra, [row])), total)
+                builder.store(broadcast(builder.gep(extra, [row])), total)
             elif start == "out":
                 builder.store(builder.load(vector_at(out, row), align=4), total)
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{COLUMNS}f32")
+        fma_type = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        fma = cgutils.get_or_insert_function(
+            builder.module, fma_type, f"llvm.fmuladd.v{COLUMNS}f32"
+        )
         with cgutils.for_range(builder, depth) as loop:
             right = builder.load(vector_at(b, loop.index), align=4)
             column = builder.gep(a, [builder.mul(loop.index, a_depth)])
             for row, total in zip(rows, sums, strict=True):
-                left = spread(builder.gep(column, [builder.mul(row, a_row)]))
-                builder.store(builder.call(fused, [left, right, builder.load(total)]), total)
+                left = broadcast(builder.gep(column, [builder.mul(row, a_row)]))
+                builder.store(builder.call(fma, [left, right, builder.load(total)]), total)
         for row, total in zip(rows, sums, strict=True):
             result = gate = builder.load(total)
             if finish == "mask":

@@ -21,12 +21,13 @@ from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import CLOCK_TYPE, Mapping
 from simlog.schemas.model import InputMeaning
 from simlog.schemas.run import RunManifest, StreamInfo
-from simlog.trainers.stability.drives import FEEL
+from simlog.trainers.stability.drives import GRAVITY_PHRASES
 from simlog.trainers.stability.resampling import LiveResampler, LiveRows
 
 _BACKLOG = 2000
 """Batches that are kept while some input has yet to appear."""
 _TICKS = 200
+"""Messages of /clock that are kept."""
 
 
 class TopicRows:
@@ -35,14 +36,14 @@ class TopicRows:
     ) -> None:
         self.waiting_for = f"no topic gives {', '.join(meaning.channels)}"
         """Why there are no rows yet; empty once every input has a source."""
-        self._meaning, self._given, self._notify = meaning, mapping, notify
+        self._meaning, self._mapping, self._notify = meaning, mapping, notify
         self._mapper = TopicMapper()
         self._reader = RunReader(Path(), RunManifest(id="live", source="ros2"))
         self._backlog: deque[tuple[str, pa.Table]] = deque(maxlen=_BACKLOG)
         self._stamped: set[str] = set()
         self._ticks = np.empty((2, 0), np.int64)
         self._bound: list[Binding] = []
-        self._weightless: list[str] = []
+        self._without_gravity: list[str] = []
         self._resampler: LiveResampler | None = None
         self._changed = False
 
@@ -75,52 +76,51 @@ class TopicRows:
             # A message that was sent again is received after later ones, but delivered in order.
             arrival = np.maximum.accumulate(np.maximum(to_times(table[RECEIVE]), latest[topic]))
             latest[topic] = arrival[-1]
-            for binding in (each for each in self._bound if each.stream == topic):
+            for binding in (b for b in self._bound if b.stream == topic):
                 values = binding.read(table, len(table))
                 shift = round(binding.entry.shift_s * 1e9)
-                each_row = zip(
-                    arrival.tolist(),
-                    self._times(topic, table).tolist(),
-                    values.tolist(),
-                    strict=True,
-                )
-                samples += [
-                    (at, binding.name, t + shift, v) for at, t, v in each_row if t != NO_TIME
-                ]
+                times = self._times(topic, table).tolist()
+                for arrived, t_ns, value in zip(
+                    arrival.tolist(), times, values.tolist(), strict=True
+                ):
+                    if t_ns != NO_TIME:
+                        samples.append((arrived, binding.name, t_ns + shift, value))
         ready = []
         for _, name, t_ns, value in sorted(samples, key=lambda sample: sample[0]):
             if self._resampler.resets(name, t_ns):
                 ready.append(self._resampler.take())
             self._resampler.add(name, t_ns, value)
-        found = [rows for rows in (*ready, self._resampler.take()) if rows]
-        for rows in found:
-            add_gravity(rows.values, self._weightless)
-        return found
+        batches = [rows for rows in (*ready, self._resampler.take()) if rows]
+        for rows in batches:
+            add_gravity(rows.values, self._without_gravity)
+        return batches
 
     def _times(self, topic: str, table: pa.Table) -> Ints:
         """Header stamps if every source has them, else simulation time, else receive time."""
-        asked = self._given.time.source if self._given and self._given.time else None
-        every = all(each.stream in self._stamped for each in self._bound)
-        if asked == "receive" or not (every or self._ticks.size):
+        asked = self._mapping.time.source if self._mapping and self._mapping.time else None
+        all_stamped = all(binding.stream in self._stamped for binding in self._bound)
+        if asked == "receive" or not (all_stamped or self._ticks.size):
             return to_times(table[RECEIVE])
         if topic in self._stamped:
             return to_times(table[HEADER])
         return Ticks.of(*self._ticks).at(to_times(table[RECEIVE]))
 
     def _bind(self) -> None:
-        mapping = self._mapper.mapping().overridden_by(self._given)
+        mapping = self._mapper.mapping().overridden_by(self._mapping)
         inputs, sources = self._meaning.channels, mapping.channels
         if lacking := [name for name in inputs if not sources.get(name)]:
             self.waiting_for = f"no topic gives {', '.join(lacking)}"
             return
-        feels = {n: entry.gravity for n in inputs if n in ACCELERATIONS and (entry := sources[n])}
-        unlike = [name for name, own in feels.items() if own != self._meaning.gravity]
-        attitude = ["roll", "pitch"] if unlike else []
-        if unlike and not (self._meaning.gravity and all(map(sources.get, attitude))):
-            own = feels[unlike[0]]
+        has_gravity = {n: e.gravity for n, e in sources.items() if e and n in ACCELERATIONS}
+        mismatched = [
+            n for n in inputs if n in has_gravity and has_gravity[n] != self._meaning.gravity
+        ]
+        attitude = ["roll", "pitch"] if mismatched else []
+        if mismatched and not (self._meaning.gravity and all(map(sources.get, attitude))):
+            included = has_gravity[mismatched[0]]
             self.waiting_for = (
-                f"the accelerations of {sources[unlike[0]]} {FEEL[own]}, "
-                f"and the model's {FEEL[not own]}"
+                f"the accelerations of {sources[mismatched[0]]} {GRAVITY_PHRASES[included]}, "
+                f"and the model's {GRAVITY_PHRASES[not included]}"
             )
             return
         names = dict.fromkeys([*inputs, *attitude, *sorted(needed_for(mapping, set(inputs)))])
@@ -132,16 +132,16 @@ class TopicRows:
             self.waiting_for = f"{error.problem} {error.remedy}".rstrip(". ")
             return
         # The first stamp of a simulation is zero, and only the second shows that stamps are set.
-        if bound == self._bound or any(self._reader.info(each.stream).rows < 2 for each in bound):
+        if bound == self._bound or any(self._reader.info(b.stream).rows < 2 for b in bound):
             return
         for binding in bound:
             if binding not in self._bound:
                 self._notify(f"{binding.name} from {binding.entry}")
-        if unlike != self._weightless and unlike:
-            self._notify(f"gravity is added to {' and '.join(unlike)}, from roll and pitch")
-        if [each.name for each in bound] != [each.name for each in self._bound]:
+        if mismatched != self._without_gravity and mismatched:
+            self._notify(f"gravity is added to {' and '.join(mismatched)}, from roll and pitch")
+        channels = [binding.name for binding in bound]
+        if channels != [binding.name for binding in self._bound]:
             rate = Rate(self._meaning.rate_hz, self._meaning.lookahead)
             correct = partial(to_car, mapping=mapping)
-            channels = [each.name for each in bound]
             self._resampler = LiveResampler(channels, rate, correct, self._meaning.delay_s)
-        self._bound, self._weightless, self.waiting_for = bound, unlike, ""
+        self._bound, self._without_gravity, self.waiting_for = bound, mismatched, ""

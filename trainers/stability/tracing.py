@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, TensorProto, helper, numpy_helper
 
-from simlog.trainers.stability.network import Network
+from simlog.trainers.stability.network import Mlp
 
 Symbols = NDArray[np.object_]
 
@@ -106,7 +106,7 @@ class Graph:
     def join(self, values: Any) -> Symbol:
         return self.node("Concat", *values, axis=0)
 
-    def network(self, network: Network, x: Symbol) -> Symbols:
+    def network(self, network: Mlp, x: Symbol) -> Symbols:
         x = x.cast(FLOAT)
         for number, (weights, bias) in enumerate(network.layers()):
             if number > 0:
