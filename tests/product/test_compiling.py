@@ -155,4 +155,4 @@ def test_simlogs_fingerprints_are_repeatable_and_follow_calls_between_its_files(
         "simlog.trainers.stability.kernels.CHUNK = 64",
     )
     changed = {line.split()[0] for line in after - before}
-    assert {"observer", "driver", "motion", "handling"} <= changed and "lowpass" not in changed
+    assert {"observer", "loop", "motion", "handling"} <= changed and "lowpass" not in changed

@@ -104,10 +104,10 @@ def test_a_model_is_replaced_only_once_training_begins(data, tmp_path):
     assert simlog.train(data.clean, "paper-mlp", out=tmp_path, settings={"epochs": 2}).weights()
 
 
-def test_an_evaluation_replaces_only_an_evaluation(data, models, tmp_path):
+def test_an_evaluation_does_not_replace_a_file_with_other_content(data, models, tmp_path):
     model = models("paper-mlp", "clean")
     for _ in range(2):
-        simlog.evaluate(model, data.clean, out=tmp_path, plots=False)
+        simlog.evaluate(model, data.clean, out=tmp_path)
     (tmp_path / "scatter.png").write_text("mine")
     with pytest.raises(simlog.SimlogError, match=r"scatter\.png exists"):
         simlog.evaluate(model, data.clean, out=tmp_path)

@@ -19,6 +19,7 @@ LAYER_FIELDS = "inputs", "outputs", "width", "weights_at", "biases_at", "input_a
 and into the flat activations. A last record, with no outputs, locates the network's output."""
 
 CHUNK = 32
+_LANES = 8  # Values that are transposed together.
 RMSE, GAUSSIAN = 0, 1
 """The losses. A Gaussian network gives its means, and then their log standard deviations."""
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
@@ -70,9 +71,9 @@ def _backward(
         inputs, outputs, width, below = layer.inputs, layer.outputs, layer.width, layer.input_at
         weights_at, biases_at = layer.weights_at, layer.biases_at
         for sample in range(CHUNK):
-            for unit in range(0, inputs, 8):
+            for unit in range(0, inputs, _LANES):
                 to, source = below + sample * width + unit, below + unit * CHUNK + sample
-                for lane in range(8):
+                for lane in range(_LANES):
                     transposed[_uint(to + lane)] = active[_uint(source + lane * CHUNK)]
         for row in range(0, outputs, ROWS):
             for column in range(0, inputs, COLUMNS):

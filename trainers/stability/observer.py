@@ -89,7 +89,7 @@ class Fusion(NamedTuple):
     """Among the outputs, or -1."""
     motion: Floats
     """The weights of `motion_terms`."""
-    noises: NDArray[np.record]
+    noises: NDArray[np.void]
     """A `NOISE_RECORD` for each filter."""
     band_factors: Floats
     """What makes each output's band hold 95% of the errors on driving like that in train."""

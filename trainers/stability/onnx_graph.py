@@ -14,6 +14,7 @@ from simlog.logger.signals.resample import Rate
 from simlog.schemas.channels import CHANNELS, CONTROLS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.model import InputMeaning
+from simlog.trainers.stability.observer import clip
 from simlog.trainers.stability.predictor import Predictor
 from simlog.trainers.stability.tracing import BOOL, DOUBLE, FLOAT, INT64, Graph, Symbol
 
@@ -66,17 +67,20 @@ def _estimate_rows(
     carried = body.input("history", DOUBLE, size)
     bounds = [CHANNELS[name].bounds or (-np.inf, np.inf) for name in predictor.inputs]
     low, high = np.array(bounds, float).T
-    row = np.minimum(np.maximum(body.node("Gather", rows, index), low), high)
+    row = clip(body.node("Gather", rows, index), low, high)
     results, updated = _step(predictor, body, row, carried if predictor.state_size else None)
     body.output("still_running", BOOL, [], running)
     body.output("next_history", DOUBLE, [size], carried if updated is None else updated)
     for name, (dtype, width, value) in results.items():
         body.output(f"row_of_{name}", dtype, [width], value)
     inputs = count.reshape(), np.array(True), history
-    history, *stacks = graph.multi_node("Loop", 1 + len(results), *inputs, body=body.proto("row"))
+    next_history: Symbol
+    next_history, *stacks = graph.multi_node(
+        "Loop", 1 + len(results), *inputs, body=body.proto("row")
+    )
     for stack, (name, (dtype, width, _)) in zip(stacks, results.items(), strict=True):
         graph.output(name, dtype, ["due", width], stack)
-    return history
+    return next_history
 
 
 def sample_graph(predictor: Predictor, meaning: InputMeaning) -> Graph:

@@ -53,7 +53,7 @@ class LiveResampler:
         return bool(times) and t_ns - self._delays[channel] < times[-1] - RESET_NS
 
     def add(self, channel: str, t_ns: int, value: float) -> None:
-        """A missing value is skipped, and a late one is sorted in."""
+        """A missing value is skipped, and a late one is inserted in order."""
         times, values = self._samples[channel]
         if not math.isfinite(value):
             return

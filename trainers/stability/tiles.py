@@ -1,8 +1,8 @@
 """A tile of a small matrix product, held in vector registers, for use in numba code.
 
 At a batch of 32, a BLAS call costs about as much as its arithmetic, and numba's own loops keep
-their sums in memory: either makes training about three times as slow.
-These are portable LLVM vectors: the compiler fits them to the processor.
+their sums in memory: either makes training about three times as slow. These tiles are
+portable LLVM vectors: the compiler fits them to the processor.
 """
 
 from collections.abc import Callable
