@@ -12,7 +12,6 @@ import numpy as np
 from simlog.logger.signals.series import read_signals
 from simlog.logger.store.manifests import MANIFEST
 from simlog.scenarios.grid.cells import Cell, expand
-from simlog.scenarios.sweep.status import FAILURES
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.tags import TagValue
 from simlog.viewer.browse.catalog import RunEntry
@@ -54,6 +53,8 @@ def _expand(grid: Path, stamp: str) -> list[Cell]:
 
 def planned_cells(grid: Path, current: Sequence[RunEntry], logs: Path) -> list[GridCell]:
     """Each cell of a grid file, with its most recent current run or else its failure."""
+    from simlog.scenarios.sweep.status import FAILURES
+
     newest = {entry.cell: entry for entry in reversed(current)}
     failures = {path.name.partition("-")[0]: path for path in (logs / FAILURES).glob("*.txt")}
 

@@ -76,9 +76,8 @@ class RunEntry:
 
     @cached_property
     def _search_text(self) -> str:
-        return " ".join(
-            map(str, (self.id, self.source, self.file or "", *self.tags.values()))
-        ).casefold()
+        values = (self.id, self.source, self.file or "", *self.tags.values())
+        return " ".join(map(str, values)).casefold()
 
 
 class Catalog:

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simlog.logger.check.runs import findings
 from simlog.logger.signals.fields import Floats, Ints, bindings
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
@@ -171,6 +170,8 @@ class EpisodePlot:
 
     def findings(self) -> list[dict[str, Any]]:
         """What `simlog check` finds, with the stretches that lie in this episode."""
+        from simlog.logger.check.runs import findings
+
         listed = []
         for finding in findings(self._loader.reader):
             spans = [span for episode, *span in finding.spans if episode == self.episode]

@@ -12,7 +12,6 @@ from starlette.routing import Route
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.dataset import MANIFEST
-from simlog.viewer.browse.distributions import distributions
 from simlog.viewer.browse.incremental import file_stamp
 from simlog.viewer.browse.workspace import require_inside
 from simlog.viewer.routes.queries import NameQuery, parse_query, workspace_of
@@ -48,6 +47,8 @@ def describe(request: Request) -> Response:
 
 @lru_cache(maxsize=8)
 def _distributions(folder: Path, stamp: str) -> dict[str, Any]:
+    from simlog.viewer.browse.distributions import distributions
+
     dataset = Dataset(folder)
     splits = dataset.manifest.splits.values()
     require_inside((folder / name for split in splits for name in split.files), [folder])

@@ -14,7 +14,6 @@ from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from simlog.scenarios.sweep.status import FAILURES
 from simlog.schemas import dataset as datasets
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
@@ -44,6 +43,8 @@ def _version(workspace: Workspace, topic: str) -> tuple[object, bool]:
             reader = workspace.loader(name).reader
             return (reader.manifest_stamp, reader.journal_stamp), reader.live
         if kind == "runs":
+            from simlog.scenarios.sweep.status import FAILURES
+
             workspace.catalog.entries()  # Scans the folder if a scan is due.
             return (workspace.catalog.version, file_stamp(workspace.logs / FAILURES)), False
         if kind == "index":
