@@ -1,5 +1,7 @@
 """A roll and sideslip model as an ONNX graph: for timed sensor samples, or for a dataset's rows."""
 
+from typing import cast
+
 import numpy as np
 
 from simlog.logger.signals.episodes import RESET_NS
@@ -74,13 +76,12 @@ def _estimate_rows(
     for name, (dtype, width, value) in results.items():
         body.output(f"row_of_{name}", dtype, [width], value)
     inputs = count.reshape(), np.array(True), history
-    next_history: Symbol
     next_history, *stacks = graph.multi_node(
         "Loop", 1 + len(results), *inputs, body=body.proto("row")
     )
     for stack, (name, (dtype, width, _)) in zip(stacks, results.items(), strict=True):
         graph.output(name, dtype, ["due", width], stack)
-    return next_history
+    return cast(Symbol, next_history)
 
 
 def sample_graph(predictor: Predictor, meaning: InputMeaning) -> Graph:
