@@ -14,8 +14,9 @@ from simlog.logger.store import parts
 from simlog.schemas.run import RunManifest, Status, StreamInfo
 from simlog.schemas.tags import clean_tags
 
-_REFRESH_S = 0.5
-_RATE_WINDOW_S = 2.0
+_REFRESH_S = 1.0
+"""While losses keep changing, each refresh rewrites `run.json`."""
+_RATE_WINDOW_S = 2.5
 
 
 class RunWriter:

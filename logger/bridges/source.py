@@ -65,7 +65,7 @@ class Source(Protocol):
 
     @abstractmethod
     def describe(self) -> SourceInfo:
-        """Called a few times a second, possibly during `read`, and before a run is sealed."""
+        """Called about every second, possibly during `read`, and before a run is sealed."""
 
     @abstractmethod
     def read(self) -> Iterable[Batch | EndOfRun]:
