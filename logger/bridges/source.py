@@ -77,6 +77,7 @@ class Source(Protocol):
         It gives the tasks that cannot wait for `read`, such as polling at the physics rate. Each
         is called in a loop, concurrently with the others, and once more after `cut_off`.
         """
+        warm_up_arrow()
         return nullcontext(())
 
     def cut_off(self) -> None:

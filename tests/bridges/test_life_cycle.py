@@ -26,7 +26,7 @@ def rows_recorded(recorder):
 
 def test_a_toy_game_gives_a_status_and_a_sealed_run_with_channels(logs):
     with LiveRecorder(ToyGame(), logs, tags={"tyres": "soft"}) as recorder:
-        until(lambda: rows_recorded(recorder) > 150 and recorder.status().disk_seconds_left)
+        until(lambda: rows_recorded(recorder) > 400 and recorder.status().disk_seconds_left)
         status = recorder.status()
     (run,) = recorder.runs
     (car,) = status.topics

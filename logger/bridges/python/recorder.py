@@ -11,7 +11,6 @@ from pydantic import BaseModel
 
 from simlog.logger.bridges.python.source import SampleSource, whole_ns
 from simlog.logger.bridges.recording import LiveRecorder
-from simlog.logger.bridges.source import warm_up_arrow
 from simlog.logger.bridges.stopping import on_stop_signal
 from simlog.logger.runs.run import Run
 from simlog.schemas.errors import SimlogError
@@ -45,7 +44,6 @@ class Recorder:
         self._recorder = LiveRecorder(
             self._source, logs, mapping=overrides, tags=tags, begin_at_start=True
         )
-        warm_up_arrow()
         writer = self._recorder.start().writer
         assert writer is not None
         self._live = writer.live
