@@ -1,17 +1,16 @@
-"""Reading the TOML files that people edit, with errors that name the place and the remedy."""
+"""Reading the text files that people edit, with errors that name the place and the remedy."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from simlog.schemas.errors import SimlogError, suggest
 
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
-
 MAX_BYTES = 16 * 2**20
+BYTE_ORDER_MARK = "\ufeff"
+_MAX_ERRORS_SHOWN = 10
 
 
 class UserModel(BaseModel):
@@ -32,12 +31,12 @@ class UserModel(BaseModel):
             return data
         keys = [field.alias or name for name, field in cls.model_fields.items()]
         checked = {}
-        for typed, value in data.items():
-            key = str(typed).strip().lower()
+        for spelling, value in data.items():
+            key = str(spelling).strip().lower()
             if key not in keys and key not in cls.model_fields:
-                raise ValueError(f'unknown key "{typed}". {suggest(key, keys)}')
+                raise ValueError(f'unknown key "{spelling}". {suggest(key, keys)}')
             if key in checked:
-                raise ValueError(f'"{typed}" is given twice. Remove one.')
+                raise ValueError(f'"{spelling}" is given twice. Remove one.')
             checked[key] = value
         return checked
 
@@ -45,46 +44,49 @@ class UserModel(BaseModel):
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def decode_text(data: bytes, origin: object) -> str:
-    """The text of a file as editors and Windows tools save it."""
-    return str(_best_match(data, origin))
+def decode_text(data: bytes, origin: object) -> tuple[str, str]:
+    """The text in `data`, and its encoding. This is the only place that guesses an encoding."""
+    from ftfy import guess_bytes
+
+    try:
+        return guess_bytes(data)
+    except UnicodeDecodeError:
+        raise not_text_error(origin) from None
 
 
-def text_encoding(data: bytes, origin: object) -> str:
-    """The codec of a file that starts with `data`."""
-    return _best_match(data, origin).encoding
+def not_text_error(origin: object) -> SimlogError:
+    return SimlogError(f"{origin}: this is not a text file.", "Save it as UTF-8 text.")
 
 
-def _best_match(data: bytes, origin: object) -> "CharsetMatch":
-    from charset_normalizer import from_bytes
-
-    codecs = ["utf_8", "utf_16", "cp1252", *["utf_16_le", "utf_16_be"] * (b"\0" in data)]
-    match = from_bytes(data, cp_isolation=codecs, threshold=1.0).best()
-    if match is None:
-        raise SimlogError(f"{origin}: this is not a text file.", "Save it as UTF-8 text.")
-    return match
-
-
-def read_bytes(path: Path, most: int = MAX_BYTES) -> bytes:
-    """A small file, whole."""
+def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
+    """The content of a file of at most `max_bytes`."""
     try:
         with path.open("rb") as file:
-            data = file.read(most + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise SimlogError(f"{path}: {error.strerror}.", "Check the path.") from None
-    if len(data) > most:
-        raise SimlogError(f"{path}: larger than {most // 2**20} MB.", "Is it the right file?")
+    if len(data) > max_bytes:
+        raise SimlogError(f"{path}: larger than {max_bytes // 2**20} MB.", "Is it the right file?")
     return data
 
 
 def read_text(path: Path) -> str:
-    return decode_text(read_bytes(path), path)
+    """The text of a small file, with Unix line ends."""
+    text, _ = decode_text(read_bytes(path), path)
+    if "\0" in text.partition("\n")[0]:
+        raise not_text_error(path)
+    return unix_lines(text.removeprefix(BYTE_ORDER_MARK))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path, packaged: bool = False) -> dict[str, Any]:
+    """A `packaged` file is one of simlog's own, so it is known to be UTF-8."""
     import tomli
 
-    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+    text = path.read_text("utf-8") if packaged else read_text(path)
     try:
         return tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
@@ -99,21 +101,21 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def describe_invalid(error: ValidationError) -> str:
-    """One line for each fault: its place in the file, then its cause."""
+    """One line for each validation error: its place in the file, then its cause."""
     lines = []
-    for fault in error.errors(include_url=False)[:10]:
+    for item in error.errors(include_url=False)[:_MAX_ERRORS_SHOWN]:
         place = "".join(
             f"[{part + 1}]" if isinstance(part, int) else f".{part}"
-            for part in fault["loc"]
+            for part in item["loc"]
             if part != "[key]"
         ).lstrip(".")
-        cause = fault["msg"].removeprefix("Value error, ")
-        if fault["type"] == "missing":
+        cause = item["msg"].removeprefix("Value error, ")
+        if item["type"] == "missing":
             cause = "this key is required."
-        elif fault["type"] in ("model_type", "dict_type"):
-            cause = f"expected a table of keys, found {fault['input']!r:.60}."
-        elif fault["type"] != "value_error":
-            cause = f"{cause}, found {fault['input']!r:.60}."
+        elif item["type"] in ("model_type", "dict_type"):
+            cause = f"expected a table of keys, found {item['input']!r:.60}."
+        elif item["type"] != "value_error":
+            cause = f"{cause}, found {item['input']!r:.60}."
         lines.append(f"{place}: {cause}" if place else cause)
     return "\n".join(lines)
 
@@ -132,11 +134,13 @@ def load(model: type[Model], source: object, presets: Path | None = None) -> Mod
     if not isinstance(source, str | Path):
         return validate(model, source, model.__name__.lower())
     path = Path(source)
-    if presets is not None and not path.is_file():
-        known = {preset.stem: preset for preset in sorted(presets.glob("*.toml"))}
-        if str(source).lower() not in known:
-            cause = "it is a folder, not a file" if path.is_dir() else "no such file or preset"
-            remedy = "A folder of runs goes after --logs. " * path.is_dir()
-            raise SimlogError(f"{source}: {cause}.", remedy + suggest(str(source), known))
-        path = known[str(source).lower()]
-    return validate(model, read_toml(path), source)
+    if presets is None or path.is_file():
+        return validate(model, read_toml(path), source)
+    known = {preset.stem: preset for preset in sorted(presets.glob("*.toml"))}
+    if preset := known.get(str(source).lower()):
+        return validate(model, read_toml(preset, packaged=True), source)
+    remedy = suggest(str(source), known)
+    if path.is_dir():
+        remedy = f"A folder of runs goes after --logs. {remedy}"
+        raise SimlogError(f"{source}: it is a folder, not a file.", remedy)
+    raise SimlogError(f"{source}: no such file or preset.", remedy)

@@ -12,11 +12,13 @@ from simlog.logger.importers.pictures import (
     write_frames,
 )
 from simlog.logger.importers.protocol import Job
+from simlog.logger.importers.tables.text import TruncatedTextError, text_blocks
 from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import Mapping, clock_column
 
 STREAM = "driving_log"
+_HEAD_BYTES = 4096
 _CAMERAS = {"center": CAMERA, "left": "camera_left", "right": "camera_right"}
 _COLUMNS = [*_CAMERAS, "steering", "throttle", "brake", "speed"]
 _CHANNELS = {
@@ -80,8 +82,7 @@ class UdacityImporter(DriveImporter):
 def _names_pictures(path: Path) -> bool:
     """Any logger may call its table driving_log.csv."""
     try:
-        with path.open("rb") as file:
-            start = file.read(4096).lower().replace(b"\0", b"")
-    except OSError:
+        start = next(text_blocks(path), b"")[:_HEAD_BYTES].lower()
+    except (OSError, SimlogError, TruncatedTextError):
         return False
     return b".jpg" in start or b".png" in start

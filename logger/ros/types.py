@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.userfiles import read_text
+from simlog.schemas.userfiles import read_text, unix_lines
 
 PRIMITIVES = {
     "bool": "u1",
@@ -162,7 +162,7 @@ class TypeLibrary:
                 return texts[name]
             path = self.files.get(name) or self.files.get(f"/msg/{name.rpartition('/')[2]}")
             if path and (name in self.files or _built_in(name, distro) is None):
-                text = _unix_lines(read_text(path))
+                text = read_text(path)
                 return text if path.suffix.lower() == ".msg" else _from_idl(text, path).get(name)
             return _built_in(name, distro)
 
@@ -199,13 +199,9 @@ def _package(folder: Path) -> str:
     return folder.parent.name if folder.name == "msg" else ""
 
 
-def _unix_lines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def _sections(name: str, definition: str) -> dict[str, str]:
     """The `.msg` text of each type in a joined definition."""
-    first, *rest = _SECTION.split(_unix_lines(definition))
+    first, *rest = _SECTION.split(unix_lines(definition))
     sections = list(zip(rest[::3], rest[1::3], rest[2::3], strict=True))
     if first.strip() or not any(full_name(named) == name for _, named, _ in sections):
         is_idl = re.search(r"^[ \t]*module\s+\w+\s*\{", first, re.MULTILINE)

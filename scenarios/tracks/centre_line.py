@@ -17,7 +17,7 @@ from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas import units
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import split_header
-from simlog.schemas.userfiles import read_text
+from simlog.schemas.userfiles import read_bytes
 
 _Points = NDArray[np.complex128]
 
@@ -35,7 +35,7 @@ _HEADER = "Head two columns x and y, in metres."
 
 def read_centre_line(path: Path) -> Track:
     """The track through a file's points. It is a circuit if the last point is near the first."""
-    content = xxhash.xxh3_128_digest(read_text(path).encode())
+    content = xxhash.xxh3_128_digest(read_bytes(path))
     try:
         return _track(path, content)
     except SimlogError as error:

@@ -55,7 +55,7 @@ def test_a_fault_gets_its_place(tmp_path, text, message):
 def test_json_schemas_accept_the_shipped_files_and_refuse_a_mistyped_key(cli):
     files = {
         "recipe": ROOT.glob("logger/dataset/presets/*.toml"),
-        "grid": ROOT.glob("scenarios/presets/*.toml"),
+        "grid": ROOT.glob("scenarios/grid/presets/*.toml"),
         "car": ROOT.glob("scenarios/cars/*.toml"),
     }
     examples = {kind: [tomli.loads(p.read_text()) for p in paths] for kind, paths in files.items()}

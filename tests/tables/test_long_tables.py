@@ -47,6 +47,19 @@ def test_a_late_cell_of_another_kind_is_kept(early, late, first, last, stored):
     assert len(list(run.folder.rglob("*.parquet"))) == len(run.manifest.streams["table"].parts)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+def test_the_first_accent_may_come_in_a_late_block(encoding, name, tmp_path, logs, monkeypatch):
+    monkeypatch.setattr(text, "HEAD_BYTES", 1000)
+    monkeypatch.setattr(text, "BLOCK_BYTES", 5000)
+    notes = ["dry"] * ROWS + ["übersteuert bei 5°"] + ["dry"] * ROWS + ["Ölspur"]
+    data = "".join(["t;note\n", *(f"{n};{note}\n" for n, note in enumerate(notes))]).encode(
+        encoding
+    )
+    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    assert imported(tmp_path / name, logs).stream("table")["note"].to_list() == notes
+
+
 def test_a_late_day_settles_the_order_of_dates(stored):
     column = stored("12/05/2024 23:59:59", [f"{ROWS};13/05/2024 00:00:00"]).stream("table")["x"]
     assert (column[-1] - column[0]).total_seconds() == 1

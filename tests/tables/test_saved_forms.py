@@ -2,6 +2,7 @@
 
 import datetime as dt
 import gzip
+import math
 import re
 
 import openpyxl
@@ -95,11 +96,38 @@ def test_layout_does_not_change_the_values(form, tmp_path, logs):
     assert "Jo" not in (run.folder / "run.json").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_encoding_and_line_ends_do_not_change_the_values(encoding, end, tmp_path, logs):
-    (path := tmp_path / "drive.CSV").write_bytes(end.join(FORMS["units line"]).encode(encoding))
+    content = "\ufeff" + end.join(FORMS["units line"])
+    (path := tmp_path / "drive.CSV").write_bytes(content.encode(encoding))
     assert values(imported(path, logs, MAPPING)) == TRUTH
+
+
+@pytest.mark.parametrize("unit", ["m/s²", "°", "µs", "N·m"])
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8", "\r"), ("cp1252", "\n"), ("cp1252", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_one_symbol_in_a_header_is_read_right(unit, encoding, end, tmp_path, logs):
+    (path := tmp_path / "a.csv").write_bytes(f"t,x [{unit}]{end}0,1{end}1,2".encode(encoding))
+    assert imported(path, logs).manifest.streams["table"].units == {f"x [{unit}]": unit}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("cp1252", "\n"), ("cp1252", "\r\n"), ("mac-roman", "\r")]
+)
+def test_a_spreadsheets_legacy_encoding_does_not_change_the_values(encoding, end, tmp_path, logs):
+    (path := tmp_path / "drive.csv").write_bytes(end.join(lines()).encode(encoding))
+    assert values(imported(path, logs, MAPPING)) == TRUTH
+
+
+def test_typographic_minus_signs_in_utf8_keep_their_values(tmp_path, logs):
+    truth = [round(math.sin(n / 9), 3) for n in range(60)]
+    rows = [f"{n / 20:.2f},{60 + n / 4:.2f},{ay:.3f}" for n, ay in enumerate(truth)]
+    rows = [row.replace("-", "\u2212") + ",Anna,2024-05-13" for row in rows]
+    header = "Time [s],Speed [km/h],AccY [m/s^2],Driver,Date"
+    (path := tmp_path / "a.csv").write_text("\n".join([header, *rows, ""]), encoding="utf-8")
+    assert imported(path, logs).stream("table")["AccY [m/s^2]"].to_list() == truth
 
 
 @settings(max_examples=40)
@@ -242,6 +270,8 @@ def test_an_ambiguous_number_is_refused_with_both_readings(tmp_path, logs):
         ("a.csv", b"t,v\n", "no rows of numbers"),
         ("a.csv", b"Dear all,\nthe test went well.\n", "no rows of numbers"),
         ("a.csv", bytes(range(256)) * 9, "not a text file"),
+        ("a.csv", "t,v\n0,1\n1,2\n".encode("utf-16-le"), "Save it as UTF-8"),
+        ("a.csv", "t,°\n0,1\n1,2\n".encode("utf-16-be"), "Save it as UTF-8"),
         ("a.csv", b"t,v\n0,1,2,5\n0,2,2,6\n0,3,2,7\n", "header has 2 fields"),
         ("a.csv", b"t,a,b\n0,1,2\n1,1,2\nt,b,a\n2,2,1\n", "second header"),
         ("a.csv", b"t,a,b\n" + b"0,1,2\n" * 9 + b"time,x,y\n2,2,1\n", "second header"),
@@ -252,7 +282,7 @@ def test_an_ambiguous_number_is_refused_with_both_readings(tmp_path, logs):
         ("a.ld", b"text", "not a MoTeC log"),
         ("a.mf4", b"text", "not an MDF file"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_what_is_no_table_is_refused(name, content, cause, tmp_path, logs):
     (path := tmp_path / name).write_bytes(content)

@@ -10,7 +10,7 @@ from typing import Any
 from simlog.logger.importers.bags import mcap_file, sqlite_pages
 from simlog.logger.importers.bags.blocks import ZSTD_MAGIC
 from simlog.logger.importers.bags.sqlite_file import companions
-from simlog.schemas.userfiles import read_text
+from simlog.schemas.userfiles import read_bytes
 
 METADATA = "metadata.yaml"
 ROS1_MAGIC = b"#ROSBAG V"
@@ -111,7 +111,7 @@ def _read_metadata(path: Path) -> Metadata:
 
     try:
         # As nodes, since making values of aliases may take exponential time.
-        info = keys(keys(YAML(typ="base").compose(read_text(path)))["rosbag2_bagfile_information"])
+        info = keys(keys(YAML(typ="base").compose(read_bytes(path)))["rosbag2_bagfile_information"])
         counts: Counter[str] = Counter()
         topics = info.get("topics_with_message_count")
         for entry in map(keys, topics.value if topics and topics.id == "sequence" else ()):

@@ -16,7 +16,7 @@ from simlog.logger.importers.tables.columns import Kind
 from simlog.logger.importers.tables.conversion import Converter
 from simlog.logger.importers.tables.dialect import UNDIVIDED, Dialect, candidates, split_lines
 from simlog.logger.importers.tables.layout import Layout, column_names, find_layout
-from simlog.logger.importers.tables.text import CutShort, text_blocks
+from simlog.logger.importers.tables.text import TruncatedTextError, text_blocks
 from simlog.logger.workers.threads import in_threads
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import quiet
@@ -76,7 +76,7 @@ class Delimited:
                     if held:
                         yield held
                     held = block
-        except CutShort:
+        except TruncatedTextError:
             self.cut = True
         if held.strip():
             yield held
@@ -136,7 +136,7 @@ class Delimited:
 
 def _first_lines(path: Path) -> list[str]:
     lines: list[str] = []
-    with suppress(CutShort):
+    with suppress(TruncatedTextError):
         for block in islice(text_blocks(path), 2):
             lines += split_lines(block[: 4 * 2**20], HEAD_LINES - len(lines))
             if len(lines) == HEAD_LINES:

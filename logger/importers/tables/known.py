@@ -53,7 +53,7 @@ def recognise(manifest: RunManifest, columns: Columns, user: Mapping | None) -> 
 
 @cache
 def _sources() -> list[dict[str, Any]]:
-    return list(read_toml(Path(__file__).with_name("known.toml")).values())
+    return list(read_toml(Path(__file__).with_name("known.toml"), packaged=True).values())
 
 
 def _listed(

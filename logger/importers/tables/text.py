@@ -1,34 +1,40 @@
 """A text file of any size, as blocks of whole UTF-8 lines."""
 
+import codecs
 import gzip
 import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import quiet
-from simlog.schemas.userfiles import text_encoding
+from simlog.schemas.userfiles import BYTE_ORDER_MARK, decode_text, not_text_error
 
 BLOCK_BYTES = 8 * 2**20
 HEAD_BYTES = 2 * 2**20
 MAX_LINE_BYTES = 16 * 2**20
-_LINES_IN_A_CELL = 200
+_SAMPLE_BYTES = 2**18
+_MAX_LINES_IN_CELL = 200
+_GZIP_MAGIC = b"\x1f\x8b"
+_DOS_END_OF_FILE = b"\x1a"
 
 
-class CutShort(Exception):
-    """Follows the last whole line of a file whose writer was stopped."""
+class TruncatedTextError(Exception):
+    """Raised after the last whole line of a file whose writer was interrupted."""
 
 
-class _Unzipped(io.RawIOBase):
-    """What a gzip file holds, up to where it was cut."""
+class _GzipReader(io.RawIOBase):
+    """Decompresses a gzip file up to its end, or up to where it is truncated."""
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._gzip = gzip.GzipFile(fileobj=file)
-        self.cut = False
+        self.truncated = False
 
     def readable(self) -> bool:
         return True
@@ -36,10 +42,10 @@ class _Unzipped(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         view, size = memoryview(buffer), 0
         try:
-            while not self.cut and (more := self._gzip.readinto1(view[size:])):
+            while not self.truncated and (more := self._gzip.readinto1(view[size:])):
                 size += more
         except EOFError:
-            self.cut = True
+            self.truncated = True
         except (gzip.BadGzipFile, zlib.error) as error:
             raise SimlogError(
                 f"the compressed data is damaged: {error}.", "Copy or compress the file again."
@@ -48,17 +54,18 @@ class _Unzipped(io.RawIOBase):
 
 
 def text_blocks(
-    path: Path, progress: Callable[[float], None] = quiet, least: int = 0
+    path: Path, progress: Callable[[float], None] = quiet, min_bytes: int = 0
 ) -> Iterator[bytes]:
-    """The first block is small, and the others have about `least` bytes or more. Only the last
-    may lack its line end."""
+    """The first block is small, and the others have about `min_bytes` or more. Only the last may
+    lack its line end."""
     size = max(1, path.stat().st_size)
     with path.open("rb") as file:
-        unzipped = _Unzipped(file) if file.peek(2).startswith(b"\x1f\x8b") else None
-        read = _reader(path, io.BufferedReader(unzipped or file, 2**18))
-        rest, wanted = b"", HEAD_BYTES
-        while fresh := read(wanted):
-            block, wanted = rest + fresh, max(BLOCK_BYTES, least)
+        gzipped = _GzipReader(file) if file.peek(2).startswith(_GZIP_MAGIC) else None
+        source = io.BufferedReader(gzipped or file, 2**18)
+        rest = b""
+        chunks = _as_utf8(_chunks(source, max(BLOCK_BYTES, min_bytes)), path)
+        for chunk in _normalised(chunks, path):
+            block = rest + chunk
             end = _end_of_rows(block)
             rest = block[end:]
             if rest.endswith(b"\0"):  # A logger that loses power leaves zeros.
@@ -70,33 +77,60 @@ def text_blocks(
             if end:
                 yield block[:end]
             progress(min(1.0, file.tell() / size))
-        last = rest.strip(b"\0\x1a")
-        if (unzipped and unzipped.cut) or (last and rest.endswith(b"\0")):
-            raise CutShort
+        last = rest.strip(b"\0" + _DOS_END_OF_FILE)
+        if (gzipped and gzipped.truncated) or (last and rest.endswith(b"\0")):
+            raise TruncatedTextError
         if last:
             yield last
 
 
-def _reader(path: Path, source: io.BufferedReader) -> Callable[[int], bytes]:
-    head = source.peek(2**18)
-    # Up to a line end, so that no character is cut in two.
-    end = max(head.rfind(b"\n"), head.rfind(b"\r"))
-    head = head[: end - (end % 2 if b"\0" in head[:end] else 0)] if end > 0 else head
-    encoding = text_encoding(head, path)
-    if encoding == "utf_8" and not re.search(rb"\r[^\n]", head):
-        source.read(3 if head.startswith(b"\xef\xbb\xbf") else 0)
-        return partial(_read_lines, source) if source.seekable() else source.read
-    text = io.TextIOWrapper(source, "utf_8_sig" if encoding == "utf_8" else encoding, "replace")
-    return lambda size: text.read(size).encode()
+def _chunks(source: io.BufferedReader, later_bytes: int) -> Iterator[bytes]:
+    """The file's bytes, in chunks that each go on to the end of a line."""
+    size = HEAD_BYTES
+    while True:
+        if source.seekable():  # Looking ahead is quicker than joining two reads.
+            start = source.tell()
+            source.seek(start + size)
+            size += len(source.readline(_SAMPLE_BYTES))
+            source.seek(start)
+            chunk = source.read(size)
+        else:
+            chunk = source.read(size) + source.readline(_SAMPLE_BYTES)
+        if not chunk:
+            return
+        yield chunk
+        size = later_bytes
 
 
-def _read_lines(source: io.BufferedReader, size: int) -> bytes:
-    """Reads on to a line's end. Cutting and joining blocks would cost more than reading them."""
-    start = source.tell()
-    source.seek(start + size)
-    more = len(source.readline(2**16))
-    source.seek(start)
-    return source.read(size + more)
+def _as_utf8(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
+    """ASCII says nothing of a file's encoding, so the sample starts at the first other byte."""
+    for chunk in chunks:
+        if not chunk.isascii():
+            break
+        yield chunk
+    else:
+        return
+    start = int(np.argmax(np.frombuffer(chunk, np.uint8) >= 0x80))
+    sample = chunk[start : start + _SAMPLE_BYTES]
+    # Whole lines of an even length, so that no character of UTF-8 or UTF-16 is cut in two.
+    if end := sample.rfind(b"\n") + 1 or sample.rfind(b"\r") + 1:
+        sample = sample[:end]
+    _, encoding = decode_text(sample.ljust(len(sample) + len(sample) % 2), path)
+    rest = chain([chunk], chunks)
+    if encoding.startswith("utf-8"):
+        yield from rest
+    else:
+        yield from map(str.encode, codecs.iterdecode(rest, encoding, "replace"))
+
+
+def _normalised(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
+    """The UTF-8 chunks without a byte order mark, and with LF where lines end in CR alone."""
+    head = next(chunks, b"").removeprefix(BYTE_ORDER_MARK.encode())
+    if re.match(rb"[^\r\n]*\0", head[:_SAMPLE_BYTES].lstrip()):
+        raise not_text_error(path)
+    ends_in_cr = re.search(rb"\r[^\n]", head[:_SAMPLE_BYTES])
+    for chunk in chain([head], chunks):
+        yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if ends_in_cr else chunk
 
 
 def _end_of_rows(block: bytes) -> int:
@@ -105,7 +139,7 @@ def _end_of_rows(block: bytes) -> int:
     if b'"' not in block:
         return last
     quotes = block.count(b'"', 0, end)
-    for _ in range(_LINES_IN_A_CELL):
+    for _ in range(_MAX_LINES_IN_CELL):
         if quotes % 2 == 0:
             return end or last
         start = block.rfind(b"\n", 0, end - 1) + 1
