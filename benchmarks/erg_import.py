@@ -43,16 +43,16 @@ def write_result(path: Path, rows: int) -> None:
 def compare(folder: Path, rows: int) -> None:
     erg, table = folder / "run.erg", folder / "peer.parquet"
     write_result(erg, rows)
-    ours = min(command("import", erg, "--logs", folder / n) for n in "abc")
+    simlog_cost = min(command("import", erg, "--logs", folder / n) for n in "abc")
     peer = min(run(sys.executable, "-c", PEER, erg, table) for _ in range(3))
     sums = [
         pl.scan_parquet(files).cast(pl.Float64).sum().collect(engine="streaming").row(0)
         for files in (sorted((folder / "a").rglob("*.parquet")), table)
     ]
     assert np.allclose(*sums)
-    times = seconds(ours.wall_s), f"cmerg and pandas: {seconds(peer.wall_s)}"
+    times = seconds(simlog_cost.wall_s), f"cmerg and pandas: {seconds(peer.wall_s)}"
     work = f"A {erg.stat().st_size / 1e6:,.0f} MB CarMaker result"
-    figure(work, *times, peer.wall_s / ours.wall_s, at_least=TARGET)
+    figure(work, *times, peer.wall_s / simlog_cost.wall_s, at_least=TARGET)
 
 
 if __name__ == "__main__":

@@ -57,10 +57,10 @@ def main():
     ):
         with tempfile.TemporaryDirectory() as folder:
             path = write_bag(Path(folder, "bench.mcap"), drive(MESSAGES, varied), compression)
-            ours, theirs = simlog_sums(read_bag(path)), rerun_sums(with_rerun(path))
-            for topic, (rows, total) in ours.items():
-                assert rows == theirs[topic][0], (ours, theirs)
-                assert math.isclose(total, theirs[topic][1], rel_tol=1e-9), (ours, theirs)
+            sums, peer_sums = simlog_sums(read_bag(path)), rerun_sums(with_rerun(path))
+            for topic, (rows, total) in sums.items():
+                assert rows == peer_sums[topic][0], (sums, peer_sums)
+                assert math.isclose(total, peer_sums[topic][1], rel_tol=1e-9), (sums, peer_sums)
             rounds = [(timed(read_bag, path), timed(with_rerun, path)) for _ in range(ROUNDS)]
             wall, peer = map(min, zip(*rounds, strict=True))
             figure(work, seconds(wall), f"Rerun: {seconds(peer)}", peer / wall, at_least=2)

@@ -42,14 +42,14 @@ def drive(count, varied=False, step_ns=10**6):
     """
     random = np.random.default_rng(0)
     types = {topic: TypeLibrary().get(name) for topic, name in TOPICS.items()}
-    made = {topic: (Decoder(kind).schema, Encoder(kind)) for topic, kind in types.items()}
+    codecs = {topic: (Decoder(kind).schema, Encoder(kind)) for topic, kind in types.items()}
     for first in range(0, count, 30_000):
         numbers = np.arange(first, min(count, first + 30_000))
         times = START_NS + numbers * step_ns + random.integers(10**5, size=len(numbers))
         topics = np.where(numbers % 3 == 2, "/odom", "/imu")
         payloads = {
             topic: iter(encoder.encode(_rows(schema, times[topics == topic], random, varied)))
-            for topic, (schema, encoder) in made.items()
+            for topic, (schema, encoder) in codecs.items()
         }
         for topic, time in zip(topics.tolist(), times.tolist(), strict=True):
             yield topic, TOPICS[topic], time, next(payloads[topic])

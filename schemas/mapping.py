@@ -21,7 +21,7 @@ CLOCK_TYPE = "rosgraph_msgs/msg/Clock"
 RATES = ("roll_rate", "pitch_rate", "yaw_rate")
 VELOCITIES = ("vx", "vy", "vz")
 ANGLES = ("roll", "pitch", "yaw")
-_NEGLIGIBLE = 0.1  # The share of an unmeasured axis that a tilt of 6 degrees mixes in.
+_NEGLIGIBLE_COUPLING = 0.1  # The fraction of an unmeasured axis that a tilt of 6 degrees mixes in.
 
 
 def clock_column(clock: str) -> str:
@@ -44,7 +44,7 @@ class TimeSource(UserModel):
         return bool(self.source or self.rate_hz)
 
     @model_validator(mode="after")
-    def _says_one_thing(self) -> "TimeSource":
+    def _check_unambiguous(self) -> "TimeSource":
         if self.rate_hz and self.unit:
             raise ValueError("give a unit or rate_hz, not both.")
         if not self.given and type(self) is TimeSource:
@@ -68,21 +68,21 @@ class StreamTime(TimeSource):
 
 
 class Absent(UserModel):
-    """The mark by which a message says that it carries no value."""
+    """A field's value that marks a message as carrying no measurement."""
 
     field: str
     """A field of the same stream, such as "orientation_covariance[0]"."""
     equals: float
 
 
-def _one_or_more(schema: dict[str, Any]) -> None:
+def _allow_list(schema: dict[str, Any]) -> None:
     schema["anyOf"].append({"type": "array", "items": {"type": "string"}, "minItems": 1})
 
 
 class ChannelSource(UserModel):
     """channel = sign * (field in SI) * scale + offset"""
 
-    source: str | None = Field(default=None, alias="from", json_schema_extra=_one_or_more)
+    source: str | None = Field(default=None, alias="from", json_schema_extra=_allow_list)
     """"stream:field", a column's name, or a list of them to combine. Leave it out to adjust the
     run's present source."""
     others: list[str] = Field(default_factory=list, alias="with")
@@ -95,7 +95,7 @@ class ChannelSource(UserModel):
     offset: float = 0.0
     """Added last, in the channel's SI unit."""
     shift_s: float = Field(default=0.0, ge=-3600, le=3600)
-    """Added to this channel's times: -0.1 mends a sensor that is 0.1 s late."""
+    """Added to this channel's times: -0.1 corrects a sensor that is 0.1 s late."""
     gravity: bool = False
     """Whether this acceleration includes gravity, as an IMU's does."""
     quaternion: bool = False
@@ -105,13 +105,15 @@ class ChannelSource(UserModel):
     @model_validator(mode="before")
     @classmethod
     def _split_list(cls, data: Any) -> Any:
-        for key, value in data.items() if isinstance(data, abc.Mapping) else ():
+        if not isinstance(data, abc.Mapping):
+            return data
+        for key, value in data.items():
             if str(key).lower() == "from" and isinstance(value, list) and value:
                 return {**data, key: value[0], "with": value[1:]}
         return data
 
     @model_validator(mode="after")
-    def _can_combine(self) -> "ChannelSource":
+    def _check_combine(self) -> "ChannelSource":
         if self.others and (self.combine is None or self.quaternion):
             raise ValueError('several fields need combine = "mean", "sum", "difference" or "norm".')
         return self
@@ -127,7 +129,7 @@ class ChannelSource(UserModel):
 
 
 class Sensor(UserModel):
-    """Where a sensor sits. Its channels are turned to the car's axes and moved to its centre."""
+    """Where a sensor sits. Its channels are rotated to the car's axes and moved to its centre."""
 
     channels: list[ChannelName] = Field(min_length=1)
     position_m: tuple[float, float, float] = (0, 0, 0)
@@ -136,7 +138,7 @@ class Sensor(UserModel):
     """The sensor's roll, pitch and yaw in the car's axes. Upside down is [180, 0, 0]."""
 
     @model_validator(mode="after")
-    def _has_what_it_needs(self) -> "Sensor":
+    def _check_channels(self) -> "Sensor":
         triples = (ACCELERATIONS, RATES, VELOCITIES, ANGLES)
         for name in self.channels:
             if name != "sideslip" and not any(name in triple for triple in triples):
@@ -145,7 +147,7 @@ class Sensor(UserModel):
             matrix = rotation(*map(math.radians, self.orientation_deg))
             for triple in triples:
                 for (row, name), (column, other) in product(enumerate(triple), repeat=2):
-                    matters = triple is ANGLES or abs(matrix[row, column]) > _NEGLIGIBLE
+                    matters = triple is ANGLES or abs(matrix[row, column]) > _NEGLIGIBLE_COUPLING
                     if name in self.channels and other not in self.channels and matters:
                         raise ValueError(f"turning {name} needs {other}. Map it and list it too.")
         return self
@@ -173,17 +175,17 @@ class Invalid(UserModel):
     max: float | None = None
 
 
-def _off(value: Any) -> Any:
+def _false_as_none(value: Any) -> Any:
     return None if value is False else value
 
 
-def _entry(value: Any) -> Any:
-    return {"from": value} if isinstance(value, str) else _off(value)
+def _expand_entry(value: Any) -> Any:
+    return {"from": value} if isinstance(value, str) else _false_as_none(value)
 
 
 _Entry = Annotated[
     ChannelSource | None,
-    BeforeValidator(_entry, json_schema_input_type=ChannelSource | str | Literal[False]),
+    BeforeValidator(_expand_entry, json_schema_input_type=ChannelSource | str | Literal[False]),
 ]
 
 
@@ -198,27 +200,28 @@ class Mapping(UserModel):
     invalid: dict[
         str,
         Annotated[
-            Invalid | None, BeforeValidator(_off, json_schema_input_type=Invalid | Literal[False])
+            Invalid | None,
+            BeforeValidator(_false_as_none, json_schema_input_type=Invalid | Literal[False]),
         ],
     ] = Field(default_factory=dict)
 
     @field_validator("channels")
     @classmethod
-    def _fit_channels(cls, channels: dict[str, ChannelSource | None]) -> Any:
+    def _check_options(cls, channels: dict[str, ChannelSource | None]) -> Any:
         for name, entry in channels.items():
             if entry is None:
                 continue
             if entry.gravity and name not in ACCELERATIONS:
-                raise ValueError(f"{name}: only ax, ay and az can feel gravity.")
+                raise ValueError(f"{name}: only ax, ay and az can include gravity.")
             if entry.quaternion and name not in ANGLES:
                 raise ValueError(f"{name}: only roll, pitch and yaw come from a quaternion.")
         return channels
 
     def overridden_by(self, other: "Mapping | None") -> "Mapping":
-        """This mapping with `other` on top.
+        """This mapping, with the entries of `other` overriding its own.
 
         An entry that names no source, or the same one, changes only the keys that it gives, so
-        that mending an IMU's sign does not forget that it feels gravity.
+        that correcting an IMU's sign keeps its `gravity = true`.
         """
         if other is None:
             return self
@@ -227,10 +230,10 @@ class Mapping(UserModel):
             base = channels.get(name)
             same = entry and base and (entry.source, entry.others) == (base.source, base.others)
             if entry and base and (same or entry.source is None):
-                entry = _changed(base, entry)
+                entry = _with_changes(base, entry)
             channels[name] = entry
         streams = {
-            name: _changed(self.streams.get(name, time), time)
+            name: _with_changes(self.streams.get(name, time), time)
             for name, time in other.streams.items()
         }
         return Mapping(
@@ -242,12 +245,12 @@ class Mapping(UserModel):
         )
 
     def time_of(self, stream: str) -> TimeSource | None:
-        """What this mapping says of a stream's time, if anything."""
+        """A stream's own time source, or else the run's, if this mapping has either."""
         own = self.streams.get(stream)
         return own if own is not None and own.given else self.time
 
 
-def _changed(base: Model, changes: Model) -> Model:
+def _with_changes(base: Model, changes: Model) -> Model:
     given = {key: getattr(changes, key) for key in changes.model_fields_set}
     return base.model_copy(update={key: v for key, v in given.items() if key != "source" or v})
 

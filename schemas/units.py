@@ -22,7 +22,7 @@ def _registry() -> Any:
 
 
 _BARE_POWER = re.compile(r"(?<=[a-z])2$")
-# Loading pint takes longer than most commands, so the commonest conversions are at hand.
+# Loading pint takes longer than most commands, so the commonest factors are listed here.
 COMMON: dict[str, dict[str, float]] = {
     "s": {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9},
     "m/s": {"km/h": 1 / 3.6, "mph": 0.44704},
@@ -53,3 +53,11 @@ def factor(unit: str | None, target: str) -> float:
     if given.to_root_units().units != wanted.to_root_units().units:
         raise ValueError(f'"{unit}" cannot be converted to {target or "a plain number"}.')
     return float(given.to(wanted.units).magnitude)
+
+
+def converts(unit: str | None, target: str) -> bool:
+    try:
+        factor(unit, target)
+    except ValueError:
+        return False
+    return True

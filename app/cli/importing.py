@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from simlog.logger.runs.run import Run
 
 _OUTCOMES = {"new": "Imported", "known": "Already imported", "replaced": "Imported again"}
-_IN_FULL = 10
-"""Of more runs than this, `simlog show` gives the streams and channels."""
+_MAX_RUNS_IN_DETAIL = 10
+"""With more runs than this, their streams and channels are left to `simlog show`."""
 
 
 def import_(
@@ -50,29 +50,31 @@ def import_(
     from simlog.schemas.tags import parse_tags
 
     with progress_bar("Finding recordings") as progress:
-        given, tags, msgs = mapping or [], parse_tags(tag), msg or ()
+        mappings, tags, msg_dirs = mapping or [], parse_tags(tag), msg or ()
         if merge:
             from simlog.logger.importers.merge.merging import merge_paths
 
-            report = ImportReport([merge_paths(paths, logs, given, tags, msgs, progress)])
-        elif len(given) > 1:
+            report = ImportReport([merge_paths(paths, logs, mappings, tags, msg_dirs, progress)])
+        elif len(mappings) > 1:
             raise typer.BadParameter("only --merge takes several.", param_hint="--mapping")
         else:
-            report = import_paths(paths, logs, next(iter(given), None), tags, msgs, progress)
+            only = mappings[0] if mappings else None
+            report = import_paths(paths, logs, only, tags, msg_dirs, progress)
     if as_json:
         print_json(
             [
-                {"path": str(each.path), "outcome": each.outcome, **each.run.summary()}
-                | ({"draft": str(each.draft)} if each.draft else {})
-                for each in report.imported
+                {"path": str(item.path), "outcome": item.outcome, **item.run.summary()}
+                | ({"draft": str(item.draft)} if item.draft else {})
+                for item in report.imported
             ]
         )
-    for each in () if as_json else report.imported:
-        say(f"{_OUTCOMES[each.outcome]} {each.path} as run {each.run.id}")
-        if each.draft is None:
-            describe_run(each.run, tables=len(report.imported) <= _IN_FULL)
-        else:
-            _show_draft(each.run, each.draft, logs)
+    else:
+        for item in report.imported:
+            say(f"{_OUTCOMES[item.outcome]} {item.path} as run {item.run.id}")
+            if item.draft is None:
+                describe_run(item.run, tables=len(report.imported) <= _MAX_RUNS_IN_DETAIL)
+            else:
+                _show_draft(item.run, item.draft, logs)
     for error in report.failed.values():
         warn(error, "error")
     if report.failed:
@@ -80,8 +82,8 @@ def import_(
 
 
 def _show_draft(run: "Run", draft: Path, logs: Path) -> None:
-    for each in run.manifest.notes:
-        note(each)
+    for text in run.manifest.notes:
+        note(text)
     rows = sum(info.rows for info in run.manifest.streams.values())
     say(f"All {rows:,} rows are stored. The source is not known, so no channel is mapped yet.")
     say(f"A draft mapping is in {draft}. Check it, then confirm it with:")

@@ -10,15 +10,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json
 
-from simlog.logger.importers.pictures import (
-    CAMERA,
-    Drive,
-    DriveImporter,
-    file_name,
-    find_pictures,
-    write_frames,
-)
-from simlog.logger.importers.protocol import Job
+from simlog.logger.importers import pictures
+from simlog.logger.importers.protocol import ImportContext, SourceFiles
 from simlog.logger.runs.staged import StagedRun
 from simlog.logger.store.parts import check_storable
 from simlog.schemas.errors import SimlogError
@@ -27,11 +20,12 @@ from simlog.schemas.userfiles import read_bytes
 
 STREAM = "records"
 LOOP_HZ = 20
-"""Donkey Car's default rate, for a tub whose stamps do not say."""
+"""Donkey Car's default rate, for a tub whose stamps are not capture times."""
 _MANIFEST, _PICTURE = "manifest.json", "cam/image_array"
 _INDEX, _STAMP, _ERASED = "_index", "_timestamp_ms", "deleted_indexes"
-_MODE, _PILOTED = "user/mode", "autopilot"
+_MODE, _AUTOPILOT = "user/mode", "autopilot"
 _FASTEST_LOOP_MS = 8
+_MAX_NUMBER = 2**43  # More milliseconds than this overflow int64 nanoseconds.
 _MAX_FIELDS, _MAX_BYTES = 1000, 256 * 2**20
 _CHANNELS: dict[str, dict[str, Any]] = {
     "steering_input": {"from": "user/angle", "sign": -1},
@@ -39,46 +33,46 @@ _CHANNELS: dict[str, dict[str, Any]] = {
 }
 
 
-class DonkeyImporter(DriveImporter):
+class DonkeyImporter(pictures.PictureFolderImporter):
     source = "donkey"
-    reads = "Donkey Car tubs"
+    description = "Donkey Car tubs"
 
-    def find(self, files: Sequence[Path], whole_folder: bool) -> list[Drive]:
+    def find(self, files: Sequence[Path], whole_folder: bool) -> list[SourceFiles]:
         named = [path for path in files if path.name == _MANIFEST or path.suffix == ".catalog"]
         if not named:
             return []
         folder = named[0].parent
         # catalog_10 follows catalog_9.
         catalogs = sorted(folder.glob("*.catalog"), key=lambda path: (len(path.name), path.name))
-        about = [path for path in [folder / _MANIFEST] if path.is_file()]
-        return [Drive(folder, (*about, *catalogs))] if catalogs else []
+        manifests = [path for path in [folder / _MANIFEST] if path.is_file()]
+        return [SourceFiles(folder, (*manifests, *catalogs))] if catalogs else []
 
-    def fill(self, recording: Drive, staged: StagedRun, job: Job, /) -> None:
+    def fill(self, recording: SourceFiles, staged: StagedRun, context: ImportContext) -> None:
         manifest = staged.manifest
-        erased = _erased(recording.path / _MANIFEST)
+        erased = _erased_indexes(recording.path / _MANIFEST)
         lines = [
-            line for path in recording.files if path.name != _MANIFEST for line in _lines(path)
+            line for path in recording.files if path.name != _MANIFEST for line in _json_lines(path)
         ]
-        whole = [line for line in lines if _is_record(line)]
-        records = [record for record in whole if record[_INDEX] not in erased]
+        intact = [line for line in lines if _is_record(line)]
+        records = [record for record in intact if record[_INDEX] not in erased]
         if not records:
             raise SimlogError("this tub holds no records.", "Were all of them erased?")
-        if len(whole) < len(lines):
-            manifest.notes.append(f"Damaged records are left out: {len(lines) - len(whole):,}.")
-        if len(records) < len(whole):
-            manifest.notes.append(f"Erased records are left out: {len(whole) - len(records):,}.")
-        names = [file_name(record.get(_PICTURE) or "") for record in records]
+        if len(intact) < len(lines):
+            manifest.notes.append(f"Damaged records are left out: {len(lines) - len(intact):,}.")
+        if len(records) < len(intact):
+            manifest.notes.append(f"Erased records are left out: {len(intact) - len(records):,}.")
+        names = [pictures.file_name(record.get(_PICTURE) or "") for record in records]
         keys = dict.fromkeys(key for record in records for key in record)
         if len(keys) > _MAX_FIELDS:
             raise SimlogError(f"its records have over {_MAX_FIELDS:,} fields.", "Is it a tub?")
-        columns = {key: _column([record.get(key) for record in records]) for key in keys}
-        piloted = [record.get(_MODE) not in (None, "user") for record in records]
+        columns = {key: _to_array([record.get(key) for record in records]) for key in keys}
+        autopilot = [record.get(_MODE) not in (None, "user") for record in records]
         invalid = {}
-        if any(piloted):  # The user's controls are recorded all the same, and steered nothing.
-            columns[_PILOTED] = pa.array(piloted)
-            invalid[_PILOTED] = {"from": f"{STREAM}:{_PILOTED}"}
+        if any(autopilot):  # The user's controls are still recorded, but had no effect.
+            columns[_AUTOPILOT] = pa.array(autopilot)
+            invalid[_AUTOPILOT] = {"from": f"{STREAM}:{_AUTOPILOT}"}
             manifest.notes.append(
-                f"The autopilot drove in {sum(piloted):,} records. Datasets leave them out."
+                f"The autopilot drove in {sum(autopilot):,} records. Datasets leave them out."
             )
         table = pa.table(columns | {_PICTURE: pa.array(names)})
         staged.write(STREAM, table)
@@ -90,8 +84,9 @@ class DonkeyImporter(DriveImporter):
         }
         folders = filter(Path.is_dir, [recording.path, recording.path / "images"])
         stamps = table.select([_INDEX, _STAMP])
-        if write_frames(staged, CAMERA, stamps, names, find_pictures(folders), job.progress):
-            channels["frame"] = {"from": f"{CAMERA}:image"}
+        paths = pictures.find_pictures(folders)
+        if pictures.write_frames(staged, pictures.CAMERA, stamps, names, paths, context.progress):
+            channels["frame"] = {"from": f"{pictures.CAMERA}:image"}
         time: dict[str, Any] = {"from": _STAMP, "unit": "ms"}
         steps = np.diff([record[_STAMP] for record in records])
         if len(steps) and np.median(steps) < _FASTEST_LOOP_MS:
@@ -108,7 +103,7 @@ class DonkeyImporter(DriveImporter):
             manifest.simulated = True
 
 
-def _lines(path: Path) -> Iterator[Any]:
+def _json_lines(path: Path) -> Iterator[Any]:
     """Each line's JSON value, or None for a line that a crash cut."""
     for line in read_bytes(path, _MAX_BYTES).removeprefix(codecs.BOM_UTF8).splitlines():
         if line := line.strip(b"\0 \t"):
@@ -120,12 +115,12 @@ def _lines(path: Path) -> Iterator[Any]:
 
 def _is_record(line: Any) -> bool:
     numbers = (line.get(key) if isinstance(line, dict) else None for key in (_INDEX, _STAMP))
-    return all(type(number) is int and 0 <= number < 2**43 for number in numbers)
+    return all(type(number) is int and 0 <= number < _MAX_NUMBER for number in numbers)
 
 
-def _erased(path: Path) -> set[int]:
+def _erased_indexes(path: Path) -> set[int]:
     """The records that the user deleted. They stay in the catalogs."""
-    lines = list(_lines(path)) if path.is_file() else []
+    lines = list(_json_lines(path)) if path.is_file() else []
     found = [line[_ERASED] for line in lines if isinstance(line, dict) and _ERASED in line]
     if not found or not isinstance(found[-1], list):
         raise SimlogError(
@@ -135,7 +130,7 @@ def _erased(path: Path) -> set[int]:
     return {index for index in found[-1] if isinstance(index, int)}
 
 
-def _column(values: list[Any]) -> pa.Array:
+def _to_array(values: list[Any]) -> pa.Array:
     try:
         array = pa.array(values)
         check_storable(pa.schema([("", array.type)]))

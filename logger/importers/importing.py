@@ -10,16 +10,10 @@ from typing import Any, Literal
 
 import xxhash
 
-from simlog.logger.importers.bags.finding import METADATA
-from simlog.logger.importers.bags.importer import BagImporter
-from simlog.logger.importers.carmaker.importer import ErgImporter
-from simlog.logger.importers.donkey import DonkeyImporter
-from simlog.logger.importers.mdf import MdfImporter
-from simlog.logger.importers.motec import MotecImporter
-from simlog.logger.importers.protocol import Importer, Job, Recording
+from simlog.logger.importers.bags.finding import bag_folder_of
+from simlog.logger.importers.formats import IMPORTERS
+from simlog.logger.importers.protocol import ImportContext, Importer, SourceFiles, error_with_path
 from simlog.logger.importers.tables.draft import write_draft
-from simlog.logger.importers.tables.importer import TableImporter
-from simlog.logger.importers.udacity import UdacityImporter
 from simlog.logger.ros.types import TypeLibrary
 from simlog.logger.runs.catalog import find_run, recover_all
 from simlog.logger.runs.run import Run
@@ -27,19 +21,14 @@ from simlog.logger.runs.staged import StagedRun
 from simlog.logger.store.manifests import MANIFEST, lock_run, read_manifest
 from simlog.schemas.dataset import MANIFEST as DATASET
 from simlog.schemas.dataset import is_dataset
-from simlog.schemas.errors import DamagedRunError, DiskError, SimlogError
+from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.mapping import Mapping, MappingLike, load_mapping
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import TagValue, clean_tags
 
 PathLike = str | os.PathLike[str]
-
-
-def importers() -> list[Importer[Any]]:
-    """Every format. A file goes to the first importer that wants it."""
-    folders: list[Importer[Any]] = [BagImporter(), UdacityImporter(), DonkeyImporter()]
-    return [*folders, ErgImporter(), MotecImporter(), MdfImporter(), TableImporter()]
+FoundRecording = tuple[Importer[Any], SourceFiles]
 
 
 @dataclass(frozen=True)
@@ -49,7 +38,7 @@ class Imported:
     path: Path
     run: Run
     outcome: Literal["new", "known", "replaced"]
-    """A `known` run was stored already. A `replaced` one was read again, to mend or improve it."""
+    """A `known` run was stored already. A `replaced` one was read again to fix or improve it."""
     draft: Path | None = None
     """For a table of an unknown source: a mapping for the user to check and confirm."""
 
@@ -63,7 +52,7 @@ class ImportReport:
 
     @property
     def runs(self) -> list[Run]:
-        return [each.run for each in self.imported]
+        return [item.run for item in self.imported]
 
     def check(self) -> "ImportReport":
         """Raise the first failure, if there was one."""
@@ -87,50 +76,41 @@ def import_paths(
     """
     folders = as_paths(msg_paths)
     TypeLibrary(folders)  # A mistyped folder fails before any work is done.
-    job = Job(load_mapping(mapping), folders, lambda share: None)
+    context = ImportContext(load_mapping(mapping), folders)
     cleaned, report = clean_tags(tags), ImportReport()
     recover_all(Path(logs))
     for importer, recording in find_recordings(as_paths(paths), report.failed):
-        told = job.telling(progress, recording)
+        reporting = context.reporting_to(progress, recording)
         try:
-            report.imported.append(import_one(importer, recording, Path(logs), cleaned, told))
+            report.imported.append(import_one(importer, recording, Path(logs), cleaned, reporting))
         except (SimlogError, OSError) as error:
-            report.failed[recording.path] = naming(recording.path, error)
+            report.failed[recording.path] = error_with_path(recording.path, error)
     return report
 
 
 def content_id(source: str, files: Iterable[Path]) -> str:
     """An id that depends on what the files hold, and not on their names or place."""
-    whole, buffer = xxhash.xxh3_64(), memoryview(bytearray(2**18))
+    combined, buffer = xxhash.xxh3_64(), memoryview(bytearray(2**18))
     for path in files:
         digest = xxhash.xxh3_128()
         with path.open("rb", buffering=0) as file:
             while size := file.readinto(buffer):
                 digest.update(buffer[:size])
-        whole.update(digest.digest())
-    return f"{source}-{whole.hexdigest()}"
+        combined.update(digest.digest())
+    return f"{source}-{combined.hexdigest()}"
 
 
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
 
 
-def naming(path: Path, error: SimlogError | OSError) -> SimlogError:
-    if isinstance(error, OSError):
-        problem = f"{error.filename or path}: {error.strerror or error}."
-        return SimlogError(problem, "Check the path, its rights and the disk.")
-    if isinstance(error, DiskError) or error.problem.startswith(str(path)):
-        return error
-    return type(error)(f"{path}: {error.problem}", error.remedy)
-
-
 def find_recordings(
     paths: Sequence[Path], failed: dict[Path, SimlogError]
-) -> Iterator[tuple[Importer[Any], Recording]]:
-    remedy = f"simlog imports {'; '.join(importer.reads for importer in importers())}."
-    # Files of one folder are offered together, so that the parts of a split bag stay one run.
+) -> Iterator[FoundRecording]:
+    remedy = f"simlog imports {'; '.join(importer.description for importer in IMPORTERS)}."
+    # Files of one folder are searched together, so that the parts of a split bag stay one run.
     groups: dict[tuple[Path, bool], list[Path]] = {}
-    for path in dict.fromkeys(p.parent if p.name == METADATA and p.exists() else p for p in paths):
+    for path in dict.fromkeys(map(bag_folder_of, paths)):
         if path.is_dir():
             groups[path, True] = []
         elif path.is_file():
@@ -138,18 +118,18 @@ def find_recordings(
         else:
             problem = "not a regular file" if path.exists() else "no such file or folder"
             failed[path] = SimlogError(f"{path}: {problem}.", "Check the path.")
-    for (folder, whole), named in groups.items():
-        if not whole and (folder, True) in groups:
+    for (folder, whole_folder), named in groups.items():
+        if not whole_folder and (folder, True) in groups:
             continue
         failures = len(failed)
-        if whole:
+        if whole_folder:
             found = [
-                each for files in _walk(folder, failed) for each in _offer(files, True, failed)
+                item for files in _walk(folder, failed) for item in _find_in(files, True, failed)
             ]
             if not found and len(failed) == failures:
                 failed[folder] = SimlogError(f"{folder}: holds nothing to import.", remedy)
         else:
-            found = _offer(named, False, failed)
+            found = _find_in(named, False, failed)
             # A shell's `bag/*` also names what lies beside the data, such as SQLite's -shm file.
             taken = tuple(file.name for _, recording in found for file in recording.files)
             for path in named:
@@ -159,13 +139,13 @@ def find_recordings(
 
 
 def _walk(top: Path, failed: dict[Path, SimlogError]) -> Iterator[list[Path]]:
-    """The files of each folder. Hidden ones and simlog's runs and datasets are passed over."""
+    """The files of each folder. Hidden ones and simlog's runs and datasets are skipped."""
 
-    def refused(error: OSError) -> None:
-        failed[Path(error.filename)] = naming(top, error)
+    def record_error(error: OSError) -> None:
+        failed[Path(error.filename)] = error_with_path(top, error)
 
     seen = set()
-    for folder, children, names in os.walk(top, onerror=refused, followlinks=True):
+    for folder, children, names in os.walk(top, onerror=record_error, followlinks=True):
         real = Path(folder).resolve()
         dataset = DATASET in names and is_dataset(real)
         if real in seen or dataset or (MANIFEST in names and "streams" in children):
@@ -177,14 +157,14 @@ def _walk(top: Path, failed: dict[Path, SimlogError]) -> Iterator[list[Path]]:
         yield [file for file in files if file.is_file()]
 
 
-def _offer(
+def _find_in(
     files: list[Path], whole_folder: bool, failed: dict[Path, SimlogError]
-) -> list[tuple[Importer[Any], Recording]]:
-    found: list[tuple[Importer[Any], Recording]] = []
-    for path in () if whole_folder else files:
-        if not os.access(path, os.R_OK):
+) -> list[FoundRecording]:
+    found: list[FoundRecording] = []
+    for path in files:
+        if not whole_folder and not os.access(path, os.R_OK):
             failed[path] = SimlogError(f"{path}: may not be read.", "Check its rights.")
-    for importer in importers():
+    for importer in IMPORTERS:
         taken = {file for _, recording in found for file in recording.files}
         left = [file for file in files if file not in taken and file not in failed]
         found += [(importer, recording) for recording in importer.find(left, whole_folder)]
@@ -192,42 +172,46 @@ def _offer(
 
 
 def import_one(
-    importer: Importer[Any], recording: Recording, logs: Path, tags: dict[str, TagValue], job: Job
+    importer: Importer[Any],
+    recording: SourceFiles,
+    logs: Path,
+    tags: dict[str, TagValue],
+    context: ImportContext,
 ) -> Imported:
-    job.progress(0.0)
+    context.progress(0.0)
     run_id = content_id(importer.source, recording.files)
     run = find_run(logs, run_id)
     stored = run.manifest if run else None
-    with suppress(DamagedRunError):  # Damaged Parquet is mended by reading the source again.
+    with suppress(DamagedRunError):  # Damaged Parquet is repaired by reading the source again.
         if run is not None:
             run.reader.verify(pages=True)
-            if not importer.can_improve(recording, run.manifest, job):
-                run.update(tags=tags, mapping=job.mapping)
+            if not importer.can_improve(recording, run.manifest, context):
+                run.update(tags=tags, mapping=context.mapping)
                 return Imported(recording.path, run, "known", write_draft(run, recording.path.stem))
     manifest = RunManifest(source=importer.source)
-    with StagedRun(logs, manifest, mapping=job.mapping) as staged, ExitStack() as held:
-        importer.fill(recording, staged, replace(job, stored=stored))
+    with StagedRun(logs, manifest, mapping=context.mapping) as staged, ExitStack() as locks:
+        importer.fill(recording, staged, replace(context, stored=stored))
         # The folders above it are not kept, since they may name a user.
-        manifest.details["name"] = _text(recording.path.absolute().name)
-        manifest.details["files"] = [_text(file.name) for file in recording.files]
+        manifest.details["name"] = _json_safe(recording.path.absolute().name)
+        manifest.details["files"] = [_json_safe(file.name) for file in recording.files]
         manifest.details["own_mapping"] = manifest.mapping.model_dump(
             by_alias=True, exclude_defaults=True
         )
         if stored is not None:
-            # A tag may have come meanwhile. Windows cannot rename a folder that holds a lock.
+            # A tag may have been set meanwhile. Windows cannot rename a folder that holds a lock.
             if os.name != "nt" and (lock := lock_run(logs / run_id, wait_s=60)):
-                held.callback(lock.release)
+                locks.callback(lock.release)
             _keep_edits(manifest, read_manifest(logs / run_id))
         manifest.tags |= tags
-        manifest.notes = list(map(_text, manifest.notes))
+        manifest.notes = list(map(_json_safe, manifest.notes))
         run = staged.commit(run_id, replace=stored is not None)
     if run.manifest.created != manifest.created:  # Another import of it was quicker.
-        run.update(tags=tags, mapping=job.mapping)
+        run.update(tags=tags, mapping=context.mapping)
     draft = write_draft(run, recording.path.stem)
     return Imported(recording.path, run, "replaced" if stored else "new", draft)
 
 
-def _text(name: object) -> str:
+def _json_safe(name: object) -> str:
     """A file's name may hold bytes that JSON cannot."""
     return str(name).encode(errors="replace").decode()
 
@@ -236,19 +220,19 @@ def _keep_edits(manifest: RunManifest, stored: RunManifest) -> None:
     """Carry over what a user gave the stored run: tags, marks, waivers and mapping changes."""
     manifest.created, manifest.tags = stored.created, manifest.tags | stored.tags
     manifest.marks, manifest.waived = stored.marks, stored.waived
-    own, edited = Mapping.model_validate(stored.details.get("own_mapping", {})), stored.mapping
+    original, edited = Mapping.model_validate(stored.details.get("own_mapping", {})), stored.mapping
 
     def entry(mapping: Mapping, name: str) -> object:
         source = mapping.channels.get(name)
-        return source and source.model_dump()
+        return source.model_dump() if source else None
 
     changed = {
         name: edited.channels.get(name)
-        for name in (*own.channels, *edited.channels)
-        if entry(own, name) != entry(edited, name)
+        for name in (*original.channels, *edited.channels)
+        if entry(original, name) != entry(edited, name)
     }
-    fresh = manifest.mapping
-    fresh.time, fresh.channels = edited.time or fresh.time, fresh.channels | changed
+    rebuilt = manifest.mapping
+    rebuilt.time, rebuilt.channels = edited.time or rebuilt.time, rebuilt.channels | changed
     for part in ("streams", "sensors", "invalid"):
-        before, after = getattr(own, part), getattr(edited, part)
-        getattr(fresh, part).update({k: v for k, v in after.items() if before.get(k) != v})
+        before, after = getattr(original, part), getattr(edited, part)
+        getattr(rebuilt, part).update({k: v for k, v in after.items() if before.get(k) != v})

@@ -3,36 +3,33 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 
-from simlog.logger.importers.protocol import Job
+from simlog.logger.importers.protocol import ImportContext, Importer, SourceFiles
 from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.run import Losses, RunManifest, StreamInfo
 
 CAMERA = "camera"
 _BATCH_BYTES = 16 * 2**20
 _MAX_PICTURE_BYTES = 256 * 2**20
+_TRAILER_BYTES = 1024  # Some writers pad a picture after its end marker.
+_MARKERS = {b"\xff\xd8": b"\xff\xd9", b"\x89PNG": b"IEND"}  # How JPEG and PNG start and end
 
 
-@dataclass(frozen=True)
-class Drive:
-    path: Path
-    """The folder."""
-    files: tuple[Path, ...]
-    """The lists of records. They name the pictures, and make the run's id."""
+class PictureFolderImporter(Importer[SourceFiles]):
+    """A recording is a folder. Its `files` are the lists of records that name the pictures."""
 
-
-class DriveImporter:
-    def can_improve(self, recording: Drive, stored: RunManifest, job: Job, /) -> bool:
+    def can_improve(
+        self, recording: SourceFiles, stored: RunManifest, context: ImportContext
+    ) -> bool:
         """Pictures that were missing may have arrived."""
         return bool(stored.details.get("missing_pictures"))
 
 
 def file_name(path: object) -> str:
-    """Recorders write whole paths of their own machine, which also name its user."""
+    """A path's last part. Recorders write absolute paths, which may hold a user's name."""
     return str(path).strip().replace("\\", "/").rpartition("/")[2]
 
 
@@ -50,12 +47,12 @@ def write_frames(
     pictures: dict[str, str],
     progress: Callable[[float], None],
 ) -> bool:
-    """Store `rows` with the picture that each names, where that is whole. False if none is."""
+    """Store each row whose picture is intact, with that picture. Returns whether any was."""
     kept: list[int] = []
     images: list[bytes] = []
     size = stored = 0
     for row, name in enumerate(names):
-        if (image := _whole_picture(pictures.get(name.lower()))) is not None:
+        if (image := _read_intact(pictures.get(name.lower()))) is not None:
             kept.append(row)
             images.append(image)
             size += len(image)
@@ -76,10 +73,12 @@ def write_frames(
     return bool(stored)
 
 
-def _whole_picture(path: str | None) -> bytes | None:
+def _read_intact(path: str | None) -> bytes | None:
     if path is None:
         return None
     with io.FileIO(path) as file:
         data = file.readall() if os.fstat(file.fileno()).st_size <= _MAX_PICTURE_BYTES else b""
-    jpeg = data.startswith(b"\xff\xd8") and b"\xff\xd9" in data[-1024:]
-    return data if jpeg or (data.startswith(b"\x89PNG") and b"IEND" in data[-1024:]) else None
+    for start, end in _MARKERS.items():
+        if data.startswith(start) and end in data[-_TRAILER_BYTES:]:
+            return data
+    return None

@@ -1,4 +1,8 @@
-"""What an importer is. To add a format, write one and list it in `importing.importers`."""
+"""What an importer is.
+
+To add a format, write one file or folder beside this one, and list its importer in
+`formats.IMPORTERS`. A format of single files subclasses `FileImporter`, as `motec.py` does.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -6,55 +10,80 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from simlog.logger.runs.staged import StagedRun
+from simlog.schemas.errors import DiskError, SimlogError
 from simlog.schemas.mapping import Mapping
-from simlog.schemas.progress import Progress
+from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 
 
-class Recording(Protocol):
-    """The files that become one run."""
+@dataclass
+class SourceFiles:
+    """The files of one recording, which become one run."""
 
-    @property
-    def path(self) -> Path:
-        """The folder or file that messages name."""
-
-    @property
-    def files(self) -> Sequence[Path]:
-        """The files whose content, in this order, makes the run's id."""
+    path: Path
+    """The folder or file that messages name."""
+    files: Sequence[Path]
+    """The files whose content, in this order, makes the run's id."""
 
 
 @dataclass(frozen=True)
-class Job:
-    """What an importer is told besides the recording."""
+class ImportContext:
+    """What an importer is given besides the recording."""
 
     mapping: Mapping | None
     """The user's. The staged run applies it; an importer may read it to find its time column."""
     msg_paths: Sequence[Path]
-    progress: Callable[[float], None]
-    """Takes the share of the recording that has been read."""
+    progress: Callable[[float], None] = quiet
+    """Takes the fraction of the recording that has been read."""
     stored: RunManifest | None = None
     """The run that this import will replace."""
 
-    def telling(self, progress: Progress, recording: Recording) -> "Job":
-        return replace(
-            self, progress=lambda share: progress(f"Importing {recording.path.name}", share, 1)
-        )
+    def reporting_to(self, progress: Progress, recording: SourceFiles) -> "ImportContext":
+        stage = f"Importing {recording.path.name}"
+        return replace(self, progress=lambda fraction: progress(stage, fraction, 1))
 
 
-Found = TypeVar("Found", bound=Recording)
+Files = TypeVar("Files", bound=SourceFiles)
 
 
-class Importer(Protocol[Found]):
+class Importer(Protocol[Files]):
     source: str
     """The `source` of its runs, and the start of their ids."""
-    reads: str
-    """What it reads, in words for an error message."""
+    description: str
+    """The files that it reads, as an error message lists them."""
 
-    def find(self, files: Sequence[Path], whole_folder: bool) -> Sequence[Found]:
+    def find(self, files: Sequence[Path], whole_folder: bool) -> Sequence[Files]:
         """Its recordings among files of one folder: all of them, or those that a user named."""
 
-    def fill(self, recording: Found, staged: StagedRun, job: Job, /) -> None:
+    def fill(self, recording: Files, staged: StagedRun, context: ImportContext) -> None:
         """Write the streams, and set the manifest's mapping, status, notes and tags."""
 
-    def can_improve(self, recording: Found, stored: RunManifest, job: Job, /) -> bool:
-        """Whether reading a stored recording again with this job may give a better run."""
+    def can_improve(self, recording: Files, stored: RunManifest, context: ImportContext) -> bool:
+        """Whether importing a stored recording again may give a better run."""
+        return False
+
+
+class FileImporter(Importer[SourceFiles]):
+    """Takes each file whose name has one of `endings` as a recording."""
+
+    endings: tuple[str, ...]
+
+    def find(self, files: Sequence[Path], whole_folder: bool) -> list[SourceFiles]:
+        matching = (path for path in files if path.name.lower().endswith(self.endings))
+        return [SourceFiles(path, [path]) for path in matching]
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough of a file's start to hold any format's magic number."""
+    with path.open("rb") as file:
+        return file.read(16)
+
+
+def error_with_path(path: Path, error: SimlogError | OSError) -> SimlogError:
+    """The error, as a SimlogError whose message names the file."""
+    if isinstance(error, OSError):
+        problem = f"{error.filename or path}: {error.strerror or error}."
+        return SimlogError(problem, "Check the path, its rights and the disk.")
+    if isinstance(error, DiskError) or error.problem.startswith(str(path)):
+        return error
+    return type(error)(f"{path}: {error.problem}", error.remedy)

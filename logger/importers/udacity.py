@@ -3,15 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from simlog.logger.importers.pictures import (
-    CAMERA,
-    Drive,
-    DriveImporter,
-    file_name,
-    find_pictures,
-    write_frames,
-)
-from simlog.logger.importers.protocol import Job
+from simlog.logger.importers import pictures
+from simlog.logger.importers.protocol import ImportContext, SourceFiles
 from simlog.logger.importers.tables.text import TruncatedTextError, text_blocks
 from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.errors import SimlogError
@@ -19,7 +12,7 @@ from simlog.schemas.mapping import Mapping, clock_column
 
 STREAM = "driving_log"
 _HEAD_BYTES = 4096
-_CAMERAS = {"center": CAMERA, "left": "camera_left", "right": "camera_right"}
+_CAMERAS = {"center": pictures.CAMERA, "left": "camera_left", "right": "camera_right"}
 _COLUMNS = [*_CAMERAS, "steering", "throttle", "brake", "speed"]
 _CHANNELS = {
     "steering_input": {"from": f"{STREAM}:steering", "sign": -1},
@@ -29,38 +22,38 @@ _CHANNELS = {
 }
 
 
-class UdacityImporter(DriveImporter):
+class UdacityImporter(pictures.PictureFolderImporter):
     source = "udacity"
-    reads = "Udacity folders (driving_log.csv)"
+    description = "Udacity folders (driving_log.csv)"
 
-    def find(self, files: Sequence[Path], whole_folder: bool) -> list[Drive]:
+    def find(self, files: Sequence[Path], whole_folder: bool) -> list[SourceFiles]:
         logs = [path for path in files if path.name.lower() == "driving_log.csv"]
-        return [Drive(path.parent, (path,)) for path in logs if _names_pictures(path)]
+        return [SourceFiles(path.parent, (path,)) for path in logs if _names_pictures(path)]
 
-    def fill(self, recording: Drive, staged: StagedRun, job: Job, /) -> None:
+    def fill(self, recording: SourceFiles, staged: StagedRun, context: ImportContext) -> None:
         import polars as pl
 
-        from simlog.logger.importers.tables.delimited import Delimited
+        from simlog.logger.importers.tables.delimited import DelimitedFile
         from simlog.logger.importers.tables.storing import note_faults
 
-        table = Delimited(recording.files[0])
+        table = DelimitedFile(recording.files[0])
         log = pl.concat(table.frames())
-        log = log.select(
-            name for name in log.columns if log[name].count() or name in log.columns[:7]
-        )
-        if log.width != len(_COLUMNS) or not all(kind.is_numeric() for kind in log.dtypes[3:]):
+        log = log.drop(name for name in log.columns[len(_COLUMNS) :] if not log[name].count())
+        numeric = all(dtype.is_numeric() for dtype in log.dtypes[len(_CAMERAS) :])
+        if log.width != len(_COLUMNS) or not numeric:
             raise SimlogError(
                 f"driving_log.csv has {log.width} columns, not three pictures and four numbers.",
                 "If the simulator wrote decimal commas, replace them with points.",
             )
         log.columns = _COLUMNS
         log = log.with_columns(
-            pl.Series(name, [file_name(path or "") for path in log[name]]) for name in _CAMERAS
+            pl.Series(name, [pictures.file_name(path or "") for path in log[name]])
+            for name in _CAMERAS
         )
         stamp = pl.col("center").str.extract(r"(\d{4}(?:_\d\d){5}_\d{3})")
         time = stamp.str.to_datetime("%Y_%m_%d_%H_%M_%S_%3f", time_unit="ns", strict=False)
         times = log.select(time.cast(pl.Int64).alias(clock_column("source")))
-        if not times.to_series().count() and not (job.mapping and job.mapping.time):
+        if not times.to_series().count() and not (context.mapping and context.mapping.time):
             raise SimlogError(
                 "the pictures' names hold no times, as center_2020_05_09_22_17_06_919.jpg does.",
                 "Give the rate in a mapping: [time] with rate_hz = 10.",
@@ -69,18 +62,19 @@ class UdacityImporter(DriveImporter):
         note_faults(table, staged.declare(STREAM), staged.manifest)
 
         inside = (path for path in recording.path.iterdir() if path.name.lower() == "img")
-        pictures = find_pictures([recording.path, *filter(Path.is_dir, inside)])
+        paths = pictures.find_pictures([recording.path, *filter(Path.is_dir, inside)])
+        stamps = times.to_arrow()
         stored = [
-            write_frames(staged, stream, times.to_arrow(), list(log[name]), pictures, job.progress)
+            pictures.write_frames(staged, stream, stamps, list(log[name]), paths, context.progress)
             for name, stream in _CAMERAS.items()
         ]
-        frame = {"frame": f"{CAMERA}:image"} if stored[0] else {}
+        frame = {"frame": f"{pictures.CAMERA}:image"} if stored[0] else {}
         staged.manifest.mapping = Mapping.model_validate({"channels": _CHANNELS | frame})
         staged.manifest.simulated = True
 
 
 def _names_pictures(path: Path) -> bool:
-    """Any logger may call its table driving_log.csv."""
+    """Whether a table lists pictures. Other loggers may use the name driving_log.csv too."""
     try:
         start = next(text_blocks(path), b"")[:_HEAD_BYTES].lower()
     except (OSError, SimlogError, TruncatedTextError):

@@ -1,4 +1,4 @@
-"""Decodes batches of CDR messages to Arrow, for live recording and for bags alike."""
+"""Decodes batches of CDR messages to Arrow, for both live recording and bags."""
 
 from collections.abc import Sequence
 
@@ -7,16 +7,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from simlog.logger.arrays import from_numpy
-from simlog.logger.ros.layout import BLOCK, TEXT, Bytes, Column, Ints, Layout, Walk
-from simlog.logger.ros.pattern import Pattern
-from simlog.logger.ros.payloads import Payloads, as_lists, as_numbers, checked, offsets_of
-from simlog.logger.ros.types import PRIMITIVES, STRINGS, MessageType
+from simlog.logger.ros import layout
+from simlog.logger.ros.layout import BLOCK, TEXT, Bytes, CdrProgram, Ints, LeafColumn, Locations
+from simlog.logger.ros.pattern import FixedLayout
+from simlog.logger.ros.payloads import Payloads, as_lists, as_numbers, offsets_of, validated
+from simlog.logger.ros.types import STRINGS, MessageType
 
 UNDECODED = "_undecoded"
 """The column that keeps the bytes of a message which its other columns do not hold in full."""
 
-_PATTERN_BYTES = 4096
-"""A longer message gains nothing from a pattern."""
+_MAX_FIXED_BYTES = 4096
+"""A longer message decodes no quicker with a `FixedLayout`."""
 
 
 class Decoder:
@@ -30,11 +31,11 @@ class Decoder:
 
     def __init__(self, message: MessageType, *, strict: bool = False) -> None:
         self.message = message
-        self._layout = Layout(message, strict)
-        self._pattern: Pattern | None = None
+        self._program = CdrProgram(message, strict)
+        self._fixed: FixedLayout | None = None
         self._last_length = 0
         self.schema = pa.schema(
-            [*((c.name, _arrow_type(c)) for c in self._layout.columns), (UNDECODED, pa.binary())]
+            [*((c.name, _arrow_type(c)) for c in self._program.columns), (UNDECODED, pa.binary())]
         )
 
     def decode(self, payloads: Payloads | Sequence[bytes]) -> pa.RecordBatch:
@@ -44,50 +45,52 @@ class Decoder:
     def columns(self, payloads: Payloads | Sequence[bytes]) -> list[pa.Array]:
         """The columns of `decode`."""
         if (table := _as_table(payloads)) is not None:
-            length, pattern = table.shape[1], self._pattern
-            columns = pattern.columns(table) if pattern else None
+            length, fixed = table.shape[1], self._fixed
+            columns = fixed.columns(table) if fixed else None
             if columns is None and (len(table) > 1 or length == self._last_length):
-                self._pattern = pattern = Pattern.of(self._layout, table)
-                columns = pattern.columns(table) if pattern else None
+                self._fixed = fixed = FixedLayout.of(self._program, table)
+                columns = fixed.columns(table) if fixed else None
             self._last_length = length
             if columns is not None:
                 return columns
-        return self._walked(checked(payloads))
+        return self._decode_general(validated(payloads))
 
-    def _walked(self, payloads: Payloads) -> list[pa.Array]:
+    def _decode_general(self, payloads: Payloads) -> list[pa.Array]:
         orders = np.zeros(len(payloads), np.uint8)
-        whole = payloads.lengths > 1
-        orders[whole] = payloads.data[payloads.starts[whole] + 1]
-        places = np.full(len(payloads), -1)
-        keep = np.ones(len(payloads), np.bool_)
+        has_order = payloads.lengths > layout.BYTE_ORDER_AT
+        orders[has_order] = payloads.data[payloads.starts[has_order] + layout.BYTE_ORDER_AT]
+        sources = np.full(len(payloads), -1)
+        keep_bytes = np.ones(len(payloads), np.bool_)
         parts: list[list[pa.Array]] = []
-        for big_endian in (False, True) if not orders.all() else (False,):
-            walk = self._layout.walk(payloads.data, payloads.starts, payloads.lengths, big_endian)
-            gather = _Gather(self._layout, payloads.data, walk, big_endian)
+        byte_orders = [False] if orders.all() else [False, True]
+        for big_endian in byte_orders:
+            walk = self._program.walk(payloads.data, payloads.starts, payloads.lengths, big_endian)
+            gather = _ColumnGatherer(self._program, payloads.data, walk, big_endian)
             rows = np.flatnonzero(walk.fits)
-            places[rows] = np.arange(len(rows)) + places.max(initial=-1) + 1
-            parts.append([gather.column(column) for column in self._layout.columns])
-            keep[rows] = gather.garbled
+            sources[rows] = np.arange(len(rows)) + sources.max(initial=-1) + 1
+            parts.append([gather.column(column) for column in self._program.columns])
+            keep_bytes[rows] = gather.invalid_text
         columns = parts[0]
         if len(columns[0]) < len(payloads):
-            indices = from_numpy(places, places >= 0)
+            indices = from_numpy(sources, sources >= 0)
             columns = [pa.concat_arrays(part).take(indices) for part in zip(*parts, strict=True)]
         undecoded = pa.nulls(len(payloads), pa.binary())
-        if keep.any():
-            undecoded = payloads.pick(keep).binary().take(from_numpy(keep.cumsum() - 1, keep))
+        if keep_bytes.any():
+            indices = from_numpy(keep_bytes.cumsum() - 1, keep_bytes)
+            undecoded = payloads.pick(keep_bytes).binary().take(indices)
         return [*columns, undecoded]
 
 
 def _as_table(payloads: Payloads | Sequence[bytes]) -> Bytes | None:
     """Short messages of one length, as the rows of a table."""
     if not isinstance(payloads, Payloads):
-        if len(set(map(len, payloads))) != 1 or not 0 < len(payloads[0]) <= _PATTERN_BYTES:
+        if len(set(map(len, payloads))) != 1 or not 0 < len(payloads[0]) <= _MAX_FIXED_BYTES:
             return None
         return np.frombuffer(b"".join(payloads), np.uint8).reshape(len(payloads), -1)
     length = int(payloads.lengths[0]) if len(payloads) else 0
-    if not 0 < length <= _PATTERN_BYTES or (payloads.lengths != length).any():
+    if not 0 < length <= _MAX_FIXED_BYTES or (payloads.lengths != length).any():
         return None
-    return _rows_at(checked(payloads).data, payloads.starts, length)
+    return _rows_at(validated(payloads).data, payloads.starts, length)
 
 
 def _rows_at(data: Bytes, starts: Ints, size: int) -> Bytes:
@@ -96,32 +99,32 @@ def _rows_at(data: Bytes, starts: Ints, size: int) -> Bytes:
     return rows
 
 
-def _arrow_type(column: Column) -> pa.DataType:
+def _arrow_type(column: LeafColumn) -> pa.DataType:
     field = column.field
     if field.type in STRINGS:
-        kind = pa.string()
+        arrow_type = pa.string()
     elif column.is_binary:
-        kind = pa.binary()
+        arrow_type = pa.binary()
     else:
-        kind = pa.from_numpy_dtype("?" if field.type == "bool" else PRIMITIVES[str(field.type)])
-        kind = pa.list_(kind) if field.many else kind
+        arrow_type = pa.bool_() if field.type == "bool" else pa.from_numpy_dtype(column.dtype())
+        arrow_type = pa.list_(arrow_type) if field.many else arrow_type
     for _ in column.lists:
-        kind = pa.list_(kind)
-    return kind
+        arrow_type = pa.list_(arrow_type)
+    return arrow_type
 
 
-class _Gather:
+class _ColumnGatherer:
     """Copies the columns of one walk out of its buffer."""
 
-    def __init__(self, layout: Layout, data: Bytes, walk: Walk, big_endian: bool) -> None:
-        self._layout, self._data, self._walk = layout, data, walk
+    def __init__(self, program: CdrProgram, data: Bytes, walk: Locations, big_endian: bool) -> None:
+        self._program, self._data, self._walk = program, data, walk
         self._big_endian = big_endian
         self._block: tuple[int, Bytes] = (-1, data)
         self._list_offsets: dict[int, NDArray[np.int32]] = {}
-        self.garbled = np.zeros(np.count_nonzero(walk.fits), np.bool_)
-        """The rows in which some text had to be mended."""
+        self.invalid_text = np.zeros(np.count_nonzero(walk.fits), np.bool_)
+        """The rows in which some text held invalid bytes, which were replaced."""
 
-    def column(self, column: Column) -> pa.Array:
+    def column(self, column: LeafColumn) -> pa.Array:
         for step in column.lists:
             if step not in self._list_offsets:
                 self._list_offsets[step] = offsets_of(self._walk.counts[step])
@@ -130,22 +133,23 @@ class _Gather:
             values = as_lists(self._list_offsets[step], values)
         return values
 
-    def _leaves(self, column: Column) -> pa.Array:
+    def _leaves(self, column: LeafColumn) -> pa.Array:
         field = column.field
-        kind, _, size = self._layout.steps[column.step]
+        opcode, _, size = self._program.steps[column.step]
         positions, counts = self._walk.positions[column.step], self._walk.counts[column.step]
-        if kind == BLOCK:
+        if opcode == BLOCK:
             return self._from_block(column, positions, size)
-        lengths = np.maximum(counts - 1, 0) if kind == TEXT else counts * size
+        lengths = np.maximum(counts - 1, 0) if opcode == TEXT else counts * size
         raw = Payloads(self._data, positions, lengths).binary()
         if column.is_binary:
             return raw
         if field.type == "wstring":
-            wide = (np.frombuffer(text, "<>"[self._big_endian] + "u4") for text in raw.to_pylist())
+            dtype = ">u4" if self._big_endian else "<u4"
+            wide = (np.frombuffer(text, dtype) for text in raw.to_pylist())
             # What is no UTF-16 unit becomes a lone surrogate, so that its message is kept.
-            units = (np.where(each >> 16, 0xDC00, each).astype("<u2") for each in wide)
-            return self._texts(column, [each.tobytes() for each in units], "utf-16-le")
-        if kind == TEXT:
+            units = (np.where(codes >> 16, 0xDC00, codes).astype("<u2") for codes in wide)
+            return self._texts(column, [codes.tobytes() for codes in units], "utf-16-le")
+        if opcode == TEXT:
             try:
                 return raw.cast(pa.string())
             except pa.ArrowInvalid:
@@ -155,7 +159,7 @@ class _Gather:
         )
         return as_lists(offsets_of(counts), as_numbers(field.type, flat))
 
-    def _from_block(self, column: Column, positions: Ints, size: int) -> pa.Array:
+    def _from_block(self, column: LeafColumn, positions: Ints, size: int) -> pa.Array:
         if self._block[0] != column.step:
             self._block = column.step, _rows_at(self._data, positions, size)
         field, dtype = column.field, column.dtype(self._big_endian)
@@ -166,10 +170,10 @@ class _Gather:
             return values
         return as_lists(np.arange(0, len(values) + 1, field.length, dtype=np.int32), values)
 
-    def _texts(self, column: Column, raw: list[bytes], encoding: str) -> pa.Array:
+    def _texts(self, column: LeafColumn, raw: list[bytes], encoding: str) -> pa.Array:
         texts = [text.decode(encoding, "replace") for text in raw]
         items = np.flatnonzero([t.encode(encoding) != r for t, r in zip(texts, raw, strict=True)])
         for step in reversed(column.lists):
             items = np.searchsorted(self._list_offsets[step], items, side="right") - 1
-        self.garbled[items] = True
+        self.invalid_text[items] = True
         return Payloads.join([text.encode() for text in texts]).binary().cast(pa.string())

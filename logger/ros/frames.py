@@ -18,7 +18,7 @@ COMPRESSED = "sensor_msgs/msg/CompressedImage"
 FRAME_TYPES = frozenset({RAW, COMPRESSED})
 
 _WRAPPED = "bytes"
-_PICTURES = {  # encoding: Pillow's mode, its name for the bytes' order, bytes per pixel
+_PIXEL_FORMATS = {  # encoding: Pillow's mode, its name for the bytes' order, bytes per pixel
     "rgb8": ("RGB", "RGB", 3),
     "bgr8": ("RGB", "BGR", 3),
     "8UC3": ("RGB", "BGR", 3),
@@ -37,19 +37,21 @@ _LAYOUT = {
     "is_bigendian": pa.uint8(),
 }
 _PNG_KINDS = {"L": (8, 0), "I;16": (16, 0), "RGB": (8, 2), "RGBA": (8, 6)}  # bits, colour type
-_PNG_UP = 2
+_PNG_UP = 2  # The filter that subtracts the row above
 
 
-def _is_plain(layout: dict[str, Any], size: int) -> bool:
-    if layout["encoding"] not in _PICTURES:
+def _is_picture(layout: dict[str, Any], size: int) -> bool:
+    if layout["encoding"] not in _PIXEL_FORMATS:
         return False
-    row = layout["width"] * _PICTURES[layout["encoding"]][2]
+    _, _, pixel_bytes = _PIXEL_FORMATS[layout["encoding"]]
+    row = layout["width"] * pixel_bytes
     return bool(0 < row <= layout["step"] and 0 < size == layout["step"] * layout["height"])
 
 
 def _swapped(data: bytes, layout: dict[str, Any]) -> bytes:
     """Tightly packed pixels, between the message's byte order and little-endian."""
-    if _PICTURES[layout["encoding"]][2] == 2 and layout["is_bigendian"]:
+    mode, _, _ = _PIXEL_FORMATS[layout["encoding"]]
+    if mode == "I;16" and layout["is_bigendian"]:
         return np.frombuffer(data, np.uint16).byteswap().tobytes()
     return data
 
@@ -65,16 +67,16 @@ def _png(mode: str, order: str, size: tuple[int, int], data: bytes, compress: bo
     lines = np.empty((size[1], rows.shape[1] + 1), np.uint8)
     lines[:, 0], lines[0, 1:] = _PNG_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
-    packer = zlib.compressobj(int(compress), strategy=zlib.Z_RLE)
+    compressor = zlib.compressobj(int(compress), strategy=zlib.Z_RLE)
     chunks = {
         b"IHDR": struct.pack(">IIBBxxx", *size, *_PNG_KINDS[mode]),
-        b"IDAT": packer.compress(lines.data) + packer.flush(),
+        b"IDAT": compressor.compress(lines.data) + compressor.flush(),
         b"IEND": b"",
     }
     pieces = [b"\x89PNG\r\n\x1a\n"]
     for name, body in chunks.items():
-        check = zlib.crc32(body, zlib.crc32(name))
-        pieces += [struct.pack(">I", len(body)), name, body, struct.pack(">I", check)]
+        crc = zlib.crc32(body, zlib.crc32(name))
+        pieces += [struct.pack(">I", len(body)), name, body, struct.pack(">I", crc)]
     return b"".join(pieces)
 
 
@@ -84,12 +86,12 @@ def _wrap(data: bytes, rows: int, compress: bool) -> bytes | None:
 
 
 def _from_raw(data: bytes, layout: dict[str, Any], compress: bool) -> tuple[bytes | None, str]:
-    if not _is_plain(layout, len(data)):
+    if not _is_picture(layout, len(data)):
         return _wrap(data, layout["height"], compress), _WRAPPED
-    mode, order, depth = _PICTURES[layout["encoding"]]
+    mode, order, pixel_bytes = _PIXEL_FORMATS[layout["encoding"]]
     width, height = layout["width"], layout["height"]
-    if layout["step"] != width * depth:
-        data = np.frombuffer(data, np.uint8).reshape(height, -1)[:, : width * depth].tobytes()
+    if layout["step"] != width * pixel_bytes:
+        data = np.frombuffer(data, np.uint8).reshape(height, -1)[:, : width * pixel_bytes].tobytes()
     return _png(mode, order, (width, height), _swapped(data, layout), compress), "png"
 
 
@@ -109,10 +111,10 @@ def _replace(batch: pa.RecordBatch, old: set[str], new: dict[str, pa.Array]) -> 
 
 
 def holds_frames(schema: pa.Schema, type_name: str) -> bool:
-    """Whether decoded rows are image messages, and not of another type that bears their name."""
+    """Whether decoded rows are image messages, and not of another type with the same name."""
     fields = {(field.name, field.type) for field in schema}
-    own = _LAYOUT if type_name == RAW else {"format": pa.string()}
-    return type_name in FRAME_TYPES and {("data", pa.binary()), *own.items()} <= fields
+    required = _LAYOUT if type_name == RAW else {"format": pa.string()}
+    return type_name in FRAME_TYPES and {("data", pa.binary()), *required.items()} <= fields
 
 
 def to_frames(batch: pa.RecordBatch, type_name: str, compress: bool = True) -> pa.RecordBatch:
@@ -120,15 +122,15 @@ def to_frames(batch: pa.RecordBatch, type_name: str, compress: bool = True) -> p
 
     An empty message has a null `image`. Without `compress`, the PNGs are large and quick to make.
     """
-    datas = (value.as_py() or b"" for value in batch["data"])
+    blobs = (value.as_py() or b"" for value in batch["data"])
     if type_name == RAW:
-        made = [_from_raw(*pair, compress) for pair in zip(datas, _layouts(batch), strict=True)]
+        frames = [_from_raw(*pair, compress) for pair in zip(blobs, _layouts(batch), strict=True)]
     else:
         names = (name or "" for name in batch["format"].to_pylist())
-        made = [_from_compressed(*pair, compress) for pair in zip(datas, names, strict=True)]
+        frames = [_from_compressed(*pair, compress) for pair in zip(blobs, names, strict=True)]
     columns = {
-        "image": pa.array([image for image, _ in made], pa.binary()),
-        "format": pa.array([name for _, name in made], pa.string()),
+        "image": pa.array([image for image, _ in frames], pa.binary()),
+        "format": pa.array([name for _, name in frames], pa.string()),
     }
     return _replace(batch, {"data", "format"}, columns)
 
@@ -142,7 +144,7 @@ def _pixels(image: bytes | None, layout: dict[str, Any] | None) -> bytes:
     picture = Image.open(io.BytesIO(image))
     if layout is None:
         return picture.tobytes()
-    mode, order, _ = _PICTURES[layout["encoding"]]
+    mode, order, _ = _PIXEL_FORMATS[layout["encoding"]]
     picture = picture if picture.mode == mode else picture.convert(mode)  # type: ignore[assignment]
     rows = np.frombuffer(_swapped(picture.tobytes("raw", order), layout), np.uint8)
     packed = rows.reshape(layout["height"], -1)
@@ -154,15 +156,15 @@ def from_frames(batch: pa.RecordBatch, type_name: str) -> pa.RecordBatch:
     pairs = list(zip(batch["image"].to_pylist(), batch["format"].to_pylist(), strict=True))
     columns = {}
     if type_name == RAW:
-        datas = [
+        blobs = [
             _pixels(image, None if name == _WRAPPED else layout)
             for (image, name), layout in zip(pairs, _layouts(batch), strict=True)
         ]
     else:
         mark = f"{_WRAPPED}; "
-        datas = [_pixels(image, None) if name.startswith(mark) else image for image, name in pairs]
+        blobs = [_pixels(image, None) if name.startswith(mark) else image for image, name in pairs]
         columns["format"] = pa.array([name.removeprefix(mark) for _, name in pairs], pa.string())
-    return _replace(batch, {"image", "format"}, columns | {"data": pa.array(datas, pa.binary())})
+    return _replace(batch, {"image", "format"}, columns | {"data": pa.array(blobs, pa.binary())})
 
 
 def has_pictures(batch: pa.RecordBatch, type_name: str) -> bool:
@@ -171,5 +173,5 @@ def has_pictures(batch: pa.RecordBatch, type_name: str) -> bool:
         names = batch["format"].to_pylist() if "image" in batch.schema.names else []
         return any(not str(name).startswith(_WRAPPED) for name in names)
     if type_name == RAW:
-        return any(name in _PICTURES for name in batch["encoding"].to_pylist())
+        return any(name in _PIXEL_FORMATS for name in batch["encoding"].to_pylist())
     return any((value.as_py() or b"").startswith(_SIGNATURES) for value in batch["data"])

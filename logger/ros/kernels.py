@@ -15,9 +15,11 @@ import numpy as np
 
 from simlog.logger.compiling import compiled
 
-_PATIENCE_S = 0.15
-_BUSY_SHARE = 0.1
-_MANY_STEPS = 300_000
+# A loop is compiled once it has taken both this long and this fraction of the time since its
+# first call, or when one call has more steps than this.
+_MAX_INTERPRETED_S = 0.15
+_MAX_INTERPRETED_FRACTION = 0.1
+_MAX_INTERPRETED_STEPS = 300_000
 _may_compile = ContextVar("may_compile", default=True)
 
 
@@ -48,8 +50,8 @@ class Kernel:
         self._first_call: float | None = None
 
     def __call__(self, *arguments: Any, steps: int) -> int:
-        """Run the loop. `steps` is a rough count of its turns."""
-        if self._compiled is None and (Kernel.compiling or steps > _MANY_STEPS):
+        """Run the loop. `steps` is a rough count of its iterations."""
+        if self._compiled is None and (Kernel.compiling or steps > _MAX_INTERPRETED_STEPS):
             Kernel.compiling = True
             if _may_compile.get():
                 self._compile(arguments)
@@ -66,7 +68,8 @@ class Kernel:
         result = self._function(*(a.data if isinstance(a, np.ndarray) else a for a in arguments))
         now = time.perf_counter()
         self._spent += now - began
-        if self._spent > max(_PATIENCE_S, _BUSY_SHARE * (now - self._first_call)):
+        elapsed = now - self._first_call
+        if self._spent > max(_MAX_INTERPRETED_S, _MAX_INTERPRETED_FRACTION * elapsed):
             Kernel.compiling = True
         return result
 

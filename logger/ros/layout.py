@@ -5,42 +5,55 @@ tape of (step, position, count), from which whole columns are then gathered at o
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simlog.logger.ros.kernels import Kernel
-from simlog.logger.ros.types import PRIMITIVES, DefinitionError, Field, MessageType
+from simlog.logger.ros.types import PRIMITIVES, DefinitionError, MessageField, MessageType
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 MAX_COLUMNS = 20_000
-HEADER = 4
+HEADER_BYTES = 4
 """The encapsulation header. Alignment counts from its end."""
 
-# A step is (kind, alignment, size). For LOOP and AGAIN, the size is the step to jump to.
+BYTE_ORDER_AT = 1  # In the header, after a zero: 0 for big-endian CDR, 1 for little-endian
+LENGTH_BYTES = 4
+"""The uint32 before a string or a sequence."""
+MAX_PADDING = 3
+"""A message may be padded to a multiple of four bytes."""
+_PADDING_PER_SEQUENCE = 8
+
+# A step is three integers. For LOOP and END_LOOP, the size is the step to jump to.
+OPCODE, ALIGNMENT, SIZE, STEP_WIDTH = 0, 1, 2, 3
+_TAPE_WIDTH = 3
+_NEXT_ROW, _TAPE_USED = 0, 1  # The state in which a walk resumes after its tape has grown
+
+# The opcodes:
 BLOCK = 0  # primitives at fixed distances from each other
 TEXT = 1  # a length, then that many bytes, the last of them zero
 COUNT = 2  # a length, for the step that follows
 REPEAT = 3  # a length that the type fixes
 VALUES = 4  # that many primitives
-LOOP = 5  # that many turns of the steps up to the matching AGAIN
-AGAIN = 6
+LOOP = 5  # that many iterations of the steps up to the matching END_LOOP
+END_LOOP = 6
 
 
 @dataclass(frozen=True)
-class Column:
+class LeafColumn:
     """One leaf field."""
 
     name: str
-    field: Field
+    field: MessageField
     step: int
-    offset: int
-    """Within a BLOCK."""
     lists: tuple[int, ...]
     """The COUNT and REPEAT steps of the lists around it, outermost first."""
+    offset: int = 0
+    """Within a BLOCK."""
 
     @property
     def is_binary(self) -> bool:
@@ -49,11 +62,11 @@ class Column:
 
     def dtype(self, big_endian: bool = False) -> np.dtype[Any]:
         """Of a primitive, as it lies in a message."""
-        return np.dtype("<>"[big_endian] + PRIMITIVES[str(self.field.type)])
+        return np.dtype((">" if big_endian else "<") + PRIMITIVES[str(self.field.type)])
 
 
 @dataclass(frozen=True)
-class Walk:
+class Locations:
     """Where the messages that fit their type hold each step, in message order."""
 
     fits: NDArray[np.bool_]
@@ -61,18 +74,18 @@ class Walk:
     counts: list[Ints]
 
 
-class Layout:
+class CdrProgram:
     """With `strict`, a message that goes on after its last field does not fit."""
 
     def __init__(self, message: MessageType, strict: bool = False) -> None:
         self.strict = strict
-        self.columns: list[Column] = []
+        self.columns: list[LeafColumn] = []
         self.steps: list[list[int]] = []
         self._add_message(message, "", ())
         self._program = np.array(self.steps, np.int64).ravel()
 
-    def _add_step(self, kind: int, alignment: int = 1, size: int = 0) -> int:
-        self.steps.append([kind, alignment, size])
+    def _add_step(self, opcode: int, alignment: int = 1, size: int = 0) -> int:
+        self.steps.append([opcode, alignment, size])
         return len(self.steps) - 1
 
     def _add_message(self, message: MessageType, prefix: str, lists: tuple[int, ...]) -> None:
@@ -88,49 +101,66 @@ class Layout:
             elif not field.many:
                 self._add_item(name, field, lists)
             else:
-                count = self._add_step(*((REPEAT, 1, field.length) if field.length else (COUNT, 4)))
+                if field.length:
+                    count = self._add_step(REPEAT, size=field.length)
+                else:
+                    count = self._add_step(COUNT, LENGTH_BYTES)
                 loop = self._add_step(LOOP)
                 self._add_item(name, field, (*lists, count))
-                self.steps[loop][2] = self._add_step(AGAIN, 1, loop + 1) + 1
+                self.steps[loop][SIZE] = self._add_step(END_LOOP, size=loop + 1) + 1
 
-    def _add_item(self, name: str, field: Field, lists: tuple[int, ...]) -> None:
+    def _add_item(self, name: str, field: MessageField, lists: tuple[int, ...]) -> None:
         if isinstance(field.type, MessageType):
             self._add_message(field.type, f"{name}.", lists)
         elif field.type == "string":
-            self.columns.append(Column(name, field, self._add_step(TEXT, 4), 0, lists))
+            self.columns.append(LeafColumn(name, field, self._add_step(TEXT, LENGTH_BYTES), lists))
         else:  # ROS 2 sends each UTF-16 unit of a wstring as four bytes.
-            self._add_step(COUNT, 4)
-            self.columns.append(Column(name, field, self._add_step(VALUES, 4, 4), 0, lists))
+            self.columns.append(LeafColumn(name, field, self._add_sequence(4), lists))
 
-    def _add_primitive(self, name: str, field: Field, lists: tuple[int, ...]) -> None:
+    def _add_sequence(self, size: int) -> int:
+        self._add_step(COUNT, LENGTH_BYTES)
+        return self._add_step(VALUES, size, size)
+
+    def _add_primitive(self, name: str, field: MessageField, lists: tuple[int, ...]) -> None:
         size = np.dtype(PRIMITIVES[str(field.type)]).itemsize
         if field.many and not field.length:
-            self._add_step(COUNT, 4)
-            self.columns.append(Column(name, field, self._add_step(VALUES, size, size), 0, lists))
+            self.columns.append(LeafColumn(name, field, self._add_sequence(size), lists))
             return
         # Distances in a block are fixed only while no field is aligned more widely than the first.
-        if not self.steps or self.steps[-1][0] != BLOCK or self.steps[-1][1] < size:
+        if not self.steps or self.steps[-1][OPCODE] != BLOCK or self.steps[-1][ALIGNMENT] < size:
             self._add_step(BLOCK, size)
-        offset = -(-self.steps[-1][2] // size) * size
-        self.steps[-1][2] = offset + size * (field.length or 1)
-        self.columns.append(Column(name, field, len(self.steps) - 1, offset, lists))
+        offset = -(-self.steps[-1][SIZE] // size) * size
+        self.steps[-1][SIZE] = offset + size * (field.length or 1)
+        self.columns.append(LeafColumn(name, field, len(self.steps) - 1, lists, offset))
 
-    def walk(self, data: Bytes, starts: Ints, lengths: Ints, big_endian: bool) -> Walk:
+    def walk(self, data: Bytes, starts: Ints, lengths: Ints, big_endian: bool) -> Locations:
         """Locate the fields of messages that lie within `data`."""
         fits = np.zeros(len(starts), np.bool_)
-        turns = np.zeros(len(self.steps), np.int64)
+        remaining = np.zeros(len(self.steps), np.int64)
         state = np.zeros(2, np.int64)
-        tape = np.empty(3 * (min(len(self.steps), 32) * len(starts) + 64), np.int64)
+        tape = np.empty(_TAPE_WIDTH * (min(len(self.steps), 32) * len(starts) + 64), np.int64)
         given = (self._program, data, starts, lengths, int(big_endian), int(self.strict))
-        while _walk(*given, fits, turns, tape, state, steps=len(tape) // 6):
-            kept, tape = tape[: state[1]], np.empty(4 * len(tape), np.int64)
+        while _walk(*given, fits, remaining, tape, state, steps=len(tape) // 6):
+            kept, tape = tape[: state[_TAPE_USED]], np.empty(4 * len(tape), np.int64)
             tape[: len(kept)] = kept
-        steps, positions, counts = tape[: state[1]].reshape(-1, 3).T
+        steps, positions, counts = tape[: state[_TAPE_USED]].reshape(-1, _TAPE_WIDTH).T
         order = np.argsort(steps.astype(np.min_scalar_type(len(self.steps))), kind="stable")
         edges = [0, *np.bincount(steps, minlength=len(self.steps)).cumsum().tolist()]
-        spans = [slice(*edges[step : step + 2]) for step in range(len(self.steps))]
+        spans = [slice(start, end) for start, end in pairwise(edges)]
         positions, counts = positions[order], counts[order]
-        return Walk(fits, [positions[span] for span in spans], [counts[span] for span in spans])
+        return Locations(
+            fits, [positions[span] for span in spans], [counts[span] for span in spans]
+        )
+
+    def lay_out(self, counts: list[Ints], rows: int) -> tuple[list[Ints], Ints]:
+        """The inverse of `walk`: each step's positions, and where each message ends."""
+        cursors = np.cumsum([0, *map(len, counts)], dtype=np.int64)
+        edges, flat = cursors.tolist(), np.concatenate(counts)
+        positions, ends = np.empty(len(flat), np.int64), np.empty(rows, np.int64)
+        remaining = np.zeros(len(self.steps), np.int64)
+        if _lay_out(self._program, flat, cursors, remaining, positions, ends, steps=len(flat)):
+            raise ValueError("the columns of one sequence differ in length")
+        return [positions[start:end] for start, end in pairwise(edges)], ends
 
 
 @Kernel
@@ -139,67 +169,69 @@ def _walk(
     data: Any,
     starts: Any,
     lengths: Any,
-    big: int,
+    big_endian: int,
     strict: int,
     fits: Any,
-    turns: Any,
+    remaining: Any,
     tape: Any,
     state: Any,
 ) -> int:
-    """Returns 1 when the tape is full. `state` is the next message and the tape's used length."""
-    last = len(program) // 3
-    room = len(tape) - 3
-    for row in range(state[0], len(starts)):
-        origin = starts[row] + HEADER
-        end = starts[row] + lengths[row]
-        if origin > end or data[origin - 4] != 0 or data[origin - 3] != 1 - big:
+    """Run the program on each message. Returns 1 if the tape is full before the last one."""
+    step_count = len(program) // STEP_WIDTH
+    tape_limit = len(tape) - _TAPE_WIDTH
+    for row in range(state[_NEXT_ROW], len(starts)):
+        start = starts[row]
+        origin = start + HEADER_BYTES
+        end = start + lengths[row]
+        if origin > end or data[start] != 0 or data[start + BYTE_ORDER_AT] != 1 - big_endian:
             continue
-        used = state[1]
+        used = state[_TAPE_USED]
         at = origin
         step = 0
         count = 0
-        padding = 3
-        while step < last:
-            kind = program[3 * step]
-            size = program[3 * step + 2]
-            if kind == LOOP:
-                turns[step] = count
+        padding = MAX_PADDING
+        while step < step_count:
+            first = STEP_WIDTH * step
+            opcode = program[first + OPCODE]
+            size = program[first + SIZE]
+            if opcode == LOOP:
+                remaining[step] = count
                 step = step + 1 if count else size
                 continue
-            if kind == AGAIN:
-                turns[size - 1] -= 1
-                step = size if turns[size - 1] else step + 1
+            if opcode == END_LOOP:
+                remaining[size - 1] -= 1
+                step = size if remaining[size - 1] else step + 1
                 continue
-            if kind != VALUES or count:
-                at += (origin - at) & (program[3 * step + 1] - 1)
-            if kind == REPEAT:
+            if opcode != VALUES or count:
+                at += (origin - at) & (program[first + ALIGNMENT] - 1)
+            if opcode == REPEAT:
                 count = size
                 size = 0
-            elif kind == VALUES:
+            elif opcode == VALUES:
                 size *= count
-                padding += 8
-            elif kind != BLOCK:
-                if at + 4 > end:
+                padding += _PADDING_PER_SEQUENCE
+            elif opcode != BLOCK:
+                if at + LENGTH_BYTES > end:
                     break
                 count = 0
-                for byte in range(4):
-                    count = count * 256 + data[at + (byte if big else 3 - byte)]
-                at += 4
-                if count > end - at or (kind == TEXT and count and data[at + count - 1] != 0):
+                for byte in range(LENGTH_BYTES):
+                    count = count * 256 + data[at + (byte if big_endian else 3 - byte)]
+                at += LENGTH_BYTES
+                if count > end - at or (opcode == TEXT and count and data[at + count - 1] != 0):
                     break
-                size = count if kind == TEXT else 0
+                size = count if opcode == TEXT else 0
             if size > end - at:
                 break
-            if used > room:
-                state[0] = row
+            if used > tape_limit:
+                state[_NEXT_ROW] = row
                 return 1
             tape[used] = step
             tape[used + 1] = at
             tape[used + 2] = count
-            used += 3
+            used += _TAPE_WIDTH
             at += size
             step += 1
-        if step < last:
+        if step < step_count:
             continue
         # Fast DDS sends its estimate of the size, which is too high for each empty sequence, with
         # junk at the end. Any more that is not zero was written by another definition.
@@ -209,5 +241,48 @@ def _walk(
             if at < end:
                 continue
         fits[row] = True
-        state[1] = used
+        state[_TAPE_USED] = used
+    return 0
+
+
+@Kernel
+def _lay_out(
+    program: Any, counts: Any, cursors: Any, remaining: Any, positions: Any, ends: Any
+) -> int:
+    """Lay messages end to end. Each step's cursor moves along its visits. Returns 1 on overrun."""
+    at = 0
+    for row in range(len(ends)):
+        at += HEADER_BYTES
+        origin = at
+        step = 0
+        count = 0
+        while STEP_WIDTH * step < len(program):
+            first = STEP_WIDTH * step
+            opcode = program[first + OPCODE]
+            size = program[first + SIZE]
+            if opcode == LOOP:
+                remaining[step] = count
+                step = step + 1 if count else size
+            elif opcode == END_LOOP:
+                remaining[size - 1] -= 1
+                step = size if remaining[size - 1] else step + 1
+            else:
+                visit = cursors[step]
+                if visit >= len(counts):
+                    return 1
+                cursors[step] += 1
+                count = counts[visit]
+                if opcode != VALUES or count:
+                    at += (origin - at) & (program[first + ALIGNMENT] - 1)
+                if opcode in (TEXT, COUNT):
+                    at += LENGTH_BYTES
+                positions[visit] = at
+                if opcode == TEXT:
+                    at += count
+                elif opcode == VALUES:
+                    at += size * count
+                elif opcode == BLOCK:
+                    at += size * count if opcode == VALUES else size
+                step += 1
+        ends[row] = at
     return 0

@@ -1,4 +1,4 @@
-"""The message type in which simlog exports its standard channels, and its way back."""
+"""The message type in which simlog exports its standard channels, and its mapping on import."""
 
 import re
 from collections.abc import Iterable

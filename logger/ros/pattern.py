@@ -1,7 +1,7 @@
-"""The quick way to decode messages that differ only in their numbers, as most of a topic's do.
+"""The fast path for messages that differ only in their numbers, as most of a topic's do.
 
-One message is walked. The others are compared with it in each byte that steered the walk, and
-their numbers are then copied from the same places.
+One message is walked. The others are compared with it in every byte that is not a number (the
+header, lengths and text), and their numbers are then copied from the same offsets.
 """
 
 from dataclasses import dataclass
@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.ros.layout import BLOCK, COUNT, TEXT, VALUES, Bytes, Column, Ints, Layout, Walk
+from simlog.logger.ros import layout
+from simlog.logger.ros.layout import BLOCK, TEXT, Bytes, CdrProgram, Ints, LeafColumn, Locations
 from simlog.logger.ros.payloads import as_lists, as_numbers, offsets_of
 
-_KEPT_ROWS, _KEPT_SIZES = 2048, 32
+_MAX_CACHED_ROWS, _MAX_CACHED_SIZES = 2048, 32
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ColumnSpan:
     """Where one column lies in a message."""
 
-    column: Column
+    column: LeafColumn
     where: slice | Ints
     """Its bytes."""
     levels: list[Ints]
@@ -30,61 +31,65 @@ class _Place:
     """The Arrow type of numbers that need no conversion."""
 
 
-class Pattern:
+class FixedLayout:
     @classmethod
-    def of(cls, layout: Layout, table: Bytes) -> "Pattern | None":
-        """That of the first row, unless it is a message that needs the general way."""
+    def of(cls, program: CdrProgram, table: Bytes) -> "FixedLayout | None":
+        """The layout of the first row, or None if that message needs the general decoder."""
         message = table[0].copy()
         message.flags.writeable = False
-        if len(message) < 2 or any(one.field.type == "wstring" for one in layout.columns):
+        has_wstring = any(column.field.type == "wstring" for column in program.columns)
+        if len(message) < layout.HEADER_BYTES or has_wstring:
             return None
-        big_endian = not message[1]
-        walk = layout.walk(message, np.zeros(1, np.int64), np.array([len(message)]), big_endian)
+        big_endian = not message[layout.BYTE_ORDER_AT]
+        walk = program.walk(message, np.zeros(1, np.int64), np.array([len(message)]), big_endian)
         try:
-            return cls(layout, message, walk, big_endian) if walk.fits[0] else None
+            return cls(program, message, walk, big_endian) if walk.fits[0] else None
         except UnicodeDecodeError:
             return None
 
-    def __init__(self, layout: Layout, message: Bytes, walk: Walk, big_endian: bool) -> None:
-        steers = np.zeros(len(message), np.bool_)
-        steers[:2], end = True, 0
-        for (kind, _, size), positions, counts in zip(
-            layout.steps, walk.positions, walk.counts, strict=True
+    def __init__(
+        self, program: CdrProgram, message: Bytes, walk: Locations, big_endian: bool
+    ) -> None:
+        structural = np.zeros(len(message), np.bool_)
+        structural[: layout.BYTE_ORDER_AT + 1], end = True, 0
+        for (opcode, _, size), positions, counts in zip(
+            program.steps, walk.positions, walk.counts, strict=True
         ):
             for at, count in zip(positions.tolist(), counts.tolist(), strict=True):
-                end = max(end, at + {BLOCK: size, TEXT: count, VALUES: size * count}.get(kind, 0))
-                if kind in (TEXT, COUNT):
-                    steers[at - 4 : at + count * (kind == TEXT)] = True
-                if kind == TEXT:
-                    message[at : at + count].tobytes().decode()
-        steers[end:] = layout.strict and len(message) - end > 3
+                length = {BLOCK: size, TEXT: count, layout.VALUES: size * count}.get(opcode, 0)
+                end = max(end, at + length)
+                if opcode in (TEXT, layout.COUNT):
+                    structural[at - layout.LENGTH_BYTES : at + length] = True
+                if opcode == TEXT:
+                    message[at : at + count].tobytes().decode()  # Raises unless it is UTF-8.
+        structural[end:] = program.strict and len(message) - end > layout.MAX_PADDING
         self._message = message
-        self._steering = np.flatnonzero(steers)
-        self._expected = message[self._steering].tobytes()
-        self._places = [_place(layout, column, walk, big_endian) for column in layout.columns]
+        self._structure = np.flatnonzero(structural)
+        self._expected = message[self._structure].tobytes()
+        self._spans = [_locate(program, column, walk, big_endian) for column in program.columns]
         self._constants: dict[int, list[Any]] = {}
 
     def columns(self, table: Bytes) -> list[pa.Array] | None:
-        """The type's columns and then an empty `_undecoded`, if every row follows the pattern."""
+        """The type's columns and then an empty `_undecoded`, if every row has this layout."""
         rows, length = table.shape
         if length != len(self._message):
             return None
-        if table.take(self._steering, axis=1).tobytes() != self._expected * rows:
+        if table.take(self._structure, axis=1).tobytes() != self._expected * rows:
             return None
         columns = []
         *constants, undecoded = self._constants.get(rows) or self._make_constants(rows)
-        for place, constant in zip(self._places, constants, strict=True):
+        for span, constant in zip(self._spans, constants, strict=True):
             if isinstance(constant, pa.Array):
                 columns.append(constant)
                 continue
-            raw = table[:, place.where].flatten()
-            if place.column.is_binary:
-                values, constant = _runs(pa.binary(), constant[0], raw), constant[1:]
-            elif place.plain is None:
-                values = as_numbers(place.column.field.type, raw.view(place.dtype))
+            raw = table[:, span.where].flatten()
+            if span.column.is_binary:
+                values, constant = _from_offsets(pa.binary(), constant[0], raw), constant[1:]
+            elif span.plain is None:
+                values = as_numbers(span.column.field.type, raw.view(span.dtype))
             else:
-                count = len(raw) // place.dtype.itemsize
-                values = pa.Array.from_buffers(place.plain, count, [None, pa.py_buffer(raw)])
+                count = len(raw) // span.dtype.itemsize
+                values = pa.Array.from_buffers(span.plain, count, [None, pa.py_buffer(raw)])
             for offsets in constant:
                 values = as_lists(offsets, values)
             columns.append(values)
@@ -92,36 +97,39 @@ class Pattern:
 
     def _make_constants(self, rows: int) -> list[Any]:
         """For each column its offsets, or all of it if it is text. A live topic's sizes recur."""
-        made: list[Any] = []
-        for place in self._places:
-            levels = [offsets_of(np.tile(counts, rows)) for counts in place.levels]
-            if place.column.field.type != "string":
-                made.append(levels)
+        constants: list[Any] = []
+        for span in self._spans:
+            levels = [offsets_of(np.tile(counts, rows)) for counts in span.levels]
+            if span.column.field.type != "string":
+                constants.append(levels)
                 continue
-            texts = _runs(pa.string(), levels[0], self._message[place.where].tobytes() * rows)
+            data = self._message[span.where].tobytes() * rows
+            texts = _from_offsets(pa.string(), levels[0], data)
             for offsets in levels[1:]:
                 texts = as_lists(offsets, texts)
-            made.append(texts)
-        made.append(pa.nulls(rows, pa.binary()))
-        if len(self._constants) >= _KEPT_SIZES:
+            constants.append(texts)
+        constants.append(pa.nulls(rows, pa.binary()))
+        if len(self._constants) >= _MAX_CACHED_SIZES:
             self._constants.clear()
-        if rows <= _KEPT_ROWS:
-            self._constants[rows] = made
-        return made
+        if rows <= _MAX_CACHED_ROWS:
+            self._constants[rows] = constants
+        return constants
 
 
-def _runs(kind: pa.DataType, offsets: Any, data: Any) -> pa.Array:
+def _from_offsets(arrow_type: pa.DataType, offsets: Any, data: Any) -> pa.Array:
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.Array.from_buffers(kind, len(offsets) - 1, buffers)
+    return pa.Array.from_buffers(arrow_type, len(offsets) - 1, buffers)
 
 
-def _place(layout: Layout, column: Column, walk: Walk, big_endian: bool) -> _Place:
-    field, kind = column.field, layout.steps[column.step][0]
+def _locate(
+    program: CdrProgram, column: LeafColumn, walk: Locations, big_endian: bool
+) -> _ColumnSpan:
+    field, opcode = column.field, program.steps[column.step][layout.OPCODE]
     starts, counts = walk.positions[column.step] + column.offset, walk.counts[column.step]
-    dtype = np.dtype(np.uint8) if kind == TEXT else column.dtype(big_endian)
-    if kind == TEXT:
+    dtype = np.dtype(np.uint8) if opcode == TEXT else column.dtype(big_endian)
+    if opcode == TEXT:
         counts = np.maximum(counts - 1, 0)
-    elif kind == BLOCK:
+    elif opcode == BLOCK:
         counts = np.full(len(starts), field.length or 1)
     sizes = counts * dtype.itemsize
     where: slice | Ints
@@ -129,7 +137,7 @@ def _place(layout: Layout, column: Column, walk: Walk, big_endian: bool) -> _Pla
         where = slice(int(starts[0]), int(starts[0] + sizes[0]))
     else:
         where = np.repeat(starts - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
-    levels = [counts] * (kind != BLOCK or bool(field.length))
+    levels = [counts] if opcode != BLOCK or field.length else []
     levels += [walk.counts[step] for step in reversed(column.lists)]
     plain = pa.from_numpy_dtype(dtype) if dtype.isnative and field.type != "bool" else None
-    return _Place(column, where, levels, dtype, plain)
+    return _ColumnSpan(column, where, levels, dtype, plain)

@@ -45,13 +45,13 @@ class Payloads:
         edges[0], edges[-1] = 0, len(self.data)
         edges[1:-1:2], edges[2:-1:2] = self.starts, self.starts + self.lengths
         buffers = [None, pa.py_buffer(edges), pa.py_buffer(self.data)]
-        pieces = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
-        taken = pieces.take(from_numpy(np.arange(1, 2 * len(self), 2)))
+        messages_and_gaps = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)
+        taken = messages_and_gaps.take(from_numpy(np.arange(1, 2 * len(self), 2)))
         buffers = [None, pa.py_buffer(offsets_of(self.lengths)), taken.buffers()[2]]
         return pa.Array.from_buffers(pa.binary(), len(self), buffers)
 
 
-def checked(payloads: Payloads | Sequence[bytes]) -> Payloads:
+def validated(payloads: Payloads | Sequence[bytes]) -> Payloads:
     """Payloads that are known to lie within their buffer, as compiled code needs them."""
     if not isinstance(payloads, Payloads):
         payloads = Payloads.join(payloads)

@@ -17,7 +17,7 @@ _BATCH_BYTES = 2**22
 
 
 def small_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same rows a few megabytes at a time, as encoding takes several times their room."""
+    """The same rows a few megabytes at a time, as encoding takes several times their size."""
     for batch in batches:
         rows = max(1, len(batch) * _BATCH_BYTES // max(batch.nbytes, 1))
         yield from (batch.slice(first, rows) for first in range(0, len(batch), rows))
@@ -35,9 +35,9 @@ def header_columns(times: Ints, frame_id: str = "") -> dict[str, pa.Array]:
 
 def picture_columns(images: Sequence[bytes | None]) -> dict[str, pa.Array]:
     """The fields of a `CompressedImage` for each frame."""
-    datas = [image or b"" for image in images]
-    forms = ["png" if data.startswith(b"\x89PNG") else "jpeg" for data in datas]
-    return {"format": pa.array(forms, pa.string()), "data": pa.array(datas, pa.binary())}
+    payloads = [image or b"" for image in images]
+    formats = ["png" if data.startswith(b"\x89PNG") else "jpeg" for data in payloads]
+    return {"format": pa.array(formats, pa.string()), "data": pa.array(payloads, pa.binary())}
 
 
 def stored_type(reader: RunReader, stream: str) -> MessageType | None:

@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from simlog.logger.ros.cdr import UNDECODED, Decoder
 from simlog.logger.ros.encode import Encoder
-from simlog.logger.ros.mappings import ANGLES, NAMED_CHANNELS, POSITIONS, RATES, VELOCITIES
+from simlog.logger.ros.mappings import NAMED_CHANNELS, POSITIONS
 from simlog.logger.ros.rows import header_columns
 from simlog.logger.ros.types import TypeLibrary
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.schemas.channels import ACCELERATIONS
+from simlog.schemas.mapping import ANGLES, RATES, VELOCITIES
 
 IMU = "sensor_msgs/msg/Imu"
 ODOMETRY = "nav_msgs/msg/Odometry"
@@ -41,7 +42,7 @@ _ORIENTATIONS = {IMU: "orientation", ODOMETRY: "pose.pose.orientation"}
 
 @dataclass(frozen=True)
 class Samples:
-    """Channels that share their moments."""
+    """Channels that share their timestamps."""
 
     time: Ints
     arrival: Ints
@@ -63,7 +64,8 @@ class Track:
 def _codec(type_name: str) -> tuple[Encoder, pa.RecordBatch]:
     """A type's encoder, and a row of its zeros."""
     message = TypeLibrary().get(type_name)
-    zeros = Decoder(message).decode([b"\0\1" + bytes(1022)]).drop_columns([UNDECODED])
+    all_zero = b"\0\1".ljust(1024, b"\0")  # Little-endian, and longer than any type used here
+    zeros = Decoder(message).decode([all_zero]).drop_columns([UNDECODED])
     return Encoder(message), zeros
 
 
@@ -71,43 +73,44 @@ def encode(type_name: str, columns: dict[str, pa.Array]) -> list[bytes]:
     """Messages with these fields, and zero in the others."""
     encoder, zeros = _codec(type_name)
     rest = zeros.take(np.zeros(len(next(iter(columns.values()))), np.int64))
-    whole = dict(zip(rest.schema.names, rest.columns, strict=True)) | columns
-    return encoder.encode(pa.RecordBatch.from_pydict(whole))
+    complete = dict(zip(rest.schema.names, rest.columns, strict=True)) | columns
+    return encoder.encode(pa.RecordBatch.from_pydict(complete))
 
 
 def standard_tracks(sources: list[Samples], gravity: set[str]) -> list[Track]:
     """/imu, /odom and /accel, each from the source that fills most of it, and the rest by name.
 
-    Only accelerations that feel `gravity` go into the Imu.
+    Only accelerations that include `gravity` go into the Imu.
     """
     tracks, carried = [], set[str]()
-    reasons = {
+    main_channels = {
         IMU: {*RATES, *gravity},
         ODOMETRY: {*POSITIONS, *VELOCITIES},
         ACCEL: set(ACCELERATIONS) - gravity,
     }
-    for type_name, own in reasons.items():
-        source = max(sources, key=lambda one: len(own & set(one.values)), default=None)
-        if source is None or not own & set(source.values):
+    for type_name, main in main_channels.items():
+        source = max(sources, key=lambda samples: len(main & set(samples.values)), default=None)
+        if source is None or not main & set(source.values):
             continue
-        names = own | (set(RATES) if type_name == ODOMETRY else set())
+        names = main | (set(RATES) if type_name == ODOMETRY else set())
         if type_name in _ORIENTATIONS and set(ANGLES) <= set(source.values):
             names |= set(ANGLES)
-        values = {name: one for name, one in source.values.items() if name in names}
-        carried |= set(values) & {*own, *ANGLES}
+        values = {name: series for name, series in source.values.items() if name in names}
+        carried |= set(values) & {*main, *ANGLES}
         tracks.append(_track(_TOPICS[type_name], type_name, source, values))
-    if any((np.abs(one.values.get("yaw", 0.0)) > np.pi).any() for one in sources):
-        carried.discard("yaw")  # A quaternion forgets whole turns.
+    if any((np.abs(samples.values.get("yaw", 0.0)) > np.pi).any() for samples in sources):
+        carried.discard("yaw")  # A quaternion cannot hold whole turns.
     return tracks + named_tracks(sources, carried, taken=set())
 
 
 def named_tracks(sources: list[Samples], carried: set[str], taken: set[str]) -> list[Track]:
-    """The channels that are not yet `carried`, as joints that bear their names."""
+    """The channels that are not yet `carried`, as joints named after them."""
     names = (f"{NAMED_CHANNELS}signals{f'_{n}' if n > 1 else ''}" for n in itertools.count(1))
     free = (name for name in names if name not in taken)
     tracks = []
     for source in sources:
-        if values := {name: one for name, one in source.values.items() if name not in carried}:
+        values = {name: series for name, series in source.values.items() if name not in carried}
+        if values:
             tracks.append(_track(next(free), JOINTS, source, values))
     return tracks
 
@@ -116,9 +119,9 @@ def _track(topic: str, type_name: str, source: Samples, values: dict[str, Floats
     def payloads() -> Iterator[bytes]:
         for start in range(0, len(source.time), _ROWS):
             time = source.time[start : start + _ROWS]
-            some = {name: one[start : start + _ROWS] for name, one in values.items()}
+            chunk = {name: series[start : start + _ROWS] for name, series in values.items()}
             columns = header_columns(time, "odom" if type_name == ODOMETRY else BODY_FRAME)
-            yield from encode(type_name, columns | _fields(type_name, some, len(time)))
+            yield from encode(type_name, columns | _fields(type_name, chunk, len(time)))
 
     return Track(topic, type_name, source.arrival, payloads())
 
@@ -145,9 +148,9 @@ def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, p
         absent[path] = np.isnan(quaternion).any(axis=0)
         parts[path] = np.where(absent[path], 0, quaternion)
     columns = {
-        f"{path}.{axis}": pa.array(one)
+        f"{path}.{axis}": pa.array(series)
         for path, part in parts.items()
-        for axis, one in zip("xyzw", part, strict=False)
+        for axis, series in zip("xyzw", part, strict=False)
     }
     if type_name == ODOMETRY:
         columns["child_frame_id"] = pa.repeat(BODY_FRAME, rows)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from simlog.logger.arrays import from_numpy
 from simlog.logger.ros.cdr import Decoder
 from simlog.logger.ros.layout import Ints
-from simlog.logger.ros.payloads import Payloads, checked
+from simlog.logger.ros.payloads import Payloads, validated
 from simlog.logger.ros.types import MessageType
 from simlog.schemas.mapping import CLOCK_TYPE, CLOCKS, clock_column
 
@@ -49,12 +49,14 @@ class TopicDecoder:
             stamps = {"sim": ("clock",)}
         self._stamps = {
             clock: [fields.get_field_index(f"{found[0]}.{part}") for part in ("sec", "nanosec")]
-            for clock, places in stamps.items()
-            if (found := [place for place in places if _is_time(fields, place)])
+            for clock, paths in stamps.items()
+            if (found := [path for path in paths if _is_time(fields, path)])
         }
         leading = [clock_column(clock) for clock in ("receive", "source", *self._stamps)]
+        if sequenced:
+            leading.append(SEQUENCE)
         self.schema = pa.schema(
-            [(name, pa.int64()) for name in leading + [SEQUENCE] * sequenced]
+            [(name, pa.int64()) for name in leading]
             + [(column_name(field.name), field.type) for field in fields]
         )
 
@@ -67,7 +69,7 @@ class TopicDecoder:
     ) -> pa.RecordBatch:
         """One row for each payload. A source stamp of zero means that there is none."""
         if self._decoder is None:
-            fields = [checked(payloads).binary()]
+            fields = [validated(payloads).binary()]
         else:
             fields = self._decoder.columns(payloads)
             self.undecoded += len(payloads) - fields[-1].null_count
@@ -90,8 +92,8 @@ def _integers(given: Numbers | None, count: int, zero_is_null: bool = False) -> 
     return pa.Array.from_buffers(_INT64, count, [None, pa.py_buffer(values)])
 
 
-def _is_time(schema: pa.Schema, place: str) -> bool:
-    parts = {f"{place}.sec": pa.int32(), f"{place}.nanosec": pa.uint32()}
+def _is_time(schema: pa.Schema, path: str) -> bool:
+    parts = {f"{path}.sec": pa.int32(), f"{path}.nanosec": pa.uint32()}
     return all(n in schema.names and schema.field(n).type == kind for n, kind in parts.items())
 
 

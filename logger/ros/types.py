@@ -36,7 +36,7 @@ _LINE = re.compile(
     r"\s+(?P<name>[A-Za-z]\w*)(?P<constant>\s*=.*)?(?:\s.*)?",
     re.ASCII,
 )
-_BYTES = {"byte": "uint8", "char": "uint8"}
+_BYTE_ALIASES = {"byte": "uint8", "char": "uint8"}
 _ALIASES = {
     "Header": "std_msgs/msg/Header",
     "time": "builtin_interfaces/msg/Time",
@@ -49,7 +49,7 @@ class DefinitionError(SimlogError):
 
 
 @dataclass(frozen=True)
-class Field:
+class MessageField:
     name: str
     type: "str | MessageType"
     """The name of a primitive or a string, or a nested message."""
@@ -62,7 +62,7 @@ class Field:
 @dataclass(frozen=True, eq=False)
 class MessageType:
     name: str
-    fields: tuple[Field, ...]
+    fields: tuple[MessageField, ...]
     text: str
     """This type's own `.msg` text."""
 
@@ -73,9 +73,11 @@ class MessageType:
 
     @cached_property
     def signature(self) -> int:
-        """Equal for types whose fields have the same names and lie alike in a message."""
+        """Equal for types whose fields have the same names and the same wire format."""
         kinds = (
-            f.type.signature if isinstance(f.type, MessageType) else _BYTES.get(f.type, f.type)
+            f.type.signature
+            if isinstance(f.type, MessageType)
+            else _BYTE_ALIASES.get(f.type, f.type)
             for f in self.fields
         )
         return hash((*kinds, *((f.name, f.many, f.length) for f in self.fields)))
@@ -210,7 +212,7 @@ def _sections(name: str, definition: str) -> dict[str, str]:
     for kind, named, text in sections:
         found = _from_idl(text, named) if kind == "IDL" else {full_name(named): text}
         # Where rosbag2 finds no .msg file, it leaves an empty section before that of the IDL.
-        texts |= {key: own for key, own in found.items() if not texts.get(key, "").strip()}
+        texts |= {key: section for key, section in found.items() if not texts.get(key, "").strip()}
     if "/srv/" in name and name.endswith("_Event"):
         service = name.removesuffix("_Event")
         halves = re.split(
@@ -229,20 +231,20 @@ def _sections(name: str, definition: str) -> dict[str, str]:
 def _resolve(
     name: str,
     find: Callable[[str], str | None],
-    done: dict[str, MessageType],
-    users: tuple[str, ...],
+    resolved: dict[str, MessageType],
+    parents: tuple[str, ...],
 ) -> MessageType:
-    if name in done:
-        return done[name]
-    if name in users or len(users) > MAX_DEPTH:
+    if name in resolved:
+        return resolved[name]
+    if name in parents or len(parents) > MAX_DEPTH:
         raise _too_deep(name)
     text = find(name)
     if text is None:
         raise DefinitionError(
-            f"no definition of {name}{f', which {users[-1]} uses' if users else ''}.",
+            f"no definition of {name}{f', which {parents[-1]} uses' if parents else ''}.",
             f"Give the folder of the package {name.partition('/')[0]} with --msg DIR.",
         )
-    fields: dict[str, Field] = {}
+    fields: dict[str, MessageField] = {}
     for line in filter(None, (line.partition("#")[0].strip() for line in text.split("\n"))):
         match = _LINE.fullmatch(line)
         if match is None or match["name"] in fields:
@@ -256,14 +258,15 @@ def _resolve(
         if kind not in PRIMITIVES and kind not in STRINGS:
             used = _ALIASES.get(match["type"], match["type"])
             used = used if "/" in used else f"{name.partition('/')[0]}/{used}"
-            kind = _resolve(full_name(used), find, done, (*users, name))
+            kind = _resolve(full_name(used), find, resolved, (*parents, name))
         length = int(match["length"]) if match["length"] else None
-        fields[match["name"]] = Field(match["name"], kind, bool(match["array"]), length)
+        fields[match["name"]] = MessageField(match["name"], kind, bool(match["array"]), length)
     # On the wire, a message without fields is one byte.
-    done[name] = MessageType(name, (*fields.values(),) or (Field(_PLACEHOLDER, "uint8"),), text)
-    if done[name].depth > MAX_DEPTH + 1:
+    members = tuple(fields.values()) or (MessageField(_PLACEHOLDER, "uint8"),)
+    resolved[name] = MessageType(name, members, text)
+    if resolved[name].depth > MAX_DEPTH + 1:
         raise _too_deep(name)
-    return done[name]
+    return resolved[name]
 
 
 def _too_deep(name: str) -> DefinitionError:
@@ -285,16 +288,18 @@ def _from_idl(text: str, origin: object) -> dict[str, str]:
 def _msg_text(constants: Any, fields: Any) -> str:
     """`.msg` text for a type in the form that rosbags parses to."""
 
-    def spell(node: Any, detail: Any) -> str:
+    def type_text(node: Any, detail: Any) -> str:
         if node.name == "NAME":
             return str(detail).replace("/msg/", "/")
         if node.name == "BASE":
             return f"{detail[0]}<={detail[1]}" if detail[1] else str(detail[0])
         item, size = detail
-        return f"{spell(*item)}[{size if node.name == 'ARRAY' else f'<={size}' if size else ''}]"
+        if node.name == "ARRAY":
+            return f"{type_text(*item)}[{size}]"
+        return f"{type_text(*item)}[<={size}]" if size else f"{type_text(*item)}[]"
 
     lines = [f"{kind} {name}={value!r}" for name, kind, value in constants]
-    lines += [f"{spell(*kind)} {name}" for name, kind in fields if name != _PLACEHOLDER]
+    lines += [f"{type_text(*kind)} {name}" for name, kind in fields if name != _PLACEHOLDER]
     return "".join(f"{line}\n" for line in lines)
 
 

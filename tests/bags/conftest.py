@@ -19,5 +19,5 @@ def imported(logs):
 def both_kernels(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Kernel, "compiling", request.param == "compiled")
-        patch.setattr("simlog.logger.ros.kernels._PATIENCE_S", float("inf"))
+        patch.setattr("simlog.logger.ros.kernels._MAX_INTERPRETED_S", float("inf"))
         yield

@@ -70,8 +70,8 @@ def random_messages(text, layouts):
     st.lists(st.tuples(st.integers(0, 2), st.sampled_from([True, True, False])), max_size=5),
     st.booleans(),
 )
-def test_every_field_kind_decodes_as_rosbags_has_it(text, rows, alike):
-    rows = rows[:1] * len(rows) if alike else rows
+def test_every_field_type_decodes_as_in_rosbags(text, rows, repeated):
+    rows = rows[:1] * len(rows) if repeated else rows
     store, messages = random_messages(text, [layout for layout, _ in rows])
     payloads = [
         bytes(store.serialize_cdr(message, "p/msg/T0", little_endian=little))
@@ -112,7 +112,7 @@ def test_messages_of_equal_size_may_differ_in_layout():
     assert batch["angular_velocity.z"].to_pylist() == [2.0, 2.0]
 
 
-def test_absurd_lengths_are_refused_and_the_bytes_kept():
+def test_impossible_lengths_are_refused_and_the_bytes_kept():
     decoder = Decoder(parse_definition("p/T", "string[] names"))
     bad = [b"", b"\0", b"\0\1\0\0\xff\xff\xff\xff", b"\0\7\0\0\0\0\0\0", b"\0\1\0\0\1\0\0\0\xff"]
     assert decoder.decode(bad).to_pylist() == [{"names": None, UNDECODED: raw} for raw in bad]
@@ -166,7 +166,7 @@ def test_each_clock_keeps_its_own_column():
     assert clock.batch([tick], [1])["t_sim_ns"] == pa.array([-1_999_999_995])
 
 
-def test_a_live_thread_goes_on_in_python_while_a_loop_is_compiled(monkeypatch):
+def test_a_live_thread_keeps_interpreting_while_a_loop_is_compiled(monkeypatch):
     monkeypatch.setattr(Kernel, "compiling", True)
     kernel = Kernel(lambda values: values[0] + 1)
     allowed, compile_now = threading.Event(), kernel._compile

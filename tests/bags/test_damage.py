@@ -92,7 +92,7 @@ def test_a_damaged_chunk_costs_only_its_own_messages(tmp_path, imported, compres
     assert (run.status, run.manifest.streams["/imu"].lost) == ("truncated", lost or None)
 
 
-def test_a_wrong_message_index_is_not_believed(tmp_path, imported):
+def test_a_wrong_message_index_is_ignored(tmp_path, imported):
     path = write_mcap(tmp_path / "a.mcap", MESSAGES, chunk_size=50_000)
     overwrite(path, chunks(path)[1].message_index_offsets[1] + 15 + 24, b"\x77")
     assert numbers(imported(path)) == list(range(1000))

@@ -60,7 +60,9 @@ def test_mcap_framing(tmp_path):
         {"compression": CompressionType.LZ4, "chunk_size": 900},
         {"use_chunking": False, "enable_crcs": False},
     ]
-    files = [write_mcap(tmp_path / "a.mcap", MESSAGES, **one).read_bytes() for one in layouts]
+    files = [
+        write_mcap(tmp_path / "a.mcap", MESSAGES, **options).read_bytes() for options in layouts
+    ]
     fuzz(imports("a.mcap"), [*files, zstandard.compress(files[0])], 80)
 
 
@@ -68,7 +70,7 @@ def test_sqlite_pages(tmp_path):
     with closing(sqlite3.connect(tmp_path / "a.db3")) as database:
         database.executescript("PRAGMA page_size = 512; VACUUM")
     long = ("/text", "std_msgs/msg/String", 6, cdr("std_msgs/msg/String", data="x" * 3000))
-    packed = [(*one[:3], zstandard.compress(one[3])) for one in MESSAGES[-4:]]
+    packed = [(*message[:3], zstandard.compress(message[3])) for message in MESSAGES[-4:]]
 
     def in_place(data, rng):
         changed = mutate(data, rng)
@@ -105,7 +107,7 @@ def test_definitions():
 
 
 @pytest.mark.parametrize("name", OTHERS)
-def test_the_quick_and_the_general_way_agree_on_damaged_messages(name, both_kernels):
+def test_the_fast_and_the_general_decoder_agree_on_damaged_messages(name, both_kernels):
     message, good, rng = TypeLibrary().get(name), OTHERS[name], random.Random(0)
     quick, encoder = Decoder(message, strict=True), Encoder(message)
     for _ in range(int(60 * float(os.environ.get("SIMLOG_FUZZ", 1)))):

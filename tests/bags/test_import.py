@@ -109,7 +109,7 @@ def test_a_folder_of_bags_gives_a_run_each(tmp_path, logs):
     for outcome in ("new", "known"):
         report = import_paths(tmp_path, logs).check()
         assert [len(numbers(run)) for run in report.runs] == [1, 2, 3, 4]
-        assert {each.outcome for each in report.imported} == {outcome}
+        assert {item.outcome for item in report.imported} == {outcome}
 
 
 def test_importing_again_applies_new_tags_and_mapping(tmp_path, imported):
@@ -158,7 +158,7 @@ def test_a_bag_without_definitions_is_read_by_the_release_that_wrote_it(tmp_path
     assert run.reader.read("/m")["text"].to_pylist() == ["apex"]
 
 
-def test_importing_again_mends_a_damaged_run(tmp_path, imported):
+def test_importing_again_repairs_a_damaged_run(tmp_path, imported):
     bag = write_db3(tmp_path / "a.db3", MESSAGES)
     next(imported(bag, tags={"mu": 1}).folder.rglob("*.parquet")).unlink()
     run = imported(bag)
@@ -227,7 +227,7 @@ def test_a_mapping_that_does_not_fit_stores_nothing(tmp_path, logs):
     assert run_ids(logs) == []
 
 
-def test_parts_that_define_a_type_differently_are_not_decoded_alike(tmp_path):
+def test_parts_that_define_a_type_differently_use_their_own_definitions(tmp_path):
     texts = ["float64 a\nfloat64 b", "float64 a  # in m\nfloat64 b", "float64 b\nfloat64 a"]
     for part, text in enumerate(texts):
         message = ("/x", "p/msg/T", part, b"\0\1\0\0" + np.array([1.0, 2.0]).tobytes())

@@ -10,7 +10,7 @@ from support.bags import flatten
 @pytest.fixture(scope="module")
 def runs(samples, tmp_path_factory):
     report = import_paths(samples / "ros2", tmp_path_factory.mktemp("logs")).check()
-    return {each.path.relative_to(samples / "ros2").parts[0]: each.run for each in report.imported}
+    return {item.path.relative_to(samples / "ros2").parts[0]: item.run for item in report.imported}
 
 
 def rows(run):

@@ -72,9 +72,11 @@ def test_a_type_of_absurd_width_is_refused_before_it_is_expanded():
         Decoder(parse_definition("p/Top", text))
 
 
-def test_the_empty_section_that_rosbag2_leaves_before_a_service_s_idl_is_passed_over():
+def test_the_empty_section_that_rosbag2_leaves_before_a_services_idl_is_skipped():
     sections = ["SRV: car_msgs/srv/Set\nWheels w\n---\n", "MSG: car_msgs/Wheels\n"]
-    text = "".join(f"{SEPARATOR}\n{one}\n" for one in (*sections, f"IDL: car_msgs/Wheels\n{IDL}"))
+    text = "".join(
+        f"{SEPARATOR}\n{section}\n" for section in (*sections, f"IDL: car_msgs/Wheels\n{IDL}")
+    )
     assert "request.w.speeds" in columns(parse_definition("car_msgs/srv/Set_Event", text))
 
 

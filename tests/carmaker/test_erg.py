@@ -43,16 +43,16 @@ def test_the_driving_log_gives_its_known_values_as_standard_channels(cm_samples,
 
 
 def test_every_quantity_equals_what_cmerg_reads(cm_samples):
-    theirs = pytest.importorskip("cmerg").ERG(str(cm_samples / DRIVE)).signals
-    ours = pa.concat_tables(Erg(cm_samples / DRIVE).batches(batch_bytes=200_000))
-    assert ours.column_names == [name for name in theirs if name != "$none$"]
-    for name in ours.column_names:
-        assert ours[name].to_numpy().tobytes() == theirs[name].data.tobytes(), name
+    reference = pytest.importorskip("cmerg").ERG(str(cm_samples / DRIVE)).signals
+    table = pa.concat_tables(Erg(cm_samples / DRIVE).batches(batch_bytes=200_000))
+    assert table.column_names == [name for name in reference if name != "$none$"]
+    for name in table.column_names:
+        assert table[name].to_numpy().tobytes() == reference[name].data.tobytes(), name
 
 
 def test_each_sample_imports_or_gets_an_error_that_names_the_cause(cm_samples, logs):
     report = import_paths([*cm_samples.glob("*.erg"), *cm_samples.glob("*.info")], logs)
-    shapes = {one.path.name: one.run.stream("erg").shape for one in report.imported}
+    shapes = {item.path.name: item.run.stream("erg").shape for item in report.imported}
     assert shapes == {
         DRIVE: (1407, 146),
         "day7_final_182130.erg": (1, 146),
@@ -89,7 +89,7 @@ def test_every_type_and_byte_order_is_read_exactly(tmp_path_factory, kinds, orde
         assert table[name].to_numpy().tobytes() == values.tobytes()
 
 
-def test_memory_follows_the_batch_and_not_the_file(tmp_path):
+def test_memory_depends_on_the_batch_size_and_not_the_file(tmp_path):
     columns = {f"Q{number}": np.zeros(200_000) for number in range(20)}
     erg = Erg(write_erg(tmp_path / "long.erg", columns))
     tracemalloc.start()
@@ -141,10 +141,10 @@ def test_factor_offset_and_units_are_applied(tmp_path, logs):
     assert channels["gear"].to_list() == [None, 0, 1]
 
 
-def test_display_units_are_mapped_and_unfit_ones_are_not():
+def test_display_units_are_mapped_and_incompatible_ones_are_not():
     columns = {"Car.v": "km/h", "Car.YawRate": "N", "Vhcl.YawRate": "deg/s", "DM.Gas": "-"}
     mapping, _ = map_quantities(columns, "table")
-    assert {name: (one.source, one.unit) for name, one in mapping.channels.items()} == {
+    assert {name: (item.source, item.unit) for name, item in mapping.channels.items()} == {
         "speed": ("table:Car.v", "km/h"),
         "yaw_rate": ("table:Vhcl.YawRate", "deg/s"),
         "throttle": ("table:DM.Gas", None),

@@ -54,7 +54,7 @@ def test_every_form_of_a_geometry_message_is_mapped(name, field, channel, form, 
     assert (entry.source, entry.gravity) == (f"/t:{path}", False)
 
 
-def test_an_imu_feels_gravity_and_offers_nothing_that_it_marks_absent():
+def test_an_imu_includes_gravity_and_maps_nothing_that_it_marks_absent():
     fields = {"orientation.w": 1.0, "orientation_covariance": [-1.0] + [0.0] * 8}
     channels = mapped(("/imu", IMU, fields)).mapping().channels
     assert list(channels) == ["ax", "ay", "az", "roll_rate", "pitch_rate", "yaw_rate"]
@@ -77,7 +77,7 @@ def test_an_imu_feels_gravity_and_offers_nothing_that_it_marks_absent():
         (ODOMETRY, "/reference_odom /desired_state", "/diff_drive_controller/odom /nav/odom"),
     ],
 )
-def test_commands_are_told_from_measurements(type_name, commands, measurements):
+def test_commands_are_distinguished_from_measurements(type_name, commands, measurements):
     topics = [*commands.split(), *measurements.split()]
     assert [topic for topic in topics if is_command(topic, type_name)] == commands.split()
 

@@ -17,27 +17,27 @@ def test_a_log_becomes_a_dataset_and_merges(tmp_path):
     columns |= {"Quer [g]": speed * turn / 9.80665, "Gier [deg/s]": np.degrees(turn)}
     write_csv(tmp_path / "drive.csv", columns)
     write_csv(tmp_path / "imu.csv", {"t [s]": t + 12, "GyroZ": turn})
-    said = follow("tables.md", tmp_path, sections=["Real logs", "Several files of one drive"])
-    assert "imu is shifted by -12.000 s" in said
+    output = follow("tables.md", tmp_path, sections=["Real logs", "Several files of one drive"])
+    assert "imu is shifted by -12.000 s" in output
     assert list((tmp_path / "dataset").rglob("*.parquet"))
 
 
 @pytest.mark.parametrize(
-    ("name", "log", "mend", "channel"),
+    ("name", "log", "fix", "channel"),
     [
         ("ferrari", "revs_ferrari_250lm.csv", None, None),
         ("indy", "iac_Putnam_park2023_run4_2.csv", '"roll", unit = "deg"', "roll"),
         ("revsted", "revsted_OBD_Sample.csv", "true, sign = -1", "ay"),
     ],
 )
-def test_a_public_log_becomes_a_checked_dataset(name, log, mend, channel, samples, tmp_path):
+def test_a_public_log_becomes_a_checked_dataset(name, log, fix, channel, samples, tmp_path):
     (tmp_path / f"{name}.csv").symlink_to(samples / "cars" / log)
     (steps,) = (text for *place, text in blocks("tables.md") if place == [PUBLIC, "sh"])
     follow("tables.md", tmp_path, sections=[PUBLIC], swap={steps: steps.replace("ferrari", name)})
     assert list((tmp_path / f"{name}-dataset").rglob("*.parquet"))
-    if mend:
+    if fix:
         mapping = tmp_path / f"{name}.toml"
-        mapping.write_text(mapping.read_text().replace(mend, mend.partition(",")[0]))
-        run = imported(tmp_path / f"{name}.csv", tmp_path / "unmended", mapping)
-        errors = [each for each in simlog.check_runs([run]) if each.severity == "error"]
-        assert channel in {each.channel for each in errors}
+        mapping.write_text(mapping.read_text().replace(fix, fix.partition(",")[0]))
+        run = imported(tmp_path / f"{name}.csv", tmp_path / "unfixed", mapping)
+        errors = [finding for finding in simlog.check_runs([run]) if finding.severity == "error"]
+        assert channel in {finding.channel for finding in errors}

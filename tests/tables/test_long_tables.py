@@ -40,7 +40,7 @@ def stored(tmp_path, logs, monkeypatch):
         ("idle", "2", "idle", "2"),
     ],
 )
-def test_a_late_cell_of_another_kind_is_kept(early, late, first, last, stored):
+def test_a_late_cell_of_another_type_is_kept(early, late, first, last, stored):
     run = stored(early, [f"{ROWS};{late}"])
     column = run.stream("table")["x"]
     assert (len(column), column[0], column[-1]) == (ROWS + 1, first, last)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simlog.logger.importers.merge.merging import merge_paths
-from simlog.logger.importers.merge.offsets import NoMatch, match
+from simlog.logger.importers.merge.offsets import NoMatchError, match
 from simlog.logger.signals.series import Series
 from simlog.logger.signals.timeline import Timeline
 from simlog.schemas.errors import SimlogError
@@ -55,8 +55,10 @@ def test_one_mapping_needs_no_list(files, logs, tmp_path):
 def test_the_offset_is_estimated_shown_and_stored(files, cli, logs):
     from simlog.logger.runs.catalog import list_runs
 
-    said = cli("import", "--merge", *files, "--mapping", "imu.toml", "--mapping", "bus.toml").stdout
-    assert "imu is shifted by +1716990000.33" in said and "correlation of 0.99" in said
+    output = cli(
+        "import", "--merge", *files, "--mapping", "imu.toml", "--mapping", "bus.toml"
+    ).stdout
+    assert "imu is shifted by +1716990000.33" in output and "correlation of 0.99" in output
     (run,) = list_runs(logs).runs
     assert list(run.manifest.streams) == ["bus", "imu"]
     assert run.manifest.mapping.streams["imu"].shift_s == pytest.approx(OFFSET, abs=0.003)
@@ -72,7 +74,7 @@ def test_one_mapping_for_the_merged_run_matches_by_name(files, logs):
     assert_in_step(merge_paths(files, logs, [mapping]).run)
 
 
-def test_an_offset_that_cannot_be_told_is_asked_for(files, logs, tmp_path):
+def test_an_offset_that_cannot_be_estimated_is_asked_for(files, logs, tmp_path):
     (tmp_path / "imu.toml").write_text(IMU.replace("yaw_rate", "# yaw_rate"))
     mappings = [tmp_path / "bus.toml", tmp_path / "imu.toml"]
     with pytest.raises(SimlogError, match=r"(?s)offset of the clock of imu.*no channel.*shift_s"):
@@ -88,7 +90,7 @@ def test_a_file_without_a_known_time_is_named(files, logs, tmp_path):
         merge_paths(files, logs, [tmp_path / "bus.toml"])
 
 
-def test_merging_again_keeps_a_mended_shift(files, logs, tmp_path):
+def test_merging_again_keeps_a_corrected_shift(files, logs, tmp_path):
     mappings = [tmp_path / "bus.toml", tmp_path / "imu.toml"]
     run = merge_paths(files, logs, mappings).run
     run.update(mapping={"streams": {"imu": {"shift_s": OFFSET + 1}}})
@@ -128,7 +130,7 @@ TIMES = np.arange(0, 60, 0.01)
 @pytest.mark.parametrize("seed", range(20))
 def test_another_drive_is_never_matched(seed):
     times = TIMES[: 600 + 270 * seed]
-    with pytest.raises(NoMatch):
+    with pytest.raises(NoMatchError):
         match(series(TIMES, wander(TIMES, seed)), series(times, wander(times, seed + 100)))
 
 
@@ -137,7 +139,7 @@ def test_another_drive_is_never_matched(seed):
     [(np.sin(TIMES * 2), "repeats"), (TIMES, "too little"), (TIMES * 0, "constant")],
 )
 def test_a_signal_that_fits_many_offsets_is_refused(values, cause):
-    with pytest.raises(NoMatch, match=cause):
+    with pytest.raises(NoMatchError, match=cause):
         match(series(TIMES, values), series(TIMES[700:5000] + 3, values[700:5000]))
 
 

@@ -210,7 +210,7 @@ def test_blanks_in_names_and_dates_separate_nothing(separator, tmp_path, logs):
 
 
 @given(st.datetimes(dt.datetime(1980, 1, 1), dt.datetime(2100, 1, 1)), st.sampled_from(["Z", ""]))
-def test_a_stamp_is_read_alike_among_its_own_kind_and_among_others(moment, zone):
+def test_the_fast_and_the_general_timestamp_parser_agree(moment, zone):
     cells = pl.Series([moment.isoformat() + zone, None, "٢٩.05.2024 ١٢:00"])
     assert times.timestamps(cells[:2]).to_list() == [moment, None]
     assert times.timestamps(cells).to_list() == [moment, None, None]

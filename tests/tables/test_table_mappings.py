@@ -28,9 +28,9 @@ def drive(tmp_path):
 
 
 def test_a_draft_applies_stated_units_and_only_proposes_the_rest(drive, cli, tmp_path):
-    said = cli("import", drive.name).stdout
+    output = cli("import", drive.name).stdout
     assert json.loads(cli("ls", "--json").stdout)[0]["channels"] == {}
-    (command,) = (shlex.split(line) for line in said.splitlines() if "simlog map" in line)
+    (command,) = (shlex.split(line) for line in output.splitlines() if "simlog map" in line)
     draft = tmp_path / command[3]
     assert '\n# ay = { from = "LatAcc", unit = ' in draft.read_text()
     cli(*command[1:])
@@ -72,7 +72,7 @@ def test_an_edited_draft_is_never_overwritten(drive, logs, tmp_path):
     draft = import_paths(drive, logs).imported[0].draft
     draft.write_text("# mine")
     second = write_csv(tmp_path / "second.csv", COLUMNS | {"LatAcc": [1, 2, 3]})
-    assert [each.draft for each in import_paths([drive, second], logs).imported] == [draft, draft]
+    assert [item.draft for item in import_paths([drive, second], logs).imported] == [draft, draft]
     assert draft.read_text() == "# mine"
 
 
@@ -91,7 +91,7 @@ def test_the_files_unit_is_used_where_the_mapping_gives_none(name, drive, logs):
     assert run.channels().row(1) == pytest.approx((10**8, 0, 20, math.pi / 2))
 
 
-def test_the_mappings_unit_mends_a_wrong_label(drive, logs):
+def test_the_mappings_unit_overrides_a_wrong_label(drive, logs):
     run = imported(drive, logs, {"time": TIME, "channels": {"speed": "speed", "vx": "Wheel FL"}})
     assert run.channels()["vx"][0] == pytest.approx(10)
     run.update(mapping={"channels": {"speed": {"unit": "mph"}}})
@@ -114,7 +114,7 @@ def test_what_would_need_a_guess_is_refused(mapping, cause, drive, logs):
         imported(drive, logs, mapping)
 
 
-def test_the_conversions_at_hand_agree_with_pint():
+def test_the_common_factors_agree_with_pint():
     for target, factors in units.COMMON.items():
         for unit, factor in factors.items():
             assert units.factor(f" {unit} ", target) == pytest.approx(factor, rel=1e-14)

@@ -1,8 +1,9 @@
-"""What the readers of both bag formats hand on."""
+"""What the readers of both bag formats have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
 
 from simlog.logger.ros.layout import Ints
 from simlog.logger.ros.payloads import Payloads
@@ -14,10 +15,18 @@ MAX_RECORD_BYTES = 2**30
 DEFINITION_FORMS = ("ros2msg", "ros2idl", "unknown")
 """rosbag2 calls the text of a service unknown if it uses no other type."""
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+COPY_AGAIN = "Copy the bag again from where it was recorded."
 
 
-class UnreadableError(SimlogError):
+class BagFileError(SimlogError):
     """Nothing in a data file can be read. The other files of its bag may still be."""
+
+    def __init__(self, problem: str, remedy: str = COPY_AGAIN) -> None:
+        super().__init__(problem, remedy)
+
+
+class CorruptRecordError(Exception):
+    """One record of a data file is truncated or malformed. Its reader resumes after it."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Topic:
 
 
 @dataclass(frozen=True)
-class Block:
+class MessageBlock:
     """Messages in file order. Its buffer may be reused for the next block."""
 
     payloads: Payloads
@@ -42,30 +51,26 @@ class Block:
     sequence: Ints
 
 
-class DataFile(Protocol):
+class DataFile(ABC):
     """One `.mcap` or `.db3` file. Its attributes are complete once `blocks` is exhausted."""
 
-    topics: dict[int, Topic]
-    """By the numbers in `Block.channels`."""
-    counts: dict[int, int]
-    """How many messages the file says that each channel has, if it does."""
-    faults: list[str]
-    """Why some of the file could not be read."""
-    share: float
-    """How much of the file has been read."""
+    def __init__(self, path: Path, origin: Path) -> None:
+        """`origin` is the user's file, and `path` that file or a decompressed copy of it."""
+        self._path, self._origin = path, origin
+        self.topics: dict[int, Topic] = {}
+        """By the numbers in `MessageBlock.channels`."""
+        self.counts: dict[int, int] = {}
+        """How many messages the file declares for each channel, if it does."""
+        self.faults: list[str] = []
+        """Why some of the file could not be read."""
+        self.fraction_read = 0.0
 
-    def blocks(self) -> Generator[Block, None, None]: ...
+    @abstractmethod
+    def blocks(self) -> Generator[MessageBlock, None, None]: ...
 
 
 def ros1_error(path: object) -> SimlogError:
     return SimlogError(
         f"{path}: this is a ROS 1 bag, and simlog reads ROS 2 bags.",
         "Convert the .bag file first: rosbags-convert --src FILE.bag --dst FOLDER",
-    )
-
-
-def too_large_error(path: object) -> SimlogError:
-    return SimlogError(
-        f"{path}: holds a message or chunk of over {MAX_RECORD_BYTES // 2**30} GB.",
-        "Write the bag again with smaller chunks, or without that topic.",
     )

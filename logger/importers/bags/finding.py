@@ -1,4 +1,4 @@
-"""Which files make up a bag. The data files are the truth; `metadata.yaml` only adds to them."""
+"""Which files make up a bag. The data files decide; `metadata.yaml` only adds to them."""
 
 import re
 from collections import Counter
@@ -9,7 +9,8 @@ from typing import Any
 
 from simlog.logger.importers.bags import mcap_file, sqlite_pages
 from simlog.logger.importers.bags.blocks import ZSTD_MAGIC
-from simlog.logger.importers.bags.sqlite_file import companions
+from simlog.logger.importers.bags.sqlite_file import journals
+from simlog.logger.importers.protocol import SourceFiles, first_bytes
 from simlog.schemas.userfiles import read_bytes
 
 METADATA = "metadata.yaml"
@@ -26,9 +27,7 @@ class Metadata:
 
 
 @dataclass
-class Bag:
-    path: Path
-    """The folder or file by which a user knows it."""
+class Bag(SourceFiles):
     parts: list[Path]
     """The data files, in the order of recording."""
     missing: list[str] = field(default_factory=list)
@@ -36,14 +35,14 @@ class Bag:
     counts: Counter[str] = field(default_factory=Counter)
     """How many messages its metadata gives each topic."""
 
-    @property
-    def files(self) -> list[Path]:
-        return [file for part in self.parts for file in (part, *companions(part))]
+    @classmethod
+    def of(cls, parts: list[Path]) -> "Bag":
+        return cls(parts[0], [file for part in parts for file in (part, *journals(part))], parts)
 
 
-def first_bytes(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(16)
+def bag_folder_of(path: Path) -> Path:
+    """A bag may be named by its metadata file. Any other path is returned as it is."""
+    return path.parent if path.name == METADATA and path.is_file() else path
 
 
 def find_bags(files: Sequence[Path], whole_folder: bool) -> list[Bag]:
@@ -55,44 +54,51 @@ def find_bags(files: Sequence[Path], whole_folder: bool) -> list[Bag]:
         or (not whole_folder and first_bytes(file).startswith((*_MAGICS, ZSTD_MAGIC)))
     ]
     # A recorder that dies while it compresses a file leaves both forms.
-    plain = {file.name for file in data if file.name == _plain(file.name)}
-    data = sorted((f for f in data if f.name in plain or _plain(f.name) not in plain), key=_order)
+    plain = {file.name for file in data if file.name == _without_zstd(file.name)}
+    data = [file for file in data if file.name in plain or _without_zstd(file.name) not in plain]
+    data.sort(key=_series_and_number)
     if not data:  # Metadata alone is a bag whose data are missing, which deserves an error.
-        described = (file for file in files if file.name == METADATA)
-        return [Bag(f.parent, [], names) for f in described if (names := _read_metadata(f).files)]
+        described = [file for file in files if file.name == METADATA]
+        missing = _read_metadata(described[0]).files if described else []
+        return [Bag(described[0].parent, [], [], missing)] if missing else []
     folder = data[0].parent
     metadata = _read_metadata(folder / METADATA) if whole_folder or data[1:] else Metadata()
-    places = {name: place for place, name in enumerate(metadata.files)}
-    listed = [file for file in data if _plain(file.name) in places]
-    groups = [sorted(listed, key=lambda file: places[_plain(file.name)])] if listed else []
-    # Parts count from 0. Metadata that lists part 0 alone may just be out of date.
-    begun = {_order(group[0])[0]: group for group in groups if _order(group[0])[1] == 0}
-    for file in (file for file in data if _plain(file.name) not in places):
-        series, number = _order(file)
-        if series in begun and number > _order(begun[series][-1])[1]:
-            begun[series].append(file)
+    positions = {name: position for position, name in enumerate(metadata.files)}
+    listed = [file for file in data if _without_zstd(file.name) in positions]
+    listed.sort(key=lambda file: positions[_without_zstd(file.name)])
+    groups, open_series = [], {}
+    if listed:
+        groups.append(listed)
+        series, number = _series_and_number(listed[0])
+        if number == 0:  # Metadata that lists only the first parts may be out of date.
+            open_series[series] = listed
+    for file in (file for file in data if _without_zstd(file.name) not in positions):
+        series, number = _series_and_number(file)
+        if series in open_series and number > _series_and_number(open_series[series][-1])[1]:
+            open_series[series].append(file)
         else:
             groups.append([file])
             if number == 0:
-                begun.setdefault(series, groups[-1])
-    if metadata.files and not listed and len({_order(file)[0] for file in data}) == 1:
+                open_series.setdefault(series, groups[-1])
+    all_series = {series for series, _ in map(_series_and_number, data)}
+    if metadata.files and not listed and len(all_series) == 1:
         groups = [data]  # The files were renamed.
-    bags = [Bag(group[0], group) for group in groups]
+    bags = [Bag.of(group) for group in groups]
     if whole_folder and len(bags) == 1 and (metadata.files or bags[0].parts[1:]):
         bags[0].path = folder
     if whole_folder and (listed or (metadata.files and len(bags) == 1)):
         bags[0].counts = metadata.counts
-        present = {_plain(file.name) for file in data}
+        present = {_without_zstd(file.name) for file in data}
         absent = [name for name in metadata.files if name not in present]
         bags[0].missing = absent if len(bags[0].parts) < len(metadata.files) and listed else []
     return bags
 
 
-def _plain(name: str) -> str:
+def _without_zstd(name: str) -> str:
     return re.sub(r"\.zstd?$", "", name, flags=re.IGNORECASE)
 
 
-def _order(file: Path) -> tuple[tuple[str, str], int]:
+def _series_and_number(file: Path) -> tuple[tuple[str, str], int]:
     """A file's series and its number in it, so that part 10 follows part 9."""
     match = _DATA_FILE.fullmatch(file.name)
     if match is None or match[2] is None or match[3].lower() == "bag":
@@ -111,14 +117,16 @@ def _read_metadata(path: Path) -> Metadata:
 
     try:
         # As nodes, since making values of aliases may take exponential time.
-        info = keys(keys(YAML(typ="base").compose(read_bytes(path)))["rosbag2_bagfile_information"])
+        root = YAML(typ="base").compose(read_bytes(path))
+        info = keys(keys(root)["rosbag2_bagfile_information"])
         counts: Counter[str] = Counter()
         topics = info.get("topics_with_message_count")
-        for entry in map(keys, topics.value if topics and topics.id == "sequence" else ()):
+        entries = topics.value if topics and topics.id == "sequence" else []
+        for entry in map(keys, entries):
             name, count = keys(entry["topic_metadata"])["name"], entry["message_count"]
             counts[name.value] += min(int(count.value), 2**62)
         files = info["relative_file_paths"].value
-        names = [_plain(PureWindowsPath(file.value).name) for file in files]
+        names = [_without_zstd(PureWindowsPath(file.value).name) for file in files]
     except Exception:  # The parser fails in many ways, running out of stack among them.
         return Metadata()
     return Metadata(list(dict.fromkeys(names)), counts)

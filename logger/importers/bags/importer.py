@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from simlog.logger.fs.atomic import disk_errors
 from simlog.logger.importers.bags import finding, mcap_file, sqlite_pages
-from simlog.logger.importers.bags.blocks import ZSTD_MAGIC, DataFile, UnreadableError, ros1_error
+from simlog.logger.importers.bags.blocks import ZSTD_MAGIC, BagFileError, DataFile, ros1_error
 from simlog.logger.importers.bags.finding import Bag
 from simlog.logger.importers.bags.sqlite_file import SqliteFile
-from simlog.logger.importers.bags.streams import Definitions, Stream, Streams
-from simlog.logger.importers.protocol import Job
+from simlog.logger.importers.bags.streams import DefinitionFinder, TopicStream, TopicStreams
+from simlog.logger.importers.protocol import ImportContext, error_with_path, first_bytes
 from simlog.logger.ros.cdr import UNDECODED
 from simlog.logger.ros.frames import holds_frames, to_frames
 from simlog.logger.ros.mappings import TopicMapper
@@ -31,32 +31,33 @@ from simlog.schemas.run import Losses, RunManifest, StreamInfo
 
 class BagImporter:
     source = "bag"
-    reads = "ROS 2 bags (folders, .mcap, .db3)"
+    description = "ROS 2 bags (folders, .mcap, .db3)"
 
     def find(self, files: Sequence[Path], whole_folder: bool) -> list[Bag]:
         return finding.find_bags(files, whole_folder)
 
-    def can_improve(self, bag: Bag, stored: RunManifest, job: Job) -> bool:
+    def can_improve(self, recording: Bag, stored: RunManifest, context: ImportContext) -> bool:
         """Whether the user's folders define a type that the stored run could not decode."""
-        wanted = [info for info in stored.streams.values() if info.details.get("undecoded")]
-        return bool(wanted and job.msg_paths and TypeLibrary(job.msg_paths).files)
+        undecoded = [info for info in stored.streams.values() if info.details.get("undecoded")]
+        return bool(undecoded and context.msg_paths and TypeLibrary(context.msg_paths).files)
 
-    def fill(self, bag: Bag, staged: StagedRun, job: Job) -> None:
-        earlier = job.stored.definitions if job.stored else {}
-        reading = BagReading(bag, Definitions(TypeLibrary(job.msg_paths), earlier), staged.scratch)
+    def fill(self, recording: Bag, staged: StagedRun, context: ImportContext) -> None:
+        earlier = context.stored.definitions if context.stored else {}
+        definitions = DefinitionFinder(TypeLibrary(context.msg_paths), earlier)
+        reader = BagReader(recording, definitions, staged.scratch)
         manifest, mapper = staged.manifest, TopicMapper()
-        for stream, batch in reading.batches():
+        for stream, batch in reader.batches():
             info = manifest.streams.get(stream.name)
             info = info or staged.declare(stream.name, _describe(stream, batch))
             mapper.observe(stream.name, str(info.type), batch)
             if batch.num_rows or not info.rows:
                 rows = _frames(batch, str(info.type)) if info.kind == "frames" else batch
                 staged.write(stream.name, rows)
-            job.progress(reading.share)
+            context.progress(reader.fraction_read)
         manifest.streams = dict(sorted(manifest.streams.items()))
         manifest.mapping, manifest.alternatives = mapper.mapping(), mapper.alternatives()
-        _report_damage(bag, reading, manifest)
-        for stream in sorted(reading.streams.all, key=lambda stream: stream.name):
+        _report_damage(recording, reader, manifest)
+        for stream in sorted(reader.streams.all, key=lambda stream: stream.name):
             _report_stream(stream, manifest)
         if any(info.type == CLOCK_TYPE and info.rows for info in manifest.streams.values()):
             manifest.simulated = True
@@ -74,33 +75,30 @@ def read_bag(
     that it does not define. `topics` are the ones to read, by default all. A damaged bag is
     refused: `import_paths` gets what is readable of it.
     """
-    path = Path(path)
-    path = path.parent if path.name == finding.METADATA and path.is_file() else path
+    path = finding.bag_folder_of(Path(path))
     library = TypeLibrary([msg_paths] if isinstance(msg_paths, str | Path) else msg_paths)
-    wanted = None if topics is None else [topics] if isinstance(topics, str) else list(topics)
+    wanted = None
+    if topics is not None:
+        wanted = [topics] if isinstance(topics, str) else list(topics)
     batches: dict[str, list[pa.RecordBatch]] = {}
     try:
-        reading = BagReading(_only_bag(path), Definitions(library), None, wanted)
-        for stream, batch in reading.batches():
+        reader = BagReader(_only_bag(path), DefinitionFinder(library), None, wanted)
+        for stream, batch in reader.batches():
             batches.setdefault(stream.name, []).append(batch)
     except OSError as error:
-        raise SimlogError(
-            f"{error.filename or path}: {error.strerror}.", "Check the path."
-        ) from None
-    if reading.faults:
-        raise SimlogError(f"{path}: {reading.faults[0]}.", "Import it to get what is readable.")
-    known = [stream.topic.name for stream in reading.streams.all]
+        raise error_with_path(path, error) from None
+    if reader.faults:
+        raise SimlogError(f"{path}: {reader.faults[0]}.", "Import it to get what is readable.")
+    known = [stream.topic.name for stream in reader.streams.all]
     for topic in wanted or ():
         if topic.lstrip("/") not in (name.lstrip("/") for name in known):
             raise SimlogError(f"{path}: has no topic {topic}.", suggest(topic, known))
-    return {name: pa.Table.from_batches(some) for name, some in batches.items()}
+    return {name: pa.Table.from_batches(parts) for name, parts in batches.items()}
 
 
 def _only_bag(path: Path) -> Bag:
-    inside = path.glob("[!.]*")
-    bags = finding.find_bags(
-        sorted(filter(Path.is_file, inside)) if path.is_dir() else [path], path.is_dir()
-    )
+    files = sorted(filter(Path.is_file, path.glob("[!.]*"))) if path.is_dir() else [path]
+    bags = finding.find_bags(files, path.is_dir())
     if len(bags) != 1:
         raise SimlogError(
             f"{path}: holds {len(bags) or 'no'} bags.", "Name one bag's folder or file."
@@ -108,24 +106,24 @@ def _only_bag(path: Path) -> Bag:
     return bags[0]
 
 
-class BagReading:
+class BagReader:
     """One pass over the data files of a bag."""
 
     def __init__(
         self,
         bag: Bag,
-        definitions: Definitions,
+        definitions: DefinitionFinder,
         scratch: Path | None,
         topics: Iterable[str] | None = None,
     ) -> None:
-        self.streams = Streams(definitions, topics)
+        self.streams = TopicStreams(definitions, topics)
         self.faults: list[str] = [f"{name} is missing" for name in bag.missing]
         self.counts: Counter[str] = Counter()
-        """How many messages the data files say that each stream has."""
-        self.share = 0.0
+        """How many messages the data files declare for each stream."""
+        self.fraction_read = 0.0
         self._bag, self._scratch = bag, scratch
 
-    def batches(self) -> Iterator[tuple[Stream, pa.RecordBatch]]:
+    def batches(self) -> Iterator[tuple[TopicStream, pa.RecordBatch]]:
         """Every message, decoded. Those of one stream come in the order of the files."""
         unreadable = []
         for done, part in enumerate(self._bag.parts):
@@ -134,9 +132,9 @@ class BagReading:
                     file = self._open(part, Path(scratch))
                     with closing(file.blocks()) as blocks:
                         for block in blocks:
-                            self.share = (done + file.share) / len(self._bag.parts)
+                            self.fraction_read = (done + file.fraction_read) / len(self._bag.parts)
                             yield from self.streams.add(block, file.topics)
-                except UnreadableError as error:
+                except BagFileError as error:
                     unreadable.append(error)
                     self.faults.append(f"{part.name} cannot be read")
                     continue
@@ -147,65 +145,62 @@ class BagReading:
         if unreadable and not self.streams.all:
             raise unreadable[0]
         if self.faults and not self.streams.all:
-            raise UnreadableError(
-                f"{self._bag.path}: no message can be read: {self.faults[0]}.",
-                "Copy the bag again from where it was recorded.",
-            )
+            problem = f"{self._bag.path}: no message can be read: {self.faults[0]}."
+            raise BagFileError(problem)
         yield from self.streams.finish()
 
     def _open(self, part: Path, scratch: Path) -> DataFile:
-        path, first = part, finding.first_bytes(part)
-        if first.startswith(ZSTD_MAGIC):
+        path, magic = part, first_bytes(part)
+        if magic.startswith(ZSTD_MAGIC):
             path = scratch / "decompressed"
             _decompress(part, path)
-            first = finding.first_bytes(path)
-        if first.startswith(finding.ROS1_MAGIC):
+            magic = first_bytes(path)
+        if magic.startswith(finding.ROS1_MAGIC):
             raise ros1_error(part)
-        if first.startswith(sqlite_pages.MAGIC):
-            return SqliteFile(path, scratch, part)
-        if first.startswith(mcap_file.MAGIC) or ".db3" not in part.name.lower():
-            return mcap_file.McapFile(path, part)
-        return SqliteFile(path, scratch, part)
+        named_db3 = ".db3" in part.name.lower() and not magic.startswith(mcap_file.MAGIC)
+        if magic.startswith(sqlite_pages.MAGIC) or named_db3:
+            return SqliteFile(path, part, scratch)
+        return mcap_file.McapFile(path, part)
 
 
 def _decompress(source: Path, target: Path) -> None:
     """Write all that can be decompressed. The reader of the copy notices if it stops early."""
     import zstandard
 
-    with source.open("rb") as packed, disk_errors(target.parent), target.open("wb") as plain:
-        reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
+    with source.open("rb") as compressed, disk_errors(target.parent), target.open("wb") as plain:
+        reader = zstandard.ZstdDecompressor().stream_reader(compressed, read_across_frames=True)
         try:
-            while piece := reader.read1(2**17):
-                plain.write(piece)
+            while chunk := reader.read1(2**17):
+                plain.write(chunk)
         except zstandard.ZstdError as error:
             if "checksum" in str(error):
-                raise UnreadableError(
-                    f"{source}: its checksum does not match.", "Copy the bag again."
-                ) from None
+                raise BagFileError(f"{source}: its checksum does not match.") from None
 
 
 def _frames(batch: pa.RecordBatch, type_name: str) -> pa.Table:
     """Making PNGs is nearly all the work of a camera's topic, and Pillow frees the GIL for it."""
     workers = min(8, os.cpu_count() or 1)
     size = max(1, -(-len(batch) // workers))
-    shares = [batch.slice(first, size) for first in range(0, max(1, len(batch)), size)]
+    slices = [batch.slice(first, size) for first in range(0, max(1, len(batch)), size)]
     with ThreadPoolExecutor(workers) as pool:
-        return pa.Table.from_batches(list(pool.map(to_frames, shares, [type_name] * workers)))
+        return pa.Table.from_batches(list(pool.map(to_frames, slices, [type_name] * workers)))
 
 
-def _describe(stream: Stream, batch: pa.RecordBatch) -> StreamInfo:
+def _describe(stream: TopicStream, batch: pa.RecordBatch) -> StreamInfo:
     topic = stream.topic
     info = StreamInfo(type=full_name(topic.type) or None)
     if holds_frames(batch.schema, str(info.type)):
         info.kind = "frames"
     details = {"offered_qos_profiles": topic.qos, "type_hash": topic.type_hash}
-    details |= {"topic": topic.name} if topic.name != stream.name else {}
-    details |= {"encoding": topic.encoding} if topic.encoding != "cdr" else {}
+    if topic.name != stream.name:
+        details["topic"] = topic.name
+    if topic.encoding != "cdr":
+        details["encoding"] = topic.encoding
     info.details.update((key, value) for key, value in details.items() if value)
     return info
 
 
-def _report_stream(stream: Stream, manifest: RunManifest) -> None:
+def _report_stream(stream: TopicStream, manifest: RunManifest) -> None:
     info, decoder = manifest.streams[stream.name], stream.decoder
     assert decoder is not None
     if decoder.message is None:
@@ -229,16 +224,16 @@ def _report_stream(stream: Stream, manifest: RunManifest) -> None:
         manifest.mapping = manifest.mapping.overridden_by(named)
 
 
-def _report_damage(bag: Bag, reading: BagReading, manifest: RunManifest) -> None:
-    if not reading.faults:
+def _report_damage(bag: Bag, reader: BagReader, manifest: RunManifest) -> None:
+    if not reader.faults:
         return
     manifest.status = "truncated"
     rows = sum(info.rows for info in manifest.streams.values())
     manifest.notes.append(
-        f"The bag is truncated: {'; '.join(reading.faults)}."
+        f"The bag is truncated: {'; '.join(reader.faults)}."
         f" The {rows} messages that could be read were imported."
     )
     for name, info in manifest.streams.items():
-        lost = max(reading.counts[name], bag.counts[name]) - info.rows
+        lost = max(reader.counts[name], bag.counts[name]) - info.rows
         if lost > 0:
             info.losses = Losses(causes={"unreadable": lost})

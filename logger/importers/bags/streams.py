@@ -9,23 +9,25 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.importers.bags.blocks import MAX_RECORD_BYTES, ZSTD_MAGIC, Block, Topic
+from simlog.logger.importers.bags.blocks import MAX_RECORD_BYTES, ZSTD_MAGIC, MessageBlock, Topic
 from simlog.logger.ros.layout import MAX_COLUMNS, Ints
 from simlog.logger.ros.payloads import Payloads
 from simlog.logger.ros.topics import TopicDecoder
 from simlog.logger.ros.types import DefinitionError, MessageType, TypeLibrary, full_name
 
 _BATCH_BYTES = 2**18
-"""A topic's messages wait until they are this many bytes, as each call to decode has a price."""
+"""A topic's messages are decoded once they have this many bytes, as each call has an overhead."""
 _STAMP_BYTES = 32
-_NAME_LENGTH = 900
+_MAX_MCAP_CHANNELS = 2**16
+_DECOMPRESSED_BYTES = 4 * 2**20
+_MAX_NAME_LENGTH = 900
 _WAITING_BYTES = 32 * 2**20
 """Of all topics together."""
 _BATCH_CELLS = 2**23
 """Short messages that do not fit a wide type take far more room as nulls."""
 
 
-class Definitions:
+class DefinitionFinder:
     """Finds a topic's type: in the bag, else in the user's folders, else built in."""
 
     def __init__(self, library: TypeLibrary, earlier: Mapping[str, str] | None = None) -> None:
@@ -34,11 +36,11 @@ class Definitions:
         self._earlier = earlier or {}
         self._parse = cache(library.parse)
 
-    def agree(self, one: Topic, other: Topic) -> bool:
+    def agree(self, topic: Topic, other: Topic) -> bool:
         """False if the bag gives the two topics' types different fields."""
-        if one.definition and other.definition and one.definition != other.definition:
+        if topic.definition and other.definition and topic.definition != other.definition:
             with suppress(DefinitionError):
-                first, second = (self._parse(t.type, str(t.definition)) for t in (one, other))
+                first, second = (self._parse(t.type, str(t.definition)) for t in (topic, other))
                 return first.signature == second.signature
         return True
 
@@ -67,10 +69,10 @@ class Definitions:
             raise failures[0]
 
 
-class Stream:
+class TopicStream:
     """One topic of one type, over all the files of a bag."""
 
-    def __init__(self, name: str, topic: Topic, definitions: Definitions) -> None:
+    def __init__(self, name: str, topic: Topic, definitions: DefinitionFinder) -> None:
         self.name, self.topic = name, topic
         self.decoder: TopicDecoder | None = None
         self.problem: DefinitionError | None = None
@@ -90,13 +92,13 @@ class Stream:
             yield from self.flush()
 
     def flush(self) -> Iterator[pa.RecordBatch]:
-        """The rows of all that waits: at least one batch, which may be empty."""
+        """The rows of all waiting messages: at least one batch, which may be empty."""
         waiting = self._waiting or [(Payloads.join([]), np.empty((3, 0), np.int64))]
         self._waiting, self._waiting_bytes = [], 0
         payloads = waiting[0][0]
         if waiting[1:]:
-            lengths = np.concatenate([piece.lengths for piece, _ in waiting])
-            data = np.concatenate([piece.data for piece, _ in waiting])
+            lengths = np.concatenate([part.lengths for part, _ in waiting])
+            data = np.concatenate([part.data for part, _ in waiting])
             payloads = Payloads(data, lengths.cumsum() - lengths, lengths)
         receive, source, sequence = np.concatenate([stamps for _, stamps in waiting], axis=1)
         # A writer that does not know when a message was sent repeats when it was received.
@@ -104,17 +106,17 @@ class Stream:
         while first < max(len(payloads), 1):
             count = _BATCH_CELLS // (len(self.decoder.schema) if self.decoder else MAX_COLUMNS)
             rows, first = slice(first, first + count), first + count
-            some = payloads.pick(rows)
+            selected = payloads.pick(rows)
             stamps = (receive[rows], source[rows] if stamped else None, sequence[rows])
             if self.decoder is None:
-                yield self._first_batch(some, stamps, sequenced)
+                yield self._first_batch(selected, stamps, sequenced)
             else:
-                yield self.decoder.batch(some, *stamps)
+                yield self.decoder.batch(selected, *stamps)
 
     def _first_batch(
         self, payloads: Payloads, stamps: tuple[Ints, Ints | None, Ints], sequenced: bool
     ) -> pa.RecordBatch:
-        """Settle on the definition that most of these messages fit."""
+        """Choose the definition that most of these messages fit."""
         best = None
         try:
             for message, guessed in self._definitions.candidates(self.topic):
@@ -132,52 +134,51 @@ class Stream:
         return best
 
 
-class Streams:
+class TopicStreams:
     """The streams of one bag."""
 
-    def __init__(self, definitions: Definitions, topics: Iterable[str] | None = None) -> None:
-        """With `topics`, the messages of the others are passed over."""
+    def __init__(self, definitions: DefinitionFinder, topics: Iterable[str] | None = None) -> None:
+        """With `topics`, the messages of the others are skipped."""
         self._wanted = None if topics is None else {topic.lstrip("/") for topic in topics}
-        self.all: list[Stream] = []
+        self.all: list[TopicStream] = []
         self._definitions = definitions
         self._numbers: dict[Topic, int] = {}
-        self._kin: dict[str, list[int]] = {}
+        self._by_name: dict[str, list[int]] = {}
         self._names: set[str] = set()
 
     def number(self, topics: Mapping[int, Topic], channel: int) -> int:
-        """The place in `all` of the stream that a file's channel belongs to."""
+        """The index in `all` of the stream that a file's channel belongs to."""
         topic = topics.get(channel) or Topic("")
         topic = topic if topic.name else replace(topic, name=f"channel_{channel}")
         if topic not in self._numbers:
-            self._numbers[topic] = self._place(topic)
+            self._numbers[topic] = self._find_or_add(topic)
         return self._numbers[topic]
 
-    def _place(self, topic: Topic) -> int:
+    def _find_or_add(self, topic: Topic) -> int:
         """A topic that was published with two types, or two versions of one, is two streams."""
-        kin = self._kin.setdefault(topic.name, [])
-        for number in kin:
+        same_name = self._by_name.setdefault(topic.name, [])
+        for number in same_name:
             known = self.all[number].topic
-            alike = (full_name(known.type), known.encoding) == (
-                full_name(topic.type),
-                topic.encoding,
-            )
-            if alike and self._definitions.agree(known, topic):
+            same_type = full_name(known.type) == full_name(topic.type)
+            same_format = same_type and known.encoding == topic.encoding
+            if same_format and self._definitions.agree(known, topic):
                 return number
-        base = topic.name[:_NAME_LENGTH]
-        names = (f"{base}#{n}" if n > 1 else base for n in itertools.count(len(kin) + 1))
+        base = topic.name[:_MAX_NAME_LENGTH]
+        names = (f"{base}#{n}" if n > 1 else base for n in itertools.count(len(same_name) + 1))
         name = next(name for name in names if name not in self._names)
         self._names.add(name)
-        kin.append(len(self.all))
-        self.all.append(Stream(name, topic, self._definitions))
-        return kin[-1]
+        same_name.append(len(self.all))
+        self.all.append(TopicStream(name, topic, self._definitions))
+        return same_name[-1]
 
     def add(
-        self, block: Block, topics: Mapping[int, Topic]
-    ) -> Iterator[tuple[Stream, pa.RecordBatch]]:
+        self, block: MessageBlock, topics: Mapping[int, Topic]
+    ) -> Iterator[tuple[TopicStream, pa.RecordBatch]]:
         """The batches that this block completes."""
         if not len(block.channels):
             return
-        if block.channels.min() >= 0 and block.channels.max() < 2**16:  # No need to sort.
+        # Counting is quicker than sorting.
+        if block.channels.min() >= 0 and block.channels.max() < _MAX_MCAP_CHANNELS:
             channels, places = np.flatnonzero(np.bincount(block.channels)), block.channels
             slots = channels
         else:
@@ -193,40 +194,42 @@ class Streams:
         batch_bytes = min(_BATCH_BYTES, _WAITING_BYTES // len(self.all))
         for number in np.flatnonzero(counts).tolist():
             stream, rows = self.all[number], order[ends[number] - counts[number] : ends[number]]
-            if not self._takes(stream):
+            if not self._is_wanted(stream):
                 continue
             for payloads, part in _decompressed(block.payloads.pick(rows), stream.topic):
                 for batch in stream.add(payloads, stamps[:, rows[part]], batch_bytes):
                     yield stream, batch
 
-    def finish(self) -> Iterator[tuple[Stream, pa.RecordBatch]]:
+    def finish(self) -> Iterator[tuple[TopicStream, pa.RecordBatch]]:
         """The last batch of every stream. That of a topic without messages has no rows."""
         return (
-            (stream, batch) for stream in filter(self._takes, self.all) for batch in stream.flush()
+            (stream, batch)
+            for stream in filter(self._is_wanted, self.all)
+            for batch in stream.flush()
         )
 
-    def _takes(self, stream: Stream) -> bool:
+    def _is_wanted(self, stream: TopicStream) -> bool:
         return self._wanted is None or stream.topic.name.lstrip("/") in self._wanted
 
 
 def _decompressed(payloads: Payloads, topic: Topic) -> Iterator[tuple[Payloads, slice]]:
     """Undo rosbag2's compression of each message, a bounded amount at a time."""
-    firsts = payloads.data[payloads.starts[payloads.lengths > 0]]
-    if topic.encoding != "cdr" or not (firsts == ZSTD_MAGIC[0]).any():  # CDR starts with zero.
+    first_bytes = payloads.data[payloads.starts[payloads.lengths > 0]]
+    if topic.encoding != "cdr" or not (first_bytes == ZSTD_MAGIC[0]).any():  # CDR starts with zero.
         yield payloads, slice(None)
         return
     import zstandard
 
     decompressor = zstandard.ZstdDecompressor()
-    messages, held, view = [], 0, payloads.data.data
-    places = zip(payloads.starts.tolist(), payloads.lengths.tolist(), strict=True)
-    for count, (start, length) in enumerate(places, 1):
+    messages, size, view = [], 0, payloads.data.data
+    spans = zip(payloads.starts.tolist(), payloads.lengths.tolist(), strict=True)
+    for count, (start, length) in enumerate(spans, 1):
         message = bytes(view[start : start + length])
         with suppress(zstandard.ZstdError):  # A damaged one is kept as it is.
             if zstandard.frame_content_size(message) <= MAX_RECORD_BYTES:
                 message = decompressor.decompress(message, MAX_RECORD_BYTES)
         messages.append(message)
-        held += len(message)
-        if held >= 16 * _BATCH_BYTES or count == len(payloads):
+        size += len(message)
+        if size >= _DECOMPRESSED_BYTES or count == len(payloads):
             yield Payloads.join(messages), slice(count - len(messages), count)
-            messages, held = [], 0
+            messages, size = [], 0

@@ -12,6 +12,7 @@
 import itertools
 import math
 import re
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,10 @@ from simlog.logger.importers.carmaker.infofile import InfoFile
 from simlog.schemas.errors import SimlogError
 
 MAGIC = b"CM-ERG\0\0"
-HEADER_BYTES = 16
+_HEADER = struct.Struct("8sBB2s4x")
+HEADER_BYTES = _HEADER.size
+_VERSION = 1
+_LITTLE_ENDIAN, _BIG_ENDIAN = 0, 1
 BATCH_BYTES = 16 * 2**20
 _BLOCK_BYTES = 2**19  # Records are turned into columns in blocks that stay in the cache.
 
@@ -45,7 +49,7 @@ _TYPES = {
     "UChar": "u1",
 }
 _PADDING = re.compile(r"([1-7]) Bytes?")
-_SAME_RUN = "Keep the .erg and the .erg.info file of one simulation together, unchanged."
+_PAIR_HINT = "Keep the .erg and the .erg.info file of one simulation together, unchanged."
 
 
 @dataclass(frozen=True)
@@ -76,11 +80,11 @@ class Erg:
     def __init__(self, path: str | Path) -> None:
         self.path = erg_path(path)
         self.info_path = info_path(self.path)
-        for needed, holds in ((self.path, "values"), (self.info_path, "names and types")):
+        for needed, content in ((self.path, "values"), (self.info_path, "names and types")):
             if not needed.is_file():
                 raise SimlogError(
-                    f"{path}: {needed.name} is missing, and it holds the result's {holds}.",
-                    _SAME_RUN,
+                    f"{path}: {needed.name} is missing, and it holds the result's {content}.",
+                    _PAIR_HINT,
                 )
         self.info = InfoFile.read(self.info_path)
         if (kind := self.info.text("File.Format", "erg")).lower() != "erg":
@@ -96,8 +100,8 @@ class Erg:
 
     def batches(self, batch_bytes: int = BATCH_BYTES) -> Iterator[pa.Table]:
         """The records in order, a column a quantity, with any factor and offset applied."""
-        most = max(1, batch_bytes // self.record_bytes)
-        block = max(256, _BLOCK_BYTES // self.record_bytes)
+        batch_rows = max(1, batch_bytes // self.record_bytes)
+        block_rows = max(256, _BLOCK_BYTES // self.record_bytes)
         record = np.dtype(
             {
                 "names": [quantity.name for quantity in self.quantities],
@@ -108,11 +112,11 @@ class Erg:
         )
         with self.path.open("rb") as file:
             file.seek(HEADER_BYTES)
-            for first in range(0, self.rows, most):
-                rows = min(most, self.rows - first)
+            for first in range(0, self.rows, batch_rows):
+                rows = min(batch_rows, self.rows - first)
                 columns = [np.empty(rows, q.dtype.newbyteorder("=")) for q in self.quantities]
-                for start in range(0, rows, block):
-                    count = min(block, rows - start)
+                for start in range(0, rows, block_rows):
+                    count = min(block_rows, rows - start)
                     data = file.read(count * self.record_bytes)
                     if len(data) < count * self.record_bytes:
                         raise SimlogError(
@@ -134,17 +138,18 @@ class Erg:
                 f'header marked "CM-ERG". Found {header[:24]!r}.',
                 "Copy the file again, or fetch it if it is a Git LFS pointer.",
             )
-        if header[8] != 1 or header[9] > 1:
+        _, version, order, record_bytes = _HEADER.unpack(header)
+        if version != _VERSION or order not in (_LITTLE_ENDIAN, _BIG_ENDIAN):
             raise SimlogError(
-                f"{self.path}: ERG version {header[8]} with byte order {header[9]}; simlog reads "
+                f"{self.path}: ERG version {version} with byte order {order}; simlog reads "
                 "version 1 with byte order 0 or 1.",
                 "Save the result in the standard ERG format.",
             )
-        big = header[9] == 1
+        big = order == _BIG_ENDIAN
         declared = self.info.text("File.ByteOrder")
         if declared and (declared == "BigEndian") != big:
-            raise SimlogError(f"{self.info_path}: {declared} is not the data's order.", _SAME_RUN)
-        return ">" if big else "<", int.from_bytes(header[10:12], "big" if big else "little")
+            raise SimlogError(f"{self.info_path}: {declared} is not the data's order.", _PAIR_HINT)
+        return ">" if big else "<", int.from_bytes(record_bytes, "big" if big else "little")
 
     def _describe(self, order: str) -> list[Quantity]:
         quantities: dict[str, Quantity] = {}
@@ -175,7 +180,7 @@ class Erg:
             raise SimlogError(
                 f"{self.path}: its records have {self.record_bytes} bytes, but "
                 f"{self.info_path.name} describes {position}.",
-                _SAME_RUN,
+                _PAIR_HINT,
             )
         if not quantities:
             raise SimlogError(
@@ -191,7 +196,7 @@ class Erg:
         except ValueError:
             pass
         raise SimlogError(
-            f"{self.info_path}: {key} is {self.info.text(key)!r:.60}, not a number.", _SAME_RUN
+            f"{self.info_path}: {key} is {self.info.text(key)!r:.60}, not a number.", _PAIR_HINT
         )
 
 

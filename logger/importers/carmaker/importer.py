@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -12,11 +11,12 @@ import pyarrow as pa
 from simlog.logger.importers.carmaker.erg import Erg, erg_path, info_path
 from simlog.logger.importers.carmaker.infofile import InfoFile
 from simlog.logger.importers.carmaker.quantities import QUANTITIES, TIME, map_quantities
-from simlog.logger.importers.protocol import Job
+from simlog.logger.importers.protocol import ImportContext, Importer, SourceFiles
 from simlog.logger.runs.staged import StagedRun
 from simlog.logger.signals.fields import to_floats
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.run import RunManifest, StreamInfo
+from simlog.schemas.progress import quiet
+from simlog.schemas.run import StreamInfo
 from simlog.schemas.tags import TagValue, clean_tags
 
 SOURCE = "carmaker"
@@ -25,51 +25,41 @@ CELL_NAME = "simlog_cell"
 """The NamedValue by which a result names the grid cell that it came from."""
 
 _NUMBERS = re.compile(r"[-+.\deE ]+")
-_CORNERING = 2.0  # m/s^2
+_CORNERING_AY = 2.0  # m/s^2
 _MU_TOLERANCE = 0.011
 
 
-@dataclass(frozen=True)
-class Result:
-    path: Path
-    files: tuple[Path, ...]
-
-
-class ErgImporter:
+class ErgImporter(Importer[SourceFiles]):
     source = SOURCE
-    reads = "CarMaker results (.erg with .erg.info)"
+    description = "CarMaker results (.erg with .erg.info)"
 
-    def find(self, files: Sequence[Path], whole_folder: bool) -> list[Result]:
-        found: dict[Path, Result] = {}
+    def find(self, files: Sequence[Path], whole_folder: bool) -> list[SourceFiles]:
+        found: dict[Path, SourceFiles] = {}
         for file in files:
             if file.name.lower().endswith((".erg", ".erg.info")):
                 erg = erg_path(file)
                 pair = (erg, info_path(erg))
-                found.setdefault(erg, Result(file, tuple(one for one in pair if one.is_file())))
+                found.setdefault(erg, SourceFiles(file, list(filter(Path.is_file, pair))))
         return list(found.values())
 
-    def fill(self, recording: Result, staged: StagedRun, job: Job, /) -> None:
+    def fill(self, recording: SourceFiles, staged: StagedRun, context: ImportContext) -> None:
         erg = Erg(recording.path)
-        if TIME not in (q.name for q in erg.quantities) and not (job.mapping and job.mapping.time):
+        user_time = context.mapping and context.mapping.time
+        if TIME not in (q.name for q in erg.quantities) and not user_time:
             raise SimlogError(
                 f"{erg.path}: there is no quantity {TIME}.",
                 "Add it to CarMaker's output quantities, or name another in a mapping's [time].",
             )
-        write_result(erg, staged, job.progress)
+        write_result(erg, staged, context.progress)
         tags = scenario_tags(erg.info)
         if (cell := tags.pop(CELL_NAME, None)) is not None:
             staged.manifest.cell = str(cell).removeprefix("cell-")
-            if reason := _contradiction(erg, tags.get("mu")):
+            if reason := _friction_mismatch(erg, tags.get("mu")):
                 staged.manifest.reject(reason)
         staged.manifest.tags |= tags
 
-    def can_improve(self, recording: Result, stored: RunManifest, job: Job, /) -> bool:
-        return False
 
-
-def write_result(
-    erg: Erg, staged: StagedRun, progress: Callable[[float], None] = lambda share: None
-) -> None:
+def write_result(erg: Erg, staged: StagedRun, progress: Callable[[float], None] = quiet) -> None:
     """Write a result's quantities, with their mapping and what is known of the simulation."""
     if not erg.rows:
         raise SimlogError(
@@ -86,19 +76,20 @@ def write_result(
     info = staged.declare(STREAM, StreamInfo(type="CarMaker ERG"))
     info.units = {name: unit for name, unit in units.items() if unit}
 
-    watched = [
+    steering, ay = (
         next((name for name in QUANTITIES[channel] if name in units), None)
         for channel in ("steering_wheel_angle", "ay")
-    ]
-    peaks, done = np.zeros(2), 0
+    )
+    steering_peak, ay_peak, done = 0.0, 0.0, 0
     for table in erg.batches():
         staged.write(STREAM, table)
-        peaks = np.fmax(peaks, [_peak(table, name) for name in watched])
+        steering_peak = np.fmax(steering_peak, _peak(table, steering))
+        ay_peak = np.fmax(ay_peak, _peak(table, ay))
         done += table.num_rows
         progress(done / erg.rows)
-    if watched[0] and peaks[0] == 0 and peaks[1] > _CORNERING:
+    if steering and steering_peak == 0 and ay_peak > _CORNERING_AY:
         manifest.notes.append(
-            f"{watched[0]} is 0 throughout, although the car corners at {peaks[1]:.1f} m/s^2. "
+            f"{steering} is 0 throughout, although the car corners at {ay_peak:.1f} m/s^2. "
             "Something else steers it, so do not train on steering_wheel_angle."
         )
     if erg.spare_bytes:
@@ -108,20 +99,20 @@ def write_result(
 
 def scenario_tags(info: InfoFile) -> dict[str, TagValue]:
     """`testrun`, `car`, every NamedValue, and each KeyValue that sets numbers."""
-    overrides = dict(_listed(info, "KeyValues", "Key"))
+    overrides = dict(_numbered_entries(info, "KeyValues", "Key"))
     car = overrides.get("TestRun:Vehicle") or overrides.get("Vehicle")
     texts = {
         **{key: value for key, value in overrides.items() if _NUMBERS.fullmatch(value)},
         "testrun": info.text("Testrun"),
         "car": info.text("TestRun.Vehicle"),
-        **{name.lower(): value for name, value in _listed(info, "NamedValues", "Name")},
+        **{name.lower(): value for name, value in _numbered_entries(info, "NamedValues", "Name")},
         **({"car": car} if car else {}),
     }
     return clean_tags({name: kept for name, text in texts.items() if (kept := anonymous(text))})
 
 
 def anonymous(text: str) -> str:
-    """A value less what may name a user or a host: the folders of a full path, or all of the
+    """A value without what may name a user or a host: the folders of a full path, or the whole
     name that CarMaker gives to an unsaved file."""
     path = PureWindowsPath(text)
     if path.name.startswith(".tmp_"):
@@ -129,7 +120,7 @@ def anonymous(text: str) -> str:
     return path.name if path.root or text.startswith(("~/", "SimOutput/")) else text
 
 
-def _contradiction(erg: Erg, mu: TagValue | None) -> str | None:
+def _friction_mismatch(erg: Erg, mu: TagValue | None) -> str | None:
     """A series only labels its runs, so the road that CarMaker used may have another friction."""
     first = next(erg.batches(2**20))
     name = next((name for name in QUANTITIES["mu"] if name in first.column_names), None)
@@ -142,7 +133,7 @@ def _contradiction(erg: Erg, mu: TagValue | None) -> str | None:
     return f"mu is {measured[0]:.3g}, not {mu:g}"
 
 
-def _listed(info: InfoFile, group: str, name: str) -> Iterator[tuple[str, str]]:
+def _numbered_entries(info: InfoFile, group: str, name: str) -> Iterator[tuple[str, str]]:
     for number in itertools.count():
         if not (key := info.text(f"{group}.{number}.{name}")):
             return

@@ -58,11 +58,11 @@ class InfoFile(MutableMapping[str, Value]):
         return b"".join(line for chunk in self._chunks for line in chunk)
 
     def copy(self) -> "InfoFile":
-        twin = InfoFile(origin=self.origin)
+        duplicate = InfoFile(origin=self.origin)
         copies = {id(chunk): chunk.copy() for chunk in self._chunks}
-        twin._chunks, twin._newline = list(copies.values()), self._newline
-        twin._entries = {key: copies[id(chunk)] for key, chunk in self._entries.items()}
-        return twin
+        duplicate._chunks, duplicate._newline = list(copies.values()), self._newline
+        duplicate._entries = {key: copies[id(chunk)] for key, chunk in self._entries.items()}
+        return duplicate
 
     def holding(self, text: str) -> list[str]:
         """The keys of the entries in which `text` occurs."""
@@ -76,7 +76,7 @@ class InfoFile(MutableMapping[str, Value]):
 
     def __getitem__(self, key: str) -> Value:
         first, *block = self._entries[key]
-        match = _head(first)
+        match = _match_entry(first)
         if match[2] == b":":
             return [_text(line[1:].rstrip(b"\r\n")) for line in block]
         return _text(match.string[match.end() :].strip())
@@ -124,7 +124,7 @@ class InfoFile(MutableMapping[str, Value]):
         return [line.encode() + self._newline for line in lines]
 
 
-def _head(line: bytes) -> re.Match[bytes]:
+def _match_entry(line: bytes) -> re.Match[bytes]:
     match = _ENTRY.match(line.lstrip(b" "))
     assert match is not None
     return match

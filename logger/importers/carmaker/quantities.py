@@ -32,8 +32,8 @@ QUANTITIES: dict[str, tuple[str, ...]] = {
     "brake": ("DM.Brake",),
     "gear": ("DM.GearNo", "Vhcl.GearNo"),
     **{
-        f"wheel_speed_{at.lower()}": (f"Car.WheelSpd_{at}", f"Vhcl.{at}.rotv", f"PT.W{at}.rotv")
-        for at in ("FL", "FR", "RL", "RR")
+        f"wheel_speed_{w.lower()}": (f"Car.WheelSpd_{w}", f"Vhcl.{w}.rotv", f"PT.W{w}.rotv")
+        for w in ("FL", "FR", "RL", "RR")
     },
     "mu": ("Car.muRoadFL", "Car.muRoadFR", "Car.muRoadRL", "Car.muRoadRR"),
 }
@@ -43,7 +43,7 @@ QUANTITIES: dict[str, tuple[str, ...]] = {
 def map_quantities(
     columns: abc.Mapping[str, str | None], stream: str
 ) -> tuple[Mapping, dict[str, list[str]]]:
-    """The mapping of a stream of CarMaker quantities, and the sources that it passed over.
+    """The mapping of a stream of CarMaker quantities, and each channel's unused alternatives.
 
     `columns` gives each name's unit: SI in an ERG file, a display unit such as deg in a text
     export, or None for SI. A quantity whose unit does not suit its channel is not mapped.
@@ -52,7 +52,7 @@ def map_quantities(
     alternatives = {}
     for channel, names in QUANTITIES.items():
         target = CHANNELS[channel].unit
-        found = [name for name in names if name in columns and _suits(columns[name], target)]
+        found = [n for n in names if n in columns and units.converts(_unit(columns[n]), target)]
         if not found:
             continue
         entry: dict[str, object] = {"from": f"{stream}:{found[0]}"}
@@ -71,11 +71,3 @@ def map_quantities(
 
 def _unit(unit: str | None) -> str | None:
     return None if unit is None or unit.strip() in ("", "-") else unit.strip()
-
-
-def _suits(unit: str | None, target: str) -> bool:
-    try:
-        units.factor(_unit(unit), target)
-    except ValueError:
-        return False
-    return True

@@ -4,25 +4,22 @@ from collections import abc
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import JsonValue
 
 from simlog.logger.importers import importing
-from simlog.logger.importers.importing import Imported, PathLike
-from simlog.logger.importers.merge.aligning import Piece, align
-from simlog.logger.importers.protocol import Importer, Job, Recording
-from simlog.logger.importers.tables.layout import column_names
+from simlog.logger.importers.importing import FoundRecording, Imported, PathLike
+from simlog.logger.importers.merge.aligning import MergeInput, align
+from simlog.logger.importers.protocol import ImportContext, SourceFiles, error_with_path
 from simlog.logger.runs.catalog import recover_all
 from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.headers import unique_names
 from simlog.schemas.mapping import ChannelSource, Mapping, MappingLike, Sensor, load_mapping
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import clean_tags
 from simlog.schemas.userfiles import validate
-
-Found = tuple[Importer[Any], Recording]
 
 
 def merge_paths(
@@ -47,25 +44,28 @@ def merge_paths(
         raise error
     if len(found) < 2:
         raise UsageError("merging needs two recordings or more.", "Name each file of the drive.")
-    found.sort(key=lambda each: _place(each[1], given))
+    found.sort(key=lambda item: _position(item[1], given))
     listed = [mappings] if isinstance(mappings, str | Path | Mapping | abc.Mapping) else mappings
-    own, overall = _share_out([recording.path for _, recording in found], list(listed))
-    drive = _Drive(found[0][1].path, found, own)
-    job = Job(overall, importing.as_paths(msg_paths), lambda share: None)
+    own, overall = _assign_mappings([recording.path for _, recording in found], list(listed))
+    files = [file for _, recording in found for file in recording.files]
+    merged = _MergedFiles(found[0][1].path, files, found, own)
+    context = ImportContext(overall, importing.as_paths(msg_paths))
     recover_all(Path(logs))
     try:
-        return importing.import_one(_Merger(progress), drive, Path(logs), clean_tags(tags), job)
+        return importing.import_one(
+            _Merger(progress), merged, Path(logs), clean_tags(tags), context
+        )
     except OSError as error:
-        raise importing.naming(drive.path, error) from None
+        raise error_with_path(merged.path, error) from None
 
 
-def _place(recording: Recording, given: Sequence[Path]) -> int:
+def _position(recording: SourceFiles, given: Sequence[Path]) -> int:
     """Recordings are found by format, and are wanted in the order in which they were named."""
-    own = {recording.path, *recording.files, *recording.path.parents}
-    return next((at for at, path in enumerate(given) if path in own), len(given))
+    related = {recording.path, *recording.files, *recording.path.parents}
+    return next((index for index, path in enumerate(given) if path in related), len(given))
 
 
-def _share_out(
+def _assign_mappings(
     paths: Sequence[Path], mappings: Sequence[MappingLike | None]
 ) -> tuple[list[Mapping | None], Mapping | None]:
     """Each recording's mapping, and the merged run's."""
@@ -88,100 +88,91 @@ def _share_out(
     return own, others[0] if others else None
 
 
-@dataclass(frozen=True)
-class _Drive:
-    path: Path
-    found: list[Found]
+@dataclass
+class _MergedFiles(SourceFiles):
+    found: list[FoundRecording]
     mappings: list[Mapping | None]
 
     @property
-    def files(self) -> list[Path]:
-        return [file for _, recording in self.found for file in recording.files]
-
-    @property
     def settings(self) -> JsonValue:
-        return [
-            each.model_dump_json(exclude_defaults=True) if each else None for each in self.mappings
-        ]
+        return [m.model_dump_json(exclude_defaults=True) if m else None for m in self.mappings]
 
 
 class _Merger:
     source = "merged"
-    reads = "several recordings of one drive"
+    description = "several recordings of one drive"
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
 
-    def find(self, files: Sequence[Path], whole_folder: bool) -> list[_Drive]:
+    def find(self, files: Sequence[Path], whole_folder: bool) -> list[_MergedFiles]:
         return []
 
-    def can_improve(self, recording: _Drive, stored: RunManifest, job: Job, /) -> bool:
-        return any(recording.mappings) and stored.details.get("mappings") != recording.settings
+    def can_improve(
+        self, merged: _MergedFiles, stored: RunManifest, context: ImportContext
+    ) -> bool:
+        return any(merged.mappings) and stored.details.get("mappings") != merged.settings
 
-    def fill(self, recording: _Drive, staged: StagedRun, job: Job, /) -> None:
-        stems = [each.path.absolute().stem.replace(":", "_") for _, each in recording.found]
-        names = column_names(stems, [False] * len(stems))
-        pieces = [
-            self._read(name, found, staged.scratch / str(at), replace(job, mapping=mapping))
-            for at, (name, found, mapping) in enumerate(
-                zip(names, recording.found, recording.mappings, strict=True)
-            )
-        ]
+    def fill(self, recording: _MergedFiles, staged: StagedRun, context: ImportContext) -> None:
+        stems = [files.path.absolute().stem.replace(":", "_") for _, files in recording.found]
+        names = unique_names(stems)
+        inputs = []
+        for index, (importer, files) in enumerate(recording.found):
+            own = replace(context, mapping=recording.mappings[index])
+            own, logs = own.reporting_to(self._progress, files), staged.scratch / str(index)
+            try:
+                run = importing.import_one(importer, files, logs, {}, own).run
+            except (SimlogError, OSError) as error:
+                raise error_with_path(files.path, error) from None
+            inputs.append(MergeInput(names[index], run.reader))
         manifest = staged.manifest
-        manifest.mapping.streams = align(pieces, job.mapping or Mapping(), manifest)
-        for piece in pieces:
-            _copy(piece, staged)
-            _adopt_mapping(piece, manifest)
-        origins = {piece.reader.manifest.simulated for piece in pieces}
+        manifest.mapping.streams = align(inputs, context.mapping or Mapping(), manifest)
+        for merge_input in inputs:
+            _copy(merge_input, staged)
+            _adopt_mapping(merge_input, manifest)
+        origins = {merge_input.reader.manifest.simulated for merge_input in inputs}
         manifest.simulated = origins.pop() if len(origins) == 1 else None
         manifest.details["mappings"] = recording.settings
 
-    def _read(self, name: str, found: Found, logs: Path, job: Job) -> Piece:
-        importer, recording = found
-        told = job.telling(self._progress, recording)
-        try:
-            return Piece(name, importing.import_one(importer, recording, logs, {}, told).run.reader)
-        except (SimlogError, OSError) as error:
-            raise importing.naming(recording.path, error) from None
 
-
-def _copy(piece: Piece, staged: StagedRun) -> None:
-    manifest, own = staged.manifest, piece.reader.manifest
+def _copy(recording: MergeInput, staged: StagedRun) -> None:
+    manifest, own = staged.manifest, recording.reader.manifest
     for stream, info in own.streams.items():
-        staged.declare(piece.renamed(stream), info.model_copy(deep=True))
+        staged.declare(recording.renamed(stream), info.model_copy(deep=True))
         for part in info.parts:
-            staged.write(piece.renamed(stream), piece.reader.read_part(stream, part))
+            staged.write(recording.renamed(stream), recording.reader.read_part(stream, part))
     manifest.definitions |= own.definitions
     manifest.tags = own.tags | manifest.tags
-    manifest.notes += [f"{piece.name}: {note}" for note in own.notes]
+    manifest.notes += [f"{recording.name}: {note}" for note in own.notes]
     if own.status != "complete":
         manifest.status = own.status
 
 
-def _adopt_mapping(piece: Piece, manifest: RunManifest) -> None:
-    own, merged = piece.reader.manifest.mapping, manifest.mapping
+def _adopt_mapping(recording: MergeInput, manifest: RunManifest) -> None:
+    own, merged = recording.reader.manifest.mapping, manifest.mapping
 
-    def moved(source: str | None) -> str:
-        for stream in sorted(piece.reader.manifest.streams, key=len, reverse=True):
+    def renamed(source: str | None) -> str:
+        for stream in sorted(recording.reader.manifest.streams, key=len, reverse=True):
             if str(source).startswith(f"{stream}:"):
-                return piece.renamed(stream) + str(source).removeprefix(stream)
+                return recording.renamed(stream) + str(source).removeprefix(stream)
         return str(source)
 
-    given: dict[str, ChannelSource] = {}
+    adopted: dict[str, ChannelSource] = {}
     for name, entry in own.channels.items():
         if entry is not None and name in merged.channels:
-            manifest.alternatives.setdefault(name, []).append(moved(entry.source))
+            manifest.alternatives.setdefault(name, []).append(renamed(entry.source))
         elif entry is not None:
-            sources = {"source": moved(entry.source), "others": list(map(moved, entry.others))}
-            given[name] = entry.model_copy(update=sources)
-    merged.channels |= given
+            sources = {"source": renamed(entry.source), "others": list(map(renamed, entry.others))}
+            adopted[name] = entry.model_copy(update=sources)
+    merged.channels |= adopted
     for name, state in own.invalid.items():
         if state is not None:
-            merged.invalid[f"{piece.name}_{name}"] = state.model_copy(
-                update={"source": moved(state.source)}
+            merged.invalid[f"{recording.name}_{name}"] = state.model_copy(
+                update={"source": renamed(state.source)}
             )
     for name, sensor in own.sensors.items():
-        if channels := [channel for channel in sensor.channels if channel in given]:
-            origin = f"{piece.name} must be named before the other files, since its sensors.{name}"
+        if channels := [channel for channel in sensor.channels if channel in adopted]:
+            advice = f"{recording.name} must be named before the other files"
+            origin = f"{advice}, since its sensors.{name}"
             kept = validate(Sensor, sensor.model_dump() | {"channels": channels}, origin)
-            merged.sensors[f"{piece.name}_{name}" if name in merged.sensors else name] = kept
+            merged.sensors[f"{recording.name}_{name}" if name in merged.sensors else name] = kept

@@ -1,1 +1,1 @@
-"""Importing tables as people save them: CSV and its kin, workbooks and Parquet."""
+"""Importing tables as people save them: delimited text, workbooks and Parquet."""

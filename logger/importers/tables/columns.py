@@ -1,4 +1,4 @@
-"""What each column of text holds, judged from its cells."""
+"""Inferring the type of a column of text from its cells."""
 
 import re
 from collections.abc import Callable
@@ -28,10 +28,10 @@ READERS: dict[str, Reader] = {
     "empty": lambda cells: numbers.plain(cells.clear(len(cells))),
     "text": lambda cells: cells,
 }
-EXACT_IN_A_FLOAT = 2**53
+FLOAT_EXACT_LIMIT = 2**53
 
-_RIVALS = {"point": "comma", "hours": "minutes", "day_first": "month_first"}
-_DOUBTS = {
+_ALTERNATIVES = {"point": "comma", "hours": "minutes", "day_first": "month_first"}
+_AMBIGUITIES = {
     "point": "may have decimals or grouped thousands",
     "hours": "may be hours and minutes, or minutes and seconds",
     "day_first": "may have the day or the month first",
@@ -40,7 +40,7 @@ _SUFFIXES = {"point": "decimal_point", "comma": "decimal_comma"}
 
 
 @dataclass(frozen=True)
-class Kind:
+class CellType:
     """How a column is read. With two readers it is ambiguous, and is stored both ways."""
 
     readers: tuple[str, ...]
@@ -50,42 +50,45 @@ class Kind:
     def reader(self) -> str:
         return self.readers[0]
 
+    @property
+    def ambiguous(self) -> bool:
+        return len(self.readers) > 1
+
     def outputs(self, name: str) -> dict[str, str]:
         """The stored columns, and the reader of each."""
-        if len(self.readers) == 1:
+        if not self.ambiguous:
             return {name: self.reader}
         return {name: "text"} | {f"{name}.{_SUFFIXES.get(r, r)}": r for r in self.readers}
 
-    def doubt(self, name: str) -> str | None:
-        if len(self.readers) == 1:
-            return None
+    def ambiguity(self, name: str) -> str:
+        """For an ambiguous column: why it is, and which columns the user can map instead."""
         _, first, second = self.outputs(name)
         return (
-            f'"{name}" is ambiguous: {self.example} {_DOUBTS[self.reader]}. '
+            f'"{name}" is ambiguous: {self.example} {_AMBIGUITIES[self.reader]}. '
             f'Map "{first}" or "{second}".'
         )
 
 
-TEXT, EMPTY = Kind(("text",)), Kind(("empty",))
+TEXT, EMPTY = CellType(("text",)), CellType(("empty",))
 
 
-def filled(cells: pl.Series) -> pl.Series:
-    """The cells that claim to hold something."""
+def non_blank(cells: pl.Series) -> pl.Series:
+    """The cells that are neither empty nor a placeholder like `n/a`."""
     cells = cells.drop_nulls()
     return cells.filter(~cells.str.contains(BLANK))
 
 
-def unit_beside(cells: pl.Series) -> str:
+def unit_suffix(cells: pl.Series) -> str:
     """The unit that follows the number in every cell, as in `0.01 sec` or `45%`, if one does."""
     first = next((cell for cell in cells if not re.match(BLANK, cell)), "")
     if not (unit := unit_after_number(first)):
         return ""
-    cells = filled(cells)
-    alike = cells.str.ends_with(unit) & without(cells, unit).str.contains(f"^{NUMBER}$")
-    return unit if alike.all() else ""
+    cells = non_blank(cells)
+    matches = cells.str.ends_with(unit) & strip_unit(cells, unit).str.contains(f"^{NUMBER}$")
+    return unit if matches.all() else ""
 
 
-def without(cells: pl.Series, unit: str) -> pl.Series:
+def strip_unit(cells: pl.Series, unit: str) -> pl.Series:
     return cells.str.strip_suffix(unit).str.strip_chars_end()
 
 
@@ -98,80 +101,84 @@ def decimal_mark(cells: pl.Series) -> str | None:
         (cells.str.contains(proof.format(mark, other)) & ~dated).sum()
         for mark, other in (".,", ",.")
     )
-    return None if point == comma else "." if point > comma else ","
+    if point == comma:
+        return None
+    return "." if point > comma else ","
 
 
-def judge(name: str, cells: pl.Series, mark: str | None, separator: str, share: float) -> Kind:
-    """The kind that explains most cells, or text if that is less than `share` of them.
+def infer_type(
+    name: str, cells: pl.Series, mark: str | None, separator: str, min_fraction: float
+) -> CellType:
+    """The type that parses most cells, or text if that is less than `min_fraction` of them.
 
     `mark` is the decimal mark that the rest of the file proves.
     """
-    doubtful = mark == "," or (mark is None and separator == ";")
-    if len(cells) and not doubtful and not numbers.plain(cells).has_nulls():
-        return _whole(name, cells) or Kind(("point" if mark else "plain",))
-    cells = filled(cells)
+    comma_possible = mark == "," or (mark is None and separator == ";")
+    if len(cells) and not comma_possible and not numbers.plain(cells).has_nulls():
+        return _integer_type(name, cells) or CellType(("point" if mark else "plain",))
+    cells = non_blank(cells)
     if not len(cells):
         return EMPTY
-    best, most = TEXT, 0
-    for reader in _worth_trying(cells):
-        kind, count = _try(reader, cells)
-        if count > most:
-            best, most = kind, count
-    if most < share * len(cells):
+    best, best_count = TEXT, 0
+    for reader in _candidate_readers(cells):
+        kind, count = _read_best(reader, cells)
+        if count > best_count:
+            best, best_count = kind, count
+    if best_count < min_fraction * len(cells):
         return TEXT
     if best.reader in ("point", "comma"):
-        return _whole(name, cells) or _decimal_kind(best, cells, mark, separator)
+        return _integer_type(name, cells) or _decimal_type(best, cells, mark, separator)
     return best
 
 
-def _worth_trying(cells: pl.Series) -> list[str]:
-    shapes = {
+def _candidate_readers(cells: pl.Series) -> list[str]:
+    patterns = {
         "point": r"(?i)^[^\pL:]*\d[^:/]*$|^[-+]?(nan|inf)",
         "flag": r"(?i)^(true|false)$",
         "hours": r"^(\d+ days?,? )?\d+:\d",
         "day_first": r"\d[-/.]\d+[-/.]\d|\pL.*\d{4}",
         "vector": r"^\[|:$",
     }
-    return [reader for reader, shape in shapes.items() if cells.str.contains(shape).any()]
+    return [reader for reader, pattern in patterns.items() if cells.str.contains(pattern).any()]
 
 
-def _try(reader: str, cells: pl.Series) -> tuple[Kind, int]:
-    """The better of a reader and its rival, or both, and how many cells that explains."""
+def _read_best(reader: str, cells: pl.Series) -> tuple[CellType, int]:
+    """The better of a reader and its alternative, or both, and how many cells that parses."""
     values = READERS[reader](cells)
-    if reader not in _RIVALS:
-        return Kind((reader,)), values.count()
-    rival = READERS[_RIVALS[reader]](cells)
-    if rival.count() > values.count():
-        return Kind((_RIVALS[reader],)), rival.count()
-    differing = cells.filter(values != rival)
-    if rival.count() < values.count() or not len(differing):
-        return Kind((reader,)), values.count()
-    return Kind((reader, _RIVALS[reader]), differing[0]), values.count()
+    if reader not in _ALTERNATIVES:
+        return CellType((reader,)), values.count()
+    alternative = READERS[_ALTERNATIVES[reader]](cells)
+    if alternative.count() > values.count():
+        return CellType((_ALTERNATIVES[reader],)), alternative.count()
+    differing = cells.filter(values != alternative)
+    if alternative.count() < values.count() or not len(differing):
+        return CellType((reader,)), values.count()
+    return CellType((reader, _ALTERNATIVES[reader]), differing[0]), values.count()
 
 
-def _decimal_kind(found: Kind, cells: pl.Series, mark: str | None, separator: str) -> Kind:
+def _decimal_type(found: CellType, cells: pl.Series, mark: str | None, separator: str) -> CellType:
     mark = decimal_mark(cells) or mark
     if mark is None and not found.example:
-        return Kind(("plain",)) if not numbers.plain(cells).null_count() else found
+        return CellType(("plain",)) if not numbers.plain(cells).null_count() else found
     # Semicolons separate cells where the comma is taken by decimals.
     if mark is None and separator == ";":
-        return Kind(("comma",)) if "," in found.example else found
+        return CellType(("comma",)) if "," in found.example else found
     if mark is None and "," in found.example:
         return found
-    return Kind(("comma" if mark == "," else "point",))
+    return CellType(("comma" if mark == "," else "point",))
 
 
 def peak(values: pl.Series) -> float:
-    """The largest size among floats, or 0."""
+    """The largest magnitude among floats, or 0."""
     ends = (values.min(), values.max())
     return max((abs(end) for end in ends if isinstance(end, float)), default=0)
 
 
-def _whole(name: str, cells: pl.Series) -> Kind | None:
+def _integer_type(name: str, cells: pl.Series) -> CellType | None:
     """Whole numbers stay integers where a float could round them, as with nanoseconds."""
     values = numbers.plain(cells)
-    stamps = re.search(r"_ns\b", name)
-    if not stamps and peak(values) < EXACT_IN_A_FLOAT // 8:
+    nanoseconds = re.search(r"_ns\b", name)
+    if not nanoseconds and peak(values) < FLOAT_EXACT_LIMIT // 8:
         return None
-    whole = (r for r in ("integer", "unsigned") if READERS[r](cells).count() == values.count())
-    return next((Kind((reader,)) for reader in whole), None)
+    readers = (r for r in ("integer", "unsigned") if READERS[r](cells).count() == values.count())
+    return next((CellType((reader,)) for reader in readers), None)

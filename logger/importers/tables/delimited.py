@@ -1,4 +1,4 @@
-"""A CSV file or its kin, read block by block."""
+"""A CSV file or other delimited text, read block by block."""
 
 import re
 from bisect import bisect
@@ -7,95 +7,123 @@ from contextlib import suppress
 from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
 from threading import Lock
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from simlog.logger.importers.tables import vbox
-from simlog.logger.importers.tables.columns import Kind
+from simlog.logger.importers.tables.columns import CellType
 from simlog.logger.importers.tables.conversion import Converter
-from simlog.logger.importers.tables.dialect import UNDIVIDED, Dialect, candidates, split_lines
-from simlog.logger.importers.tables.layout import Layout, column_names, find_layout
+from simlog.logger.importers.tables.dialect import SINGLE_COLUMN, Dialect, candidates, split_lines
+from simlog.logger.importers.tables.layout import (
+    TableLayout,
+    column_names,
+    find_layout,
+    padded,
+    used_width,
+)
 from simlog.logger.importers.tables.text import TruncatedTextError, text_blocks
 from simlog.logger.workers.threads import in_threads
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import quiet
 
 HEAD_LINES = 2000
-_HEAD_CELLS = 20_000
-_SAMPLE_CELLS = 40_000
-_BLOCK_BYTES_A_COLUMN = 2048  # Each column of each block costs some time in Python.
+_HEAD_BYTES = 4 * 2**20
+_HEAD_CELLS, _MIN_HEAD_ROWS = 20_000, 100  # For finding the layout
+_SAMPLE_CELLS, _MIN_SAMPLE_ROWS = 40_000, 50  # For inferring the types
+_BLOCK_BYTES_PER_COLUMN = 2048  # Each column of each block costs some time in Python.
 
 
 class NoTableError(SimlogError):
     """The file is text, and no table is in it."""
 
 
-class Delimited:
+class _Candidate(NamedTuple):
+    """The table that a file's first lines give in one dialect."""
+
+    dialect: Dialect
+    layout: TableLayout
+    lines_above: int
+    rows: list[list[str]]
+
+    def rank(self) -> tuple[bool, bool, bool, int]:
+        layout = self.layout
+        separated = len(layout.header) > 1 or not _has_other_separator(layout)
+        separated &= layout.named or not _split_at_decimals(self.rows[0])
+        # Blanks also occur in names and dates, so they separate only where nothing else does.
+        punctuated = layout.named and self.dialect.separator != " " and len(layout.header) > 1
+        return separated, layout.named, punctuated, layout.numeric_columns
+
+
+class DelimitedFile:
     def __init__(self, path: Path, dialect: Dialect | None = None) -> None:
         self.path = path
         lines = _first_lines(path)
-        self.dialect, self.layout, self._skip, rows = _choose(lines, dialect)
+        self.dialect, self.layout, self._skip, rows = _detect_table(lines, dialect)
         width = len(self.layout.header)
         above = self.dialect.rows(lines[: self._skip])
-        self._heading = [[*row, *[""] * width][:width] for _, row in above]
-        rows = [row for row in rows if not any(row[width:])][: max(50, _SAMPLE_CELLS // width)]
+        self._heading = [padded(row, width) for _, row in above]
+        rows = [row for row in rows if not any(row[width:])]
+        rows = rows[: max(_MIN_SAMPLE_ROWS, _SAMPLE_CELLS // width)]
         cells = _frame(rows, [str(at) for at in range(width)])
-        self.names = column_names(self.layout.header, [not each.count() for each in cells])
+        self.names = column_names(self.layout.header, [not column.count() for column in cells])
         cells.columns = self.names
         given = {}
         if vbox.is_vbox(self.layout):
-            self.layout, given = vbox.with_units(self.layout), {vbox.TIME: Kind(("packed",))}
-        self.converter = Converter.judging(cells, self.layout.header, self.dialect.separator, given)
-        self.short = self.long = 0
+            self.layout, given = vbox.with_units(self.layout), {vbox.TIME: CellType(("packed",))}
+        self.converter = Converter.infer(cells, self.layout.header, self.dialect.separator, given)
+        self.short_rows = self.long_rows = 0
         """Rows with fields missing at their end, and rows left out for having too many."""
-        self._counting = Lock()
-        self.cut = False
+        self._count_lock = Lock()
+        self.truncated = False
         """Whether the file ends early. An unfinished row is left out."""
 
     def frames(self, progress: Callable[[float], None] = quiet) -> Iterator[pl.DataFrame]:
-        self.short = self.long = 0
+        self.short_rows = self.long_rows = 0
         self.converter.heading = self._heading
         # Each block is converted and stored while the next ones are parsed.
-        parsed = in_threads(self._cells, self._blocks(progress))
+        parsed = in_threads(self._parse, self._blocks(progress))
         for cells, following in pairwise(chain(parsed, [None])):
             assert cells is not None
             yield self.converter.convert(cells, last=following is None)
 
     def _blocks(self, progress: Callable[[float], None]) -> Iterator[bytes]:
         """The lines below the header."""
-        skip, held = self._skip, b""
+        skip, pending = self._skip, b""
+        min_bytes = _BLOCK_BYTES_PER_COLUMN * len(self.names)
         try:
-            for block in text_blocks(self.path, progress, _BLOCK_BYTES_A_COLUMN * len(self.names)):
+            for block in text_blocks(self.path, progress, min_bytes):
                 if skip:
                     lines = block.splitlines(keepends=True)
                     block, skip = b"".join(lines[skip:]), max(0, skip - len(lines))
                 if not block.endswith(b"\n"):
-                    held += self._last_line(block)
+                    pending += self._last_line(block)
                 else:
-                    if held:
-                        yield held
-                    held = block
+                    if pending:
+                        yield pending
+                    pending = block
         except TruncatedTextError:
-            self.cut = True
-        if held.strip():
-            yield held
+            self.truncated = True
+        if pending.strip():
+            yield pending
 
     def _last_line(self, line: bytes) -> bytes:
+        """A last line without a line end, or nothing if it is a data row that lacks fields."""
         rows = [row for _, row in self.dialect.rows(split_lines(line))]
         used = (at + 1 for at, column in enumerate(self.converter.columns) if len(column.sample))
         needed = max(used, default=0)
-        self.cut = len(rows) == 1 and len(rows[0]) < needed and rows[0][:1] != [] and _digit(line)
-        return b"" if self.cut else line
+        self.truncated = len(rows) == 1 and 0 < len(rows[0]) < needed and _starts_with_digit(line)
+        return b"" if self.truncated else line
 
-    def _cells(self, block: bytes) -> pl.DataFrame:
-        """Polars reads a clean block as numbers and a soiled one as text. Python does the rest."""
+    def _parse(self, block: bytes) -> pl.DataFrame:
+        """Parse with Polars: as numbers, or failing that as text. Irregular rows need Python."""
         separator = self.dialect.separator.encode()
         if self.dialect.wrapped:
-            return self._ragged(block)
+            return self._parse_in_python(block)
         if b'"' in block:
             if separator == b" " or b' "' in block or block.count(b'"') % 2:
-                return self._ragged(block)
+                return self._parse_in_python(block)
         elif separator == b" ":
             block = _single_blanks(block)
         comma = self.converter.mark == "," and separator != b","
@@ -113,24 +141,24 @@ class Delimited:
             # Polars fills a short row with nulls, and they must be counted.
             if frame[:, -1].has_nulls() and block.count(separator) < len(frame) * (frame.width - 1):
                 break
-            if not (comma and _has_pointed_numbers(block, frame)):
+            if not (comma and _has_decimal_points(block, frame)):
                 return _trimmed(frame)
-        return self._ragged(block)
+        return self._parse_in_python(block)
 
-    def _ragged(self, block: bytes) -> pl.DataFrame:
+    def _parse_in_python(self, block: bytes) -> pl.DataFrame:
         width, rows, short, long = len(self.names), [], 0, 0
-        named = max((at + 1 for at, cell in enumerate(self.layout.header) if cell), default=width)
+        named_width = used_width(self.layout.header) or width
         for _, row in self.dialect.rows(split_lines(block.replace(b"\0", b""))):
-            if row and not _digit(row[0].encode()) and row[0].startswith(("#", "//", "%")):
+            if row and row[0].startswith(("#", "//", "%")):
                 row = row if len(row) == width else [" ".join(row)]
             elif any(row[width:]):
                 long += 1
                 continue
-            elif len(row) < named and any(map(str.isdigit, "".join(row[:2])[:2])):
+            elif len(row) < named_width and any(map(str.isdigit, "".join(row[:2])[:2])):
                 short += 1
             rows.append(row)
-        with self._counting:
-            self.short, self.long = self.short + short, self.long + long
+        with self._count_lock:
+            self.short_rows, self.long_rows = self.short_rows + short, self.long_rows + long
         return _frame(rows, self.names)
 
 
@@ -138,7 +166,7 @@ def _first_lines(path: Path) -> list[str]:
     lines: list[str] = []
     with suppress(TruncatedTextError):
         for block in islice(text_blocks(path), 2):
-            lines += split_lines(block[: 4 * 2**20], HEAD_LINES - len(lines))
+            lines += split_lines(block[:_HEAD_BYTES], HEAD_LINES - len(lines))
             if len(lines) == HEAD_LINES:
                 break
     if not any(line.strip() for line in lines):
@@ -154,24 +182,24 @@ def _single_blanks(block: bytes) -> bytes:
     return bytes(codes[:-1][kept]).replace(b"\n ", b"\n")[1:]
 
 
-def _has_pointed_numbers(block: bytes, frame: pl.DataFrame) -> bool:
+def _has_decimal_points(block: bytes, frame: pl.DataFrame) -> bool:
     """With decimal commas, Polars takes the point of 1.234 for a decimal mark too."""
     if b"." not in block or pl.Float64 not in frame.dtypes:
         return False
     texts = (cells for cells in frame if cells.dtype == pl.String)
     return block.count(b".") > sum(
-        each.str.count_matches(".", literal=True).sum() for each in texts
+        column.str.count_matches(".", literal=True).sum() for column in texts
     )
 
 
-def _digit(text: bytes) -> bool:
+def _starts_with_digit(text: bytes) -> bool:
     return text.lstrip(b' \t,;"+-')[:1].isdigit()
 
 
 def _frame(rows: list[list[str]], names: list[str]) -> pl.DataFrame:
     width = len(names)
-    padded = (row if len(row) == width else [*row, *[""] * width][:width] for row in rows)
-    columns = zip(names, list(zip(*padded, strict=True)) or [()] * width, strict=True)
+    even = (row if len(row) == width else padded(row, width) for row in rows)
+    columns = zip(names, list(zip(*even, strict=True)) or [()] * width, strict=True)
     return pl.DataFrame(
         [pl.Series(name, [cell or None for cell in cells], pl.String) for name, cells in columns]
     )
@@ -183,55 +211,48 @@ def _trimmed(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
 
 
-def _choose(
-    lines: list[str], given: Dialect | None
-) -> tuple[Dialect, Layout, int, list[list[str]]]:
-    """The dialect under which the lines look most like a table, the table's layout, the lines
-    above its data, and its first rows."""
-    found: list[tuple[Dialect, Layout, int, list[list[str]]]] = []
+def _detect_table(lines: list[str], given: Dialect | None) -> _Candidate:
+    """The table in the dialect under which the lines look most like one."""
+    found: list[_Candidate] = []
     refusals = []
     for dialect in [given] if given else candidates(lines):
-        if dialect is UNDIVIDED and any(each[1].named and each[1].valued > 1 for each in found):
+        has_table = any(c.layout.named and c.layout.numeric_columns > 1 for c in found)
+        if dialect is SINGLE_COLUMN and has_table:
             break
         try:
             numbered = list(dialect.rows(lines))
             rows = [row for _, row in numbered]
             # A wide table shows its layout in fewer rows.
             shown = bisect(list(accumulate(map(len, rows))), _HEAD_CELLS)
-            if layout := find_layout(rows[: max(shown, 100)]):
+            if layout := find_layout(rows[: max(shown, _MIN_HEAD_ROWS)]):
                 above = numbered[layout.start - 1][0] if layout.start else 0
                 body = rows[layout.start :]
-                found.append((dialect, _named(layout, lines[:above], body[:100]), above, body))
+                layout = _with_other_header(layout, lines[:above], body[:_MIN_HEAD_ROWS])
+                found.append(_Candidate(dialect, layout, above, body))
         except SimlogError as error:
             refusals.append(error)
-    if refusals and not any(layout.named for _, layout, _, _ in found):
+    if refusals and not any(candidate.layout.named for candidate in found):
         raise refusals[0]
     if not found:
-        cut = len(lines) == HEAD_LINES
+        where = f" in the first {HEAD_LINES:,} lines" if len(lines) == HEAD_LINES else ""
         raise NoTableError(
-            f"there are no rows of numbers{f' in the first {HEAD_LINES:,} lines' * cut}.",
+            f"there are no rows of numbers{where}.",
             "A table needs a row of names, and below it a row of numbers for each moment.",
         )
-
-    def merit(dialect: Dialect, layout: Layout, row: list[str]) -> tuple[bool, bool, bool, int]:
-        divided = len(layout.header) > 1 or not _divisible(layout)
-        divided &= layout.named or not _miscut(row)
-        # Blanks also divide names and dates, so they separate only where nothing else does.
-        marked = layout.named and dialect.separator != " " and len(layout.header) > 1
-        return divided, layout.named, marked, layout.valued
-
-    best = max(found, key=lambda each: merit(each[0], each[1], each[3][0]))
-    if best[1].problem:
+    best = max(found, key=_Candidate.rank)
+    if best.layout.problem:
         raise SimlogError(
-            best[1].problem,
+            best.layout.problem,
             "Name every column. If decimals have commas, separate the cells with semicolons.",
         )
     return best
 
 
-def _named(layout: Layout, above: list[str], body: list[list[str]]) -> Layout:
+def _with_other_header(layout: TableLayout, above: list[str], body: list[list[str]]) -> TableLayout:
     """A header that was typed by hand may have another separator than the rows below it."""
-    for separator in () if layout.named or _miscut(body[0]) else ",;\t":
+    if layout.named or _split_at_decimals(body[0]):
+        return layout
+    for separator in ",;\t":
         heading = [row for _, row in Dialect(separator).rows(above)]
         other = find_layout([*heading, *body]) if heading else None
         if other and other.named and other.start == len(heading):
@@ -241,11 +262,11 @@ def _named(layout: Layout, above: list[str], body: list[list[str]]) -> Layout:
     return layout
 
 
-def _miscut(row: list[str]) -> bool:
+def _split_at_decimals(row: list[str]) -> bool:
     """Decimal commas cut `0,5;1,5` into cells too, and leave the real separator inside them."""
     return any(re.search(r"\d[\t;][-+]?\d", cell) for cell in row)
 
 
-def _divisible(layout: Layout) -> bool:
-    """Whether a table of one column looks like the wrong separator's doing."""
+def _has_other_separator(layout: TableLayout) -> bool:
+    """Whether a table of one column probably results from choosing the wrong separator."""
     return not layout.named or any(mark in layout.header[0] for mark in ",;|\t")

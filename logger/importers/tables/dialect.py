@@ -10,6 +10,7 @@ from itertools import islice
 from simlog.schemas.errors import SimlogError
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
+_TAIL_LINES = 20  # The last lines of the sample are the likeliest to be data.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Dialect:
         """Each row's cells, and how many lines have been read by its end."""
         if self.separator == " ":
             lines = [line.replace("\t", " ").strip() for line in lines]
-        reader = self._reader(map(self._closed, lines, [*lines[1:], ""]))
+        reader = self._reader(map(self._close_quote, lines, [*lines[1:], ""]))
         try:
             for row in reader:
                 if self.wrapped and row and not any(row[1:]):
@@ -34,7 +35,7 @@ class Dialect:
                 f"the text cannot be divided into cells: {error}.", "Look for an unclosed quote."
             ) from None
 
-    def _closed(self, line: str, following: str) -> str:
+    def _close_quote(self, line: str, following: str) -> str:
         """A quote that is never closed must not swallow the rows below it."""
         if line.count('"') % 2 == 0 or not following[:1].isdigit():
             return line
@@ -47,21 +48,23 @@ class Dialect:
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
 
 
-UNDIVIDED = Dialect("\t")
+SINGLE_COLUMN = Dialect("\t")
 """For lines with no tab, each of which is then one cell."""
 
 
 def candidates(lines: Sequence[str]) -> list[Dialect]:
-    """The dialects that these lines could be in, most telling separator first."""
-    tail = [line for line in lines[-20:] if line.strip()]
+    """The dialects that these lines could be in, least ambiguous separator first."""
+    tail = [line for line in lines[-_TAIL_LINES:] if line.strip()]
     found = []
     for separator in SEPARATORS:
         if any(separator in line.strip("\r\n ") for line in tail):
-            whole = re.compile(rf'"(?:[^"]|"")*"{re.escape(separator)}*\s*')
-            wrapped = sum(bool(whole.fullmatch(line)) for line in tail) > len(tail) / 2
-            found += [Dialect(separator), *([Dialect(separator, True)] if wrapped else [])]
-    return found if any(each.separator == "\t" for each in found) else [*found, UNDIVIDED]
+            quoted_line = re.compile(rf'"(?:[^"]|"")*"{re.escape(separator)}*\s*')
+            wrapped = sum(bool(quoted_line.fullmatch(line)) for line in tail) > len(tail) / 2
+            found.append(Dialect(separator))
+            if wrapped:
+                found.append(Dialect(separator, wrapped=True))
+    return found if any(dialect.separator == "\t" for dialect in found) else [*found, SINGLE_COLUMN]
 
 
-def split_lines(block: bytes, most: int | None = None) -> list[str]:
-    return list(islice(io.TextIOWrapper(io.BytesIO(block), "utf-8", "replace", newline=""), most))
+def split_lines(block: bytes, limit: int | None = None) -> list[str]:
+    return list(islice(io.TextIOWrapper(io.BytesIO(block), "utf-8", "replace", newline=""), limit))

@@ -14,14 +14,13 @@ import pyarrow as pa
 import xxhash
 
 from simlog.logger.fs.atomic import replacing
-from simlog.logger.importers.tables.known import converts
 from simlog.logger.importers.tables.names import channel_columns, time_columns
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Floats, to_floats
 from simlog.logger.store.reader import RunReader
-from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.mapping import CLOCKS, TimeSource, clock_column
+from simlog.schemas.units import converts, factor
 
 DRAFTED = ("table", "motec", "mdf", "merged")
 """The sources whose runs get a draft."""
@@ -34,13 +33,19 @@ _INTRODUCTION = """\
 # Channels are positive forward, left and up: add sign = -1 to one that is positive to the right.
 # Add gravity = true to the accelerations of a sensor that is fixed to the car's body.
 """
-# By a channel's unit: the largest value that is likely in that unit, and what more would be in.
+# By a channel's unit: the largest value that is likely in that unit, and the unit of larger ones.
 _LARGER = {
     "rad": (1.0, "deg"),
     "rad/s": (3.0, "deg/s"),
     "m/s": (70.0, "km/h"),
     "": (1.5, "%"),
 }
+_MAX_WIDE_ANGLE_RAD = 15  # Yaw and the steering wheel go round more than once.
+_WHEEL_RADIUS_M = 0.32
+_MIN_RISING, _MAX_FALLING = 0.3, 0.05  # Of the steps of a time column
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_UNIX_SECONDS = (1e9, 4e9)  # The years 2001 to 2096
+_SPREADSHEET_DAYS, _MAX_STEP_DAYS = (36_000, 60_000), 2e-5  # 1998 to 2064, and 1.7 s
 _UNIT_IN_NAME = re.compile(r"[_ ](kph|kmh|mph|deg|dps|rad|g|ms|us|ns|s|sec|msec)$", re.I)
 _last_drafts: dict[tuple[Path, str], Path] = {}
 
@@ -51,8 +56,8 @@ def write_draft(run: Run, stem: str) -> Path | None:
     if run.manifest.source not in DRAFTED or any(run.manifest.mapping.channels.values()):
         return None
     reader, logs = run.reader, run.folder.parent
-    shape = [(s, reader.columns(s), run.manifest.streams[s].units) for s in run.manifest.streams]
-    ending = f"-{xxhash.xxh3_64_hexdigest(json.dumps(shape).encode())[:6]}.toml"
+    columns = [(s, reader.columns(s), run.manifest.streams[s].units) for s in run.manifest.streams]
+    ending = f"-{xxhash.xxh3_64_hexdigest(json.dumps(columns).encode())[:6]}.toml"
     # Listing the folder for each of 10,000 files would take longer than importing them.
     if (last := _last_drafts.get((logs, ending))) is not None and last.is_file():
         return last
@@ -71,10 +76,10 @@ def write_draft(run: Run, stem: str) -> Path | None:
 
 def draft_mapping(reader: RunReader) -> str:
     streams = [name for name, info in reader.manifest.streams.items() if info.rows]
-    offers: dict[str, list[tuple[str, str]]] = {}
+    candidates: dict[str, list[tuple[str, str]]] = {}
     for stream in sorted(streams, key=lambda name: -reader.info(name).rows):
         for channel, columns in channel_columns(numeric_columns(reader, stream)).items():
-            offers.setdefault(channel, []).extend((stream, column) for column in columns)
+            candidates.setdefault(channel, []).extend((stream, column) for column in columns)
 
     def source(stream: str, column: str) -> str:
         return _quoted(column if len(streams) == 1 else f"{stream}:{column}")
@@ -85,22 +90,22 @@ def draft_mapping(reader: RunReader) -> str:
             heading = "time" if len(streams) == 1 else f"streams.{_quoted(stream)}"
             lines += _time_lines(reader, stream, heading)
     lines.append("[channels]")
-    chosen = {name: offers[name][0] for name in CHANNELS if name in offers}
+    chosen = {name: candidates[name][0] for name in CHANNELS if name in candidates}
     samples = {name: _sample(reader, *place) for name, place in chosen.items()}
     proposals = _likely_units({name: column for name, (_, column) in chosen.items()}, samples)
     for channel, (stream, column) in chosen.items():
-        unit, others = reader.manifest.streams[stream].units.get(column), offers[channel][1:]
+        unit, others = reader.manifest.streams[stream].units.get(column), candidates[channel][1:]
         line = _channel_line(
             channel, source(stream, column), unit, proposals[channel], samples[channel]
         )
         also = f" Also: {', '.join(source(*other) for other in others[:4])}" if others else ""
         lines.append(line + also)
-    used = {place for places in offers.values() for place in places}
+    used = {place for places in candidates.values() for place in places}
     lines += ["", "# The other columns of numbers:"]
     for stream in streams:
         stated = reader.manifest.streams[stream].units
         lines += [
-            f"#     {source(stream, column)}  {_plain(stated.get(column, ''))}".rstrip()
+            f"#     {source(stream, column)}  {_escaped(stated.get(column, ''))}".rstrip()
             for column in numeric_columns(reader, stream)
             if (stream, column) not in used
         ]
@@ -112,8 +117,8 @@ def numeric_columns(reader: RunReader, stream: str) -> list[str]:
     return [f.name for f in reader.schema(stream) if any(check(f.type) for check in numeric)]
 
 
-def likely_time(reader: RunReader, stream: str) -> tuple[TimeSource, bool] | None:
-    """A stream's time column, and whether the file states its unit."""
+def likely_time(reader: RunReader, stream: str) -> tuple[TimeSource | None, bool]:
+    """A stream's time column, if it has one, and whether the file states its unit."""
     schema, stated = reader.schema(stream), reader.manifest.streams[stream].units
     dated = [f.name for f in schema if _is_time(f.type)]
     named = time_columns(schema.names)
@@ -124,18 +129,17 @@ def likely_time(reader: RunReader, stream: str) -> tuple[TimeSource, bool] | Non
             continue
         values = _sample(reader, stream, column)
         steps = np.diff(values)
-        if (steps > 0).sum() < 0.3 * len(steps) or (steps < 0).sum() > 0.05 * len(steps):
+        rising, falling = (steps > 0).sum(), (steps < 0).sum()
+        if rising < _MIN_RISING * len(steps) or falling > _MAX_FALLING * len(steps):
             continue
-        doubtful = column.split("+")[0].endswith(
-            (".day_first", ".month_first", ".hours", ".minutes")
-        )
-        if column in dated and not doubtful:
+        ambiguous = re.search(r"\.(day_first|month_first|hours|minutes)$", column.split("+")[0])
+        if column in dated and not ambiguous:
             return TimeSource(source=column), True
         if column in stated and column in numeric and converts(stated[column], "s"):
             return TimeSource(source=column, unit=stated[column]), True
         unit = None if column in dated else _time_unit(column, values)
-        proposal = proposal or (TimeSource(source=column, unit=unit), False)
-    return proposal
+        proposal = proposal or TimeSource(source=column, unit=unit)
+    return proposal, False
 
 
 def _is_time(kind: pa.DataType) -> bool:
@@ -145,27 +149,29 @@ def _is_time(kind: pa.DataType) -> bool:
 def _time_unit(column: str, values: Floats) -> str:
     if (named := _UNIT_IN_NAME.search(column)) and converts(named[1], "s"):
         return named[1].lower()
-    for unit, per_second in (("ns", 1e9), ("us", 1e6), ("ms", 1e3), ("s", 1)):
-        if len(values) and 1e9 < values[0] / per_second < 4e9:  # Unix time
+    first = values[0] if len(values) else 0
+    for unit, per_second in _PER_SECOND.items():
+        if _UNIX_SECONDS[0] < first / per_second < _UNIX_SECONDS[1]:
             return unit
     step = float(np.median(np.diff(values))) if len(values) > 1 else 0
-    if len(values) and 36_000 < values[0] < 60_000 and step < 2e-5:  # A spreadsheet's date
+    if _SPREADSHEET_DAYS[0] < first < _SPREADSHEET_DAYS[1] and step < _MAX_STEP_DAYS:
         return "day"
-    return "s" if step < 1 else "ms" if step < 1e3 else "us" if step < 1e6 else "ns"
+    # The coarsest unit in which a step is shorter than a second.
+    return next((unit for unit, per_second in _PER_SECOND.items() if step < per_second), "ns")
 
 
 def _time_lines(reader: RunReader, stream: str, heading: str) -> Iterator[str]:
     if any(clock_column(clock) in reader.columns(stream) for clock in CLOCKS):
         return
-    if (found := likely_time(reader, stream)) is None:
+    time, certain = likely_time(reader, stream)
+    if time is None:
         yield "# No column looks like a time. Name one with from and unit, or give the rows' rate."
         yield from (f"# [{heading}]", "# rate_hz = 100", "")
         return
-    time, sure = found
-    mark = "" if sure else "# "
-    yield from (f"{mark}[{heading}]", f"{mark}from = {_quoted(time.source)}")
+    prefix = "" if certain else "# "
+    yield from (f"{prefix}[{heading}]", f"{prefix}from = {_quoted(time.source)}")
     if time.unit:
-        yield f"{mark}unit = {_quoted(time.unit)}{'' if sure else '  # proposed'}"
+        yield f"{prefix}unit = {_quoted(time.unit)}{'' if certain else '  # proposed'}"
     yield ""
 
 
@@ -174,29 +180,29 @@ def _channel_line(
 ) -> str:
     target = CHANNELS[channel].unit
     low, high = (values.min(), values.max()) if len(values) else (0.0, 0.0)
-    seen = f"{low:.4g} to {high:.4g}."
+    span = f"{low:.4g} to {high:.4g}."
     if unit is None and (CHANNELS[channel].integer or channel == "mu"):
-        return f"{channel} = {{ from = {source} }}  # {seen}"
+        return f"{channel} = {{ from = {source} }}  # {span}"
     if unit is not None and converts(unit, target):
-        return f"{channel} = {{ from = {source}, unit = {_quoted(unit)} }}  # {seen}"
+        return f"{channel} = {{ from = {source}, unit = {_quoted(unit)} }}  # {span}"
     if channel.startswith("wheel_speed") and converts(unit or "km/h", "m/s"):
-        scale = units.factor(unit or "km/h", "m/s") / 0.32
-        why = f"Proposed for {_plain(unit or 'km/h')} and a wheel radius of 0.32 m"
-        return f"# {channel} = {{ from = {source}, scale = {scale:.4g} }}  # {why}; {seen}"
+        scale = factor(unit or "km/h", "m/s") / _WHEEL_RADIUS_M
+        why = f"Proposed for {_escaped(unit or 'km/h')} and a wheel radius of {_WHEEL_RADIUS_M} m"
+        return f"# {channel} = {{ from = {source}, scale = {scale:.4g} }}  # {why}; {span}"
     if unit is not None:
-        why = f"Needs the scale from {_plain(unit)} to {target or 'a share of 1'}"
-        return f"# {channel} = {{ from = {source}, scale = 1 }}  # {why}; {seen}"
-    return f'# {channel} = {{ from = {source}, unit = "{proposed}" }}  # Unit proposed; {seen}'
+        why = f"Needs the scale from {_escaped(unit)} to {target or 'a share of 1'}"
+        return f"# {channel} = {{ from = {source}, scale = 1 }}  # {why}; {span}"
+    return f'# {channel} = {{ from = {source}, unit = "{proposed}" }}  # Unit proposed; {span}'
 
 
 def _likely_units(columns: dict[str, str], samples: dict[str, Floats]) -> dict[str, str]:
     """A logger that has one angle in degrees, or one acceleration in g, tends to have all so."""
     found = {name: _likely_unit(name, columns[name], samples[name]) for name in columns}
-    alike = {"m/s^2": "g"} if "g" in found.values() else {}
+    shared = {"m/s^2": "g"} if "g" in found.values() else {}
     if {"deg", "deg/s"} & set(found.values()):
-        alike |= {"rad": "deg", "rad/s": "deg/s"}
+        shared |= {"rad": "deg", "rad/s": "deg/s"}
     return {
-        name: unit if _UNIT_IN_NAME.search(columns[name]) else alike.get(unit, unit)
+        name: unit if _UNIT_IN_NAME.search(columns[name]) else shared.get(unit, unit)
         for name, unit in found.items()
     }
 
@@ -206,15 +212,13 @@ def _likely_unit(channel: str, column: str, values: Floats) -> str:
     if (named := _UNIT_IN_NAME.search(column)) and converts(named[1], target):
         return named[1].lower()
     if target == "m/s^2":
-        return (
-            "g"
-            if re.match(r"(?i)g([_ ]|force)", column) or (channel == "az" and 0.7 < peak < 3)
-            else target
-        )
+        named_g = re.match(r"(?i)g([_ ]|force)", column)
+        shows_one_g = channel == "az" and 0.7 < peak < 3
+        return "g" if named_g or shows_one_g else target
     limit, larger = _LARGER.get(target, (np.inf, target))
-    return (
-        larger if peak > (15 if channel in ("yaw", "steering_wheel_angle") else limit) else target
-    )
+    if channel in ("yaw", "steering_wheel_angle"):
+        limit = _MAX_WIDE_ANGLE_RAD
+    return larger if peak > limit else target
 
 
 def _sample(reader: RunReader, stream: str, column: str) -> Floats:
@@ -229,5 +233,5 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     return _quoted(text)[1:-1]

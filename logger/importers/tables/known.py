@@ -1,46 +1,45 @@
 """Sources that simlog knows by their columns, and their mappings."""
 
-import re
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from simlog.logger.importers.carmaker.quantities import QUANTITIES, TIME, map_quantities
-from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS, names_channel
 from simlog.schemas.exports import GRAVITY
 from simlog.schemas.headers import name_key, split_header
 from simlog.schemas.mapping import CLOCKS, ChannelSource, Mapping, TimeSource, clock_column
 from simlog.schemas.run import RunManifest
+from simlog.schemas.units import converts
 from simlog.schemas.userfiles import read_toml
 
 Columns = dict[str, list[str]]
 """Each stream's columns."""
+_Index = dict[str, tuple[str, str]]
+"""The stream and the column for each name key."""
 
 
-def converts(unit: str | None, target: str) -> bool:
-    try:
-        units.factor(unit, target)
-    except ValueError:
-        return False
-    return True
+def recognise(
+    manifest: RunManifest,
+    columns: Columns,
+    user: Mapping | None,
+    export: dict[str, Any] | None = None,
+) -> None:
+    """Give a run of a known source its mapping. Any other is left as it is.
 
-
-def recognise(manifest: RunManifest, columns: Columns, user: Mapping | None) -> None:
-    """Give a run of a known source its mapping. Any other is left as it is."""
-    index: dict[str, tuple[str, str]] = {}
+    `export` is the metadata that `simlog export` put into a Parquet file.
+    """
+    if export is not None:
+        if _restore_export(manifest, export):
+            return
+    elif len(columns) == 1 and _map_exported_csv(manifest, *next(iter(columns.items()))):
+        return
+    index: _Index = {}
     for stream, names in columns.items():
         for name in names:
             index.setdefault(name_key(split_header(name)[0]), (stream, name))
-    if len(columns) == 1 and _own_export(manifest, *next(iter(columns.items()))):
-        return
-    mapping = _carmaker(manifest, index)
-    for source in () if mapping else _sources():
-        if all(name_key(name) in index for name in source["has"]):
-            manifest.details["recognised"] = source["name"]
-            mapping = _listed(manifest, source, index)
-            break
+    mapping = _map_carmaker(manifest, index) or _map_known_source(manifest, index)
     if mapping is None:
         return
     manifest.simulated = True
@@ -56,56 +55,62 @@ def _sources() -> list[dict[str, Any]]:
     return list(read_toml(Path(__file__).with_name("known.toml"), packaged=True).values())
 
 
-def _listed(
-    manifest: RunManifest, source: dict[str, Any], index: dict[str, tuple[str, str]]
-) -> Mapping:
+def _map_known_source(manifest: RunManifest, index: _Index) -> Mapping | None:
+    """The mapping of the first source in known.toml whose columns are all present."""
+    source = next((s for s in _sources() if all(name_key(n) in index for n in s["has"])), None)
+    if source is None:
+        return None
+    manifest.details["recognised"] = source["name"]
     mapping = Mapping.model_validate({"time": source["time"], "channels": source["channels"]})
     channels: dict[str, ChannelSource | None] = {}
     for name, entry in mapping.channels.items():
         assert entry is not None and entry.source is not None
-        column, item = re.sub(r"\[\d\]$", "", entry.source), re.search(r"\[\d\]$|$", entry.source)
-        if (place := index.get(name_key(column))) is None:
+        field, bracket, item = entry.source.partition("[")
+        if name_key(field) not in index:
             continue
-        unit = manifest.streams[place[0]].units.get(place[1], entry.unit)
+        stream, column = index[name_key(field)]
+        unit = manifest.streams[stream].units.get(column, entry.unit)
         if converts(unit, CHANNELS[name].unit):
-            spelt = f"{place[0]}:{place[1]}{item[0] if item else ''}"
-            channels[name] = entry.model_copy(update={"source": spelt, "unit": unit})
+            address = f"{stream}:{column}{bracket}{item}"
+            channels[name] = entry.model_copy(update={"source": address, "unit": unit})
     time = mapping.time
     assert time is not None
-    if (place := index.get(name_key(time.source))) is None:
+    if name_key(time.source) not in index:
         return Mapping(channels=channels)
-    unit = manifest.streams[place[0]].units.get(place[1], time.unit)
-    return Mapping(time=TimeSource(source=place[1], unit=unit), channels=channels)
+    stream, column = index[name_key(time.source)]
+    unit = manifest.streams[stream].units.get(column, time.unit)
+    return Mapping(time=TimeSource(source=column, unit=unit), channels=channels)
 
 
-def _carmaker(manifest: RunManifest, index: dict[str, tuple[str, str]]) -> Mapping | None:
+def _map_carmaker(manifest: RunManifest, index: _Index) -> Mapping | None:
     """A text export. Without a line of units it is in SI, like the result it came from."""
     wanted = [name for names in QUANTITIES.values() for name in names]
     found = {name: index[name_key(name)] for name in (*wanted, TIME) if name_key(name) in index}
-    if len(found.keys() - {TIME}) < 1 + (TIME not in found):
+    if len(found) < 2:
         return None
     stream = next(iter(found.values()))[0]
     stated = manifest.streams[stream].units
-    spelt = {name: column for name, (at, column) in found.items() if at == stream}
+    columns = {name: column for name, (owner, column) in found.items() if owner == stream}
     mapping, manifest.alternatives = map_quantities(
-        {name: stated.get(column) for name, column in spelt.items()}, stream
+        {name: stated.get(column) for name, column in columns.items()}, stream
     )
     manifest.details["recognised"] = "CarMaker"
     return mapping
 
 
-def _own_export(manifest: RunManifest, stream: str, columns: Sequence[str]) -> bool:
-    """What `simlog export` wrote. Parquet says how its columns were mapped."""
+def _restore_export(manifest: RunManifest, export: dict[str, Any]) -> bool:
+    """Take the mapping from an export's metadata. Returns whether it maps any channel."""
+    simulated = export.get("simulated")
+    manifest.simulated = simulated if isinstance(simulated, bool) else None
+    try:
+        manifest.mapping = Mapping.model_validate(export.get("mapping", {}))
+    except ValueError:
+        return False
+    return bool(manifest.mapping.channels)
 
-    about = manifest.streams[stream].details.pop("export", None)
-    if isinstance(about, dict):
-        simulated = about.get("simulated")
-        manifest.simulated = simulated if isinstance(simulated, bool) else None
-        try:
-            manifest.mapping = Mapping.model_validate(about.get("mapping", {}))
-        except ValueError:
-            return False
-        return bool(manifest.mapping.channels)
+
+def _map_exported_csv(manifest: RunManifest, stream: str, columns: Sequence[str]) -> bool:
+    """Map a table that has the columns of `simlog export`. Returns whether it has them."""
     named = {name.lower(): name for name in columns}
     channels = [name for name in CHANNELS if name in named and names_channel(name)]
     if not ({"t_ns", "episode"} <= named.keys() and channels) or "run_id" in named:

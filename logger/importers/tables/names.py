@@ -1,4 +1,4 @@
-"""The names under which loggers record the standard channels. They only ever make proposals."""
+"""The names under which loggers record the standard channels. They are only used to propose."""
 
 import re
 from collections.abc import Iterable
@@ -11,10 +11,10 @@ _GYRO = "(gyro?|gyroscope|rateofrotation|omega|rate|ratebody|angularvelocity|ang
 _BODY = "(linear)?{0}(body)?{1}|{1}{0}"
 
 
-def _wheel(short: str, *spelt: str) -> str:
-    place = f"({'|'.join((short, short[::-1], *spelt))})"
+def _wheel(short: str, *long_forms: str) -> str:
+    position = f"({'|'.join((short, short[::-1], *long_forms))})"
     wheel = "(wheel(angular)?(speed|spd|vel)?|whlspd|vel|v|speed|ws|vwheel|rad(drehzahl)?)"
-    return f"{wheel}{place}|{place}{wheel}"
+    return f"{wheel}{position}|{position}{wheel}"
 
 
 _PATTERNS = {

@@ -1,4 +1,4 @@
-"""Numbers, flags and vectors from the text of cells. A cell that is none becomes null."""
+"""Numbers, flags and vectors from the text of cells. Any other cell becomes null."""
 
 import polars as pl
 
@@ -24,8 +24,8 @@ def with_decimal(cells: pl.Series, mark: str) -> pl.Series:
     def parse(texts: pl.Series) -> pl.Series:
         if mark == ".":
             return plain(texts)
-        pointed = texts.str.contains(".", literal=True).fill_null(False)
-        return plain(texts.str.replace(",", ".", literal=True)).set(pointed, None)
+        has_point = texts.str.contains(".", literal=True).fill_null(False)
+        return plain(texts.str.replace(",", ".", literal=True)).set(has_point, None)
 
     values = parse(cells)
     if values.null_count() == cells.null_count():
@@ -43,7 +43,7 @@ def with_decimal(cells: pl.Series, mark: str) -> pl.Series:
 
 
 def preferring(cells: pl.Series, mark: str) -> pl.Series:
-    """As `with_decimal`. A cell that only the other mark explains is read with that."""
+    """As `with_decimal`. A cell that parses only with the other mark is read with that."""
     values = with_decimal(cells, mark)
     if values.null_count() == cells.null_count():
         return values

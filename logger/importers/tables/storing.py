@@ -1,9 +1,10 @@
-"""Writing a table's rows as a stream, and saying what did not fit."""
+"""Writing a table's rows as a stream, and noting what could not be stored as it was."""
 
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
@@ -11,48 +12,50 @@ import pyarrow.parquet as pq
 
 from simlog.logger.importers.tables.columns import EMPTY
 from simlog.logger.importers.tables.conversion import Converter
-from simlog.logger.importers.tables.delimited import Delimited, NoTableError
+from simlog.logger.importers.tables.delimited import DelimitedFile, NoTableError
 from simlog.logger.importers.tables.dialect import Dialect
-from simlog.logger.importers.tables.layout import Row, column_names
+from simlog.logger.importers.tables.layout import Row
 from simlog.logger.importers.tables.names import time_columns
 from simlog.logger.importers.tables.workbook import sheets_as_text
 from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.exports import EXPORT_KEY
-from simlog.schemas.headers import split_header, stated_unit
+from simlog.schemas.headers import split_header, stated_unit, unique_names
+from simlog.schemas.progress import quiet
 from simlog.schemas.run import Losses, RunManifest, StreamInfo
-from simlog.schemas.tags import clean_tags
+from simlog.schemas.tags import TagValue, clean_tags
 
 Progress = Callable[[float], None]
 
 _TITLE_TAGS = {"venue": "track", "vehicle": "car"}
 _BATCH_BYTES = 8 * 2**20
+_SAMPLE_ROWS = 2000
+_MAX_LISTED = 5  # Columns that the notes name
 
 
-def store_text(path: Path, stream: str, staged: StagedRun, progress: Progress) -> list[str]:
-    """Returns the stored columns, as the other `store_` functions do."""
-    return _store(Delimited(path), stream, staged, progress)
-
-
-def store_sheets(path: Path, only: str, staged: StagedRun) -> dict[str, list[str]]:
-    """Each sheet with a table is a stream of its name. If there is just one, it is `only`."""
-    tables, passed = {}, []
+def store_sheets(path: Path, default_name: str, staged: StagedRun) -> dict[str, list[str]]:
+    """Each sheet with a table is a stream of its name. A single one gets `default_name`."""
+    tables, skipped = {}, []
     for name, text in sheets_as_text(path, staged.scratch):
         try:
-            tables[name] = Delimited(text, Dialect("\t"))
+            tables[name] = DelimitedFile(text, Dialect("\t"))
         except NoTableError:
-            passed.append(name)
+            skipped.append(name)
     # Beside a table with a header, figures without one are a cover sheet or a summary.
     named = {name: table for name, table in tables.items() if table.layout.named} or tables
     if not named:
         raise SimlogError("no sheet holds a table of numbers.", "Is it the right workbook?")
-    if passed := passed + [name for name in tables if name not in named]:
-        staged.manifest.notes.append(f"Sheets without a table are left out: {', '.join(passed)}.")
-    streams = named if len(named) > 1 else dict.fromkeys([only], *named.values())
-    return {name: _store(table, name, staged, lambda _: None) for name, table in streams.items()}
+    skipped += [name for name in tables if name not in named]
+    if skipped:
+        staged.manifest.notes.append(f"Sheets without a table are left out: {', '.join(skipped)}.")
+    streams = named if len(named) > 1 else dict.fromkeys([default_name], *named.values())
+    return {name: store_text(table, name, staged, quiet) for name, table in streams.items()}
 
 
-def _store(table: Delimited, stream: str, staged: StagedRun, progress: Progress) -> list[str]:
+def store_text(
+    table: DelimitedFile, stream: str, staged: StagedRun, progress: Progress
+) -> list[str]:
+    """Returns the names of the stored columns."""
     stored = _write(table, stream, staged, progress)
     if (revised := table.converter.revised()) is not None:
         staged.discard(stream)
@@ -74,39 +77,40 @@ def _store(table: Delimited, stream: str, staged: StagedRun, progress: Progress)
     return stored
 
 
-def _write(table: Delimited, stream: str, staged: StagedRun, progress: Progress) -> list[str]:
+def _write(table: DelimitedFile, stream: str, staged: StagedRun, progress: Progress) -> list[str]:
     staged.declare(stream, StreamInfo())
-    spare = [c.name for c in table.converter.columns if c.kind == EMPTY and not c.header]
+    unused = [c.name for c in table.converter.columns if c.kind == EMPTY and not c.header]
     stored: list[str] = []
     for frame in table.frames(progress):
-        rows = frame.drop(spare).to_arrow()
-        staged.write(stream, rows.cast(pa.schema(map(_narrow, rows.schema))))
+        rows = frame.drop(unused).to_arrow()
+        staged.write(stream, rows.cast(pa.schema(map(_small_string_field, rows.schema))))
         stored = rows.column_names
     return stored
 
 
-def _narrow(field: pa.Field) -> pa.Field:
+def _small_string_field(field: pa.Field) -> pa.Field:
     return field.with_type(pa.string()) if pa.types.is_large_string(field.type) else field
 
 
 def _note_cells(converter: Converter, info: StreamInfo, manifest: RunManifest) -> None:
-    if bad := [column for column in converter.columns if column.bad]:
-        info.details["bad_cells"] = {column.name: column.bad for column in bad}
-        some = "; ".join(f'{c.bad:,} in "{c.name}", like "{c.example}"' for c in bad[:5])
-        more = f"; and more in {len(bad) - 5} other columns" if len(bad) > 5 else ""
+    if bad := [column for column in converter.columns if column.invalid]:
+        info.details["bad_cells"] = {column.name: column.invalid for column in bad}
+        listed, others = bad[:_MAX_LISTED], bad[_MAX_LISTED:]
+        some = "; ".join(f'{c.invalid:,} in "{c.name}", like "{c.example}"' for c in listed)
+        more = f"; and more in {len(others)} other columns" if others else ""
         manifest.notes.append(f"Cells that hold no value are stored as null: {some}{more}.")
     empty = {column.name: column.kind == EMPTY for column in converter.columns}
     if (times := time_columns(empty)) and empty[times[0]]:
         manifest.notes.append(f'"{times[0]}" is empty, so it gives the rows no time.')
-    doubts = {c.name: doubt for c in converter.columns if (doubt := c.kind.doubt(c.name))}
-    if doubts:
-        info.ambiguous = dict(doubts)
-        manifest.notes += list(doubts.values())[:5]
+    info.ambiguous = {
+        c.name: c.kind.ambiguity(c.name) for c in converter.columns if c.kind.ambiguous
+    }
+    manifest.notes += list(info.ambiguous.values())[:_MAX_LISTED]
     if repeats := [c.name for c in converter.columns if "#" in c.name and "#" not in c.header]:
         manifest.notes.append(f'{len(repeats)} repeated names are numbered, like "{repeats[0]}".')
 
 
-def note_faults(table: Delimited, info: StreamInfo, manifest: RunManifest) -> None:
+def note_faults(table: DelimitedFile, info: StreamInfo, manifest: RunManifest) -> None:
     """Count in the run whatever was not stored as the file has it."""
     notes, converter = manifest.notes, table.converter
     _note_cells(converter, info, manifest)
@@ -115,26 +119,30 @@ def note_faults(table: Delimited, info: StreamInfo, manifest: RunManifest) -> No
         notes.append(
             f"Lines that are no data, such as comments, are left out: {converter.skipped:,}."
         )
-    if table.short:
-        info.details["short_rows"] = table.short
-        notes.append(f"Rows with too few fields are filled up with null: {table.short:,}.")
-    if table.long:
-        notes.append(f"Rows with more fields than the header are left out: {table.long:,}.")
-    if table.cut:
+    if table.short_rows:
+        info.details["short_rows"] = table.short_rows
+        notes.append(f"Rows with too few fields are filled up with null: {table.short_rows:,}.")
+    if table.long_rows:
+        notes.append(f"Rows with more fields than the header are left out: {table.long_rows:,}.")
+    if table.truncated:
         manifest.status = "truncated"
         notes.append("The file is cut short. Its whole rows are kept.")
-    if causes := {k: n for k, n in (("too many fields", table.long), ("cut", int(table.cut))) if n}:
+    losses = {"too many fields": table.long_rows, "cut": int(table.truncated)}
+    if causes := {cause: count for cause, count in losses.items() if count}:
         info.losses = Losses(causes=causes)
         info.lost = info.losses.total
 
 
-def _title_tags(title: Sequence[Row]) -> dict[str, bool | int | float | str]:
+def _title_tags(title: Sequence[Row]) -> dict[str, TagValue]:
     """The track and the car. The rest of a title block may name people, and is not kept."""
     pairs = ((row[0].lower().strip("#: "), row[1]) for row in title if len(row) > 1)
     return clean_tags({_TITLE_TAGS[key]: v for key, v in pairs if key in _TITLE_TAGS and v})
 
 
-def store_parquet(path: Path, stream: str, staged: StagedRun, progress: Progress) -> list[str]:
+def store_parquet(
+    path: Path, stream: str, staged: StagedRun, progress: Progress
+) -> tuple[list[str], dict[str, Any] | None]:
+    """Returns the stored columns, and the metadata of a file that `simlog export` wrote."""
     try:
         with pa.OSFile(str(path)) as source:
             file = pq.ParquetFile(
@@ -149,8 +157,8 @@ def store_parquet(path: Path, stream: str, staged: StagedRun, progress: Progress
             row_bytes = max(8 * len(schema), sum(g.total_byte_size for g in groups) // total)
             for batch in file.iter_batches(max(1, _BATCH_BYTES // row_bytes)):
                 batch.validate(full=True)  # Polars trusts text to be UTF-8.
-                rows = _flat(pa.Table.from_batches([batch]))
-                texts = _TextColumns(rows) if texts is None else texts
+                rows = _flattened(pa.Table.from_batches([batch]))
+                texts = _TextTimeColumns(rows) if texts is None else texts
                 rows = texts.typed(rows)
                 staged.write(stream, rows)
                 progress(info.rows / total)
@@ -164,12 +172,13 @@ def store_parquet(path: Path, stream: str, staged: StagedRun, progress: Progress
     info.units = {name: unit for name, unit in units.items() if unit}
     if texts is not None and texts.converter is not None:
         _note_cells(texts.converter, info, staged.manifest)
+    export = None
     with suppress(KeyError, ValueError):
-        info.details["export"] = json.loads((schema.metadata or {})[EXPORT_KEY])
-    return list(rows.column_names)
+        export = json.loads((schema.metadata or {})[EXPORT_KEY])
+    return list(rows.column_names), export if isinstance(export, dict) else None
 
 
-def _flat(table: pa.Table) -> pa.Table:
+def _flattened(table: pa.Table) -> pa.Table:
     """Nested fields become dotted columns, and a time of day a duration."""
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
@@ -179,25 +188,25 @@ def _flat(table: pa.Table) -> pa.Table:
         else column
         for column in table.columns
     ]
-    return pa.table(arrays, column_names(table.column_names, [False] * len(arrays)))
+    return pa.table(arrays, unique_names(table.column_names))
 
 
-class _TextColumns:
+class _TextTimeColumns:
     """Parquet made from a CSV file often keeps its dates and clock times as text."""
 
     def __init__(self, first: pa.Table) -> None:
         names = [f.name for f in first.schema if f.type in (pa.string(), pa.large_string())]
         self.converter = None
         if names:
-            judged = Converter.judging(pl.DataFrame(first.select(names)[:2000]), names, "", {})
+            sample = pl.DataFrame(first.select(names)[:_SAMPLE_ROWS])
+            inferred = Converter.infer(sample, names, "", {})
             timed = ("hours", "minutes", "day_first", "month_first")
-            if members := [c for c in judged.columns if c.kind.reader in timed]:
-                self.converter = Converter(members, None, "", every_row=True)
+            if members := [c for c in inferred.columns if c.kind.reader in timed]:
+                self.converter = Converter(members, None, "", keep_all_rows=True)
 
     def typed(self, rows: pa.Table) -> pa.Table:
         if self.converter is None:
             return rows
         names = [column.name for column in self.converter.columns]
-        made = self.converter.convert(pl.DataFrame(rows.select(names)), last=False).to_arrow()
-        both = dict(zip(rows.column_names, rows.columns, strict=True))
-        return pa.table(both | dict(zip(made.column_names, made.columns, strict=True)))
+        converted = self.converter.convert(pl.DataFrame(rows.select(names)), last=False).to_arrow()
+        return pa.table({name: t[name] for t in (rows, converted) for name in t.column_names})

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -84,7 +84,7 @@ def text_blocks(
             yield last
 
 
-def _chunks(source: io.BufferedReader, later_bytes: int) -> Iterator[bytes]:
+def _chunks(source: BinaryIO, later_bytes: int) -> Iterator[bytes]:
     """The file's bytes, in chunks that each go on to the end of a line."""
     size = HEAD_BYTES
     while True:

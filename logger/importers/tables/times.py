@@ -1,4 +1,4 @@
-"""Dates and clock times from the text of cells. A cell that is none becomes null."""
+"""Dates and clock times from the text of cells. Any other cell becomes null."""
 
 import re
 
@@ -7,6 +7,7 @@ import polars as pl
 SECOND = 10**9
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+_MAX_DAYS = 100_000  # From 1970. Many more overflow int64 nanoseconds.
 
 _DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[-. ]+\pL{3,9}[-. ]+\d{4}|\pL{3,9} \d{1,2},? \d{4}"
 _STAMP = (
@@ -17,14 +18,14 @@ _CLOCK = (
     r"(?i)^(?:(?<days>\d{1,4}) days?,? )?(?<a>\d{1,4}):(?<b>[0-5]?\d)(?::(?<c>[0-5]?\d|60))?"
     r"(?:[.,](?<fraction>\d{1,9})\d*|:(?<ms>\d{3}))? ?(?<half>[ap]m)?$"
 )
-# To a pattern, the digits of other scripts are digits too.
+# \d would also match the digits of other scripts.
 _STAMP, _CLOCK = (pattern.replace(r"\d", "[0-9]") for pattern in (_STAMP, _CLOCK))
 _USUAL_CLOCK = r"^[0-9]{2}:[0-5][0-9]:[0-5][0-9]([.,][0-9]+)?$"
 _USUAL_STAMP = r"^[-/.0-9]{10}[T ][0-9][0-9:.,]+Z?$"
 
 
-def _cut(cells: pl.Series, pattern: str, **places: tuple[int, int]) -> pl.DataFrame:
-    """A pattern's groups by their places, which is many times quicker than matching it."""
+def _slice_groups(cells: pl.Series, pattern: str, **places: tuple[int, int]) -> pl.DataFrame:
+    """A pattern's groups by their fixed positions, which is many times quicker than matching it."""
     groups = dict.fromkeys(re.findall(r"\?<(\w+)>", pattern), pl.lit(None, pl.String))
     groups |= {name: pl.first().str.slice(*place) for name, place in places.items()}
     return cells.to_frame().select(**groups)
@@ -36,7 +37,7 @@ def clock_times(cells: pl.Series, short: str = "hours") -> pl.Series:
     `short` says what the 12 of `12:30` counts, hours or minutes.
     """
     if cells.str.contains(_USUAL_CLOCK).all():
-        parts = _cut(cells, _CLOCK, a=(0, 2), b=(3, 2), c=(6, 2), fraction=(9, 9))
+        parts = _slice_groups(cells, _CLOCK, a=(0, 2), b=(3, 2), c=(6, 2), fraction=(9, 9))
     else:
         parts = cells.str.extract_groups(_CLOCK).struct.unnest()
     a, b, c = (pl.col(name).cast(pl.Int64) for name in "abc")
@@ -60,10 +61,10 @@ def timestamps(cells: pl.Series, order: str = "day") -> pl.Series:
     `order` says what comes first in `01/02/2024`, day or month. With dots it is always the day.
     """
     if cells.str.contains(_USUAL_STAMP).all():
-        parts = _cut(cells.str.strip_suffix("Z"), _STAMP, date=(0, 10), clock=(11, 30))
+        parts = _slice_groups(cells.str.strip_suffix("Z"), _STAMP, date=(0, 10), clock=(11, 30))
     else:
         parts = cells.str.extract_groups(_STAMP).struct.unnest()
-    numeric = ["%d{0}%m{0}", "%m{0}%d{0}"][order == "month"]
+    numeric = "%m{0}%d{0}" if order == "month" else "%d{0}%m{0}"
     heads = ["%d.%m.", numeric.format("/"), numeric.format("-")]
     formats = {
         r"^\d{4}\D": ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"],
@@ -85,26 +86,26 @@ def timestamps(cells: pl.Series, order: str = "day") -> pl.Series:
     zone = pl.col("hours").cast(pl.Int64) * 60 + pl.col("minutes").cast(pl.Int64).fill_null(0)
     zone = pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone).fill_null(0)
     since = pl.when(pl.col("clock").is_null()).then(0).otherwise(pl.col("since"))
-    total = pl.when(day.abs() < 100_000).then(day) * DAY + since - zone * 60 * SECOND
+    total = pl.when(day.abs() < _MAX_DAYS).then(day) * DAY + since - zone * 60 * SECOND
     parts = parts.with_columns(since=clock_times(parts["clock"]).cast(pl.Int64))
     return parts.select(total.cast(pl.Datetime("ns"))).to_series()
 
 
-class RunningClock:
+class ClockUnwrapper:
     """Keeps a clock counting past midnight, or past the hour if it shows only minutes."""
 
     def __init__(self) -> None:
         self._last: int | None = None
-        self._gained = 0
+        self._offset = 0
 
     def __call__(self, times: pl.Series) -> pl.Series:
         now = times.cast(pl.Int64)
-        held = now.fill_null(strategy="forward")
-        before = held.shift(1).fill_null(pl.lit(self._last, pl.Int64))
+        filled = now.fill_null(strategy="forward")
+        before = filled.shift(1).fill_null(pl.lit(self._last, pl.Int64))
         midnight = (before - now > DAY // 2) & (before < DAY)
         hour = before.is_between(HOUR - 10 * SECOND, HOUR, "left") & (now < 10 * SECOND)
-        turns = midnight.cast(pl.Int64) * DAY + hour.cast(pl.Int64) * HOUR
-        gained = turns.fill_null(0).cum_sum() + self._gained
+        wraps = midnight.cast(pl.Int64) * DAY + hour.cast(pl.Int64) * HOUR
+        offset = wraps.fill_null(0).cum_sum() + self._offset
         if now.null_count() < len(now):
-            self._last, self._gained = held[-1], gained[-1]
-        return (now + gained).cast(times.dtype)
+            self._last, self._offset = filled[-1], offset[-1]
+        return (now + offset).cast(times.dtype)

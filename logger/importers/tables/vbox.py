@@ -7,16 +7,16 @@ Its title has sections. `[header]` has a line for each column, like `velocity km
 from dataclasses import replace
 from itertools import dropwhile, takewhile
 
-from simlog.logger.importers.tables.layout import Layout, is_unit
+from simlog.logger.importers.tables.layout import TableLayout, is_unit
 
 TIME = "time"
 
 
-def is_vbox(layout: Layout) -> bool:
+def is_vbox(layout: TableLayout) -> bool:
     return any(" ".join(row).lower() == "[column names]" for row in layout.title)
 
 
-def with_units(layout: Layout) -> Layout:
+def with_units(layout: TableLayout) -> TableLayout:
     _, *below = [*dropwhile(lambda row: row[0].lower() != "[header]", layout.title), ["["]]
     described = list(takewhile(lambda row: not row[0].startswith("["), below))
     if len(described) != len(layout.header):

@@ -20,18 +20,18 @@ def sheets_as_text(path: Path, scratch: Path) -> Iterator[tuple[str, Path]]:
         with path.open("rb") as source:  # Opened by content, whatever its ending.
             book = CalamineWorkbook.from_filelike(source)
         # The last release for Python 3.10 lacks this option, and later ones warn without it.
-        known = signature(book.get_sheet_by_name).parameters
-        options: dict[str, Any] = {name: False for name in known if name == "load_merged_cells"}
-        for number, about in enumerate(book.sheets_metadata):
-            if about.typ != SheetTypeEnum.WorkSheet:
+        has_option = "load_merged_cells" in signature(book.get_sheet_by_name).parameters
+        options: dict[str, Any] = {"load_merged_cells": False} if has_option else {}
+        for number, metadata in enumerate(book.sheets_metadata):
+            if metadata.typ != SheetTypeEnum.WorkSheet:
                 continue
-            sheet = book.get_sheet_by_name(about.name, **options)
+            sheet = book.get_sheet_by_name(metadata.name, **options)
             if sheet.start is None:
                 continue
             text = scratch / f"sheet-{number}.tsv"
             with text.open("w", encoding="utf-8", newline="") as file:
                 csv.writer(file, delimiter="\t").writerows(map(_row, sheet.iter_rows()))
-            yield about.name, text
+            yield metadata.name, text
     except CalamineError as error:
         raise SimlogError(
             f"this workbook cannot be read: {error}.",
