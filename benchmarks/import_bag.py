@@ -75,16 +75,9 @@ def compare(logs, out):
 
     for topic, name in CHECKED.items():
         (folder,) = Path(logs).glob(f"*/streams/{topic.strip('/')}-*")
-        imported, reference = (
-            pq.read_table(folder),
-            pq.read_table(Path(out, f"{topic[1:]}.parquet")),
-        )
-        assert len(imported) == len(reference) and set(reference.column_names) <= set(
-            imported.column_names
-        )
-        assert math.isclose(
-            pc.sum(imported[name]).as_py(), pc.sum(reference[name]).as_py(), rel_tol=1e-9
-        )
+        table, peer = pq.read_table(folder), pq.read_table(Path(out, f"{topic[1:]}.parquet"))
+        assert len(table) == len(peer) and set(peer.column_names) <= set(table.column_names)
+        assert math.isclose(pc.sum(table[name]).as_py(), pc.sum(peer[name]).as_py(), rel_tol=1e-9)
 
 
 def main():
@@ -96,17 +89,15 @@ def main():
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             bag = write(folder, MESSAGES, varied)
-            simlog_cost = min(
-                command("import", bag, "--logs", folder / f"logs{n}") for n in range(3)
-            )
+            cost = min(command("import", bag, "--logs", folder / f"logs{n}") for n in range(3))
             peer_cost = run(sys.executable, __file__, "peer", bag, folder / "peer")
             compare(folder / "logs0", folder / "peer")
         peer_s, ratio = (
             f"rosbags and pyarrow: {seconds(peer_cost.wall_s)}",
-            peer_cost.wall_s / simlog_cost.wall_s,
+            peer_cost.wall_s / cost.wall_s,
         )
-        figure(work, seconds(simlog_cost.wall_s), peer_s, ratio, at_least=6)
-        peak_mb = peak_mb or simlog_cost.peak_mb
+        figure(work, seconds(cost.wall_s), peer_s, ratio, at_least=6)
+        peak_mb = peak_mb or cost.peak_mb
     if "--no-memory" not in sys.argv:
         with tempfile.TemporaryDirectory() as name:
             large = command(

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.importers.protocol import FileImporter, ImportContext, SourceFiles
+from simlog.logger.importers.protocol import FileImporter, ImportContext, SourceFiles, first_bytes
 from simlog.logger.importers.tables.known import recognise
 from simlog.logger.importers.tables.layout import is_unit
 from simlog.logger.runs.staged import StagedRun
@@ -22,7 +22,6 @@ from simlog.schemas.mapping import clock_column
 from simlog.schemas.tags import clean_tags
 
 _HEADER_FIELDS = {  # name: type, offset. The driver's name, at 158, is not read.
-    "marker": ("<u4", 0),
     "first_channel_at": ("<u4", 8),
     "vehicle": ("S64", 222),
     "venue": ("S64", 350),
@@ -42,7 +41,7 @@ _CHANNEL_FIELDS = {
     "short_name": ("S8", 64),
     "unit": ("S12", 72),
 }
-_MARKER = 0x40
+_MAGIC = b"\x40\0\0\0"
 _FLOAT, _DOUBLE, _INTEGERS = 7, 8, (0, 3, 5)  # Type families
 _TYPES = {(_FLOAT, 2): "<f2", (_FLOAT, 4): "<f4", (_DOUBLE, 8): "<f8"}
 _TYPES |= {(family, size): f"<i{size}" for family in _INTEGERS for size in (2, 4)}
@@ -86,8 +85,10 @@ class MotecImporter(FileImporter):
         manifest, size = staged.manifest, recording.path.stat().st_size
         with recording.path.open("rb") as file:
             header = _read_record(file, 0, _HEADER_FIELDS)
-            if header is None or header["marker"] != _MARKER:
+            if not first_bytes(recording.path).startswith(_MAGIC):
                 raise SimlogError("this is not a MoTeC log.", "Is it the right file?")
+            if header is None:
+                raise SimlogError("its header is cut short.", _COPY_AGAIN)
             rates = defaultdict(list)
             for channel in _channels(file, header["first_channel_at"]):
                 if channel.dtype is None or not channel.rate_hz or not channel.divisor:

@@ -126,7 +126,8 @@ def _as_utf8(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
 def _normalised(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
     """The UTF-8 chunks without a byte order mark, and with LF where lines end in CR alone."""
     head = next(chunks, b"").removeprefix(BYTE_ORDER_MARK.encode())
-    if re.match(rb"[^\r\n]*\0", head[:_SAMPLE_BYTES].lstrip()):
+    # Text has no single zero byte in its first line. A power loss leaves runs of them.
+    if re.match(rb"[^\r\n]*(?<!\0)\0(?!\0)", head[:_SAMPLE_BYTES].lstrip()):
         raise not_text_error(path)
     ends_in_cr = re.search(rb"\r[^\n]", head[:_SAMPLE_BYTES])
     for chunk in chain([head], chunks):
