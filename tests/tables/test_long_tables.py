@@ -60,6 +60,11 @@ def test_the_first_accent_may_come_in_a_late_block(encoding, name, tmp_path, log
     assert imported(tmp_path / name, logs).stream("table")["note"].to_list() == notes
 
 
+def test_bytes_like_a_byte_order_mark_in_a_cell_cost_only_that_cell(tmp_path, logs):
+    (path := tmp_path / "a.csv").write_bytes(b"t,x\n0,1\n1,2\n2,\xff\xfe\n3,4\n")
+    assert imported(path, logs).stream("table")["x"].to_list() == [1, 2, None, 4]
+
+
 def test_a_late_day_settles_the_order_of_dates(stored):
     column = stored("12/05/2024 23:59:59", [f"{ROWS};13/05/2024 00:00:00"]).stream("table")["x"]
     assert (column[-1] - column[0]).total_seconds() == 1

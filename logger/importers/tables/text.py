@@ -112,6 +112,8 @@ def _as_utf8(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
         return
     start = int(np.argmax(np.frombuffer(chunk, np.uint8) >= 0x80))
     sample = chunk[start : start + _SAMPLE_BYTES]
+    if start:  # A byte order mark counts only at the start.
+        sample = b" " + sample
     # Whole lines of an even length, so that no character of UTF-8 or UTF-16 is cut in two.
     if end := sample.rfind(b"\n") + 1 or sample.rfind(b"\r") + 1:
         sample = sample[:end]
