@@ -78,7 +78,7 @@ def _augment(pixels: Any, mirrored: Any, shifts: Any, gains: Any, taps: Any) -> 
     sources = np.empty(size + 2 * radius * colours, np.uint32)
     shifted = np.empty(len(sources), np.float32)
     for n in range(count):
-        shift_down, shift_across = shifts[n]
+        shift_down, shift_across = shifts[n, 0], shifts[n, 1]
         for k in range(len(sources)):
             column = min(max(k // colours - radius + shift_across, 0), width - 1)
             sources[k] = (width - 1 - column if mirrored[n] else column) * colours + k % colours

@@ -102,7 +102,7 @@ def _average(pixels: Any, down: Any, rows: Any, across: Any, columns: Any) -> An
     cells = np.empty((len(rows), len(columns), colours), np.uint8)
     sums = np.empty(width * colours, np.float32)
     for i in range(len(rows)):
-        top, bottom, cell_height = rows[i]
+        top, bottom, cell_height = rows[i, 0], rows[i, 1], rows[i, 2]
         sums[:] = 0
         for row in range(top, bottom):
             line, weight = lines[row], down[i, row]
