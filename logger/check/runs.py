@@ -6,13 +6,13 @@ from pathlib import Path
 from simlog.logger.check import cache
 from simlog.logger.check.parallel import each_run
 from simlog.logger.check.reporting import report
-from simlog.logger.runs.catalog import open_run, run_ids
+from simlog.logger.runs.catalog import locate_run, open_run, run_ids
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import bindings
 from simlog.logger.signals.series import Signals
 from simlog.logger.store.manifests import RESTORE
 from simlog.logger.store.reader import RunReader
-from simlog.schemas.errors import DamagedRunError, SimlogError, UsageError, suggest
+from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.findings import Finding
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.run import RunManifest
@@ -80,7 +80,8 @@ def check_runs(
     run that cannot be read gets the error `damaged`, and the others are still checked.
     """
     named = [runs] if isinstance(runs, str | Path | Run) else list(runs)
-    chosen = [_opened(run, logs) for run in named] or [Path(logs, name) for name in run_ids(logs)]
+    chosen = [run if isinstance(run, Run) else locate_run(run, logs) for run in named]
+    chosen = chosen or [Path(logs, name) for name in run_ids(logs)]
     if not chosen:
         raise SimlogError(f"{logs} holds no runs.", "Import some, or name another with --logs.")
     found: list[Finding] = []
@@ -89,15 +90,6 @@ def check_runs(
         found += _damaged(name, result) if isinstance(result, SimlogError) else result
         progress("Checking", done, len(chosen))
     return found
-
-
-def _opened(run: str | Path | Run, logs: str | Path) -> Run | Path:
-    """The run, or its folder if it is damaged, so that the finding can give its id."""
-    try:
-        return open_run(run, logs)
-    except DamagedRunError:
-        paths = (Path(logs, name) for name in run_ids(logs) if name.startswith(str(run).strip()))
-        return next(paths, Path(str(run)))
 
 
 def _check(run: Run) -> list[Finding]:

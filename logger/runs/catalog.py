@@ -118,17 +118,20 @@ def find_run(logs: str | Path, run_id: str) -> Run | None:
 
 def open_run(run: Run | str | Path, logs: str | Path = "logs") -> Run:
     """Open a run by its id, the start of its id, its folder's path, or `last` for the newest."""
-    if isinstance(run, Run):
-        return run
+    return run if isinstance(run, Run) else Run(locate_run(run, logs))
+
+
+def locate_run(run: str | Path, logs: str | Path) -> Path:
+    """The folder of the run that `open_run` would open, even if that run is damaged."""
     for folder in (Path(logs, run), Path(run)):
         if os.path.isfile(folder / MANIFEST):  # noqa: PTH113
-            return Run(folder)
+            return folder
     if run == "last" and (newest := _newest(logs)):
-        return newest
+        return newest.folder
     ids, start = run_ids(logs), str(run).strip()
     found = [start] if start in ids else [name for name in ids if start and name.startswith(start)]
     if len(found) == 1:
-        return Run(Path(logs, found[0]))
+        return Path(logs, found[0])
     if found:
         raise SimlogError(
             f'"{run}" starts the ids of {len(found)} runs in {logs}.', suggest("", found)
