@@ -46,6 +46,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def decode_text(data: bytes, origin: object) -> tuple[str, str]:
     """The text in `data`, and its encoding. This is the only place that guesses an encoding."""
+    if data.isascii():  # Importing ftfy takes 30 to 40 ms.
+        return data.decode(), "utf-8"
     from ftfy import guess_bytes
 
     try:
@@ -82,11 +84,10 @@ def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path, packaged: bool = False) -> dict[str, Any]:
-    """A `packaged` file is one of simlog's own, so it is known to be UTF-8."""
+def read_toml(path: Path) -> dict[str, Any]:
     import tomli
 
-    text = path.read_text("utf-8") if packaged else read_text(path)
+    text = read_text(path)
     try:
         return tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
@@ -138,7 +139,7 @@ def load(model: type[Model], source: object, presets: Path | None = None) -> Mod
         return validate(model, read_toml(path), source)
     known = {preset.stem: preset for preset in sorted(presets.glob("*.toml"))}
     if preset := known.get(str(source).lower()):
-        return validate(model, read_toml(preset, packaged=True), source)
+        return validate(model, read_toml(preset), source)
     remedy = suggest(str(source), known)
     if path.is_dir():
         remedy = f"A folder of runs goes after --logs. {remedy}"

@@ -305,7 +305,7 @@ def _msg_text(constants: Any, fields: Any) -> str:
 
 @cache
 def _vehicle_types() -> dict[str, str]:
-    return _sections("", Path(__file__).with_name("vehicle_types.msg").read_text("utf-8"))
+    return _sections("", read_text(Path(__file__).with_name("vehicle_types.msg")))
 
 
 def _built_in(name: str, distro: str) -> str | None:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -33,6 +35,18 @@ def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding, newline)
     )
     (tmp_path / "m.toml").write_bytes(typed.replace("\n", newline).encode(encoding))
     assert load_mapping(tmp_path / "m.toml") == load_mapping(tomli.loads(MAPPING))
+
+
+def test_ascii_files_and_the_shipped_ones_are_read_without_ftfy(tmp_path):
+    (tmp_path / "m.toml").write_text("[time]\nrate_hz = 10\n")
+    shipped = [path for top in ("logger", "scenarios") for path in (ROOT / top).rglob("*.toml")]
+    program = (
+        "import pathlib, sys\n"
+        "from simlog.schemas.userfiles import read_toml\n"
+        "assert all(read_toml(pathlib.Path(name)) for name in sys.argv[1:])\n"
+        "assert 'ftfy' not in sys.modules\n"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "m.toml", *shipped], check=True)
 
 
 @pytest.mark.parametrize(

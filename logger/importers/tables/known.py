@@ -52,7 +52,7 @@ def recognise(
 
 @cache
 def _sources() -> list[dict[str, Any]]:
-    return list(read_toml(Path(__file__).with_name("known.toml"), packaged=True).values())
+    return list(read_toml(Path(__file__).with_name("known.toml")).values())
 
 
 def _map_known_source(manifest: RunManifest, index: _Index) -> Mapping | None:
