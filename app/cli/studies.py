@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simlog.cli.options import Device, Epochs, Json, Workers
+from simlog.cli.options import Device, Epochs, Force, Json, Workers
 from simlog.cli.output import print_json, progress_bar, say
 
 if TYPE_CHECKING:
-    from simlog.trainers.studies.writing import Report
+    from simlog.trainers.studies.markdown import Report
 
 app = typer.Typer(help="Reproduce a paper, and write a report.", no_args_is_help=True)
 
@@ -42,6 +42,7 @@ def curriculum(
     seeds: Seeds = None,
     epochs: Epochs = None,
     workers: Workers = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Train the curriculum paper's network by each of its methods, over five seeds."""
@@ -56,6 +57,7 @@ def curriculum(
             epochs=epochs,
             quick=quick,
             workers=workers,
+            force=force,
             progress=progress,
         )
     _conclude(report, as_json)
@@ -72,6 +74,7 @@ def estimators(
     simulated: Annotated[bool, typer.Option(help="Compare on the built-in cars.")] = True,
     seeds: Seeds = None,
     workers: Workers = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Compare the estimator with the paper's network and a Kalman filter."""
@@ -85,6 +88,7 @@ def estimators(
             seeds=seeds,
             quick=quick,
             workers=workers,
+            force=force,
             progress=progress,
         )
     _conclude(report, as_json)
@@ -99,6 +103,7 @@ def ignition(
     ] = None,
     device: Device = "auto",
     workers: Workers = None,
+    force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Train the Ignition paper's models and driver, score them, and let them drive."""
@@ -106,7 +111,13 @@ def ignition(
 
     with progress_bar("Starting") as progress:
         report = study_ignition(
-            out, quick=quick, epochs=epochs, device=device, workers=workers, progress=progress
+            out,
+            quick=quick,
+            epochs=epochs,
+            device=device,
+            workers=workers,
+            force=force,
+            progress=progress,
         )
     if as_json:
         print_json({"path": report})

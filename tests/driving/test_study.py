@@ -8,6 +8,7 @@ import pytest
 
 import simlog
 from simlog.trainers.studies import ignition, ignition_report
+from support.kept_models import KEPT
 
 TINY = replace(
     ignition.QUICK,
@@ -61,12 +62,55 @@ def test_a_study_resumes_with_its_unfinished_jobs(written):
     before, stages = written.read_bytes(), []
     (written.parent / "ignition-quick/results/drive-driver-801.json").unlink()
     simlog.study_ignition(
-        written.parent, plan=TINY, workers=0, progress=lambda stage, *_: stages.append(stage)
+        written.parent, plan=TINY, workers=0, force=True, progress=lambda s, *_: stages.append(s)
     )
     assert [stage for stage in stages if "Finished" in stage] == ["Finished drive-driver-801"]
     assert written.read_bytes() == before
     with pytest.raises(simlog.SimlogError, match="a study with other settings"):
         simlog.study_ignition(written.parent, plan=TINY, epochs=2)
+
+
+def test_a_finished_study_runs_again_without_force_on_any_machine(written, monkeypatch):
+    monkeypatch.setattr(ignition.platform, "machine", lambda: "other")
+    stamp = written.stat().st_mtime_ns
+    assert simlog.study_ignition(written.parent, plan=TINY, workers=0) == written
+    assert written.stat().st_mtime_ns == stamp
+
+
+@pytest.mark.parametrize("name", ["report.md", "results.json", "img/ignition-curves.png"])
+def test_an_edited_output_is_replaced_only_with_force(written, name):
+    edited, deleted = written.parent / name, written.parent / "img/ignition-driver-saliency.png"
+    original = edited.read_bytes()
+    edited.write_text("mine")
+    deleted.unlink()
+    with pytest.raises(simlog.SimlogError, match=f"(?s){edited.name} exists with other.*--force"):
+        simlog.study_ignition(written.parent, plan=TINY, workers=0)
+    assert edited.read_text() == "mine" and not deleted.exists()
+    simlog.study_ignition(written.parent, plan=TINY, workers=0, force=True)
+    assert edited.read_bytes() == original and deleted.exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "options"),
+    [
+        ("curriculum", "report.md", ["--classes", "seed", "--epochs", 2]),
+        ("estimators", "comparison.md", ["--no-simulated"]),
+    ],
+)
+def test_a_refused_report_keeps_the_trained_models(command, name, options, cli, tmp_path):
+    out = tmp_path / "study"
+    arguments = ["study", command, "--out", out, "--dataset", KEPT / "dataset", "--quick"]
+    arguments += ["--seeds", 1, "--workers", 0, *options]
+    out.mkdir()
+    ignition.claim_study(out, "roll and sideslip")
+    (report := out / name).write_text("mine")
+    assert "--force" in cli(*arguments, status=1).stderr
+    assert report.read_text() == "mine" and not list(out.glob("*.png"))
+    stamps = {path: path.stat().st_mtime_ns for path in out.rglob("weights.safetensors")}
+    cli(*arguments, "--force")
+    cli(*arguments)
+    assert report.read_text("utf-8").startswith("# ") and list(out.glob("*.png"))
+    assert stamps and stamps == {p: p.stat().st_mtime_ns for p in out.rglob("weights.safetensors")}
 
 
 def test_a_models_own_drive_is_a_round_of_dagger(written, tmp_path):

@@ -1,12 +1,14 @@
 """A study's folder: its simulated logs, datasets and models. Whatever is finished there is kept."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from simlog.logger.dataset.build import build_dataset
 from simlog.logger.dataset.loading import Dataset
+from simlog.logger.fs.atomic import disk_errors
+from simlog.logger.fs.outputs import refuse_foreign_folder
 from simlog.logger.workers import Workers
 from simlog.scenarios.grid.cells import load_grid
 from simlog.scenarios.sweep.driving import run_sweep
@@ -16,7 +18,6 @@ from simlog.schemas.model import Evaluation
 from simlog.schemas.progress import Progress
 from simlog.trainers.evaluation import evaluate, evaluation_folder
 from simlog.trainers.folder import Model
-from simlog.trainers.studies.folder import claim_study
 from simlog.trainers.training import dataset_digest, train
 
 GRIDS = ("lateral-stability", "lateral-stability-validation")
@@ -32,31 +33,28 @@ METHODS = {
 }
 MAX_SEEDS = 100
 
-
-@dataclass(frozen=True)
-class Job:
-    dataset: Path
-    out: Path
-    model: str
-    seed: int
-    settings: Mapping[str, Any] = field(default_factory=dict)
+ModelSettings = dict[str, Any]
 
 
-@dataclass
-class Result:
+class Trial(NamedTuple):
+    """One method, trained with one seed."""
+
     model: Model
     scores: dict[str, Evaluation]
     """By split."""
 
-    def figure(self, split: str, output: str, name: str = "rmse_deg") -> float | None:
-        value = (
-            self.scores[split].metrics.get(output, {}).get(name) if split in self.scores else None
-        )
-        return float(value) if isinstance(value, int | float) else None
+
+Trials = dict[str, list[Trial]]
+"""For each method, the trial of each seed."""
 
 
-Results = dict[str, list[Result]]
-"""For each method, one result a seed."""
+def per_seed(
+    trials: Sequence[Trial], split: str, output: str, key: str = "rmse_deg"
+) -> list[float]:
+    """One metric of one output, for each seed that has it."""
+    evaluations = (trial.scores[split] for trial in trials if split in trial.scores)
+    values = (evaluation.metrics.get(output, {}).get(key) for evaluation in evaluations)
+    return [value for value in values if isinstance(value, int | float)]
 
 
 def seed_count(given: int | None, default: int) -> int:
@@ -65,20 +63,35 @@ def seed_count(given: int | None, default: int) -> int:
     return given or default
 
 
-def _run(job: Job) -> dict[str, Evaluation]:
-    dataset = Dataset(job.dataset)
-    model = train(dataset, job.model, out=job.out, seed=job.seed, settings=job.settings)
+def claim_study(folder: Path, subject: str) -> None:
+    """Mark `folder` as holding the studies of a subject. One with other content is refused."""
+    marker = folder / ".simlog-study"
+    with disk_errors(folder):
+        if not marker.exists():
+            refuse_foreign_folder(folder, "study")
+        elif (held := marker.read_text("utf-8")) not in ("", subject):
+            raise SimlogError(f"{folder} holds a study of {held}.", "Name a new folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        marker.write_text(subject, "utf-8")
+
+
+def _run_trial(source: Path, name: str, out: Path, seed: int, settings: ModelSettings) -> Trial:
+    dataset = Dataset(source)
+    model = train(dataset, name, out=out, seed=seed, settings=settings)
     saved = model.evaluations()
-    return {
+    scores = {
         split: saved.get(evaluation_folder(model, dataset, split))
         or evaluate(model, dataset, split, plots=False)
         for split in ("test", "validation")
         if dataset.manifest.splits[split].rows
     }
+    return Trial(model, scores)
 
 
 @dataclass
 class Bench:
+    """Simulates and trains for the two studies of roll and sideslip."""
+
     folder: Path
     pool: Workers
     workers: int | None
@@ -89,7 +102,8 @@ class Bench:
 
     def simulated(self, car: str = "compact", noisy: bool = False) -> Dataset:
         """The paper's dataset from the built-in simulator."""
-        out = self.folder / "datasets" / f"{car}{'-noisy' * noisy}"
+        suffix = "-noisy" if noisy else ""
+        out = self.folder / "datasets" / f"{car}{suffix}"
         if (out / MANIFEST).exists():
             return Dataset(out)
         logs = self.folder / "logs" / car
@@ -98,46 +112,47 @@ class Bench:
             for grid in grids:
                 grid.vary = type(grid.vary).model_validate({**grid.vary.values, "car": car})
         run_sweep(grids, logs, workers=self.workers, progress=self.progress)
-        recipe = f"lateral-stability{'-noisy' * noisy}"
+        recipe = f"lateral-stability{suffix}"
         return build_dataset(recipe, out=out, logs=logs, progress=self.progress)
 
-    def run(self, dataset: Dataset, seeds: int, plans: Mapping[str, Sequence[Any]]) -> Results:
-        """Train and score each method. Its plan is a model, and settings for all seeds or each."""
+    def run(
+        self, dataset: Dataset, model: str, methods: Mapping[str, list[ModelSettings]]
+    ) -> Trials:
+        """Train and score `model` by each method, which is a list of each seed's settings."""
         if not any(dataset.manifest.splits[name].rows for name in ("test", "validation")):
             raise SimlogError(f"{dataset.folder} holds nothing out.", "Give test a share.")
         source = dataset.folder.resolve()
         home = self.folder.resolve() / "models" / f"{source.name}-{dataset_digest(dataset)[:6]}"
-        jobs = []
-        for method, (model, given) in plans.items():
-            for seed in range(seeds):
-                settings = given[seed] if isinstance(given, list) else given
-                length = f"-{settings['epochs']}-epochs" if "epochs" in settings else ""
-                jobs.append(
-                    Job(source, home / f"{method}{length}-seed-{seed}", model, seed, settings)
-                )
-        stage, scores = f"Training on {source.name}: {', '.join(plans)}"[:60], {}
+
+        def run_trial(job: tuple[str, int]) -> Trial:
+            method, seed = job
+            settings = methods[method][seed]
+            length = f"-{settings['epochs']}-epochs" if "epochs" in settings else ""
+            return _run_trial(source, model, home / f"{method}{length}-seed-{seed}", seed, settings)
+
+        jobs = [(method, seed) for method in methods for seed in range(len(methods[method]))]
+        stage, trials = f"Training on {source.name}: {', '.join(methods)}"[:60], {}
         self.progress(stage, 0, len(jobs))
-        for finished in self.pool.map(_run, jobs):
-            scores[finished.item.out] = finished.result()
-            self.progress(stage, len(scores), len(jobs))
-        results = [Result(Model(job.out), scores[job.out]) for job in jobs]
-        return {name: results[n * seeds : (n + 1) * seeds] for n, name in enumerate(plans)}
+        for finished in self.pool.map(run_trial, jobs):
+            trials[finished.item] = finished.result()
+            self.progress(stage, len(trials), len(jobs))
+        return {name: [trials[job] for job in jobs if job[0] == name] for name in methods}
 
     def curricula(
-        self, dataset: Dataset, seeds: int, shared: Mapping[str, Any], methods: Sequence[str]
-    ) -> Results:
+        self, dataset: Dataset, seeds: int, shared: ModelSettings, methods: Sequence[str]
+    ) -> Trials:
         """`paper-mlp` by each method. A seed's model with no curriculum is that seed's teacher."""
-        results = self.run(dataset, seeds, {"none": ("paper-mlp", dict(shared))})
-        scores: list[Any] = [each.model.manifest.details.get("scores") for each in results["none"]]
-        if not all(scores):  # The dataset has no classes.
-            return results
-        plans: dict[str, Any] = {}
+        trials = self.run(dataset, "paper-mlp", {"none": [shared] * seeds})
+        teachers: list[Any] = [t.model.manifest.details.get("scores") for t in trials["none"]]
+        if not all(teachers):  # The dataset has no classes.
+            return trials
+        settings = {}
         for method in methods:
             kind, _, theta = method.partition("-")
             if kind in ("theta", "anti"):
-                orders = [sorted(own, key=own.get, reverse=kind == "anti") for own in scores]
-                paced = {**shared, "curriculum": "given", "theta": int(theta or 1)}
-                plans[method] = "paper-mlp", [paced | {"order": order} for order in orders]
+                orders = [sorted(s, key=s.get, reverse=kind == "anti") for s in teachers]
+                paced = shared | {"curriculum": "given", "theta": int(theta or 1)}
+                settings[method] = [paced | {"order": order} for order in orders]
             elif method != "none":
-                plans[method] = "paper-mlp", {**shared, "curriculum": method}
-        return results | self.run(dataset, seeds, plans)
+                settings[method] = [shared | {"curriculum": method}] * seeds
+        return trials | self.run(dataset, "paper-mlp", settings)

@@ -10,6 +10,7 @@ import polars as pl
 from scipy import stats
 
 from simlog.logger.dataset.loading import Dataset, open_dataset
+from simlog.logger.fs.outputs import output_files
 from simlog.logger.workers import Workers
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
 from simlog.schemas.progress import Progress, quiet
@@ -21,9 +22,8 @@ from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.settings import PaperSettings
 from simlog.trainers.studies import figures as draw
 from simlog.trainers.studies import published
-from simlog.trainers.studies.bench import METHODS, THETAS, Bench, Results, seed_count
-from simlog.trainers.studies.folder import table
-from simlog.trainers.studies.writing import NA, Report, escaped, mean_std, per_seed, split_sizes
+from simlog.trainers.studies.bench import METHODS, THETAS, Bench, Trials, per_seed, seed_count
+from simlog.trainers.studies.markdown import NA, Report, escaped, mean_std, split_sizes, table
 
 _PAIR = ("none", "theta-1")
 _SLIDING = {"mu": 0.85, "driver": "sliding", "speed_kph": 80}
@@ -80,15 +80,15 @@ class _ReportWriter:
     folder: Path
     dataset: Dataset
     classes: Classes
-    results: Results
+    trials: Trials
     quick: bool
 
     def __post_init__(self) -> None:
-        manifest = self.results["none"][0].model.manifest
+        manifest = self.trials["none"][0].model.manifest
         self.inputs, self.outputs = manifest.inputs.channels, manifest.outputs
         self.settings: Any = manifest.settings
-        self.splits, self.angle = list(self.results["none"][0].scores), self.outputs[-1]
-        teachers: list[Any] = [r.model.manifest.details["scores"] for r in self.results["none"]]
+        self.splits, self.angle = list(self.trials["none"][0].scores), self.outputs[-1]
+        teachers: list[Any] = [t.model.manifest.details["scores"] for t in self.trials["none"]]
         self.scores = {name: [scores[name] for scores in teachers] for name in self.classes.names}
         self.hardest_first = sorted(self.scores, key=lambda name: -np.mean(self.scores[name]))
 
@@ -100,7 +100,7 @@ class _ReportWriter:
         )
 
     def _pair(self, method: str, split: str) -> tuple[list[float], list[float]]:
-        without, other = (per_seed(self.results[m], split, self.angle) for m in ("none", method))
+        without, other = (per_seed(self.trials[m], split, self.angle) for m in ("none", method))
         return without, other
 
     def _gains(self) -> str:
@@ -110,7 +110,7 @@ class _ReportWriter:
             text = f"{mean:+.1f}% ± {margin:.1f}" if np.isfinite(margin) else f"{mean:+.1f}%"
             return text if paper is None else f"{text} ({paper:+.1f}%)"
 
-        methods = [name for name in self.results if name not in ("none", "expert")]
+        methods = [name for name in self.trials if name not in ("none", "expert")]
         rows = [[METHODS[name], *(cell(name, split) for split in self.splits)] for name in methods]
         return table(["Method", *(f"Gain on {split}" for split in self.splits)], rows)
 
@@ -120,8 +120,8 @@ class _ReportWriter:
             kinds.append(("max", "max_deg", published.MAX))
         rows, columns = [], published.COLUMNS
         for label, key, paper in kinds:
-            for method in (name for name in methods if name in self.results):
-                ours = [per_seed(self.results[method], *column, key) for column in columns]
+            for method in (name for name in methods if name in self.trials):
+                ours = [per_seed(self.trials[method], *column, key) for column in columns]
                 cells = map(mean_std, ours, paper.get(method, [None] * len(columns)))
                 rows.append([METHODS[method], label, *cells])
         return table(["Method", "Error", *(" ".join(c).capitalize() for c in columns)], rows, 2)
@@ -129,7 +129,7 @@ class _ReportWriter:
     def _orders(self) -> str:
         columns = {}
         for number in (1, 2):
-            if f"human-{number}" in self.results:
+            if f"human-{number}" in self.trials:
                 columns[f"Human order {number}"] = self.classes.human_order(number == 1)[::-1]
         if sorted(published.HARDEST_FIRST) == sorted(self.hardest_first):
             columns["Self-taught, in the paper"] = published.HARDEST_FIRST
@@ -145,11 +145,11 @@ class _ReportWriter:
         drives = read_drives(self.dataset, self.splits[0], self.inputs, self.outputs)
         classes = find_classes(drives.rows, self.classes.tags)
         names = pl.Series("class", classes.names)[classes.of_row]
-        seeds = len(self.results["none"])
+        seeds = len(self.trials["none"])
         class_errors = np.full((len(self.hardest_first), 2, 2 * len(self.outputs), seeds), np.nan)
         for index, method in enumerate(_PAIR):
-            for seed, result in enumerate(self.results[method]):
-                estimates = load_predictor(result.model).estimate(drives)
+            for seed, trial in enumerate(self.trials[method]):
+                estimates = load_predictor(trial.model).estimate(drives)
                 errors = metrics.error_table(drives, estimates, np.ones(len(drives), bool))
                 groups = errors.group_by(names).agg(metrics.figures(errors, self.outputs))
                 for name, *outputs in groups.iter_rows():
@@ -178,27 +178,27 @@ class _ReportWriter:
 
     def _peaks(self) -> str:
         def cell(method: str, split: str) -> str:
-            ours = per_seed(self.results[method], split, self.angle, "peak_mae_deg")
+            ours = per_seed(self.trials[method], split, self.angle, "peak_mae_deg")
             return mean_std(ours, published.PEAK.get(method) if split == "validation" else None)
 
-        rows = [[METHODS[m], *(cell(m, split) for split in self.splits)] for m in self.results]
+        rows = [[METHODS[m], *(cell(m, split) for split in self.splits)] for m in self.trials]
         return table(["Method", *map(str.capitalize, self.splits)], rows)
 
     def _expert(self) -> str:
         def cell(method: str, split: str, mu: str) -> str:
-            by_mu: Any = [r.scores[split].conditions.get("mu", {}) for r in self.results[method]]
+            by_mu: Any = [t.scores[split].conditions.get("mu", {}) for t in self.trials[method]]
             return mean_std(seed[mu][self.angle]["rmse_deg"] for seed in by_mu if mu in seed)
 
         rows = [
             [f"{split}, μ {escaped(mu)}", *(cell(m, split, mu) for m in (*_PAIR, "expert"))]
             for split in self.splits
-            for mu in self.results["none"][0].scores[split].conditions.get("mu", {})
+            for mu in self.trials["none"][0].scores[split].conditions.get("mu", {})
         ]
         header = ["Runs", *(METHODS[m] for m in (*_PAIR, "expert"))]
         return table(header, rows) if rows else NA
 
     def parts(self) -> Iterator[str]:
-        results, settings, seeds = self.results, self.settings, len(self.results["none"])
+        trials, settings, seeds = self.trials, self.settings, len(self.trials["none"])
         folder, first_split = self.folder, self.splits[0]
         yield "# Curriculum learning for roll and sideslip"
         yield f"**{self.verdict()}**"
@@ -232,15 +232,15 @@ class _ReportWriter:
         yield self._errors([*_PAIR, "theta-2"])
         prefixes = [f"{first_split}_{name}" for name in self.outputs]
         keys = [[f"{prefix}_{kind}_deg" for prefix in prefixes] for kind in ("rmse", "max")]
-        picture = draw.draw_curves(folder / "curriculum-errors.png", results, _PAIR, keys)
+        picture = draw.draw_curves(folder / "curriculum-errors.png", trials, _PAIR, keys)
         yield f"![Errors in training: the mean and the range over seeds]({picture})"
         yield "## Anti-curriculum and random order (table 6, figure 8)"
         yield self._errors(["theta-1", "anti", "random"])
         methods = [*_PAIR, "anti", "random"]
         keys = [[f"{first_split}_loss"]]
-        picture = draw.draw_curves(folder / "curriculum-loss.png", results, methods, keys)
+        picture = draw.draw_curves(folder / "curriculum-loss.png", trials, methods, keys)
         yield f"![Loss in training: the mean and the range over seeds]({picture})"
-        if "human-1" in results:
+        if "human-1" in trials:
             yield "## Human orders (table 7)"
             yield self._errors(["theta-1", "human-1", "human-2"])
         yield f"## Errors on {first_split} by class (table 8, figure 7)"
@@ -248,7 +248,7 @@ class _ReportWriter:
         yield f"## Mean absolute error at the peaks of {self.angle}"
         yield self._peaks()
         yield "## Traces of the first seed (figures 5, 6 and 10)"
-        models = {METHODS[name]: results[name][0].model for name in _PAIR}
+        models = {METHODS[name]: trials[name][0].model for name in _PAIR}
         cases: Any = [
             ("validation", {"mu": 0.45, "driver": "careful", "speed_kph": 40}),
             ("validation", _SLIDING),
@@ -256,14 +256,13 @@ class _ReportWriter:
         ]
         picture = draw.draw_drives(folder / "curriculum-traces.png", self.dataset, models, cases)
         yield f"![Estimates beside the truth]({picture})"
-        if "expert" in results:
+        if "expert" in trials:
             yield f"## The expert's RMS {self.angle} error (appendix B, figure 11)"
             yield self._expert()
-            models = {METHODS[name]: results[name][0].model for name in ("theta-1", "expert")}
+            models = {METHODS[name]: trials[name][0].model for name in ("theta-1", "expert")}
             cases = [(self.splits[-1], _SLIDING)]
-            picture = draw.draw_drives(
-                folder / "curriculum-expert.png", self.dataset, models, cases
-            )
+            path = folder / "curriculum-expert.png"
+            picture = draw.draw_drives(path, self.dataset, models, cases)
             yield f"![The expert beside the curriculum]({picture})"
 
 
@@ -276,6 +275,7 @@ def study_curriculum(
     epochs: int | None = None,
     quick: bool = False,
     workers: int | None = None,
+    force: bool = False,
     progress: Progress = quiet,
 ) -> Report:
     """Train by every method, and write `report.md` in `out`. The same call again resumes.
@@ -283,6 +283,7 @@ def study_curriculum(
     The default is five seeds and 50 epochs, and `quick` is two and 15. With no dataset, the
     paper's is simulated. `classes` are the tags that make a class, by default mu and pace.
     `workers` trainings run at a time, by default one for each core.
+    A report or picture with other content is replaced only with `force`.
     """
     require_extra("safetensors", "train")
     seeds = seed_count(seeds, 2 if quick else 5)
@@ -299,6 +300,8 @@ def study_curriculum(
         drives = read_drives(source, "train", *choose_channels(source, None))
         groups = find_classes(drives.rows.filter(drives.labelled), settings.classes or PAPER_TAGS)
         shared = settings.model_dump(include=set(overrides))
-        results = bench.curricula(source, seeds, shared, _possible_methods(groups))
-    writer = _ReportWriter(bench.folder, source, groups, results, quick)
-    return Report.write(bench.folder / "report.md", list(writer.parts()), writer.verdict())
+        trials = bench.curricula(source, seeds, shared, _possible_methods(groups))
+    with output_files(bench.folder, force) as staging:
+        writer = _ReportWriter(staging, source, groups, trials, quick)
+        (staging / "report.md").write_text("\n\n".join(writer.parts()) + "\n", encoding="utf-8")
+    return Report(bench.folder / "report.md", writer.verdict())

@@ -12,7 +12,7 @@ from simlog.trainers.stability.curriculum import pacing
 from simlog.trainers.stability.drives import read_drives
 from simlog.trainers.stability.family import load_predictor
 from simlog.trainers.stability.plots import draw_traces, literal, panels, save
-from simlog.trainers.studies.bench import METHODS, THETAS, Results
+from simlog.trainers.studies.bench import METHODS, THETAS, Trials
 
 _TRACE_S = 30
 
@@ -30,11 +30,11 @@ def draw_pacing(path: Path, classes: int, epochs: int) -> str:
     return save(figure, path)
 
 
-def draw_curves(path: Path, results: Results, methods: Sequence[str], keys: list[list[str]]) -> str:
+def draw_curves(path: Path, trials: Trials, methods: Sequence[str], keys: list[list[str]]) -> str:
     """A panel for each key of the curve log: the mean over seeds, and their range."""
     figure, grid = panels(len(keys), len(keys[0]), 3 + 3.5 * len(keys[0]), 1 + 2.4 * len(keys))
-    for method in (name for name in methods if name in results):
-        curves = [result.model.curves() for result in results[method]]
+    for method in (name for name in methods if name in trials):
+        curves = [trial.model.curves() for trial in trials[method]]
         for axes, key in zip(grid.flat, np.ravel(keys), strict=True):
             values = np.array([[p.metrics.get(key) for p in curve] for curve in curves], float)
             epochs = 1 + np.arange(values.shape[1])
@@ -78,10 +78,8 @@ def draw_drives(
             if f"tag.{name}" in drives.rows.columns:
                 narrower = selected & (drives.rows[f"tag.{name}"].to_numpy() == value)
                 if narrower.any():
-                    selected, title = (
-                        narrower,
-                        [*title, f"{value} {name}".removesuffix(" maneuver")],
-                    )
+                    selected = narrower
+                    title.append(f"{value} {name}".removesuffix(" maneuver"))
         drives = drives.where(selected)
         row = int(np.argmax(np.nan_to_num(np.abs(drives.y[:, -1]))))
         estimates = {label: predictor.estimate(drives) for label, predictor in predictors.items()}

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from simlog.trainers.studies.folder import table, write_text
+from simlog.trainers.studies.markdown import table
 
 Results = dict[str, Any]
 
@@ -209,5 +209,6 @@ seconds are no benchmark.
 
 ![Accuracy on validation during training](img/ignition-curves.png)
 """
-    write_text(path := folder / "report.md", text)
+    path = folder / "report.md"
+    path.write_text(text, encoding="utf-8")
     return path

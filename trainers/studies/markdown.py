@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from simlog.logger.dataset.loading import Dataset
-from simlog.trainers.studies.bench import Result
-from simlog.trainers.studies.folder import write_text
 
 NA = "n/a"
 
@@ -21,10 +19,11 @@ class Report:
     path: Path
     verdict: str
 
-    @classmethod
-    def write(cls, path: Path, parts: Iterable[str], verdict: str) -> "Report":
-        write_text(path, "\n\n".join(filter(None, parts)) + "\n")
-        return cls(path, verdict)
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the others right."""
+    rule = ["---"] * left + ["--:"] * (len(headers) - left)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (headers, rule, *rows))
 
 
 def escaped(text: object) -> str:
@@ -43,14 +42,6 @@ def mean_std(values: Iterable[float | None], paper: float | None = None) -> str:
     if len(known) > 1:
         text += f" ± {known.std(ddof=1):.{digits}f}"
     return text if paper is None else f"{text} ({paper:.{4 if paper < 1 else 2}f})"
-
-
-def per_seed(
-    results: Sequence[Result], split: str, output: str, name: str = "rmse_deg"
-) -> list[float]:
-    """One metric of one output, for each seed that has it."""
-    values = (result.figure(split, output, name) for result in results)
-    return [value for value in values if value is not None]
 
 
 def split_sizes(dataset: Dataset) -> str:
