@@ -132,8 +132,8 @@ class LiveRecorder:
                 ended, self.writer = self.writer, None
                 self._seal(ended, "complete")
             else:
-                self._current_writer().write(batch)
-                self._received_rows |= len(batch.rows) > 0
+                (self.writer or self._current_writer()).write(batch)
+                self._received_rows = self._received_rows or len(batch.rows) > 0
         if writer := self.writer:
             writer.refresh_if_due()
 

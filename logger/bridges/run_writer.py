@@ -67,8 +67,8 @@ class RunWriter:
 
     def close(self, status: Status) -> Run:
         """Seal the run, without the empty streams that the source no longer lists."""
-        with self.live.edit() as manifest:
-            for name in manifest.streams.keys() - self._info.streams.keys() - self.rows.keys():
+        for name in self._manifest.streams.keys() - self._info.streams.keys() - self.rows.keys():
+            with self.live.edit() as manifest:
                 del manifest.streams[name]
         return self.live.close(status)
 
