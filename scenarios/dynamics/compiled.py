@@ -19,6 +19,5 @@ def inner(function: _Function) -> _Function:
     return cast(_Function, numba.njit(**_OPTIONS, **_INLINED)(function))
 
 
-def entry(function: _Function) -> _Function:
-    """Compile a function that Python calls."""
-    return compiled(**_OPTIONS)(function)
+entry = compiled(**_OPTIONS)
+"""Compiles a function that Python calls."""

@@ -1,4 +1,4 @@
-"""Cached machine code is used until something that was compiled into it changes."""
+"""Cached machine code is used until its file, or a file that it imports, changes."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ from support.kept_models import KEPT
 
 SOURCES = {
     "__init__.py": "",
+    "unrelated.py": "UNUSED = 0",
     "constants.py": """
 import numpy as np
 SCALAR = 1
@@ -24,7 +25,10 @@ DEFAULT = 4
     "leaf.py": """
 from numba.extending import intrinsic, register_jitable
 from numba import types
-from toy.constants import DEFAULT, DERIVED
+from toy.constants import (
+    DEFAULT,
+    DERIVED,
+)
 
 @register_jitable
 def leaf(offset=DEFAULT):
@@ -44,7 +48,10 @@ def callee():
 """,
     "caller.py": """
 from simlog.scenarios.dynamics.compiled import entry
-from toy import callee, constants
+from toy import (
+    callee,
+    constants,
+)
 from toy.constants import TABLE
 from toy.leaf import emitted
 
@@ -57,7 +64,11 @@ def defined_later():
     return TABLE[2500]
 """,
 }
-CALL = "from toy.caller import caller; print(*caller(), len(caller.stats.cache_hits))"
+CALL = """
+import toy.unrelated
+from toy.caller import caller
+print(*caller(), len(caller.stats.cache_hits))
+"""
 
 
 def python(code, folder, **environment):
@@ -81,7 +92,6 @@ def edit(path, old, new):
 
 def test_an_edit_to_a_callee_or_an_imported_constant_takes_effect(toy):
     assert python(CALL, toy.parent) == "60 2500 3 5 0\n"
-    cached = sorted(toy.glob("__pycache__/*"))
     for name, old, new, expected in [
         ("callee.py", "* 10", "* 100", "600 2500 3 5"),
         ("leaf.py", "DERIVED + offset", "DERIVED * offset", "800 2500 3 5"),
@@ -94,12 +104,11 @@ def test_an_edit_to_a_callee_or_an_imported_constant_takes_effect(toy):
     ]:
         edit(toy / name, old, new)
         assert python(CALL, toy.parent) == f"{expected} 0\n", new
-    assert sorted(toy.glob("__pycache__/*")) == cached and len(cached) == 2
 
 
 def test_the_cache_outlives_an_unrelated_edit_and_a_truncated_file_is_replaced(toy):
     python(CALL, toy.parent)
-    edit(toy / "constants.py", "SCALAR = 1", "SCALAR = 1\nUNUSED = 0")
+    edit(toy / "unrelated.py", "0", "1")
     assert python(CALL, toy.parent) == "60 2500 3 5 1\n"
     for path in toy.glob("__pycache__/*"):
         path.write_bytes(path.read_bytes()[:100])
@@ -128,31 +137,30 @@ def test_the_estimator_runs_an_edited_kernel(tmp_path):
     assert python(PREDICT, tmp_path) == "True\n"
 
 
-FINGERPRINTS = """
+CACHE_NAMES = """
+import pathlib
 import sys
+
+read_bytes = pathlib.Path.read_bytes
+pathlib.Path.read_bytes = lambda path: read_bytes(path) + (b"#" if path.stem in {edited} else b"")
+import {first}
 import simlog.logger.signals.lowpass, simlog.scenarios.racing.recording
 import simlog.scenarios.simulators.builtin.drive, simlog.trainers.stability.estimator
 from numba.extending import is_jitted
-from simlog.logger.compiling import fingerprint
-{edit}
 for name, module in sorted(sys.modules.items()):
     if name.startswith("simlog."):
         for function in filter(is_jitted, list(vars(module).values())):
-            print(function.__module__.rpartition(".")[2], fingerprint(function).hex())
+            print(function.__module__.rpartition(".")[2], function.__qualname__)
 """
 
 
-def test_simlogs_fingerprints_are_repeatable_and_follow_calls_between_its_files(tmp_path):
-    def fingerprints(seed, edit=""):
-        code = FINGERPRINTS.format(edit=edit)
+def test_simlogs_cache_names_are_repeatable_and_follow_calls_between_its_files(tmp_path):
+    def cache_names(seed, first="simlog", edited=()):
+        code = CACHE_NAMES.format(first=first, edited=edited)
         return set(python(code, tmp_path, PYTHONHASHSEED=seed).splitlines())
 
-    before = fingerprints("1")
-    assert fingerprints("2") == before
-    after = fingerprints(
-        "1",
-        "simlog.scenarios.dynamics.equations.STANDARD_GRAVITY = 1.6\n"
-        "simlog.trainers.stability.kernels.CHUNK = 64",
-    )
+    before = cache_names("1")
+    assert cache_names("2", first="simlog.trainers.stability.estimator") == before
+    after = cache_names("1", edited=("equations", "tiles"))
     changed = {line.split()[0] for line in after - before}
     assert {"observer", "loop", "motion", "handling"} <= changed and "lowpass" not in changed
