@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from simlog import SimlogError
 from simlog.trainers.stability import kernels
 from simlog.trainers.stability.network import Mlp
 from support.stability import plain_loop, plain_network
@@ -68,3 +69,16 @@ def test_shapes_are_checked_before_compiled_code_reads_them():
         network(x[:, :5])
     with pytest.raises(IndexError):
         network.train_epoch(x, y[:10], orders[0], 32, 1e-4)
+
+
+def test_a_subset_gives_the_chosen_outputs_as_if_the_other_inputs_were_zero():
+    network, x, _, _ = problem([6, 8, 8, 3], 50)
+    x[:, [0, 2, 3]] = 0
+    found = network.subset([1, 4, 5], [2, 0])(x[:, [1, 4, 5]])
+    np.testing.assert_allclose(found, network(x)[:, [2, 0]], atol=1e-6)
+
+
+def test_a_training_that_diverges_is_stopped():
+    network, x, y, orders = problem([6, 8, 2], 50)
+    with pytest.raises(SimlogError, match="diverged"):
+        network.train_epoch(x, y, orders[0], 8, 1e30)

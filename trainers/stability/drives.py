@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.schemas.errors import SimlogError, UsageError
-from simlog.schemas.model import CurvePoint, InputMeaning, Sample
+from simlog.schemas.model import CurvePoint, InputMeaning, ModelManifest, Sample
 from simlog.trainers.seen import KEYS
 
 Flags = NDArray[np.bool_]
@@ -145,9 +145,7 @@ class Drives:
     def where(self, keep: Flags) -> "Drives":
         starts = (self.starts | ~np.roll(keep, 1))[keep]
         rows = self.rows.filter(keep)
-        return Drives(
-            rows, self.x[keep], self.y[keep], starts, self.inputs, self.outputs, self.rate_hz
-        )
+        return replace(self, rows=rows, x=self.x[keep], y=self.y[keep], starts=starts)
 
     def thinned(self, max_rows: int) -> "Drives":
         """About `max_rows` rows, in evenly spread stretches or long parts of them."""
@@ -217,8 +215,8 @@ def read_drives(dataset: Dataset, split: str, inputs: list[str], outputs: list[s
     return drives if complete.all() else drives.where(complete)
 
 
-def training_drives(dataset: Dataset, inputs: list[str], outputs: list[str]) -> Drives:
-    drives = read_drives(dataset, "train", inputs, outputs)
+def training_drives(dataset: Dataset, manifest: ModelManifest) -> Drives:
+    drives = read_drives(dataset, "train", manifest.inputs.channels, manifest.outputs)
     if (count := drives.labelled.sum()) < _MIN_TRAINING_ROWS:
         raise SimlogError(
             f"{dataset.folder}: only {count} rows of train have every channel, "

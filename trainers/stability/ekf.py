@@ -217,8 +217,7 @@ def _first_guess(drives: Drives) -> Floats:
 
 def train(training: Training) -> dict[str, Any]:
     manifest, epochs = training.manifest, training.settings.epochs
-    drives = training_drives(training.dataset, manifest.inputs.channels, manifest.outputs)
-    drives = drives.thinned(_MAX_ROWS)
+    drives = training_drives(training.dataset, manifest).thinned(_MAX_ROWS)
     start = _first_guess(drives)
     model = SingleTrack(manifest, {"parameters": start})
     weight = 1 / np.sqrt(drives.labelled.sum())

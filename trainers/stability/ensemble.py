@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from simlog.logger.signals.fields import Floats, Ints
-from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.errors import UsageError
 from simlog.schemas.model import CurvePoint
 from simlog.trainers.folder import Model
 from simlog.trainers.job import Training
@@ -124,11 +124,8 @@ def _adapted_ensemble(parent: Model, drives: Drives, features: Singles, y: Float
     indices = [parent_outputs.index(name) for name in drives.outputs]
     ensemble.linear, ensemble.scales = ensemble.linear[:, indices].copy(), ensemble.scales[indices]
     ensemble.usual = np.full(len(indices) + 1, np.inf)
-    for number, member in enumerate(ensemble.members):
-        *hidden, (last, bias) = member.layers()
-        rows = [*indices, *(len(parent_outputs) + index for index in indices)]
-        ensemble.members[number] = Mlp([*member.sizes[:-1], len(rows)])
-        ensemble.members[number].assign([*hidden, (last[rows], bias[rows])])
+    means_and_stds = [*indices, *(len(parent_outputs) + index for index in indices)]
+    ensemble.members = [m.subset(list(range(FEATURES)), means_and_stds) for m in ensemble.members]
     residual = y - ensemble.predict(features)[:, :, observer.MEAN]
     ensemble.linear += fit_linear(ensemble.whitened(features), residual, _FINE_TUNING_RIDGE)
     return ensemble
@@ -153,9 +150,8 @@ def _train_stage(
             )
     subset = slice(None, None, len(features) // _QUANTILE_ROWS + 1)
     white, features = ensemble.whitened(features), features[subset].copy()
-    residual = (
-        y - white @ ensemble.linear[:-1].astype(np.float32) - ensemble.linear[-1]
-    ) / ensemble.scales
+    residual = y - white @ ensemble.linear[:-1].astype(np.float32) - ensemble.linear[-1]
+    residual /= ensemble.scales
     x, white = np.vstack([white, white]), white[subset].copy()
     x[len(y) :] *= MIRROR.astype(np.float32)
     targets = np.vstack([residual, -residual]).astype(np.float32)
@@ -165,9 +161,8 @@ def _train_stage(
     for member, saved in zip(ensemble.members, state.get("members", ()), strict=False):
         member.restore(saved)
     for epoch in range(state.get("epoch", 0), settings.epochs):
-        rates = settings.learning_rate * schedule(
-            (epoch + np.arange(steps) / steps) / settings.epochs
-        )
+        progress = (epoch + np.arange(steps) / steps) / settings.epochs
+        rates = settings.learning_rate * schedule(progress)
         losses = []
         for number, member in enumerate(ensemble.members):
             random = np.random.default_rng([*seed, _BATCHES, epoch, number])
@@ -176,8 +171,6 @@ def _train_stage(
                 x, targets, order, settings.batch, rates, settings.weight_decay, kernels.GAUSSIAN
             )
             losses.append(loss)
-        if not np.isfinite(losses).all():
-            raise SimlogError("the training diverged.", "Lower learning_rate.")
         point = CurvePoint(
             epoch=epoch + 1,
             epochs=settings.epochs,
@@ -193,18 +186,16 @@ def _train_stage(
             members = [member.state() for member in ensemble.members]
             training.checkpoint(state | {"epoch": epoch + 1, "members": members})
 
-    novelty = np.square(white).sum(axis=1)
-    disagreement = ensemble.predict(features)[
-        :, :, observer.UNCERTAINTY
-    ]  # `usual` is still infinite.
-    measures = np.column_stack([disagreement, novelty])
+    # While `usual` is infinite, the uncertainty is the disagreement alone.
+    disagreement = ensemble.predict(features)[:, :, observer.UNCERTAINTY]
+    measures = np.column_stack([disagreement, np.square(white).sum(axis=1)])
     ensemble.usual = np.quantile(measures, _USUAL_QUANTILE, axis=0) + 1e-12
     return ensemble
 
 
 def train(training: Training) -> dict[str, Any]:
     manifest = training.manifest
-    drives = training_drives(training.dataset, manifest.inputs.channels, manifest.outputs)
+    drives = training_drives(training.dataset, manifest)
     state = training.resume() or {}
     motion = calibration.fit_motion(drives)
     if "noises" not in state:
@@ -219,14 +210,9 @@ def train(training: Training) -> dict[str, Any]:
         factors = calibration.fit_band_factors(familiar, predictions, motion, noises)
         state = {"noises": noises, "factors": factors}
     final = _train_stage(training, _FINAL, drives, None, state)
-    nominal, conservative = (
-        dict(zip(observer.NOMINAL_NOISES, row, strict=True)) for row in state["noises"].tolist()
-    )
-    manifest.details |= {
-        "band_coverage": calibration.COVERAGE,
-        "keen_filter": nominal,
-        "wary_filter": conservative,
-    }
+    manifest.details["band_coverage"] = calibration.COVERAGE
+    for key, row in zip(("keen_filter", "wary_filter"), state["noises"].tolist(), strict=True):
+        manifest.details[key] = dict(zip(observer.NOMINAL_NOISES, row, strict=True))
     return final.arrays() | {
         "motion": motion,
         "noises": state["noises"],

@@ -8,14 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simlog.logger.signals.fields import Ints
-from simlog.schemas.errors import UsageError
+from simlog.schemas.errors import SimlogError
 from simlog.trainers.stability import kernels
 from simlog.trainers.stability.kernels import CHUNK, Singles
 
 Layers = list[tuple[Singles, Singles]]
 """Each layer's weights (outputs by inputs) and biases."""
-PortNames = tuple[list[str], list[str]]
-"""The names of a network's inputs and of its outputs."""
 _MAX_TILE_ROWS = 8
 
 
@@ -48,15 +46,20 @@ class Mlp:
         return network
 
     @classmethod
+    def from_layers(cls, layers: Layers) -> "Mlp":
+        sizes = [layers[0][0].shape[1], *(len(bias) for _, bias in layers)]
+        if 0 in sizes or [w.shape[::-1] for w, _ in layers] != list(pairwise(sizes)):
+            raise ValueError("a network's layers do not follow each other")
+        network = cls(sizes)
+        for (weights, bias), (new_weights, new_bias) in zip(network.layers(), layers, strict=True):
+            weights[:], bias[:] = new_weights, new_bias.reshape(bias.shape)
+        return network
+
+    @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], prefix: str) -> "Mlp":
         count = sum(name.startswith(prefix) and name.endswith(".bias") for name in arrays)
         given = [(arrays[f"{prefix}{n}.weight"], arrays[f"{prefix}{n}.bias"]) for n in range(count)]
-        sizes = [given[0][0].shape[1], *(len(bias) for _, bias in given)]
-        if 0 in sizes or [w.shape[::-1] for w, _ in given] != list(pairwise(sizes)):
-            raise ValueError(f"the layers of {prefix} do not follow each other")
-        network = cls(sizes)
-        network.assign(given)
-        return network
+        return cls.from_layers(given)
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {
@@ -73,27 +76,12 @@ class Mlp:
             for inputs, outputs, width, start, biases, _ in self.layout[:-1].tolist()
         ]
 
-    def inherit(self, parent: "Mlp", names: PortNames, parent_names: PortNames) -> None:
-        """Take a parent's weights. Inputs and outputs are matched by name."""
-        if parent.sizes[1:-1] != self.sizes[1:-1]:
-            hidden = ",".join(map(str, parent.sizes[1:-1]))
-            raise UsageError("the model to start from has other layers.", f"Set hidden={hidden}")
-        (inputs, outputs), (parent_inputs, parent_outputs) = names, parent_names
-        (parent_first, first_bias), *middle, (parent_last, parent_bias) = parent.layers()
-        first = np.zeros((self.sizes[1], self.sizes[0]), np.float32)
-        last, last_bias = self.layers()[-1]
-        for index, name in enumerate(inputs):
-            if name in parent_inputs:
-                first[:, index] = parent_first[:, parent_inputs.index(name)]
-        for index, name in enumerate(outputs):
-            if name in parent_outputs:
-                source = parent_outputs.index(name)
-                last[index], last_bias[index] = parent_last[source], parent_bias[source]
-        self.assign([(first, first_bias), *middle, (last, last_bias)])
-
-    def assign(self, layers: Layers) -> None:
-        for (weights, bias), (new_weights, new_bias) in zip(self.layers(), layers, strict=True):
-            weights[:], bias[:] = new_weights.reshape(weights.shape), new_bias.reshape(bias.shape)
+    def subset(self, inputs: list[int], outputs: list[int]) -> "Mlp":
+        """A copy with only these inputs and outputs, to fine-tune."""
+        (first, first_bias), *middle, (last, last_bias) = self.layers()
+        return self.from_layers(
+            [(first[:, inputs], first_bias), *middle, (last[outputs], last_bias[outputs])]
+        )
 
     def state(self) -> dict[str, Any]:
         mean, square = self.moments
@@ -142,5 +130,7 @@ class Mlp:
             decay,
             loss,
         )
+        if not np.isfinite(error):
+            raise SimlogError("the training diverged.", "Lower learning_rate.")
         self.steps += len(rates)
         return float(error)

@@ -1,12 +1,11 @@
 """`paper-mlp`: the network of Bae et al. (2021), which sees single rows, and its curricula."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from simlog.logger.signals.fields import Floats
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.model import CurvePoint, ModelManifest
 from simlog.schemas.progress import WarningText
 from simlog.trainers.job import Training
@@ -59,19 +58,47 @@ def shuffled(rows: Any, seed: int, epoch: int) -> Any:
     return np.random.default_rng([seed, _SHUFFLE, epoch]).permutation(rows)
 
 
-@dataclass
+def _starting_network(training: Training) -> Mlp:
+    """A parent has every input and output that its child has; see `family.channels`."""
+    manifest, parent, hidden = training.manifest, training.parent, training.settings.hidden
+    if parent is None:
+        return initial_network(manifest, hidden)
+    network = Mlp.from_arrays(parent.weights(), PREFIX)
+    if network.sizes[1:-1] != hidden:
+        sizes = ",".join(map(str, network.sizes[1:-1]))
+        raise UsageError("the model to start from has other layers.", f"Set hidden={sizes}")
+    roles = [ROLE_OF[name] for name in parent.manifest.inputs.channels]
+    inputs = [roles.index(ROLE_OF[name]) for name in manifest.inputs.channels]
+    return network.subset(inputs, list(map(parent.manifest.outputs.index, manifest.outputs)))
+
+
+def _monitored(training: Training) -> tuple[str, Drives, Singles] | None:
+    """A held-out split whose errors are logged, and its inputs. Nothing is chosen by them."""
+    manifest, dataset = training.manifest, training.dataset
+    for split in ("test", "validation"):
+        if dataset.manifest.splits[split].rows:
+            drives = read_drives(dataset, split, manifest.inputs.channels, manifest.outputs)
+            if drives.labelled.any():
+                drives = drives.where(drives.labelled)
+                return split, drives, standardized(manifest, drives.x)
+    return None
+
+
 class _Trainer:
-    training: Training
-    x: Singles
-    y: Singles
-    """In degrees, as the paper reports its loss."""
-    classes: Classes | None
-    monitored: tuple[str, Drives, Singles] | None
-    """A held-out split whose errors are logged. Nothing is chosen by them."""
+    def __init__(self, training: Training) -> None:
+        settings, drives = training.settings, training_drives(training.dataset, training.manifest)
+        drives = drives.where(drives.labelled)
+        tags = settings.classes or (["mu"] if settings.curriculum == "expert" else PAPER_TAGS)
+        has_tags = all(f"tag.{tag}" in drives.rows.columns for tag in tags)
+        needs_tags = settings.classes or settings.curriculum != "none"
+        self.classes = find_classes(drives.rows, tags) if has_tags or needs_tags else None
+        self.training, self.monitored = training, _monitored(training)
+        self.x = standardized(training.manifest, drives.x)
+        self.y = np.degrees(drives.y).astype(np.float32)  # The paper reports its loss in degrees.
 
     def fit(self, stage: str | None, order: list[str], theta: int, state: Any) -> Mlp:
         training, settings = self.training, self.training.settings
-        network = self._starting_network()
+        network = _starting_network(training)
         if state:
             network.restore(state["network"])
         for epoch in range(state["epoch"] if state else 0, settings.epochs):
@@ -79,8 +106,6 @@ class _Trainer:
             rows = self.classes.rows(current) if self.classes and order else len(self.x)
             rows = shuffled(rows, training.manifest.seed, epoch)
             loss = network.train_epoch(self.x, self.y, rows, settings.batch, settings.learning_rate)
-            if not np.isfinite(loss):
-                raise SimlogError("the training diverged.", "Lower learning_rate.")
             point = CurvePoint(
                 epoch=epoch + 1,
                 epochs=settings.epochs,
@@ -97,37 +122,6 @@ class _Trainer:
                 saved = {"stage": stage, "epoch": epoch + 1, "order": order}
                 training.checkpoint(saved | {"network": network.state()})
         return network
-
-    def _starting_network(self) -> Mlp:
-        manifest, parent = self.training.manifest, self.training.parent
-        network = initial_network(manifest, self.training.settings.hidden)
-        if parent is not None:
-            names, parent_names = (
-                ([ROLE_OF[name] for name in model.inputs.channels], model.outputs)
-                for model in (manifest, parent.manifest)
-            )
-            network.inherit(Mlp.from_arrays(parent.weights(), PREFIX), names, parent_names)
-        return network
-
-
-def _prepare(training: Training) -> _Trainer:
-    manifest, settings, dataset = training.manifest, training.settings, training.dataset
-    names = manifest.inputs.channels, manifest.outputs
-    drives = training_drives(dataset, *names)
-    drives = drives.where(drives.labelled)
-    tags = settings.classes or (["mu"] if settings.curriculum == "expert" else PAPER_TAGS)
-    has_tags = all(f"tag.{tag}" in drives.rows.columns for tag in tags)
-    needs_tags = settings.classes or settings.curriculum != "none"
-    classes = find_classes(drives.rows, tags) if has_tags or needs_tags else None
-    monitored = None
-    for split in ("test", "validation"):
-        if monitored is None and dataset.manifest.splits[split].rows:
-            held_out = read_drives(dataset, split, *names)
-            held_out = held_out.where(held_out.labelled)
-            if len(held_out):
-                monitored = split, held_out, standardized(manifest, held_out.x)
-    x, y = standardized(manifest, drives.x), np.degrees(drives.y).astype(np.float32)
-    return _Trainer(training, x, y, classes, monitored)
 
 
 def _fixed_order(settings: PaperSettings, classes: Classes, seed: int) -> list[str]:
@@ -148,7 +142,7 @@ def _fixed_order(settings: PaperSettings, classes: Classes, seed: int) -> list[s
 
 def train(training: Training) -> dict[str, Any]:
     settings: PaperSettings = training.settings
-    trainer, state = _prepare(training), training.resume()
+    trainer, state = _Trainer(training), training.resume()
     classes, order = trainer.classes, []
     if classes and settings.curriculum in ("self-taught", "anti"):
         if state and state["stage"] is None:
