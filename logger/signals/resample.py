@@ -80,10 +80,6 @@ class Aligned:
     looked: dict[str, int] = field(default_factory=dict)
     """For each filtered channel, the furthest that any row looked ahead, in nanoseconds."""
 
-    @property
-    def latency_ns(self) -> int:
-        return max(self.looked.values(), default=0)
-
 
 def on_grid(series: dict[str, Series], rate: Rate) -> Aligned:
     """All channels at the multiples of 1/rate."""

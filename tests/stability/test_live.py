@@ -126,7 +126,7 @@ def test_live_resampling_equals_a_datasets_with_jitter_and_a_gap(seed, other_hz,
     for t_ns, name, value in sorted(samples):
         live.add(name, t_ns, value)
         if rows := live.take():
-            found += zip(rows.times, *rows.values.values(), strict=True)
+            found += zip(rows.moments.time, *rows.values.values(), strict=True)
     whole = on_grid(series, Rate(rate))
     wanted = np.column_stack([whole.moments.time, *whole.values.values()])
     np.testing.assert_allclose(found, wanted[np.isfinite(wanted).all(axis=1)], atol=1e-9, rtol=0)

@@ -3,14 +3,12 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from simlog.logger.signals.episodes import RESET_NS
-from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.lowpass import reach_back
-from simlog.logger.signals.resample import Rate, on_grid
+from simlog.logger.signals.resample import Aligned, Rate, on_grid
 from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import CONTROLS
 
@@ -20,16 +18,10 @@ _MAX_WAITING = 100_000
 """While one channel is silent, the others drop their oldest samples in blocks of this many."""
 
 
-@dataclass
-class LiveRows:
-    times: list[int]
-    values: dict[str, Floats]
-
-
 class LiveResampler:
     """A row is given once every channel has reached the end of its look-ahead.
 
-    `correct` may change the channels in index before they are filtered. `delay_s` is a recipe's.
+    `correct` may change the channels in place before they are filtered. `delay_s` is a recipe's.
     """
 
     def __init__(
@@ -44,8 +36,7 @@ class LiveResampler:
         self._delays = {n: round(delay_s * 1e9) if n in CONTROLS else 0 for n in self._samples}
         self._ahead = int(rate.lookahead * rate.period_ns)
         self._back = int((reach_back(rate.lookahead) + 1) * rate.period_ns)
-        self._last_row_ns: int | None = None
-        self._last_attempt_ns: int | None = None
+        self._last_row_ns = self._last_attempt_ns = -math.inf
 
     def resets(self, channel: str, t_ns: int) -> bool:
         """Whether a sample at this moment shows that the channel's clock has been reset."""
@@ -59,7 +50,7 @@ class LiveResampler:
             return
         if self.resets(channel, t_ns):
             del times[:], values[:]
-            self._last_row_ns = self._last_attempt_ns = None
+            self._last_row_ns = self._last_attempt_ns = -math.inf
         elif len(times) > 2 * _MAX_WAITING:
             del times[:_MAX_WAITING], values[:_MAX_WAITING]
         t_ns -= self._delays[channel]
@@ -67,12 +58,12 @@ class LiveResampler:
         times.insert(index, t_ns)
         values.insert(index, value)
 
-    def take(self) -> LiveRows | None:
+    def take(self) -> Aligned | None:
         """The rows that have become ready, without those in which a channel has a gap."""
         if any(len(times) < 2 for times, _ in self._samples.values()):
             return None
         ready = min(times[-1] for times, _ in self._samples.values()) - self._ahead
-        if self._last_row_ns is not None and ready < self._last_row_ns + int(self._rate.period_ns):
+        if ready < self._last_row_ns + int(self._rate.period_ns):
             return None
         if ready == self._last_attempt_ns:  # One channel is silent, while the others pile up.
             return None
@@ -87,9 +78,7 @@ class LiveResampler:
         self._correct(series)
         aligned = on_grid(series, self._rate)
         moments = aligned.moments.time
-        due = moments <= ready
-        if self._last_row_ns is not None:
-            due &= moments > self._last_row_ns
+        due = (moments > self._last_row_ns) & (moments <= ready)
         if not due.any():
             return None
         self._last_row_ns = int(moments[due][-1])
@@ -98,4 +87,4 @@ class LiveResampler:
             expired = max(min(oldest_needed, len(times) - _PERIOD_SAMPLES), 0)
             del times[:expired], values[:expired]
         due &= np.isfinite(list(aligned.values.values())).all(axis=0)
-        return LiveRows(moments[due].tolist(), {n: v[due] for n, v in aligned.values.items()})
+        return Aligned(aligned.moments.where(due), {n: v[due] for n, v in aligned.values.items()})

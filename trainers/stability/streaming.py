@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simlog.logger.signals.resample import Rate
+from simlog.logger.signals.resample import Aligned, Rate
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.trainers.folder import Model, open_model
 from simlog.trainers.stability.drives import GRAVITY_PHRASES
 from simlog.trainers.stability.family import load_predictor
-from simlog.trainers.stability.resampling import LiveResampler, LiveRows
+from simlog.trainers.stability.resampling import LiveResampler
 
 _GAP_PERIODS = 1.5
 _EARLY_ROWS = 10
@@ -58,7 +58,6 @@ class StreamingEstimator:
         )
         self._row, self._starts = np.zeros((1, len(self.inputs))), np.zeros(1, bool)
         self._state = np.zeros(predictor.state_size)
-        self.reset()
         self.step([0.0] * len(self.inputs))  # Loads the compiled code before any sample waits.
         self.reset()
 
@@ -143,9 +142,9 @@ class StreamingEstimator:
             self._resampler.add(name, moment, value)
         return self.estimate_rows(self._resampler.take())
 
-    def estimate_rows(self, rows: LiveRows | None) -> list[Estimate]:
+    def estimate_rows(self, rows: Aligned | None) -> list[Estimate]:
         """The estimates for rows that another resampler made."""
         if rows is None:
             return []
         columns = zip(*(rows.values[name].tolist() for name in self.inputs), strict=True)
-        return list(map(self.step, columns, rows.times))
+        return list(map(self.step, columns, rows.moments.time.tolist()))

@@ -1,7 +1,6 @@
 """From live ROS 2 topics to a model's rows, by the mapping that a recording would use."""
 
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,15 +13,16 @@ from simlog.logger.signals.clocks import HEADER, RECEIVE, SIM, Ticks, to_times
 from simlog.logger.signals.episodes import NO_TIME
 from simlog.logger.signals.fields import Binding, Ints, bind, check_types
 from simlog.logger.signals.mounting import needed_for, to_car
-from simlog.logger.signals.resample import Rate
+from simlog.logger.signals.resample import Aligned, Rate
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.mapping import CLOCK_TYPE, Mapping
 from simlog.schemas.model import InputMeaning
+from simlog.schemas.progress import Notify
 from simlog.schemas.run import RunManifest, StreamInfo
 from simlog.trainers.stability.drives import GRAVITY_PHRASES
-from simlog.trainers.stability.resampling import LiveResampler, LiveRows
+from simlog.trainers.stability.resampling import LiveResampler
 
 _BACKLOG = 2000
 """Batches that are kept while some input has yet to appear."""
@@ -31,9 +31,7 @@ _TICKS = 200
 
 
 class TopicRows:
-    def __init__(
-        self, meaning: InputMeaning, mapping: Mapping | None, notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, meaning: InputMeaning, mapping: Mapping | None, notify: Notify) -> None:
         self.waiting_for = f"no topic gives {', '.join(meaning.channels)}"
         """Why there are no rows yet; empty once every input has a source."""
         self._meaning, self._mapping, self._notify = meaning, mapping, notify
@@ -63,7 +61,7 @@ class TopicRows:
             self._stamped.add(topic)
         self._backlog.append((topic, table))
 
-    def take(self) -> list[LiveRows]:
+    def take(self) -> list[Aligned]:
         """The rows that have become ready."""
         if self._changed:
             self._changed = False
@@ -77,12 +75,10 @@ class TopicRows:
             arrival = np.maximum.accumulate(np.maximum(to_times(table[RECEIVE]), latest[topic]))
             latest[topic] = arrival[-1]
             for binding in (b for b in self._bound if b.stream == topic):
-                values = binding.read(table, len(table))
+                values = binding.read(table, len(table)).tolist()
                 shift = round(binding.entry.shift_s * 1e9)
                 times = self._times(topic, table).tolist()
-                for arrived, t_ns, value in zip(
-                    arrival.tolist(), times, values.tolist(), strict=True
-                ):
+                for arrived, t_ns, value in zip(arrival.tolist(), times, values, strict=True):
                     if t_ns != NO_TIME:
                         samples.append((arrived, binding.name, t_ns + shift, value))
         ready = []
@@ -112,11 +108,10 @@ class TopicRows:
             self.waiting_for = f"no topic gives {', '.join(lacking)}"
             return
         has_gravity = {n: e.gravity for n, e in sources.items() if e and n in ACCELERATIONS}
-        mismatched = [
-            n for n in inputs if n in has_gravity and has_gravity[n] != self._meaning.gravity
-        ]
+        expected = self._meaning.gravity
+        mismatched = [name for name in inputs if has_gravity.get(name, expected) != expected]
         attitude = ["roll", "pitch"] if mismatched else []
-        if mismatched and not (self._meaning.gravity and all(map(sources.get, attitude))):
+        if mismatched and not (expected and all(map(sources.get, attitude))):
             included = has_gravity[mismatched[0]]
             self.waiting_for = (
                 f"the accelerations of {sources[mismatched[0]]} {GRAVITY_PHRASES[included]}, "
