@@ -83,11 +83,10 @@ def load_state(path: Path) -> dict[str, Any]:
         with safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             metadata = file.metadata()
-        if metadata.keys() != {"state"} and metadata["checksum"] != _checksum(
-            metadata["state"], arrays
-        ):
+        text = metadata["state"]
+        if metadata.keys() != {"state"} and metadata["checksum"] != _checksum(text, arrays):
             raise ValueError("its checksum is wrong")
-        return dict(decode(json.loads(metadata["state"])))
+        return dict(decode(json.loads(text)))
     except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise SimlogError(
             f"{path}: cannot be read: {error}.", "Delete it to train from the start."

@@ -1,7 +1,6 @@
 """Choosing where to train."""
 
 import re
-import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,11 +18,10 @@ class Device:
 
 def nvidia_card() -> str | None:
     """The name of the first card that NVIDIA's driver knows."""
-    if tool := shutil.which("nvidia-smi"):
-        with suppress(OSError, subprocess.SubprocessError):
-            command = [tool, "--query-gpu=name", "--format=csv,noheader"]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
-            return done.stdout.strip().partition("\n")[0] or None
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
+        return done.stdout.strip().partition("\n")[0] or None
     return None
 
 

@@ -2,18 +2,16 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
+import polars as pl
+
+from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.errors import SimlogError, UsageError, suggest
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from simlog.logger.dataset.loading import Dataset
-    from simlog.schemas.userfiles import UserModel
-    from simlog.trainers.folder import Model
-    from simlog.trainers.job import Training
-    from simlog.trainers.scores import Scores
+from simlog.schemas.userfiles import UserModel
+from simlog.trainers.folder import Model
+from simlog.trainers.job import Training
+from simlog.trainers.scores import Scores
 
 MODELS: dict[str, str] = {
     "estimator": "stability",
@@ -30,28 +28,23 @@ MODELS: dict[str, str] = {
 class Family(Protocol):
     """The functions of a family's module."""
 
-    def settings(self, model: str) -> "type[UserModel]":
+    def settings(self, model: str) -> type[UserModel]:
         """The model's settings, each with a default."""
 
     def channels(
-        self, model: str, dataset: "Dataset", settings: Any, parent: "Model | None"
+        self, model: str, dataset: Dataset, settings: Any, parent: Model | None
     ) -> tuple[list[str], list[str]]:
         """The model's inputs and outputs on this dataset. Raises if the dataset is unfit."""
 
-    def train(self, training: "Training") -> dict[str, Any]:
+    def train(self, training: Training) -> dict[str, Any]:
         """Train, or go on from `training.resume()`, and return the weights: arrays or tensors."""
 
     def evaluate(
-        self,
-        model: "Model",
-        dataset: "Dataset",
-        split: str,
-        scored: "pl.Series",
-        plots: Path | None,
-    ) -> "Scores":
+        self, model: Model, dataset: Dataset, split: str, scored: pl.Series, plots: Path | None
+    ) -> Scores:
         """Score the rows of the split at which `scored` is true. Plots go in the given folder."""
 
-    def export(self, model: "Model", resampled: bool) -> bytes:
+    def export(self, model: Model, resampled: bool) -> bytes:
         """The model as one ONNX file. With `resampled`, it takes a dataset's rows."""
 
 
@@ -62,11 +55,7 @@ def model_name(typed: str) -> str:
     return name
 
 
-def default_model(dataset: "Dataset") -> str:
-    return "driver" if "frame" in dataset.channels else "estimator"
-
-
-def family_of(model: "str | Model") -> Family:
+def family_of(model: str | Model) -> Family:
     name = model_name(model) if isinstance(model, str) else model.manifest.model
     if name not in MODELS:
         raise SimlogError(f'{model!r} is a "{name}", which this simlog lacks.', "Upgrade simlog.")

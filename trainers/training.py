@@ -21,7 +21,7 @@ from simlog.trainers.checkpoint import save_arrays
 from simlog.trainers.device import device_name
 from simlog.trainers.folder import Model, digest, open_model, write_stored
 from simlog.trainers.job import Training
-from simlog.trainers.registry import MODELS, default_model, family_of, model_name
+from simlog.trainers.registry import MODELS, family_of, model_name
 from simlog.trainers.seen import seen_runs
 
 _LOCK = ".lock"
@@ -39,7 +39,7 @@ def dataset_digest(dataset: Dataset) -> str:
     return digest((dataset.folder / MANIFEST).read_bytes())
 
 
-def input_meaning(dataset: Dataset, channels: list[str]) -> InputMeaning:
+def _input_meaning(dataset: Dataset, channels: list[str]) -> InputMeaning:
     source = dataset.manifest
     return InputMeaning(
         channels=channels,
@@ -78,7 +78,8 @@ def train(
     require_extra("safetensors", "train")
     source = open_dataset(dataset)
     parent = None if start_from is None else open_model(start_from)
-    name = model_name(model or (parent.manifest.model if parent else default_model(source)))
+    default = "driver" if "frame" in source.channels else "estimator"
+    name = model_name(model or (parent.manifest.model if parent else default))
     folder, device = Path(out), device_name(device)
     if parent and parent.manifest.model != name:
         raise UsageError(
@@ -110,7 +111,7 @@ def train(
         parent=str(parent.folder.resolve()) if parent else None,
         parent_digest=parent.digest() if parent else None,
         device="",
-        inputs=input_meaning(source, inputs),
+        inputs=_input_meaning(source, inputs),
         outputs=outputs,
         normalization={key: statistics[key] for key in (*inputs, *outputs) if key in statistics},
         seen=seen_runs(source, parent.manifest.seen if parent else ()),

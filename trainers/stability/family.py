@@ -32,7 +32,6 @@ from simlog.trainers.stability.settings import (
     PaperSettings,
     SensorSettings,
 )
-from simlog.trainers.training import input_meaning
 
 _REPORTED_SHARE = 0.001
 """An input that is out of range in this share of the rows gets a note."""
@@ -76,9 +75,8 @@ def channels(
             "Train without --from.",
         )
     roles = [ROLE_OF[name] for name in inherited.inputs]
-    return [n for n in inputs if ROLE_OF[n] in roles], [
-        n for n in outputs if n in inherited.outputs
-    ]
+    inputs = [name for name in inputs if ROLE_OF[name] in roles]
+    return inputs, [name for name in outputs if name in inherited.outputs]
 
 
 def train(training: Training) -> dict[str, Any]:
@@ -86,8 +84,7 @@ def train(training: Training) -> dict[str, Any]:
     if warning := noise_warning(training.dataset):
         training.notify(WarningText(f"{warning}."))
     if training.parent is not None:
-        before = training.parent.manifest.inputs
-        now = input_meaning(training.dataset, training.manifest.inputs.channels)
+        before, now = training.parent.manifest.inputs, training.manifest.inputs
         for key in ("channels", "rate_hz", "gravity"):
             old, new = getattr(before, key), getattr(now, key)
             if old != new:

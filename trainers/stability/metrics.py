@@ -38,9 +38,8 @@ def error_table(drives: Drives, estimates: Estimates, scored: Flags) -> pl.DataF
         if np.isfinite(truth[scored]).any():
             errors = np.degrees(np.abs(estimates.values[:, index] - truth))
             errors[np.isnan(errors)] = np.inf  # An estimate of NaN counts as an infinite error.
-            columns[name] = pl.Series(
-                np.where(np.isfinite(truth), errors, np.nan), nan_to_null=True
-            )
+            errors[~np.isfinite(truth)] = np.nan
+            columns[name] = pl.Series(errors, nan_to_null=True)
             columns[f"{name} peak"] = peaks(truth, drives.stretches, reach)
             if estimates.bands is not None:
                 columns[f"{name} band"] = np.degrees(estimates.bands[:, index])

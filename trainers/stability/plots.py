@@ -39,10 +39,9 @@ def panels(
 def save(figure: Figure, path: Path) -> str:
     """Save a PNG with a palette, which makes it a third of the size. Returns its name."""
     figure.savefig(drawn := BytesIO(), format="png", dpi=90)
+    image = Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
     with replacing(path) as temporary:
-        Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(
-            temporary, "png", optimize=True
-        )
+        image.save(temporary, "png", optimize=True)
     return path.name
 
 
@@ -79,9 +78,8 @@ def draw_evaluation(
     for column, (title, values) in zip(grid.T, sizes.items(), strict=True):
         row = int(np.argmax(np.where(counted, np.nan_to_num(np.abs(values[:, last])), -1)))
         part = drives.around(row, round(_TRACE_S * drives.rate_hz) + 1)
-        draw_traces(
-            column, drives, part, {"estimate": estimates}, f"{title}: {drives.rows['run_id'][row]}"
-        )
+        run_id = drives.rows["run_id"][row]
+        draw_traces(column, drives, part, {"estimate": estimates}, f"{title}: {run_id}")
     grid[0, 0].legend()
     names = [save(figure, folder / "traces.png")]
 

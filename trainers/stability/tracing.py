@@ -37,7 +37,6 @@ _OPERATORS: dict[np.ufunc, str] = {
     np.greater_equal: "GreaterOrEqual",
     np.bitwise_or: "Or",
     np.bitwise_and: "And",
-    np.invert: "Not",
 }
 _FLOAT32_ONLY: dict[np.ufunc, str] = {np.tan: "Tan", np.arctan: "Atan"}
 """ONNX Runtime has these for float32 alone."""
