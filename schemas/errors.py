@@ -25,6 +25,14 @@ class DamagedRunError(SimlogError):
     """A stored run cannot be read. Commands over many runs name it and go on."""
 
 
+class RunBusyError(SimlogError):
+    """A run is being recorded or changed, so the same call may succeed later."""
+
+
+class NotFoundError(SimlogError):
+    """A request names something that is not in the folders that the viewer serves."""
+
+
 class DiskError(SimlogError):
     """The disk refused a write. What was written before is kept."""
 

@@ -1,4 +1,4 @@
-"""A run's state, and the four tags that can set it: rejected, superseded, driver and origin."""
+"""A run's state, and the tags that can set it: rejected, superseded, driver, origin and outcome."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ class RunState:
     """Why the run is rejected, or None if it is not."""
     withdrawn: bool
     """Whether its user tagged it `superseded`. `runs.current` tells if a newer run does that."""
+    incident: bool
+    """Whether its `outcome` is other than ok, such as a spin."""
 
 
 def read_state(
@@ -48,4 +50,5 @@ def read_state(
         model_driven=model_driven or word("driver") == "model",
         rejection=rejection,
         withdrawn=word("superseded") not in _FALSE,
+        incident=tags.get("outcome", "ok") != "ok",
     )

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from simlog.logger.signals.clocks import choose_clock
 from simlog.logger.signals.fitting import check_mapping
@@ -25,16 +26,17 @@ def finish(folder: Path, manifest: RunManifest, status: Status) -> None:
     write_manifest(folder, manifest)
 
 
-def recover(folder: Path) -> bool:
-    """Seal a run whose recorder is dead, if the disk allows. False if its recorder is alive."""
+def recover(folder: Path) -> Status | Literal["interrupted"]:
+    """Seal a run whose recorder is dead, if the disk allows, and return its status."""
     with suppress(OSError):  # On a full or read-only disk the journal is read in place.
         lock = lock_run(folder)
         if lock is None:
-            return False
+            return "recording"
         try:
             manifest = read_manifest(folder)
             if manifest.status == "recording":
                 finish(folder, manifest, "recovered")
+            return manifest.status
         finally:
             lock.release()
-    return True
+    return "interrupted"

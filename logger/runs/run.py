@@ -12,7 +12,7 @@ from simlog.logger.signals.clocks import time_base
 from simlog.logger.signals.series import Timing, read_signals
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.reader import RunReader
-from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.errors import RunBusyError, SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import Mark, RunManifest
 from simlog.schemas.tags import TagValue, clean_tags
@@ -28,7 +28,7 @@ class Run:
         self.folder = Path(folder)
         manifest = manifest or read_manifest(self.folder)
         unsealed = manifest.status == "recording"
-        self._alive = unsealed and not recover(self.folder)
+        self._opened_as = recover(self.folder) if unsealed else manifest.status
         self.reader = RunReader(self.folder, None if unsealed else manifest)
 
     def __repr__(self) -> str:
@@ -52,8 +52,7 @@ class Run:
     @property
     def status(self) -> str:
         """The manifest's status, or `interrupted` for a dead run that cannot be sealed here."""
-        status = self.manifest.status
-        return "interrupted" if status == "recording" and not self._alive else status
+        return self._opened_as if self.manifest.status == "recording" else self.manifest.status
 
     @property
     def clock(self) -> str:
@@ -75,12 +74,7 @@ class Run:
             "created": self.manifest.created.isoformat(),
             "tags": self.tags,
             "streams": {
-                name: {
-                    "rows": info.rows,
-                    "lost": info.lost,
-                    "type": info.type,
-                    "losses": info.losses and info.losses.model_dump(),
-                }
+                name: info.model_dump(include={"rows", "lost", "type", "losses"})
                 for name, info in self.manifest.streams.items()
             },
             "channels": {n: e.source for n, e in self.manifest.mapping.channels.items() if e},
@@ -118,9 +112,9 @@ class Run:
     def edit(self) -> Iterator[RunManifest]:
         """Change `run.json` under the run's lock. Samples are never edited."""
         with disk_errors(self.folder):
-            lock = lock_run(self.folder, wait_s=1 if self._alive else 60)
+            lock = lock_run(self.folder, wait_s=1 if self._opened_as == "recording" else 60)
             if lock is None:
-                raise SimlogError(
+                raise RunBusyError(
                     f"run {self.id} is being recorded or changed.", "Try again when that ends."
                 )
             try:

@@ -125,7 +125,7 @@ class CellIndex:
         self._mappings: dict[bytes, Mapping] = {}
         self._runs: dict[str, list[str]] = {}
         for name in entries(logs):
-            self._runs.setdefault(name.partition("-")[0], []).append(name)
+            self._runs.setdefault(_cell_id(name), []).append(name)
 
     def validate(self, cells: list[Cell]) -> list[Cell]:
         """Refuse a grid whose tags would not be true."""
@@ -151,9 +151,8 @@ class CellIndex:
                 return stored_status(cell, intact_manifest(self.logs / name, self._mappings))
             except DamagedRunError as error:
                 status.reason = f"its run is damaged: {error.problem}"
-        with suppress(OSError):
-            text = self._failure_path(name).read_text("utf-8", "replace")
-            status.state, status.reason = "failed", text.partition("\n\n")[0]
+        if (reason := failure_reason(self._failure_path(name))) is not None:
+            status.state, status.reason = "failed", reason
         return status
 
     def successor(self, status: CellStatus) -> RunHeader | None:
@@ -204,6 +203,21 @@ def run_id(cell: Cell, simulator: Simulator) -> str:
     """The cell's id, then a hash of the simulator and of all else that shapes the run."""
     shape = f"{simulator.name} {simulator.fingerprint(cell.parameters)}"
     return f"{cell.id}-{xxhash.xxh3_64_hexdigest(shape.encode())[:12]}"
+
+
+def _cell_id(run: str) -> str:
+    return run.partition("-")[0]
+
+
+def failure_files(logs: Path) -> dict[str, Path]:
+    """By cell, a file that `record_failure` has written, for whichever simulator and car."""
+    return {_cell_id(path.stem): path for path in (logs / FAILURES).glob("*.txt")}
+
+
+def failure_reason(path: Path) -> str | None:
+    with suppress(OSError):
+        return path.read_text("utf-8", "replace").partition("\n\n")[0]
+    return None
 
 
 def stored_status(cell: Cell, manifest: RunManifest) -> CellStatus:

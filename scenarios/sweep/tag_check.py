@@ -28,7 +28,7 @@ def check_tags(reader: RunReader, cell: Parameters, simulator: Simulator) -> Non
         if channel is None:
             manifest.notes.append(f"The tag {name} is unchecked: no channel measures it.")
         elif name == "mu":
-            ended_early = manifest.tags.get("outcome", "ok") != "ok"
+            ended_early = manifest.state.incident
             faults.append(_friction_fault(channel.known(), target, ended_early, cell, simulator))
         else:
             sideslip = series.get("sideslip")

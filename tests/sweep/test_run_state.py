@@ -10,7 +10,7 @@ import pytest
 
 import simlog
 from simlog.viewer.browse.catalog import Catalog
-from simlog.viewer.overview import recorded_cells
+from simlog.viewer.routes.grids import recorded_cells
 
 GRID = {"vary": {"n": [1, 2]}}
 RECIPE = {"select": {"mix": ["cars"]}, "split": {"train": 1}}

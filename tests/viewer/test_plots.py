@@ -1,3 +1,6 @@
+import errno
+import shutil
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import simlog
+from simlog.logger.runs import finishing
 from simlog.logger.runs.catalog import list_runs
 from simlog.logger.runs.live import LiveRun
 from simlog.logger.signals.timeline import Timeline
@@ -220,6 +224,23 @@ def test_a_damaged_run_is_named_and_the_others_still_show(serve, logs):
     assert api("lines", run=good.id, name="vx")["length"] == 1
     part.write_bytes(whole)
     until(lambda: api("runs")["statuses"] == {"complete": 2, "damaged": 3})
+
+
+def test_a_dead_recording_that_cannot_be_sealed_has_the_status_that_ls_gives(
+    serve, logs, monkeypatch
+):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with LiveRun(logs.with_name("alive"), RunManifest(source="test")) as live:
+        live.write("s", pa.table(sim(ticks(1), vx=1)))
+        shutil.copytree(live.folder, logs / "dead", ignore=shutil.ignore_patterns(".*"))
+    with monkeypatch.context() as patched:
+        patched.setattr(finishing, "seal_remaining", full_disk)
+        api = serve(logs)
+        assert api("runs")["statuses"] == {"interrupted": 1}
+        assert api("run", run="dead")["status"] == list_runs(logs).runs[0].status == "interrupted"
+    until(lambda: api("runs")["statuses"] == {"recovered": 1})
 
 
 def test_a_grid_shows_incidents_and_the_failures_that_sweep_status_reports(serve, tmp_path):

@@ -7,7 +7,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import datetime, timezone
 from functools import cached_property
 from operator import ge, gt, le, lt
 from pathlib import Path
@@ -36,6 +37,7 @@ _MIN_RESCAN_S, _MAX_RESCAN_S = 0.3, 3.0
 _IDLE_RATIO = 20
 """Within those limits, the next scan waits this many times as long as the last one took."""
 _MAX_TAGS, _MAX_TAG_VALUES = 200, 30
+_UNKNOWN_TIME = datetime.fromtimestamp(0, timezone.utc)
 
 
 class _Stream(Stored):
@@ -46,38 +48,36 @@ class _Stream(Stored):
 
 class _Details(Stored):
     name: JsonValue = None
+    """Of what was imported."""
 
 
 class _ListedKeys(RunHeader):
     """The part of `run.json` that a listing needs. Parsing all of it takes ten times as long."""
 
     streams: dict[str, _Stream] = Field(default_factory=dict)
-    details: _Details | None = None
+    details: _Details = Field(default_factory=_Details)
 
 
 @dataclass
 class RunEntry:
-    id: str
+    header: _ListedKeys
     status: str
-    source: str = ""
-    created: str = ""
-    cell: str | None = None
-    tags: dict[str, TagValue] = field(default_factory=dict)
-    streams: list[str] = field(default_factory=list)
-    lost: int = 0
-    file: JsonValue = None
-    """The name of what was imported."""
+    """As `simlog ls` gives it."""
     error: str | None = None
-    _header: RunHeader | None = None
-
-    @property
-    def rejection(self) -> str | None:
-        return self._header.state.rejection if self._header else None
 
     @cached_property
-    def _search_text(self) -> str:
-        values = (self.id, self.source, self.file or "", *self.tags.values())
+    def search_text(self) -> str:
+        run = self.header
+        values = (run.id, run.source, run.details.name or "", *run.tags.values())
         return " ".join(map(str, values)).casefold()
+
+    def summary(self) -> dict[str, Any]:
+        return self.header.model_dump(include={"id", "source", "created", "tags"}) | {
+            "status": self.status,
+            "error": self.error,
+            "lost": sum(stream.lost or 0 for stream in self.header.streams.values()),
+            "file": self.header.details.name,
+        }
 
 
 class Catalog:
@@ -114,66 +114,53 @@ class Catalog:
                 if item.name[0] == "." or (item.is_symlink() and not self._allowed(Path(item))):
                     continue
                 old_stamp, entry = self._known.get(item.name, ("", None))
-                if entry and entry.status == "recording":
-                    with suppress(SimlogError):
-                        recover(Path(item))
                 stamp = file_stamp(f"{item.path}{os.sep}{MANIFEST}")
                 if stamp or is_run(Path(item)):
                     # A damaged run may be one that is still being copied in.
                     if entry is None or entry.error or stamp != old_stamp:
                         entry = self._read(item)
+                    if entry.header.status == "recording" and not entry.error:
+                        with suppress(SimlogError):
+                            entry = RunEntry(entry.header, recover(Path(item)))
                     known[item.name] = stamp, entry
         if known != self._known:
-            entries = sorted((e for _, e in known.values()), key=lambda e: e.created, reverse=True)
+            entries = [entry for _, entry in known.values()]
+            entries.sort(key=lambda entry: entry.header.created, reverse=True)
             self._known, self._entries, self._tags = known, entries, None
             self.version += 1
 
     def _read(self, item: "os.DirEntry[str]") -> RunEntry:
         path = Path(item.path, MANIFEST)
+        header = None
         try:
             if path.is_symlink() and not self._allowed(path):
                 raise SimlogError(f"{path} leads out of the logs folder.", "Copy it in.")
             header = parse_stored(_ListedKeys, path, RUN_FORMAT, SimlogError, "")
-        except SimlogError as error:
-            return RunEntry(item.name, "damaged", error=error.problem)
-        header.id, status, damage = item.name, str(header.status), None
-        try:
+            header.id = item.name
             for stream in header.streams.values():
                 for part in stream.parts:
                     verify_part(part_path(path.parent, stream, part))
         except SimlogError as error:
-            status, damage = "damaged", error.problem
-        return RunEntry(
-            id=header.id,
-            status=status,
-            source=header.source,
-            created=header.created.isoformat(),
-            cell=header.cell,
-            tags=header.tags,
-            streams=list(header.streams),
-            lost=sum(stream.lost or 0 for stream in header.streams.values()),
-            file=header.details.name if header.details else None,
-            error=damage,
-            _header=header,
-        )
+            header = header or _ListedKeys(id=item.name, source="", created=_UNKNOWN_TIME)
+            return RunEntry(header, "damaged", error.problem)
+        return RunEntry(header, header.status)
 
     def current(self) -> list[RunEntry]:
         """The runs that no other supersedes, most recent first, and then the damaged ones."""
         entries = self.entries()
-        intact = {entry.id: entry for entry in entries if not entry.error}
-        headers = [entry._header for entry in intact.values() if entry._header]
-        headers.sort(key=recency, reverse=True)
-        old = superseded(headers)
-        cells = {header.cell for header in headers} - {None}
-        damaged = [entry for entry in entries if entry.error and entry.cell not in cells]
-        return [intact[header.id] for header in headers if header.id not in old] + damaged
+        intact = [entry for entry in entries if not entry.error]
+        intact.sort(key=lambda entry: recency(entry.header), reverse=True)
+        old = superseded(entry.header for entry in intact)
+        cells = {entry.header.cell for entry in intact} - {None}
+        damaged = [entry for entry in entries if entry.error and entry.header.cell not in cells]
+        return [entry for entry in intact if entry.header.id not in old] + damaged
 
     def tags(self) -> dict[str, list[TagValue]]:
         """Each tag's most common values, with the tags that vary most first."""
         if (tags := self._tags) is None:
             values: dict[str, list[TagValue]] = defaultdict(list)
             for entry in self._entries:
-                for name, value in entry.tags.items():
+                for name, value in entry.header.tags.items():
                     values[name].append(value)
             counts = {name: Counter(values[name]) for name in values}
             names = sorted(counts, key=lambda name: max(counts[name].values()) - len(values[name]))
@@ -190,7 +177,7 @@ class Catalog:
             term = _QUOTED.sub(lambda quoted: (quoted[1] or "").replace('""', '"'), word)
             matching = list(filter(_matcher(term), matching))
         if stream:
-            matching = [entry for entry in matching if stream in entry.streams]
+            matching = [entry for entry in matching if stream in entry.header.streams]
         statuses = Counter(entry.status for entry in matching)
         if status:
             matching = [entry for entry in matching if entry.status == status]
@@ -199,23 +186,25 @@ class Catalog:
             "matching": len(matching),
             "statuses": statuses,
             "tags": self.tags(),
-            "runs": matching[:count],
+            "runs": [entry.summary() for entry in matching[:count]],
         }
 
 
 def _matcher(term: str) -> Callable[[RunEntry], bool]:
     if not (parts := _TERM.fullmatch(term)):
         word = term.casefold()
-        return lambda entry: word in entry._search_text
+        return lambda entry: word in entry.search_text
     name, operator, text = parts.groups()
     name = name.lower()
     if not text:
-        return lambda entry: name in entry.tags
+        return lambda entry: name in entry.header.tags
     kind, wanted = tag_key(tag_value(text))
     results: dict[tuple[type, TagValue], bool] = {}
 
     def matches(entry: RunEntry) -> bool:
-        value = entry.tags.get(name, getattr(entry, name) if name in ("source", "status") else None)
+        value = entry.header.tags.get(name)
+        if value is None and name in ("source", "status"):
+            value = entry.status if name == "status" else entry.header.source
         if value is None:
             return operator == "!="
         if (result := results.get((type(value), value))) is None:

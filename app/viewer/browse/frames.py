@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from simlog.logger.signals.fields import bindings
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import NotFoundError, SimlogError
 from simlog.viewer.browse.loader import SeriesLoader
-from simlog.viewer.errors import NotFoundError
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import pyarrow as pa
 from simlog.logger.store.journal import Journal, JournalTail, journal_parts, journal_path
 from simlog.logger.store.manifests import MANIFEST
 from simlog.logger.store.reader import RunReader
-from simlog.viewer.errors import NotFoundError
+from simlog.schemas.errors import NotFoundError
 
 READ_POOL = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "simlog-read")
 _Columns = dict[tuple[str, int, str], pa.ChunkedArray]

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 
 from simlog.logger.signals.fields import Floats, Ints, bindings
 from simlog.schemas.channels import CHANNELS
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import RunBusyError, SimlogError
 from simlog.viewer.browse.loader import DISTANCE, SeriesLoader
-from simlog.viewer.errors import RunBusyError
 
 Axis = Literal["time", "distance"]
 MAX_POSITION = 1e9

@@ -13,13 +13,12 @@ from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
 from simlog.scenarios.grid.cells import PRESETS, load_grid
 from simlog.schemas import dataset as datasets
-from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.errors import NotFoundError, SimlogError, UsageError
 from simlog.trainers import folder as models
 from simlog.viewer.browse.catalog import Catalog
 from simlog.viewer.browse.incremental import file_stamp
 from simlog.viewer.browse.loader import SeriesLoader
 from simlog.viewer.browse.open_run import OpenRun
-from simlog.viewer.errors import NotFoundError
 
 _SKIPPED = {"node_modules", "site-packages", "__pycache__"}
 _MAX_DEPTH, _MAX_GRID_DEPTH = 3, 1
@@ -49,6 +48,8 @@ class Workspace:
         self._run_roots = [self.logs, *self._given]
         self._parent = Path(logs).absolute().parent.resolve()
         self.catalog = Catalog(self.logs, partial(is_inside, roots=self._run_roots))
+        self.peaks: dict[tuple[str, str], tuple[str, float | None]] = {}
+        """By run and channel: the stamp of the run's manifest, and the largest magnitude."""
         self._open_run = lru_cache(_MAX_OPEN_RUNS)(partial(OpenRun, validate=self._validate))
         self._index: dict[str, dict[str, Path]] = {}
         self._next_scan = 0.0
@@ -128,10 +129,6 @@ class Workspace:
             )
         require_inside([path, *_links(path)], [path])
         return path
-
-    def name_of(self, kind: str, path: object) -> str | None:
-        """The name of what a manifest refers to by its path, if that is in the index."""
-        return {str(indexed): name for name, indexed in self.index()[kind].items()}.get(str(path))
 
 
 def _is_model(folder: Path) -> bool:

@@ -8,19 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
 
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import NotFoundError, SimlogError
 from simlog.schemas.userfiles import validate
 from simlog.trainers.folder import WEIGHTS, Model
 from simlog.viewer.browse.frames import frame_pixels, speed_at_frame
 from simlog.viewer.browse.incremental import file_stamp
 from simlog.viewer.browse.workspace import Workspace
-from simlog.viewer.errors import NotFoundError
-from simlog.viewer.routes.queries import FrameQuery, parse_query, workspace_of
-from simlog.viewer.routes.responses import png_response
+from simlog.viewer.routes.requests import Count
 
 if TYPE_CHECKING:
     from simlog.trainers.driving.policy import Explaining
@@ -67,26 +62,21 @@ def _find_model(workspace: Workspace, run_id: str) -> tuple[Path, str]:
     )
 
 
-def model_input(request: Request) -> Response:
-    query, workspace = parse_query(request, FrameQuery), workspace_of(request)
-    preprocess = _preprocessing(*_find_model(workspace, query.run))
-    pixels = preprocess(frame_pixels(workspace.loader(query.run), query.row))
-    return png_response(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+def model_input(workspace: Workspace, run: str, row: Count) -> Image.Image:
+    preprocess = _preprocessing(*_find_model(workspace, run))
+    pixels = preprocess(frame_pixels(workspace.loader(run), row))
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
-def saliency(request: Request) -> Response:
+def saliency(workspace: Workspace, run: str, row: Count) -> Image.Image:
     from matplotlib import colormaps
 
-    query, workspace = parse_query(request, FrameQuery), workspace_of(request)
-    model, loader = _find_model(workspace, query.run), workspace.loader(query.run)
-    frame = frame_pixels(loader, query.row)
+    model, loader = _find_model(workspace, run), workspace.loader(run)
+    frame = frame_pixels(loader, row)
     with _POLICY_LOCK:
         policy = _policy(*model)
-        weights = policy.saliency(frame, speed_at_frame(loader, query.row))
+        weights = policy.saliency(frame, speed_at_frame(loader, row))
         gray = policy.transformed(frame).mean(axis=2, keepdims=True)
     heat = colormaps["inferno"](weights, bytes=True)[..., :3]
     opacity = _MIN_OPACITY + (1 - _MIN_OPACITY) * weights[..., None]
-    return png_response(Image.fromarray((opacity * heat + (1 - opacity) * gray).astype(np.uint8)))
-
-
-ROUTES = [Route("/input", model_input), Route("/saliency", saliency)]
+    return Image.fromarray((opacity * heat + (1 - opacity) * gray).astype(np.uint8))

@@ -6,12 +6,10 @@ changed. It then requests the data at its own pace, so nothing queues up for a s
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from simlog.schemas import dataset as datasets
@@ -20,19 +18,16 @@ from simlog.schemas.errors import SimlogError
 from simlog.trainers import folder as models
 from simlog.viewer.browse.incremental import file_stamp
 from simlog.viewer.browse.workspace import Workspace
-from simlog.viewer.routes.queries import workspace_of
-from simlog.viewer.routes.responses import OrjsonResponse
 
 _TOPICS = TypeAdapter(list[str])
 _MAX_TOPICS = 64
 _LIVE_POLL_S, _IDLE_POLL_S = 0.05, 0.5
 
 
-def index(request: Request) -> Response:
-    workspace = workspace_of(request)
+def index(workspace: Workspace) -> dict[str, Any]:
     names = {kind: list(paths) for kind, paths in workspace.index().items()}
     units = {name: channel.unit for name, channel in CHANNELS.items() if name != "frame"}
-    return OrjsonResponse({**names, "logs": str(workspace.logs), "units": units})
+    return {**names, "logs": str(workspace.logs), "units": units}
 
 
 def _version(workspace: Workspace, topic: str) -> tuple[object, bool]:
@@ -57,7 +52,7 @@ def _version(workspace: Workspace, topic: str) -> tuple[object, bool]:
 
 
 async def watch(socket: WebSocket) -> None:
-    workspace = workspace_of(socket)
+    workspace: Workspace = socket.app.state.workspace
     topics: list[str] = []
     previous: dict[str, tuple[object, bool]] = {}
     await socket.accept()
@@ -74,6 +69,3 @@ async def watch(socket: WebSocket) -> None:
             if changed := [topic for topic in versions if versions[topic] != previous.get(topic)]:
                 await socket.send_json(changed)
             previous = versions
-
-
-ROUTES = [Route("/index", index), WebSocketRoute("/changes", watch)]

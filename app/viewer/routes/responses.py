@@ -11,9 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from simlog.schemas.errors import DiskError, SimlogError, UsageError
+from simlog.schemas.errors import DiskError, NotFoundError, RunBusyError, SimlogError, UsageError
 from simlog.viewer.browse.frames import open_image
-from simlog.viewer.errors import NotFoundError, RunBusyError
 
 _BROWSER_FORMATS = {"JPEG": "image/jpeg", "PNG": "image/png", "WEBP": "image/webp"}
 _STATUSES = {
@@ -26,12 +25,21 @@ _STATUSES = {
 }
 
 
-class OrjsonResponse(JSONResponse):
-    """Writes numpy arrays without converting them to lists, and NaN as null."""
-
-    def render(self, content: object) -> bytes:
-        options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-        return orjson.dumps(content, _fallback, options)
+def respond(content: object, status: int = HTTPStatus.OK) -> Response:
+    """Bytes are an encoded picture, an image becomes a PNG, and anything else JSON."""
+    if isinstance(content, bytes):
+        # The type comes from the content, so that nothing in a run is ever served as a page.
+        with open_image(content) as image:
+            if image.format in _BROWSER_FORMATS:
+                return Response(content, media_type=_BROWSER_FORMATS[image.format])
+            return respond(image.convert("RGB"))
+    if isinstance(content, Image.Image):
+        file = io.BytesIO()
+        content.save(file, "PNG", compress_level=1)
+        return Response(file.getvalue(), media_type="image/png")
+    # orjson writes numpy arrays without converting them to lists, and NaN as null.
+    body = orjson.dumps(content, _fallback, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
+    return Response(body, status, media_type="application/json")
 
 
 def _fallback(value: object) -> object:
@@ -39,23 +47,9 @@ def _fallback(value: object) -> object:
     return value.tolist() if isinstance(value, np.ndarray) else str(value)
 
 
-def png_response(image: Image.Image) -> Response:
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
-    return Response(file.getvalue(), media_type="image/png")
-
-
-def image_response(data: bytes) -> Response:
-    """The type comes from the content, so that nothing in a run is ever served as a page."""
-    with open_image(data) as image:
-        if image.format in _BROWSER_FORMATS:
-            return Response(data, media_type=_BROWSER_FORMATS[image.format])
-        return png_response(image.convert("RGB"))
-
-
 def _simlog_error(request: Request, error: SimlogError) -> Response:
     status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
-    return OrjsonResponse({"error": error.problem, "remedy": error.remedy}, status)
+    return respond({"error": error.problem, "remedy": error.remedy}, status)
 
 
 def _file_error(request: Request, error: OSError) -> Response:
@@ -66,7 +60,7 @@ def _file_error(request: Request, error: OSError) -> Response:
 def _routing_error(request: Request, error: HTTPException) -> Response:
     problem = f"{request.method} {request.scope['path']}: {error.detail}."
     body = {"error": problem, "remedy": "Open the address that `simlog view` printed."}
-    return OrjsonResponse(body, error.status_code, error.headers)
+    return JSONResponse(body, error.status_code, error.headers)
 
 
 ERROR_HANDLERS: dict[type[Exception], Any] = {

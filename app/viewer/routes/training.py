@@ -4,21 +4,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
-
+from simlog.schemas.errors import NotFoundError
 from simlog.trainers.folder import CURVES, Model
 from simlog.viewer.browse.incremental import file_stamp
-from simlog.viewer.browse.workspace import require_inside
-from simlog.viewer.errors import NotFoundError
-from simlog.viewer.routes.queries import NameQuery, parse_query, workspace_of
-from simlog.viewer.routes.responses import OrjsonResponse, image_response
-
-
-class EvaluationPlotQuery(NameQuery):
-    evaluation: str
-    file: str
+from simlog.viewer.browse.workspace import Workspace, require_inside
 
 
 @lru_cache(maxsize=32)
@@ -40,17 +29,17 @@ def _curves(folder: Path, stamp: str) -> dict[str, Any]:
     }
 
 
-def describe(request: Request) -> Response:
-    workspace = workspace_of(request)
-    model = Model(workspace.path("models", parse_query(request, NameQuery).name))
+def describe(workspace: Workspace, name: str) -> dict[str, Any]:
+    model = Model(workspace.path("models", name))
     keys = {"model", "status", "seed", "settings", "device", "outputs"}
     curves = _curves(model.folder, file_stamp(model.folder / CURVES))
-    runs = {entry.id for entry in workspace.catalog.entries()}
-    description = model.manifest.model_dump(mode="json", include=keys) | {
+    runs = {entry.header.id for entry in workspace.catalog.entries()}
+    datasets = {str(path): dataset for dataset, path in workspace.index()["datasets"].items()}
+    return model.manifest.model_dump(mode="json", include=keys) | {
         **curves,
         "samples": [sample | {"in_logs": sample["run_id"] in runs} for sample in curves["samples"]],
         "inputs": model.manifest.inputs.channels,
-        "dataset": workspace.name_of("datasets", model.manifest.dataset),
+        "dataset": datasets.get(str(model.manifest.dataset)),
         "evaluations": [
             evaluation.model_dump(mode="json", exclude={"conditions"})
             | {
@@ -63,17 +52,12 @@ def describe(request: Request) -> Response:
             for folder, evaluation in model.evaluations().items()
         ],
     }
-    return OrjsonResponse(description)
 
 
-def evaluation_plot(request: Request) -> Response:
-    query = parse_query(request, EvaluationPlotQuery)
-    model = Model(workspace_of(request).path("models", query.name))
-    for folder, evaluation in model.evaluations().items():
-        if folder.name == query.evaluation and query.file in evaluation.plots:
-            require_inside([folder / query.file], [model.folder])
-            return image_response((folder / query.file).read_bytes())
-    raise NotFoundError(f'model "{query.name}" has no such plot.', "Evaluate it again.")
-
-
-ROUTES = [Route("/model", describe), Route("/model-plot", evaluation_plot)]
+def evaluation_plot(workspace: Workspace, name: str, evaluation: str, file: str) -> bytes:
+    model = Model(workspace.path("models", name))
+    for folder, saved in model.evaluations().items():
+        if folder.name == evaluation and file in saved.plots:
+            require_inside([folder / file], [model.folder])
+            return (folder / file).read_bytes()
+    raise NotFoundError(f'model "{name}" has no such plot.', "Evaluate it again.")

@@ -17,7 +17,7 @@ export function player(runs, specs, extraNames, on, signal) {
   const by = param("by") === "distance" ? "distance" : "time";
   const unit = by === "distance" ? "m" : runs[0].by_row ? "rows" : "s";
   const names = [...new Set(specs.flatMap((spec) => spec.lines.map(({ name }) => name)))];
-  const live = runs[0].status === "recording";
+  const live = runs[0].live;
   let responses = [];
   let findings = [];
   let range = [0, 1];

@@ -24,7 +24,7 @@ export function runPanel(described, playback, signal) {
     if (signal.aborted) return;
     playback.setFindings(findings);
     draw();
-    if (run.status === "recording") await sleep(Math.max(LIVE_CHECK_MS, IDLE_RATIO * (performance.now() - began)));
+    if (run.live) await sleep(Math.max(LIVE_CHECK_MS, IDLE_RATIO * (performance.now() - began)));
   }, signal, (error) => {
     findings = [{ severity: "note", message: `Not checked: ${error.message}`, spans: [] }];
     draw();

@@ -85,7 +85,7 @@ function present([run], channelUnits, signal) {
       frame.textContent = values.frame == null ? "" : `frame ${values.frame}${latency}`;
     },
   };
-  if (run.status !== "recording" && number("at") == null) update({ at: 0 });
+  if (!run.live && number("at") == null) update({ at: 0 });
   const playback = player([run], specs, [...MAP_NAMES, "frame", LATENCY], on, signal);
   const mapPanel = maps([run], playback, signal);
   const toolbar = h(
