@@ -68,6 +68,15 @@ def temporary_name(folder: Path) -> Iterator[Path]:
                 return
 
 
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A new folder below `parent`, under a `temporary_name`."""
+    parent.mkdir(parents=True, exist_ok=True)
+    with temporary_name(parent) as folder:
+        folder.mkdir()
+        yield folder
+
+
 def clear_abandoned(folder: Path) -> None:
     """Delete what killed processes have left in a folder under temporary names."""
     with suppress(OSError):

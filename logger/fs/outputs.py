@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors, rename, sync_file, sync_folder
-from simlog.logger.fs.locks import TEMPORARY_NAME
-from simlog.logger.fs.scratch import scratch_folder
+from simlog.logger.fs.locks import TEMPORARY_NAME, scratch_folder
 from simlog.schemas.errors import SimlogError
 
 

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from types import TracebackType
 
 import pyarrow as pa
 
 from simlog.logger.fs.atomic import disk_errors, rename, sync_file, sync_folder, sync_tree
-from simlog.logger.fs.locks import name_lock
-from simlog.logger.fs.scratch import scratch_folder
+from simlog.logger.fs.locks import name_lock, scratch_folder
 from simlog.logger.fs.swap import swap
 from simlog.logger.runs.finishing import settle
 from simlog.logger.runs.run import Run
@@ -122,12 +120,7 @@ class StagedRun:
     def __enter__(self) -> "StagedRun":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._exit.close()
 
     def _take(self, name: str) -> tuple[StreamInfo, int, pa.Table]:

@@ -152,10 +152,10 @@ class RunReader:
 
     def verify(self, pages: bool = False) -> None:
         """Raise if a file is missing or truncated. With `pages`, also verify every checksum."""
-        for name in self.manifest.streams if pages else ():
-            for _ in self.batches(name, rows=2**30):
-                pass
         for name, info in self.manifest.streams.items():
+            if pages:
+                for _ in self.batches(name, rows=2**30):
+                    pass
             for part in info.parts:
                 if (name, part) not in self._held:
                     verify_part(part_path(self.folder, info, part))

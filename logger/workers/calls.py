@@ -22,11 +22,8 @@ def attempt(work: Callable[[], Any]) -> Reply:
     try:
         return work(), None, ""
     except SystemExit as error:
-        return (
-            None,
-            SimlogError(f"the code called sys.exit({error.code!r}).", "Raise an error instead."),
-            "",
-        )
+        problem = f"the code called sys.exit({error.code!r})."
+        return None, SimlogError(problem, "Raise an error instead."), ""
     except Exception as error:
         return None, error, traceback.format_exc()
 

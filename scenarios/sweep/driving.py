@@ -6,8 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors
-from simlog.logger.fs.locks import clear_abandoned
-from simlog.logger.fs.scratch import scratch_folder
+from simlog.logger.fs.locks import clear_abandoned, scratch_folder
 from simlog.logger.runs.current import reinstate
 from simlog.logger.store.manifests import STAGING
 from simlog.logger.workers import Workers

@@ -48,11 +48,10 @@ class TimeIndex:
         return gaps[self.time[gaps + 1] - self.time[gaps] > longer_than]
 
 
-def _block_extremes(values: Floats) -> Floats:
-    starts = np.arange(0, len(values), BLOCK)
-    if not len(starts):
-        return np.empty((2, 0))
-    return np.stack([np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)])
+def _extremes_between(values: Floats, cuts: Ints) -> Floats:
+    """Two rows: the minimum between each two cuts, and the maximum."""
+    part, starts = values[cuts[0] : cuts[-1]], cuts[:-1] - cuts[0]
+    return np.stack([np.minimum.reduceat(part, starts), np.maximum.reduceat(part, starts)])
 
 
 @dataclass(frozen=True)
@@ -69,13 +68,12 @@ class MinMaxSeries:
 
     @staticmethod
     def of(name: str, index: TimeIndex, values: Floats, held: bool = False) -> "MinMaxSeries":
-        levels = _block_extremes(values)
-        if not np.isfinite(levels).all():
-            numbers, first, stop = index.episodes.T
-            finite = Series(Timeline(index.time, numbers.repeat(stop - first)), values).known()
-            index, values = TimeIndex.of(name, finite.timeline), finite.values
-            levels = _block_extremes(values)
-        return MinMaxSeries(index, values, levels, held)
+        levels = _extremes_between(values, np.r_[0 : len(values) : BLOCK, len(values)])
+        if np.isfinite(levels).all():
+            return MinMaxSeries(index, values, levels, held)
+        numbers, first, stop = index.episodes.T
+        finite = Series(Timeline(index.time, numbers.repeat(stop - first)), values).known()
+        return MinMaxSeries.of(name, TimeIndex.of(name, finite.timeline), finite.values, held)
 
     def decimate(self, episode: int, edges: Ints) -> tuple[Ints, Floats]:
         """A line with the minimum and maximum between each two edges in time. NaN breaks it."""
@@ -105,7 +103,7 @@ class MinMaxSeries:
             return np.append(times, edges[-1]), np.append(values, values[-1])
         return times, values
 
-    def _from_levels(self, cuts: Ints) -> tuple[Floats, Floats]:
+    def _from_levels(self, cuts: Ints) -> Floats:
         blocks = np.minimum(cuts // BLOCK, self.levels.shape[1] - 1)
         low = np.minimum.reduceat(self.levels[0], blocks)[:-1]
         high = np.maximum.reduceat(self.levels[1], blocks)[:-1]
@@ -113,7 +111,7 @@ class MinMaxSeries:
         for n in np.flatnonzero(unaligned[:-1] | unaligned[1:]):
             part = self.values[cuts[n] : cuts[n + 1]]
             low[n], high[n] = part.min(), part.max()
-        return low, high
+        return np.stack([low, high])
 
     def nearest(self, episode: int, times: Ints) -> Ints:
         """The row whose value applies at each time, or -1 in a gap and beyond the ends."""
@@ -155,8 +153,3 @@ class MinMaxSeries:
                     candidates = np.arange(low, high)
                 rows.append(candidates[pick(self.values[candidates])])
         return self.index.time[np.array(rows, np.int64)]
-
-
-def _extremes_between(values: Floats, cuts: Ints) -> tuple[Floats, Floats]:
-    part, starts = values[cuts[0] : cuts[-1]], cuts[:-1] - cuts[0]
-    return np.minimum.reduceat(part, starts), np.maximum.reduceat(part, starts)

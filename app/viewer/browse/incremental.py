@@ -77,16 +77,14 @@ class IncrementalReader(RunReader):
         """One value, at the cost of one row group."""
         offset = row
         for part in self.info(name).parts:
-            if (in_memory := self._held.get((name, part))) is not None:
-                if offset < in_memory.num_rows:
-                    return in_memory[column][offset].as_py()
-                offset -= in_memory.num_rows
-                continue
             for group, rows in enumerate(self._group_rows(name, part)):
-                if offset < rows:
+                if offset >= rows:
+                    offset -= rows
+                elif (name, part) in self._held:
+                    return self._held[name, part][column][offset].as_py()
+                else:
                     with self._open(name, part) as file:
                         return file.read_row_group(group, [column])[column][offset].as_py()
-                offset -= rows
         raise NotFoundError(f'stream "{name}" has no row {row}.', "Open the run again.")
 
     def _group_rows(self, name: str, part: int) -> list[int]:
