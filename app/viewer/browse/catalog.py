@@ -72,11 +72,16 @@ class RunEntry:
         return " ".join(map(str, values)).casefold()
 
     def summary(self) -> dict[str, Any]:
-        return self.header.model_dump(include={"id", "source", "created", "tags"}) | {
+        run = self.header
+        return {
+            "id": run.id,
             "status": self.status,
+            "source": run.source,
+            "created": run.created,
+            "tags": run.tags,
+            "lost": sum(stream.lost or 0 for stream in run.streams.values()),
+            "file": run.details.name,
             "error": self.error,
-            "lost": sum(stream.lost or 0 for stream in self.header.streams.values()),
-            "file": self.header.details.name,
         }
 
 
