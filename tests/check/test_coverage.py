@@ -33,6 +33,8 @@ def test_driving_the_written_grid_fills_the_holes(cli, gentle, logs, tmp_path):
     before = json.loads(cli(*command, "--json").stdout)
     assert before["outside"] > 0.3
     assert not before["unreached"]
+    cli(*command)  # The same bytes again lose nothing.
+    (tmp_path / "more.toml").write_text("# Edited by hand.\n")
     assert "--force" in cli(*command, status=1).stderr
     assert "# the log alone" in cli(*command, "--force").stdout
     simlog.run_sweep(tmp_path / "more.toml", logs, workers=1)
