@@ -1,10 +1,13 @@
 """An error removes data, so a correct run must never raise one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from simlog.logger.check.validation import relations
 from support.drives import G, keys, only, simulated, store, winding, with_noise
 
 CELLS = [
@@ -86,6 +89,22 @@ def test_gentle_banking_raises_no_error(logs, bank_per_ay):
     drive["ay"] = drive["ay"] + corrections
     drive |= {"yaw_rate": drive["ay"] / drive["vx"], "roll": road + 0.004 * drive["ay"]}
     assert not keys(store(logs, drive))
+
+
+def test_severity_does_not_depend_on_a_relations_labels(logs, monkeypatch):
+    labelled = relations._relations
+    monkeypatch.setattr(
+        relations,
+        "_relations",
+        lambda names: [replace(r, measured="this", expected="that") for r in labelled(names)],
+    )
+    drive = winding()
+    vx, turn = drive["vx"], np.abs(drive["yaw_rate"])
+    oval = only(drive, "vx") | {"yaw_rate": turn}
+    banked = oval | {"ay": vx * turn, "roll": -0.006 * vx * turn}
+    drifting = oval | {"road_wheel_angle": -3 * turn / vx}
+    for channels, key in ((banked, "roll:sign"), (drifting, "road_wheel_angle:sign")):
+        assert key in keys(store(logs, channels), "warning")
 
 
 def test_hills_under_an_imu_raise_no_error(logs):

@@ -25,8 +25,8 @@ def check_gravity(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
         yield from _check_az(state, stored)
         return
     for relation, before in state.fits.items():
-        name = relation.measured
-        has_tilt = {"ax": "pitch", "ay": "roll"}.get(name) in relation.minor
+        name = relation.channels[0]
+        has_tilt = {"ax": "pitch", "ay": "roll"}.get(relation.topic) in relation.minor
         poor = before.misfit > th.GRAVITY_MISFIT and before.either_s > th.GRAVITY_EVIDENCE_S
         if not (has_tilt and poor):
             continue

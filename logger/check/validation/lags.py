@@ -56,7 +56,8 @@ class Lag(NamedTuple):
     @property
     def surely_late(self) -> bool:
         relation, close = self.relation, self.residual < th.SURELY_LATE_RESIDUAL
-        if "x" in relation.channels or relation.measured == "speed":
+        speeds = relation.topic in ("speed", "wheel", "free_axle") and "speed" in relation.channels
+        if speeds or "x" in relation.channels:
             # Speeds and positions fit very closely, and an unmeasured slide looks like a lag.
             close = self.residual < th.SURELY_LATE_TRAVEL_RESIDUAL and bool(relation.minor)
         limit = th.SURELY_LATE_RATIO[relation.kind] * self.residual_with_lever_arm

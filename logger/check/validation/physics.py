@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from simlog.logger.check import thresholds as th
-from simlog.logger.check.groups import STEERING, WHEELS
+from simlog.logger.check.groups import STEERING
 from simlog.logger.check.reporting import quantity, report
 from simlog.logger.check.validation.fits import Fit, fit
 from simlog.logger.check.validation.grid import ChannelGrid
@@ -64,7 +64,7 @@ def implausible_value(name: str, grid: ChannelGrid) -> float | None:
 
 def wheels_in_kph(state: Validation) -> Iterator[Finding]:
     """A wheel of 0.278 m turns as many radians in a second as it goes kilometres in an hour."""
-    wheels = {r.expected: result for r, result in state.fits.items() if r.expected in WHEELS}
+    wheels = {r.channels[0]: result for r, result in state.fits.items() if r.topic == "wheel"}
     if not wheels or not all(result.holds for result in wheels.values()):
         return
     radius = np.median([result.ratio for result in wheels.values()])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Literal
 
 import numpy as np
 
@@ -12,14 +13,14 @@ from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.motion import Motion, finite_mean, only_where, slope
 from simlog.logger.signals.fields import Floats
 
-FREE_AXLE = "the free-rolling axle"
-
 Sides = tuple[Floats, Floats]
+Topic = Literal["ax", "ay", "speed", "turning", "wheel", "free_axle", "attitude", "other"]
+"""What a relation describes, for the rules that apply only to some relations."""
 
 
 @dataclass(frozen=True, eq=False)
 class Relation:
-    """measured = gain * expected + bias"""
+    """measured = gain * expected + bias. The two labels are only for messages."""
 
     measured: str
     expected: str
@@ -28,6 +29,7 @@ class Relation:
     sides: Callable[[ChannelGrid], Sides]
     tolerance: th.Tolerance
     kind: th.Kind = "kinematic"
+    topic: Topic = "other"
     minor: tuple[str, ...] = ()
     """Channels that contribute only small terms."""
     lever_arm_lags: bool = False
@@ -113,7 +115,7 @@ def _accelerations(car: Motion) -> Iterator[Relation]:
         main = ("ay", *car.yaw_rate_from, speed)
         yield Relation(
             "ay", product, main, lateral, th.LATERAL if car.vy_from else th.LATERAL_WITHOUT_VY,
-            minor=car.vy_from + car.first("roll"),
+            topic="ay", minor=car.vy_from + car.first("roll"),
             lever_arm_lags=not car.vy_from, lever_arm_term=tangential,
         )  # fmt: skip
         if car.vy_from:
@@ -124,7 +126,7 @@ def _accelerations(car: Motion) -> Iterator[Relation]:
     if "ax" in car.names:
         yield Relation(
             "ax", f"the rate of {speed}", ("ax", speed), longitudinal, th.LONGITUDINAL,
-            minor=car.vy_from + car.yaw_rate_from + car.first("pitch"),
+            topic="ax", minor=car.vy_from + car.yaw_rate_from + car.first("pitch"),
             lever_arm_term=centrifugal if car.yaw_rate_from else None,
         )  # fmt: skip
 
@@ -186,7 +188,9 @@ def _travel(car: Motion) -> Iterator[Relation]:
         return grid.rates["x"] * np.cos(yaw) + grid.rates["y"] * np.sin(yaw), car.vx(grid)
 
     if {"speed", "vx"} <= car.names:
-        yield Relation("speed", "vx", ("speed", "vx"), speed, th.SPEED, minor=car.vy_from)
+        yield Relation(
+            "speed", "vx", ("speed", "vx"), speed, th.SPEED, topic="speed", minor=car.vy_from
+        )
     if {"sideslip", "vx", "vy"} <= car.names:
         yield Relation("sideslip", "atan(vy / vx)", ("sideslip", "vy", "vx"), sideslip, th.SIDESLIP)
     if not ({"x", "y"} <= car.names and car.vx_from):
@@ -233,7 +237,7 @@ def _steering(car: Motion) -> Iterator[Relation]:
             yield Relation(
                 f"the turn rate from {turn[0]}", f"{car.vx_from[0]} x {name}",
                 (name, *turn, *car.vx_from), partial(turning, name), tolerance, "empirical",
-                minor=car.vy_from, lever_arm_lags=turn == ("ay",),
+                topic="turning", minor=car.vy_from, lever_arm_lags=turn == ("ay",),
             )  # fmt: skip
     for pair, tolerance in th.STEERING_RATIOS.items():
         if car.names.issuperset(pair):
@@ -271,13 +275,13 @@ def _wheels(car: Motion) -> Iterator[Relation]:
     for name in WHEELS:
         if name in car.names:
             yield Relation(
-                speed, name, (name, speed), partial(rolling, name), th.WHEEL, "empirical"
+                speed, name, (name, speed), partial(rolling, name), th.WHEEL, "empirical", "wheel"
             )
     if car.names.issuperset(WHEELS):
         # One axle rolls almost without slip, so it shows a delay of the speed.
         yield Relation(
-            speed, FREE_AXLE, (speed,), free_axle, th.FREE_AXLE, "empirical",
-            minor=WHEELS, detects=(),
+            speed, "the free-rolling axle", (speed,), free_axle, th.FREE_AXLE, "empirical",
+            topic="free_axle", minor=WHEELS, detects=(),
         )  # fmt: skip
     for left, right in AXLES:
         if {left, right} <= car.names and car.yaw_rate_from:
@@ -305,7 +309,7 @@ def _body(car: Motion) -> Iterator[Relation]:
     if "roll" in car.names and ay_from:
         yield Relation(
             "roll", " x ".join(ay_from), ("roll", *ay_from), lambda grid: (grid["roll"], ay(grid)),
-            th.ROLL, "empirical", lever_arm_lags=True,
+            th.ROLL, "empirical", topic="attitude", lever_arm_lags=True,
         )  # fmt: skip
         # Banking and hills change slowly, so they matter less to rates.
         yield Relation(
@@ -315,13 +319,13 @@ def _body(car: Motion) -> Iterator[Relation]:
     if {"z", "pitch"} <= car.names and car.vx_from:
         yield Relation(
             "the rate of z", f"{car.vx_from[0]} x pitch", ("pitch", "z"), climb, th.CLIMB,
-            "empirical", minor=car.vx_from, weak=True,
+            "empirical", topic="attitude", minor=car.vx_from, weak=True,
         )  # fmt: skip
     if "pitch" in car.names and ax_from:
         yield Relation(
             "the rate of pitch", "the braking jerk", ("pitch",),
             lambda grid: (grid.rates["pitch"], -slope(ax(grid))), th.DIVE, "empirical",
-            minor=ax_from, weak=True,
+            topic="attitude", minor=ax_from, weak=True,
         )  # fmt: skip
     if {"throttle", "brake"} <= car.names and ax_from:
         yield Relation(
