@@ -10,7 +10,7 @@ from simlog.logger.check.diagnosis.explanations import explain
 from simlog.logger.check.diagnosis.faults import Entries
 from simlog.logger.check.diagnosis.gravity import check_gravity
 from simlog.logger.check.diagnosis.responses import with_response_delays
-from simlog.logger.check.diagnosis.search import diagnose
+from simlog.logger.check.diagnosis.search import Diagnosis, diagnose
 from simlog.logger.check.reporting import report
 from simlog.logger.check.validation import physics, sensors
 from simlog.logger.check.validation.grid import build_grid
@@ -76,14 +76,15 @@ def _check_physics(checks: dict[str, ValueCheck], entries: Entries) -> list[Find
         return [report("note", None, "cannot-tell", message)]
     speeds = [checks[name].peak for name in series.keys() & {"vx", "vy", "speed"}]
     is_car = max(speeds, default=np.inf) > th.MOVING_SPEED
-    diagnosis = diagnose(grid, relations_in(grid, is_car), entries)
-    found = list(explain(diagnosis, series, entries))
+    diagnosis = Diagnosis(series, grid, stored=entries, entries=entries)
+    diagnose(diagnosis, relations_in(grid, is_car))
+    found = list(explain(diagnosis))
     if is_car:
-        found = with_response_delays(found, diagnosis, series, entries)
+        found = with_response_delays(found, diagnosis)
     swapped = {str(finding.channel) for finding in found if finding.code == "swap"}
-    found += sensors.check_constants(diagnosis, series, swapped)
-    found += check_gravity(diagnosis, entries)
-    found += sensors.check_plateaus(diagnosis, series, swapped)
+    found += sensors.check_constants(diagnosis, swapped)
+    found += check_gravity(diagnosis)
+    found += sensors.check_plateaus(diagnosis, swapped)
     found += physics.wheels_in_kph(diagnosis)
     reported = {str(finding.channel) for finding in found if finding.severity != "note"}
     reported |= {name for name, check in checks.items() if check.impossible_share}

@@ -12,12 +12,11 @@ from simlog.logger.check.groups import STEERING, WHEELS
 from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.values import is_test_signal, update_period
 from simlog.logger.signals.fields import Floats
-from simlog.logger.signals.timeline import Series
 
 _INVERTED_IN_REVERSE = {"speed", "ax", "ay", "yaw_rate", "yaw", *STEERING}
 
 
-def other_cause(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> str:
+def other_cause(trial: Trial, state: Diagnosis) -> str:
     """A sentence that names the cause which cannot be ruled out. Empty if there is none."""
     fault, repairs, grid = trial.fault, trial.repairs, state.grid
     names, factor = set(fault.channels), abs(fault.changes[0].gain)
@@ -25,15 +24,15 @@ def other_cause(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> st
     only_ay = [repair.relation.topic for repair in repairs] == ["ay"]
     if only_ay and "ay" in grid.with_gravity and math.isclose(factor, MPH.in_si):
         return "A banked track may look the same."
-    if _may_be_test_signal(trial, state, series):
+    if _may_be_test_signal(trial, state):
         return "It looks like a test signal, though."
     if trial.delay:
-        return _other_cause_of_delay(trial.delay, series, max(r.before.both_s for r in repairs))
+        return _other_cause_of_delay(trial.delay, state, max(r.before.both_s for r in repairs))
     if not trial.implausible and not any(repair.after.holds for repair in repairs):
         return "The evidence is weak, though."
     if fault.code == "sign" and "vx" not in grid.values and "speed" in grid.values:
         slow = np.nanmax(np.abs(grid["speed"])) < th.REVERSING_SPEED
-        unsigned = np.nanmean(series["speed"].values) > 0
+        unsigned = np.nanmean(state.series["speed"].values) > 0
         by_speed = all("speed" in repair.relation.channels for repair in repairs)
         if slow and unsigned and by_speed and names & _INVERTED_IN_REVERSE:
             return "A car in reverse looks the same, since speed has no sign."
@@ -52,7 +51,7 @@ def other_cause(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> st
     return ""
 
 
-def _may_be_test_signal(trial: Trial, state: Diagnosis, series: dict[str, Series]) -> bool:
+def _may_be_test_signal(trial: Trial, state: Diagnosis) -> bool:
     measured = {repair.relation.channels[0] for repair in trial.repairs}
     precise = any(
         after.misfit < th.PRECISE_MISFIT
@@ -66,7 +65,7 @@ def _may_be_test_signal(trial: Trial, state: Diagnosis, series: dict[str, Series
     involved = measured.union(trial.fault.channels)
     if trial.repairs and state.is_vehicle(*involved):
         return False
-    return any(is_test_signal(series[name].values) for name in involved)
+    return any(is_test_signal(state.series[name].values) for name in involved)
 
 
 def _may_be_spin(repair: Repair) -> bool:
@@ -77,12 +76,12 @@ def _may_be_spin(repair: Repair) -> bool:
     return after.both_s < th.LONG_EVIDENCE_S and after.misfit > th.SPIN_RATIO * before.misfit
 
 
-def _other_cause_of_delay(delay: Delay, series: dict[str, Series], evidence_s: float) -> str:
+def _other_cause_of_delay(delay: Delay, state: Diagnosis, evidence_s: float) -> str:
     if all(lag.filtered for lag in delay.evidence):
         return "It is also smoother, as behind a slow filter, so a shift fixes it only in part."
     if delay.partial:
         return "A shift fixes it only in part."
-    shift_s = abs(delay.fault.changes[0].shift_s)
+    series, shift_s = state.series, abs(delay.fault.changes[0].shift_s)
     period_s = max(
         *(update_period(series[name]) for name in delay.fault.channels),
         *(series[n].timeline.period / 1e9 for lag in delay.evidence for n in lag.relation.channels),

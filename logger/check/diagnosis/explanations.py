@@ -3,24 +3,22 @@
 from collections.abc import Iterator
 
 from simlog.logger.check.diagnosis.ambiguity import other_cause
-from simlog.logger.check.diagnosis.faults import Entries
-from simlog.logger.check.diagnosis.fixes import fix_line
+from simlog.logger.check.diagnosis.fixes import fix_lines
 from simlog.logger.check.diagnosis.search import Diagnosis, Trial
 from simlog.logger.check.reporting import quantity, report
 from simlog.logger.check.validation.grid import Change
 from simlog.logger.check.validation.relations import Relation
-from simlog.logger.signals.timeline import Series
 from simlog.schemas.findings import Finding
 
 _CITED_RELATIONS = 2
 
 
-def explain(state: Diagnosis, series: dict[str, Series], stored: Entries) -> Iterator[Finding]:
+def explain(state: Diagnosis) -> Iterator[Finding]:
     """A fault is an error, unless something other than a fault could look the same."""
     uncertain_lags: set[Relation] = set()
     for ties in state.faults:
         best = ties[0]
-        caveat = other_cause(best, state, series)
+        caveat = other_cause(best, state)
         if best.delay:
             lagging = {lag.relation for lag in best.delay.evidence}
             if not caveat and lagging <= uncertain_lags:
@@ -30,7 +28,7 @@ def explain(state: Diagnosis, series: dict[str, Series], stored: Entries) -> Ite
         for trial in ties:
             # The best explanation gets the line that fixes all faults of its channels.
             entries = state.entries if trial is best else trial.entries
-            fix = "\n".join(fix_line(name, stored[name], entries[name]) for name in trial.entries)
+            fix = fix_lines(state.stored, {name: entries[name] for name in trial.entries})
             rivals = " or ".join(" and ".join(t.fault.channels) for t in ties if t is not trial)
             for change in trial.fault.changes:
                 message = f"{_claim(change, trial)} {_evidence(change.channel, trial)}"

@@ -33,14 +33,17 @@ def fixed_entry(change: Change, entries: Entries, whole_entries: bool = False) -
     return entry.model_copy(update=keys)
 
 
-def fix_line(name: str, stored: ChannelSource, fixed: ChannelSource) -> str:
-    """The line of a mapping file that overrides the `stored` entry to give the `fixed` one."""
-    old, new = stored.model_dump(by_alias=True), fixed.model_dump(by_alias=True)
-    if (fixed.source, fixed.others) != (stored.source, stored.others):
-        keys = fixed.model_dump(by_alias=True, exclude_defaults=True)
-    else:
-        keys = {key: value for key, value in new.items() if value != old[key]}
-    return f"{name} = {_toml(keys)}"
+def fix_lines(stored: Entries, fixed: Entries) -> str:
+    """The lines of a mapping file that override the `stored` entries to give the `fixed` ones."""
+    lines = []
+    for name, entry in fixed.items():
+        old, new = stored[name].model_dump(by_alias=True), entry.model_dump(by_alias=True)
+        if (new["from"], new["with"]) != (old["from"], old["with"]):
+            keys = entry.model_dump(by_alias=True, exclude_defaults=True)
+        else:
+            keys = {key: value for key, value in new.items() if value != old[key]}
+        lines.append(f"{name} = {_toml(keys)}")
+    return "\n".join(lines)
 
 
 def _toml(value: Any) -> str:

@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from simlog.logger.check import thresholds as th
-from simlog.logger.check.diagnosis.faults import Entries
-from simlog.logger.check.diagnosis.fixes import fix_line, fixed_entry
+from simlog.logger.check.diagnosis.fixes import fix_lines, fixed_entry
 from simlog.logger.check.diagnosis.search import Diagnosis
 from simlog.logger.check.reporting import report
 from simlog.logger.check.validation.fits import fit
@@ -18,11 +17,11 @@ from simlog.schemas.channels import ACCELERATIONS, STANDARD_GRAVITY
 from simlog.schemas.findings import Finding
 
 
-def check_gravity(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
+def check_gravity(state: Diagnosis) -> Iterator[Finding]:
     """az shows gravity directly. Without az, ax and ay show it on slopes and banking."""
     grid = state.grid
     if "az" in grid.values and np.isfinite(grid["az"]).any() and grid.constants.get("az") != 0:
-        yield from _check_az(state, stored)
+        yield from _check_az(state)
         return
     for relation, before in state.fits.items():
         name = relation.channels[0]
@@ -38,11 +37,11 @@ def check_gravity(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
                 f"to the mapping. Evidence: against {relation.expected} it is off "
                 f"by {before.misfit:.0%}, and by {after.misfit:.0%} once fixed."
             )
-            fixed = state.entries[name].model_copy(update={"gravity": included})
-            yield report("warning", name, "gravity", message, fix_line(name, stored[name], fixed))
+            fixed = {name: state.entries[name].model_copy(update={"gravity": included})}
+            yield report("warning", name, "gravity", message, fix_lines(state.stored, fixed))
 
 
-def _check_az(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
+def _check_az(state: Diagnosis) -> Iterator[Finding]:
     entries, declared, g = state.entries, state.entries["az"].gravity, STANDARD_GRAVITY
     values = state.grid["az"][np.isfinite(state.grid["az"])]
     median = float(np.partition(values, len(values) // 2)[len(values) // 2])
@@ -69,7 +68,7 @@ def _check_az(state: Diagnosis, stored: Entries) -> Iterator[Finding]:
     steady = np.std(values) < th.STEADY_AZ_RATIO * abs(median) and (declared or abs(gain) == 1)
     certain = steady if included else state.is_vehicle() and not is_test_signal(values)
     message = f"{claim} Evidence: its median is {median:.3g} m/s^2, not {g if declared else 0:.3g}."
-    fix = "\n".join(fix_line(name, stored[name], entry) for name, entry in fixed.items())
+    fix = fix_lines(state.stored, fixed)
     found = report("error" if certain else "warning", "az", code, message, fix)
     yield found
     for name in list(fixed)[1:]:

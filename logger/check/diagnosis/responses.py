@@ -12,8 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from simlog.logger.check import thresholds as th
-from simlog.logger.check.diagnosis.faults import Entries
-from simlog.logger.check.diagnosis.fixes import fix_line
+from simlog.logger.check.diagnosis.fixes import fix_lines
 from simlog.logger.check.diagnosis.search import Diagnosis
 from simlog.logger.check.groups import STEERING_ANGLES
 from simlog.logger.check.reporting import report
@@ -22,7 +21,6 @@ from simlog.logger.check.validation.grid import Change, ChannelGrid
 from simlog.logger.check.validation.motion import Motion, only_where
 from simlog.logger.check.validation.values import is_test_signal, update_period
 from simlog.logger.signals.fields import Floats
-from simlog.logger.signals.timeline import Series
 from simlog.schemas.findings import Finding
 
 _ZERO = th.RESPONSE_EARLY_CELLS
@@ -44,7 +42,11 @@ class BestLag(NamedTuple):
     seconds: float
     residual: float
     residual_in_time: float
-    cells: int
+    sampling_error: float
+    """One for a brief run, and falling with the square root of a longer one's length."""
+
+    def improves(self, base: float, if_brief: float) -> bool:
+        return self.residual_in_time / self.residual >= base + if_brief * self.sampling_error
 
 
 def _steering(name: str, car: Motion, grid: ChannelGrid) -> Regression:
@@ -94,23 +96,21 @@ def _best_lag(model: Regression) -> BestLag | None:
     if not residual < min(model.max_residual, before, after):
         return None
     seconds = lags[best] + th.STEP_S * (before - after) / (2 * (before - 2 * residual + after))
-    return BestLag(float(seconds), residual, float(residuals[: _ZERO + 1].min()), cells)
+    sampling_error = min(1.0, math.sqrt(th.RESPONSE_BRIEF_CELLS / cells))
+    return BestLag(float(seconds), residual, float(residuals[: _ZERO + 1].min()), sampling_error)
 
 
-def with_response_delays(
-    found: list[Finding], state: Diagnosis, series: dict[str, Series], stored: Entries
-) -> list[Finding]:
+def with_response_delays(found: list[Finding], state: Diagnosis) -> list[Finding]:
     """`found`, with the delays that the search missed, was unsure of or could only estimate."""
     certain = {str(f.channel) for f in found if f.fails and f.code == "delay"}
-    for delay in _delays(state, series, stored, certain):
+    for delay in _delays(state, certain):
         if delay.fails or delay.channel not in certain:
             found = [*(f for f in found if f.key != delay.key), delay]
     return found
 
 
-def _delays(
-    state: Diagnosis, series: dict[str, Series], stored: Entries, certain: set[str]
-) -> Iterator[Finding]:
+def _delays(state: Diagnosis, certain: set[str]) -> Iterator[Finding]:
+    series, stored = state.series, state.stored
     skip = {name for f in state.constraints if f.violated for name in f.relation.channels}
     for best, *_ in state.faults:
         if best.delay and len(best.fault.channels) > 1:  # Together they measure it better.
@@ -133,14 +133,14 @@ def _delays(
         lag = _best_lag(model)
         if lag is None or lag.seconds < th.RESPONSE_MIN_DELAY_S:
             continue
-        if not _improves(lag, *th.RESPONSE_WARNING) or is_test_signal(series[name].values):
+        if not lag.improves(*th.RESPONSE_WARNING) or is_test_signal(series[name].values):
             continue
         message = (
             f"{name} has a delay: it is {lag.seconds:.2f} s late. Evidence: {model.label} leaves "
             f"{lag.residual_in_time:.2%} of it unexplained, and {lag.residual:.2%} once fixed."
         )
         shift = {"shift_s": round(stored[name].shift_s - lag.seconds, 2)}
-        fix = fix_line(name, stored[name], state.entries[name].model_copy(update=shift))
+        fix = fix_lines(stored, {name: state.entries[name].model_copy(update=shift)})
         if _is_certain(lag, max(update_period(series[name]), update_period(series["yaw_rate"]))):
             yield report("error", name, "delay", message, fix)
         else:
@@ -148,19 +148,10 @@ def _delays(
             yield report("warning", name, "delay", message, fix)
 
 
-def _sampling_error(lag: BestLag) -> float:
-    """One for a brief run, and falling with the square root of a longer one's length."""
-    return min(1.0, math.sqrt(th.RESPONSE_BRIEF_CELLS / lag.cells))
-
-
-def _improves(lag: BestLag, base: float, if_brief: float) -> bool:
-    return lag.residual_in_time / lag.residual >= base + if_brief * _sampling_error(lag)
-
-
 def _is_certain(lag: BestLag, period_s: float) -> bool:
     shortest_s = max(th.ERROR_DELAY_S, period_s)
     if lag.seconds > th.CLEAR_DELAY_PERIODS * period_s:
         shortest_s = th.RESPONSE_ERROR_DELAY_S
     needed = th.RESPONSE_SHORT_ERROR if lag.seconds < th.ERROR_DELAY_S else th.RESPONSE_ERROR
-    close = lag.residual * _sampling_error(lag) < th.RESPONSE_ERROR_RESIDUAL
-    return lag.seconds >= shortest_s and close and _improves(lag, *needed)
+    close = lag.residual * lag.sampling_error < th.RESPONSE_ERROR_RESIDUAL
+    return lag.seconds >= shortest_s and close and lag.improves(*needed)

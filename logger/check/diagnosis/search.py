@@ -16,7 +16,6 @@ from simlog.logger.check.diagnosis.delays import Delay, delays
 from simlog.logger.check.diagnosis.faults import Entries, Fault, scalings, swaps
 from simlog.logger.check.diagnosis.fixes import fixed_entry
 from simlog.logger.check.validation.fits import Fit, fit
-from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.physics import Validation, implausible_value
 from simlog.logger.check.validation.relations import Relation
 from simlog.schemas.channels import CHANNELS
@@ -46,17 +45,19 @@ class Trial:
     """The entries of its channels, with this fault and all earlier ones undone."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Diagnosis(Validation):
     """The faults that were found, and the run's validation and entries once they are undone."""
 
-    entries: Entries = field(default_factory=dict)
+    stored: Entries
+    """The entries as the run's mapping has them."""
+    entries: Entries
     faults: list[list[Trial]] = field(default_factory=list)
     """For each fault, the explanations that fit equally well, the best first."""
 
 
-def diagnose(grid: ChannelGrid, relations: tuple[Relation, ...], entries: Entries) -> Diagnosis:
-    state = Diagnosis(grid, entries=dict(entries))
+def diagnose(state: Diagnosis, relations: tuple[Relation, ...]) -> None:
+    """Add each fault to `state`, and undo it in its grid and entries."""
     for _ in range(th.MAX_FAULTS):
         state.validate(relations)
         trials = sorted([*_value_trials(state), *_delay_trials(state)], key=lambda t: t.score)
@@ -74,8 +75,7 @@ def diagnose(grid: ChannelGrid, relations: tuple[Relation, ...], entries: Entrie
             trial.entries = {c.channel: fixed_entry(c, state.entries, whole) for c in changes}
         state.faults.append(ties)
         state.grid = state.grid.changed(best.fault.changes)
-        state.entries |= best.entries
-    return state
+        state.entries = state.entries | best.entries
 
 
 def _value_trials(state: Diagnosis) -> Iterator[Trial]:

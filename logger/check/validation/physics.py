@@ -11,6 +11,7 @@ from simlog.logger.check.reporting import quantity, report
 from simlog.logger.check.validation.fits import Fit, fit
 from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.relations import Relation
+from simlog.logger.signals.timeline import Series
 from simlog.schemas.findings import Finding
 
 _KEY_CHANNELS = ("ax", "ay", "vx", "speed", "yaw_rate", "roll", "pitch", "sideslip", *STEERING)
@@ -19,6 +20,8 @@ _KEY_CHANNELS = ("ax", "ay", "vx", "speed", "yaw_rate", "roll", "pitch", "sidesl
 
 @dataclass
 class Validation:
+    series: dict[str, Series]
+    """The samples that the grid was built from."""
     grid: ChannelGrid
     fits: dict[Relation, Fit] = field(default_factory=dict)
     implausible: dict[str, float] = field(default_factory=dict)

@@ -60,9 +60,7 @@ def _contradictions(name: str, grid: ChannelGrid) -> Iterator[tuple[str, str]]:
             yield "ay", "corners"
 
 
-def check_constants(
-    state: Validation, series: dict[str, Series], skip: set[str]
-) -> Iterator[Finding]:
+def check_constants(state: Validation, skip: set[str]) -> Iterator[Finding]:
     """Tell dead sensors from channels that are rightly constant or not modelled."""
     grid, dead = state.grid, set[str]()
     for name, value in grid.constants.items():
@@ -74,7 +72,7 @@ def check_constants(
         imu_dead = {"ax", "ay"} <= grid.constants.keys() and dead & {"ax", "ay"}
         if contradictions := list(_contradictions(name, grid)):
             other, action = contradictions[0]
-            real = not all(is_test_signal(series[n].values) for n, _ in contradictions)
+            real = not all(is_test_signal(state.series[n].values) for n, _ in contradictions)
             indications = (real, value == 0, state.is_vehicle())
             severity = "error" if sum(indications) >= 2 else "warning"
             message = f"{throughout}, although {other} shows that the car {action}: a dead sensor?"
@@ -89,11 +87,9 @@ def check_constants(
         yield report(severity, name, code, message, fix)
 
 
-def check_plateaus(
-    state: Validation, series: dict[str, Series], skip: set[str]
-) -> Iterator[Finding]:
+def check_plateaus(state: Validation, skip: set[str]) -> Iterator[Finding]:
     """Find stretches in which a channel keeps exactly one value, although the motion changes."""
-    grid, constraints = state.grid, state.constraints
+    grid, series, constraints = state.grid, state.series, state.constraints
     long_run = len(grid.moments) * th.STEP_S > th.DILUTED_RUN_S
     for name in (*_MAY_STICK, *STEERING_ANGLES):
         if name not in series or name in skip or name in grid.constants:
