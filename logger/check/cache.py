@@ -1,7 +1,6 @@
 """A run's stored findings, valid until its files, its mapping or the check's code change."""
 
 import os
-import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,7 +10,6 @@ from pydantic import TypeAdapter
 
 from simlog import schemas
 from simlog.logger import check, signals
-from simlog.logger.fs.atomic import rename
 from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.findings import Finding
@@ -63,13 +61,9 @@ def load(reader: RunReader) -> list[Finding] | None:
 
 
 def store(reader: RunReader, found: list[Finding]) -> None:
-    """Not synced to disk: findings that a power cut corrupts are only computed again."""
+    """Neither atomic nor synced: a partial file fails its digest, and is only computed again."""
     path, content = Path(cache_path(reader.folder)), _FINDINGS.dump_json(found)
-    temporary = path.with_name(uuid.uuid4().hex)
-    try:
+    with suppress(OSError):
         path.parent.mkdir(exist_ok=True)
-        temporary.write_bytes(_digest(reader, content) + b"\n" + content)
-        rename(temporary, path)
-    except OSError:
-        with suppress(OSError):
-            temporary.unlink()
+        path.unlink(missing_ok=True)  # It may be a link, or another user's file.
+        path.write_bytes(_digest(reader, content) + b"\n" + content)
