@@ -86,22 +86,21 @@ def check_runs(
         raise SimlogError(f"{logs} holds no runs.", "Import some, or name another with --logs.")
     found: list[Finding] = []
     for done, (run, result) in enumerate(zip(chosen, each_run(_check, chosen), strict=True), 1):
-        name = run.id if isinstance(run, Run) else run.name
-        found += _damaged(name, result) if isinstance(result, SimlogError) else result
+        if isinstance(result, SimlogError):
+            name = run.id if isinstance(run, Run) else run.name
+            message = f"{result.problem} {result.remedy or RESTORE}"
+            found.append(Finding(run=name, severity="error", code="damaged", message=message))
+        else:
+            found += result
         progress("Checking", done, len(chosen))
     return found
 
 
-def _check(run: Run) -> list[Finding]:
+def _check(run: Run) -> list[Finding] | SimlogError:
     try:
         return findings(run.reader.copy())
     except SimlogError as error:
-        return _damaged(run.id, error)
-
-
-def _damaged(run: str, error: SimlogError) -> list[Finding]:
-    message = f"{error.problem} {error.remedy or RESTORE}"
-    return [Finding(run=run, severity="error", code="damaged", message=message)]
+        return error
 
 
 def waive(
