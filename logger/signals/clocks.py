@@ -203,9 +203,8 @@ def time_base(reader: RunReader) -> TimeBase:
     """The run's clock: the mapping's, or else the automatic choice."""
     automatic = reader.manifest.time or choose_clock(reader)
     chosen = reader.manifest.mapping.time
-    if chosen is None or chosen.clock in (None, automatic.clock):
+    if chosen is None or chosen.clock is None or chosen.clock == automatic.clock:
         return automatic
-    assert chosen.clock is not None
     return TimeBase(clock=chosen.clock, reason="set by the mapping", reference=clock_stream(reader))
 
 

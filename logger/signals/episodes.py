@@ -131,34 +131,25 @@ def arrival_order(receive: Ints) -> Ints:
     return Jumps.find(receive).arrivals(receive)
 
 
-@dataclass(frozen=True)
-class Stamps:
-    """The rows of one stream that have a time, in arrival order."""
+def assign_episodes(times: dict[str, Ints], arrivals: dict[str, Ints]) -> dict[str, Ints]:
+    """Each row's episode, with the same numbers in all streams. Empty if no clock is ever reset.
 
-    time: Ints
-    arrival: Ints | None
-
-
-def assign_episodes(streams: dict[str, Stamps]) -> dict[str, Ints | None]:
-    """Each row's episode, with the same numbers in all streams. None means all in episode 0.
-
-    A slow or late stream misses some resets, so streams are matched by when their rows arrived.
+    A slow or late stream misses some resets, so streams are matched by when their rows arrived,
+    if `arrivals` has that for all of them. Rows are in arrival order, and each has a time.
     """
-    resets = {name: find_resets(stamps.time) for name, stamps in streams.items()}
+    resets = {name: find_resets(time) for name, time in times.items()}
     counts = {len(found) for found in resets.values()}
     if counts <= {0}:
-        return dict.fromkeys(streams)
-    arrivals = {name: s.arrival for name, s in streams.items() if s.arrival is not None}
-    if len(counts) == 1 or len(arrivals) < len(streams):
-        return {name: count_resets(resets[name], len(s.time)) for name, s in streams.items()}
+        return {}
+    episodes = {name: count_resets(resets[name], len(time)) for name, time in times.items()}
+    if len(counts) == 1 or len(arrivals) < len(times):
+        return episodes
 
-    edges, crossed = _edges(streams, arrivals, resets)
-    episodes: dict[str, Ints | None] = {}
-    for name, arrival in arrivals.items():
-        stretch = count_resets(resets[name], len(arrival))
+    edges, crossed = _edges(times, arrivals, resets)
+    for name, stretch in episodes.items():
         own = np.array(crossed[name], np.int64)
         earliest, latest = np.append(0, own + 1), np.append(own, len(edges))
-        estimate = _by_arrival(streams[name].time, arrival, edges)
+        estimate = _by_arrival(times[name], arrivals[name], edges)
         episodes[name] = np.clip(estimate, earliest[stretch], latest[stretch])
     return episodes
 
@@ -173,16 +164,16 @@ class _Edge(NamedTuple):
 
 
 def _edges(
-    streams: dict[str, Stamps], arrivals: dict[str, Ints], resets: dict[str, Ints]
+    times: dict[str, Ints], arrivals: dict[str, Ints], resets: dict[str, Ints]
 ) -> tuple[list[_Edge], dict[str, list[int]]]:
     """The fewest edges that explain every stream's resets, and which each stream crosses."""
     observed = []
     for name, rows in resets.items():
-        arrival, time = arrivals[name], streams[name].time
+        arrival, time = arrivals[name], times[name]
         around = np.stack([arrival[rows], time[rows], arrival[rows - 1], time[rows - 1]], axis=1)
         observed += [(_Edge(*values), name) for values in around.tolist()]
     edges: list[_Edge] = []
-    crossed: dict[str, list[int]] = {name: [] for name in streams}
+    crossed: dict[str, list[int]] = {name: [] for name in times}
     for reset, name in sorted(observed):
         unused = crossed[name][-1] + 1 if crossed[name] else 0
         index = max(bisect_left(edges, reset.before, key=lambda edge: edge.after), unused)

@@ -12,21 +12,16 @@ PIECE = 32
 """The number of pictures in a batch."""
 
 
-def _picture_batches(reader: RunReader) -> Iterator[pa.Array]:
-    (binding,) = (bound for bound in bindings(reader) if bound.name == "frame")
-    for batch in reader.batches(binding.stream, [binding.fields[0].column]):
-        yield batch.column(0).cast(pa.binary())
-
-
 def each_picture(reader: RunReader, wanted: Ints) -> Iterator[bytes | None]:
     """The pictures of these rows of the frame stream, in one pass over it."""
-    batches, read = _picture_batches(reader), 0
+    (binding,) = (bound for bound in bindings(reader) if bound.name == "frame")
+    batches, read = reader.batches(binding.stream, [binding.fields[0].column]), 0
     pending: dict[int, bytes | None] = {}
     order = wanted.tolist()
     needed = set(order)
     for row in order:
         while row >= read:
-            batch = next(batches)
+            batch = next(batches).column(0).cast(pa.binary())
             rows = needed.intersection(range(read, read + len(batch)))
             pending |= {index: batch[index - read].as_py() for index in rows}
             read += len(batch)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from simlog.logger.signals.clocks import RECEIVE, StreamClock
-from simlog.logger.signals.episodes import NO_TIME, Stamps, assign_episodes, find_resets
+from simlog.logger.signals.episodes import NO_TIME, assign_episodes, find_resets
 from simlog.logger.signals.fields import Binding, Floats, Ints, bindings, invalid_bindings
 from simlog.logger.signals.mounting import needed_for, to_car
 from simlog.logger.signals.timeline import Series as Series
@@ -170,26 +170,26 @@ def order_rows(
         stream: np.flatnonzero(time != NO_TIME) if time.min() == NO_TIME else slice(None)
         for stream, time in times.items()
     }
-    episodes: dict[str, Ints | None] = dict.fromkeys(times)
+    episodes: dict[str, Ints] = {}
     if not all(in_order.values()) or clock.reference is not None:
-        stamps = {stream: Stamps(time[timed[stream]], None) for stream, time in times.items()}
-        restarts = any(len(find_resets(stamp.time)) for stamp in stamps.values())
+        stamps, arrivals = {stream: time[timed[stream]] for stream, time in times.items()}, {}
+        restarts = any(len(find_resets(time)) for time in stamps.values())
         needs_arrivals = restarts or clock.reference is not None
         for stream, time in times.items():
             if needs_arrivals and RECEIVE in reader.columns(stream):
                 arrival = clock.arrivals(stream)
                 if restarts and arrival.min() == NO_TIME:
                     timed[stream] = np.flatnonzero((time != NO_TIME) & (arrival != NO_TIME))
-                stamps[stream] = Stamps(time[timed[stream]], arrival[timed[stream]])
-        if clock.reference is not None and clock.reference not in stamps:
-            stamps[clock.reference] = Stamps(clock.ticks.time, clock.ticks.arrival)
-        episodes = assign_episodes(stamps)
+                stamps[stream], arrivals[stream] = time[timed[stream]], arrival[timed[stream]]
+        if (reference := clock.reference) is not None and reference not in stamps:
+            stamps[reference], arrivals[reference] = clock.ticks.time, clock.ticks.arrival
+        episodes = assign_episodes(stamps, arrivals)
 
     ordered = {}
     for stream, all_times in times.items():
-        rows, episode = timed[stream], episodes[stream]
+        rows = timed[stream]
         time = all_times[rows]
-        timeline = Timeline(time, np.zeros(len(time), np.int64) if episode is None else episode)
+        timeline = Timeline(time, episodes[stream] if episodes else np.zeros(len(time), np.int64))
         faults = Timing(untimed=len(all_times) - len(time))
         if not in_order[stream]:
             same_episode = timeline.episode[1:] == timeline.episode[:-1]

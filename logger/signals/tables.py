@@ -57,11 +57,9 @@ def channel_table(
         aligned = align(series, max(signals.timelines.values(), key=len), None)
     else:
         raise SimlogError(f"run {run} has no mapped rows yet.", "Try again in a moment.")
+    moments = aligned.moments
     fields = [pa.field("t_ns", pa.int64()), pa.field("episode", pa.int32())]
-    arrays = [
-        from_numpy(aligned.moments.time),
-        from_numpy(aligned.moments.episode.astype(np.int32)),
-    ]
+    arrays = [from_numpy(moments.time), from_numpy(moments.episode.astype(np.int32))]
     fields += [channel_field(name) for name in series]
     arrays += [channel_array(name, values) for name, values in aligned.values.items()]
     return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simlog.logger.signals.episodes import Stamps, assign_episodes
+from simlog.logger.signals.episodes import assign_episodes
 from support.runs import WALL, clock, ns, ros, sim, store, ticks
 
 T = ticks(10)
@@ -115,15 +115,17 @@ def test_streams_agree_on_episodes_whatever_their_rates_and_delays(seed, count):
     rng = np.random.default_rng(seed)
     lengths = rng.uniform(1.5, 8, count)
     starts = np.r_[0, np.cumsum(lengths + rng.choice([0.01, 2], count))]
-    streams, truth = {}, {}
+    times, arrivals, truth = {}, {}, {}
     for name, hz in enumerate([100, *rng.choice([2, 10, 50], 3)]):
         present = [e for e in range(count) if name == 0 or rng.random() < 0.7] or [0]
         parts = [np.arange(0.02, lengths[e] - 0.02, 1 / hz) for e in present]
         truth[name] = np.repeat(present, [len(part) for part in parts])
         time = np.concatenate(parts)
-        streams[name] = Stamps(ns(time), ns(time + starts[truth[name]] + rng.uniform(0, 0.001)))
-    for name, episodes in assign_episodes(streams).items():
-        assert np.array_equal(episodes, truth[name])
+        times[name] = ns(time)
+        arrivals[name] = ns(time + starts[truth[name]] + rng.uniform(0, 0.001))
+    episodes = assign_episodes(times, arrivals)
+    for name in truth:
+        assert np.array_equal(episodes[name], truth[name])
 
 
 def test_many_short_episodes_keep_their_header_stamps(logs):
@@ -144,6 +146,6 @@ def test_a_fast_simulators_camera_stays_in_its_episodes_although_it_misses_one(a
     time, episode = np.tile(ns(ticks(2.99)), 3), np.repeat([0, 1, 2], 300)
     arrival, filmed = 10_000 * np.arange(900), (np.arange(900) % 10 == 0) & (episode != absent)
     found = assign_episodes(
-        {"state": Stamps(time, arrival), "camera": Stamps(time[filmed], arrival[filmed] + 1)}
+        {"state": time, "camera": time[filmed]}, {"state": arrival, "camera": arrival[filmed] + 1}
     )
     assert found["camera"].tolist() == episode[filmed].tolist()
