@@ -2,9 +2,9 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,7 @@ class Coverage:
     """The log's seconds in each bin, counted in steps of speed and of ay."""
     covered: set[Bin]
     car: str
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
     @property
     def holes(self) -> list[Hole]:
@@ -157,9 +157,8 @@ def coverage(
     chosen = [open_run(run, logs) for run in runs]
     if not chosen:
         used = {run.id for run in manifest.runs}
-        chosen = [
-            run for run in list_runs(logs).runs if run.id not in used and not run.manifest.cell
-        ]
+        real = [run for run in list_runs(logs).runs if not run.manifest.cell]
+        chosen = [run for run in real if run.id not in used]
     if not chosen:
         raise SimlogError(
             f"{logs} holds no log but those of the dataset and of sweeps.",
@@ -170,16 +169,14 @@ def coverage(
     rate, step_s = Rate(manifest.rate_hz, manifest.lookahead), 1 / manifest.rate_hz
     notes: list[str] = []
     visited: Counter[Bin] = Counter()
-    tallies: dict[str, list[tuple[float, float, int, int]]] = {}
+    tallies: dict[str, list[tuple[float, float, int, int]]] = defaultdict(list)
     for run in chosen:
         values = _valid_channels(run, {*ranges, *_MOTION}, rate, notes)
         visited.update(bin_seconds(values, step_s))
         for name in values.keys() & ranges.keys():
             if len(known := values[name][np.isfinite(values[name])]):
                 beyond = np.count_nonzero((known < ranges[name].min) | (known > ranges[name].max))
-                tallies.setdefault(name, []).append(
-                    (known.min(), known.max(), int(beyond), len(known))
-                )
+                tallies[name].append((known.min(), known.max(), int(beyond), len(known)))
         entry = run.manifest.mapping.channels.get("ay")
         if entry and manifest.gravity not in (None, entry.gravity):
             notes.append(f"Only one of run {run.id} and the dataset includes gravity.")
@@ -189,16 +186,15 @@ def coverage(
         span, share = (float(min(lows)), float(max(highs))), sum(beyond_counts) / sum(counts)
         channels.append(ChannelRange(name, span, (ranges[name].min, ranges[name].max), share))
 
-    train = opened.read(
-        "train", [name for name in _MOTION if name in manifest.channels] or ["t_ns"]
-    )
+    motion = [name for name in _MOTION if name in manifest.channels]
+    train = opened.read("train", motion or ["t_ns"])
     spent = bin_seconds({name: train[name].to_numpy() for name in train.columns}, step_s)
     if not (spent and visited):
         side = "log" if spent else "dataset"
         notes.append(f"The {side} needs speed or vx, and ay or yaw_rate, for speed against ay.")
         visited.clear()
     if not channels and not visited:
-        raise SimlogError("the runs and the dataset share no sound channel.", " ".join(notes))
+        raise SimlogError("the runs and the dataset share no valid channel.", " ".join(notes))
     cars = Counter(str(run.tags.get("car")) for run in manifest.runs if run.source == "builtin")
     car = cars.most_common(1)[0][0] if cars else "compact"
     return Coverage([run.id for run in chosen], channels, dict(visited), _filled(spent), car, notes)
@@ -213,19 +209,15 @@ def filling_cells(report: Coverage, car: str | None = None) -> tuple[list[Cell],
     cells = []
     for speed in sorted({speed for speed, _ in wanted}):
         if missing := {at for at in wanted if at[0] == speed}:
-            for cell, reached in _sine_sweeps(
-                name, speed, max(max(ay + 1, -ay) for _, ay in missing)
-            ):
+            steps = max(max(ay + 1, -ay) for _, ay in missing)
+            for cell, reached in _sine_sweeps(name, speed, steps):
                 if reached & missing:
                     cells.append(cell)
                     wanted -= reached
                     missing -= reached
                 if not missing:
                     break
-    holes = report.holes
-    return cells, [
-        h for h in holes if (h.speed_kph // SPEED_STEP_KPH, round(h.ay / AY_STEP)) in wanted
-    ]
+    return cells, replace(report, covered=report.visited.keys() - wanted).holes
 
 
 def _sine_sweeps(car_name: str, speed: int, steps: int) -> Iterable[tuple[Cell, set[Bin]]]:
@@ -259,10 +251,7 @@ def write_grid(cells: list[Cell], out: str | Path, force: bool = False) -> None:
         # A grid looks for a car's file beside itself.
         file = Path(str(cell["car"]))
         keys = cell | {"car": str(file.resolve())} if file.is_file() else cell
-        lines += [
-            "",
-            "[[cases]]",
-            *(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in keys.items()),
-        ]
+        lines += ["", "[[cases]]"]
+        lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
     with output_file(Path(out), force) as temporary:
         temporary.write_text("\n".join(lines) + "\n", encoding="utf-8")
