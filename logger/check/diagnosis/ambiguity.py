@@ -21,7 +21,7 @@ def other_cause(trial: Trial, state: Diagnosis) -> str:
     fault, repairs, grid = trial.fault, trial.repairs, state.grid
     names, factor = set(fault.channels), abs(fault.changes[0].gain)
     kinematic = [repair for repair in repairs if repair.relation.kinematic]
-    only_ay = [repair.relation.topic for repair in repairs] == ["ay"]
+    only_ay = [repair.relation.subject for repair in repairs] == ["ay"]
     if only_ay and "ay" in grid.with_gravity and math.isclose(factor, MPH.in_si):
         return "A banked track may look the same."
     if _may_be_test_signal(trial, state):
@@ -71,7 +71,7 @@ def _may_be_test_signal(trial: Trial, state: Diagnosis) -> bool:
 def _may_be_spin(repair: Repair) -> bool:
     """A spin is brief, and a factor makes up for the missing sideslip only roughly."""
     relation, before, after = repair
-    if relation.topic not in ("ax", "ay") or {"vy", "sideslip"} & set(relation.minor):
+    if relation.subject not in ("ax", "ay") or {"vy", "sideslip"} & set(relation.minor):
         return False
     return after.both_s < th.LONG_EVIDENCE_S and after.misfit > th.SPIN_RATIO * before.misfit
 
@@ -95,7 +95,7 @@ def _other_cause_of_delay(delay: Delay, state: Diagnosis, evidence_s: float) -> 
         return "A sensor's own filter may account for that much."
     if shift_s < period_s:
         return "That is less than the time between its readings."
-    if all(lag.relation.topic in ("wheel", "free_axle") for lag in sure):
+    if all(lag.relation.subject in ("wheel", "free_axle") for lag in sure):
         return "A sensor's position, a slide or the car's own response may account for it."
     return ""
 
@@ -104,7 +104,7 @@ def _other_cause_of_empirical(trial: Trial, grid: ChannelGrid) -> str:
     """For a fault that only empirical relations detect."""
     fault, speed = trial.fault, np.zeros(1) if grid.speed is None else grid.speed
     best = min((repair.after for repair in trial.repairs), key=lambda result: result.misfit)
-    topics = {repair.relation.topic for repair in trial.repairs}
+    subjects = {repair.relation.subject for repair in trial.repairs}
     measured, expected = best.relation.sides(grid)
     smaller_peak = min(np.nanmax(expected), -np.nanmin(expected))
     both_ways = smaller_peak > th.BOTH_WAYS_SHARE * np.nanmax(np.abs(expected))
@@ -112,17 +112,17 @@ def _other_cause_of_empirical(trial: Trial, grid: ChannelGrid) -> str:
     full_size = fault.channels == ("road_wheel_angle",) and np.nanmax(speed) > th.MODEL_CAR_SPEED
     if fault.unlikely_unit and len(trial.repairs) < 2 and not full_size:
         return "An unusual vehicle may look the same."
-    if topics == {"attitude"} and not (
+    if subjects == {"attitude"} and not (
         both_ways and best.misfit < th.BANKING_MISFIT and _follows_corrections(measured, expected)
     ):
         return "A banked or hilly road may look the same."
-    steering_sign = fault.code == "sign" and topics == {"turning"}
+    steering_sign = fault.code == "sign" and subjects == {"turning"}
     has_sideslip = grid.values.keys() & {"vy", "sideslip"} - grid.constants.keys()
     hard_turn = np.nanmax(np.abs(measured * speed)) > th.DRIFT_AY
     if steering_sign and hard_turn and not both_ways and not has_sideslip:
         return "A long drift on opposite lock may look the same."
     swapped_wheels = fault.code == "swap" and set(fault.channels) <= set(WHEELS)
-    if swapped_wheels and len(topics) == 1 and not both_ways:
+    if swapped_wheels and len(subjects) == 1 and not both_ways:
         return "A slipping inner wheel may look the same."
     return ""
 

@@ -25,7 +25,7 @@ def check_gravity(state: Diagnosis) -> Iterator[Finding]:
         return
     for relation, before in state.fits.items():
         name = relation.channels[0]
-        has_tilt = {"ax": "pitch", "ay": "roll"}.get(relation.topic) in relation.minor
+        has_tilt = {"ax": "pitch", "ay": "roll"}.get(relation.subject) in relation.minor
         poor = before.misfit > th.GRAVITY_MISFIT and before.either_s > th.GRAVITY_EVIDENCE_S
         if not (has_tilt and poor):
             continue

@@ -116,7 +116,7 @@ def _would_violate(fault: Fault, constraints: list[Relation]) -> bool:
     return any(
         len(names.intersection(relation.channels)) == 1 and names & set(relation.channels[:2])
         for relation in constraints
-        if relation.topic != "speed" or fault.code == "unit"  # Speed has no sign or direction.
+        if relation.subject != "speed" or fault.code == "unit"  # Speed has no sign or direction.
     )
 
 

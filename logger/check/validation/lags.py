@@ -56,8 +56,8 @@ class Lag(NamedTuple):
     @property
     def surely_late(self) -> bool:
         relation, close = self.relation, self.residual < th.SURELY_LATE_RESIDUAL
-        speeds = relation.topic in ("speed", "wheel", "free_axle") and "speed" in relation.channels
-        if speeds or "x" in relation.channels:
+        compares_speeds = relation.subject in ("speed", "wheel", "free_axle")
+        if "x" in relation.channels or (compares_speeds and "speed" in relation.channels):
             # Speeds and positions fit very closely, and an unmeasured slide looks like a lag.
             close = self.residual < th.SURELY_LATE_TRAVEL_RESIDUAL and bool(relation.minor)
         limit = th.SURELY_LATE_RATIO[relation.kind] * self.residual_with_lever_arm

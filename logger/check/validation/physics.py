@@ -67,7 +67,7 @@ def implausible_value(name: str, grid: ChannelGrid) -> float | None:
 
 def wheels_in_kph(state: Validation) -> Iterator[Finding]:
     """A wheel of 0.278 m turns as many radians in a second as it goes kilometres in an hour."""
-    wheels = {r.channels[0]: result for r, result in state.fits.items() if r.topic == "wheel"}
+    wheels = {r.channels[0]: result for r, result in state.fits.items() if r.subject == "wheel"}
     if not wheels or not all(result.holds for result in wheels.values()):
         return
     radius = np.median([result.ratio for result in wheels.values()])

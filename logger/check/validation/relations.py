@@ -14,7 +14,7 @@ from simlog.logger.check.validation.motion import Motion, finite_mean, only_wher
 from simlog.logger.signals.fields import Floats
 
 Sides = tuple[Floats, Floats]
-Topic = Literal["ax", "ay", "speed", "turning", "wheel", "free_axle", "attitude", "other"]
+Subject = Literal["ax", "ay", "speed", "turning", "wheel", "free_axle", "attitude", "other"]
 """What a relation describes, for the rules that apply only to some relations."""
 
 
@@ -29,7 +29,7 @@ class Relation:
     sides: Callable[[ChannelGrid], Sides]
     tolerance: th.Tolerance
     kind: th.Kind = "kinematic"
-    topic: Topic = "other"
+    subject: Subject = "other"
     minor: tuple[str, ...] = ()
     """Channels that contribute only small terms."""
     lever_arm_lags: bool = False
@@ -115,7 +115,7 @@ def _accelerations(car: Motion) -> Iterator[Relation]:
         main = ("ay", *car.yaw_rate_from, speed)
         yield Relation(
             "ay", product, main, lateral, th.LATERAL if car.vy_from else th.LATERAL_WITHOUT_VY,
-            topic="ay", minor=car.vy_from + car.first("roll"),
+            subject="ay", minor=car.vy_from + car.first("roll"),
             lever_arm_lags=not car.vy_from, lever_arm_term=tangential,
         )  # fmt: skip
         if car.vy_from:
@@ -126,7 +126,7 @@ def _accelerations(car: Motion) -> Iterator[Relation]:
     if "ax" in car.names:
         yield Relation(
             "ax", f"the rate of {speed}", ("ax", speed), longitudinal, th.LONGITUDINAL,
-            topic="ax", minor=car.vy_from + car.yaw_rate_from + car.first("pitch"),
+            subject="ax", minor=car.vy_from + car.yaw_rate_from + car.first("pitch"),
             lever_arm_term=centrifugal if car.yaw_rate_from else None,
         )  # fmt: skip
 
@@ -189,7 +189,7 @@ def _travel(car: Motion) -> Iterator[Relation]:
 
     if {"speed", "vx"} <= car.names:
         yield Relation(
-            "speed", "vx", ("speed", "vx"), speed, th.SPEED, topic="speed", minor=car.vy_from
+            "speed", "vx", ("speed", "vx"), speed, th.SPEED, subject="speed", minor=car.vy_from
         )
     if {"sideslip", "vx", "vy"} <= car.names:
         yield Relation("sideslip", "atan(vy / vx)", ("sideslip", "vy", "vx"), sideslip, th.SIDESLIP)
@@ -237,7 +237,7 @@ def _steering(car: Motion) -> Iterator[Relation]:
             yield Relation(
                 f"the turn rate from {turn[0]}", f"{car.vx_from[0]} x {name}",
                 (name, *turn, *car.vx_from), partial(turning, name), tolerance, "empirical",
-                topic="turning", minor=car.vy_from, lever_arm_lags=turn == ("ay",),
+                subject="turning", minor=car.vy_from, lever_arm_lags=turn == ("ay",),
             )  # fmt: skip
     for pair, tolerance in th.STEERING_RATIOS.items():
         if car.names.issuperset(pair):
@@ -281,7 +281,7 @@ def _wheels(car: Motion) -> Iterator[Relation]:
         # One axle rolls almost without slip, so it shows a delay of the speed.
         yield Relation(
             speed, "the free-rolling axle", (speed,), free_axle, th.FREE_AXLE, "empirical",
-            topic="free_axle", minor=WHEELS, detects=(),
+            subject="free_axle", minor=WHEELS, detects=(),
         )  # fmt: skip
     for left, right in AXLES:
         if {left, right} <= car.names and car.yaw_rate_from:
@@ -309,7 +309,7 @@ def _body(car: Motion) -> Iterator[Relation]:
     if "roll" in car.names and ay_from:
         yield Relation(
             "roll", " x ".join(ay_from), ("roll", *ay_from), lambda grid: (grid["roll"], ay(grid)),
-            th.ROLL, "empirical", topic="attitude", lever_arm_lags=True,
+            th.ROLL, "empirical", subject="attitude", lever_arm_lags=True,
         )  # fmt: skip
         # Banking and hills change slowly, so they matter less to rates.
         yield Relation(
@@ -319,13 +319,13 @@ def _body(car: Motion) -> Iterator[Relation]:
     if {"z", "pitch"} <= car.names and car.vx_from:
         yield Relation(
             "the rate of z", f"{car.vx_from[0]} x pitch", ("pitch", "z"), climb, th.CLIMB,
-            "empirical", topic="attitude", minor=car.vx_from, weak=True,
+            "empirical", subject="attitude", minor=car.vx_from, weak=True,
         )  # fmt: skip
     if "pitch" in car.names and ax_from:
         yield Relation(
             "the rate of pitch", "the braking jerk", ("pitch",),
             lambda grid: (grid.rates["pitch"], -slope(ax(grid))), th.DIVE, "empirical",
-            topic="attitude", minor=ax_from, weak=True,
+            subject="attitude", minor=ax_from, weak=True,
         )  # fmt: skip
     if {"throttle", "brake"} <= car.names and ax_from:
         yield Relation(
