@@ -244,6 +244,11 @@ class Mapping(UserModel):
             invalid=self.invalid | other.invalid,
         )
 
+    @property
+    def with_gravity(self) -> list[str]:
+        """The accelerations that include gravity."""
+        return [name for name, entry in self.channels.items() if entry and entry.gravity]
+
     def time_of(self, stream: str) -> TimeSource | None:
         """A stream's own time source, or else the run's, if this mapping has either."""
         own = self.streams.get(stream)

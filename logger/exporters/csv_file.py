@@ -39,10 +39,6 @@ def write_csv(
             table(batch).write_csv(file, include_header=False)
 
 
-def _as_title(name: str) -> str:
-    return re.sub(_FORMULA, r"'\1", name)
-
-
 def _saved(pictures: pa.Array, folder: Path) -> pa.Array:
     """Files are named by their content, so none can take the place of another."""
     folder.mkdir(exist_ok=True)
@@ -58,7 +54,8 @@ def _saved(pictures: pa.Array, folder: Path) -> pa.Array:
 
 
 def _cells(name: str, column: pa.Array) -> pl.Series:
-    name, item = _as_title(name), getattr(column.type, "value_type", pa.null())
+    name = re.sub(_FORMULA, r"'\1", name)
+    item = getattr(column.type, "value_type", pa.null())
     if pa.types.is_floating(item) or pa.types.is_integer(item):
         items = pl.Series(name, column).cast(pl.List(pl.String))
         listed = items.list.eval(pl.element().fill_null("null")).list.join(", ")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from simlog.logger.fs.outputs import output_file
 from simlog.logger.runs.catalog import open_run
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.clocks import SIM
+from simlog.logger.signals.pictures import each_picture
 from simlog.logger.signals.tables import channel_table, simulation_times
 from simlog.schemas.errors import UsageError
 from simlog.schemas.exports import EXPORT_KEY
@@ -21,7 +22,7 @@ from simlog.schemas.exports import EXPORT_KEY
 FORMATS = (".parquet", ".csv", ".mcap")
 _MADE_BY = b"simlog.run"
 _BATCH_ROWS = 2**18
-_PIECES_OF_PICTURES = 8
+_BATCH_PICTURES = 256
 
 Batches = tuple[pa.Schema, Iterable[pa.RecordBatch]]
 
@@ -64,7 +65,7 @@ def export_run(
             schema, batches = _rows(run, stream, table)
             if stream is None:
                 frames = temporary.with_name(f"{temporary.stem}_frames")
-                write_csv(temporary, schema, batches, _with_gravity(run), frames)
+                write_csv(temporary, schema, batches, run.manifest.mapping.with_gravity, frames)
             else:
                 write_csv(temporary, schema, batches)
         else:
@@ -72,18 +73,12 @@ def export_run(
     return run.reader.info(str(stream)).rows if table is None else len(table)
 
 
-def _with_gravity(run: Run) -> list[str]:
-    return [
-        name for name, entry in run.manifest.mapping.channels.items() if entry and entry.gravity
-    ]
-
-
 def _import_hints(run: Run, stream: str | None, columns: Sequence[str]) -> str:
     """Whether the run is simulated, and the mapping of the exported table."""
-    mapping, with_gravity = run.manifest.mapping, _with_gravity(run)
+    mapping = run.manifest.mapping
     time: dict[str, object] | None = {"from": "t_ns"}
     channels: dict[str, object] = {
-        name: {"from": name, "gravity": name in with_gravity}
+        name: {"from": name, "gravity": name in mapping.with_gravity}
         for name in columns[2:]
         if name != "frame"
     }
@@ -112,41 +107,34 @@ def _rows(run: Run, stream: str | None, table: pa.Table | None) -> Batches:
 
 def _stream_batches(run: Run, stream: str) -> Batches:
     schema, times = run.reader.schema(stream), simulation_times(run.reader, stream)
+    if times is None:
+        return schema, run.reader.batches(stream)
 
     def batches() -> Iterator[pa.RecordBatch]:
         done = 0
         for batch in run.reader.batches(stream):
-            yield (
-                batch if times is None else batch.append_column(SIM, times.slice(done, len(batch)))
-            )
+            yield batch.append_column(SIM, times.slice(done, len(batch)))
             done += len(batch)
 
-    return schema if times is None else schema.append(pa.field(SIM, pa.int64())), batches()
+    return schema.append(pa.field(SIM, pa.int64())), batches()
 
 
 def _with_pictures(run: Run, table: pa.Table) -> Batches:
     """`frame` holds each picture in the first row that shows it, and is null in the others."""
-    from simlog.logger.signals.pictures import pictures
-
     place = table.schema.get_field_index("frame")
     field = table.schema.field(place).with_type(pa.binary())
     shown = to_numpy(table["frame"].fill_null(-1))
-    firsts = np.sort(np.unique(shown, return_index=True)[1])
-    firsts = firsts[shown[firsts] >= 0]
+    is_first = np.zeros(len(table), np.bool_)
+    is_first[np.unique(shown, return_index=True)[1]] = True
+    is_first &= shown >= 0
 
     def batches() -> Iterator[pa.RecordBatch]:
-        pieces, start, done = pictures(run.reader, shown[firsts]), 0, 0
-        while start < len(table):
-            images = pa.concat_arrays(
-                [pa.nulls(0, field.type), *islice(pieces, _PIECES_OF_PICTURES)]
-            )
-            rows, done = firsts[done : done + len(images)], done + len(images)
-            end = int(firsts[done]) if done < len(firsts) else len(table)
-            picks = np.full(end - start, -1)
-            picks[rows - start] = np.arange(len(rows))
-            column = images.take(pa.array(picks, mask=picks < 0))
+        pictures = each_picture(run.reader, shown[is_first])
+        cuts = np.flatnonzero(is_first)[_BATCH_PICTURES::_BATCH_PICTURES]
+        for start, end in pairwise([0, *cuts, len(table)]):
+            images = [next(pictures) if first else None for first in is_first[start:end].tolist()]
+            column = pa.array(images, pa.binary())
             yield from table[start:end].set_column(place, field, column).to_batches(_BATCH_ROWS)
-            start = end
 
     return table.schema.set(place, field), batches()
 

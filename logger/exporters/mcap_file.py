@@ -4,9 +4,8 @@ import json
 import keyword
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +23,16 @@ from simlog.logger.ros.rows import (
     small_batches,
     stored_type,
 )
+from simlog.logger.ros.standard_messages import encode
 from simlog.logger.ros.topics import RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.clocks import StreamClock, to_times
 from simlog.logger.signals.pictures import pictures
 from simlog.logger.signals.series import read_signals
-from simlog.logger.signals.timeline import Series, Timeline
-from simlog.schemas.channels import ACCELERATIONS, CHANNELS
+from simlog.logger.signals.timeline import Timeline
+from simlog.logger.store.reader import RunReader
+from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.mapping import clock_column
 
@@ -41,68 +42,71 @@ _CAMERA = "/camera/image/compressed"
 _EPISODE_GAP_NS = 10**9
 
 
-@dataclass(frozen=True)
-class _Messages:
-    payloads: list[bytes]
-    log_ns: Ints
-    publish_ns: Ints | None = None
-    sequence: Ints | None = None
+class _TopicWriter:
+    def __init__(
+        self,
+        writer: Writer,
+        name: str,
+        type_name: str,
+        definition: str | None,
+        encoding: str = "cdr",
+        qos: str = "",
+    ) -> None:
+        form = "unknown" if definition is None else "ros2msg"  # As rosbag2 has it.
+        schema = writer.register_schema(type_name, form, (definition or "").encode())
+        self._channel = writer.register_channel(
+            name, encoding, schema, {"offered_qos_profiles": qos}
+        )
+        self._writer = writer
 
-
-@dataclass(frozen=True)
-class _Topic:
-    name: str
-    type: str
-    definition: str | None
-    messages: Iterable[_Messages]
-    encoding: str = "cdr"
-    qos: str = ""
+    def write(self, payloads: list[bytes], times: Ints, rows: pa.RecordBatch | None = None) -> None:
+        """Log the messages at `times`, or with the stamps that their stored `rows` have."""
+        stamps = {_RECEIVE: times, _SOURCE: np.zeros_like(times), SEQUENCE: np.zeros_like(times)}
+        if rows is not None:
+            stamps |= {name: to_times(rows[name]) for name in stamps if name in rows.schema.names}
+        log, publish, sequence = np.maximum(list(stamps.values()), 0)  # MCAP's have no sign.
+        numbers = np.array([log, np.where(publish, publish, log), sequence % 2**32])
+        for payload, logged, published, number in zip(payloads, *numbers.tolist(), strict=True):
+            self._writer.add_message(self._channel, logged, payload, published, number)
 
 
 def write_mcap(
     run: Run, path: str | Path, stream: str | None = None, channels: pa.Table | None = None
 ) -> None:
     """Write `stream` as recorded, or else `channels`: `t_ns`, `episode` and standard channels."""
-    if stream is not None:
-        topics = _stream_topics(run, run.reader.stream_name(stream))
-    elif channels is not None:
-        topics = _channel_topics(run, channels)
-    else:
-        raise TypeError("give a stream or a table of channels")
     with Path(path).open("wb") as file:
         writer = Writer(file)
         writer.start(profile="ros2", library="simlog")
-        for topic in topics:
-            _write_topic(writer, topic)
+        if stream is not None:
+            _write_stream(writer, run, run.reader.stream_name(stream))
+        else:
+            _write_channels(writer, run, channels)
         writer.add_metadata("simlog", {"run": run.id, "tags": json.dumps(run.tags)})
         writer.finish()  # type: ignore[no-untyped-call]
 
 
-def _write_topic(writer: Writer, topic: _Topic) -> None:
-    form = "unknown" if topic.definition is None else "ros2msg"  # As rosbag2 has it.
-    schema = writer.register_schema(topic.type, form, (topic.definition or "").encode())
-    extra = {"offered_qos_profiles": topic.qos}
-    channel = writer.register_channel(topic.name, topic.encoding, schema, extra)
-    for batch in topic.messages:
-        log = np.maximum(batch.log_ns, 0)  # MCAP's times have no sign.
-        publish = log if batch.publish_ns is None else batch.publish_ns
-        sequence = np.zeros_like(log) if batch.sequence is None else batch.sequence
-        numbers = (log, np.where(publish > 0, publish, log), np.maximum(sequence, 0) % 2**32)
-        for payload, logged, published, number in zip(
-            batch.payloads, *(column.tolist() for column in numbers), strict=True
-        ):
-            writer.add_message(channel, logged, payload, published, number)
-
-
-def _channel_topics(run: Run, table: pa.Table) -> list[_Topic]:
-    lines = [Timeline(to_times(table["t_ns"]), to_times(table["episode"]))]
+def _write_channels(writer: Writer, run: Run, table: pa.Table) -> None:
+    line = Timeline(to_times(table["t_ns"]), to_times(table["episode"]))
     if "frame" not in table.column_names:
-        return [_channels_topic(run, table, *_end_to_end(lines))]
+        _write_channels_topic(writer, run, table, *_end_to_end([line]))
+        return
     frames = read_signals(run.reader, ["frame"]).series["frame"]
-    numbers = pc.index_in(table["frame"], pa.array(frames.values.astype(np.int64)))
+    frame_rows = frames.values.astype(np.int64)
+    numbers = pc.index_in(table["frame"], pa.array(frame_rows))
     table = table.set_column(table.schema.get_field_index("frame"), "frame", numbers)
-    logged, shown = _end_to_end([*lines, frames.timeline])
-    return [_channels_topic(run, table, logged), _camera_topic(run, frames, shown)]
+    logged, shown = _end_to_end([line, frames.timeline])
+    _write_channels_topic(writer, run, table, logged)
+    camera = _TopicWriter(writer, _CAMERA, COMPRESSED, TypeLibrary().get(COMPRESSED).definition)
+    for images, rows in _with_row_ranges(pictures(run.reader, frame_rows)):
+        camera.write(_compressed_images(frames.timeline.time[rows], images), shown[rows])
+
+
+def _with_row_ranges(batches: Iterable[Any]) -> Iterator[tuple[Any, slice]]:
+    """Each batch or array, and which rows of the whole it holds."""
+    rows = slice(0)
+    for batch in batches:
+        rows = slice(rows.stop, rows.stop + len(batch))
+        yield batch, rows
 
 
 def _end_to_end(lines: list[Timeline]) -> list[Ints]:
@@ -121,128 +125,82 @@ def _end_to_end(lines: list[Timeline]) -> list[Ints]:
     return logged
 
 
-def _camera_topic(run: Run, frames: Series, logged: Ints) -> _Topic:
-    def messages() -> Iterator[_Messages]:
-        rows = slice(0)
-        for piece in pictures(run.reader, frames.values.astype(np.int64)):
-            rows = slice(rows.stop, rows.stop + len(piece))
-            yield _Messages(_compressed_images(frames.timeline.time[rows], piece), logged[rows])
-
-    return _Topic(_CAMERA, COMPRESSED, _picture_type().definition, messages())
-
-
-@cache
-def _picture_type() -> MessageType:
-    return TypeLibrary().get(COMPRESSED)
-
-
 def _compressed_images(times: Ints, images: pa.Array) -> list[bytes]:
-    columns = header_columns(times) | picture_columns(images.to_pylist())
-    return Encoder(_picture_type()).encode(pa.RecordBatch.from_pydict(columns))
+    return encode(COMPRESSED, header_columns(times) | picture_columns(images.to_pylist()))
 
 
-def _channels_topic(run: Run, table: pa.Table, logged: Ints) -> _Topic:
+def _write_channels_topic(writer: Writer, run: Run, table: pa.Table, logged: Ints) -> None:
     names = [name for name in table.column_names if name in CHANNELS]
-    entries = run.manifest.mapping.channels
-    with_gravity = [
-        n for n in names if n in ACCELERATIONS and (entry := entries.get(n)) and entry.gravity
-    ]
+    with_gravity = [name for name in names if name in run.manifest.mapping.with_gravity]
     message = parse_definition(CHANNELS_TYPE, channels_text(names, with_gravity))
+    topic = _TopicWriter(writer, CHANNELS_TOPIC, message.name, message.definition)
     encoder = Encoder(message)
-
-    def messages() -> Iterator[_Messages]:
-        rows = slice(0)
-        for batch in table.to_batches(_ROWS):
-            times, rows = to_times(batch["t_ns"]), slice(rows.stop, rows.stop + len(batch))
-            columns = header_columns(times) | {"t_ns": batch["t_ns"], "episode": batch["episode"]}
-            columns |= {name: batch[name].cast(pa.float64()) for name in names}
-            yield _Messages(encoder.encode(pa.RecordBatch.from_pydict(columns)), logged[rows])
-
-    return _Topic(CHANNELS_TOPIC, message.name, message.definition, messages())
+    for batch, rows in _with_row_ranges(table.to_batches(_ROWS)):
+        columns = header_columns(to_times(batch["t_ns"]))
+        columns |= {"t_ns": batch["t_ns"], "episode": batch["episode"]}
+        columns |= {name: batch[name].cast(pa.float64()) for name in names}
+        topic.write(encoder.encode(pa.RecordBatch.from_pydict(columns)), logged[rows])
 
 
-def _stream_topics(run: Run, stream: str) -> list[_Topic]:
+def _write_stream(writer: Writer, run: Run, stream: str) -> None:
     info, columns = run.reader.info(stream), run.reader.columns(stream)
     from_ros = (_RECEIVE in columns or not columns) and re.fullmatch(r"\w+/\w+/\w+", str(info.type))
-    if from_ros and (message := stored_type(run.reader, stream)):
-        return [_ros_topic(run, stream, message)]
-    if run.manifest.source in ("bag", "ros2") and RAW in columns:
-        return [_ros_topic(run, stream, None)]
-    topic = "/" + "/".join(_identifier(part, "stream") for part in stream.strip("/").split("/"))
-    images = next((name for name in ("image", "frame") if name in columns), None)
-    if info.kind != "frames" or images is None:
-        return [_table_topic(run, stream, topic, columns)]
-    topics = [_frames_topic(run, stream, topic, images)]
-    rest = [name for name in columns if name != images]
-    if any(not re.fullmatch(r"format|t_\w+_ns", name) for name in rest):
-        topics.append(_table_topic(run, stream, f"{topic}/info", rest))
-    return topics
+    message = stored_type(run.reader, stream) if from_ros else None
+    name = "/" + "/".join(_identifier(part, "stream") for part in stream.strip("/").split("/"))
+    images = next((column for column in ("image", "frame") if column in columns), None)
+    if message or (run.manifest.source in ("bag", "ros2") and RAW in columns):
+        _write_ros_topic(writer, run, stream, message)
+    elif info.kind != "frames" or images is None:
+        _write_table(writer, run, stream, name, columns)
+    else:
+        _write_frames(writer, run, stream, name, images)
+        rest = [column for column in columns if column != images]
+        if any(not re.fullmatch(r"format|t_\w+_ns", column) for column in rest):
+            _write_table(writer, run, stream, f"{name}/info", rest)
 
 
-class _Stamper:
-    """Gives the batches of one stream their times, each batch in its turn."""
-
-    def __init__(self, run: Run, stream: str) -> None:
-        self._stream, self._reader, self._done = stream, run.reader, 0
-
-    @cached_property
-    def _times(self) -> Ints:
-        """The run's clock, else any clock, else zero. A row's time may depend on those before."""
-        reader, stream = self._reader, self._stream
-        try:
-            clock = StreamClock(reader)
-            return clock.times(stream, reader.read(stream, [clock.column(stream)]))
-        except (KeyError, SimlogError) as error:  # This stream does not have the run's clock.
-            if isinstance(error, DamagedRunError):
-                raise
-        for name in reader.columns(stream):
-            if re.fullmatch(r"t_(\w+_)?ns", name):
-                return to_times(reader.read(stream, [name])[name])
-        return np.zeros(reader.info(stream).rows, np.int64)
-
-    def times(self, batch: pa.RecordBatch) -> Ints:
-        return self._times[self._done : self._done + len(batch)]
-
-    def messages(self, batch: pa.RecordBatch, payloads: list[bytes]) -> _Messages:
-        received, *others = (
-            to_times(batch[name]) if name in batch.schema.names else None
-            for name in (_RECEIVE, _SOURCE, SEQUENCE)
-        )
-        logged = self.times(batch) if received is None else received
-        self._done += len(batch)
-        return _Messages(payloads, logged, *others)
+def _row_times(reader: RunReader, stream: str) -> Ints:
+    """The run's clock, else any clock, else zero. A row's time may depend on those before."""
+    if not reader.info(stream).rows:  # It may have no columns either.
+        return np.empty(0, np.int64)
+    try:
+        clock = StreamClock(reader)
+        return clock.times(stream, reader.read(stream, [clock.column(stream)]))
+    except (KeyError, SimlogError) as error:  # This stream does not have the run's clock.
+        if isinstance(error, DamagedRunError):
+            raise
+    for name in reader.columns(stream):
+        if re.fullmatch(r"t_(\w+_)?ns", name):
+            return to_times(reader.read(stream, [name])[name])
+    return np.zeros(reader.info(stream).rows, np.int64)
 
 
-def _ros_topic(run: Run, stream: str, message: MessageType | None) -> _Topic:
+def _write_ros_topic(writer: Writer, run: Run, stream: str, message: MessageType | None) -> None:
     info = run.reader.info(stream)
     encoder = message and TopicEncoder(message, info.kind == "frames")
-
-    def messages() -> Iterator[_Messages]:
-        stamper = _Stamper(run, stream)
-        for stored in small_batches(run.reader.batches(stream, rows=_ROWS)):
-            payloads = encoder.encode(stored) if encoder else stored[RAW].to_pylist()
-            yield stamper.messages(stored, payloads)
-
-    return _Topic(
+    topic = _TopicWriter(
+        writer,
         str(info.details.get("topic", stream)),
         info.type or "",
         message.definition if message else None,
-        messages(),
         str(info.details.get("encoding", "cdr")),
         str(info.details.get("offered_qos_profiles", "")),
     )
+    for stored in small_batches(run.reader.batches(stream, rows=_ROWS)):
+        payloads = encoder.encode(stored) if encoder else stored[RAW].to_pylist()
+        topic.write(payloads, to_times(stored[_RECEIVE]), stored)
 
 
-def _frames_topic(run: Run, stream: str, topic: str, column: str) -> _Topic:
-    def messages() -> Iterator[_Messages]:
-        stamper = _Stamper(run, stream)
-        for batch in small_batches(run.reader.batches(stream, rows=_ROWS)):
-            yield stamper.messages(batch, _compressed_images(stamper.times(batch), batch[column]))
-
-    return _Topic(topic, COMPRESSED, _picture_type().definition, messages())
+def _write_frames(writer: Writer, run: Run, stream: str, topic_name: str, column: str) -> None:
+    topic = _TopicWriter(writer, topic_name, COMPRESSED, TypeLibrary().get(COMPRESSED).definition)
+    times = _row_times(run.reader, stream)
+    for batch, rows in _with_row_ranges(small_batches(run.reader.batches(stream, rows=_ROWS))):
+        topic.write(_compressed_images(times[rows], batch[column]), times[rows], batch)
 
 
-def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topic:
+def _write_table(
+    writer: Writer, run: Run, stream: str, topic_name: str, columns: list[str]
+) -> None:
     """Any other stream, as a type made from its columns."""
     schema = run.reader.schema(stream)
     # ROS has no null, so a column of integers or flags that holds any becomes floats with NaN.
@@ -261,18 +219,14 @@ def _table_topic(run: Run, stream: str, topic: str, columns: list[str]) -> _Topi
                 name = f"{base}_{(number := number + 1)}"
             fields[name] = column, _ros_type(schema.field(column).type, column in has_nulls)
     lines = (f"{kind} {name}  # {json.dumps(column)}\n" for name, (column, kind) in fields.items())
-    type_name = f"simlog_msgs/msg/{_identifier(topic, 'stream').title().replace('_', '')}Row"
+    type_name = f"simlog_msgs/msg/{_identifier(topic_name, 'stream').title().replace('_', '')}Row"
     message = parse_definition(type_name, "std_msgs/Header header\n" + "".join(lines))
-    encoder = Encoder(message)
-
-    def messages() -> Iterator[_Messages]:
-        stamper = _Stamper(run, stream)
-        for batch in run.reader.batches(stream, columns, _ROWS):
-            row = header_columns(stamper.times(batch))
-            row |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
-            yield stamper.messages(batch, encoder.encode(pa.RecordBatch.from_pydict(row)))
-
-    return _Topic(topic, message.name, message.definition, messages())
+    topic = _TopicWriter(writer, topic_name, message.name, message.definition)
+    encoder, times = Encoder(message), _row_times(run.reader, stream)
+    for batch, rows in _with_row_ranges(run.reader.batches(stream, columns, _ROWS)):
+        values = header_columns(times[rows])
+        values |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
+        topic.write(encoder.encode(pa.RecordBatch.from_pydict(values)), times[rows], batch)
 
 
 def _identifier(name: str, prefix: str) -> str:

@@ -11,6 +11,7 @@ from rosbags.highlevel import AnyReader
 from simlog import Recorder, export_run, read_bag
 from simlog.logger.exporters.mcap_file import write_mcap
 from simlog.logger.runs.staged import StagedRun
+from simlog.schemas.mapping import load_mapping
 from simlog.schemas.run import RunManifest, StreamInfo
 from support.bags import imu_messages, write_db3
 
@@ -159,3 +160,15 @@ def test_episodes_play_in_turn_and_keep_their_own_pictures(
     assert again.stream("/camera/image/compressed")["image"].to_list() == pictures
     names = ["vx", "frame"]
     assert again.channels(names).rows() == recorder.run.channels(names).rows()
+
+
+def test_a_stream_without_columns_is_exported_from_a_run_that_is_timed_by_a_rate(tmp_path, logs):
+    mapping = load_mapping({"time": {"rate_hz": 10}})
+    with StagedRun(logs, RunManifest(source="python"), mapping) as staged:
+        staged.declare("silent")
+        staged.write("state", pa.table({"speed": [1.0, 2.0]}))
+        run = staged.commit("drive")
+    write_mcap(run, tmp_path / "a.mcap", "silent")
+    assert {name: len(rows) for name, rows in read_bag(tmp_path / "a.mcap").items()} == {
+        "/silent": 0
+    }
