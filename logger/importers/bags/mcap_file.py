@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from zlib_ng.zlib_ng import crc32
@@ -43,6 +43,7 @@ _RECORD_HEADER = struct.Struct("<BQ")  # Opcode and length
 _FOOTER_RECORD = struct.Struct("<B8xQ8xI8s")  # Opcode, summary's offset, its CRC, magic
 _CHUNK_HEADER = struct.Struct("<16xQII")  # Uncompressed size, CRC, length of the codec's name
 _UINT16, _UINT32, _UINT64 = map(struct.Struct, ("<H", "<I", "<Q"))
+_CHANNEL_IDS = struct.Struct("<HH")  # Its own, and its schema's
 _INDEX_PREFIX_BYTES, _INDEX_ENTRY_BYTES = 6, 16  # Channel and length, then (time, offset) pairs
 _CHUNK_OFFSET_AT, _MESSAGE_COUNTS_AT = 16, 42  # Within a chunk index, and within the statistics
 _MAX_CODEC_NAME, _MAX_COMPRESSION_RATIO = 64, 1000
@@ -59,44 +60,30 @@ _UNCHUNKED_READ_BYTES = 2**18
 _BLOCK_ROWS = 2**18
 
 
-def _unpack(layout: struct.Struct, data: bytes | memoryview, at: int = 0) -> tuple[Any, ...]:
-    if at + layout.size > len(data):
+def _read(layout: struct.Struct, file: BinaryIO) -> tuple[Any, ...]:
+    if len(data := file.read(layout.size)) < layout.size:
         raise CorruptRecordError("a record ends within a field")
-    return layout.unpack_from(data, at)
+    return layout.unpack(data)
 
 
-def _read(layout: struct.Struct, file: io.BufferedReader) -> tuple[Any, ...]:
-    return _unpack(layout, file.read(layout.size))
+def _read_blob(record: io.BytesIO) -> bytes:
+    (size,) = _read(_UINT32, record)
+    if len(blob := record.read(size)) < size:
+        raise CorruptRecordError("a field runs past its record")
+    return blob
 
 
-class _FieldReader:
-    """Reads the fields of a record in turn."""
+def _read_text(record: io.BytesIO) -> str:
+    return _read_blob(record).decode(errors="replace")
 
-    def __init__(self, data: bytes | memoryview) -> None:
-        self._data = data
-        self.at = 0
 
-    def number(self, layout: struct.Struct) -> int:
-        (value,) = _unpack(layout, self._data, self.at)
-        self.at += layout.size
-        return int(value)
-
-    def blob(self) -> bytes:
-        size = self.number(_UINT32)
-        if size > len(self._data) - self.at:
-            raise CorruptRecordError("a field runs past its record")
-        self.at += size
-        return bytes(self._data[self.at - size : self.at])
-
-    def text(self) -> str:
-        return self.blob().decode(errors="replace")
-
-    def texts(self) -> dict[str, str]:
-        pairs, found = _FieldReader(self.blob()), {}
-        while pairs.at < len(pairs._data):
-            key = pairs.text()
-            found[key] = pairs.text()
-        return found
+def _read_text_map(record: io.BytesIO) -> dict[str, str]:
+    blob = _read_blob(record)
+    pairs, found = io.BytesIO(blob), {}
+    while pairs.tell() < len(blob):
+        key = _read_text(pairs)
+        found[key] = _read_text(pairs)
+    return found
 
 
 class McapFile(DataFile):
@@ -169,15 +156,14 @@ class McapFile(DataFile):
             return False
         if start and 0 < footer_at - start < MAX_RECORD_BYTES:
             file.seek(start)
-            summary = memoryview(file.read(self._size - start - len(MAGIC) - _UINT32.size))
+            summary = file.read(self._size - start - len(MAGIC) - _UINT32.size)
             if checksum and checksum != crc32(summary):
                 return True
-            at = 0
+            records = io.BytesIO(summary)
             with suppress(CorruptRecordError):
-                while at < footer_at - start:
-                    opcode, length = _unpack(_RECORD_HEADER, summary, at)
-                    at += _RECORD_HEADER_BYTES + length
-                    self._read_metadata(opcode, summary[at - length : at])
+                while records.tell() < footer_at - start:
+                    opcode, length = _read(_RECORD_HEADER, records)
+                    self._read_metadata(opcode, records.read(min(length, len(summary))))
             self._chunk_starts = sorted(offset for offset in self._chunk_starts if offset < start)
         return True
 
@@ -299,35 +285,34 @@ class McapFile(DataFile):
             self._used = after
         return self._used - start
 
-    def _read_metadata(self, opcode: int, record: memoryview) -> None:
-        fields = _FieldReader(record)
-        if opcode == _OP_HEADER and fields.text() == "ros1":
+    def _read_metadata(self, opcode: int, content: bytes | memoryview) -> None:
+        record = io.BytesIO(content)
+        if opcode == _OP_HEADER and _read_text(record) == "ros1":
             raise ros1_error(self._origin)
         if opcode == _OP_SCHEMA:
-            number, name, encoding = fields.number(_UINT16), fields.text(), fields.text()
-            text = fields.text() if encoding in DEFINITION_FORMS else None
+            (number,) = _read(_UINT16, record)
+            name, encoding = _read_text(record), _read_text(record)
+            text = _read_text(record) if encoding in DEFINITION_FORMS else None
             self._schemas.setdefault(number, (name, text))
         elif opcode == _OP_CHANNEL:
-            number, schema = fields.number(_UINT16), fields.number(_UINT16)
-            name, encoding, extra = fields.text(), fields.text(), fields.texts()
+            number, schema = _read(_CHANNEL_IDS, record)
+            name, encoding, extra = _read_text(record), _read_text(record), _read_text_map(record)
             type_name, text = self._schemas.get(schema, ("", None))
             qos, digest = (extra.get(k, "") for k in ("offered_qos_profiles", "topic_type_hash"))
             self.topics.setdefault(number, Topic(name, type_name, encoding, text, qos, digest))
         elif opcode == _OP_CHUNK_INDEX:
-            fields.at = _CHUNK_OFFSET_AT
-            self._chunk_starts.append(fields.number(_UINT64))
+            record.seek(_CHUNK_OFFSET_AT)
+            self._chunk_starts += _read(_UINT64, record)
         elif opcode == _OP_STATISTICS:
-            fields.at = _MESSAGE_COUNTS_AT
+            record.seek(_MESSAGE_COUNTS_AT)
             try:
-                self.counts = dict(struct.iter_unpack("<HQ", fields.blob()))
+                self.counts = dict(struct.iter_unpack("<HQ", _read_blob(record)))
             except struct.error:
                 raise CorruptRecordError("the message counts end within an entry") from None
 
     def _take_blocks(self) -> Iterator[MessageBlock]:
-        buffer, found = (
-            self._buffer,
-            np.concatenate([np.empty(0, np.int64), *self._message_offsets]),
-        )
+        buffer = self._buffer
+        found = np.concatenate([np.empty(0, np.int64), *self._message_offsets])
         self._used, self._message_offsets = 0, []
         if len(found):
             self._buffer, self._spare_buffer = self._spare_buffer, buffer

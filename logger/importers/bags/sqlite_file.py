@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +25,6 @@ _ROW_OVERHEAD_BYTES = 64
 """Counted for each row besides its payload, so that a block of tiny messages is bounded too."""
 _DAMAGE_ERRORS = (sqlite3.DatabaseError, UnicodeDecodeError, OverflowError)
 _MESSAGES = "SELECT id, topic_id, timestamp, data FROM messages ORDER BY id"
-_TOPIC_ID: Final = 1
-_TIMESTAMP: Final = 2
-_DATA: Final = 3
 _TOPIC_COLUMNS = ("name", "type", "serialization_format")
 _TOPIC_EXTRAS = ("offered_qos_profiles", "type_description_hash")
 
@@ -51,7 +48,8 @@ class SqliteFile(DataFile):
         block_bytes = done = 0
         for row in self._rows():
             rows.append(row)
-            block_bytes += len(row[_DATA]) + _ROW_OVERHEAD_BYTES
+            _, _, _, data = row
+            block_bytes += len(data) + _ROW_OVERHEAD_BYTES
             if block_bytes >= BLOCK_BYTES:
                 done += block_bytes
                 self.fraction_read = min(1.0, done / size)
@@ -136,8 +134,8 @@ class SqliteFile(DataFile):
 
 
 def _block(rows: list[Row]) -> MessageBlock:
-    channels = np.array([row[_TOPIC_ID] for row in rows], np.int64)
-    times = np.array([row[_TIMESTAMP] for row in rows], np.int64)
+    channels = np.array([topic for _, topic, _, _ in rows], np.int64)
+    times = np.array([time for _, _, time, _ in rows], np.int64)
     unknown = np.zeros(len(rows), np.int64)
-    payloads = Payloads.join([row[_DATA] for row in rows])
+    payloads = Payloads.join([data for _, _, _, data in rows])
     return MessageBlock(payloads, channels, times, unknown, unknown)

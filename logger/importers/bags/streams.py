@@ -202,11 +202,9 @@ class TopicStreams:
 
     def finish(self) -> Iterator[tuple[TopicStream, pa.RecordBatch]]:
         """The last batch of every stream. That of a topic without messages has no rows."""
-        return (
-            (stream, batch)
-            for stream in filter(self._is_wanted, self.all)
-            for batch in stream.flush()
-        )
+        for stream in filter(self._is_wanted, self.all):
+            for batch in stream.flush():
+                yield stream, batch
 
     def _is_wanted(self, stream: TopicStream) -> bool:
         return self._wanted is None or stream.topic.name.lstrip("/") in self._wanted
