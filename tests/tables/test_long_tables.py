@@ -138,3 +138,11 @@ def test_a_huge_file_is_compressed_otherwise_and_reads_the_same(stored, monkeypa
     parts = sorted(run.folder.rglob("*.parquet"))
     assert pl.read_parquet(parts).rows() == run.stream("table").rows()
     assert run.stream("table").rows() == [(n, 0.1) for n in range(ROWS)]
+
+
+def test_parquet_that_keeps_its_times_as_text_gets_times(tmp_path, logs):
+    columns = {"Time": ["23:59:59.5", "00:00:00.5"], "driver": ["a", "b"], "v": [1.0, 2.0]}
+    pl.DataFrame(columns).write_parquet(tmp_path / "a.parquet")
+    rows = imported(tmp_path / "a.parquet", logs).stream("table")
+    assert rows["Time"].dt.total_milliseconds().to_list() == [86_399_500, 86_400_500]
+    assert rows["driver"].to_list() == ["a", "b"]

@@ -120,7 +120,7 @@ def numeric_columns(reader: RunReader, stream: str) -> list[str]:
 def likely_time(reader: RunReader, stream: str) -> tuple[TimeSource | None, bool]:
     """A stream's time column, if it has one, and whether the file states its unit."""
     schema, stated = reader.schema(stream), reader.manifest.streams[stream].units
-    dated = [f.name for f in schema if _is_time(f.type)]
+    dated = [f.name for f in schema if isinstance(f.type, pa.TimestampType | pa.DurationType)]
     named = time_columns(schema.names)
     numeric = set(numeric_columns(reader, stream))
     proposal = None
@@ -140,10 +140,6 @@ def likely_time(reader: RunReader, stream: str) -> tuple[TimeSource | None, bool
         unit = None if column in dated else _time_unit(column, values)
         proposal = proposal or TimeSource(source=column, unit=unit)
     return proposal, False
-
-
-def _is_time(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_duration(kind))
 
 
 def _time_unit(column: str, values: Floats) -> str:

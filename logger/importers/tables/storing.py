@@ -130,7 +130,6 @@ def note_faults(table: DelimitedFile, info: StreamInfo, manifest: RunManifest) -
     losses = {"too many fields": table.long_rows, "cut": int(table.truncated)}
     if causes := {cause: count for cause, count in losses.items() if count}:
         info.losses = Losses(causes=causes)
-        info.lost = info.losses.total
 
 
 def _title_tags(title: Sequence[Row]) -> dict[str, TagValue]:
@@ -152,14 +151,15 @@ def store_parquet(
             if not total or not schema.names:
                 raise SimlogError("the table has no rows.", "Export it again.")
             info = staged.declare(stream, StreamInfo())
-            texts = None
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             row_bytes = max(8 * len(schema), sum(g.total_byte_size for g in groups) // total)
             for batch in file.iter_batches(max(1, _BATCH_BYTES // row_bytes)):
                 batch.validate(full=True)  # Polars trusts text to be UTF-8.
                 rows = _flattened(pa.Table.from_batches([batch]))
-                texts = _TextTimeColumns(rows) if texts is None else texts
-                rows = texts.typed(rows)
+                if not info.rows:
+                    converter = _time_converter(rows)
+                if converter is not None:
+                    rows = _converted(rows, converter)
                 staged.write(stream, rows)
                 progress(info.rows / total)
             if info.rows != total:
@@ -170,8 +170,8 @@ def store_parquet(
     stated = {f.name: (f.metadata or {}).get(b"unit", b"").decode(errors="replace") for f in schema}
     units = {n: stated_unit(stated.get(n)) or split_header(n)[1] for n in rows.column_names}
     info.units = {name: unit for name, unit in units.items() if unit}
-    if texts is not None and texts.converter is not None:
-        _note_cells(texts.converter, info, staged.manifest)
+    if converter is not None:
+        _note_cells(converter, info, staged.manifest)
     export = None
     with suppress(KeyError, ValueError):
         export = json.loads((schema.metadata or {})[EXPORT_KEY])
@@ -191,22 +191,18 @@ def _flattened(table: pa.Table) -> pa.Table:
     return pa.table(arrays, unique_names(table.column_names))
 
 
-class _TextTimeColumns:
+def _time_converter(first: pa.Table) -> Converter | None:
     """Parquet made from a CSV file often keeps its dates and clock times as text."""
+    names = [f.name for f in first.schema if f.type in (pa.string(), pa.large_string())]
+    if not names:
+        return None
+    inferred = Converter.infer(pl.DataFrame(first.select(names)[:_SAMPLE_ROWS]), names, "", {})
+    timed = ("hours", "minutes", "day_first", "month_first")
+    members = [column for column in inferred.columns if column.kind.reader in timed]
+    return Converter(members, None, "", keep_all_rows=True) if members else None
 
-    def __init__(self, first: pa.Table) -> None:
-        names = [f.name for f in first.schema if f.type in (pa.string(), pa.large_string())]
-        self.converter = None
-        if names:
-            sample = pl.DataFrame(first.select(names)[:_SAMPLE_ROWS])
-            inferred = Converter.infer(sample, names, "", {})
-            timed = ("hours", "minutes", "day_first", "month_first")
-            if members := [c for c in inferred.columns if c.kind.reader in timed]:
-                self.converter = Converter(members, None, "", keep_all_rows=True)
 
-    def typed(self, rows: pa.Table) -> pa.Table:
-        if self.converter is None:
-            return rows
-        names = [column.name for column in self.converter.columns]
-        converted = self.converter.convert(pl.DataFrame(rows.select(names)), last=False).to_arrow()
-        return pa.table({name: t[name] for t in (rows, converted) for name in t.column_names})
+def _converted(rows: pa.Table, converter: Converter) -> pa.Table:
+    names = [column.name for column in converter.columns]
+    converted = converter.convert(pl.DataFrame(rows.select(names)), last=False).to_arrow()
+    return pa.table({name: t[name] for t in (rows, converted) for name in t.column_names})

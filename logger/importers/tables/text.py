@@ -2,13 +2,12 @@
 
 import codecs
 import gzip
-import io
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -29,30 +28,6 @@ class TruncatedTextError(Exception):
     """Raised after the last whole line of a file whose writer was interrupted."""
 
 
-class _GzipReader(io.RawIOBase):
-    """Decompresses a gzip file up to its end, or up to where it is truncated."""
-
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._gzip = gzip.GzipFile(fileobj=file)
-        self.truncated = False
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        view, size = memoryview(buffer), 0
-        try:
-            while not self.truncated and (more := self._gzip.readinto1(view[size:])):
-                size += more
-        except EOFError:
-            self.truncated = True
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise SimlogError(
-                f"the compressed data is damaged: {error}.", "Copy or compress the file again."
-            ) from None
-        return size
-
-
 def text_blocks(
     path: Path, progress: Callable[[float], None] = quiet, min_bytes: int = 0
 ) -> Iterator[bytes]:
@@ -60,10 +35,9 @@ def text_blocks(
     lack its line end."""
     size = max(1, path.stat().st_size)
     with path.open("rb") as file:
-        gzipped = _GzipReader(file) if file.peek(2).startswith(_GZIP_MAGIC) else None
-        source = io.BufferedReader(gzipped or file, 2**18)
+        read = _gzip_chunks if file.peek(2).startswith(_GZIP_MAGIC) else _chunks
         rest = b""
-        chunks = _as_utf8(_chunks(source, max(BLOCK_BYTES, min_bytes)), path)
+        chunks = _as_utf8(read(file, max(BLOCK_BYTES, min_bytes)), path)
         for chunk in _normalised(chunks, path):
             block = rest + chunk
             end = _end_of_rows(block)
@@ -78,28 +52,41 @@ def text_blocks(
                 yield block[:end]
             progress(min(1.0, file.tell() / size))
         last = rest.strip(b"\0" + _DOS_END_OF_FILE)
-        if (gzipped and gzipped.truncated) or (last and rest.endswith(b"\0")):
+        if last and rest.endswith(b"\0"):
             raise TruncatedTextError
         if last:
             yield last
 
 
-def _chunks(source: BinaryIO, later_bytes: int) -> Iterator[bytes]:
+def _chunks(file: BinaryIO, later_bytes: int) -> Iterator[bytes]:
     """The file's bytes, in chunks that each go on to the end of a line."""
-    size = HEAD_BYTES
-    while True:
-        if source.seekable():  # Looking ahead is quicker than joining two reads.
-            start = source.tell()
-            source.seek(start + size)
-            size += len(source.readline(_SAMPLE_BYTES))
-            source.seek(start)
-            chunk = source.read(size)
-        else:
-            chunk = source.read(size) + source.readline(_SAMPLE_BYTES)
-        if not chunk:
+    for size in chain([HEAD_BYTES], repeat(later_bytes)):
+        start = file.tell()
+        file.seek(start + size)  # Looking ahead is quicker than joining two reads.
+        size += len(file.readline(_SAMPLE_BYTES))
+        file.seek(start)
+        if not (chunk := file.read(size)):
             return
         yield chunk
-        size = later_bytes
+
+
+def _gzip_chunks(file: BinaryIO, later_bytes: int) -> Iterator[bytes]:
+    """As `_chunks`. It reads in small pieces, since a read that meets a cut returns nothing."""
+    source, chunk, size = gzip.GzipFile(fileobj=file), bytearray(), HEAD_BYTES
+    try:
+        while piece := source.read1(min(size - len(chunk), 2**16)):
+            chunk += piece
+            if len(chunk) == size:
+                yield b"".join([chunk, source.readline(_SAMPLE_BYTES)])
+                chunk, size = bytearray(), later_bytes
+    except EOFError:
+        yield bytes(chunk)
+        raise TruncatedTextError from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise SimlogError(
+            f"the compressed data is damaged: {error}.", "Copy or compress the file again."
+        ) from None
+    yield bytes(chunk)
 
 
 def _as_utf8(chunks: Iterator[bytes], path: Path) -> Iterator[bytes]:
