@@ -58,15 +58,13 @@ def write_frames(
             size += len(image)
         if kept and (size > _BATCH_BYTES or row == len(names) - 1):
             staged.declare(stream, StreamInfo(kind="frames"))
-            staged.write(
-                stream, rows.take(kept).append_column("image", pa.array(images, pa.binary()))
-            )
+            frames = rows.take(kept).append_column("image", pa.array(images, pa.binary()))
+            staged.write(stream, frames)
             stored, kept, images, size = stored + len(kept), [], [], 0
             progress((row + 1) / len(names))
     missing, manifest = len(names) - stored, staged.manifest
     if stored:
-        info = staged.declare(stream)
-        info.losses, info.lost = Losses(causes={"missing or broken": missing}), missing
+        staged.declare(stream).losses = Losses(causes={"missing or broken": missing})
     if missing and (stored or stream == CAMERA):
         manifest.details["missing_pictures"] = True
         manifest.notes.append(f"{missing:,} pictures of {stream} are missing, empty or cut short.")

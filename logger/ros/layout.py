@@ -282,7 +282,7 @@ def _lay_out(
                 elif opcode == VALUES:
                     at += size * count
                 elif opcode == BLOCK:
-                    at += size * count if opcode == VALUES else size
+                    at += size
                 step += 1
         ends[row] = at
     return 0

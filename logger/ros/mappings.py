@@ -260,8 +260,7 @@ class TopicMapper:
         if named and ("name", pa.list_(pa.string())) in [(f.name, f.type) for f in batch.schema]:
             for index, name in enumerate(batch["name"][0].as_py() or ()):
                 if names_channel(name):
-                    source = {"from": f"{topic}:position[{index}]"}
-                    self._named[name] = ChannelSource.model_validate(source)
+                    self._named[name] = ChannelSource(source=f"{topic}:position[{index}]")
         if type_name not in _GROUPS_BY_TYPE or is_command(topic, type_name):
             return None
         family, groups = _GROUPS_BY_TYPE[type_name]

@@ -127,8 +127,7 @@ def _track(topic: str, type_name: str, source: Samples, values: dict[str, Floats
 
 
 def _lists(table: Floats) -> pa.Array:
-    edges = np.arange(len(table) + 1, dtype=np.int32) * table.shape[1]
-    return pa.ListArray.from_arrays(edges, table.ravel())
+    return pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1])
 
 
 def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, pa.Array]:

@@ -14,6 +14,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -190,11 +191,9 @@ class Erg:
         return list(quantities.values())
 
     def _number(self, key: str, default: float) -> float:
-        try:
+        with suppress(ValueError):
             if math.isfinite(number := float(self.info.text(key) or default)):
                 return number
-        except ValueError:
-            pass
         raise SimlogError(
             f"{self.info_path}: {key} is {self.info.text(key)!r:.60}, not a number.", _PAIR_HINT
         )

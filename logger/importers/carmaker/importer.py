@@ -80,13 +80,12 @@ def write_result(erg: Erg, staged: StagedRun, progress: Callable[[float], None] 
         next((name for name in QUANTITIES[channel] if name in units), None)
         for channel in ("steering_wheel_angle", "ay")
     )
-    steering_peak, ay_peak, done = 0.0, 0.0, 0
+    steering_peak = ay_peak = 0.0
     for table in erg.batches():
         staged.write(STREAM, table)
         steering_peak = np.fmax(steering_peak, _peak(table, steering))
         ay_peak = np.fmax(ay_peak, _peak(table, ay))
-        done += table.num_rows
-        progress(done / erg.rows)
+        progress(info.rows / erg.rows)
     if steering and steering_peak == 0 and ay_peak > _CORNERING_AY:
         manifest.notes.append(
             f"{steering} is 0 throughout, although the car corners at {ay_peak:.1f} m/s^2. "

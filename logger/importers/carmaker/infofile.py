@@ -76,22 +76,20 @@ class InfoFile(MutableMapping[str, Value]):
 
     def __getitem__(self, key: str) -> Value:
         first, *block = self._entries[key]
-        match = _match_entry(first)
+        match = _ENTRY.match(first.lstrip(b" "))
+        assert match is not None
         if match[2] == b":":
             return [_text(line[1:].rstrip(b"\r\n")) for line in block]
         return _text(match.string[match.end() :].strip())
 
     def __setitem__(self, key: str, value: Value) -> None:
-        """Change an entry in its place, or add it at the end."""
-        if key not in self._entries:
-            self.insert(key, value)
-        elif self[key] != (value if isinstance(value, str) else list(value)):
-            self._entries[key][:] = self._lines(key, value)
+        self.insert(key, value)
 
     def insert(self, key: str, value: Value, after: str | None = None) -> None:
-        """Set an entry. A new one goes below the entry `after`, or else at the end."""
+        """Change an entry in its place. A new one goes below `after`, or else at the end."""
         if key in self._entries:
-            self[key] = value
+            if self[key] != (value if isinstance(value, str) else list(value)):
+                self._entries[key][:] = self._lines(key, value)
             return
         lines = self._lines(key, value)
         above = self._entries.get(after or "") or next(filter(None, reversed(self._chunks)))
@@ -122,12 +120,6 @@ class InfoFile(MutableMapping[str, Value]):
                 "Remove the line break, or the quote in the key.",
             )
         return [line.encode() + self._newline for line in lines]
-
-
-def _match_entry(line: bytes) -> re.Match[bytes]:
-    match = _ENTRY.match(line.lstrip(b" "))
-    assert match is not None
-    return match
 
 
 def _text(data: bytes) -> str:
