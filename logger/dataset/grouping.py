@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 
-from simlog.logger.dataset import copies, likeness
+from simlog.logger.dataset import copies, near_copies
 from simlog.logger.dataset.copies import Drive, same_values
 from simlog.logger.dataset.splits import Unit
 from simlog.logger.runs.run import Run
@@ -72,13 +72,13 @@ def group_copies(units: Sequence[Unit], recipe: Recipe) -> list[list[Unit]]:
     if len(groups) < needed and len(apart := exact(any_time=False)) >= needed:
         groups = apart
     marks = [unit.piece.landmarks for unit in units]
-    brief = {i: unit.piece.span for i, unit in enumerate(units) if len(marks[i]) < likeness.FEW}
-    alike_pairs = chain(likeness.suspects(marks), likeness.simultaneous(brief))
+    brief = {i: unit.piece.span for i, unit in enumerate(units) if len(marks[i]) < near_copies.FEW}
+    alike_pairs = chain(near_copies.suspects(marks), near_copies.simultaneous(brief))
     # Pictures tell two laps apart that a scripted driver steered alike.
     for a, b, here, there in () if "frame" in units[0].prepared.channels else alike_pairs:
         if groups.root(a) == groups.root(b) or _known_apart(units[a], units[b], recipe):
             continue
-        alike = likeness.resemble(channels(units[a].run), channels(units[b].run), here, there)
+        alike = near_copies.resemble(channels(units[a].run), channels(units[b].run), here, there)
         if alike and not (whole(a).formula and whole(b).formula):
             groups.join(a, b)
 

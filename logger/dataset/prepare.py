@@ -9,7 +9,7 @@ import numpy as np
 from simlog.logger.check.runs import cached_findings, findings
 from simlog.logger.dataset.copies import Scope, Sketch, rows_in, sketch
 from simlog.logger.dataset.frames import kept_frames
-from simlog.logger.dataset.likeness import landmarks
+from simlog.logger.dataset.near_copies import landmarks
 from simlog.logger.dataset.rules import rows_to_keep
 from simlog.logger.dataset.selection import feels_gravity
 from simlog.logger.signals.fields import Floats, Ints
