@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from simlog.logger.dataset.frame_cache import Frames
+from simlog.logger.dataset.frame_cache import FrameCache
 from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.schemas.channels import channel_names
 from simlog.schemas.errors import require_extra
@@ -67,7 +67,7 @@ class FrameDataset(_PairDataset):
     """Pairs of a uint8 frame (colours, height, width) and float32 `targets` in SI.
 
     An index may also be a list of rows, which gives a whole batch in one copy: `batches` does so.
-    The other arguments are those of `Frames`. Safe for DataLoader workers, under spawn too.
+    The other arguments are those of `FrameCache`. Safe for DataLoader workers, under spawn too.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class FrameDataset(_PairDataset):
         self.targets = channel_names(targets)
         labelled = source.windows(split, 1, self.targets)
         self._rows, self._targets = labelled.starts, labelled.rows
-        self.frames = Frames(source, split, size, gray, decoded)
+        self.frames = FrameCache(source, split, size, gray, decoded)
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -15,19 +15,19 @@ from simlog.logger.dataset.folder import CARD, file_crc, replacing_dataset
 from simlog.logger.dataset.gather import Spool, prepare_all
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.dataset.noise import sensor_error
-from simlog.logger.dataset.plan import Plan, make_plan, select_runs
-from simlog.logger.dataset.prepare import BIT, Rows
-from simlog.logger.dataset.selection import Ledger
-from simlog.logger.dataset.splits import Unit, cut_by_time, guard_rows
+from simlog.logger.dataset.plan import DatasetPlan, make_plan, select_runs
+from simlog.logger.dataset.prepare import CHANNEL_BIT, ResampledRows
+from simlog.logger.dataset.selection import BuildLog
+from simlog.logger.dataset.splits import SplitUnit, cut_by_time, guard_rows
 from simlog.logger.dataset.statistics import histograms
-from simlog.logger.dataset.writer import Block, Layout, SplitWriter
+from simlog.logger.dataset.writer import DatasetSchema, RowBlock, SplitWriter
 from simlog.logger.runs.catalog import list_runs
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Ints
 from simlog.logger.signals.pictures import PIECE, each_picture
 from simlog.logger.signals.resample import Rate
 from simlog.schemas.channels import CHANNELS, channel_names
-from simlog.schemas.dataset import MANIFEST, DatasetManifest, DatasetRun, Share
+from simlog.schemas.dataset import MANIFEST, DatasetManifest, DatasetRun
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.recipe import SPLITS, Recipe, Select, SplitName
@@ -36,6 +36,8 @@ from simlog.schemas.userfiles import load, validate
 PRESETS = Path(__file__).parent / "presets"
 
 _BLOCK_ROWS = 2**17
+_MAX_STEP_PERIODS = 1.75  # Rows that are further apart have a gap between them.
+_NOTED_DROP_SHARE = 0.05  # Rows dropped for missing values get a note beyond this share.
 
 
 def build_dataset(
@@ -56,8 +58,7 @@ def build_dataset(
     override it, and `where`, like {"origin": "real"}, overrides its `select.tags`. `cluster` is
     the address of a Dask scheduler to resample on. An earlier dataset in `out` is replaced once
     the new one is whole; that takes `force` if it was edited, or has a run that `logs` lacks.
-    A run that cannot be used is left out, with its reason in the result's
-    `manifest.left_out`.
+    A run that cannot be used is left out, with its reason in the result's `manifest.left_out`.
     """
     rules = load(Recipe, {} if recipe is None else recipe, PRESETS)
     if rate is not None:
@@ -67,82 +68,73 @@ def build_dataset(
     if where:
         tags = rules.select.tags | validate(Select, {"tags": where}, "where").tags
         rules = rules.model_copy(update={"select": rules.select.model_copy(update={"tags": tags})})
-    listing, ledger = list_runs(logs, verify=False), Ledger()
+    listing, log = list_runs(logs, verify=False), BuildLog()
     if not listing.runs and not listing.damaged:
         raise SimlogError(
             f"{logs}: there are no runs.",
             "Add some with `simlog import` or `simlog record`, or name another folder with --logs.",
         )
     for run_id, error in listing.damaged.items():
-        ledger.leave_out(
-            run_id, "damaged: " + error.problem.replace(str(Path(logs, run_id)), run_id)
-        )
-    runs = select_runs(listing.runs, rules, ledger)
-    frames = "frame" in (rules.channels or ()) or (
-        not rules.channels and all(run.manifest.mapping.channels.get("frame") for run in runs)
-    )
+        log.leave_out(run_id, "damaged: " + error.problem.replace(str(Path(logs, run_id)), run_id))
+    runs = select_runs(listing.runs, rules, log)
+    if rules.channels:
+        frames = "frame" in rules.channels
+    else:
+        frames = all(run.manifest.mapping.channels.get("frame") for run in runs)
 
-    held = {run.id for run in listing.runs} | listing.damaged.keys()
-    with replacing_dataset(Path(out), held, force) as (folder, scratch):
-        spool, prepared = Spool(scratch), []
-        for done, (each, rows) in enumerate(prepare_all(runs, rules, frames, cluster)):
-            if rows is None:
-                ledger.leave_out(runs[done].id, str(each.problem))
+    run_ids = {run.id for run in listing.runs} | listing.damaged.keys()
+    with replacing_dataset(Path(out), run_ids, force) as (folder, scratch):
+        spool, usable = Spool(scratch), []
+        for index, outcome in enumerate(prepare_all(runs, rules, frames, cluster)):
+            if isinstance(outcome, str):
+                log.leave_out(runs[index].id, outcome)
             else:
-                spool.put(runs[done].id, rows)
-                prepared.append((runs[done], each))
-            progress("Resampling", done + 1, len(runs))
-        plan = make_plan(prepared, rules, ledger)
-        writers, traced = _write_rows(folder, plan, spool, rules, progress)
-        _write_description(folder, plan, writers, traced, rules, ledger)
+                prepared, rows = outcome
+                spool.put(runs[index].id, rows)
+                usable.append((runs[index], prepared))
+            progress("Resampling", index + 1, len(runs))
+        plan = make_plan(usable, rules, log)
+        writers, entries = _write_rows(folder, plan, spool, rules, progress)
+        _write_description(folder, plan, writers, entries, rules, log)
     return Dataset(out)
 
 
 def _write_rows(
-    folder: Path, plan: Plan, spool: Spool, recipe: Recipe, progress: Progress
+    folder: Path, plan: DatasetPlan, spool: Spool, recipe: Recipe, progress: Progress
 ) -> tuple[dict[SplitName, SplitWriter], list[DatasetRun]]:
-    layout, traced = Layout(plan.units, plan.channels), []
+    """Write each split's files. Returns their writers, and each run's entry in the manifest."""
+    schema, entries = DatasetSchema(plan.units, plan.channels), []
     with ExitStack() as files:
-        writers = {n: files.enter_context(closing(SplitWriter(folder / n, layout))) for n in SPLITS}
-        for run, members in groupby(enumerate(plan.units), lambda pair: pair[1].run):
-            rows, entry = spool.take(run.id), _trace(run, plan.channels)
-            previous, parts = None, []
-            for number, unit in members:
+        writers = {n: files.enter_context(closing(SplitWriter(folder / n, schema))) for n in SPLITS}
+        for run, units in groupby(enumerate(plan.units), lambda pair: pair[1].run):
+            rows, entry = spool.take(run.id), _manifest_entry(run, plan.channels)
+            previous, selections = None, []
+            for number, unit in units:
                 entry.dropped = unit.prepared.dropped | entry.dropped
-                for split, picked in _pick(
-                    unit, previous, rows, plan, recipe, entry.dropped
-                ).items():
-                    parts.append((number, unit, split, picked))
-                    entry.shares.append(
-                        Share(
-                            split=split,
-                            rows=len(picked),
-                            episode=unit.piece.episode,
-                            lap=unit.piece.lap,
-                            tags=unit.derived,
-                            copy_of=unit.copy_of,
-                        )
-                    )
+                by_split = _split_rows(unit, previous, rows, plan, recipe, entry.dropped)
+                for split, indices in by_split.items():
+                    selections.append((number, unit, split, indices))
+                    entry.shares.append(unit.share(split, len(indices)))
                 previous = unit
-            film = None
-            if "frame" in plan.channels and parts:
+            pictures = None
+            if "frame" in plan.channels and selections:
                 # One pass over the run's pictures serves all its laps.
-                numbers = rows.values[parts[0][1].prepared.channels.index("frame")]
-                wanted = numbers[np.concatenate([picked for *_, picked in parts])]
-                film = each_picture(run.reader.copy(), wanted.astype(np.int64))
-            for number, unit, split, picked in parts:
-                for block in _blocks(number, unit, rows, picked, plan.channels, recipe, film):
+                frames = rows.values[unit.prepared.channels.index("frame")]
+                wanted = frames[np.concatenate([indices for *_, indices in selections])]
+                pictures = each_picture(run.reader.copy(), wanted.astype(np.int64))
+            for number, unit, split, indices in selections:
+                for block in _blocks(number, unit, rows, indices, plan.channels, recipe, pictures):
                     writers[split].add(block)
                 progress("Writing", number + 1, len(plan.units))
             for split in {share.split for share in entry.shares}:
                 writers[split].info.runs += 1
-            traced.append(entry)
+            entries.append(entry)
         for writer in writers.values():
             writer.flush()
-    return writers, traced
+    return writers, entries
 
 
-def _trace(run: Run, channels: Sequence[str]) -> DatasetRun:
+def _manifest_entry(run: Run, channels: Sequence[str]) -> DatasetRun:
     mapped = run.manifest.mapping.channels
     return DatasetRun(
         id=run.id,
@@ -154,77 +146,78 @@ def _trace(run: Run, channels: Sequence[str]) -> DatasetRun:
     )
 
 
-def _pick(
-    unit: Unit,
-    previous: Unit | None,
-    rows: Rows,
-    plan: Plan,
+def _split_rows(
+    unit: SplitUnit,
+    previous: SplitUnit | None,
+    rows: ResampledRows,
+    plan: DatasetPlan,
     recipe: Recipe,
     dropped: dict[str, int],
 ) -> dict[SplitName, Ints]:
-    """The unit's rows for each split. What is dropped is counted in `dropped`."""
+    """The indices of the unit's rows for each split. The other rows are counted in `dropped`."""
 
-    def count(cause: str, number: int) -> None:
-        if number:
-            dropped[cause] = dropped.get(cause, 0) + number
+    def drop(cause: str, count: int) -> None:
+        if count:
+            dropped[cause] = dropped.get(cause, 0) + count
 
-    span = unit.piece.rows
-    whole = span.start + np.flatnonzero(rows.missing[span] & plan.required == 0)
-    for bits, number in unit.piece.patterns.items():
-        if lacking := [name for name in plan.channels if bits & plan.required & BIT[name]]:
-            count(f"no {lacking[0]}", number)
-    step_ns = unit.prepared.step_ns
-    follows = previous is not None and previous.piece.episode == unit.piece.episode
+    span, step_ns = unit.part.rows, unit.prepared.step_ns
+    kept = complete = span.start + np.flatnonzero(rows.missing[span] & plan.required == 0)
+    for bits, count in unit.part.patterns.items():
+        if lacking := [name for name in plan.channels if bits & plan.required & CHANNEL_BIT[name]]:
+            drop(f"no {lacking[0]}", count)
     # A lap that follows one in another split starts after a guard gap.
-    apart = (
-        follows and previous is not None and (unit.split is None or previous.split != unit.split)
-    )
-    rest = whole[guard_rows(len(whole), recipe, step_ns) :] if apart else whole
-    cut = cut_by_time(rest, recipe, step_ns) if unit.split is None else {unit.split: rest}
-    count("guard gap", len(whole) - sum(map(len, cut.values())))
-    return {split: picked for split, picked in cut.items() if len(picked)}
+    follows = previous is not None and previous.part.episode == unit.part.episode
+    same_split = previous is not None and unit.split is not None and previous.split == unit.split
+    if follows and not same_split:
+        kept = complete[guard_rows(len(complete), recipe, step_ns) :]
+    by_split = cut_by_time(kept, recipe, step_ns) if unit.split is None else {unit.split: kept}
+    drop("guard gap", len(complete) - sum(map(len, by_split.values())))
+    return {split: indices for split, indices in by_split.items() if len(indices)}
 
 
 def _blocks(
     number: int,
-    unit: Unit,
-    rows: Rows,
-    picked: Ints,
+    unit: SplitUnit,
+    rows: ResampledRows,
+    indices: Ints,
     channels: list[str],
     recipe: Recipe,
-    film: Iterator[bytes | None] | None,
-) -> Iterator[Block]:
-    places = [unit.prepared.channels.index(name) for name in channels]
-    size = _BLOCK_ROWS if film is None else PIECE
-    for some in (picked[start : start + size] for start in range(0, len(picked), size)):
-        unbroken = some[-1] - some[0] == len(some) - 1
-        where = slice(some[0], some[-1] + 1) if unbroken else some
-        moments, values = rows.moments.where(where), rows.values[:, where][places]
+    pictures: Iterator[bytes | None] | None,
+) -> Iterator[RowBlock]:
+    """A unit's rows in blocks that fit in memory, with the recipe's noise and their pictures."""
+    order = [unit.prepared.channels.index(name) for name in channels]
+    size = _BLOCK_ROWS if pictures is None else PIECE
+    for start in range(0, len(indices), size):
+        chunk = indices[start : start + size]
+        contiguous = chunk[-1] - chunk[0] == len(chunk) - 1
+        where = slice(chunk[0], chunk[-1] + 1) if contiguous else chunk
+        block = RowBlock(number, rows.moments.where(where), rows.values[:, where][order])
         for name, noise in recipe.noise.items():
-            error = sensor_error(noise, recipe.seed, unit.run.id, name, moments)
-            values[channels.index(name)] += error
-        pictures = film and pa.array(list(islice(film, len(some))), pa.binary())
-        yield Block(number, moments, values, pictures)
+            error = sensor_error(noise, recipe.seed, unit.run.id, name, block.moments)
+            block.values[channels.index(name)] += error
+        if pictures is not None:
+            block.pictures = pa.array(list(islice(pictures, len(chunk))), pa.binary())
+        yield block
 
 
 def _write_description(
     folder: Path,
-    plan: Plan,
+    plan: DatasetPlan,
     writers: dict[SplitName, SplitWriter],
-    traced: list[DatasetRun],
+    entries: list[DatasetRun],
     recipe: Recipe,
-    ledger: Ledger,
+    log: BuildLog,
 ) -> None:
     statistics = {name: writer.summary.statistics() for name, writer in writers.items()}
     step_ns = max(unit.prepared.step_ns for unit in plan.units)
-    slowest = max((unit.prepared for unit in plan.units), key=lambda each: each.latency_ns)
+    slowest = max((unit.prepared for unit in plan.units), key=lambda run: run.latency_ns)
     by_time = any(unit.split is None for unit in plan.units)
     manifest = DatasetManifest(
         rate_hz=recipe.rate,
         lookahead=recipe.lookahead,
         latency_s=slowest.latency_ns / 1e9,
         delay_s=recipe.delay_s,
-        max_step_ns=round(1.75 * step_ns),
+        max_step_ns=round(_MAX_STEP_PERIODS * step_ns),
         gravity=plan.gravity,
         channels=plan.channels,
         units={name: CHANNELS[name].unit for name in plan.channels},
@@ -232,17 +225,17 @@ def _write_description(
         split_by="time" if by_time else recipe.split.tag or recipe.piece,
         splits={name: writer.info for name, writer in writers.items()},
         statistics=statistics["train"],
-        notes=ledger.notes,
+        notes=log.notes,
         recipe=recipe.model_dump(mode="json", exclude_defaults=True),
-        runs=traced,
-        left_out=sorted(ledger.left_out, key=lambda entry: (entry.id, entry.episode or 0)),
+        runs=entries,
+        left_out=sorted(log.left_out, key=lambda entry: (entry.id, entry.episode or 0)),
     )
     if "train" in recipe.split.shares() and not manifest.splits["train"].rows:
         raise SimlogError(
             "the split leaves no rows for train.",
             "Hold out fewer runs. A run that copies a held-out one is held out with it.",
         )
-    manifest.notes += _remarks(manifest, recipe, slowest.slowest)
+    manifest.notes += _notes(manifest, recipe, slowest.slowest)
     train = manifest.splits["train"]
     files = [folder / name for name in train.files]
     counts = histograms(files, statistics["train"])
@@ -254,14 +247,12 @@ def _write_description(
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
 
 
-def _remarks(manifest: DatasetManifest, recipe: Recipe, slowest: str) -> Iterator[str]:
+def _notes(manifest: DatasetManifest, recipe: Recipe, slowest: str) -> Iterator[str]:
     for name in recipe.split.shares():
         if not manifest.splits[name].rows:
             yield f"The {name} split is empty: there is too little driving to fill it."
-    constant = [
-        n for n, s in manifest.statistics.items() if s.min == s.max and CHANNELS[n].continuous
-    ]
-    if constant:
+    statistics = manifest.statistics.items()
+    if constant := [name for name, s in statistics if s.min == s.max and CHANNELS[name].continuous]:
         yield f"Constant in train: {', '.join(constant)}."
     if manifest.latency_s > 1.001 * recipe.lookahead / recipe.rate:
         yield (
@@ -272,6 +263,6 @@ def _remarks(manifest: DatasetManifest, recipe: Recipe, slowest: str) -> Iterato
     if copies := sum(any(share.copy_of for share in run.shares) for run in manifest.runs):
         yield f"Runs that copy another's driving, and are split together with it: {copies}."
     lacking = {cause: n for cause, n in dropped_rows(manifest).items() if cause.startswith("no ")}
-    if sum(lacking.values()) > 0.05 * sum(info.rows for info in manifest.splits.values()):
+    if sum(lacking.values()) > _NOTED_DROP_SHARE * sum(s.rows for s in manifest.splits.values()):
         causes = ", ".join(f"{count:,} with {cause}" for cause, count in sorted(lacking.items()))
         yield f'Rows were dropped: {causes}. Choose other channels, or set missing = "keep".'

@@ -18,7 +18,7 @@ from PIL import Image
 
 from simlog.logger.dataset.loading import REBUILD, Dataset, open_parquet
 from simlog.logger.fs.atomic import disk_errors, replacing
-from simlog.logger.fs.locks import TEMPORARY, try_lock
+from simlog.logger.fs.locks import name_lock
 from simlog.schemas.errors import SimlogError, UsageError
 
 Pixels = NDArray[np.uint8]
@@ -49,7 +49,7 @@ def decode(picture: bytes | Pixels, size: tuple[int, int], gray: bool) -> Pixels
     return np.asarray(image).reshape(size[1], size[0], -1)
 
 
-class Frames:
+class FrameCache:
     """`frames[rows]` gives uint8 pixels of the shape (rows, height, width, colours).
 
     `size` is (width, height), by default the first frame's. The cache holds pixels if `decoded`,
@@ -123,16 +123,10 @@ class Frames:
 
     def _build(self) -> None:
         self._path.parent.mkdir(exist_ok=True)
-        lock = try_lock(self._path.with_name(".lock"), wait_s=-1)
-        assert lock is not None
-        try:
-            for leftover in self._path.parent.glob(f".*{TEMPORARY}"):
-                leftover.unlink()
-            if not self._is_complete():
+        with name_lock(self._path, wait_s=-1):
+            if not self._is_complete():  # Another process may have built it meanwhile.
                 with replacing(self._path) as temporary, temporary.open("wb") as file:
                     (self._write_pixels if self._decoded else self._write_encoded)(file)
-        finally:
-            lock.release()
         if not self._is_complete():
             raise SimlogError(f"{self._files[0].parent}: some frames are missing.", REBUILD)
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from simlog.logger.check.parallel import each_run
-from simlog.logger.dataset.prepare import Prepared, Rows, prepare
+from simlog.logger.dataset.prepare import Outcome, ResampledRows, prepare
 from simlog.logger.runs.run import Run
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.errors import SimlogError
@@ -14,18 +14,16 @@ from simlog.schemas.recipe import Recipe
 
 MEMORY_BYTES = 128 * 2**20
 
-Outcome = tuple[Prepared, Rows | None]
-
 
 class Spool:
     """Holds rows in memory up to a limit, and spills the rest to files."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._in_memory: dict[str, Rows] = {}
+        self._in_memory: dict[str, ResampledRows] = {}
         self._bytes = 0
 
-    def put(self, run_id: str, rows: Rows) -> None:
+    def put(self, run_id: str, rows: ResampledRows) -> None:
         self._bytes += rows.values.nbytes + 3 * rows.missing.nbytes  # With time and episode.
         if self._bytes <= MEMORY_BYTES:
             self._in_memory[run_id] = rows
@@ -33,12 +31,12 @@ class Spool:
             with (self._folder / f"{run_id}.rows").open("wb") as file:
                 pickle.dump(rows, file, pickle.HIGHEST_PROTOCOL)
 
-    def take(self, run_id: str) -> Rows:
+    def take(self, run_id: str) -> ResampledRows:
         if run_id in self._in_memory:
             return self._in_memory.pop(run_id)
         path = self._folder / f"{run_id}.rows"
         with path.open("rb") as file:
-            rows: Rows = pickle.load(file)
+            rows: ResampledRows = pickle.load(file)
         path.unlink()
         return rows
 

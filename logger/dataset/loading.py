@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import polars as pl
     import pyarrow.parquet as pq
 
-REBUILD = "Build it again with `simlog build-dataset`."
+REBUILD = "Build it again with `simlog build-dataset --force`."
 
 
 @contextmanager

@@ -3,65 +3,64 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from simlog.logger.dataset import selection, splits
 from simlog.logger.dataset.grouping import group_copies
-from simlog.logger.dataset.prepare import BIT, Prepared
-from simlog.logger.dataset.selection import Ledger
-from simlog.logger.dataset.splits import Unit
+from simlog.logger.dataset.prepare import CHANNEL_BIT, PreparedRun
+from simlog.logger.dataset.selection import BuildLog
+from simlog.logger.dataset.splits import SplitUnit
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.series import offered_channels
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe
 
+_Item = TypeVar("_Item", Run, SplitUnit)
 _MIN_ROW_SHARE = 0.05  # Of the rows that must remain when adding a channel that no recipe names.
 _MIN_ROW_SHARE_SIDESLIP = 0.5  # It has no value at walking pace, so it drops all slow driving.
 
 
 @dataclass
-class Plan:
-    units: list[Unit]
+class DatasetPlan:
+    units: list[SplitUnit]
     channels: list[str]
     skipped_channels: dict[str, str]
     gravity: bool | None
     required: int
-    """The BIT of each channel that a row must have."""
+    """The CHANNEL_BIT of each channel that a row must have."""
 
 
-def select_runs(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
+def select_runs(runs: list[Run], recipe: Recipe, log: BuildLog) -> list[Run]:
     """The runs worth reading. Tags that come from channels are known only after reading."""
-    kept = selection.screen(runs, recipe, ledger)
-    if kept and not recipe.tag_channels:
-        tags = [run.tags | selection.derive_tags(recipe, run.tags, {}) for run in kept]
-        reasons = selection.by_tags(zip(kept, tags, strict=True), recipe)
-        for run, reason in zip(kept, reasons, strict=True):
-            if reason:
-                ledger.leave_out(run.id, reason)
-        kept = [run for run, reason in zip(kept, reasons, strict=True) if not reason]
-        selection.refuse_mixture((run.manifest for run in kept), recipe)
-    if not kept:
-        raise ledger.nothing_left()
-    return kept
+    runs = _leave_out(runs, selection.manifest_reasons(runs, recipe, log), log)
+    runs.sort(key=lambda run: run.id)
+    if not recipe.tag_channels:
+        tagged = [(run, run.tags | selection.derive_tags(recipe, run.tags, {})) for run in runs]
+        runs = _leave_out(runs, selection.tag_reasons(tagged, recipe), log)
+        selection.refuse_mixture((run.manifest for run in runs), recipe)
+    return runs
 
 
-def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: Ledger) -> Plan:
+def make_plan(
+    prepared: Sequence[tuple[Run, PreparedRun]], recipe: Recipe, log: BuildLog
+) -> DatasetPlan:
     units = [
-        Unit(run, result, part, selection.derive_tags(recipe, run.tags, part.measured))
+        SplitUnit(run, result, part, selection.derive_tags(recipe, run.tags, part.measured))
         for run, result in prepared
         for part in result.parts
     ]
     if not units:
-        raise ledger.nothing_left()
+        raise log.nothing_left()
     if recipe.tag_channels:
-        reasons = selection.by_tags(((unit.run, unit.tags) for unit in units), recipe)
-        units = _leave_out(units, reasons, ledger)
+        reasons = selection.tag_reasons(((unit.run, unit.tags) for unit in units), recipe)
+        units = _leave_out(units, reasons, log)
         selection.refuse_mixture((unit.run.manifest for unit in units), recipe)
     for name, rule in recipe.tags.items():
         for source in [rule.tag] if rule.tag else rule.join:
             selection.require_tag(f"tags.{name}", source, (unit.tags for unit in units))
 
-    units = _without_unmodelled(units, recipe, ledger)
+    units = _without_unmodelled(units, recipe, log)
     channels, skipped = _common_channels(units, recipe)
     if not recipe.channels and recipe.missing == "drop":
         skipped |= _sparse_channels(units, channels)
@@ -71,31 +70,34 @@ def make_plan(prepared: Sequence[tuple[Run, Prepared]], recipe: Recipe, ledger: 
             f"noise.{unused[0]}: the dataset has no such channel.",
             f"Its channels are {', '.join(channels)}.",
         )
-    gravity = selection.settle_gravity((unit.run.manifest for unit in units), channels, recipe)
-    required = sum(BIT[name] for name in channels if recipe.missing == "drop" or name == "frame")
+    gravity = selection.dataset_gravity((unit.run.manifest for unit in units), channels, recipe)
+    needed = [name for name in channels if recipe.missing == "drop" or name == "frame"]
+    required = sum(CHANNEL_BIT[name] for name in needed)
     for unit in units:
-        unit.rows = sum(n for bits, n in unit.piece.patterns.items() if not bits & required)
+        unit.rows = sum(n for bits, n in unit.part.patterns.items() if not bits & required)
     empty = "its channels never all have a value at the same time"
-    units = _leave_out(units, [None if unit.rows else empty for unit in units], ledger)
-    units = splits.assign(group_copies(units, recipe), recipe, ledger)
-    units.sort(key=lambda unit: (unit.run.id, unit.piece.rows.start))
-    return Plan(units, channels, skipped, gravity, required)
+    units = _leave_out(units, [None if unit.rows else empty for unit in units], log)
+    units = splits.assign(group_copies(units, recipe), recipe, log)
+    units.sort(key=lambda unit: (unit.run.id, unit.part.rows.start))
+    return DatasetPlan(units, channels, skipped, gravity, required)
 
 
-def _leave_out(units: list[Unit], reasons: Iterable[str | None], ledger: Ledger) -> list[Unit]:
-    """Leave out each unit that has a reason, and return the others. Raises if none remains."""
+def _leave_out(items: list[_Item], reasons: Iterable[str | None], log: BuildLog) -> list[_Item]:
+    """Leave out each run or unit that has a reason, and return the rest. Raises if none remains."""
     kept = []
-    for unit, reason in zip(units, reasons, strict=True):
-        if reason:
-            ledger.leave_out(unit.run.id, reason, unit.piece.episode)
+    for item, reason in zip(items, reasons, strict=True):
+        if not reason:
+            kept.append(item)
+        elif isinstance(item, Run):
+            log.leave_out(item.id, reason)
         else:
-            kept.append(unit)
+            log.leave_out(item.run.id, reason, item.part.episode)
     if not kept:
-        raise ledger.nothing_left()
+        raise log.nothing_left()
     return kept
 
 
-def _without_unmodelled(units: list[Unit], recipe: Recipe, ledger: Ledger) -> list[Unit]:
+def _without_unmodelled(units: list[SplitUnit], recipe: Recipe, log: BuildLog) -> list[SplitUnit]:
     """A planar model's roll of zero is no measurement beside runs in which the body does roll."""
     runs = {unit.run.id: unit.prepared for unit in units}.values()
     varying = {name for run in runs for name in run.channels if name not in run.constant}
@@ -104,10 +106,12 @@ def _without_unmodelled(units: list[Unit], recipe: Recipe, ledger: Ledger) -> li
             run.skipped[name] = f"its {name} is a constant while it corners, unlike other runs'"
     named = recipe.channels or []
     reasons = [next(filter(None, map(u.prepared.skipped.get, named)), None) for u in units]
-    return _leave_out(units, reasons, ledger)
+    return _leave_out(units, reasons, log)
 
 
-def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], dict[str, str]]:
+def _common_channels(
+    units: Sequence[SplitUnit], recipe: Recipe
+) -> tuple[list[str], dict[str, str]]:
     run_channels = {u.run.id: {*u.prepared.channels} - u.prepared.skipped.keys() for u in units}
     counts = Counter(name for channels in run_channels.values() for name in channels)
     runs = {unit.run.id: unit.run for unit in units}.values()
@@ -136,14 +140,14 @@ def _common_channels(units: Sequence[Unit], recipe: Recipe) -> tuple[list[str], 
     return common, skipped
 
 
-def _sparse_channels(units: Sequence[Unit], channels: list[str]) -> dict[str, str]:
+def _sparse_channels(units: Sequence[SplitUnit], channels: list[str]) -> dict[str, str]:
     """The channels that are missing in so many rows that requiring them would drop too many."""
     patterns: Counter[int] = Counter()
     for unit in units:
-        patterns.update(unit.piece.patterns)
+        patterns.update(unit.part.patterns)
 
     def rows_with(names: Sequence[str]) -> int:
-        wanted = sum(BIT[name] for name in names)
+        wanted = sum(CHANNEL_BIT[name] for name in names)
         return sum(count for bits, count in patterns.items() if not bits & wanted)
 
     kept: list[str] = []

@@ -11,7 +11,7 @@ from simlog.logger.dataset.copies import Scope, Sketch, rows_in, sketch
 from simlog.logger.dataset.frames import kept_frames
 from simlog.logger.dataset.near_copies import landmarks
 from simlog.logger.dataset.rules import rows_to_keep
-from simlog.logger.dataset.selection import feels_gravity
+from simlog.logger.dataset.selection import includes_gravity
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.logger.signals.resample import Aligned, Rate, align, on_grid
 from simlog.logger.signals.series import Signals, offered_channels, read_signals
@@ -22,7 +22,7 @@ from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.findings import Finding, Span
 from simlog.schemas.recipe import Recipe
 
-BIT = {name: 1 << index for index, name in enumerate(CHANNELS)}
+CHANNEL_BIT = {name: 1 << index for index, name in enumerate(CHANNELS)}
 _MAX_NS = 2**63 - 1
 
 _STATISTICS: dict[str, Callable[[Floats], float]] = {
@@ -36,14 +36,14 @@ _STATISTICS: dict[str, Callable[[Floats], float]] = {
 
 
 @dataclass
-class Rows:
+class ResampledRows:
     """A run's resampled rows. Large, so they are spooled until the split is known."""
 
     moments: Timeline
     values: Floats
     """Channels by rows, NaN where missing."""
     missing: Ints
-    """For each row, the BIT of every channel that has no value."""
+    """For each row, the CHANNEL_BIT of every channel that has no value."""
 
 
 @dataclass
@@ -54,7 +54,7 @@ class RunPart:
     lap: int | None
     rows: slice
     patterns: dict[int, int]
-    """How many rows have each value of `Rows.missing`."""
+    """How many rows have each value of `ResampledRows.missing`."""
     measured: dict[str, float]
     sketch: Sketch
     landmarks: Floats
@@ -67,7 +67,7 @@ class RunPart:
 
 
 @dataclass
-class Prepared:
+class PreparedRun:
     channels: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why a mapped channel is unusable."""
@@ -79,22 +79,22 @@ class Prepared:
     slowest: str = ""
     """The channel that sets the latency."""
     step_ns: float = 0
-    problem: str | None = None
-    """Why the run gives no rows."""
 
 
-def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows | None]:
+Outcome = tuple[PreparedRun, ResampledRows] | str
+"""A run's description and rows, or why it gives none."""
+
+
+def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> Outcome:
     try:
         return _prepare(reader, recipe, frames)
     except SimlogError as error:
         # No paths: a dataset's bytes do not depend on where its runs lie.
         problem = error.problem.replace(str(reader.folder), reader.manifest.id)
-        if isinstance(error, DamagedRunError):
-            problem = f"damaged: {problem}"
-        return Prepared(problem=problem), None
+        return f"damaged: {problem}" if isinstance(error, DamagedRunError) else problem
 
 
-def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Rows]:
+def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[PreparedRun, ResampledRows]:
     prepared, signals = _read(reader, recipe, frames)
     channels, series = prepared.channels, dict(signals.series)
     delay_ns = round(recipe.delay_s * 1e9)
@@ -121,10 +121,10 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
     if prepared.dropped:
         moments, values = moments.where(keep), values[:, keep]
     if not len(moments):
-        raise SimlogError(f"all of its rows fell to {', '.join(prepared.dropped)}")
+        raise SimlogError(f"all of its rows were dropped by {', '.join(prepared.dropped)}")
     missing = np.zeros(len(moments), np.int64)
     for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
-        missing[~np.isfinite(values[row])] |= BIT[channels[row]]
+        missing[~np.isfinite(values[row])] |= CHANNEL_BIT[channels[row]]
 
     for scope, lap in _scopes(aligned, recipe):
         rows = rows_in(moments, scope)
@@ -138,10 +138,10 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared,
             signature = sketch(series, scope), landmarks(aligned, unfiltered, rate)
             span = episode, start, end
             prepared.parts.append(RunPart(scope, lap, rows, patterns, measured, *signature, span))
-    return prepared, Rows(Timeline(moments.time, moments.episode), values, missing)
+    return prepared, ResampledRows(Timeline(moments.time, moments.episode), values, missing)
 
 
-def _read(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Signals]:
+def _read(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[PreparedRun, Signals]:
     """Which channels the run can give and why it cannot give others, and its signals."""
     offered = offered_channels(reader.manifest.mapping)
     channels = [name for name in offered if frames or name != "frame"]
@@ -166,7 +166,7 @@ def _read(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[Prepared, Si
     constant = {
         str(f.channel): bool(f.mend) and not f.waived for f in found if f.code == "constant"
     }
-    return Prepared(channels, skipped, constant), signals
+    return PreparedRun(channels, skipped, constant), signals
 
 
 def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -> dict[str, str]:
@@ -196,7 +196,7 @@ def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -
 
 def _lacking_gravity(reader: RunReader, recipe: Recipe, channels: list[str]) -> list[str]:
     """The accelerations to which the recipe adds gravity."""
-    return [n for n in channels if recipe.gravity and feels_gravity(reader.manifest, n) is False]
+    return [n for n in channels if recipe.gravity and includes_gravity(reader.manifest, n) is False]
 
 
 def _scopes(aligned: Aligned, recipe: Recipe) -> Iterator[tuple[Scope, int | None]]:

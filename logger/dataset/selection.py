@@ -1,6 +1,7 @@
 """Which runs go into a dataset, and the reason for each that does not."""
 
 import math
+import sys
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,8 +21,8 @@ Tags = Mapping[str, TagValue]
 
 
 @dataclass
-class Ledger:
-    """What a build has to tell its user."""
+class BuildLog:
+    """What a build reports in its manifest: the runs that it left out, and notes."""
 
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -40,9 +41,7 @@ class Ledger:
         )
 
 
-def derive_tags(
-    recipe: Recipe, tags: Mapping[str, TagValue], measured: Mapping[str, float]
-) -> dict[str, TagValue]:
+def derive_tags(recipe: Recipe, tags: Tags, measured: Mapping[str, float]) -> dict[str, TagValue]:
     """The recipe's tags, in its order. `measured` holds each channel tag's statistic."""
     known = dict(tags)
     derived: dict[str, TagValue] = {}
@@ -65,32 +64,26 @@ def derive_tags(
     return derived
 
 
-def feels_gravity(manifest: RunManifest, name: str) -> bool | None:
+def includes_gravity(manifest: RunManifest, name: str) -> bool | None:
     entry = manifest.mapping.channels.get(name)
     return entry.gravity if entry and name in ACCELERATIONS else None
 
 
-def screen(runs: list[Run], recipe: Recipe, ledger: Ledger) -> list[Run]:
-    """Leave out what `run.json` alone rules out."""
+def manifest_reasons(runs: list[Run], recipe: Recipe, log: BuildLog) -> list[str | None]:
+    """For each run, why its `run.json` alone leaves it out, or None."""
     ids = sorted(run.id for run in runs)
-    named = set()
-    for start in recipe.select.runs:
-        found = ids[bisect_left(ids, start) : bisect_right(ids, start + "\U0010ffff")]
-        if not found and not any(damaged.id.startswith(start) for damaged in ledger.left_out):
-            raise SimlogError(f'select.runs: there is no run "{start}".', suggest(start, ids))
-        named.update([start] if start in found else found)
+    named = set() if recipe.select.runs else set(ids)
+    for prefix in recipe.select.runs:
+        found = ids[bisect_left(ids, prefix) : bisect_right(ids, prefix + chr(sys.maxunicode))]
+        if not found and not any(damaged.id.startswith(prefix) for damaged in log.left_out):
+            raise SimlogError(f'select.runs: there is no run "{prefix}".', suggest(prefix, ids))
+        named.update([prefix] if prefix in found else found)
     successors = superseded(run.manifest for run in runs)
-    kept = []
-    for run in runs:
-        if recipe.select.runs and run.id not in named:
-            reason: str | None = "not named in select.runs"
-        else:
-            reason = _reason_to_leave_out(run, recipe, successors.get(run.id))
-        if reason:
-            ledger.leave_out(run.id, reason)
-        else:
-            kept.append(run)
-    return sorted(kept, key=lambda run: run.id)
+    unnamed = "not named in select.runs"
+    return [
+        _reason_to_leave_out(run, recipe, successors.get(run.id)) if run.id in named else unnamed
+        for run in runs
+    ]
 
 
 def _reason_to_leave_out(run: Run, recipe: Recipe, successor: RunHeader | None) -> str | None:
@@ -121,27 +114,31 @@ def _reason_to_leave_out(run: Run, recipe: Recipe, successor: RunHeader | None) 
     return None
 
 
-def by_tags(tagged: Iterable[tuple[Run, Tags]], recipe: Recipe) -> list[str | None]:
-    """For each, the reason why the recipe's conditions leave it out, or None."""
+def tag_reasons(tagged: Iterable[tuple[Run, Tags]], recipe: Recipe) -> list[str | None]:
+    """For each run or unit, why the recipe's conditions on tags leave it out, or None."""
     select = recipe.select
     items: list[Tags] = [
         {"source": run.manifest.source, **tags, "origin": run.manifest.state.origin}
         for run, tags in tagged
     ]
     for name, condition in select.tags.items():
-        for part in [condition] if isinstance(condition, Range) else [[v] for v in condition]:
-            require_match("select.tags", {name: part}, items)
+        alternatives = [condition] if isinstance(condition, Range) else [[v] for v in condition]
+        for alternative in alternatives:
+            require_match("select.tags", {name: alternative}, items)
     if select.tags:
         require_match("select.tags", select.tags, items)
-    for match in select.exclude if recipe.strict else ():
-        require_match("select.exclude", match, items)
+    if recipe.strict:
+        for match in select.exclude:
+            require_match("select.exclude", match, items)
 
     def reason(tags: Tags) -> str | None:
         for name, condition in select.tags.items():
             if not holds(condition, tags.get(name)):
                 return f"select.tags asks for {describe_match({name: condition})}"
-        hit = next((match for match in select.exclude if matches(match, tags)), None)
-        return (hit and f"excluded: {describe_match({n: [tags[n]] for n in hit})}") or None
+        for match in select.exclude:
+            if match and matches(match, tags):
+                return f"excluded: {describe_match({n: [tags[n]] for n in match})}"
+        return None
 
     return [reason(tags) for tags in items]
 
@@ -153,9 +150,9 @@ def require_tag(place: str, name: str, items: Iterable[Tags]) -> None:
 
 
 def require_match(
-    place: str, match: Match, items: Sequence[Tags], lenient: Ledger | None = None
+    place: str, match: Match, items: Sequence[Tags], lenient: BuildLog | None = None
 ) -> None:
-    """A condition that matches nothing is most likely mistyped."""
+    """Refuse a condition that matches no run, as a likely typo. With `lenient`, only note it."""
     if any(matches(match, item) for item in items):
         return
     problem = f"{place}: no run has {describe_match(match)}."
@@ -171,6 +168,7 @@ def require_match(
 
 
 def refuse_mixture(manifests: Iterable[RunManifest], recipe: Recipe) -> None:
+    """Refuse simulated runs beside real ones, or several cars, unless the recipe allows it."""
     origins: dict[str, str] = {}
     cars: dict[object, str] = {}
     for manifest in manifests:
@@ -193,27 +191,27 @@ def refuse_mixture(manifests: Iterable[RunManifest], recipe: Recipe) -> None:
         )
 
 
-def settle_gravity(
+def dataset_gravity(
     manifests: Iterable[RunManifest], channels: Sequence[str], recipe: Recipe
 ) -> bool | None:
     """Whether the dataset's accelerations include gravity. The two kinds are never mixed."""
-    kinds = {
+    examples = {
         with_gravity: f"{name} of run {manifest.id}"
         for manifest in manifests
         for name in channels
-        if (with_gravity := feels_gravity(manifest, name)) is not None
+        if (with_gravity := includes_gravity(manifest, name)) is not None
     }
-    if not kinds or recipe.gravity:
-        return True if kinds else None
-    if True in kinds and recipe.gravity is False:
+    if not examples or recipe.gravity:
+        return True if examples else None
+    if True in examples and recipe.gravity is False:
         raise SimlogError(
-            f"{kinds[True]} includes gravity, and the recipe says gravity = false.",
+            f"{examples[True]} includes gravity, and the recipe says gravity = false.",
             "Taking gravity out needs the true attitude, which would leak a label into an input. "
             "Remove that key, or leave such runs out.",
         )
-    if len(kinds) > 1:
+    if len(examples) > 1:
         raise SimlogError(
-            f"{kinds[True]} includes gravity, and {kinds[False]} does not.",
+            f"{examples[True]} includes gravity, and {examples[False]} does not.",
             "Put gravity = true in a recipe to add it from roll and pitch, or select one kind.",
         )
-    return True in kinds
+    return True in examples

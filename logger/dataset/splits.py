@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import xxhash
 
-from simlog.logger.dataset.prepare import Prepared, RunPart
-from simlog.logger.dataset.selection import Ledger, require_match, require_tag
+from simlog.logger.dataset.prepare import PreparedRun, RunPart
+from simlog.logger.dataset.selection import BuildLog, require_match, require_tag
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Ints
 from simlog.logger.signals.lowpass import reach_back
+from simlog.schemas.dataset import Share
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Recipe, SplitName, matches
 from simlog.schemas.tags import TagValue, tag_key
@@ -22,12 +23,12 @@ _ROWS_PER_GUARD_ROW = 10
 
 
 @dataclass
-class Unit:
+class SplitUnit:
     """A part of a run, with its tags and its split."""
 
     run: Run
-    prepared: Prepared
-    piece: RunPart
+    prepared: PreparedRun
+    part: RunPart
     derived: dict[str, TagValue]
     rows: int = 0
     split: SplitName | None = None
@@ -40,8 +41,13 @@ class Unit:
 
     @property
     def key(self) -> str:
-        parts = (self.run.id, self.piece.episode, self.piece.lap)
+        parts = (self.run.id, self.part.episode, self.part.lap)
         return "/".join(str(part) for part in parts if part is not None)
+
+    def share(self, split: SplitName, rows: int) -> Share:
+        """The manifest's record of the rows that it gives to a split."""
+        place = {"episode": self.part.episode, "lap": self.part.lap}
+        return Share(split=split, rows=rows, **place, tags=self.derived, copy_of=self.copy_of)
 
 
 def draw(seed: int, *names: str) -> int:
@@ -49,18 +55,17 @@ def draw(seed: int, *names: str) -> int:
     return xxhash.xxh3_64_intdigest("\0".join((str(seed), *names)).encode())
 
 
-def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Unit]:
+def assign(groups: list[list[SplitUnit]], recipe: Recipe, log: BuildLog) -> list[SplitUnit]:
     """Set each unit's split, and return those that stay. A group holds the copies of a drive."""
     rules, shares = recipe.split, recipe.split.shares()
-    units = [unit for group in groups for unit in group]
     for name in rules.stratify:
-        require_tag("split.stratify", name, (unit.tags for unit in units))
-    unassigned = groups if rules.tag is None else _grouped_by_tag(groups, rules.tag, ledger)
+        require_tag("split.stratify", name, (unit.tags for group in groups for unit in group))
+    unassigned = groups if rules.tag is None else _grouped_by_tag(groups, rules.tag, log)
     units = [unit for group in unassigned for unit in group]
     for split in sorted(rules.hold_out):  # A group that matches both goes to test.
         conditions = rules.hold_out[split]
         for match in conditions:
-            tags, lenient = [unit.tags for unit in units], None if recipe.strict else ledger
+            tags, lenient = [unit.tags for unit in units], None if recipe.strict else log
             require_match(f"split.hold_out.{split}", match, tags, lenient)
         for group in unassigned:
             held = any(matches(match, unit.tags) for match in conditions for unit in group)
@@ -77,15 +82,15 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
         if rules.by != "time":
             kind = recipe.piece
             distinct = " distinct" if any(len(group) > 1 for group in unassigned) else ""
-            ledger.notes.append(
+            log.notes.append(
                 f"Too few{distinct} {kind}s ({count}) to split by {kind}, so each is split by "
                 f"time, with a guard gap of up to {rules.guard_s:g} s. Held-out scores will be "
                 "optimistic."
             )
-        differing = {id(unit) for group in unassigned for unit in _differing_copies(group, ledger)}
+        differing = {id(unit) for group in unassigned for unit in _differing_copies(group, log)}
         return [unit for unit in units if id(unit) not in differing]
 
-    def position(group: list[Unit]) -> float:
+    def position(group: list[SplitUnit]) -> float:
         name = group[0].key if rules.tag is None else str(tag_key(group[0].tags[rules.tag])[1])
         return draw(recipe.seed, name) / 2**64
 
@@ -100,38 +105,40 @@ def assign(groups: list[list[Unit]], recipe: Recipe, ledger: Ledger) -> list[Uni
     return units
 
 
-def _grouped_by_tag(groups: list[list[Unit]], tag: str, ledger: Ledger) -> list[list[Unit]]:
+def _grouped_by_tag(
+    groups: list[list[SplitUnit]], tag: str, log: BuildLog
+) -> list[list[SplitUnit]]:
     """One group for each value of a tag. Copies follow the first of them that has a value."""
     require_tag("split.by", tag, (unit.tags for group in groups for unit in group))
-    by_value: dict[object, list[Unit]] = {}
+    by_value: dict[object, list[SplitUnit]] = {}
     for group in groups:
         group = sorted(group, key=lambda unit: tag not in unit.tags)
         if tag in group[0].tags:
             by_value.setdefault(tag_key(group[0].tags[tag]), []).extend(group)
             continue
         for unit in group:
-            ledger.leave_out(unit.run.id, f"it has no tag {tag} to split by", unit.piece.episode)
+            log.leave_out(unit.run.id, f"it has no tag {tag} to split by", unit.part.episode)
     return list(by_value.values())
 
 
-def _set_split(group: list[Unit], split: SplitName | None) -> None:
+def _set_split(group: list[SplitUnit], split: SplitName | None) -> None:
     for unit in group:
         unit.split = split
 
 
-def _differing_copies(group: list[Unit], ledger: Ledger) -> list[Unit]:
+def _differing_copies(group: list[SplitUnit], log: BuildLog) -> list[SplitUnit]:
     """Copies that cover other stretches would be cut at other times, so only the longest stays."""
     longest = max(group, key=lambda unit: unit.rows)
-    sketch = longest.piece.sketch
+    ends = {name: sketch.last_value for name, sketch in longest.part.sketch.items()}
     differing = [
         unit
         for unit in group
         if unit.rows < longest.rows - 1
-        or any(n in sketch and sketch[n].level != s.level for n, s in unit.piece.sketch.items())
+        or any(ends.get(n, s.last_value) != s.last_value for n, s in unit.part.sketch.items())
     ]
     why = f"a partial copy of {longest.key}, or an altered one"
     for unit in differing:
-        ledger.leave_out(unit.run.id, why, unit.piece.episode)
+        log.leave_out(unit.run.id, why, unit.part.episode)
     return differing
 
 

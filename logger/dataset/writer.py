@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simlog.logger.arrays import from_numpy
-from simlog.logger.dataset.splits import Unit
+from simlog.logger.dataset.splits import SplitUnit
 from simlog.logger.dataset.statistics import Summary
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.tables import channel_array, channel_field
@@ -24,7 +24,7 @@ FILE_BYTES = 512 * 2**20
 
 
 @dataclass
-class Block:
+class RowBlock:
     unit: int
     moments: Timeline
     values: Floats
@@ -40,10 +40,10 @@ def _column(values: Sequence[TagValue | None]) -> pa.Array:
     return from_numpy(np.array([v or 0 for v in values], bool if bool in kinds else float), present)
 
 
-class Layout:
+class DatasetSchema:
     """The one schema of all splits, and the columns that are constant within a unit."""
 
-    def __init__(self, units: Sequence[Unit], channels: Sequence[str]) -> None:
+    def __init__(self, units: Sequence[SplitUnit], channels: Sequence[str]) -> None:
         self.channels = list(channels)
         self.constants = {"run_id": _column([unit.run.id for unit in units])}
         for name in sorted({name for unit in units for name in unit.tags}):
@@ -54,30 +54,30 @@ class Layout:
             for name in channels
         ]
         times = [pa.field("episode", pa.int32()), pa.field("t_ns", pa.int64())]
-        self.schema = pa.schema([run_id, *times, *fields, *tags])
+        self.arrow = pa.schema([run_id, *times, *fields, *tags])
 
 
 class SplitWriter:
-    def __init__(self, folder: Path, layout: Layout) -> None:
+    def __init__(self, folder: Path, schema: DatasetSchema) -> None:
         folder.mkdir()
         self.info = SplitInfo()
-        self.summary = Summary(layout.channels)
+        self.summary = Summary(schema.channels)
         self._folder = folder
-        self._layout = layout
-        self._limit = FRAME_GROUP_BYTES if "frame" in layout.channels else GROUP_BYTES
-        self._blocks: list[Block] = []
+        self._schema = schema
+        self._limit = FRAME_GROUP_BYTES if "frame" in schema.channels else GROUP_BYTES
+        self._blocks: list[RowBlock] = []
         self._buffered = self._written = 0
         self._file = ExitStack()
         self._writer = self._next_file()
 
-    def add(self, block: Block) -> None:
+    def add(self, block: RowBlock) -> None:
         self._blocks.append(block)
         self._buffered += block.values.nbytes + (block.pictures.nbytes if block.pictures else 0)
         if self._buffered >= self._limit:
             self.flush()
 
     def flush(self) -> None:
-        blocks, layout = self._blocks, self._layout
+        blocks, schema = self._blocks, self._schema
         if not blocks:
             return
         if self._written >= FILE_BYTES:
@@ -87,17 +87,17 @@ class SplitWriter:
         unit_of_row = from_numpy(
             np.repeat([b.unit for b in blocks], [len(b.moments) for b in blocks])
         )
-        columns = {name: column.take(unit_of_row) for name, column in layout.constants.items()}
+        columns = {name: column.take(unit_of_row) for name, column in schema.constants.items()}
         episodes = np.concatenate([b.moments.episode for b in blocks], dtype=np.int32)
         columns["episode"] = from_numpy(episodes)
         columns["t_ns"] = from_numpy(np.concatenate([b.moments.time for b in blocks]))
-        for name, row in zip(layout.channels, values, strict=True):
+        for name, row in zip(schema.channels, values, strict=True):
             if name == "frame":
                 columns[name] = pa.concat_arrays([block.pictures for block in blocks])
             else:
                 columns[name] = channel_array(name, row)
         self._writer.write_table(
-            pa.Table.from_arrays([columns[n] for n in layout.schema.names], schema=layout.schema)
+            pa.Table.from_arrays([columns[n] for n in schema.arrow.names], schema=schema.arrow)
         )
         self.info.rows += len(unit_of_row)
         self._written += self._buffered
@@ -111,10 +111,10 @@ class SplitWriter:
         name = f"part-{len(self.info.files):05d}.parquet"
         self.info.files.append(f"{self._folder.name}/{name}")
         self._written = 0
-        low_cardinality = [*self._layout.constants, "episode"]
+        low_cardinality = [*self._schema.constants, "episode"]
         writer = pq.ParquetWriter(
             self._file.enter_context(pa.OSFile(str(self._folder / name), "wb")),
-            self._layout.schema,
+            self._schema.arrow,
             compression="snappy",
             use_dictionary=low_cardinality,
             write_statistics=low_cardinality,

@@ -268,7 +268,7 @@ def test_gravity_is_never_mixed_and_can_be_added_but_not_removed(logs, make):
         ({"select": {"tags": {"trak": "T0"}}}, 'Did you mean "track"'),
         ({"select": {"exclude": {"mu": {"min": 2}}}}, "select.exclude: no run has mu = 2 to inf"),
         ({"select": {"runs": "zz"}}, 'no run "zz"'),
-        ({"filter": {"vx": {"min": 99}}}, "fell to filter.vx"),
+        ({"filter": {"vx": {"min": 99}}}, "dropped by filter.vx"),
         ({"channels": ["roll"]}, "it has no roll"),
         ({"noise": {"roll": {"std": 1}}}, "noise.roll"),
         ({"split": {"hold_out": {"test": {"mu": 0.5}}}}, "no run has mu = 0.5"),

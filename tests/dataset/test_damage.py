@@ -9,7 +9,7 @@ import pytest
 import simlog
 from simlog.logger.check import parallel
 from simlog.logger.check import runs as checking
-from simlog.logger.dataset.frame_cache import Frames
+from simlog.logger.dataset.frame_cache import FrameCache
 from simlog.schemas.run import Losses, StreamInfo
 from support.fuzzing import fuzz, mutate
 from support.mangling import renumbered, retyped
@@ -187,17 +187,17 @@ def test_a_damaged_dataset_gives_rows_or_a_clear_error(filmed, file):
         dataset = simlog.open_dataset(filmed.folder)
         dataset.read()
         dataset.windows(length=3, normalize=True)[:]
-        Frames(dataset)[[0]]
+        FrameCache(dataset)[[0]]
 
     fuzz(read, [path.read_bytes()], 80, change=retyped if file == "dataset.json" else mutate)
 
 
 @pytest.mark.parametrize("decoded", [True, False])
 def test_a_cut_frame_cache_is_built_again(filmed, decoded):
-    before = Frames(filmed, decoded=decoded)[[0, 30]]
+    before = FrameCache(filmed, decoded=decoded)[[0, 30]]
     (path,) = filmed.folder.glob("cache/*/frames")
     path.write_bytes(path.read_bytes()[:-100])
-    assert np.array_equal(Frames(filmed, decoded=decoded)[[0, 30]], before)
+    assert np.array_equal(FrameCache(filmed, decoded=decoded)[[0, 30]], before)
 
 
 def test_an_open_dataset_never_pairs_its_manifest_with_newer_rows(three, tmp_path):

@@ -131,6 +131,6 @@ def test_a_flipped_bit_in_a_value_is_refused(fragmented):
     path.write_bytes(data)
     assert column.path_in_schema == "x" and len(fragmented.read(columns=["y"]))
     with pytest.raises(
-        simlog.SimlogError, match=r"(?s)part-00000.parquet.*checksum.*Build it again"
+        simlog.SimlogError, match=r"(?s)part-00000.parquet.*checksum.*Build it again.*--force"
     ):
         fragmented.read()

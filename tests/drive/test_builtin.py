@@ -163,7 +163,7 @@ def test_the_oracle_drives_only_the_laps_that_are_compared(track):
 
 def test_a_policy_may_have_any_other_members(track):
     policy = Steady(0, 0.2, 0)
-    policy.learner = object()
+    policy.model = object()
     assert simlog.drive(policy, track=track, duration_s=1, logs=None).frames >= 10
 
 

@@ -64,10 +64,10 @@ def test_evaluation_policy_and_onnx_give_the_same_controls(name, driver, dataset
         else simlog.train(dataset, name, out=tmp_path / "m", settings=settings)
     )
     policy = load_policy(model)
-    examples = policy.learner.examples(dataset, "test").sample(3)
+    examples = policy.model.examples(dataset, "test").sample(3)
     frames, speeds = Frames(dataset, "test")[examples.rows], examples.speed[examples.rows]
     actions = np.array([policy.act(*pair) for pair in zip(frames, speeds, strict=True)])
-    scored = policy.learner.predict(examples, driving=True)[0] * [np.radians(1), 1, 1]
+    scored = policy.model.predict(examples, driving=True)[0] * [np.radians(1), 1, 1]
     np.testing.assert_allclose(actions, scored, atol=1e-3)
 
     session = onnxruntime.InferenceSession(simlog.export_onnx(model, tmp_path / "m.onnx"))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from simlog.logger.dataset.frame_cache import Frames
+from simlog.logger.dataset.frame_cache import FrameCache
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.errors import SimlogError
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
@@ -24,7 +24,7 @@ Floats = NDArray[np.float32]
 class Examples:
     """Every array has a row for each row of the split. Only `rows` are to be used."""
 
-    frames: Frames
+    frames: FrameCache
     table: pl.DataFrame
     """The `KEYS` and the tags."""
     speed: Floats

@@ -19,24 +19,24 @@ from simlog.trainers.driving.policy import Controls, Pixels, SteeringChannel
 class ModelPolicy:
     """A `Policy` that also gives its preprocessed input and saliency. `load_policy` gives one."""
 
-    def __init__(self, learner: DrivingModel) -> None:
-        self.learner = learner
-        manifest = learner.manifest
+    def __init__(self, model: DrivingModel) -> None:
+        self.model = model
+        manifest = model.manifest
         self.view = None if (view := manifest.details.get("view")) is None else str(view)
         self.rate_hz = manifest.inputs.rate_hz
         self.steering = cast(SteeringChannel, manifest.outputs[0])
-        self.training_frame_size = learner.view.camera
+        self.training_frame_size = model.view.camera
         self._reads_speed = len(manifest.inputs.channels) > 1
         self._has_brake = "brake" in manifest.outputs
         # Warm up, so that compiling does not delay the first real frame.
-        self.act(np.zeros((*learner.view.camera[::-1], 3), np.uint8), 0.0)
+        self.act(np.zeros((*model.view.camera[::-1], 3), np.uint8), 0.0)
 
     def reset(self) -> None:
         """The networks are stateless."""
 
     def act(self, frame: Pixels, speed: float) -> Controls:
         """`frame` is uint8 RGB, (height, width, 3) at any size, and `speed` is in m/s."""
-        network, device = self.learner.network, self.learner.device
+        network, device = self.model.network, self.model.device
         with torch.inference_mode(), self._threads():
             image = image_tensor(self.transformed(frame)[None], device)
             controls = network.drive(image, torch.tensor([self._speed(speed)], device=device))
@@ -55,13 +55,13 @@ class ModelPolicy:
                     f"the frame is {frame.dtype} of the shape {frame.shape}.",
                     "Give uint8 RGB pixels of the shape (height, width, 3).",
                 )
-        return np.require(self.learner.view(frame), requirements="W")
+        return np.require(self.model.view(frame), requirements="W")
 
     def saliency(self, frame: Pixels, speed: float) -> NDArray[np.float32]:
         """How much each pixel of `transformed` affects the controls, from 0 to 1."""
         with self._threads():
             pixels, speeds = self.transformed(frame)[None], np.array([self._speed(speed)])
-            return np.asarray(self.learner.saliency(pixels, speeds)[0].max(0))
+            return np.asarray(self.model.saliency(pixels, speeds)[0].max(0))
 
     def _speed(self, speed: float) -> float:
         if self._reads_speed and not math.isfinite(speed):
@@ -70,4 +70,4 @@ class ModelPolicy:
 
     def _threads(self) -> AbstractContextManager[None]:
         """`driver` is too small to gain from threads, and a busy core would stall them all."""
-        return one_thread(isinstance(self.learner.network, DriverNetwork))
+        return one_thread(isinstance(self.model.network, DriverNetwork))

@@ -99,7 +99,7 @@ def _overfit(folder: Path, frames: int, targets: str, steps: int, device: str) -
     settings = {"frames": frames, "targets": targets, "epochs": epochs, "batch": batch}
     settings |= {"mirror": False, "jitter": 0, "blur": 0}
     trained = train(dataset, "paper-cnn", out=out, settings=settings, device=device)
-    model = load_policy(trained, device).learner
+    model = load_policy(trained, device).model
     examples = model.examples(dataset, "train").sample(frames, trained.manifest.seed)
     predicted, loss = model.predict(examples)
     scores = scoring.figures(examples.controls[examples.rows], predicted)
