@@ -86,10 +86,7 @@ def write_card(
 
 
 def dropped_rows(manifest: DatasetManifest) -> Counter[str]:
-    dropped: Counter[str] = Counter()
-    for run in manifest.runs:
-        dropped.update(run.dropped)
-    return dropped
+    return sum((Counter(run.dropped) for run in manifest.runs), Counter())
 
 
 def _rows_by_tag(manifest: DatasetManifest) -> Iterable[Sequence[object]]:

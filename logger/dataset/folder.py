@@ -1,7 +1,6 @@
 """A dataset's folder, which one build at a time replaces as a whole."""
 
 import os
-import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +9,9 @@ from zlib_ng import zlib_ng
 
 from simlog.logger.fs import swap
 from simlog.logger.fs.atomic import disk_errors, sync_tree
-from simlog.logger.fs.locks import clear_abandoned, name_lock
+from simlog.logger.fs.locks import name_lock
 from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
+from simlog.logger.fs.scratch import scratch_folder
 from simlog.schemas.dataset import MANIFEST, DatasetManifest, is_dataset
 from simlog.schemas.errors import SimlogError
 
@@ -60,7 +60,6 @@ def replacing_dataset(out: Path, runs: Collection[str], force: bool) -> Iterator
         raise SimlogError(f"{out} holds the current folder.", "Name a folder of its own in --out.")
     if os.path.ismount(target):
         raise SimlogError(f"{out} is the top of a disk.", "Name a folder inside it in --out.")
-    work = target.with_name(f".{target.name}.building")
     with disk_errors(out, "Any earlier dataset there is unchanged."):
         target.parent.mkdir(parents=True, exist_ok=True)
         with name_lock(target, wait_s=1) as free:
@@ -71,12 +70,8 @@ def replacing_dataset(out: Path, runs: Collection[str], force: bool) -> Iterator
                 refuse_foreign_folder(out, "dataset")
             else:
                 refuse_loss(out, _loss(target, runs), force)
-            clear_abandoned(target.parent)
-            shutil.rmtree(work, ignore_errors=True)
-            try:
-                (built := work / "dataset").mkdir(parents=True)
+            with scratch_folder(target.parent) as work:
+                (built := work / "dataset").mkdir()
                 yield built, work
                 sync_tree(built)
                 swap.swap(built, target, _OURS)
-            finally:
-                shutil.rmtree(work, ignore_errors=True)

@@ -53,13 +53,9 @@ def prepare_all(
         for finished in map_items(work, folders, cluster=cluster, ordered=True):
             yield finished.result()
         return
-    for outcome in each_run(partial(_prepare_locally, recipe=recipe, frames=frames), runs):
+    for outcome in each_run(lambda run: prepare(run.reader.copy(), recipe, frames), runs):
         assert not isinstance(outcome, SimlogError)  # These runs are open already.
         yield outcome
-
-
-def _prepare_locally(run: Run, recipe: Recipe, frames: bool) -> Outcome:
-    return prepare(run.reader.copy(), recipe, frames)
 
 
 def _prepare_on_worker(folder: Path, recipe: Recipe, frames: bool) -> Outcome:

@@ -58,13 +58,13 @@ def test_a_noisy_copy_of_a_lap_is_one_and_another_lap_of_the_track_is_not(logs):
     assert originals(logs) == {"b": "a"}
 
 
-@pytest.mark.parametrize("told_by", ["cell", "hold_out"])
-def test_runs_that_are_known_to_be_separate_are_no_copies_however_alike(logs, told_by):
+@pytest.mark.parametrize("known_by", ["cell", "hold_out"])
+def test_runs_that_are_known_to_be_separate_are_no_copies_however_similar(logs, known_by):
     t, channels = free_drive(0)
     for mu in (7, 8, 9):
         stream = altered(t, channels, np.random.default_rng(mu), noise=0.1)
-        store(logs, {"s": stream}, tags={"mu": mu}, cell=str(mu) if told_by == "cell" else None)
-    recipe = {"split": {"hold_out": {"test": {"mu": 7}}}} if told_by == "hold_out" else None
+        store(logs, {"s": stream}, tags={"mu": mu}, cell=str(mu) if known_by == "cell" else None)
+    recipe = {"split": {"hold_out": {"test": {"mu": 7}}}} if known_by == "hold_out" else None
     assert originals(logs, recipe) == {}
 
 

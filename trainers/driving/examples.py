@@ -72,5 +72,6 @@ def read_examples(
     future = np.hstack([steering[later], speed[later] - speed[:, None]])
     future[~np.tile(known, 2)] = np.nan
     labelled = np.flatnonzero(np.isfinite(controls).all(1) & np.isfinite(speed))
-    frames = view.frames(dataset, split)
+    height, width, _ = view.shape
+    frames = FrameCache(dataset, split, (width, height), view.gray, decoder=view)
     return Examples(frames, table.select(*KEYS, *tags), speed, controls, future, labelled)

@@ -10,8 +10,7 @@ from PIL import Image
 from pydantic import Field, model_validator
 
 from simlog.logger.compiling import compiled
-from simlog.logger.dataset.frame_cache import FrameCache, Pixels, decode
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.frame_cache import Pixels, decode
 from simlog.schemas.stored import Stored
 
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as in Pillow.
@@ -67,10 +66,6 @@ class View(Stored):
 
     def _can_fuse_resize(self, height: int, width: int) -> bool:
         return self.size[0] < width <= MAX_SIDE and height <= MAX_SIDE
-
-    def frames(self, dataset: Dataset, split: str) -> FrameCache:
-        height, width, _ = self.shape
-        return FrameCache(dataset, split, (width, height), self.gray, decoder=self)
 
     def matrices(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """`down @ frame @ across.T` is the input, up to rounding, for a frame of the camera."""
