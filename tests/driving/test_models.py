@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import simlog
-from simlog.logger.dataset.frame_cache import Frames
+from simlog.logger.dataset.frame_cache import FrameCache
 from simlog.trainers.driving import fitting, load_policy
 from simlog.trainers.driving.resnet import PaperResNet
 from support import posts
@@ -65,7 +65,7 @@ def test_evaluation_policy_and_onnx_give_the_same_controls(name, driver, dataset
     )
     policy = load_policy(model)
     examples = policy.model.examples(dataset, "test").sample(3)
-    frames, speeds = Frames(dataset, "test")[examples.rows], examples.speed[examples.rows]
+    frames, speeds = FrameCache(dataset, "test")[examples.rows], examples.speed[examples.rows]
     actions = np.array([policy.act(*pair) for pair in zip(frames, speeds, strict=True)])
     scored = policy.model.predict(examples, driving=True)[0] * [np.radians(1), 1, 1]
     np.testing.assert_allclose(actions, scored, atol=1e-3)
@@ -117,7 +117,7 @@ def test_every_model_takes_other_simulators_unchanged(sample, samples, logs, tmp
         assert "nominal" in result.notes[-1]
         policy = load_policy(model)
         assert policy.steering == "steering_input"
-        assert abs(policy.act(Frames(dataset)[[0]][0], 5.0).steering) <= 1
+        assert abs(policy.act(FrameCache(dataset)[[0]][0], 5.0).steering) <= 1
 
 
 def test_pretrained_weights_come_from_a_folder(dataset, tmp_path):
