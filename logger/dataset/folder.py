@@ -9,9 +9,8 @@ from zlib_ng import zlib_ng
 
 from simlog.logger.fs import swap
 from simlog.logger.fs.atomic import disk_errors, sync_tree
-from simlog.logger.fs.locks import name_lock
+from simlog.logger.fs.locks import name_lock, scratch_folder
 from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
-from simlog.logger.fs.scratch import scratch_folder
 from simlog.schemas.dataset import MANIFEST, DatasetManifest, is_dataset
 from simlog.schemas.errors import SimlogError
 
