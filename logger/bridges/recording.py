@@ -1,6 +1,7 @@
 """The life cycle of every live recording: threads, flushing, failure, sealing and status."""
 
 import gc
+import math
 import shutil
 import sys
 import threading
@@ -16,9 +17,9 @@ from typing import TypeVar
 from simlog.logger.bridges.run_writer import RunWriter
 from simlog.logger.bridges.source import Batch, EndOfRun, Source, Task
 from simlog.logger.bridges.stopping import stop_requests
-from simlog.logger.bridges.watching import NAP_S, RecordingStatus, check_duration, pause, reporting
+from simlog.logger.bridges.watching import RecordingStatus, check_duration, pause, reporting
 from simlog.logger.fs.atomic import disk_errors
-from simlog.logger.runs.live import LiveRun
+from simlog.logger.runs.live import PART_BYTES, LiveRun
 from simlog.logger.runs.run import Run
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
@@ -50,7 +51,7 @@ class LiveRecorder:
         run_id: str = "",
         model_driven: bool = False,
         begin_at_start: bool = False,
-        part_bytes: int | None = None,
+        part_bytes: int = PART_BYTES,
     ) -> None:
         self.runs: list[Run] = []
         """The sealed runs, oldest first."""
@@ -58,24 +59,21 @@ class LiveRecorder:
         """The writer of the current run, or after `stop` of the last."""
         self.failure: BaseException | None = None
         self.stop_requested = threading.Event()
-        """Setting it makes `record` return."""
+        """Setting it makes `record` return. A failure sets it too."""
         self.read_lock = threading.RLock()
         """Held while `Source.read` is called and stored. Hold it to change the source safely."""
         self._source, self._logs, self._begin_at_start = source, Path(logs), begin_at_start
-        self._begin_run = partial(LiveRun, logs, mapping=load_mapping(mapping))
-        if part_bytes is not None:
-            self._begin_run = partial(self._begin_run, part_bytes=part_bytes)
+        overrides = load_mapping(mapping)
+        self._begin_run = partial(LiveRun, logs, mapping=overrides, part_bytes=part_bytes)
         self._new_manifest = partial(
             RunManifest, id=run_id, tags=clean_tags(tags), cell=cell, model_driven=model_driven
         )
         self._started_at: float | None = None
         self._read_at = 0.0
-        self._running = self._received_rows = False
+        self._running = False
         self._stopping = threading.Event()
-        self._begin_lock = threading.Lock()
         self._task_threads: list[threading.Thread] = []
         self._connection = ExitStack()
-        self._until_sealed = ExitStack()
 
     @property
     def failed(self) -> bool:
@@ -92,9 +90,9 @@ class LiveRecorder:
                 self._current_writer()
             else:
                 check_writable(self._logs)  # Fail now, and not hours later at the first rows.
+            if tasks:
+                connection.enter_context(_low_latency_threads())
             self._connection = connection.pop_all()
-        if tasks:
-            self._until_sealed.enter_context(_low_latency_threads())
         self._started_at = self._read_at = time.monotonic()
         self._running = True
         self._task_threads = [self._repeat_in_thread(partial(self._run, task)) for task in tasks]
@@ -113,10 +111,7 @@ class LiveRecorder:
         """
         check_duration(duration_s)
         with stop_requests(self.stop_requested), self, reporting(self.status, watch):
-            deadline = time.monotonic() + (duration_s or float("inf"))
-            while not self.failed and (left_s := deadline - time.monotonic()) > 0:
-                if pause(min(left_s, NAP_S), self.stop_requested):
-                    break
+            pause(duration_s or math.inf, self.stop_requested)
         return self.runs
 
     def flush(self) -> None:
@@ -127,15 +122,16 @@ class LiveRecorder:
 
     def store(self, batches: Iterable[Batch | EndOfRun]) -> None:
         """Write batches to the journal, from where they survive a kill."""
+        new_stream = False
         for batch in batches:
             if isinstance(batch, EndOfRun):
                 ended, self.writer = self.writer, None
                 self._seal(ended, "complete")
             else:
-                (self.writer or self._current_writer()).write(batch)
-                self._received_rows = self._received_rows or len(batch.rows) > 0
-        if writer := self.writer:
-            writer.refresh_if_due()
+                new_stream |= (self.writer or self._current_writer()).write(batch)
+        writer = self.writer
+        if writer and (new_stream or writer.refresh_due()):  # First rows may change the mapping.
+            writer.refresh()
 
     def status(self) -> RecordingStatus:
         """Each stream's rows, rate and losses so far, and the warnings. Any thread may ask."""
@@ -168,28 +164,29 @@ class LiveRecorder:
     def _finish(self, status: Status) -> None:
         if not self._running:
             return
-        with self._until_sealed:
-            self._guarded(self._source.cut_off)
-            self._stopping.set()
-            for thread in self._task_threads:
-                thread.join()
-            with self.read_lock:  # The flushing thread needs no joining: it finds nothing to do.
-                self._guarded(self.flush)
-                self._running = False
-            self._guarded(self._connection.close)
-            self._seal(self.writer, status)
+        self._guarded(self._source.cut_off)
+        self._stopping.set()
+        for thread in self._task_threads:
+            thread.join()
+        with self.read_lock:  # The flushing thread needs no joining: it finds nothing to do.
+            self._guarded(self.flush)
+            self._running = False
+        self._guarded(self._connection.close)
+        self._seal(self.writer, status)
         if self.failure is not None:
             raise self.failure
-        if not self._received_rows and (error := self._source.no_data_error()):
+        streams = (info for run in self.runs for info in run.manifest.streams.values())
+        if not any(info.rows for info in streams) and (error := self._source.no_data_error()):
             while self.runs:
                 shutil.rmtree(self.runs.pop().folder)
             raise error
 
     def _current_writer(self) -> RunWriter:
-        with self._begin_lock:
+        with self.read_lock:
             if self.writer is None:
-                manifest = self._new_manifest(source="")
-                self.writer = RunWriter(self._source, manifest, self._begin_run)
+                self.writer = RunWriter(
+                    self._source, self._new_manifest(source=""), self._begin_run
+                )
             return self.writer
 
     def _seal(self, writer: RunWriter | None, status: Status) -> None:
@@ -216,6 +213,7 @@ class LiveRecorder:
         except BaseException as error:
             self.failure = self.failure or error
             self._stopping.set()
+            self.stop_requested.set()
 
     def _run(self, task: Task) -> None:
         if (batches := task()) is not None:

@@ -1,5 +1,6 @@
 """Writing a source's batches and description into one run."""
 
+import shutil
 import threading
 import time
 from collections import deque
@@ -29,30 +30,28 @@ class RunWriter:
         self._info = source.describe()
         _copy_description(self._info, manifest)
         self.live = begin_run(manifest)
-        self.rows: dict[str, int] = {}
-        """How many rows each stream has been given."""
-        self._history = deque([(time.monotonic(), self.rows.copy())])
+        self._rows: dict[str, int] = {}
+        self._history = deque([(time.monotonic(), self._rows.copy())])
         self._active_s = 0.0
         """The time during which rows arrived, which leaves out a game's pauses."""
-        self._new_stream = False
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
-    def write(self, batch: Batch) -> None:
-        if batch.stream not in self.rows:
+    def write(self, batch: Batch) -> bool:
+        """True if these are the stream's first rows."""
+        first = batch.stream not in self._rows
+        if first:
             self._add_stream(batch)
         self.live.write(batch.stream, batch.rows)
-        self.rows[batch.stream] += len(batch.rows)
+        self._rows[batch.stream] += len(batch.rows)
+        return first
 
-    def refresh_if_due(self) -> None:
-        """A stream's first rows make it due at once, as they may have changed the mapping."""
-        if self._new_stream or time.monotonic() - self._history[-1][0] > _REFRESH_S:
-            self._new_stream = False
-            self.refresh()
+    def refresh_due(self) -> bool:
+        return time.monotonic() - self._history[-1][0] > _REFRESH_S
 
     def refresh(self) -> None:
         """Bring the manifest and the row rates up to date with the source."""
         with self._lock:
-            now, rows = time.monotonic(), self.rows.copy()
+            now, rows = time.monotonic(), self._rows.copy()
             previous_time, previous_rows = self._history[-1]
             if rows != previous_rows:
                 self._active_s += now - previous_time
@@ -64,10 +63,12 @@ class RunWriter:
                 with self.live.edit() as manifest:
                     _copy_description(info, manifest)
                 self._info = info
+        if self.live.failure is not None:  # Syncing or sealing failed, and no write may follow.
+            raise self.live.failure
 
     def close(self, status: Status) -> Run:
         """Seal the run, without the empty streams that the source no longer lists."""
-        for name in self._manifest.streams.keys() - self._info.streams.keys() - self.rows.keys():
+        for name in self._manifest.streams.keys() - self._info.streams.keys() - self._rows.keys():
             with self.live.edit() as manifest:
                 del manifest.streams[name]
         return self.live.close(status)
@@ -80,7 +81,7 @@ class RunWriter:
             stream = info.streams.get(name) or self._manifest.streams[name]
             added = rows_at_end.get(name, 0) - rows_at_start.get(name, 0)
             rate_hz = added / (end - start) if end > start else 0.0
-            rows, quiet = self.rows.get(name, 0), name in info.quiet
+            rows, quiet = self._rows.get(name, 0), name in info.quiet
             statuses.append(
                 TopicStatus(name, stream.type or "", rows, rate_hz, stream.losses, quiet)
             )
@@ -89,7 +90,7 @@ class RunWriter:
     def disk_seconds_left(self) -> float | None:
         if not self.live.bytes_written or self._active_s <= 1:
             return None
-        return self.live.free_bytes() * self._active_s / self.live.bytes_written
+        return shutil.disk_usage(self.live.folder).free * self._active_s / self.live.bytes_written
 
     def _add_stream(self, batch: Batch) -> None:
         """Rows that cannot be stored raise an error before anything is declared."""
@@ -102,8 +103,7 @@ class RunWriter:
                 map_by_name(manifest, batch.stream, schema)
                 if holds_frames(schema):
                     stream.kind = "frames"
-        self.rows[batch.stream] = 0
-        self._new_stream = True
+        self._rows[batch.stream] = 0
 
 
 def _declare(manifest: RunManifest, name: str, described: StreamInfo) -> StreamInfo:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from simlog.schemas.errors import UsageError
 from simlog.schemas.run import Losses
 
-NAP_S = 0.125
+_NAP_S = 0.125
 """The longest sleep between two checks for a stop request."""
 _REPORT_S = 0.5
 
@@ -43,15 +43,19 @@ class RecordingStatus:
     """Why nothing is being recorded, such as "paused". Empty while data arrive."""
 
 
-def pause(seconds: float, stop: threading.Event) -> bool:
-    """Like `stop.wait`, but up to `NAP_S` late, and independent of the system clock.
+def wait_until(done: Callable[[], object], timeout_s: float, poll_s: float = _NAP_S) -> bool:
+    """Whether `done` became true in time. It is called every `poll_s`."""
+    deadline = time.monotonic() + timeout_s
+    while not done():
+        if (left_s := deadline - time.monotonic()) <= 0:
+            return False
+        time.sleep(min(left_s, poll_s))
+    return True
 
-    Python 3.10 times a wait on a lock by that clock, so setting it back prolongs the wait.
-    """
-    deadline = time.monotonic() + seconds
-    while not stop.is_set() and (left_s := deadline - time.monotonic()) > 0:
-        time.sleep(min(left_s, NAP_S))
-    return stop.is_set()
+
+def pause(seconds: float, stop: threading.Event) -> bool:
+    """Like `stop.wait`, which Python 3.10 prolongs when the system clock is set back."""
+    return wait_until(stop.is_set, seconds)
 
 
 def check_duration(duration_s: float | None) -> None:
@@ -63,7 +67,7 @@ def check_duration(duration_s: float | None) -> None:
 def reporting(
     status: Callable[[], RecordingStatus], watch: Callable[[RecordingStatus], None] | None
 ) -> Iterator[None]:
-    """Pass the status to `watch` twice a second. Leaving waits `NAP_S` for a call in progress."""
+    """Pass the status to `watch` twice a second. Leaving waits briefly for a call in progress."""
     if watch is None:
         yield
         return
@@ -82,4 +86,4 @@ def reporting(
         yield
     finally:
         done.set()
-        pause(NAP_S, idle)
+        pause(_NAP_S, idle)

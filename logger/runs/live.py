@@ -1,14 +1,12 @@
 """A run that is being recorded."""
 
 import secrets
-import shutil
 import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import TracebackType
 
 import pyarrow as pa
 
@@ -28,6 +26,7 @@ PART_BATCHES = 100_000
 SYNC_S = 0.5
 _STREAMS_PER_PART, _MAX_PART_SCALE = 128, 4
 """A part becomes one file for each stream, so more streams than this get larger parts."""
+_KEPT = "The recording stopped, and all that was written is kept."
 
 
 class LiveRun:
@@ -57,7 +56,7 @@ class LiveRun:
         self._overrides = mapping
         self._part_bytes = part_bytes
         self._schemas: dict[str, pa.Schema] = {}
-        self._failure: BaseException | None = None
+        self.failure: Exception | None = None
         self._closed = False
         self._changed = False
         self._saved_channels: set[str] = set()
@@ -112,17 +111,15 @@ class LiveRun:
             rows = self.conform(name, rows)
             self.declare(name)
         with self._write_lock:
-            if self._closed and self._failure is None:
+            if self._closed and self.failure is None:
                 raise SimlogError(f"run {self.id} is sealed.", "Start a new recording.")
             # Rows could fill the disk, or the process die, before their channels are saved.
-            if (
-                name not in self._schemas
-                and self._manifest.mapping.channels.keys() - self._saved_channels
-            ):
+            channels = self._manifest.mapping.channels
+            if name not in self._schemas and channels.keys() - self._saved_channels:
                 with self._recording_failure():
                     self._save()
-            if self._failure is not None:
-                raise self._failure
+            if self.failure is not None:
+                raise self.failure
             table = self.conform(name, rows)
             self._schemas.setdefault(name, table.schema)
             with self._recording_failure():
@@ -137,8 +134,8 @@ class LiveRun:
             # Before Python 3.11, setting the wall clock back prolongs the sync thread's wait.
             if time.monotonic() - self._synced_at > 2 * SYNC_S:
                 self._wake.set()
-            if self._failure is not None:
-                raise self._failure
+            if self.failure is not None:
+                raise self.failure
 
     def conform(self, name: str, rows: parts.Rows) -> pa.Table:
         """The rows as `write` would store them, or its error."""
@@ -151,9 +148,6 @@ class LiveRun:
             raise SimlogError(f'stream "{name}": {error}.', "Convert that column.") from None
         return table
 
-    def free_bytes(self) -> int:
-        return shutil.disk_usage(self.folder).free
-
     def close(self, status: Status = "complete") -> Run:
         """Seal the run. Calling it again does no harm."""
         with self._write_lock:
@@ -164,12 +158,12 @@ class LiveRun:
                 self._syncer.join()
                 self._sealer.shutdown()
                 self._recoverer.join()
-                with self._disk_errors():
+                with disk_errors(self.folder, _KEPT):
                     for journal in (*self._full_journals, self._journal):
                         journal.close()
-                    if isinstance(self._failure, SimlogError):
-                        self._manifest.notes.append(f"Stopped early: {self._failure.problem}")
-                    status = "truncated" if self._failure else status
+                    if isinstance(self.failure, SimlogError):
+                        self._manifest.notes.append(f"Stopped early: {self.failure.problem}")
+                    status = "truncated" if self.failure else status
                     finish(self.folder, self._merged(), status)
             finally:
                 self._lock.release()
@@ -178,25 +172,17 @@ class LiveRun:
     def __enter__(self) -> "LiveRun":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close("truncated" if isinstance(error, Exception) else "complete")
-
-    def _disk_errors(self) -> AbstractContextManager[None]:
-        return disk_errors(self.folder, "The recording stopped, and all that was written is kept.")
 
     @contextmanager
     def _recording_failure(self) -> Iterator[None]:
         """Keep a failure for `write` to raise: it must stop the recording, from any thread."""
         try:
-            with self._disk_errors():
+            with disk_errors(self.folder, _KEPT):
                 yield
         except Exception as error:
-            self._failure = self._failure or error
+            self.failure = self.failure or error
 
     def _merged(self) -> RunManifest:
         with self._edit_lock:

@@ -1,5 +1,6 @@
 """What `LiveRecorder` gives to any source, shown on a toy game of some thirty lines."""
 
+import errno
 import gc
 import resource
 import signal
@@ -14,6 +15,9 @@ import pytest
 import simlog
 from simlog.logger.bridges.recording import LiveRecorder
 from simlog.logger.bridges.source import Batch, EndOfRun, Source, SourceInfo
+from simlog.logger.store.journal import JournalWriter
+from simlog.schemas.errors import DiskError
+from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import Losses, StreamInfo
 from support import game_toy
 from support.game_folder import until
@@ -143,3 +147,59 @@ def test_a_failing_task_truncates_the_run_and_all_is_released(logs):
     (run,) = recorder.runs
     assert (run.status, len(run.stream("car")), game.closed) == ("truncated", 1, True)
     assert (sys.getswitchinterval(), gc.get_freeze_count() > 0) == before
+
+
+@pytest.fixture
+def failing_sync(monkeypatch):
+    """From the call on, the disk refuses to sync the journal."""
+
+    def refuse(self):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    return lambda: monkeypatch.setattr(JournalWriter, "sync", refuse)
+
+
+def test_a_disk_that_fails_while_the_source_is_silent_ends_the_recording(logs, failing_sync):
+    game = SteppedGame()
+    game.period_s, game.pending = 0.01, [step(0)]
+    recorder = LiveRecorder(game, logs).start()
+    until(lambda: rows_recorded(recorder))
+    failing_sync()
+    until(lambda: recorder.failed)
+    with pytest.raises(DiskError, match="No space left"):
+        recorder.stop()
+    (run,) = recorder.runs
+    assert (run.status, len(run.stream("car"))) == ("truncated", 1)
+
+
+def test_a_run_whose_only_write_was_interrupted_keeps_its_rows(logs, monkeypatch):
+    append = JournalWriter.append
+
+    def interrupted(*arguments):
+        append(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(JournalWriter, "append", interrupted)
+    with pytest.raises(KeyboardInterrupt), LiveRecorder(SteppedGame(), logs) as recorder:
+        recorder.store([step(7)])
+    (run,) = simlog.list_runs(logs).runs
+    assert run.channels()["vx"].to_list() == [7]
+
+
+def test_another_task_does_not_delay_the_mapping_of_a_streams_first_rows(logs):
+    class MappedLate(SteppedGame):
+        mapping = Mapping()
+
+        def describe(self):
+            return SourceInfo("late", mapping=self.mapping)
+
+        def read(self):
+            yield from super().read()
+            recorder.store([])  # As a task with nothing to store does, at any time.
+            self.mapping = Mapping.model_validate({"channels": {"vx": {"from": "car:vx"}}})
+
+    game = MappedLate()
+    with LiveRecorder(game, logs) as recorder:
+        game.pending = [step(0)]
+        recorder.flush()
+        until(lambda: "vx" in simlog.open_run("last", logs).manifest.mapping.channels)

@@ -274,6 +274,23 @@ def test_python_starts_and_stops_a_recording_around_each_simulation(ros, logs):
         assert (counts(run), run.manifest.cell, run.tags) == ({"/imu": (30, 0)}, "c1", {"mu": 1})
 
 
+INTERRUPTED_START = """
+import pathlib, sys
+from simlog import Ros2Recorder
+class Interrupted(Ros2Recorder):
+    def _wait(self, done, timeout_s):
+        raise KeyboardInterrupt
+try:
+    Interrupted(["/imu"], logs=sys.argv[1]).start()
+except KeyboardInterrupt:
+    print(list(pathlib.Path(sys.argv[1]).glob("*/run.json")))
+"""
+
+
+def test_ctrl_c_during_discovery_leaves_nothing_recording(ros, logs):
+    assert ros.python("-c", INTERRUPTED_START, logs).communicate()[0] == "[]\n"
+
+
 def test_every_installed_type_has_the_fields_that_its_class_declares(ros):
     script = """
 import importlib

@@ -3,6 +3,7 @@
 from collections import abc
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from simlog.logger.bridges.assetto.frames import Frames
 from simlog.logger.bridges.assetto.layouts import PAGES
@@ -11,7 +12,7 @@ from simlog.logger.bridges.assetto.source import REMEDIES, GameSource
 from simlog.logger.bridges.assetto.steering_lock import MAX_LOCK_DEG, MIN_LOCK_DEG, LockFit
 from simlog.logger.bridges.assetto.storing import PART_BYTES, Settings
 from simlog.logger.bridges.assetto.udp import HOST, PORT
-from simlog.logger.bridges.assetto.win32 import on_window_close, unattended_mode
+from simlog.logger.bridges.assetto.win32 import on_window_close
 from simlog.logger.bridges.recording import LiveRecorder
 from simlog.logger.bridges.watching import RecordingStatus
 from simlog.logger.runs.run import Run
@@ -22,9 +23,11 @@ from simlog.schemas.mapping import MappingLike
 class AcRecorder(LiveRecorder):
     """Records in the background, from `start` until `stop`, or within a `with` block.
 
-    It waits for the game, and begins a run whenever the car or the track changes. `lock_deg` is
-    the steering wheel's angle at full lock, to one side. Without it, shared memory measures that
-    against UDP at `host` and `port`, and keeps what it finds for each car in `lock_fits`.
+    It waits for the game, and begins a run whenever the car or the track changes. `via` is
+    "shm", "udp" or "app". `pages` is the folder of the pages under Proton, and `layout`, "ac" or
+    "acc", overrides their detection. `frames` also captures the window. `lock_deg` is the steering
+    wheel's angle from the centre to one stop. Without it, shared memory measures that against UDP
+    at `host` and `port`, and keeps what it finds for each car in `lock_fits`.
     """
 
     def __init__(
@@ -82,46 +85,19 @@ class AcRecorder(LiveRecorder):
             part_bytes=PART_BYTES,
         )
 
-    def start(self) -> "AcRecorder":
-        """Begin to wait for the game. It returns at once."""
-        super().start()
-        self._until_sealed.enter_context(unattended_mode())
-        return self
-
 
 def record_ac(
     via: str = "shm",
     *,
     duration_s: float | None = None,
-    logs: str | Path = "logs",
-    pages: str | Path | None = None,
-    host: str = HOST,
-    port: int = PORT,
-    frames: Frames | bool = False,
-    lock_deg: float | None = None,
-    layout: str | None = None,
-    mapping: MappingLike | None = None,
-    tags: abc.Mapping[str, object] | None = None,
     watch: Callable[[RecordingStatus], None] | None = None,
+    **options: Any,
 ) -> list[Run]:
     """Record for `duration_s`, or until Ctrl+C or a closed console: a run for each car and track.
 
-    `via` is "shm", "udp" or "app". `pages` is the folder of the pages under Proton, and `layout`,
-    "ac" or "acc", overrides their detection. `frames` also captures the window. `lock_deg` is the
-    steering wheel's angle from the centre to one stop, which is otherwise measured. `watch` is
+    `via` and `options`, such as `logs`, `frames` and `tags`, are those of `AcRecorder`. `watch` is
     called twice a second from a thread of its own. If it blocks, the recording goes on.
     """
-    recorder = AcRecorder(
-        via,
-        logs=logs,
-        pages=pages,
-        host=host,
-        port=port,
-        frames=frames,
-        lock_deg=lock_deg,
-        layout=layout,
-        mapping=mapping,
-        tags=tags,
-    )
+    recorder = AcRecorder(via, **options)
     with on_window_close(recorder.stop_requested.set):
         return recorder.record(duration_s, watch)

@@ -20,7 +20,7 @@ from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.steering_lock import LockMeter
 from simlog.logger.bridges.assetto.storing import SOURCE, SessionSource, Settings
 from simlog.logger.bridges.assetto.udp import UdpReader
-from simlog.logger.bridges.assetto.win32 import raise_thread_priority
+from simlog.logger.bridges.assetto.win32 import raise_thread_priority, unattended_mode
 from simlog.logger.bridges.assetto.window import open_window
 from simlog.logger.bridges.source import Batch, EndOfRun, Source, SourceInfo, Task, warm_up_arrow
 from simlog.schemas.errors import SimlogError
@@ -49,6 +49,7 @@ class GameSource(Source):
     def open(self) -> Iterator[list[Task]]:
         settings, feed = self._settings, self.feed
         with ExitStack() as resources:
+            resources.enter_context(unattended_mode())
             reader = resources.enter_context(closing(self._open_reader()))
             raise_priority_once = cache(raise_thread_priority)
 
@@ -61,9 +62,8 @@ class GameSource(Source):
                 meter = LockMeter(feed, reader, *self._address, settings.lock_fits)
                 tasks.append(resources.enter_context(closing(meter)).poll)
             if settings.frames is not None:
-                window = resources.enter_context(
-                    closing(open_window(settings.frames.through_overlays))
-                )
+                window = open_window(settings.frames.through_overlays)
+                resources.callback(window.close)
                 tasks.append(FrameGrabber(feed, settings.frames, window, self._warn).poll)
             _warm_up(settings.frames)
             yield tasks

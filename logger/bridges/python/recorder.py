@@ -18,9 +18,6 @@ from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import Status
 from simlog.schemas.tags import clean_tags
 
-_SIGNAL_EXIT_BASE = 128
-"""A shell's exit status for a process that a signal ended is this plus the signal's number."""
-
 
 class Recorder:
     """Stores typed samples as a run. A kill loses at most the last 0.25 s.
@@ -109,4 +106,4 @@ class Recorder:
 
 
 def _exit_on_signal(number: int) -> None:
-    raise SystemExit(_SIGNAL_EXIT_BASE + number)
+    raise SystemExit(128 + number)  # The status that a shell gives a process that a signal ended.

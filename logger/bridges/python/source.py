@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.bridges.python import samples
 from simlog.logger.bridges.source import Batch, Source, SourceInfo
 from simlog.logger.signals.clocks import RECEIVE, SIM
@@ -119,7 +120,7 @@ def _rows_of(model: type[BaseModel]) -> _ModelRows:
 
 
 def _with_constant(table: pa.Table, column: str, value: int) -> pa.Table:
-    return table.append_column(column, pa.array(np.full(len(table), value, np.int64)))
+    return table.append_column(column, from_numpy(np.full(len(table), value, np.int64)))
 
 
 def whole_ns(stream: str, t_ns: Any) -> int:

@@ -3,12 +3,14 @@
 import time
 from collections import abc
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from simlog.logger.bridges.recording import LiveRecorder
 from simlog.logger.bridges.ros2.node import spin as spin
 from simlog.logger.bridges.ros2.source import TopicSource
-from simlog.logger.bridges.watching import RecordingStatus, pause
+from simlog.logger.bridges.watching import RecordingStatus, wait_until
 from simlog.logger.runs.run import Run
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
@@ -72,10 +74,13 @@ class Ros2Recorder(LiveRecorder):
         """Subscribe, and return once the publishers that exist now are being recorded."""
         super().start()
         graph = self._topics.discovery
-        self._wait(lambda: bool(graph.streams) and not graph.unmatched(), _FIRST_DISCOVERY_S)
-        self._wait(lambda: bool(graph.streams), self._first_topic_timeout_s)
-        self._wait(graph.settled, _SETTLE_TIMEOUT_S)
-        self._wait(graph.settled, len(graph.streams) / _TOPICS_PER_S)
+        with ExitStack() as on_interrupt:
+            on_interrupt.push(self)  # Or Ctrl+C would leave it recording, out of a `with` block.
+            self._wait(lambda: graph.streams and not graph.unmatched(), _FIRST_DISCOVERY_S)
+            self._wait(lambda: graph.streams, self._first_topic_timeout_s)
+            self._wait(graph.settled, _SETTLE_TIMEOUT_S)
+            self._wait(graph.settled, len(graph.streams) / _TOPICS_PER_S)
+            on_interrupt.pop_all()
         self._started_at = self._topics.ready_at = time.monotonic()
         return self
 
@@ -94,29 +99,24 @@ class Ros2Recorder(LiveRecorder):
         super().stop(status)
         return self.run
 
-    def _wait(self, done: Callable[[], bool], timeout_s: float) -> None:
-        deadline = time.monotonic() + timeout_s
-        while not done() and time.monotonic() < deadline:
-            if pause(_CHECK_S, self._stopping):
-                return
+    def _wait(self, done: Callable[[], object], timeout_s: float) -> None:
+        wait_until(lambda: self._stopping.is_set() or done(), timeout_s, _CHECK_S)
 
 
 def record_ros2(
     topics: Iterable[str] = (),
     *,
     duration_s: float | None = None,
-    logs: str | Path = "logs",
-    mapping: MappingLike | None = None,
-    tags: abc.Mapping[str, object] | None = None,
     watch: Callable[[RecordingStatus], None] | None = None,
+    **options: Any,
 ) -> Run:
     """Record for `duration_s`, or until Ctrl+C or SIGTERM, and return the sealed run.
 
-    `topics`, `mapping` and `tags` are those of `Ros2Recorder`.
+    `topics` and `options`, such as `logs`, `mapping` and `tags`, are those of `Ros2Recorder`.
     `watch` is called once recording is ready and then twice a second, from a thread of its own:
     if it blocks or fails, the recording goes on.
     """
-    recorder = Ros2Recorder(topics, logs=logs, mapping=mapping, tags=tags)
+    recorder = Ros2Recorder(topics, **options)
     if duration_s:  # Or slow discovery would use up the time.
         recorder._first_topic_timeout_s = _REANNOUNCE_S - _FIRST_DISCOVERY_S
     return recorder.record(duration_s, watch)[0]
