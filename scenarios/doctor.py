@@ -3,9 +3,9 @@
 import importlib.util
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -68,12 +68,19 @@ class _AbsentError(SimlogError):
     """Nothing is at the other end, which is no fault for a user who does not need it."""
 
 
-def _ros(setup: Setup) -> str:
+@contextmanager
+def _errors_as_absent(unless: object = False) -> Iterator[None]:
     try:
-        middleware = import_rclpy().get_rmw_implementation_identifier()
+        yield
     except SimlogError as error:
-        error_type = SimlogError if importlib.util.find_spec("rclpy") else _AbsentError
-        raise error_type(error.problem, error.remedy) from None
+        if unless:
+            raise
+        raise _AbsentError(error.problem, error.remedy) from None
+
+
+def _ros(setup: Setup) -> str:
+    with _errors_as_absent(unless=importlib.util.find_spec("rclpy")):
+        middleware = import_rclpy().get_rmw_implementation_identifier()
     if not setup.discover:
         return f"rclpy loads, with {middleware}. --discover also looks for topics."
     with ros_node("doctor") as node:
@@ -95,11 +102,8 @@ def _carmaker(setup: Setup) -> str:
 
 
 def _folders(setup: Setup) -> GameFolders:
-    try:
+    with _errors_as_absent(unless=setup.game_dir or setup.documents):
         return find_game(setup.game_dir, setup.documents)
-    except SimlogError as error:
-        error_type = SimlogError if setup.game_dir or setup.documents else _AbsentError
-        raise error_type(error.problem, error.remedy) from None
 
 
 def _game(setup: Setup) -> str:
@@ -155,11 +159,8 @@ def _app(setup: Setup) -> str:
     if session := _wait_for_session(feed, AppReader(feed, pages_folder(setup.pages))):
         return f"the app sends {session.car} at {session.track}."
     folders = _folders(setup)
-    try:
+    with _errors_as_absent(unless=folders.app.exists()):
         check_app(folders)
-    except SimlogError as error:
-        error_type = SimlogError if folders.app.exists() else _AbsentError
-        raise error_type(error.problem, error.remedy) from None
     raise _AbsentError(
         "the app is installed, but sends nothing.",
         f"{_START_REMEDY} If it stays silent, read {folders.documents / 'logs' / 'py_log.txt'}",
@@ -167,10 +168,8 @@ def _app(setup: Setup) -> str:
 
 
 def _capture(setup: Setup) -> str:
-    try:
+    with _errors_as_absent():
         window = open_window(setup.through_overlays)
-    except SimlogError as error:
-        raise _AbsentError(error.problem, error.remedy) from None
     deadline = time.monotonic() + _WAIT_S
     with closing(window):
         while True:

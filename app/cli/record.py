@@ -1,6 +1,7 @@
 """`simlog record ros2` and `simlog record ac`."""
 
 import os
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -53,7 +54,7 @@ def ros2(
     from simlog.logger.bridges.ros2.recorder import record_ros2
     from simlog.schemas.tags import parse_tags
 
-    with RecordingDisplay() as display:
+    with closing(RecordingDisplay()) as display:
         run = record_ros2(
             topics or (),
             duration_s=duration,
@@ -102,7 +103,7 @@ def ac(
     options: dict[str, Any] = {"rate_hz": frame_rate, "size": frame_size, "quality": quality}
     given = {name: value for name, value in options.items() if value is not None}
     capture = Frames(**given, through_overlays=through_overlays)
-    with GameDisplay() as display:
+    with closing(GameDisplay()) as display:
         runs = record_ac(
             via,
             duration_s=duration,

@@ -67,10 +67,7 @@ class RecordingDisplay:
             self._live = Live(console=console(stderr=True), auto_refresh=False, transient=True)
             self._live.start()
 
-    def __enter__(self) -> "RecordingDisplay":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         live, self._live = self._live, None
         if live:
             with suppress(OSError):

@@ -184,9 +184,8 @@ class LiveRecorder:
     def _current_writer(self) -> RunWriter:
         with self.read_lock:
             if self.writer is None:
-                self.writer = RunWriter(
-                    self._source, self._new_manifest(source=""), self._begin_run
-                )
+                manifest = self._new_manifest(source="")
+                self.writer = RunWriter(self._source, manifest, self._begin_run)
             return self.writer
 
     def _seal(self, writer: RunWriter | None, status: Status) -> None:

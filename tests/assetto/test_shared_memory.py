@@ -111,8 +111,8 @@ def test_pits_and_off_track_are_left_out_of_datasets(make_game, shm, logs, tmp_p
 
 @given(st.lists(st.tuples(st.integers(1, 16), st.booleans()), min_size=1, max_size=12))
 def test_a_writer_that_stops_half_way_never_gives_a_torn_page(halts):
-    page, delivered, torn = bytearray(64), [], []
-    pages = PageWatcher(lambda: bytes(page), lambda: torn.append(1))
+    page, delivered = bytearray(64), []
+    pages = PageWatcher(lambda: bytes(page))
     clock = iter(range(10**6))
 
     def poll():
@@ -135,7 +135,7 @@ def test_a_writer_that_stops_half_way_never_gives_a_torn_page(halts):
     write(number := number + 1)
     poll()
     assert all(data == data[:4] * 16 for data in delivered)
-    assert len(delivered) + len(torn) == number
+    assert len(delivered) + pages.torn == number
 
 
 @pytest.mark.parametrize(

@@ -28,17 +28,14 @@ _REDRAW_NS = 100_000_000
 """For this long after a pause or a restart, the screen may still show the menu or the old view."""
 _MAX_SLEEP_S = 0.1
 _STEP_POLL_S = 0.005
-_SCHEMA = pa.schema(
-    [
-        ("image", pa.binary()),
-        ("format", pa.string()),
-        *((name, pa.int64()) for name in ("capture_ns", "label_t_sim_ns", "label_t_receive_ns")),
-        ("skew_ns", pa.int64()),
-    ]
-)
+_COLUMNS = {
+    "image": pa.binary(),
+    "format": pa.string(),
+    **dict.fromkeys(("capture_ns", "label_t_sim_ns", "label_t_receive_ns", "skew_ns"), pa.int64()),
+}
 
 FrameRow = tuple[bytes, str, int, int, int, int]
-"""A row of `_SCHEMA`."""
+"""A row of `_COLUMNS`."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +79,8 @@ def is_black(picture: "Image") -> bool:
 
 
 def frame_columns(frames: Sequence[FrameRow]) -> dict[str, pa.Array]:
-    pairs = zip(_SCHEMA, zip(*frames, strict=True), strict=True)
-    return {field.name: pa.array(values, field.type) for field, values in pairs}
+    pairs = zip(_COLUMNS.items(), zip(*frames, strict=True), strict=True)
+    return {name: pa.array(values, kind) for (name, kind), values in pairs}
 
 
 class FrameGrabber:

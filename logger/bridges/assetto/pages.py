@@ -205,10 +205,8 @@ class Pages:
         (cars,) = ACC_GRAPHICS.unpacker(activeCars="i").unpack_from(self.copy("graphics"))
         if 0 < cars <= _MAX_CARS or (cars == 0 and version in _ACC_VERSIONS):
             physics = PHYSICS.values(self.copy("physics"))
-            if (
-                min(physics["tyreCoreTemperature"]) > _MIN_KELVIN
-                or physics["airTemp"] > _MIN_KELVIN
-            ):
+            coldest_tyre = min(physics["tyreCoreTemperature"])
+            if coldest_tyre > _MIN_KELVIN or physics["airTemp"] > _MIN_KELVIN:
                 raise _unsupported("Assetto Corsa Rally")
             return "acc"
         if version not in _AC_VERSIONS:

@@ -62,9 +62,10 @@ class PageWatcher(Generic[Stamp]):
     only if its last bytes have changed too, and otherwise as it was last seen before the next.
     """
 
-    def __init__(self, read: Callable[[], bytes], on_torn: Callable[[], None]) -> None:
+    def __init__(self, read: Callable[[], bytes]) -> None:
         self._read = read
-        self._on_torn = on_torn
+        self.torn = 0
+        """How many versions were dropped as half written."""
         self.page = read()
         """The newest copy. The first is never delivered: it may be hours old."""
         self.changed_ns = now_ns()
@@ -88,11 +89,8 @@ class PageWatcher(Generic[Stamp]):
             self._tail_changes = self.page[-_TAIL_BYTES:] != self._old_tail
             self._old_tail, self._pending, self.changed_ns = self.page[-_TAIL_BYTES:], stamp, now
         self.page = data
-        if (
-            self._pending is not None
-            and self._consecutive
-            and data[-_TAIL_BYTES:] != self._old_tail
-        ):
+        complete = self._consecutive and data[-_TAIL_BYTES:] != self._old_tail
+        if self._pending is not None and complete:
             self._finish(b"", deliver)
 
     def _finish(self, following: bytes, deliver: Callable[[bytes, Stamp], None]) -> None:
@@ -101,7 +99,7 @@ class PageWatcher(Generic[Stamp]):
         tail = self.page[-_TAIL_BYTES:]
         # A tail that changes in the steps before and after, but not in this one, was not written.
         if self._tail_changes and tail == self._old_tail != following[-_TAIL_BYTES:] and any(tail):
-            self._on_torn()
+            self.torn += 1
         else:
             deliver(self.page, stamp)
 
@@ -118,7 +116,6 @@ class SharedMemory:
         self._static = b""
         self._static_due = False
         self._last: _LastStep | None = None
-        self._torn = 0
         self._left_live = False
         self._session_checked_ns = 0
         self.recent_steering: deque[tuple[float, float]] = deque(maxlen=_STEERING_STEPS)
@@ -165,13 +162,8 @@ class SharedMemory:
         return self._pages is not None
 
     def _watch(self, pages: Pages) -> None:
-        self._physics: PageWatcher[int] = PageWatcher(pages.reader("physics"), self._count_torn)
-        self._graphics: PageWatcher[tuple[Moment, int]] = PageWatcher(
-            pages.reader("graphics"), lambda: None
-        )
-
-    def _count_torn(self) -> None:
-        self._torn += 1
+        self._physics: PageWatcher[int] = PageWatcher(pages.reader("physics"))
+        self._graphics: PageWatcher[tuple[Moment, int]] = PageWatcher(pages.reader("graphics"))
 
     def _check_session(self, pages: Pages) -> bool:
         """Whether the pages are still being read in the right layout."""
@@ -211,17 +203,15 @@ class SharedMemory:
             if session_type != self._last.session_type or resumed_elsewhere or not plausible:
                 feed.restart()
             else:
-                for cause, count in (("torn", self._torn), ("missed", steps - 1 - self._torn)):
+                torn = self._physics.torn
+                for cause, count in (("torn", torn), ("missed", steps - 1 - torn)):
                     if count > 0:
                         feed.count_loss("physics", cause, count)
                 # How long a step of Competizione takes is not published.
                 waited_ns = STEP_NS if feed.state else max(1, elapsed_ns)
                 passed_ns = steps * STEP_NS if pages.game == "ac" else waited_ns
-        self._last, self._torn, self._left_live = (
-            _LastStep(packet, session_type, received),
-            0,
-            False,
-        )
+        self._last = _LastStep(packet, session_type, received)
+        self._physics.torn, self._left_live = 0, False
         moment = feed.step("physics", data, received, passed_ns, laps, (x, z))
         if moment and self._static_due:
             self._static_due = False

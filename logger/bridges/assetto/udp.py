@@ -15,7 +15,6 @@ _HANDSHAKE, _SUBSCRIBE, _DISMISS = 0, 1, 3
 _WAIT_S = 0.05
 _SILENCE_NS = 1_000_000_000
 _MAX_LATE_MS = 1000
-_NS_PER_MS = 1_000_000
 _MAX_PACKET_BYTES, _RECEIVE_BUFFER_BYTES = 2048, 2**20
 _CAR_INFO_ID = b"a"
 _REQUEST = struct.Struct("<3i")
@@ -126,9 +125,9 @@ class UdpReader:
             return None  # A pause or a replay.
         if -_MAX_LATE_MS < step < 0 < timer and waited_ns < STALL_NS:
             return None
-        if 0 < step * _NS_PER_MS <= waited_ns + _MAX_LATE_MS * _NS_PER_MS:
+        if 0 < step <= waited_ns / 1e6 + _MAX_LATE_MS:
             self._timer_runs = True
-            return int(step * _NS_PER_MS)
+            return int(step) * 1_000_000
         if step < 0 and waited_ns > STALL_NS:
             self._feed.restart()
         return max(1, waited_ns)

@@ -8,15 +8,12 @@ from simlog.schemas.errors import SimlogError
 
 def open_joystick(device: int = 1) -> Joystick:
     """This system's joystick, with its pedals released. `device` is vJoy's, counted from 1."""
-    joystick: Joystick
     if sys.platform == "win32":
         from simlog.logger.bridges.joystick.vjoy import VJoy, installed_library
 
-        joystick = VJoy(installed_library(), device)
-    elif sys.platform == "linux":
+        return VJoy(installed_library(), device)
+    if sys.platform == "linux":
         from simlog.logger.bridges.joystick.uinput import Pad
 
-        joystick = Pad()
-    else:
-        raise SimlogError("steering the game needs Windows or Linux.", "Use --sim builtin.")
-    return joystick
+        return Pad()
+    raise SimlogError("steering the game needs Windows or Linux.", "Use --sim builtin.")

@@ -15,9 +15,8 @@ WHEEL_DEG = 450
 _KEY = r"SOFTWARE\Microsoft\Windows\CurrentVersion\Uninstall"
 _PRODUCT = "{8E31F76F-74C3-47F1-9550-E041EEDC5FBB}_is1"
 _AXES = {"X": 0x30, "Y": 0x31, "Z": 0x32}
-_AXIS_MAX = (
-    0x7FFF  # The greatest reading that the device declares. Its SDK's examples go one beyond.
-)
+_AXIS_MAX = 0x7FFF
+"""The greatest reading that the device declares. Its SDK's examples go one beyond."""
 _BUSY = 2
 _CONFIGURE = "In Configure vJoy, enable vJoy and give the device the axes X, Y and Z."
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -19,30 +20,24 @@ _RECOUNT_S = 1.0
 _RECOUNTS_PER_S = 50
 
 
+@dataclass(eq=False)
 class Discovery:
     """`added` gets each new stream before it is subscribed, and `note` each warning."""
 
-    def __init__(
-        self,
-        node: Any,
-        selection: Selection,
-        callbacks: bool,
-        clock: WallClock,
-        added: Callable[[TopicStream], None],
-        note: Callable[[str], None],
-    ) -> None:
+    node: Any
+    selection: Selection
+    callbacks: bool
+    clock: WallClock
+    added: Callable[[TopicStream], None]
+    note: Callable[[str], None]
+
+    def __post_init__(self) -> None:
         self.streams: dict[str, TopicStream] = {}
         """Replaced whole, so that other threads may iterate over it."""
         self.skipped: dict[str, str] = {}
         """The type of each chosen topic that cannot be recorded."""
         self._changed_at = time.monotonic()
-        self._node = node
-        self._selection = selection
-        self._callbacks = callbacks
-        self._clock = clock
-        self._installed_hash = cache(partial(installed_hash, node))
-        self._added = added
-        self._note = note
+        self._installed_hash = cache(partial(installed_hash, self.node))
         self._chosen: dict[str, bool] = {}
         self._unselected: set[str] = set()
         self._publisher_counts: dict[str, int] = {}
@@ -50,24 +45,23 @@ class Discovery:
 
     def look(self) -> None:
         """Poll the graph. Listing a topic's publishers is slow, so it waits for a new count."""
-        if time.monotonic() - self._recounted_at > max(
-            _RECOUNT_S, len(self._publisher_counts) / _RECOUNTS_PER_S
-        ):
+        recount_s = max(_RECOUNT_S, len(self._publisher_counts) / _RECOUNTS_PER_S)
+        if time.monotonic() - self._recounted_at > recount_s:
             self._publisher_counts, self._recounted_at = {}, time.monotonic()
-        for topic, type_names in self._node.get_topic_names_and_types():
+        for topic, type_names in self.node.get_topic_names_and_types():
             if topic not in self._chosen:
-                self._chosen[topic] = any(self._selection.takes(topic, name) for name in type_names)
+                self._chosen[topic] = any(self.selection.takes(topic, name) for name in type_names)
                 self._changed_at = time.monotonic()
             if self._chosen[topic]:
-                if self._node.count_publishers(topic) != self._publisher_counts.get(topic, 0):
-                    publishers = self._node.get_publishers_info_by_topic(topic)
+                if self.node.count_publishers(topic) != self._publisher_counts.get(topic, 0):
+                    publishers = self.node.get_publishers_info_by_topic(topic)
                     self._publisher_counts[topic] = len(publishers)
                     if publishers:
                         self._add_publishers(topic, publishers)
-            elif topic not in self._unselected and self._node.count_publishers(topic):
+            elif topic not in self._unselected and self.node.count_publishers(topic):
                 self._unselected.add(topic)
-                if self._selection.everything:
-                    self._note(f"{topic} is left out: images and point clouds must be named.")
+                if self.selection.everything:
+                    self.note(f"{topic} is left out: images and point clouds must be named.")
 
     def _add_publishers(self, topic: str, publishers: list[Any]) -> None:
         stream = self.streams.get(topic) or self._open(topic, publishers)
@@ -76,7 +70,7 @@ class Discovery:
         for publisher in publishers:
             gid = bytes(publisher.endpoint_gid)
             if publisher.topic_type != stream.type:
-                self._note(
+                self.note(
                     f"{topic} is recorded as {stream.type}, so its publisher of "
                     f"{publisher.topic_type} is left out."
                 )
@@ -85,7 +79,7 @@ class Discovery:
                 stream.inbox.subscribe([publisher])
                 digest = type_hash(publisher)
                 if digest and stream.type_hash not in (None, digest):
-                    self._note(f"{topic} has publishers of two versions of {stream.type}.")
+                    self.note(f"{topic} has publishers of two versions of {stream.type}.")
                 stream.type_hash = stream.type_hash or digest
                 self._changed_at = time.monotonic()
 
@@ -94,7 +88,7 @@ class Discovery:
         if self.skipped.get(topic) == type_name:
             return None
         try:
-            inbox = Inbox(self._node, topic, type_name, self._callbacks, self._clock)
+            inbox = Inbox(self.node, topic, type_name, self.callbacks, self.clock)
             # ROS connects types by name alone, and other fields may well fit the same bytes.
             hashes = {type_hash(info) for info in publishers if info.topic_type == type_name}
             hashes.discard(None)
@@ -102,20 +96,20 @@ class Discovery:
             stream = TopicStream(inbox, type_name, None if foreign else installed_type(type_name))
         except SimlogError as error:
             self.skipped = self.skipped | {topic: type_name}
-            self._note(f"{topic} is not recorded: {error.problem} {error.remedy}")
+            self.note(f"{topic} is not recorded: {error.problem} {error.remedy}")
             return None
         if foreign:
-            self._note(
+            self.note(
                 f"{topic} is kept as bytes: its publisher's {type_name} has other fields than the "
                 "installed one. Source the workspace that the publisher was built in."
             )
-        self._added(stream)
+        self.added(stream)
         self.streams = self.streams | {topic: stream}
         return stream
 
     def unmatched(self) -> list[str]:
         """The named topics and patterns that nobody has published."""
-        return self._selection.unmatched([*self.streams, *self.skipped])
+        return self.selection.unmatched([*self.streams, *self.skipped])
 
     def missing(self) -> list[str]:
         """A sentence for each unmatched topic or pattern."""
@@ -128,7 +122,7 @@ class Discovery:
 
     def unconnected(self) -> list[str]:
         """A sentence for each named topic from which no message can arrive yet."""
-        sentences, streams, named = self.missing(), self.streams, self._selection.names
+        sentences, streams, named = self.missing(), self.streams, self.selection.names
         for topic, type_name in self.skipped.items():
             if topic not in streams and named(topic):
                 sentences.append(f"{topic} has the type {type_name}, which is not installed.")

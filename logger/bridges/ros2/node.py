@@ -133,12 +133,8 @@ def installed_type(type_name: str) -> MessageType:
     while pending:
         if (name := pending.pop()) not in texts:
             cls = message_class(name)
-            lines = [
-                f"{_msg_spelling(slot, pending)} {field}\n"
-                for field, slot in zip(
-                    cls.get_fields_and_field_types(), cls.SLOT_TYPES, strict=False
-                )
-            ]
+            fields = zip(cls.get_fields_and_field_types(), cls.SLOT_TYPES, strict=False)
+            lines = [f"{_msg_spelling(slot, pending)} {field}\n" for field, slot in fields]
             prefixes = Path(str(sys.modules[cls.__module__].__file__)).parents
             files = (prefix / "share" / f"{name}.msg" for prefix in prefixes)
             file = next(filter(Path.is_file, files), None)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,19 +56,8 @@ PublishCheck = Callable[[str, str, MessageType | None], None]
 """Raises SimlogError if a topic cannot be published with a type of this name and definition."""
 
 
-@dataclass
-class Playlist:
-    """Its tracks' `arrival` is in nanoseconds of the run's clock since the replay began."""
-
-    tracks: list[Track] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def seconds(self) -> float:
-        return max(int(track.arrival[-1]) for track in self.tracks) / 1e9
-
-
-def make_playlist(reader: RunReader, check: PublishCheck) -> Playlist:
+def make_playlist(reader: RunReader, check: PublishCheck) -> tuple[list[Track], list[str]]:
+    """The tracks, with `arrival` in ns of the run's clock from zero, and why any are left out."""
     notes: list[str] = []
     from_ros = any(
         re.fullmatch(r"\w+/(msg|srv|action)/\w+", str(info.type))
@@ -86,7 +75,7 @@ def make_playlist(reader: RunReader, check: PublishCheck) -> Playlist:
             " ".join([f"run {reader.manifest.id} has nothing to publish.", *notes]),
             "It needs topics of installed types, or a mapping to standard channels.",
         )
-    return Playlist(_scheduled(tracks, ticks, ticks.pace if from_ros else 1.0), notes)
+    return _scheduled(tracks, ticks, ticks.pace if from_ros else 1.0), notes
 
 
 class _Schedule:

@@ -68,11 +68,12 @@ def replay(
         )
     run = open_run(run, logs)
     with ros_node("replay") as node, stop_requests() as stop:
-        playlist = make_playlist(run.reader, _check_publishable)
-        topics = {track.topic: track.type for track in playlist.tracks}
-        report = Replay(run.id, topics, playlist.seconds, playlist.notes)
+        tracks, notes = make_playlist(run.reader, _check_publishable)
+        topics = {track.topic: track.type for track in tracks}
+        seconds = max(int(track.arrival[-1]) for track in tracks) / 1e9
+        report = Replay(run.id, topics, seconds, notes)
         publishers, queues = [], []
-        for index, track in enumerate(playlist.tracks):
+        for index, track in enumerate(tracks):
             first = next(track.payloads)  # Encoded now, so that the start is not late.
             publishers.append(_publisher(node, track, len(first)))
             payloads = itertools.chain([first], track.payloads)

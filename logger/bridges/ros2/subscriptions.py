@@ -101,12 +101,9 @@ class Inbox:
             kind = offered.reliability.name == "RELIABLE", offered.durability.name != "VOLATILE"
             if kind not in self.kinds:
                 delivered: deque[Message] = deque()
+                qos = qos_profile(self._depth, *kind)
                 subscription = self._node.create_subscription(
-                    self._class,
-                    self.topic,
-                    _callback(delivered),
-                    qos_profile(self._depth, *kind),
-                    raw=True,
+                    self._class, self.topic, _callback(delivered), qos, raw=True
                 )
                 self.kinds.append(kind)
                 self._subscriptions.append((subscription, delivered))
@@ -150,9 +147,7 @@ class Inbox:
             overflowed = len(messages) >= self._depth
             self._waiting.append(Chunk(index, messages, overflowed, size, now, shifts))
             self._backlog_bytes += size
-            while self._backlog_bytes > BACKLOG_BYTES and len(self._waiting) > len(
-                self._subscriptions
-            ):
+            while self._backlog_bytes > BACKLOG_BYTES and len(self._waiting) > len(queues):
                 self._backlog_bytes -= self._waiting.popleft().size_bytes
                 self._waiting[0].overflowed = True
         if now - self._emptied_at > _MIN_RATE_INTERVAL_S:

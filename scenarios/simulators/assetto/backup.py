@@ -9,7 +9,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,10 +33,14 @@ def _lock(documents: Path, wait_s: float = 0) -> "BaseFileLock | None":
     return try_lock(documents / "simlog.lock", wait_s)
 
 
-def _require_lock(documents: Path) -> "BaseFileLock":
+@contextmanager
+def _exclusive_use(documents: Path) -> Iterator[None]:
     if (lock := _lock(documents, 1)) is None:
         raise SimlogError("another sweep or drive is using the game.", "Wait for it, or stop it.")
-    return lock
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _back_up(documents: Path, files: Iterable[Path]) -> None:
@@ -89,24 +93,20 @@ def restore_ac(game_dir: str | Path | None = None, documents: str | Path | None 
     The files that it replaces are kept in `simlog-replaced-DATE`, beside the game's `cfg`.
     """
     folder = find_game(game_dir, documents).documents
-    with disk_errors(folder):
-        lock = _require_lock(folder)
-        try:
-            return _restore(folder, keep_present=True)
-        finally:
-            lock.release()
+    with disk_errors(folder), _exclusive_use(folder):
+        return _restore(folder, keep_present=True)
 
 
 @contextmanager
 def borrowed(folders: GameFolders, files: Iterable[Path]) -> Iterator[Callable[[int], None]]:
     """Restore `files` after the block. Yields a function that takes the id of each game started."""
     documents = folders.documents
-    with disk_errors(documents):
-        lock = _require_lock(documents)
-    try:
+    with ExitStack() as cleanup:
         with disk_errors(documents):
+            cleanup.enter_context(_exclusive_use(documents))
             _restore(documents, keep_present=True)
         watchdog = start_detached(__name__, documents)
+        cleanup.callback(watchdog.communicate)
         pipe = watchdog.stdin
         assert pipe is not None
 
@@ -119,13 +119,8 @@ def borrowed(folders: GameFolders, files: Iterable[Path]) -> Iterator[Callable[[
                 _back_up(documents, files)
             yield watch_game
         finally:
-            try:
-                with disk_errors(documents, f"Your settings are kept in {documents / BACKUP}."):
-                    _restore(documents)
-            finally:
-                watchdog.communicate()
-    finally:
-        lock.release()
+            with disk_errors(documents, f"Your settings are kept in {documents / BACKUP}."):
+                _restore(documents)
 
 
 def _watchdog(documents: Path) -> None:

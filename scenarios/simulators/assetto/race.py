@@ -88,7 +88,7 @@ class Race(UserModel):
     def installed(self, folders: GameFolders) -> "Race":
         """With names as the game spells them. Raises an error for what the game lacks."""
         content = folders.game / "content"
-        track = _folder(content / "tracks", self.track, "track")
+        track = _choose(_subfolders(content / "tracks"), self.track, "track")
         track_folder = content / "tracks" / track
         layouts = [path.parent.name for path in track_folder.glob("*/ai")]
         layout = ""
@@ -96,8 +96,8 @@ class Race(UserModel):
             layout = _choose(layouts, self.track_layout, f"layout of {track}")
         elif layouts and not (track_folder / "ai").is_dir():
             raise SimlogError(f"{track} needs a track_layout.", suggest("", layouts))
-        car = _folder(content / "cars", self.car, "car")
-        weather = _folder(content / "weather", self.weather, "weather")
+        car = _choose(_subfolders(content / "cars"), self.car, "car")
+        weather = _choose(_subfolders(content / "weather"), self.weather, "weather")
         names = {"track": track, "track_layout": layout, "car": car, "weather": weather}
         return self.model_copy(update=names)
 
@@ -111,10 +111,6 @@ def _choose(names: list[str], name: str, what: str) -> str:
 
 def _subfolders(parent: Path) -> list[str]:
     return [path.name for path in parent.glob("*") if path.is_dir()]
-
-
-def _folder(parent: Path, name: str, what: str) -> str:
-    return _choose(_subfolders(parent), name, what)
 
 
 def changed_files(folders: GameFolders) -> list[Path]:

@@ -176,9 +176,8 @@ class AssettoCorsa(Simulator):
                 restarts.append(error.problem)
                 if not recorder.feed.held:
                     laps += game.graphics["completedLaps"]
-                failed_starts = (
-                    0 if _driven_s(recorder) - before > _PROGRESS_S else failed_starts + 1
-                )
+                progressed = _driven_s(recorder) - before > _PROGRESS_S
+                failed_starts = 0 if progressed else failed_starts + 1
                 if failed_starts == _MAX_FAILED_STARTS:
                     raise SimlogError(
                         f"{_MAX_FAILED_STARTS} times, {error.problem}", error.remedy
