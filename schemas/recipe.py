@@ -15,15 +15,12 @@ from pydantic import (
 )
 
 from simlog.schemas.channels import CHANNELS, ChannelName
-from simlog.schemas.tags import TagName, TagValue, tag_key, tag_value
+from simlog.schemas.tags import AnyCase, TagName, TagValue, tag_key, tag_value
 from simlog.schemas.userfiles import UserModel
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+_Statistic = Literal["median", "mean", "min", "max", "first", "last"]
 
 
 def _listed(value: Any) -> Any:
@@ -38,7 +35,6 @@ class _OneOrMore(BeforeValidator):
         return {"anyOf": [listed["items"], listed]}
 
 
-Word = BeforeValidator(_lower)
 OneOrMore = _OneOrMore(_listed)
 
 
@@ -116,10 +112,10 @@ class Select(UserModel):
     max_loss: float | None = Field(default=None, ge=0, le=1)
     """Leave out a run that lost more than this share of a mapped stream."""
     include: Annotated[
-        list[Annotated[Literal["superseded", "model-driven", "rejected"], Word]], OneOrMore
+        list[Annotated[Literal["superseded", "model-driven", "rejected"], AnyCase]], OneOrMore
     ] = Field(default_factory=list)
     """Kinds of run that are left out unless named here."""
-    mix: Annotated[list[Annotated[Literal["origins", "cars"], Word]], OneOrMore] = Field(
+    mix: Annotated[list[Annotated[Literal["origins", "cars"], AnyCase]], OneOrMore] = Field(
         default_factory=list
     )
     """Allow simulated beside real runs ("origins"), or several cars ("cars")."""
@@ -129,7 +125,7 @@ class DerivedTag(UserModel):
     """A tag made from a channel, from ranges of another tag, or by joining tags."""
 
     channel: ChannelName | None = None
-    statistic: Annotated[Literal["median", "mean", "min", "max", "first", "last"], Word] = "median"
+    statistic: Annotated[_Statistic, AnyCase] = "median"
     scale: float = 1.0
     step: float | None = Field(default=None, gt=0)
     """Round to a multiple of this."""
@@ -186,7 +182,7 @@ class Split(UserModel):
     stratify: Annotated[list[TagName], OneOrMore] = Field(default_factory=list)
     """Keep the shares within each combination of these tags."""
     hold_out: dict[
-        Annotated[Literal["validation", "test"], Word], Annotated[list[Match], OneOrMore]
+        Annotated[Literal["validation", "test"], AnyCase], Annotated[list[Match], OneOrMore]
     ] = Field(default_factory=dict)
     """Runs that match go to this split, and no others do."""
     guard_s: float = Field(default=2.0, ge=0, le=1e9)
@@ -237,7 +233,7 @@ class Recipe(UserModel):
     """How many periods a row may look ahead. More gives a sharper low-pass."""
     gravity: bool | None = None
     """Whether accelerations include gravity. True adds it from attitude where a run's do not."""
-    missing: Annotated[Literal["drop", "keep"], Word] = "drop"
+    missing: Annotated[Literal["drop", "keep"], AnyCase] = "drop"
     """What happens to a row in which a channel has no value."""
     delay_s: float = Field(default=0, ge=0, le=10)
     """A reaction time: each row takes the steering, pedals and gear of this much later."""

@@ -77,5 +77,6 @@ def parse_tags(pairs: Iterable[str] | None) -> dict[str, TagValue]:
     return clean_tags(tags)
 
 
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 TagName = Annotated[str, BeforeValidator(tag_name)]
 Tag = Annotated[TagValue, BeforeValidator(tag_value)]

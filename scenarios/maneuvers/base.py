@@ -15,7 +15,6 @@ from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.userfiles import UserModel
 
-AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Friction = Annotated[float, Field(ge=0.05, le=MAX_MU)]
 SpeedKph = Annotated[float, Field(ge=1, le=400)]
 _TRACTION_SHARE = 0.42  # Of the road's grip.

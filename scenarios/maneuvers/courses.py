@@ -8,12 +8,13 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from simlog.scenarios.maneuvers.base import AnyCase, Maneuver, SpeedKph
+from simlog.scenarios.maneuvers.base import Maneuver, SpeedKph
 from simlog.scenarios.maneuvers.plan import Gate, Plan
 from simlog.scenarios.tracks import load_track
 from simlog.scenarios.tracks.track import SPACING, Track
 from simlog.schemas.car import Car
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.tags import AnyCase
 
 _PAD_WIDTH, _LANE_OFFSET = 24.0, 3.5  # m
 _FIRST_CONE_M, _CONE_CLEARANCE_M = 400, 0.4  # Of a slalom.

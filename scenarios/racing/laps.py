@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from simlog.scenarios import dynamics, racing
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.maneuvers.base import AnyCase
 from simlog.scenarios.tracks import NAMED_TRACKS
+from simlog.schemas.tags import AnyCase
 from simlog.schemas.userfiles import UserModel, validate
 
 NAME = "camera-laps"
@@ -38,7 +38,7 @@ class CameraLaps(UserModel):
     """With the track and the direction, it seeds the scenery, the light and the disturbances."""
     rate_hz: float = Field(default=10.0, ge=2, le=100)
     """The rate of frames and commands."""
-    delay_ms: float = Field(default=100.0, ge=0, le=1000)
+    delay_ms: float = Field(default=100.0, ge=0, le=1000, multiple_of=1000 // dynamics.RATE_HZ)
     """From a frame to the moment at which its command starts to act."""
 
     @field_validator("rate_hz")
@@ -48,13 +48,6 @@ class CameraLaps(UserModel):
         if abs(steps - round(steps)) > 1e-3:
             raise ValueError("the period must be a multiple of 10 ms, as at 5, 10, 20 or 25 Hz.")
         return rate_hz
-
-    @field_validator("delay_ms")
-    @classmethod
-    def _delay_is_whole(cls, delay_ms: float) -> float:
-        if delay_ms % (1000 // dynamics.RATE_HZ):
-            raise ValueError("give a multiple of 10.")
-        return delay_ms
 
     def _track_key(self) -> bytes:
         name = self.track.strip().lower()
