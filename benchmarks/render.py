@@ -15,8 +15,9 @@ from measuring import figure
 
 import simlog
 from simlog.scenarios.racing.laps import CameraLaps, camera_laps
-from simlog.scenarios.racing.line import point_mass_time, racing_line
+from simlog.scenarios.racing.line import racing_line
 from simlog.scenarios.racing.world import World, let_oracle_drive
+from support.point_mass import point_mass_time
 
 
 def oracle(setups):

@@ -17,7 +17,6 @@ from simlog.scenarios.dynamics.wheel import (
     steer_and_load,
     suspension_force,
 )
-from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.channels import STANDARD_GRAVITY
 
 _LIMITER_CUT, _LIMITER_GAIN = 1.05, 50  # Torque fades from 1.03 to 1.05 times the top speed.
@@ -45,23 +44,17 @@ def steer_towards(body: Record, target: float, lag_s: float) -> float:
 
 @entry
 def advance(
-    body: Record,
-    wheels: Records,
-    car: Record,
-    curves: Floats,
-    steering_wheel_angle: float,
-    seconds: float,
-    steps: int,
+    body: Record, wheels: Records, cars: Records, steer_to: float, seconds: float, steps: int
 ) -> None:
     """Advance by `seconds`, in `steps` steps of the semi-implicit Euler method.
 
     The pedals are read from `body` and each wheel's friction from `wheels`. The steering wheel
-    moves linearly from its current angle to `steering_wheel_angle`.
+    moves linearly from its current angle to `steer_to`.
     """
     if body.rolled_over:
         return
-    dt = seconds / steps
-    angle = clip(steering_wheel_angle, -car.full_lock, car.full_lock)
+    car, dt = cars[0], seconds / steps
+    angle = clip(steer_to, -car.full_lock, car.full_lock)
     angle_step = (angle - body.steering_wheel_angle) / steps
     sin_yaw, cos_yaw = math.sin(body.yaw), math.cos(body.yaw)
     sr, cr = sin_cos(body.roll)
@@ -99,7 +92,7 @@ def advance(
         for i in range(4):
             relax_slip(wheels[i], car, dt)
         for i in range(4):
-            saturate(wheels[i], curves)
+            saturate(wheels[i], car.curves)
 
         torque = body.throttle * drive_torque(car, driven_spin)
         fx = fy = fz = mx = my = mz = 0.0

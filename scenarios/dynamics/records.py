@@ -52,9 +52,10 @@ _WHEEL_STATE = (
 )
 
 
-def record(**values: float) -> Records:
-    """An array of one record with these fields."""
-    return np.array([tuple(values.values())], record_type(*values))
+def record(**values: float | Floats) -> Records:
+    """An array of one record with these fields, each a number or a table."""
+    fields = [(name, "f8", getattr(value, "shape", ())) for name, value in values.items()]
+    return np.array([tuple(values.values())], fields)
 
 
 def to_records(dtype: np.dtype[np.void], **columns: ArrayLike) -> Records:
@@ -127,14 +128,15 @@ def _stable_substeps(car: Car) -> int:
 
 
 def car_record(car: Car) -> Records:
+    """The keys of the car's body and tyre, and the constants that are derived from its file.
+
+    Compiled code is given the array: Python takes microseconds longer to pass its one record.
+    """
     body, tyre = car.body, car.tyre
     return record(
-        mass=body.mass,
-        roll_inertia=body.roll_inertia,
-        pitch_inertia=body.pitch_inertia,
-        yaw_inertia=body.yaw_inertia,
-        cg_height=body.cg_height,
-        wheelbase=body.wheelbase,
+        **body.model_dump(),
+        **tyre.model_dump(),
+        curves=tyre_curves(car),
         drag=AIR_DENSITY / 2 * body.drag_area,
         downforce=AIR_DENSITY / 2 * body.downforce_area,
         rollover_angle=math.atan((car.front.track + car.rear.track) / 4 / body.cg_height),
@@ -143,18 +145,12 @@ def car_record(car: Car) -> Records:
         full_lock=car.full_lock,
         power=car.powertrain.power_kw * 1000,
         torque=car.powertrain.torque,
+        top_speed=car.top_speed,
         top_spin=car.top_speed / tyre.radius,
-        radius=tyre.radius,
+        max_deceleration=car.max_deceleration,
         wheel_inertia=tyre.inertia,
-        grip=tyre.grip,
-        load_sensitivity=tyre.load_sensitivity,
-        cornering_stiffness=tyre.cornering_stiffness,
         stiffest_load_squared=tyre.stiffest_load**2,
-        slip_stiffness=tyre.slip_stiffness,
-        lateral_relaxation=tyre.lateral_relaxation,
-        longitudinal_relaxation=tyre.longitudinal_relaxation,
         tread_damping=2 * _TREAD_DAMPING_RATIO / _spin_frequency(car),
-        rolling_resistance=tyre.rolling_resistance,
         imu_x=car.imu.x,
         imu_y=car.imu.y,
         imu_z=car.imu.z,

@@ -38,9 +38,8 @@ class Vehicle:
         self.car = load_car(car)
         self.time = 0.0
         """Seconds stepped so far."""
-        self._constants = records.car_record(self.car)[0]
-        self._curves = records.tyre_curves(self.car)
-        self._steps_per_second = int(self._constants["substeps"]) * RATE_HZ
+        self._constants = records.car_record(self.car)
+        self._steps_per_second = int(self._constants["substeps"][0]) * RATE_HZ
         self.place(x, y, yaw, speed)
 
     def place(self, x: float, y: float, yaw: float, speed: float = 0.0) -> None:
@@ -87,9 +86,7 @@ class Vehicle:
         self._wheels["mu"] = frictions
         angle = steering_input * self.car.full_lock
         steps = max(1, math.ceil(seconds * self._steps_per_second - 1e-6))
-        advance(
-            body, self._wheels, self._constants, self._curves, float(angle), float(seconds), steps
-        )
+        advance(body, self._wheels, self._constants, float(angle), float(seconds), steps)
         self.time += seconds
 
     @property

@@ -1,4 +1,4 @@
-"""The racing line, and the speeds at which a point mass can follow it."""
+"""The racing line, and the speed limits of a point mass along it."""
 
 import math
 
@@ -6,12 +6,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.linalg import solveh_banded
 
-from simlog.scenarios.dynamics.compiled import entry, inner
-from simlog.scenarios.dynamics.records import Record, car_record, record
-from simlog.scenarios.racing.handling import Handling, at_speed, measure_handling
+from simlog.scenarios.dynamics.compiled import entry
+from simlog.scenarios.dynamics.records import Record, Records
+from simlog.scenarios.racing.handling import at_speed
 from simlog.scenarios.tracks.track import Floats, Track, arc_length
-from simlog.schemas.car import Car
-from simlog.schemas.channels import STANDARD_GRAVITY
 
 _CENTRING_M = 30.0  # The line returns to the centre of the road over about twice this distance.
 MARGIN = 2.0  # From the centre of the car to the edge of the road, m.
@@ -69,21 +67,19 @@ def racing_line(track: Track, centring_m: float = _CENTRING_M, margin: float = M
     return Track.through(fine.real, fine.imag, closed=True, width=track.width)
 
 
-@inner
-def _longitudinal_share(grip: float, speed: float, curvature: float) -> float:
-    """The share of the friction circle that is left along the line."""
-    return math.sqrt(max(1 - (speed * speed * curvature / grip) ** 2, 0.0))
-
-
 @entry
-def _speeds(
-    curvature: Floats, spacing: float, mass: Record, grips: Floats, cornering: float, braking: float
-) -> tuple[Floats, Floats]:
-    """Cornering limits by bisection, a backward pass for braking, a forward one for traction."""
-    count = len(curvature)
+def speed_limits(
+    line: Records, spacing: float, car: Record, grips: Floats, cornering: float, braking: float
+) -> Floats:
+    """At each point, the highest speed that the corners ahead allow.
+
+    Cornering limits are found by bisection, and a backward pass adds the braking before them.
+    `cornering` and `braking` are the shares of the grip to use.
+    """
+    count, curvature = len(line), line["curvature"]
     limit = np.empty(count)
     for i in range(count):
-        low, high = 0.0, mass.top_speed
+        low, high = 0.0, car.top_speed
         for _ in range(_BISECTIONS):
             speed = (low + high) / 2
             if speed * speed * abs(curvature[i]) > cornering * at_speed(grips, speed):
@@ -91,51 +87,13 @@ def _speeds(
             else:
                 low = speed
         limit[i] = low
-    slowest = int(np.argmin(limit))
+    slowest, drag = int(np.argmin(limit)), car.drag / car.mass
     for step in range(count):
         i = (slowest - step) % count
         speed = limit[i]
         grip = at_speed(grips, speed)
-        tyres = braking * grip * _longitudinal_share(cornering * grip, speed, curvature[i])
-        deceleration = min(tyres, mass.brakes) + mass.drag * speed * speed
+        lateral_share = speed * speed * curvature[i] / (cornering * grip)
+        tyres = braking * grip * math.sqrt(max(1 - lateral_share**2, 0.0))  # The friction circle.
+        deceleration = min(tyres, car.max_deceleration) + drag * speed * speed
         limit[i - 1] = min(limit[i - 1], math.sqrt(speed * speed + 2 * deceleration * spacing))
-    reached = limit.copy()
-    for step in range(count):
-        i, after = (slowest + step) % count, (slowest + step + 1) % count
-        speed = reached[i]
-        grip = at_speed(grips, speed)
-        tyres = mass.driven_load * grip * _longitudinal_share(cornering * grip, speed, curvature[i])
-        acceleration = min(tyres, mass.thrust, mass.power / speed) - mass.drag * speed * speed
-        reached[after] = min(reached[after], math.sqrt(speed * speed + 2 * acceleration * spacing))
-    return limit, reached
-
-
-def speed_profile(
-    line: Track, car: Car, handling: Handling, cornering: float = 1.0, braking: float = 1.0
-) -> tuple[Floats, Floats]:
-    """At each point, the highest speed that the corners ahead allow, and the speed of a flying lap.
-
-    `cornering` and `braking` are the shares of the grip to use.
-    """
-    body, constants = car.body, car_record(car)[0]
-    transfer = handling.grip[0] / STANDARD_GRAVITY * body.cg_height / body.wheelbase
-    driven_load = 1.0  # The driven wheels' share, with load transfer.
-    if car.powertrain.front_share == 0:
-        driven_load = (1 - body.front_weight) / (1 - transfer)
-    elif car.powertrain.front_share == 1:
-        driven_load = body.front_weight / (1 + transfer)
-    mass = record(
-        driven_load=min(driven_load, 1.0),
-        drag=constants["drag"] / body.mass,
-        power=constants["power"] / body.mass,
-        thrust=car.max_acceleration,
-        brakes=car.max_deceleration,
-        top_speed=car.top_speed,
-    )
-    curvature = np.array(line.curvature)
-    return _speeds(curvature, line.spacing, mass[0], handling.grip, cornering, braking)
-
-
-def point_mass_time(line: Track, car: Car, mu: float = 1.0) -> float:
-    """The flying lap time of a point mass with the car's skid-pad grip, power and drag, s."""
-    return float(np.sum(line.spacing / speed_profile(line, car, measure_handling(car, mu))[1]))
+    return limit

@@ -84,7 +84,6 @@ def drive_period(
     state: Records,
     wheels: Records,
     cars: Records,
-    curves: Floats,
     brake_torques: Floats,
     road: Records,
     kerbs: NDArray[np.bool_],
@@ -101,7 +100,7 @@ def drive_period(
         steering, throttle, brake = controls[step, 0], controls[step, 1], controls[step, 2]
         _apply_aids(body, wheels, car, brake_torques, throttle, brake)
         angle = steer_towards(body, steering, _STEERING_LAG_S)
-        advance(body, wheels, car, curves, angle, seconds, int(car.substeps))
+        advance(body, wheels, cars, angle, seconds, int(car.substeps))
         body.throttle, body.brake = throttle, brake
 
         index, ahead, body.path_offset = locate(road, int(on_road.index), body.x, body.y)

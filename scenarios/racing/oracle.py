@@ -14,11 +14,10 @@ import numpy as np
 from simlog.scenarios.dynamics.compiled import entry, inner
 from simlog.scenarios.dynamics.numerics import clip
 from simlog.scenarios.dynamics.records import Record, Records, path_points, record
-from simlog.scenarios.racing.handling import at_speed, at_speed_and_usage, measure_handling
-from simlog.scenarios.racing.line import speed_profile
+from simlog.scenarios.racing.handling import at_speed, at_speed_and_usage
+from simlog.scenarios.racing.line import speed_limits
 from simlog.scenarios.racing.motion import locate
 from simlog.scenarios.tracks.track import Floats, Track
-from simlog.schemas.car import Car
 
 _CORNERING_SHARE, _BRAKING_SHARE = 0.91, 0.81  # Of the skid pad's grip, in the speed profile.
 _SIDESLIP_SHARE, _MAX_SHARE = 0.9, 1.2  # Of that grip: caps on the sideslip table and on steering.
@@ -49,26 +48,21 @@ def _periodic(values: Floats, index: float) -> float:
 
 @entry
 def _command(
-    body: Record,
-    oracle: Record,
-    line: Records,
-    limits: Floats,
-    grips: Floats,
-    extra_steering: Floats,
-    rear_slip: Floats,
+    body: Record, cars: Records, oracle: Record, line: Records, handling: Records
 ) -> tuple[float, float, float]:
     index, ahead, left = locate(line, int(oracle.index), body.x, body.y)
     oracle.index = index
     speed, curvatures, point = body.speed, line["curvature"], line[index % len(line)]
     position, points_per_s = index + ahead / oracle.spacing, speed / oracle.spacing
-    grip = at_speed(grips, speed)
+    car, extra_steering = cars[0], handling["extra_steering"]
+    grip = at_speed(handling["grip"], speed)
     usage = speed * speed / grip  # The share of the grip that a unit of curvature takes.
 
     # The course is the heading plus the sideslip of steady cornering on the line.
     local = _periodic(curvatures, position)
     local_usage = clip(local * usage, -_SIDESLIP_SHARE, _SIDESLIP_SHARE)
-    slip = at_speed_and_usage(rear_slip, speed, local_usage)
-    course = body.yaw + local * oracle.cg_to_rear - slip
+    slip = at_speed_and_usage(handling["rear_slip"], speed, local_usage)
+    course = body.yaw + local * (car.wheelbase * car.front_weight) - slip
     course_error = math.sin(course - math.atan2(point.sin, point.cos) - local * ahead)
     lookahead = _LOOKAHEAD_M + _LOOKAHEAD_S * speed
     correction = -2 * (left + lookahead * course_error) / lookahead**2
@@ -82,19 +76,19 @@ def _command(
     # The table steepens towards the limit and would amplify a correction, so that is linearised.
     planned = clip(feedforward * usage, -_CORNERING_SHARE, _CORNERING_SHARE)
     slope = 2 * at_speed_and_usage(extra_steering, speed, 0.5)
-    steering = oracle.steering_ratio * math.atan(oracle.wheelbase * curvature)
+    steering = car.steering_ratio * math.atan(car.wheelbase * curvature)
     steering += at_speed_and_usage(extra_steering, speed, planned)
     steering += slope * (curvature * usage - planned)
 
     limit = min(
-        _periodic(limits, position + oracle.lag_s * points_per_s),
-        _periodic(limits, position + (oracle.lag_s + _BRAKE_PREVIEW_S) * points_per_s),
+        _periodic(line["speed"], position + oracle.lag_s * points_per_s),
+        _periodic(line["speed"], position + (oracle.lag_s + _BRAKE_PREVIEW_S) * points_per_s),
     )
     wide = correction * clip(_CORNER_RADIUS_M * feedforward, -1.0, 1.0) * limit * limit / grip
     target = limit / math.sqrt(1 + _WIDE_GAIN * clip(wide, 0.0, _MAX_WIDE))
     error = max(target, _MIN_TARGET_SPEED) - speed
     return (
-        clip(steering, -oracle.full_lock, oracle.full_lock),
+        clip(steering, -car.full_lock, car.full_lock),
         clip((error - _THROTTLE_FROM) / _THROTTLE_BAND, 0.0, 1.0),
         clip((_BRAKE_FROM - error) / _BRAKE_BAND, 0.0, 1.0),
     )
@@ -103,24 +97,17 @@ def _command(
 class Oracle:
     """`lag_s` is the time from a frame to the middle of the period in which its command acts."""
 
-    def __init__(self, line: Track, car: Car, mu: float, lag_s: float) -> None:
-        handling = measure_handling(car, mu)
-        limits, _ = speed_profile(line, car, handling, _CORNERING_SHARE, _BRAKING_SHARE)
+    def __init__(self, line: Track, cars: Records, handling: Records, lag_s: float) -> None:
+        self._cars, self._handling = cars, handling
+        self._record = record(index=0.0, lag_s=lag_s, spacing=line.spacing)[0]
         self._line = path_points(line)
-        self._tables = limits, handling.grip, handling.extra_steering, handling.rear_slip
-        self._record = record(
-            index=0.0,
-            lag_s=lag_s,
-            spacing=line.spacing,
-            wheelbase=car.body.wheelbase,
-            cg_to_rear=car.body.wheelbase * car.body.front_weight,
-            steering_ratio=car.steering.ratio,
-            full_lock=car.full_lock,
-        )[0]
+        self._line["speed"] = speed_limits(
+            self._line, line.spacing, cars[0], handling["grip"], _CORNERING_SHARE, _BRAKING_SHARE
+        )
 
     def relocate(self, x: float, y: float) -> None:
         """Search the whole line for the car, after a reset."""
         self._record["index"] = np.argmin(np.hypot(self._line["x"] - x, self._line["y"] - y))
 
     def command(self, body: Record) -> Command:
-        return Command(*_command(body, self._record, self._line, *self._tables))
+        return Command(*_command(body, self._cars, self._record, self._line, self._handling))

@@ -141,7 +141,7 @@ def _car(paint: Colour) -> list[Image.Image]:
 def atlas() -> NDArray[np.uint32]:
     """Premultiplied RGBA by texture, column and row, with anisotropic mipmaps (a ripmap).
 
-    A wall seen along its length shrinks radius more across than down, so each axis has its levels.
+    A wall seen along its length shrinks far more across than down, so each axis has its levels.
     Level n of an axis starts at 2 * (SIZE - (SIZE >> n)).
     """
     images = [

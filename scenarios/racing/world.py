@@ -11,6 +11,7 @@ from simlog.scenarios.cars import load_car
 from simlog.scenarios.dynamics import RATE_HZ, records
 from simlog.scenarios.racing import motion
 from simlog.scenarios.racing.circuit import load_circuit
+from simlog.scenarios.racing.handling import measure_handling
 from simlog.scenarios.racing.laps import CameraLaps
 from simlog.scenarios.racing.oracle import Command, Oracle
 from simlog.scenarios.tracks.track import Floats
@@ -53,10 +54,10 @@ class World:
         self.lap_times: list[float] = []
         self._delay = round(setup.delay_ms * RATE_HZ / 1000)
         lag_s = (self._delay + self.period / 2) / RATE_HZ
-        self.oracle = Oracle(self.circuit.line, self.car, setup.mu, lag_s)
-        self._road = records.path_points(self.circuit.track)
         self._constants = records.car_record(self.car)
-        self._curves = records.tyre_curves(self.car)
+        handling = measure_handling(self.car, setup.mu)
+        self.oracle = Oracle(self.circuit.line, self._constants, handling, lag_s)
+        self._road = records.path_points(self.circuit.track)
         self._on_road = records.record(
             spacing=self.circuit.track.spacing,
             half_width=self.circuit.track.width / 2,
@@ -183,16 +184,8 @@ class World:
         on_road["still_s"] = on_road["wheels_off"] = 0
         self._checkpoint_m, self._checkpoint_s = self._furthest, self.time_s
         self._queue = np.zeros((self._delay + self.period, len(Command._fields)))
-        self._inputs = (
-            state,
-            wheels,
-            self._constants,
-            self._curves,
-            wheels["brake_torque"].copy(),
-            self._road,
-            self.circuit.kerbs,
-            on_road,
-        )
+        car = state, wheels, self._constants, wheels["brake_torque"].copy()
+        self._inputs = (*car, self._road, self.circuit.kerbs, on_road)
         self.oracle.relocate(track.x[i], track.y[i])
 
 

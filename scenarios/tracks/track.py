@@ -70,12 +70,6 @@ class Track:
         x, y = (np.roll(column[::-1], int(self.closed)) for column in (self.x, self.y))
         return Track.through(x, y, closed=self.closed, width=self.width)
 
-    def edges(self) -> tuple[Floats, Floats]:
-        """The left and the right edge of the road, each as rows of x and y."""
-        centre = np.column_stack([self.x, self.y])
-        left = np.column_stack([-np.sin(self.heading), np.cos(self.heading)]) * self.width / 2
-        return centre + left, centre - left
-
 
 def arc_length(points: Points) -> Floats:
     """The distance along a polyline from its first point to each of its points."""

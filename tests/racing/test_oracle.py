@@ -10,10 +10,11 @@ from simlog.scenarios.racing.circuit import load_circuit
 from simlog.scenarios.racing.disturbance import Disturbance
 from simlog.scenarios.racing.handling import SPEED_STEP, measure_handling
 from simlog.scenarios.racing.laps import CameraLaps
-from simlog.scenarios.racing.line import MARGIN, point_mass_time, racing_line
+from simlog.scenarios.racing.line import MARGIN, racing_line
 from simlog.scenarios.racing.motion import COLUMNS
 from simlog.scenarios.racing.oracle import Command
 from simlog.scenarios.racing.world import World, let_oracle_drive
+from support.point_mass import point_mass_time
 from support.racing import oval
 
 
@@ -47,7 +48,7 @@ def test_oracle_laps_other_cars_roads_and_delays(other):
 def test_point_mass_on_a_ring_goes_at_the_speed_of_the_skid_pad():
     car = simlog.load_car("race")
     speed = math.tau * 50 / point_mass_time(ring(50, closed=True), car)
-    grip = measure_handling(car).grip
+    grip = measure_handling(car)["grip"]
     limit = np.interp(speed, SPEED_STEP * np.arange(len(grip)), grip)
     assert speed**2 / 50 == pytest.approx(limit, rel=0.01)
     assert limit == pytest.approx(car.tyre.grip * 9.81, rel=0.1)

@@ -225,6 +225,11 @@ def test_validating_and_hashing_a_cell_do_not_load_numba():
     assert python(code + "print('numba' in sys.modules)") == "False"
 
 
+def test_a_shipped_car_is_read_without_guessing_its_encoding():
+    code = "import sys, simlog; simlog.load_car('suv'); print('ftfy' in sys.modules)"
+    assert python(code) == "False"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache by XDG_CACHE_HOME")
 def test_compiled_code_is_cached_where_the_install_cannot_be_written(tmp_path):
     install = tmp_path / "install"

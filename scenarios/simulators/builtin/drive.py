@@ -39,7 +39,7 @@ def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> SimulationR
         path = records.path_points(track)
         path["speed"], path["acceleration"] = plan.speed_profile(car)
     state = records.initial_state(car, *plan.start_pose, plan.start_speed)
-    constants = records.car_record(car)[0]
+    constants = records.car_record(car)
     if substeps:
         constants["substeps"] = substeps
     steering = np.empty(0)
@@ -60,16 +60,8 @@ def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> SimulationR
         **dict.fromkeys(("index", "points_passed", "ahead", "speed_integral"), 0.0),
         **dict.fromkeys(("row", "stopping_s", "outcome_s", "done"), 0.0),
     )[0]
-    inputs = (
-        state,
-        records.wheel_records(car, plan.start_speed),
-        constants,
-        records.tyre_curves(car),
-        run,
-        path,
-        steering,
-        np.array([(-math.inf, plan.mu), *sorted(plan.mu_changes)], float),
-    )
+    wheels = records.wheel_records(car, plan.start_speed)
+    friction = np.array([(-math.inf, plan.mu), *sorted(plan.mu_changes)], float)
 
     seconds = plan.duration
     if track:
@@ -85,7 +77,7 @@ def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> SimulationR
             )
         log = np.empty((len(loop.COLUMNS), size), np.float32)
         log64 = np.empty((len(loop.FLOAT64_COLUMNS), size))
-        rows = loop.run_loop(*inputs, log, log64)
+        rows = loop.run_loop(state, wheels, constants, run, path, steering, friction, log, log64)
         logs.append(log[:, :rows])
         logs64.append(log64[:, :rows])
 
@@ -124,10 +116,7 @@ def _streams(columns: dict[str, NDArray[Any]]) -> dict[str, pa.Table]:
     imu = {clock: state[clock]}
     imu |= {name: state.pop(f"imu_{name}") for name in ("ax", "ay", "az")}
     imu |= {name: state[name] for name in ("roll_rate", "pitch_rate", "yaw_rate")}
-    return {
-        name: pa.Table.from_arrays(list(stream.values()), list(stream))
-        for name, stream in (("state", state), ("imu", imu))
-    }
+    return {"state": pa.table(state), "imu": pa.table(imu)}
 
 
 def _mapping() -> Mapping:

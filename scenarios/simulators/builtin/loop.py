@@ -34,8 +34,7 @@ _STOPPED_SPEED, _MAX_STOPPING_S = 0.05, 30  # m/s, s
 def run_loop(
     state: Records,
     wheels: Records,
-    car: Record,
-    curves: Floats,
+    cars: Records,
     run: Record,
     path: Records,
     steering: Floats,
@@ -48,7 +47,7 @@ def run_loop(
     Either `path` or `steering`, which has an angle for each row, is empty. `friction` has rows of
     a distance and the friction from there on.
     """
-    body, state_values = state[0], state.view(np.float64)
+    body, state_values, car = state[0], state.view(np.float64), cars[0]
     for row in range(log.shape[1]):
         time = run.row * _DT
         progress = body.distance
@@ -100,5 +99,5 @@ def run_loop(
             press_pedals(body, wheels, car, control_speed(body, run, path))
             if time >= run.coast_from:
                 body.throttle = body.brake = 0.0
-        advance(body, wheels, car, curves, angle, _DT, int(car.substeps))
+        advance(body, wheels, cars, angle, _DT, int(car.substeps))
     return int(log.shape[1])
