@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 from simlog.logger.fs.outputs import output_files, write_files
-from simlog.scenarios.grid.cells import Cell, GridLike, expand
-from simlog.scenarios.grid.exported import plain_name
+from simlog.scenarios.grid.cells import Cell, GridLike, expand, plain_name
 from simlog.scenarios.simulators.builtin.runner import BuiltIn
 from simlog.scenarios.simulators.carmaker.project import (
     OUTPUTS,
@@ -67,19 +67,20 @@ def export_scenarios(
         )
     result = Export(len(cells))
     series = None
+    written: dict[str, None] = {}
     if to == "carmaker":
         testruns = TestRuns(template, out, vehicle, carmaker_version)
         series = Series(testruns, _grid_name(specs))
         validate, files_of = testruns.validate, series.add
     else:
         require_extra("scenariogeneration", "formats")
-        from simlog.scenarios.export.openscenario import Scenarios
+        from simlog.scenarios.export.openscenario import scenario_files
 
-        validate, files_of = BuiltIn().validate, Scenarios(notify).add
+        validate = BuiltIn().validate
+        files_of = partial(scenario_files, written=written, notify=cache(notify))  # It warns once.
     for cell in cells:
         with _naming(cell):
             validate(cell.parameters)
-    written: dict[str, None] = {}
     with output_files(out, force) as staging:
 
         def add(files: Mapping[str, bytes]) -> None:

@@ -1,6 +1,7 @@
 """Cells as OpenSCENARIO 1.2 files on OpenDRIVE 1.7 roads, written through scenariogeneration."""
 
 import math
+from collections.abc import Container
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
@@ -11,14 +12,13 @@ import xxhash
 from scenariogeneration import xodr, xosc
 
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.grid.cells import Cell, spell
-from simlog.scenarios.grid.exported import file_stem
+from simlog.scenarios.grid.cells import Cell, file_stem, spell
 from simlog.scenarios.maneuvers import Plan, maneuver_for
 from simlog.scenarios.maneuvers.roadway import Roadway, circuit, ramps, roadway
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.progress import Notify, WarningText, quiet
+from simlog.schemas.progress import Notify, WarningText
 
 EGO = "Ego"
 _MINOR_VERSION = 2  # The first with a rate for the steering wheel.
@@ -27,34 +27,26 @@ _VERTEX_M = 2.0
 _OVERHANG_M, _HEIGHT_OVER_CG = 0.85, 2.6  # A car's file gives neither length nor height.
 
 
-class Scenarios:
-    """Builds each cell's scenario, and each road once."""
-
-    def __init__(self, notify: Notify = quiet) -> None:
-        self._roads: set[str] = set()
-        self._notify = notify
-
-    def add(self, cell: Cell) -> dict[str, bytes]:
-        maneuver = maneuver_for(cell.parameters)
-        car = load_car(maneuver.car)
-        plan = maneuver.plan(car)
-        if plan.driver != "careful":
-            self._notify(
-                WarningText(
-                    f'OpenSCENARIO has no driver model: driver = "{plan.driver}" is only a '
-                    "property of the car's controller, for your simulator to act on."
-                )
+def scenario_files(cell: Cell, written: Container[str], notify: Notify) -> dict[str, bytes]:
+    """A cell's scenario, and its road unless that is among the files `written`."""
+    maneuver = maneuver_for(cell.parameters)
+    car = load_car(maneuver.car)
+    plan = maneuver.plan(car)
+    if plan.driver != "careful":
+        notify(
+            WarningText(
+                f'OpenSCENARIO has no driver model: driver = "{plan.driver}" is only a '
+                "property of the car's controller, for your simulator to act on."
             )
-            self._notify = quiet
-        lap = circuit(plan)
-        road = lap or roadway(plan)
-        stem = file_stem({"maneuver": cell["maneuver"], "mu": plan.mu})
-        road_name = f"roads/{stem}_{xxhash.xxh3_64_hexdigest(repr(road).encode())[:10]}.xodr"
-        files = {f"{file_stem(cell)}.xosc": _xml(_scenario(cell, plan, car, road_name))}
-        if road_name not in self._roads:
-            self._roads.add(road_name)
-            files[road_name] = _xml(_open_drive(stem, road, closed=lap is not None))
-        return files
+        )
+    lap = circuit(plan)
+    road = lap or roadway(plan)
+    stem = file_stem({"maneuver": cell["maneuver"], "mu": plan.mu})
+    road_name = f"roads/{stem}_{xxhash.xxh3_64_hexdigest(repr(road).encode())[:10]}.xodr"
+    files = {f"{file_stem(cell)}.xosc": _scenario(cell, plan, car, road_name)}
+    if road_name not in written:
+        files[road_name] = _open_drive(stem, road, closed=lap is not None)
+    return files
 
 
 def _xml(root: ElementTree.Element) -> bytes:
@@ -63,7 +55,7 @@ def _xml(root: ElementTree.Element) -> bytes:
     return data
 
 
-def _open_drive(name: str, road: Roadway, closed: bool) -> ElementTree.Element:
+def _open_drive(name: str, road: Roadway, closed: bool) -> bytes:
     view = xodr.PlanView()
     for piece, (position, heading) in zip(road.pieces, road.poses(), strict=False):
         line = (
@@ -93,12 +85,12 @@ def _open_drive(name: str, road: Roadway, closed: bool) -> ElementTree.Element:
     ]
     document = xodr.OpenDrive(name, revMinor="7")
     document.add_road(element)
-    root: ElementTree.Element = document.get_element()
+    root = document.get_element()
     root[0].set("date", _DATE.isoformat())
-    return root
+    return _xml(root)
 
 
-def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> ElementTree.Element:
+def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> bytes:
     tags, controls = xosc.Properties(), xosc.Properties()
     for name, value in cell.items():
         text = spell(value)
@@ -137,8 +129,7 @@ def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> ElementTree.E
         creation_date=_DATE,
         header_properties=tags,
     )
-    root: ElementTree.Element = scenario.get_element()
-    return root
+    return _xml(scenario.get_element())
 
 
 def _vehicle(car: Car) -> Any:

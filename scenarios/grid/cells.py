@@ -2,9 +2,9 @@
 
 import json
 import math
+import re
 from collections import abc
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -14,13 +14,14 @@ import xxhash
 
 from simlog.scenarios.grid.sampling import Axis, draw
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.grid import MAX_CELLS, Case, Grid, ParameterTable, Sampling, ValueRange
+from simlog.schemas.grid import MAX_CELLS, Case, Grid, ParameterTable, ValueRange
 from simlog.schemas.progress import Notify, WarningText, quiet
 from simlog.schemas.tags import TagValue, tag_key
 from simlog.schemas.userfiles import load
 
 PRESETS = Path(__file__).parent / "presets"
 _LEADING_NAMES = ("maneuver", "mu", "speed_kph")
+_STEM_PARTS = {"maneuver": "{}", "mu": "mu{}", "speed_kph": "{}kph", "id": "{}"}
 _FILE_SUFFIXES = (".toml", ".csv")
 
 GridLike = Grid | abc.Mapping[str, Any] | str | Path
@@ -70,6 +71,17 @@ def spell(value: TagValue) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def plain_name(text: str) -> str:
+    """Text as part of a file's name, with nothing that a path, Tcl or CarMaker would interpret."""
+    return re.sub(r"[^a-z0-9_-]+", "-", text.lower())[:40].strip("-")
+
+
+def file_stem(cell: abc.Mapping[str, TagValue]) -> str:
+    """The name of a cell's exported files: such as j-turn_mu0p4_50kph_, and then its id."""
+    parts = [form.format(spell(cell[name])) for name, form in _STEM_PARTS.items() if name in cell]
+    return "_".join(filter(None, (plain_name(part.replace(".", "p")) for part in parts))) or "cell"
+
+
 def cell_id(parameters: abc.Mapping[str, TagValue]) -> str:
     """A hash of a cell's own names and values. Their order and letter case do not count."""
     text = ",".join([_encode(name, parameters[name]) for name in sorted(parameters)])
@@ -96,7 +108,10 @@ def expand(specs: GridLike | Sequence[GridLike], notify: Notify = quiet) -> list
     `notify` gets a warning for each exclusion that matches no cell.
     """
     grids = [load_grid(spec) for spec in (specs if isinstance(specs, list | tuple) else [specs])]  # type: ignore[arg-type]
-    products = [list(_products(grid)) for grid in grids]
+    products = [
+        [_Product(grid, case, number) for number, case in enumerate(grid.cases or [Case()], 1)]
+        for grid in grids
+    ]
     size = sum(case.size for cases in products for case in cases)
     if size > MAX_CELLS:
         count = f"{size:,}" if size < 10**15 else f"about 10^{math.log10(size):.0f}"
@@ -129,39 +144,19 @@ def _check_files(cell: Cell, seen: dict[str, str], origin: str) -> None:
             )
 
 
-@dataclass(frozen=True)
 class _Product:
     """One case's Cartesian product, which is counted without being listed."""
 
-    names: list[str]
-    crossed: dict[str, Axis]
-    drawn: dict[str, Axis]
-    sample: Sampling | None
-
-    @property
-    def size(self) -> int:
-        draws = self.sample.count if self.sample and self.drawn else 1
-        return draws * math.prod(axis.size for axis in self.crossed.values())
-
-    def __iter__(self) -> Iterator[dict[str, TagValue]]:
-        points = draw(self.sample, self.drawn) if self.sample and self.drawn else [{}]
-        ordered: dict[str, TagValue] = dict.fromkeys(self.names, 0)
-        for values in product(*(axis.values() for axis in self.crossed.values())):
-            ordered.update(zip(self.crossed, values, strict=True))
-            for point in points:
-                yield ordered | point
-
-
-def _products(grid: Grid) -> Iterator[_Product]:
-    for number, case in enumerate(grid.cases or [Case()], 1):
+    def __init__(self, grid: Grid, case: Case, number: int) -> None:
         values = grid.vary.values | case.values
-        names = sorted(values, key=lambda name: (*_LEADING_NAMES, name).index(name))
-        sample = case.sample or grid.sample
-        crossed, drawn = {}, {}
-        for name in names:
+        self._names = sorted(values, key=lambda name: (*_LEADING_NAMES, name).index(name))
+        self._sample = sample = case.sample or grid.sample
+        self._crossed: dict[str, Axis] = {}
+        self._drawn: dict[str, Axis] = {}
+        for name in self._names:
             axis = Axis(values[name])
             if sample and name not in sample.each and (axis.size > 1 or axis.continuous):
-                drawn[name] = axis
+                self._drawn[name] = axis
             elif axis.continuous:
                 place = f"cases[{number}]" if name in case.values else "vary"
                 raise SimlogError(
@@ -169,8 +164,17 @@ def _products(grid: Grid) -> Iterator[_Product]:
                     "Give it a step or a count, or draw from it with a sample.",
                 )
             else:
-                crossed[name] = axis
-        yield _Product(names, crossed, drawn, sample)
+                self._crossed[name] = axis
+        draws = sample.count if sample and self._drawn else 1
+        self.size = draws * math.prod(axis.size for axis in self._crossed.values())
+
+    def __iter__(self) -> Iterator[dict[str, TagValue]]:
+        points = draw(self._sample, self._drawn) if self._sample and self._drawn else [{}]
+        ordered: dict[str, TagValue] = dict.fromkeys(self._names, 0)
+        for values in product(*(axis.values() for axis in self._crossed.values())):
+            ordered.update(zip(self._crossed, values, strict=True))
+            for point in points:
+                yield ordered | point
 
 
 def _included(

@@ -1,12 +1,12 @@
 """What a sweep asks of a simulator, and simulators by name."""
 
-import importlib
 import inspect
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import xxhash
@@ -156,35 +156,27 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
         name.name = next(registered, name.name or type(name).__name__.lower())
         return name
     key = name.strip().lower()
-    if key in _SHIPPED:
-        module, _, attribute = _SHIPPED[key].partition(":")
-        kind: type[Simulator] = getattr(importlib.import_module(module), attribute)
-    else:
-        if key not in _REGISTERED:
-            load_installed()
-        if key not in _REGISTERED:
-            raise UsageError(
-                f'there is no simulator "{name}".',
-                f"{suggest(key, [*_SHIPPED, *_REGISTERED])} Load your own with --plugin FILE.py",
-            )
-        kind = _REGISTERED[key]
+    if key not in _SHIPPED | _REGISTERED:
+        load_installed()
+    if key not in _SHIPPED | _REGISTERED:
+        raise UsageError(
+            f'there is no simulator "{name}".',
+            f"{suggest(key, _SHIPPED | _REGISTERED)} Load your own with --plugin FILE.py",
+        )
+    kind: type[Simulator] = _REGISTERED.get(key) or resolve_name(_SHIPPED[key])
     constructor = kind.__init__ if kind.__init__ is not object.__init__ else lambda self: None
     signature = inspect.signature(constructor)
-    limit = None
-    if kind.parallel and "timeout_s" not in signature.parameters:
+    known, limit = list(signature.parameters)[1:], None
+    if kind.parallel and "timeout_s" not in known:
+        known.append("timeout_s")
         limit = options.pop("timeout_s", None)
-        if limit is not None and not (
-            isinstance(limit, int | float) and 0 < limit <= MAX_TIMEOUT_S
-        ):
-            raise UsageError(
-                f"a timeout of {limit} s cannot be.", f"Give more than 0, up to {MAX_TIMEOUT_S:,}."
-            )
+    if limit is not None and not (isinstance(limit, int | float) and 0 < limit <= MAX_TIMEOUT_S):
+        raise UsageError(
+            f"a timeout of {limit} s cannot be.", f"Give more than 0, up to {MAX_TIMEOUT_S:,}."
+        )
     try:
         signature.bind(None, **options)
     except TypeError as error:
-        known = list(signature.parameters)[1:]
-        if kind.parallel and "timeout_s" not in known:
-            known.append("timeout_s")
         cause = str(error).replace("got an unexpected keyword argument", "it has no option")
         remedy = f"Its options: {', '.join(known) or 'none'}. Is --sim the right one?"
         raise UsageError(f"the simulator {key}: {cause}.", remedy) from None

@@ -67,7 +67,7 @@ class CommandPort:
         try:
             self._socket.settimeout(self.timeout_s)
             # Tcl's sockets take CR, LF or both for the end of a line.
-            self._socket.sendall(tcl.command(*words).encode("ascii") + b"\r")
+            self._socket.sendall(" ".join(map(tcl.word, words)).encode("ascii") + b"\r")
             answer = self._answer()
         except BaseException as error:
             self.close()  # A late answer would be taken for that of the next command.

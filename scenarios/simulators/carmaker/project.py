@@ -13,8 +13,7 @@ from simlog.logger.importers.carmaker.importer import CELL_NAME, anonymous
 from simlog.logger.importers.carmaker.infofile import InfoFile
 from simlog.logger.importers.carmaker.quantities import QUANTITIES, TIME
 from simlog.scenarios.cars import car_names
-from simlog.scenarios.grid.cells import Cell, spell
-from simlog.scenarios.grid.exported import file_stem
+from simlog.scenarios.grid.cells import Cell, file_stem, spell
 from simlog.scenarios.maneuvers import Plan, maneuver_for
 from simlog.scenarios.simulators import Parameters
 from simlog.scenarios.simulators.builtin.runner import BuiltIn
@@ -36,8 +35,6 @@ Templates = str | Path | Sequence[str | Path] | abc.Mapping[str, str | Path]
 
 @dataclass(frozen=True)
 class TestRun:
-    __test__ = False  # Not for pytest to collect.
-
     text: bytes
     vehicle: str
     road: dict[str, bytes]
@@ -51,8 +48,6 @@ class TestRuns:
 
     With `manual`, a person drives, and must honour any parameter that the template cannot set.
     """
-
-    __test__ = False
 
     def __init__(
         self,
@@ -122,8 +117,9 @@ class TestRuns:
             seconds = plan.duration
         else:
             defaults = {"car": self._vehicle} if self._vehicle else {}
-            testrun, road, unused = template.patched({**defaults, **cell})
-            unused = [name for name in unused if name != "maneuver"]
+            patched = template.patched({**defaults, **cell})
+            testrun, road = patched.testrun, patched.road
+            unused = [name for name in patched.unused if name != "maneuver"]
             if unused and not self._manual:
                 raise SimlogError(
                     f'{template.path} has no one place for "{unused[0]}", '

@@ -16,8 +16,7 @@ from simlog.logger.importers.carmaker.erg import Erg
 from simlog.logger.importers.carmaker.importer import SOURCE, anonymous, write_result
 from simlog.logger.runs.staged import StagedRun
 from simlog.logger.signals.fields import to_floats
-from simlog.scenarios.grid.cells import spell
-from simlog.scenarios.grid.exported import file_stem
+from simlog.scenarios.grid.cells import file_stem, spell
 from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError, copy_run
 from simlog.scenarios.simulators.carmaker.control import ANSWER_S, Control
 from simlog.scenarios.simulators.carmaker.port import DEFAULT_PORT

@@ -12,10 +12,6 @@ def word(value: object) -> str:
     return _SPECIAL.sub(_escape, str(value)) or "{}"
 
 
-def command(*words: object) -> str:
-    return " ".join(map(word, words))
-
-
 def tcl_list(values: Iterable[object]) -> str:
     """A list as CarMaker's files write it: in braces where a value has spaces."""
     texts = [str(value) for value in values]

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import xxhash
 
@@ -27,12 +26,6 @@ _Place = tuple[str, int]
 """A key, and the index of a word in its value."""
 
 
-class Patched(NamedTuple):
-    testrun: InfoFile
-    road: InfoFile | None  # None unless it had to change.
-    unused: list[str]  # The parameters that the template cannot set.
-
-
 class Template:
     """`source` is a file, or a TestRun's name in `project`."""
 
@@ -53,29 +46,8 @@ class Template:
     def vehicle_of(testrun: InfoFile) -> str:
         return _with_defaults(testrun.text("Vehicle"))
 
-    def patched(self, parameters: Mapping[str, TagValue]) -> Patched:
-        testrun = self.testrun.copy()
-        road = None if self.road is None else self.road.copy()
-        values = {name.lower(): spell(value) for name, value in parameters.items()}
-        used = self._fill(testrun, road, values)
-        for name, setter in (("speed_kph", self._set_speed), ("steer_deg", self._set_steering)):
-            pending = name in values and name not in used
-            if pending and setter(testrun, road, _number(name, parameters[name])):
-                used.add(name)
-        if "mu" in values and "mu" not in used:
-            self._set_friction(testrun, road, _number("mu", parameters["mu"]))
-            used.add("mu")
-        if "car" in values and "car" not in used:
-            testrun["Vehicle"] = values["car"]
-            used.add("car")
-        if road is None or self.road is None or bytes(road) == bytes(self.road):
-            road = None
-        elif testrun.text("Road.FName") != self.road_name:
-            raise SimlogError(
-                f"{self.path}: a cell cannot both choose the road and change it.",
-                "Give each road a template and a grid of its own.",
-            )
-        return Patched(testrun, road, [name for name in values if name not in used])
+    def patched(self, parameters: Mapping[str, TagValue]) -> "Patched":
+        return Patched(self, parameters)
 
     def _find_road(self, project: Path | None) -> InfoFile | None:
         if not self.road_name:
@@ -89,9 +61,39 @@ class Template:
         # Any other kind of road, such as OpenDRIVE, is left for CarMaker to read.
         return InfoFile.read(found) if found and found.suffix.lower() == ".rd5" else None
 
-    def _fill(
-        self, testrun: InfoFile, road: InfoFile | None, values: Mapping[str, str]
-    ) -> set[str]:
+
+class Patched:
+    """A copy of a template, with a cell's parameters set. `unused` are those it has no place for.
+
+    `road` is None unless it had to change.
+    """
+
+    def __init__(self, template: Template, parameters: Mapping[str, TagValue]) -> None:
+        self.testrun = template.testrun.copy()
+        self.road = None if template.road is None else template.road.copy()
+        values = {name.lower(): spell(value) for name, value in parameters.items()}
+        used = self._fill(values)
+        pending = values.keys() - used
+        if "speed_kph" in pending and self._set_speed(_number("speed_kph", parameters)):
+            used.add("speed_kph")
+        if "steer_deg" in pending:
+            angles = list(_places(self.testrun, _LATERAL, _ANGLE_WORD))
+            if self._set(angles, [], _number("steer_deg", parameters)):
+                used.add("steer_deg")
+        if "mu" in pending:
+            self._set_friction(template, _number("mu", parameters))
+        if "car" in pending:
+            self.testrun["Vehicle"] = values["car"]
+        self.unused = [name for name in values if name not in {*used, "mu", "car"}]
+        if bytes(self.road or b"") == bytes(template.road or b""):
+            self.road = None
+        elif self.testrun.text("Road.FName") != template.road_name:
+            raise SimlogError(
+                f"{template.path}: a cell cannot both choose the road and change it.",
+                "Give each road a template and a grid of its own.",
+            )
+
+    def _fill(self, values: Mapping[str, str]) -> set[str]:
         """Put values in place of their placeholders, and return the names that had one."""
         used = set()
 
@@ -101,7 +103,7 @@ class Template:
             used.add(name)
             return values[name]
 
-        for file in filter(None, (testrun, road)):
+        for file in filter(None, (self.testrun, self.road)):
             for key in file.holding("$"):
                 if isinstance(value := file[key], str):
                     file[key] = _PLACEHOLDER.sub(filled, value)
@@ -109,7 +111,8 @@ class Template:
                     file[key] = [_PLACEHOLDER.sub(filled, line) for line in value]
         return used
 
-    def _set_speed(self, testrun: InfoFile, road: InfoFile | None, speed: float) -> bool:
+    def _set_speed(self, speed: float) -> bool:
+        testrun = self.testrun
         steps = list(_places(testrun, _LONGITUDINAL, _SPEED_WORD))
         cruising = [(key, 0) for key in _CRUISING if testrun.text(key)]
         driven = any(
@@ -118,7 +121,7 @@ class Template:
         )
         targets = steps or (cruising if driven else [])
         start = [(key, 0) for key in _START_SPEED if testrun.text(key)]
-        if not self._set(testrun, road, targets, start, speed):
+        if not self._set(targets, start, speed):
             return False
         for key, _ in cruising:  # It caps the speed of every step that IPGDriver drives.
             limit = tag_value(testrun.text(key))
@@ -126,22 +129,12 @@ class Template:
                 testrun[key] = number(speed)
         return True
 
-    def _set_steering(self, testrun: InfoFile, road: InfoFile | None, angle: float) -> bool:
-        return self._set(testrun, road, list(_places(testrun, _LATERAL, _ANGLE_WORD)), [], angle)
-
-    def _set(
-        self,
-        testrun: InfoFile,
-        road: InfoFile | None,
-        targets: list[_Place],
-        followers: list[_Place],
-        value: float,
-    ) -> bool:
+    def _set(self, targets: list[_Place], followers: list[_Place], value: float) -> bool:
         """Replace the one quantity that stands at `targets`, as a placeholder or as a number.
 
         Zeros stay, and so does a sign. Where there are several quantities, nothing is changed.
         """
-        words = {place: testrun.text(place[0]).split()[place[1]] for place in targets + followers}
+        words = {(key, at): self.testrun.text(key).split()[at] for key, at in targets + followers}
         magnitudes = {place: _magnitude(word) for place, word in words.items()}
         distinct = {magnitudes[place] for place in targets} - {0.0}
         if len(distinct) != 1 or any(_is_formula(words[place]) for place in targets):
@@ -152,22 +145,22 @@ class Template:
         flipped = first.startswith("-") and not isinstance(magnitude, str)
         for (key, index), word in words.items():
             if magnitudes[key, index] == magnitude:
-                parts = testrun.text(key).split()
+                parts = self.testrun.text(key).split()
                 parts[index] = number(-value if word.startswith("-") != flipped else value)
-                testrun[key] = " ".join(parts)
+                self.testrun[key] = " ".join(parts)
         if isinstance(magnitude, str):
-            self._fill(testrun, road, {magnitude: number(value)})
+            self._fill({magnitude: number(value)})
         return True
 
-    def _set_friction(self, testrun: InfoFile, road: InfoFile | None, mu: float) -> None:
-        if road is not None:
-            set_friction(road, mu)
-        elif not self.road_name:
-            set_friction(testrun, mu, "Road.")
+    def _set_friction(self, template: Template, mu: float) -> None:
+        if self.road is not None:
+            set_friction(self.road, mu)
+        elif not template.road_name:
+            set_friction(self.testrun, mu, "Road.")
         else:
             raise SimlogError(
-                f"{self.path}: mu cannot be set, because its road {self.road_name} is not an "
-                ".rd5 file in the project.",
+                f"{template.path}: mu cannot be set, because its road {template.road_name} is not "
+                "an .rd5 file in the project.",
                 "Save the road in the project's Data/Road, or beside the template, by that name.",
             )
 
@@ -197,7 +190,7 @@ def _is_formula(word: str) -> bool:
     return _magnitude(word) == word
 
 
-def _number(name: str, value: TagValue) -> float:
-    if isinstance(value, str | bool):
+def _number(name: str, parameters: Mapping[str, TagValue]) -> float:
+    if isinstance(value := parameters[name], str | bool):
         raise SimlogError(f"{name} is {value!r}, not a number.", "Correct it in the grid.")
     return value

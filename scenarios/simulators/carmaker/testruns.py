@@ -27,8 +27,12 @@ _PEDALS_UP = {"Gas": "0.0 0.0 0.0 abs", "Brake": "0.0 0.0 0.0 abs"}
 class _Step:
     long: str
     lat: str
-    limits: dict[str, float]
+    limits: dict[str, str]
     pedals: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def steer_mode(self) -> dict[str, str]:
+        return {"SteerMode": "Angle"} if self.lat.startswith("Step") else {}
 
 
 def generate(
@@ -63,7 +67,8 @@ def _kph(speed: float) -> str:
 
 
 def _path_step(plan: Plan) -> _Step:
-    limits = {"DistLimit": round(plan.length, 2), "TimeLimit": round(4 * plan.duration + 60)}
+    metres, seconds = round(plan.length, 2), round(4 * plan.duration + 60)
+    limits = {"DistLimit": number(metres), "TimeLimit": number(seconds)}
     return _Step(f"Driver 1 0 {_kph(plan.speed)}", "Driver 0", limits)
 
 
@@ -76,7 +81,7 @@ def _steering_steps(plan: Plan, spare_s: float) -> list[_Step]:
         ramp = number(seconds) if after != before else "0"
         degrees = number(round(math.degrees(after), 4))
         lat = "Driver 0" if end <= straight else f"Step {degrees} 0.0 {ramp} abs 0"
-        limits = {"TimeLimit": seconds if start else seconds + spare_s}
+        limits = {"TimeLimit": number(seconds if start else seconds + spare_s)}
         if start >= coast:
             steps.append(_Step("Manual", lat, limits, _PEDALS_UP))
         elif end <= straight:
@@ -108,8 +113,9 @@ def _old_layout(steps: Sequence[_Step], start: float, speed: float) -> dict[str,
         "DrivMan.nDMan": str(len(steps)),
     }
     for at, step in enumerate(steps):
-        values = {name: number(limit) for name, limit in step.limits.items()} | step.pedals
-        values |= {"LongDyn": step.long, "LatDyn": step.lat} | _steer_mode(step)
+        values = (
+            step.limits | step.pedals | {"LongDyn": step.long, "LatDyn": step.lat} | step.steer_mode
+        )
         keys |= {f"DrivMan.{at}.{name}": value for name, value in values.items()}
     return keys
 
@@ -133,19 +139,14 @@ def _new_layout(steps: Sequence[_Step], start: float, speed: float) -> dict[str,
     }
     for event in ("Interrupt", "EndCond", "SimultanStart"):
         keys[f"DrivMan.Man.0.Transition.{event}"] = "end"
-    for domain in ("Long", "Lat"):
-        for at, step in enumerate(steps):
-            values = {name: number(limit) for name, limit in step.limits.items()}
-            if domain == "Long":
-                values |= {"Dyn": step.long} | step.pedals
-            else:
-                values |= {"Dyn": step.lat} | _steer_mode(step)
+    domains = {
+        "Long": [step.limits | {"Dyn": step.long} | step.pedals for step in steps],
+        "Lat": [step.limits | {"Dyn": step.lat} | step.steer_mode for step in steps],
+    }
+    for domain, tables in domains.items():
+        for at, values in enumerate(tables):
             keys |= {f"DrivMan.Man.0.{domain}Step.{at}.{k}": value for k, value in values.items()}
     return keys
-
-
-def _steer_mode(step: _Step) -> dict[str, str]:
-    return {"SteerMode": "Angle"} if step.lat.startswith("Step") else {}
 
 
 def _driver(plan: Plan, version: int) -> dict[str, Value]:
