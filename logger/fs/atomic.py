@@ -55,16 +55,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """`replacing` for a file that a user named. Its folder is made, and a link is followed."""
-    with disk_errors(path):
-        target = Path(os.path.realpath(path))
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as temporary:
-            yield temporary
-
-
-@contextmanager
 def disk_errors(place: Path, kept: str = "") -> Iterator[None]:
     """Turn the system's refusal of a write into a DiskError. `kept` says what is safe."""
     try:

@@ -14,6 +14,10 @@ def test_a_simulator_and_a_maneuver_are_added_as_the_page_says(tmp_path, logs):
     assert rates == pytest.approx([30 / 3.6 / 40, 50 / 3.6 / 40])
 
 
+def test_a_live_source_is_added_as_the_page_says(tmp_path):
+    assert follow("architecture.md", tmp_path, sections=["Adding a live source"]) == "20.0\n"
+
+
 def test_a_model_is_added_as_the_page_says(tmp_path, logs, monkeypatch):
     follow("architecture.md", tmp_path, sections=["Adding a model"])
     folders = [*simlog.trainers.__path__, str(tmp_path / "trainers")]

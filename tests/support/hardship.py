@@ -153,7 +153,7 @@ def without_sealing(_):
     from simlog.logger.runs import live
 
     live.LiveRun._seal = lambda *_: None
-    live.sealing.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    live.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 
 
 def jumping_clock(_):
