@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from measuring import figure
 
-from simlog.scenarios.simulators.builtin.drive import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import drive_plan
 from support import commonroad
 
 TARGET = 60

@@ -16,7 +16,7 @@ sys.path.insert(0, str(HERE.parents[1] / "tests"))
 
 from simlog.scenarios.cars import load_car  # noqa: E402
 from simlog.scenarios.maneuvers import maneuver_for  # noqa: E402
-from simlog.scenarios.simulators.builtin.drive import drive_plan  # noqa: E402
+from simlog.scenarios.simulators.builtin.simulation import drive_plan  # noqa: E402
 from simlog.scenarios.tracks import load_track  # noqa: E402
 from support import commonroad, handling  # noqa: E402
 from support.handling import G  # noqa: E402

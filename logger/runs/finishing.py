@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from simlog.logger.signals.clocks import choose_clock
-from simlog.logger.signals.fitting import check_mapping
+from simlog.logger.signals.mapping_validation import check_mapping
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.reader import RunReader
 from simlog.logger.store.sealing import seal_remaining

@@ -145,7 +145,7 @@ read_bytes = pathlib.Path.read_bytes
 pathlib.Path.read_bytes = lambda path: read_bytes(path) + (b"#" if path.stem in {edited} else b"")
 import {first}
 import simlog.logger.signals.lowpass, simlog.scenarios.racing.recording
-import simlog.scenarios.simulators.builtin.drive, simlog.trainers.stability.estimator
+import simlog.scenarios.simulators.builtin.simulation, simlog.trainers.stability.estimator
 from numba.extending import is_jitted
 for name, module in sorted(sys.modules.items()):
     if name.startswith("simlog."):

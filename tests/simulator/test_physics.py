@@ -7,7 +7,7 @@ from simlog.scenarios.cars import car_names, load_car
 from simlog.scenarios.dynamics import records
 from simlog.scenarios.dynamics.vehicle import Vehicle
 from simlog.scenarios.maneuvers import maneuver_for
-from simlog.scenarios.simulators.builtin.drive import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import drive_plan
 from simlog.schemas.errors import SimlogError
 from support import handling
 from support.handling import G, changed

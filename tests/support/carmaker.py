@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.simulators.builtin.drive import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import drive_plan
 from support.carmaker_files import plan_of, write_erg
 
 STOCK = ["Time", "Car.a[xy]", "Car.Roll", "Car.YawRate", "Car.SideSlipAngle", "Car.v", "Car.mu*"]

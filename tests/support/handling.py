@@ -6,7 +6,7 @@ The closed forms are derived here from the car file's numbers, and use none of s
 import numpy as np
 
 from simlog.scenarios.maneuvers import Plan, Steering, maneuver_for
-from simlog.scenarios.simulators.builtin.drive import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import drive_plan
 
 G = 9.80665
 

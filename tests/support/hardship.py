@@ -28,7 +28,11 @@ _FORKS.set_forkserver_preload(
             "simlog.logger.importers.importing",
         ),
         *("simlog.demo", "simlog.trainers.training", "simlog.logger.check.examine"),
-        *("simlog.scenarios.simulators.builtin.drive", "numba.np.arraymath", "matplotlib.figure"),
+        *(
+            "simlog.scenarios.simulators.builtin.simulation",
+            "numba.np.arraymath",
+            "matplotlib.figure",
+        ),
     ]
 )
 _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}

@@ -7,12 +7,12 @@ from simlog.scenarios.cars import load_car
 from simlog.scenarios.maneuvers import maneuver_for
 
 if TYPE_CHECKING:
-    from simlog.scenarios.simulators.builtin.drive import SimulationResult
+    from simlog.scenarios.simulators.builtin.simulation import SimulationResult
 
 
 def simulate(cell: Mapping[str, object]) -> "SimulationResult":
     """Drive one cell: `maneuver`, and any of its parameters such as `mu`, `speed_kph` and `car`."""
-    from simlog.scenarios.simulators.builtin.drive import drive_plan
+    from simlog.scenarios.simulators.builtin.simulation import drive_plan
 
     maneuver = maneuver_for(cell)
     car = load_car(maneuver.car)
