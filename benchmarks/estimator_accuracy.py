@@ -37,7 +37,7 @@ def main():
             build(others)
     datasets = [others / name for name in builders]
     report = simlog.study_estimators(
-        options.out, datasets=datasets, seeds=options.seeds, workers=options.workers
+        options.out, datasets=datasets, seeds=options.seeds, workers=options.workers, force=True
     )
     print(report.path.read_text(encoding="utf-8").partition("\n## ")[0])
     print("Targets: ratios of 0.33 on test and 0.5 on validation for the noisy compact car, 1 for")

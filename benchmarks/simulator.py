@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from measuring import figure
 
-from simlog.scenarios.simulators.builtin.simulation import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import simulate_plan
 from support import commonroad
 
 TARGET = 60
@@ -34,7 +34,7 @@ def cpu_seconds(work, *arguments, repeats):
 def main():
     warnings.simplefilter("error")  # The peer's solver only warns when it gives up.
     car = commonroad.same_car()
-    drive_plan(commonroad.j_turn(*CELLS[0]), car)  # Compile, or load the compiled code.
+    simulate_plan(commonroad.j_turn(*CELLS[0]), car)  # Compile, or load the compiled code.
     own_total = peer_total = simulated = 0.0
     left_out, errors = 0, []
     for cell in CELLS:
@@ -46,7 +46,7 @@ def main():
         except (ArithmeticError, Warning):
             left_out += 1
             continue
-        result, own_time = cpu_seconds(drive_plan, plan, car, repeats=5)
+        result, own_time = cpu_seconds(simulate_plan, plan, car, repeats=5)
         if result.tags["outcome"] != "ok" or abs(peer["sideslip"]).max() > np.radians(45):
             left_out += 1  # A spin ends our run early, which would overstate its speed.
             continue

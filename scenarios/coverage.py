@@ -134,7 +134,7 @@ def _valid_channels(
 ) -> dict[str, Floats]:
     """As a dataset would take them: without the channels and stretches that the check rules out."""
     found = findings(run.reader)
-    invalid = {str(finding.channel) for finding in found if finding.condemns} & set(names)
+    invalid = {str(finding.channel) for finding in found if finding.excludes} & set(names)
     if invalid:
         listed = ", ".join(sorted(invalid))
         notes.append(f"Left out for errors that `simlog check {run.id}` explains: {listed}.")

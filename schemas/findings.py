@@ -45,7 +45,7 @@ class Finding(Stored):
         return self.severity == "error" and not self.waived
 
     @property
-    def condemns(self) -> bool:
+    def excludes(self) -> bool:
         """Whether datasets exclude this run's `channel`, or the whole run if there is none."""
         return self.fails and not self.spans
 

@@ -16,7 +16,7 @@ sys.path.insert(0, str(HERE.parents[1] / "tests"))
 
 from simlog.scenarios.cars import load_car  # noqa: E402
 from simlog.scenarios.maneuvers import maneuver_for  # noqa: E402
-from simlog.scenarios.simulators.builtin.simulation import drive_plan  # noqa: E402
+from simlog.scenarios.simulators.builtin.simulation import simulate_plan  # noqa: E402
 from simlog.scenarios.tracks import load_track  # noqa: E402
 from support import commonroad, handling  # noqa: E402
 from support.handling import G  # noqa: E402
@@ -122,7 +122,7 @@ def beside_commonroad():
     fig, axes = figure(3, 4, 1.8, sharex=True)
     for column, (mu, kph, degrees) in zip(axes.T, cells, strict=True):
         plan = commonroad.j_turn(mu, kph, degrees)
-        simulated = handling.columns(drive_plan(plan, commonroad.same_car()))
+        simulated = handling.columns(simulate_plan(plan, commonroad.same_car()))
         peer = commonroad.drive(plan, commonroad.parameters(mu))
         for ax, name in zip(column, channels, strict=True):
             ax.plot(seconds(simulated), np.degrees(simulated[name]), label="simlog")
@@ -141,7 +141,7 @@ def maneuvers():
     steered = ("j-turn", "step-steer", "sine-with-dwell", "fishhook", "sine-sweep")
     for ax, name in zip(axes.flat, courses + steered, strict=True):
         plan = maneuver_for({"maneuver": name}).plan()
-        log = handling.columns(drive_plan(plan, COMPACT))
+        log = handling.columns(simulate_plan(plan, COMPACT))
         if name in courses:
             x, y, width = np.array([(gate.x, gate.y, gate.width) for gate in plan.gates]).T
             ax.plot(log["x"], log["y"])

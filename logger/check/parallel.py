@@ -14,7 +14,7 @@ from simlog.schemas.errors import DamagedRunError
 
 Value = TypeVar("Value")
 
-MANY = 300
+MIN_RUNS_FOR_PROCESSES = 300
 """Checking holds the GIL, so from this many unchecked runs on, processes are worth starting."""
 _LONG_ROWS = 1_000_000
 
@@ -28,7 +28,7 @@ def _if_short(work: Callable[[Run], Value], folder: Path) -> Value | None:
     return None if _is_long(run) else work(run)
 
 
-def each_run(
+def map_runs(
     work: Callable[[Run], Value], runs: Sequence[Run | Path]
 ) -> Iterator[Value | DamagedRunError]:
     """Each run's result in order, or why it cannot be opened. Long runs go one at a time."""
@@ -43,7 +43,7 @@ def each_run(
             return work(run)
 
     folders = [run.folder if isinstance(run, Run) else run for run in runs]
-    if sum(not is_cached(folder) for folder in folders) >= MANY:
+    if sum(not is_cached(folder) for folder in folders) >= MIN_RUNS_FOR_PROCESSES:
         from simlog.logger.workers import core_count, map_items
 
         if core_count() > 1:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from simlog.logger.check import cache
-from simlog.logger.check.parallel import each_run
+from simlog.logger.check.parallel import map_runs
 from simlog.logger.check.reporting import report
 from simlog.logger.runs.catalog import locate_run, open_run, run_ids
 from simlog.logger.runs.run import Run
@@ -85,7 +85,7 @@ def check_runs(
     if not chosen:
         raise SimlogError(f"{logs} holds no runs.", "Import some, or name another with --logs.")
     found: list[Finding] = []
-    for done, (run, result) in enumerate(zip(chosen, each_run(_check, chosen), strict=True), 1):
+    for done, (run, result) in enumerate(zip(chosen, map_runs(_check, chosen), strict=True), 1):
         if isinstance(result, SimlogError):
             name = run.id if isinstance(run, Run) else run.name
             message = f"{result.problem} {result.remedy or RESTORE}"

@@ -24,7 +24,7 @@ from simlog.logger.dataset.writer import DatasetSchema, RowBlock, SplitWriter
 from simlog.logger.runs.catalog import list_runs
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import Ints
-from simlog.logger.signals.pictures import PIECE, each_picture
+from simlog.logger.signals.pictures import BATCH_PICTURES, each_picture
 from simlog.logger.signals.resample import Rate
 from simlog.schemas.channels import CHANNELS, channel_names
 from simlog.schemas.dataset import MANIFEST, DatasetManifest, DatasetRun
@@ -186,7 +186,7 @@ def _blocks(
 ) -> Iterator[RowBlock]:
     """A unit's rows in blocks that fit in memory, with the recipe's noise and their pictures."""
     order = [unit.prepared.channels.index(name) for name in channels]
-    size = _BLOCK_ROWS if pictures is None else PIECE
+    size = _BLOCK_ROWS if pictures is None else BATCH_PICTURES
     for start in range(0, len(indices), size):
         chunk = indices[start : start + size]
         contiguous = chunk[-1] - chunk[0] == len(chunk) - 1

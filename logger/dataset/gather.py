@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from simlog.logger.check.parallel import each_run
+from simlog.logger.check.parallel import map_runs
 from simlog.logger.dataset.prepare import Outcome, ResampledRows, prepare
 from simlog.logger.runs.run import Run
 from simlog.logger.store.reader import RunReader
@@ -53,7 +53,7 @@ def prepare_all(
         for finished in map_items(work, folders, cluster=cluster, ordered=True):
             yield finished.result()
         return
-    for outcome in each_run(lambda run: prepare(run.reader.copy(), recipe, frames), runs):
+    for outcome in map_runs(lambda run: prepare(run.reader.copy(), recipe, frames), runs):
         assert not isinstance(outcome, SimlogError)  # These runs are open already.
         yield outcome
 

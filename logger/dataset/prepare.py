@@ -111,7 +111,9 @@ def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[PreparedR
         aligned = on_grid(series, rate)
     if not len(aligned.moments):
         raise SimlogError(f"no stretch without a gap is long enough for a row at {rate.hz:g} Hz")
-    latencies = {n: aligned.looked.get(n, 0) + signals.waits.get(n, 0) for n in channels}
+    latencies = {
+        n: aligned.latencies_ns.get(n, 0) + signals.latencies_ns.get(n, 0) for n in channels
+    }
     prepared.slowest = max(latencies, key=latencies.__getitem__)
     prepared.latency_ns = latencies[prepared.slowest]
     add_gravity(aligned.values, _lacking_gravity(reader, recipe, channels))
@@ -175,7 +177,7 @@ def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -
     mapped = reader.manifest.mapping.channels
     for finding in found:
         if finding.channel is None:
-            if finding.condemns:
+            if finding.excludes:
                 raise SimlogError(f"check: {finding.message}")
             continue
         names = [finding.channel]
@@ -183,7 +185,7 @@ def _apply_findings(found: list[Finding], signals: Signals, reader: RunReader) -
             names += [name for name in ("speed", "sideslip") if name not in mapped]
         for name in signals.series.keys() & names:
             series = signals.series[name]
-            if finding.condemns:
+            if finding.excludes:
                 del signals.series[name]
                 skipped[name] = f"check: {finding.message}"
                 if finding.mend:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from simlog.logger.signals.fields import Ints, bindings
 from simlog.logger.store.reader import RunReader
 
-PIECE = 32
+BATCH_PICTURES = 32
 """The number of pictures in a batch."""
 
 
@@ -31,5 +31,5 @@ def each_picture(reader: RunReader, wanted: Ints) -> Iterator[bytes | None]:
 def pictures(reader: RunReader, wanted: Ints) -> Iterator[pa.Array]:
     """The same pictures, in batches."""
     remaining = each_picture(reader, wanted)
-    while batch := list(islice(remaining, PIECE)):
+    while batch := list(islice(remaining, BATCH_PICTURES)):
         yield pa.array(batch, pa.binary())

@@ -77,7 +77,7 @@ class Rate:
 class Aligned:
     moments: Timeline
     values: dict[str, Floats]
-    looked: dict[str, int] = field(default_factory=dict)
+    latencies_ns: dict[str, int] = field(default_factory=dict)
     """For each filtered channel, the furthest that any row looked ahead, in nanoseconds."""
 
 
@@ -121,7 +121,7 @@ def align(series: dict[str, Series], moments: Timeline, rate: Rate | None) -> Al
             filtered, latency = lowpass(line, stacked, moments, rate.period_ns, rate.lookahead)
             for name, values in zip(batch, filtered, strict=True):
                 aligned.values[name] = _in_range(name, values, members[name], keep_turns=True)
-                aligned.looked[name] = latency
+                aligned.latencies_ns[name] = latency
     aligned.values = {name: aligned.values[name] for name in series}
     return aligned
 

@@ -47,7 +47,7 @@ class Signals:
     """The untimed, reordered and repeated rows of each stream."""
     invalid: dict[str, Series] = field(default_factory=dict)
     """Each of the mapping's invalid states: 1 while it holds, else 0."""
-    waits: dict[str, int] = field(default_factory=dict)
+    latencies_ns: dict[str, int] = field(default_factory=dict)
     """How long after its own time a channel's value may first be known, in nanoseconds."""
 
     @cached_property
@@ -125,19 +125,19 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
     corrected = mapping.sensors or any(e and e.shift_s for e in mapping.channels.values())
     for name in signals.series:
         if corrected or name in derived:
-            signals.waits[name] = _latency(name, series, mapping)
+            signals.latencies_ns[name] = _latency(name, series, mapping)
     return signals
 
 
 def _latency(name: str, series: dict[str, Series], mapping: Mapping) -> int:
     """In nanoseconds: a late sensor's delay, plus a period of any other stream that is used."""
     sources = {name} if mapping.channels.get(name) else {"vx", "vy"}
-    waits = [0.0]
+    latencies_ns = [0.0]
     for source in (sources | needed_for(mapping, sources)) & series.keys():
         line, entry = series[source].timeline, mapping.channels.get(source)
         between = 0 if line is series[name].timeline else line.period
-        waits.append(between - (entry.shift_s * 1e9 if entry else 0))
-    return round(max(waits))
+        latencies_ns.append(between - (entry.shift_s * 1e9 if entry else 0))
+    return round(max(latencies_ns))
 
 
 def _read_stream(

@@ -52,7 +52,9 @@ class Workers:
         if count is not None and cluster is not None:
             raise UsageError("a cluster brings its own workers.", "Give workers or a cluster.")
         if count is not None and not 0 <= count <= MAX_WORKERS:
-            raise UsageError(f"{count} workers cannot be.", f"Give 0 to {MAX_WORKERS}.")
+            raise UsageError(
+                f"{count} is not a valid number of workers.", f"Give 0 to {MAX_WORKERS}."
+            )
         self._pool: Processes | Cluster | None = None
         if cluster is not None:
             self._pool = Cluster(cluster)

@@ -11,7 +11,7 @@ from simlog.scenarios.grid.cells import Cell, GridLike, expand, plain_name
 from simlog.scenarios.simulators.builtin.runner import BuiltIn
 from simlog.scenarios.simulators.carmaker.project import (
     OUTPUTS,
-    Series,
+    SeriesWriter,
     Templates,
     TestRuns,
     output_quantities,
@@ -70,7 +70,7 @@ def export_scenarios(
     written: dict[str, None] = {}
     if to == "carmaker":
         testruns = TestRuns(template, out, vehicle, carmaker_version)
-        series = Series(testruns, _grid_name(specs))
+        series = SeriesWriter(testruns, _grid_name(specs))
         validate, files_of = testruns.validate, series.add
     else:
         require_extra("scenariogeneration", "formats")

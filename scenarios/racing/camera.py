@@ -43,7 +43,7 @@ def _palette(weather: sky.Weather, rng: np.random.Generator) -> sky.Floats32:
 
 class Camera:
     def __init__(self, circuit: Circuit, car: Car, setup: CameraLaps) -> None:
-        rng = np.random.default_rng(setup.chance("scenery"))
+        rng = np.random.default_rng(setup.seed_for("scenery"))
         weather, sun = sky.WEATHER[setup.lighting], rng.uniform(0, math.tau)
         self._track = track = circuit.track
         self._scenery = scenery = generate_scenery(circuit, rng)

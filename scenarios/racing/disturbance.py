@@ -17,7 +17,7 @@ class Disturbance:
 
     def __init__(self, world: World) -> None:
         self._world, self._strength = world, world.setup.disturbance
-        self._rng = random.Random(world.setup.chance("disturbance"))
+        self._rng = random.Random(world.setup.seed_for("disturbance"))
         self._kind, self._until_s, self._ay = "", 1.0, 0.0
         self._offset = 0.0
 

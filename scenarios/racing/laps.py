@@ -55,14 +55,14 @@ class CameraLaps(UserModel):
             return name.encode()
         return Path(self.track).read_bytes()
 
-    def chance(self, purpose: str) -> int:
+    def seed_for(self, purpose: str) -> int:
         """The seed of an independent random stream for each `purpose`."""
         key = f" {self.direction or 'ccw'} {self.seed} {purpose}".encode()
         return xxhash.xxh3_64_intdigest(self._track_key() + key)
 
     @property
     def lighting(self) -> Light:
-        return self.light or LIGHTS[self.chance("light") % len(LIGHTS)]
+        return self.light or LIGHTS[self.seed_for("light") % len(LIGHTS)]
 
     def fingerprint(self) -> str:
         parts = dynamics.VERSION, racing.VERSION, self.model_dump(exclude={"track", "car"})

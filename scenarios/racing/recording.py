@@ -55,13 +55,13 @@ def describe(manifest: RunManifest, setup: CameraLaps) -> None:
     }
 
 
-def conclude(manifest: RunManifest, world: World) -> None:
+def set_results(manifest: RunManifest, world: World) -> None:
     manifest.tags["interventions"] = len(world.interventions)
     manifest.details["lap_times_s"] = [round(seconds, 3) for seconds in world.lap_times]
     manifest.details["interventions"] = [asdict(event) for event in world.interventions]
 
 
-class Recording:
+class LapRecorder:
     """Steps a world, and buffers its frames, labels and states until `flush` writes them."""
 
     def __init__(self, world: World, run: "StagedRun | LiveRun") -> None:
@@ -104,7 +104,7 @@ def record_laps(setup: CameraLaps, run: "StagedRun") -> None:
     """Record a cell's laps, with the oracle driving."""
     world = World(setup)
     describe(run.manifest, setup)
-    recording, disturb = Recording(world, run), Disturbance(world)
+    recording, disturb = LapRecorder(world, run), Disturbance(world)
     while not world.done:
         world.require_progress()
         label = world.label()
@@ -112,4 +112,4 @@ def record_laps(setup: CameraLaps, run: "StagedRun") -> None:
         if len(recording) == _BATCH_FRAMES:
             recording.flush()
     recording.flush()
-    conclude(run.manifest, world)
+    set_results(run.manifest, world)

@@ -127,13 +127,13 @@ class World:
         return log
 
     @property
-    def hopeless(self) -> bool:
+    def cannot_finish(self) -> bool:
         """Whether the car has been reset so often that it will not finish."""
         allowed = _MAX_RESETS_PER_M * self.circuit.track.length * self.lap + _SPARE_RESETS
         return len(self.interventions) >= allowed
 
     def require_progress(self) -> None:
-        if self.hopeless:
+        if self.cannot_finish:
             raise SimlogError(
                 f"the oracle cannot lap {self.setup.track} in the car {self.setup.car}.",
                 "Check that its corners are no tighter than the car can turn.",

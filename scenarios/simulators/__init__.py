@@ -172,7 +172,7 @@ def get_simulator(name: "str | Simulator" = "builtin", /, **options: Any) -> Sim
         limit = options.pop("timeout_s", None)
     if limit is not None and not (isinstance(limit, int | float) and 0 < limit <= MAX_TIMEOUT_S):
         raise UsageError(
-            f"a timeout of {limit} s cannot be.", f"Give more than 0, up to {MAX_TIMEOUT_S:,}."
+            f"{limit} s is not a valid timeout.", f"Give more than 0, up to {MAX_TIMEOUT_S:,}."
         )
     try:
         signature.bind(None, **options)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from simlog.logger.signals.series import Series, read_signals
+from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.timeline import Series
 from simlog.logger.store.reader import RunReader
 from simlog.scenarios.simulators import Parameters, Simulator
 

@@ -11,7 +11,7 @@ DEG = 180 / np.pi
 
 def assert_fixes(run, key, truth=None):
     found = finding(run, key)
-    assert found.condemns
+    assert found.excludes
     apply_fix(run, found)
     assert not keys(run, "error", "warning")
     for name, values in (truth or {}).items():

@@ -109,7 +109,7 @@ def test_processes_give_what_threads_give(three, tmp_path, monkeypatch):
         return simlog.check_runs(logs=three), built.manifest, built.files("train")[0].read_bytes()
 
     expected = results("threads")
-    monkeypatch.setattr(parallel, "MANY", 0)
+    monkeypatch.setattr(parallel, "MIN_RUNS_FOR_PROCESSES", 0)
     assert results("processes") == expected
     assert [finding.code for finding in simlog.check_runs(["d"], three)] == ["damaged"]
 

@@ -9,7 +9,7 @@ import simlog
 from simlog.logger.dataset.frame_cache import decode
 from simlog.scenarios.racing.laps import CameraLaps
 from simlog.scenarios.racing.oracle import Command
-from simlog.scenarios.racing.recording import Recording, capture, describe
+from simlog.scenarios.racing.recording import LapRecorder, capture, describe
 from simlog.scenarios.racing.world import World
 from simlog.schemas.errors import UsageError
 from simlog.trainers.closed_loop.report import Interrupted, relative_name
@@ -139,7 +139,7 @@ def test_recoveries_are_kept_and_departures_marked(logs, cli):
         world = World(setup)
         with StagedRun(logs, RunManifest(source="test")) as run:
             describe(run.manifest, setup)
-            recording = Recording(world, run)
+            recording = LapRecorder(world, run)
             while not world.done:
                 label = world.label()
                 push = np.sign(-world.body["path_offset"] or 1) * 900 / max(world.speed, 20) ** 2

@@ -13,7 +13,7 @@ from support.runs import WALL, ns, sim, store, ticks
 def resampled(t, values, hz=20, name="ay", lookahead=2):
     series = Series(Timeline(ns(t), np.zeros(len(t), np.int64)), np.asarray(values, float))
     aligned = on_grid({name: series}, Rate(hz, lookahead))
-    return aligned.moments.time / 1e9, aligned.values[name], aligned.looked.get(name, 0) / 1e9
+    return aligned.moments.time / 1e9, aligned.values[name], aligned.latencies_ns.get(name, 0) / 1e9
 
 
 def gain(hz, source_hz, lookahead=2):

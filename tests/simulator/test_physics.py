@@ -7,7 +7,7 @@ from simlog.scenarios.cars import car_names, load_car
 from simlog.scenarios.dynamics import records
 from simlog.scenarios.dynamics.vehicle import Vehicle
 from simlog.scenarios.maneuvers import maneuver_for
-from simlog.scenarios.simulators.builtin.simulation import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import simulate_plan
 from simlog.schemas.errors import SimlogError
 from support import handling
 from support.handling import G, changed
@@ -167,7 +167,7 @@ def test_imu_measures_the_specific_force_at_its_mounting_position():
 
 def test_suv_lifts_two_wheels_before_it_rolls_over():
     suv = load_car("suv")
-    result = drive_plan(maneuver_for({"maneuver": "fishhook", "steer_deg": 270}).plan(suv), suv)
+    result = simulate_plan(maneuver_for({"maneuver": "fishhook", "steer_deg": 270}).plan(suv), suv)
     log = handling.columns(result)
     assert result.tags["outcome"] == "rolled-over"
     assert (log["load_fr"][-50:] == 0).all() and (log["load_rr"][-50:] == 0).all()
@@ -248,7 +248,7 @@ def test_j_turns_agree_with_commonroads_multi_body_model(mu, kph, degrees):
     from support import commonroad
 
     plan = commonroad.j_turn(mu, kph, degrees)
-    simulated = handling.columns(drive_plan(plan, commonroad.same_car()))
+    simulated = handling.columns(simulate_plan(plan, commonroad.same_car()))
     reference = commonroad.drive(plan, commonroad.parameters(mu))
     for name, share in (("yaw_rate", 0.03), ("ay", 0.05), ("roll", 0.15)):
         assert np.std(simulated[name] - reference[name]) < share * np.std(reference[name]), name

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.simulators.builtin.simulation import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import simulate_plan
 from support.carmaker_files import plan_of, write_erg
 
 STOCK = ["Time", "Car.a[xy]", "Car.Roll", "Car.YawRate", "Car.SideSlipAngle", "Car.v", "Car.mu*"]
@@ -165,7 +165,7 @@ class StandIn:
         try:
             self._ended = "failed"
             plan = plan_of(self.project, self._testrun, self.named)
-            state = drive_plan(plan, load_car()).streams["state"]
+            state = simulate_plan(plan, load_car()).streams["state"]
             self.status = 0
             self._running.set()
             if self._publish:

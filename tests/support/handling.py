@@ -6,7 +6,7 @@ The closed forms are derived here from the car file's numbers, and use none of s
 import numpy as np
 
 from simlog.scenarios.maneuvers import Plan, Steering, maneuver_for
-from simlog.scenarios.simulators.builtin.simulation import drive_plan
+from simlog.scenarios.simulators.builtin.simulation import simulate_plan
 
 G = 9.80665
 
@@ -17,12 +17,12 @@ def columns(result, stream="state"):
 
 
 def run(car, substeps=None, **cell):
-    return columns(drive_plan(maneuver_for(cell).plan(car), car, substeps))
+    return columns(simulate_plan(maneuver_for(cell).plan(car), car, substeps))
 
 
 def steer(car, speed, time, degrees, mu=1.0):
     plan = Plan(speed, mu, steering=Steering.from_degrees(time, degrees), start_speed=speed)
-    return columns(drive_plan(plan, car))
+    return columns(simulate_plan(plan, car))
 
 
 def changed(car, **tables):

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from simlog.logger.importers.merge.merging import merge_paths
 from simlog.logger.importers.merge.offsets import NoMatchError, match
-from simlog.logger.signals.series import Series
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.errors import SimlogError
 from support.tables import wander, write_csv
 

@@ -53,7 +53,7 @@ class _DriveLog:
         manifest.details["drive"] = runner.details(logs)
         self.run = LiveRun(logs, manifest)
         self._world, self._runner = world, runner
-        self._recording = recording.Recording(world, self.run)
+        self._recording = recording.LapRecorder(world, self.run)
         self._pending: dict[int, Prediction] = {}  # By time in ns.
         self._flushed = time.monotonic()
 
@@ -106,7 +106,7 @@ def drive_builtin(
     let_oracle_drive(reference, 1)
     to_wheel = {"road_wheel_angle": world.car.steering.ratio, "steering_input": world.car.full_lock}
     wheel_rad_per_unit = to_wheel.get(policy.steering, 1.0)
-    disturb, rng = Disturbance(world), random.Random(setup.chance("turns"))
+    disturb, rng = Disturbance(world), random.Random(setup.seed_for("turns"))
     oracle_in_control, turn_ends_s, interventions, notes = False, 0.0, -1, []
     metres = round(setup.laps * world.circuit.track.length)
 
@@ -120,7 +120,7 @@ def drive_builtin(
         while not (world.done or stop.is_set()) and world.time_s < duration_limit_s:
             if len(world.interventions) > interventions:
                 interventions = len(world.interventions)
-                if world.hopeless or interventions > intervention_limit:
+                if world.cannot_finish or interventions > intervention_limit:
                     notes.append(f"Given up after {interventions} interventions.")
                     break
                 policy.reset()
@@ -158,7 +158,7 @@ def drive_builtin(
             notes.append("Inference takes longer than the simulated delay: results are optimistic.")
         if log:
             with log.run.edit() as manifest:
-                recording.conclude(manifest, world)
+                recording.set_results(manifest, world)
                 manifest.details["drive"] = runner.details(log.run.folder.parent) | report.flat()
     if stop.is_set():
         raise Interrupted(report)

@@ -17,7 +17,7 @@ from simlog.trainers.seen import KEYS
 HORIZONS_S = (0.5, 1.0, 2.0)
 """`driver` also predicts steering and speed this far ahead, so that it attends to the far road."""
 
-Floats = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Examples:
     frames: FrameCache
     table: pl.DataFrame
     """The `KEYS` and the tags."""
-    speed: Floats
-    controls: Floats
-    future: Floats
+    speed: Floats32
+    controls: Floats32
+    future: Floats32
     """Steering at each of `HORIZONS_S`, then the change of speed by each. NaN where not known."""
     rows: NDArray[np.int64]
 

@@ -41,7 +41,7 @@ class Policy(Protocol):
         """`frame` is (height, width, 3) RGB as a run stores it, and `speed` is in m/s."""
 
 
-class Explaining(Policy, Protocol):
+class ExplainablePolicy(Policy, Protocol):
     """A policy that also gives its input and saliency, for the viewer. Driving needs neither."""
 
     def transformed(self, frame: Pixels) -> Pixels:

@@ -18,7 +18,7 @@ COLOURS = ["#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 _TRACE_S, _SCATTER_POINTS, _MAX_TAGS = 15, 20_000, 8
 
 
-def literal(text: object) -> str:
+def escape_mathtext(text: object) -> str:
     """Text that matplotlib will not read as mathematics."""
     return str(text).replace("$", r"\$")[:60]
 
@@ -65,7 +65,7 @@ def draw_traces(
         margin = 0.08 * (high - low) + 0.01
         axes.set_ylim(low - margin, high + margin)
         axes.set_ylabel(f"{name}, deg")
-    column[0].set_title(literal(title), fontsize=10)
+    column[0].set_title(escape_mathtext(title), fontsize=10)
     column[-1].set_xlabel("s")
 
 
@@ -99,7 +99,7 @@ def draw_evaluation(
         for row_axes, (tag, groups) in zip(grid, conditions.items(), strict=True):
             for axes, name in zip(row_axes, scores.metrics, strict=True):
                 errors = [group[name]["rmse_deg"] or 0 for group in groups.values()]
-                axes.barh(list(map(literal, groups)), errors, color=COLOURS[1])
-                axes.set_title(f"{name} RMSE in deg, by {literal(tag)}", fontsize=10)
+                axes.barh(list(map(escape_mathtext, groups)), errors, color=COLOURS[1])
+                axes.set_title(f"{name} RMSE in deg, by {escape_mathtext(tag)}", fontsize=10)
         names.append(save(figure, folder / "conditions.png"))
     return names

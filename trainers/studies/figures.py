@@ -11,7 +11,7 @@ from simlog.trainers.folder import Model
 from simlog.trainers.stability.curriculum import pacing
 from simlog.trainers.stability.drives import read_drives
 from simlog.trainers.stability.family import load_predictor
-from simlog.trainers.stability.plots import draw_traces, literal, panels, save
+from simlog.trainers.stability.plots import draw_traces, escape_mathtext, panels, save
 from simlog.trainers.studies.bench import METHODS, THETAS, Trials
 
 _TRACE_S = 30
@@ -52,7 +52,7 @@ def draw_changes(path: Path, classes: list[str], columns: list[str], changes: Fl
     figure, ((axes,),) = panels(1, 1, 6, 1 + 0.26 * min(len(classes), 50))
     image = axes.imshow(np.hstack(halves), cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
     axes.set_xticks(range(len(columns)), columns)
-    axes.set_yticks(range(len(classes)), list(map(literal, classes)))
+    axes.set_yticks(range(len(classes)), list(map(escape_mathtext, classes)))
     axes.grid(False)
     figure.colorbar(image, label="blue: the curriculum is better")
     return save(figure, path)

@@ -18,7 +18,6 @@ from simlog.viewer.browse.workspace import Workspace
 from simlog.viewer.routes.requests import Count
 
 if TYPE_CHECKING:
-    from simlog.trainers.driving.policy import Explaining
     from simlog.trainers.driving.view import View
 
 _POLICY_LOCK = threading.Lock()
@@ -40,7 +39,7 @@ def _preprocessing(folder: Path, digest: str) -> "View":
 
 
 @lru_cache(maxsize=2)
-def _policy(folder: Path, digest: str) -> "Explaining":
+def _policy(folder: Path, digest: str) -> "ExplainablePolicy":
     from simlog.trainers.driving import load_policy
 
     return load_policy(folder)

@@ -15,7 +15,7 @@ from simlog.logger.importers.bags import finding, mcap_file, sqlite_pages
 from simlog.logger.importers.bags.blocks import ZSTD_MAGIC, BagFileError, DataFile, ros1_error
 from simlog.logger.importers.bags.finding import Bag
 from simlog.logger.importers.bags.sqlite_file import SqliteFile
-from simlog.logger.importers.bags.streams import DefinitionFinder, TopicStream, TopicStreams
+from simlog.logger.importers.bags.streams import BagStream, DefinitionFinder, TopicStreams
 from simlog.logger.importers.protocol import ImportContext, error_with_path, first_bytes
 from simlog.logger.ros.cdr import UNDECODED
 from simlog.logger.ros.frames import holds_frames, to_frames
@@ -123,7 +123,7 @@ class BagReader:
         self.fraction_read = 0.0
         self._bag, self._scratch = bag, scratch
 
-    def batches(self) -> Iterator[tuple[TopicStream, pa.RecordBatch]]:
+    def batches(self) -> Iterator[tuple[BagStream, pa.RecordBatch]]:
         """Every message, decoded. Those of one stream come in the order of the files."""
         unreadable = []
         for done, part in enumerate(self._bag.parts):
@@ -186,7 +186,7 @@ def _frames(batch: pa.RecordBatch, type_name: str) -> pa.Table:
         return pa.Table.from_batches(list(pool.map(to_frames, slices, [type_name] * workers)))
 
 
-def _describe(stream: TopicStream, batch: pa.RecordBatch) -> StreamInfo:
+def _describe(stream: BagStream, batch: pa.RecordBatch) -> StreamInfo:
     topic = stream.topic
     info = StreamInfo(type=full_name(topic.type) or None)
     if holds_frames(batch.schema, str(info.type)):
@@ -200,7 +200,7 @@ def _describe(stream: TopicStream, batch: pa.RecordBatch) -> StreamInfo:
     return info
 
 
-def _report_stream(stream: TopicStream, manifest: RunManifest) -> None:
+def _report_stream(stream: BagStream, manifest: RunManifest) -> None:
     info, decoder = manifest.streams[stream.name], stream.decoder
     assert decoder is not None
     if decoder.message is None:

@@ -69,7 +69,7 @@ class DefinitionFinder:
             raise failures[0]
 
 
-class TopicStream:
+class BagStream:
     """One topic of one type, over all the files of a bag."""
 
     def __init__(self, name: str, topic: Topic, definitions: DefinitionFinder) -> None:
@@ -140,7 +140,7 @@ class TopicStreams:
     def __init__(self, definitions: DefinitionFinder, topics: Iterable[str] | None = None) -> None:
         """With `topics`, the messages of the others are skipped."""
         self._wanted = None if topics is None else {topic.lstrip("/") for topic in topics}
-        self.all: list[TopicStream] = []
+        self.all: list[BagStream] = []
         self._definitions = definitions
         self._numbers: dict[Topic, int] = {}
         self._by_name: dict[str, list[int]] = {}
@@ -168,12 +168,12 @@ class TopicStreams:
         name = next(name for name in names if name not in self._names)
         self._names.add(name)
         same_name.append(len(self.all))
-        self.all.append(TopicStream(name, topic, self._definitions))
+        self.all.append(BagStream(name, topic, self._definitions))
         return same_name[-1]
 
     def add(
         self, block: MessageBlock, topics: Mapping[int, Topic]
-    ) -> Iterator[tuple[TopicStream, pa.RecordBatch]]:
+    ) -> Iterator[tuple[BagStream, pa.RecordBatch]]:
         """The batches that this block completes."""
         if not len(block.channels):
             return
@@ -200,13 +200,13 @@ class TopicStreams:
                 for batch in stream.add(payloads, stamps[:, rows[part]], batch_bytes):
                     yield stream, batch
 
-    def finish(self) -> Iterator[tuple[TopicStream, pa.RecordBatch]]:
+    def finish(self) -> Iterator[tuple[BagStream, pa.RecordBatch]]:
         """The last batch of every stream. That of a topic without messages has no rows."""
         for stream in filter(self._is_wanted, self.all):
             for batch in stream.flush():
                 yield stream, batch
 
-    def _is_wanted(self, stream: TopicStream) -> bool:
+    def _is_wanted(self, stream: BagStream) -> bool:
         return self._wanted is None or stream.topic.name.lstrip("/") in self._wanted
 
 

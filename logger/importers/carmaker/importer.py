@@ -107,10 +107,12 @@ def scenario_tags(info: InfoFile) -> dict[str, TagValue]:
         **{name.lower(): value for name, value in _numbered_entries(info, "NamedValues", "Name")},
         **({"car": car} if car else {}),
     }
-    return clean_tags({name: kept for name, text in texts.items() if (kept := anonymous(text))})
+    return clean_tags(
+        {name: kept for name, text in texts.items() if (kept := without_private_paths(text))}
+    )
 
 
-def anonymous(text: str) -> str:
+def without_private_paths(text: str) -> str:
     """A value without what may name a user or a host: the folders of a full path, or the whole
     name that CarMaker gives to an unsaved file."""
     path = PureWindowsPath(text)

@@ -64,7 +64,7 @@ class InfoFile(MutableMapping[str, Value]):
         duplicate._entries = {key: copies[id(chunk)] for key, chunk in self._entries.items()}
         return duplicate
 
-    def holding(self, text: str) -> list[str]:
+    def keys_containing(self, text: str) -> list[str]:
         """The keys of the entries in which `text` occurs."""
         wanted = text.encode()
         return [key for key, lines in self._entries.items() if wanted in b"".join(lines)]

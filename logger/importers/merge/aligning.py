@@ -13,8 +13,8 @@ from simlog.logger.importers.tables.names import channel_columns, time_columns
 from simlog.logger.signals.clocks import RECEIVE, StreamClock
 from simlog.logger.signals.episodes import NO_TIME, find_resets
 from simlog.logger.signals.fields import find_column, time_column, to_floats
-from simlog.logger.signals.series import Series, read_signals
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import name_key, split_header

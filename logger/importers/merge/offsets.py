@@ -6,8 +6,7 @@ import numpy as np
 from scipy import fft
 
 from simlog.logger.signals.fields import Floats
-from simlog.logger.signals.series import Series
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.timeline import Series, Timeline
 
 MIN_OVERLAP_S = 5.0
 MIN_CORRELATION = 0.9

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 def simulate(cell: Mapping[str, object]) -> "SimulationResult":
     """Drive one cell: `maneuver`, and any of its parameters such as `mu`, `speed_kph` and `car`."""
-    from simlog.scenarios.simulators.builtin.simulation import drive_plan
+    from simlog.scenarios.simulators.builtin.simulation import simulate_plan
 
     maneuver = maneuver_for(cell)
     car = load_car(maneuver.car)
-    return drive_plan(maneuver.plan(car), car)
+    return simulate_plan(maneuver.plan(car), car)

@@ -32,7 +32,7 @@ class SimulationResult:
     """`outcome`, with `outcome_s` unless that is "ok", and `gates_missed` on a cone course."""
 
 
-def drive_plan(plan: Plan, car: Car, substeps: int | None = None) -> SimulationResult:
+def simulate_plan(plan: Plan, car: Car, substeps: int | None = None) -> SimulationResult:
     """Simulate a plan. `substeps` is the number of integration steps in each logged 10 ms."""
     track, path = plan.path, np.empty(0, records.PATH_POINT)
     if track:

@@ -26,7 +26,7 @@ _SAVE_S = 5.0
 _SEE_LOG = "CarMaker's session log says why."
 
 
-class Control:
+class SimulationControl:
     """Connects when it is first used, and again after a connection is lost."""
 
     def __init__(self, project: Path, port: int, host: str, answer_s: float = ANSWER_S) -> None:

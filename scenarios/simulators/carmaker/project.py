@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from simlog.logger.importers.carmaker.importer import CELL_NAME, anonymous
+from simlog.logger.importers.carmaker.importer import CELL_NAME, without_private_paths
 from simlog.logger.importers.carmaker.infofile import InfoFile
 from simlog.logger.importers.carmaker.quantities import QUANTITIES, TIME
 from simlog.scenarios.cars import car_names
@@ -109,7 +109,7 @@ class TestRuns:
         vehicle, seconds = self.vehicle(cell), 0.0
         if (template := self.template(cell)) is None:
             plan = self.plan(cell)
-            words = [f"{name}={anonymous(spell(cell[name]))}" for name in sorted(cell)]
+            words = [f"{name}={without_private_paths(spell(cell[name]))}" for name in sorted(cell)]
             # No `$`, which CarMaker would read as a NamedValue.
             description = [re.sub(r"[$\s]", " ", " ".join(words))]
             road: InfoFile | None
@@ -147,12 +147,15 @@ class TestRuns:
 
 def named_values(cell_id: str, tags: Parameters, vehicle: str) -> dict[str, str]:
     """The NamedValues that CarMaker stores in a result, from which an import gets the tags."""
-    values = {name: anonymous(spell(value)) for name, value in {**tags, "car": vehicle}.items()}
+    values = {
+        name: without_private_paths(spell(value))
+        for name, value in {**tags, "car": vehicle}.items()
+    }
     # The prefix keeps an id such as 12345678901e2 from being read as a number.
     return {**{name: text for name, text in values.items() if text}, CELL_NAME: f"cell-{cell_id}"}
 
 
-class Series:
+class SeriesWriter:
     """A test series with one step for each cell."""
 
     def __init__(self, testruns: TestRuns, name: str) -> None:

@@ -13,12 +13,12 @@ import xxhash
 
 from simlog.logger.fs.outputs import output_files, write_files
 from simlog.logger.importers.carmaker.erg import Erg
-from simlog.logger.importers.carmaker.importer import SOURCE, anonymous, write_result
+from simlog.logger.importers.carmaker.importer import SOURCE, without_private_paths, write_result
 from simlog.logger.runs.staged import StagedRun
 from simlog.logger.signals.fields import to_floats
 from simlog.scenarios.grid.cells import file_stem, spell
 from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError, copy_run
-from simlog.scenarios.simulators.carmaker.control import ANSWER_S, Control
+from simlog.scenarios.simulators.carmaker.control import ANSWER_S, SimulationControl
 from simlog.scenarios.simulators.carmaker.port import DEFAULT_PORT
 from simlog.scenarios.simulators.carmaker.project import (
     FOLDER,
@@ -88,7 +88,7 @@ class CarMaker(Simulator):
         self._topics = [topics] if isinstance(topics, str) else list(topics)
         self._topics += [item.partition(":")[0] for item in sources if item.startswith("/")]
         self._timeout_s = timeout_s
-        self._control = Control(self._project, port, str(host), answer_s)
+        self._control = SimulationControl(self._project, port, str(host), answer_s)
         if manual:
             self.speed_tolerance = 0.2
 
@@ -163,7 +163,7 @@ class CarMaker(Simulator):
                 f"CarMaker saved no result as {erg}.",
                 "See its session log, and that DStore.Format is erg in OutputQuantities.",
             )
-        if car := anonymous(testrun.vehicle):
+        if car := without_private_paths(testrun.vehicle):
             manifest.tags.setdefault("car", car)
         if self._ask:
             manifest.tags["driven_by"] = "person"

@@ -104,7 +104,7 @@ class Patched:
             return values[name]
 
         for file in filter(None, (self.testrun, self.road)):
-            for key in file.holding("$"):
+            for key in file.keys_containing("$"):
                 if isinstance(value := file[key], str):
                     file[key] = _PLACEHOLDER.sub(filled, value)
                 elif key != "Description":
