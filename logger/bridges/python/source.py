@@ -77,7 +77,9 @@ class SampleSource(Source):
                 f'stream "{stream}": a {type(data).__name__} has no declared types.',
                 "Pass a pydantic model, or an Arrow batch, table or Polars frame.",
             )
-        table = samples.flatten(pa.table(data.to_arrow() if hasattr(data, "to_arrow") else data))
+        if not isinstance(data, pa.Table):
+            data = pa.table(data.to_arrow() if hasattr(data, "to_arrow") else data)
+        table = samples.flatten(data)
         if SIM in table.column_names:
             index = table.column_names.index(SIM)
             table = table.set_column(index, SIM, _whole_column(stream, table[index]))
