@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.arrays import from_numpy
 from simlog.logger.bridges.assetto import simlog_telemetry
 
 _TYPES = {"i": "<i4", "f": "<f4", "q": "<i8", "b": "u1", "w": "<u2"}
@@ -66,7 +65,12 @@ class Layout:
                 texts = [self._text(units.tobytes()) for units in values]
                 columns[field] = pa.array(texts, pa.string())
                 continue
-            flat, width = from_numpy(values.flatten()), values.shape[1]
+            flat = pa.Array.from_buffers(
+                pa.from_numpy_dtype(values.dtype),
+                values.size,
+                [None, pa.py_buffer(values.tobytes())],
+            )
+            width = values.shape[1]
             columns[field] = flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
         return columns
 
