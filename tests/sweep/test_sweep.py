@@ -219,7 +219,7 @@ def test_a_cell_that_hangs_fails_alone_and_says_where(cli, toy, tmp_path, logs):
     assert not any((logs / ".staging").iterdir())
     (tmp_path / "trouble").unlink()
     assert as_json(cli, "run", *args)["driven"] == 1
-    assert "cannot be" in cli("scenarios", "run", *args, "--timeout", 0, status=2).stderr
+    assert "not a valid" in cli("scenarios", "run", *args, "--timeout", 0, status=2).stderr
 
 
 def test_two_sweeps_share_a_logs_folder(toy, tmp_path, logs):

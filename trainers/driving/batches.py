@@ -13,7 +13,7 @@ from simlog.logger.compiling import compiled
 from simlog.logger.dataset.frame_cache import Pixels
 from simlog.trainers.driving.controls import STEERING, classify
 from simlog.trainers.driving.examples import HORIZONS_S, Examples
-from simlog.trainers.driving.networks import Batch
+from simlog.trainers.driving.networks import FrameBatch
 from simlog.trainers.driving.settings import ImitationSettings
 
 
@@ -22,13 +22,15 @@ def image_tensor(pixels: NDArray[Any], device: torch.device) -> torch.Tensor:
     return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2).float()
 
 
-def prefetched(load: Callable[[int], Batch], steps: range, threads: int) -> Iterator[Batch]:
+def prefetched(
+    load: Callable[[int], FrameBatch], steps: range, threads: int
+) -> Iterator[FrameBatch]:
     """Each step's batch, in order. Threads prefetch, so that a GPU does not wait for them."""
     if not threads:
         yield from map(load, steps)
         return
     with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Batch]] = deque()
+        pending: deque[Future[FrameBatch]] = deque()
         for step in steps:
             pending.append(pool.submit(load, step))
             if len(pending) > threads:
@@ -41,7 +43,7 @@ def make_batch(
     rows: NDArray[Any],
     device: torch.device,
     augment: tuple[ImitationSettings, np.random.Generator] | None = None,
-) -> Batch:
+) -> FrameBatch:
     pixels = examples.frames[rows]
     controls, future = examples.controls[rows], examples.future[rows]
     if augment:
@@ -50,7 +52,9 @@ def make_batch(
         controls[mirrored, STEERING] *= -1
         future[mirrored, : len(HORIZONS_S)] *= -1
     arrays = (examples.speed[rows], controls, *classify(controls), future)
-    return Batch(image_tensor(pixels, device), *(torch.from_numpy(a).to(device) for a in arrays))
+    return FrameBatch(
+        image_tensor(pixels, device), *(torch.from_numpy(a).to(device) for a in arrays)
+    )
 
 
 def augmented(

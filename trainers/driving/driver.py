@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from simlog.trainers.driving.controls import BRAKE, PEDALS, STEERING, THROTTLE
 from simlog.trainers.driving.examples import HORIZONS_S
-from simlog.trainers.driving.networks import Batch, DrivingNetwork
+from simlog.trainers.driving.networks import DrivingNetwork, FrameBatch
 
 _STEERING_SCALE_DEG = 30.0
 """Steering is learned as asinh(degrees / this): finely near straight, coarsely near lock."""
@@ -98,7 +98,7 @@ class DriverNetwork(DrivingNetwork):
             outputs: Tensor = self.head(functional.layer_norm(hidden, [_HIDDEN]))
             return outputs
 
-    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def loss(self, outputs: Tensor, batch: FrameBatch) -> Tensor:
         steering, throttle, brake = batch.controls.unbind(1)
         travel = outputs[:, _TRAVEL].gather(1, batch.pedal[:, None])[:, 0]
         future_steering, speed_change = batch.future.chunk(2, 1)

@@ -18,7 +18,7 @@ from simlog.trainers.driving.controls import in_channels
 from simlog.trainers.driving.driver import DriverNetwork
 from simlog.trainers.driving.examples import Examples
 from simlog.trainers.driving.model import DrivingModel, has_bfloat16
-from simlog.trainers.driving.networks import Batch, DrivingNetwork
+from simlog.trainers.driving.networks import DrivingNetwork, FrameBatch
 from simlog.trainers.driving.optimizer import Muon
 from simlog.trainers.driving.scoring import main_figures
 from simlog.trainers.driving.settings import FRAME_BUDGET, MAX_EPOCHS, ImitationSettings
@@ -45,7 +45,7 @@ class Trainer:
             dtype = torch.bfloat16 if self.bfloat16 else torch.float32
             self.optimizers.append(Muon(hidden, decay=0.1, dtype=dtype))
 
-    def step(self, batch: Batch, learning_rate: float) -> Tensor:
+    def step(self, batch: FrameBatch, learning_rate: float) -> Tensor:
         self.network.zero_grad()
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             outputs = self.network(batch.image, batch.speed)
@@ -106,7 +106,7 @@ def fit(
         order = np.random.default_rng([seed, 0, epoch]).permutation(examples.rows)
         return np.array_split(order, per_epoch)
 
-    def load_batch(step: int) -> Batch:
+    def load_batch(step: int) -> FrameBatch:
         rows = epoch_batches(step // per_epoch)[step % per_epoch]
         augment = settings, np.random.default_rng([seed, 1, step])
         return make_batch(examples, rows, model.device, augment)

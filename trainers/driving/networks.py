@@ -10,7 +10,7 @@ from torch.nn import functional
 from simlog.trainers.driving.controls import RANGE_DEG
 
 
-class Batch(NamedTuple):
+class FrameBatch(NamedTuple):
     image: Tensor
     """(rows, colours, height, width), from 0 to 255."""
     speed: Tensor
@@ -55,7 +55,7 @@ class DrivingNetwork(nn.Module, ABC):
         """Raw outputs in float32, from normalized inputs."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, batch: Batch) -> Tensor: ...
+    def loss(self, outputs: Tensor, batch: FrameBatch) -> Tensor: ...
 
     @abstractmethod
     def controls(self, outputs: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class PaperCnn(DrivingNetwork):
             outputs: Tensor = self.head(joined)
             return outputs
 
-    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def loss(self, outputs: Tensor, batch: FrameBatch) -> Tensor:
         share = ((batch.controls - self.minimums) / self.ranges).clamp(0, 1)
         return functional.mse_loss(outputs, self.low + share * (self.high - self.low))
 

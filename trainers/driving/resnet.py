@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from simlog.schemas.errors import SimlogError, require_extra
 from simlog.trainers.driving.controls import BRAKE, BUCKET_DEG, BUCKETS, PEDALS, RANGE_DEG, THROTTLE
-from simlog.trainers.driving.networks import Batch, DrivingNetwork
+from simlog.trainers.driving.networks import DrivingNetwork, FrameBatch
 
 _SHAPE = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
 
@@ -57,7 +57,7 @@ class PaperResNet(DrivingNetwork):
             outputs: Tensor = self.head(torch.cat([features.float(), speed], 1))
             return outputs
 
-    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def loss(self, outputs: Tensor, batch: FrameBatch) -> Tensor:
         steering = functional.cross_entropy(outputs[:, :BUCKETS], batch.bucket)
         return steering + functional.cross_entropy(outputs[:, BUCKETS:], batch.pedal)
 

@@ -36,7 +36,7 @@ MAX_SEEDS = 100
 ModelSettings = dict[str, Any]
 
 
-class Trial(NamedTuple):
+class TrainingTask(NamedTuple):
     """One method, trained with one seed."""
 
     model: Model
@@ -44,12 +44,12 @@ class Trial(NamedTuple):
     """By split."""
 
 
-Trials = dict[str, list[Trial]]
+Trials = dict[str, list[TrainingTask]]
 """For each method, the trial of each seed."""
 
 
 def per_seed(
-    trials: Sequence[Trial], split: str, output: str, key: str = "rmse_deg"
+    trials: Sequence[TrainingTask], split: str, output: str, key: str = "rmse_deg"
 ) -> list[float]:
     """One metric of one output, for each seed that has it."""
     evaluations = (trial.scores[split] for trial in trials if split in trial.scores)
@@ -75,7 +75,9 @@ def claim_study(folder: Path, subject: str) -> None:
         marker.write_text(subject, "utf-8")
 
 
-def _run_trial(source: Path, name: str, out: Path, seed: int, settings: ModelSettings) -> Trial:
+def _run_trial(
+    source: Path, name: str, out: Path, seed: int, settings: ModelSettings
+) -> TrainingTask:
     dataset = Dataset(source)
     model = train(dataset, name, out=out, seed=seed, settings=settings)
     saved = model.evaluations()
@@ -85,7 +87,7 @@ def _run_trial(source: Path, name: str, out: Path, seed: int, settings: ModelSet
         for split in ("test", "validation")
         if dataset.manifest.splits[split].rows
     }
-    return Trial(model, scores)
+    return TrainingTask(model, scores)
 
 
 @dataclass
@@ -124,7 +126,7 @@ class Bench:
         source = dataset.folder.resolve()
         home = self.folder.resolve() / "models" / f"{source.name}-{dataset_digest(dataset)[:6]}"
 
-        def run_trial(job: tuple[str, int]) -> Trial:
+        def run_trial(job: tuple[str, int]) -> TrainingTask:
             method, seed = job
             settings = methods[method][seed]
             length = f"-{settings['epochs']}-epochs" if "epochs" in settings else ""

@@ -12,7 +12,7 @@ from simlog.logger.workers import Workers
 from simlog.schemas.errors import UsageError, require_extra
 from simlog.schemas.progress import Progress, quiet
 from simlog.trainers.stability.drives import ROLE_OF, choose_channels
-from simlog.trainers.studies.bench import METHODS, Bench, Trial, Trials, per_seed, seed_count
+from simlog.trainers.studies.bench import METHODS, Bench, TrainingTask, Trials, per_seed, seed_count
 from simlog.trainers.studies.figures import draw_drives
 from simlog.trainers.studies.markdown import NA, Report, escaped, mean_std, split_sizes, table
 
@@ -42,7 +42,7 @@ def _error_ratio(trials: Trials, split: str, output: str) -> float:
     return float(np.mean(per_seed(trials["estimator"], split, output)) / np.mean(paper))
 
 
-def _coverage(trials: list[Trial], split: str, output: str) -> str:
+def _coverage(trials: list[TrainingTask], split: str, output: str) -> str:
     shares, bands = (per_seed(trials, split, output, key) for key in ("coverage", "band_deg"))
     return f"{np.mean(shares):.1%} within ±{np.mean(bands):.3f}" if shares else NA
 

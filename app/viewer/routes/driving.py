@@ -18,6 +18,7 @@ from simlog.viewer.browse.workspace import Workspace
 from simlog.viewer.routes.requests import Count
 
 if TYPE_CHECKING:
+    from simlog.trainers.driving.policy import ExplainablePolicy
     from simlog.trainers.driving.view import View
 
 _POLICY_LOCK = threading.Lock()
