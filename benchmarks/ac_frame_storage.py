@@ -16,22 +16,22 @@ import numpy as np
 from measuring import figure
 from PIL import Image, ImageOps
 
-from simlog.logger.bridges.assetto.feed import Feed, Session
+from simlog.logger.bridges.assetto.feed import GameState, Session
 from simlog.logger.bridges.assetto.frames import STREAM, Frames, encode
 from simlog.logger.bridges.assetto.layouts import CAR_INFO
-from simlog.logger.bridges.assetto.storing import Settings, StoredTake
+from support.game_storing import SessionRecorder
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared/samples/images"
 TARGET_KB = 19
 
 
 def stored(pictures, logs):
-    feed = Feed()
+    feed = GameState()
     feed.begin(Session("ac", "car", "track", ""), {"car": CAR_INFO}, counted=False)
-    recorder = StoredTake(feed.takes[0], Settings(logs, "udp", Frames(), None, {}, None, {}))
+    recorder = SessionRecorder(feed.buffers[0], logs, "udp", frames=Frames())
     for number, picture in enumerate(pictures):
         moment = feed.step("car", bytes(CAR_INFO.size), number, 10**8, 0, (0, 0))
-        moment.take.add(
+        moment.buffer.add(
             STREAM, moment, (encode(picture), "jpeg", 0, moment.t_sim_ns, moment.t_receive_ns, 0)
         )
         recorder.flush()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from simlog.logger.bridges.assetto.app_ring import AppReader
-from simlog.logger.bridges.assetto.feed import WAITING, Feed, Session, TelemetryReader
+from simlog.logger.bridges.assetto.feed import WAITING, GameState, Session, TelemetryReader
 from simlog.logger.bridges.assetto.frames import is_black
 from simlog.logger.bridges.assetto.install import GameFolders, check_app, find_game
 from simlog.logger.bridges.assetto.pages import Pages, pages_folder
@@ -116,16 +116,16 @@ def _game(setup: Setup) -> str:
     return f"the game is in {folders.game}, and its settings in {folders.cfg}."
 
 
-def _wait_for_session(feed: Feed, reader: TelemetryReader) -> Session | None:
+def _wait_for_session(feed: GameState, reader: TelemetryReader) -> Session | None:
     deadline = time.monotonic() + _WAIT_S
     with closing(reader):
         while feed.latest is None and time.monotonic() < deadline:
             reader.poll()
-    return feed.latest.take.session if feed.latest else None
+    return feed.latest.buffer.session if feed.latest else None
 
 
 def _pages(setup: Setup) -> str:
-    feed, folder = Feed(), pages_folder(setup.pages)
+    feed, folder = GameState(), pages_folder(setup.pages)
     if session := _wait_for_session(feed, SharedMemory(feed, folder, None)):
         game = "Competizione" if session.game == "acc" else "Assetto Corsa"
         return f"{game} is live: {session.car} at {session.track}."
@@ -155,7 +155,7 @@ def _udp(setup: Setup) -> str:
 
 
 def _app(setup: Setup) -> str:
-    feed = Feed()
+    feed = GameState()
     if session := _wait_for_session(feed, AppReader(feed, pages_folder(setup.pages))):
         return f"the app sends {session.car} at {session.track}."
     folders = _folders(setup)

@@ -42,30 +42,29 @@ def shared():
 
 def feed_recorder(source, logs, steps, frames=False, weave_m=0.0):
     """Laps of a ring at 30 m/s, which leave it by `weave_m` every six seconds."""
-    from simlog.logger.bridges.assetto.feed import Feed, Session
+    from simlog.logger.bridges.assetto.feed import GameState, Session
     from simlog.logger.bridges.assetto.frames import STREAM
     from simlog.logger.bridges.assetto.layouts import PAGES
-    from simlog.logger.bridges.assetto.storing import Settings, StoredTake
+    from support.game_storing import SessionRecorder
 
     data, shown = (source / "steps").read_bytes(), (source / "acpmf_graphics").read_bytes()
     pages = [data[start : start + 580] for start in range(0, len(data), 580)]
     before, after = shown[:252], shown[264:296]
     images = simlog.open_run("last", source / "logs").stream(STREAM)["image"].to_list()
-    feed = Feed()
+    feed = GameState()
     feed.begin(Session("ac", "car", "track", ""), dict(PAGES["ac"]), counted=True)
-    (take,) = feed.takes
-    stored = StoredTake(
-        take, Settings(logs, "shm", simlog.Frames() if frames else None, 300, {}, None, {})
-    )
+    (buffer,) = feed.buffers
+    capture = simlog.Frames() if frames else None
+    stored = SessionRecorder(buffer, logs, "shm", frames=capture, lock_deg=300)
     for step in range(steps):
         moment = feed.step("physics", pages[step % KEPT_STEPS], step * STEP_NS, STEP_NS, 0, (0, 0))
         if step % 5 == 0:
             turn, radius = step * 0.00045, 200 + weave_m * math.sin(step * math.pi / 2000) ** 8
             place = struct.pack("<3f", radius * math.sin(turn), 0, radius * math.cos(turn))
-            take.add("graphics", moment, before + place + after)
+            buffer.add("graphics", moment, before + place + after)
         if frames and step % STEPS_A_FRAME == 0:
             image = images[step // STEPS_A_FRAME % len(images)]
-            take.add(STREAM, moment, (image, "jpeg", 0, *moment[:2], 0))
+            buffer.add(STREAM, moment, (image, "jpeg", 0, *moment[:2], 0))
         if step % 1000 == 999:
             stored.flush()
     stored.flush()

@@ -76,7 +76,7 @@ def test_the_app_samples_by_time_and_its_ring_counts_what_it_overwrites(make_gam
         for _ in range(300):
             hosted.frame(1 / 300)
         ring.poll()
-        assert len(ring.feed.takes[0].rows["car"]) == pytest.approx(100, abs=2)
+        assert len(ring.feed.buffers[0].rows["car"]) == pytest.approx(100, abs=2)
         for _ in range(600):
             hosted.frame()
         ring.poll()

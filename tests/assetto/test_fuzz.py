@@ -11,14 +11,14 @@ import pytest
 import simlog
 from simlog.logger.bridges.assetto import simlog_telemetry as app
 from simlog.logger.bridges.assetto.app_ring import AppReader
-from simlog.logger.bridges.assetto.feed import Feed
+from simlog.logger.bridges.assetto.feed import GameState
 from simlog.logger.bridges.assetto.ini import read_ini, write_ini
 from simlog.logger.bridges.assetto.layouts import APP_CAR, APP_OPPONENT
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
-from simlog.logger.bridges.assetto.storing import Settings, StoredTake
 from simlog.logger.bridges.assetto.udp import UdpReader
 from support.fuzzing import fuzz, mutate
 from support.game_folder import SETTINGS
+from support.game_storing import SessionRecorder
 
 SEPARATOR = b"<next>"
 
@@ -27,17 +27,16 @@ def recording(via, play):
     """`play(feed, parts, folder)` feeds a reader. What it read is stored and read back."""
 
     def read(data, folder):
-        feed = Feed()
+        feed = GameState()
         with patch("time.sleep"):
             play(feed, data.split(SEPARATOR), folder)
-        for buffer in filter(lambda buffer: buffer.rows, feed.takes):
-            settings = Settings(folder / "logs", via, None, 300, {}, None, {})
-            run = StoredTake(buffer, settings).close("complete")
+        for buffer in filter(lambda buffer: buffer.rows, feed.buffers):
+            run = SessionRecorder(buffer, folder / "logs", via, lock_deg=300).close("complete")
             # A dozen steps cannot hold minutes of driving, or lose more than that would.
             assert 0 <= run.stream(next(iter(buffer.layouts)))["t_sim_ns"].max() < 300e9
             assert all((info.lost or 0) < 100_000 for info in run.manifest.streams.values())
             run.channels()
-        return len(feed.takes)
+        return len(feed.buffers)
 
     return read
 

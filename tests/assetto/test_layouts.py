@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simlog.logger.bridges.assetto import layouts, simlog_telemetry
-from simlog.logger.bridges.assetto.feed import Feed, Session
-from simlog.logger.bridges.assetto.storing import Settings, StoredTake
+from simlog.logger.bridges.assetto.feed import GameState, Session
 from simlog.logger.bridges.assetto.udp import UdpReader
 from support.game import PLAYER, packed, static_page
+from support.game_storing import SessionRecorder
 
 
 @pytest.mark.parametrize(
@@ -80,12 +80,11 @@ def test_a_real_udp_packet_decodes_field_for_field(samples):
 
 
 def _stored(logs, feed, via):
-    stored = StoredTake(feed.takes[0], Settings(logs, via, None, None, {}, None, {}))
-    return stored.close("complete")
+    return SessionRecorder(feed.buffers[0], logs, via).close("complete")
 
 
 def _physics_run(logs, pages):
-    feed = Feed()
+    feed = GameState()
     feed.begin(Session("ac", "car", "track", ""), dict(layouts.PAGES["ac"]), counted=True)
     for number, page in enumerate(pages):
         feed.step("physics", page, number, 10**8, 0, (0, 0))
@@ -131,7 +130,7 @@ def test_real_attitude_has_iso_signs(samples, logs):
 
 def test_a_real_udp_lap_turns_once_to_the_left(samples, logs, make_game):
     lap = np.loadtxt(samples / "assetto/imola_lap.tsv", skiprows=1)
-    game, feed = make_game(), Feed()
+    game, feed = make_game(), GameState()
     reader = UdpReader(feed, "127.0.0.1", game.port)
     game.car_packet = lambda: b""
     while not game.clients:

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import simlog
-from simlog.logger.bridges.assetto.feed import Moment
+from simlog.logger.bridges.assetto.feed import StepStamp
 from simlog.logger.bridges.assetto.ini import read_ini
 from simlog.trainers.closed_loop.race_monitor import RaceMonitor
 from support.game import Game, follow_track
@@ -168,7 +168,7 @@ def test_race_monitor_waits_out_the_start_lights_and_counts_a_stop_once():
     monitor = RaceMonitor()
     graphics = {"completedLaps": 3, "iLastTime": 0, "distanceTraveled": 0.0}
     for second, kph in enumerate([0] * 10 + [50] + [0] * 10):
-        now = Moment(second * 10**9, 0, 0, 1, None, 0)
+        now = StepStamp(second * 10**9, 0, 0, 1, None, 0)
         monitor.update(now, {"speedKmh": kph, "numberOfTyresOut": 3}, graphics)
     assert [(event["cause"], event["time_s"]) for event in monitor.events] == [("stopped", 13)]
     assert monitor.needs_reset and not monitor.lap_times_s

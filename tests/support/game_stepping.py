@@ -4,22 +4,22 @@ import math
 
 import pytest
 
-from simlog.logger.bridges.assetto.feed import Feed
-from simlog.logger.bridges.assetto.storing import Settings, StoredTake
+from simlog.logger.bridges.assetto.feed import GameState
 from support.game import PLAYER
+from support.game_storing import SessionRecorder
 
 
 class SteppedReader:
     def __init__(self, logs, via, make_reader, lock_deg=None):
-        self.feed = Feed()
+        self.feed = GameState()
         self._reader = make_reader(self.feed)
         self.poll = self._reader.poll
-        self._settings = Settings(logs, via, None, lock_deg, {}, None, {})
+        self._options = {"logs": logs, "via": via, "lock_deg": lock_deg}
 
     def runs(self):
         self._reader.close()
-        buffers = [buffer for buffer in self.feed.takes if buffer.rows]
-        return [StoredTake(buffer, self._settings).close("complete") for buffer in buffers]
+        buffers = [buffer for buffer in self.feed.buffers if buffer.rows]
+        return [SessionRecorder(buffer, **self._options).close("complete") for buffer in buffers]
 
 
 def drive(game, reader, steps):

@@ -13,10 +13,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from simlog.logger.bridges.assetto.feed import WAITING, Moment, now_ns
+from simlog.logger.bridges.assetto.feed import WAITING, StepStamp, now_ns
 from simlog.logger.bridges.assetto.frames import Frames
 from simlog.logger.bridges.assetto.install import find_game
-from simlog.logger.bridges.assetto.layouts import Layout
+from simlog.logger.bridges.assetto.layouts import StructLayout
 from simlog.logger.bridges.assetto.pages import Pages
 from simlog.logger.bridges.assetto.recorder import AcRecorder
 from simlog.logger.bridges.assetto.steering_lock import LockFit
@@ -41,7 +41,7 @@ _VJOY_DEVICES = 16
 _GAME_CLOSED_S = 10.0  # Without telemetry for this long, the game has closed.
 
 
-class _PredictionLayout(Layout):
+class _PredictionLayout(StructLayout):
     """Lets the recorder store predictions beside its own streams, on its own clocks."""
 
     def __init__(self, predictions: PredictionLog) -> None:
@@ -64,7 +64,7 @@ class _GameLoop:
     def __post_init__(self) -> None:
         self.monitor = RaceMonitor()
         self.notes: list[str] = []
-        self._frames: queue.SimpleQueue[tuple[Moment, bytes]] = queue.SimpleQueue()
+        self._frames: queue.SimpleQueue[tuple[StepStamp, bytes]] = queue.SimpleQueue()
         self._stale_s = _STALE_PERIODS / self.runner.policy.rate_hz + _STALE_S
 
     @property
@@ -113,13 +113,13 @@ class _GameLoop:
         feed, monitor, joystick = self.recorder.feed, self.monitor, self.joystick
         policy, predictions = self.runner.policy, self.runner.predictions
         assert feed.latest is not None
-        take = feed.latest.take
-        take.layouts[PREDICTIONS] = _PredictionLayout(predictions)
+        buffer = feed.latest.buffer
+        buffer.layouts[PREDICTIONS] = _PredictionLayout(predictions)
         feed.on_frame = lambda moment, image: self._frames.put((moment, image))
         last_frame_s = time.monotonic()
         while not (self.stopped or done()):
             frame, latest = self._newest_frame(), feed.latest
-            if latest is None or latest.take is not take:
+            if latest is None or latest.buffer is not buffer:
                 self.notes.append("The drive ended because the car or the track changed.")
                 return
             physics = pages.values("physics")
@@ -149,9 +149,9 @@ class _GameLoop:
                 joystick.set(axis, *predicted[1:], self._stale_s - age_ns / 1e9)
             elif not joystick and lock:
                 true = Controls(-physics["steerAngle"] * lock, physics["gas"], physics["brake"])
-            take.add(PREDICTIONS, moment, predictions.add(predicted, true, age_ns))
+            buffer.add(PREDICTIONS, moment, predictions.add(predicted, true, age_ns))
 
-    def _newest_frame(self) -> tuple[Moment, bytes] | None:
+    def _newest_frame(self) -> tuple[StepStamp, bytes] | None:
         """A model that is slower than the camera skips frames, and never falls behind."""
         frame = None
         with suppress(queue.Empty):

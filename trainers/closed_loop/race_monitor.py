@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from simlog.logger.bridges.assetto.feed import Moment
+from simlog.logger.bridges.assetto.feed import StepStamp
 
 _STILL_KPH, _STILL_S = 1.8, 2.0  # A car that is slower than this for this long has stopped.
 _START_S = 20.0  # Before the car has first moved, the start lights may be holding it.
@@ -21,7 +21,7 @@ class RaceMonitor:
         self._stopped_at_s = 0.0
         self._slowed = False
 
-    def update(self, moment: Moment, physics: dict[str, Any], graphics: dict[str, Any]) -> str:
+    def update(self, moment: StepStamp, physics: dict[str, Any], graphics: dict[str, Any]) -> str:
         """Returns a message for the user when the car needs an intervention, or rejoins."""
         time_s, speed, message = moment.t_sim_ns / 1e9, physics["speedKmh"], ""
         off_track = physics["numberOfTyresOut"] >= _WHEELS

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from simlog.logger.bridges.ros2.discovery import Discovery
-from simlog.logger.bridges.ros2.node import message_class, qos_profile, ros_node
-from simlog.logger.bridges.ros2.recorder import spin
+from simlog.logger.bridges.ros2.node import message_class, qos_profile, ros_node, spin
 from simlog.logger.bridges.ros2.selection import TOPIC_NAME, Selection
 from simlog.logger.bridges.ros2.subscriptions import DEPTH, can_take
 from simlog.logger.bridges.ros2.wall_clock import WallClock
@@ -79,7 +78,7 @@ def estimate_ros2(
         last_discovery, reported = -math.inf, ""
         while not stop.is_set() and (now := time.monotonic()) - began < (duration_s or math.inf):
             if now - last_discovery > _DISCOVERY_S:
-                discovery.look()
+                discovery.poll()
                 last_discovery = now
             pause(_POLL_S)
             for topic, stream in discovery.streams.items():

@@ -4,7 +4,14 @@ import time
 from pathlib import Path
 
 from simlog.logger.bridges.assetto import simlog_telemetry as app
-from simlog.logger.bridges.assetto.feed import MAX_LEAD_NS, STALL_NS, WAITING, Feed, Session, now_ns
+from simlog.logger.bridges.assetto.feed import (
+    MAX_LEAD_NS,
+    STALL_NS,
+    WAITING,
+    GameState,
+    Session,
+    now_ns,
+)
 from simlog.logger.bridges.assetto.layouts import APP_CAR, APP_OPPONENT
 from simlog.logger.bridges.assetto.pages import Page, open_page
 from simlog.schemas.errors import SimlogError
@@ -19,7 +26,7 @@ _LAYOUTS = {"car": APP_CAR, "opponents": APP_OPPONENT}
 class AppReader:
     """Reads the app's samples. Those that were there before it began are stale, and are skipped."""
 
-    def __init__(self, feed: Feed, folder: Path | None) -> None:
+    def __init__(self, feed: GameState, folder: Path | None) -> None:
         self._feed = feed
         self._folder = folder
         self._ring: Page | None = None
@@ -88,7 +95,7 @@ class AppReader:
         if moment := self._feed.step("car", car, now, passed_ns, laps, (x, z)):
             for number in range(min(opponents, app.MAX_OPPONENTS)):
                 start = end + number * APP_OPPONENT.size
-                moment.take.add("opponents", moment, slot[start : start + APP_OPPONENT.size])
+                moment.buffer.add("opponents", moment, slot[start : start + APP_OPPONENT.size])
 
 
 def _header_and_count(ring: Page) -> tuple[bytes, int]:

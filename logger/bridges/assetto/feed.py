@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from simlog.logger.bridges.assetto.layouts import Layout
+from simlog.logger.bridges.assetto.layouts import StructLayout
 from simlog.schemas.errors import SimlogError
 
 WAITING = "waiting for the game"
@@ -60,14 +60,14 @@ class SessionBuffer:
     """One session's rows that are not stored yet, and its losses so far."""
 
     session: Session
-    layouts: dict[str, Layout]
+    layouts: dict[str, StructLayout]
     """The first is the stream that sets the time."""
     losses: dict[str, Counter[str]]
     """By stream and cause. A stream whose losses cannot be counted has no entry."""
     rows: dict[str, deque[tuple[bytes, Any]]] = field(default_factory=dict)
     driven_ns: int = 0
 
-    def add(self, stream: str, moment: "Moment", data: Any) -> None:
+    def add(self, stream: str, moment: "StepStamp", data: Any) -> None:
         waiting = self.rows.get(stream)
         if waiting is None:
             waiting = self.rows[stream] = deque()
@@ -81,16 +81,16 @@ class SessionBuffer:
         self.losses.setdefault(stream, Counter())[cause] += count
 
 
-class Moment(NamedTuple):
+class StepStamp(NamedTuple):
     """The stamp of one physics step, and the buffer that its rows go to."""
 
     t_sim_ns: int
     t_receive_ns: int
     episode: int
     lap: int
-    take: SessionBuffer
+    buffer: SessionBuffer
     live_since_ns: int
-    """When the game last went live. Moments that share it have no pause or restart between."""
+    """When the game last went live. StepStamps that share it have no pause or restart between."""
 
 
 class TelemetryReader(Protocol):
@@ -102,11 +102,11 @@ class TelemetryReader(Protocol):
     def close(self) -> None: ...
 
 
-class Feed:
+class GameState:
     """One reader's thread writes to it. Other threads only read, or add rows to a buffer."""
 
     def __init__(self) -> None:
-        self.takes: deque[SessionBuffer] = deque()
+        self.buffers: deque[SessionBuffer] = deque()
         """A buffer for each session that is not sealed yet, oldest first."""
         self.state = WAITING
         """Why nothing is being recorded, or empty."""
@@ -114,22 +114,22 @@ class Feed:
         """What the user must fix to end that state, if the reader knows."""
         self.held = False
         """While it is set, driving is followed but not recorded."""
-        self.latest: Moment | None = None
-        self.on_frame: Callable[[Moment, bytes], None] | None = None
+        self.latest: StepStamp | None = None
+        self.on_frame: Callable[[StepStamp, bytes], None] | None = None
         """Called with each frame that is kept, in the capturing thread."""
         self._buffer: SessionBuffer | None = None
-        self._recent: deque[Moment] = deque(maxlen=_RECENT_STEPS)
+        self._recent: deque[StepStamp] = deque(maxlen=_RECENT_STEPS)
         self._position = (0.0, 0.0)
         self._restart = False
 
-    def begin(self, session: Session, layouts: dict[str, Layout], counted: bool) -> None:
+    def begin(self, session: Session, layouts: dict[str, StructLayout], counted: bool) -> None:
         """Set the session of the next steps. `counted` says whether missed steps can be counted."""
         if self._buffer is None or self._buffer.session != session:
             main_stream = next(iter(layouts))
             self._buffer = SessionBuffer(
                 session, layouts, {main_stream: Counter()} if counted else {}
             )
-            self.takes.append(self._buffer)
+            self.buffers.append(self._buffer)
             self.latest = None
 
     def interrupt(self, state: str, obstacle: SimlogError | None = None) -> None:
@@ -151,7 +151,7 @@ class Feed:
         passed_ns: int,
         laps_done: int,
         position: tuple[float, float],
-    ) -> Moment | None:
+    ) -> StepStamp | None:
         """Add a row `passed_ns` of driving after the last. None while the feed is held."""
         buffer, last = self._buffer, self.latest
         assert buffer is not None
@@ -173,7 +173,7 @@ class Feed:
             else:
                 buffer.driven_ns += passed_ns
                 since = received_ns if self.state else since
-        moment = Moment(time_ns, received_ns, episode, lap, buffer, since)
+        moment = StepStamp(time_ns, received_ns, episode, lap, buffer, since)
         buffer.add(stream, moment, data)
         self._recent.append(moment)
         self.latest, self._restart, self.state, self.obstacle = moment, False, "", None
@@ -181,7 +181,7 @@ class Feed:
             self._position = position
         return moment
 
-    def around(self, start_ns: int, end_ns: int) -> list[Moment]:
+    def around(self, start_ns: int, end_ns: int) -> list[StepStamp]:
         """The steps from just before `start_ns` to just after `end_ns`, if the game stayed live."""
         recent = list(self._recent)
         first, last = (

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from simlog.logger.bridges.assetto.feed import STALL_NS, Feed, Moment, now_ns
+from simlog.logger.bridges.assetto.feed import STALL_NS, GameState, StepStamp, now_ns
 from simlog.logger.bridges.assetto.window.capture import GameWindow, NotVisibleError, Screenshot
 from simlog.schemas.errors import UsageError
 
@@ -87,7 +87,7 @@ class FrameGrabber:
     """While the game is live, stores a frame in each period, or counts why it could not."""
 
     def __init__(
-        self, feed: Feed, frames: Frames, window: GameWindow, warn: Callable[[str], None]
+        self, feed: GameState, frames: Frames, window: GameWindow, warn: Callable[[str], None]
     ) -> None:
         self._feed, self._frames, self._window, self._warn = feed, frames, window, warn
         self._period_ns = round(1e9 / frames.rate_hz)
@@ -139,12 +139,12 @@ class FrameGrabber:
             moment, label = _interpolate(steps, (shot.start_ns + shot.end_ns) // 2)
             skew = moment.t_receive_ns - label.t_receive_ns
             times = shot.end_ns - shot.start_ns, label.t_sim_ns, label.t_receive_ns, skew
-            moment.take.add(STREAM, moment, (image, "jpeg", *times))
+            moment.buffer.add(STREAM, moment, (image, "jpeg", *times))
             if feed.on_frame:
                 feed.on_frame(moment, image)
 
 
-def _interpolate(steps: list[Moment], captured_ns: int) -> tuple[Moment, Moment]:
+def _interpolate(steps: list[StepStamp], captured_ns: int) -> tuple[StepStamp, StepStamp]:
     """The moment of capture, between two steps, and the nearer of them."""
     before, after = next(pair for pair in pairwise(steps) if pair[1].t_receive_ns >= captured_ns)
     share = (captured_ns - before.t_receive_ns) / (after.t_receive_ns - before.t_receive_ns)

@@ -18,7 +18,7 @@ from simlog.logger.bridges.assetto import simlog_telemetry
 _TYPES = {"i": "<i4", "f": "<f4", "q": "<i8", "b": "u1", "w": "<u2"}
 
 
-class Layout:
+class StructLayout:
     """A little-endian C structure. `ends` holds the characters that end its text."""
 
     def __init__(self, name: str, fields: str, ends: str = "\0") -> None:
@@ -128,16 +128,16 @@ _STATIC = """
     reversedGridPositions:i pitWindowStart:i pitWindowEnd:i
 """
 
-PHYSICS = Layout("ac/physics", _PHYSICS)
-GRAPHICS = Layout(
+PHYSICS = StructLayout("ac/physics", _PHYSICS)
+GRAPHICS = StructLayout(
     "ac/graphics", f"{_GRAPHICS} carCoordinates:f3 penaltyTime:f flag:i {_CONDITIONS}"
 )
-STATIC = Layout("ac/static", _STATIC)
+STATIC = StructLayout("ac/static", _STATIC)
 
-ACC_PHYSICS = Layout("acc/physics", _PHYSICS + _ACC_PHYSICS)
-ACC_GRAPHICS = Layout("acc/graphics", _GRAPHICS + _ACC_GRAPHICS)
-ACC_STATIC = Layout("acc/static", f"{_STATIC} isOnline:i dryTyresName:w33 wetTyresName:w33")
-ACC_GRAPHICS_ROW = Layout("acc/graphics", f"{_GRAPHICS} {_ACC_GRAPHICS} playerCoordinates:f3")
+ACC_PHYSICS = StructLayout("acc/physics", _PHYSICS + _ACC_PHYSICS)
+ACC_GRAPHICS = StructLayout("acc/graphics", _GRAPHICS + _ACC_GRAPHICS)
+ACC_STATIC = StructLayout("acc/static", f"{_STATIC} isOnline:i dryTyresName:w33 wetTyresName:w33")
+ACC_GRAPHICS_ROW = StructLayout("acc/graphics", f"{_GRAPHICS} {_ACC_GRAPHICS} playerCoordinates:f3")
 """The page, followed by the player's own entry of `carCoordinates`."""
 
 PAGES = {
@@ -145,12 +145,12 @@ PAGES = {
     "acc": {"physics": ACC_PHYSICS, "graphics": ACC_GRAPHICS, "static": ACC_STATIC},
 }
 
-HANDSHAKE = Layout(
+HANDSHAKE = StructLayout(
     "ac/HandshakerResponse",
     "carName:w50 _driverName:w50 identifier:i version:i trackName:w50 trackConfig:w50",
     ends="\0%",
 )
-CAR_INFO = Layout(
+CAR_INFO = StructLayout(
     "ac/RTCarInfo",
     """
     _identifier:b4 _size:i speedKmh:f speedMph:f speedMs:f isAbsEnabled:b isAbsInAction:b
@@ -163,8 +163,8 @@ CAR_INFO = Layout(
     """,
 )
 
-APP_CAR = Layout("ac/app/car", simlog_telemetry.CAR)
-APP_OPPONENT = Layout("ac/app/opponent", simlog_telemetry.OPPONENT)
+APP_CAR = StructLayout("ac/app/car", simlog_telemetry.CAR)
+APP_OPPONENT = StructLayout("ac/app/opponent", simlog_telemetry.OPPONENT)
 
-STAMP = Layout("stamp", "t_sim_ns:q t_receive_ns:q episode:i lap:i")
+STAMP = StructLayout("stamp", "t_sim_ns:q t_receive_ns:q episode:i lap:i")
 """What simlog adds to every row."""

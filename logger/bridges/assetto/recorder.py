@@ -10,7 +10,7 @@ from simlog.logger.bridges.assetto.layouts import PAGES
 from simlog.logger.bridges.assetto.pages import pages_folder
 from simlog.logger.bridges.assetto.source import REMEDIES, GameSource
 from simlog.logger.bridges.assetto.steering_lock import MAX_LOCK_DEG, MIN_LOCK_DEG, LockFit
-from simlog.logger.bridges.assetto.storing import PART_BYTES, Settings
+from simlog.logger.bridges.assetto.storing import PART_BYTES, GameOptions
 from simlog.logger.bridges.assetto.udp import HOST, PORT
 from simlog.logger.bridges.assetto.win32 import on_window_close
 from simlog.logger.bridges.recording import LiveRecorder
@@ -63,17 +63,12 @@ class AcRecorder(LiveRecorder):
             raise UsageError("only UDP reaches another machine.", "Add --via udp.")
         if frames is True:
             frames = Frames()
-        settings = Settings(
-            Path(logs),
-            via,
-            frames or None,
-            lock_deg,
-            {} if lock_fits is None else lock_fits,
-            mapping,
-            tags,
-            dict(details or {}),
+        fits = {} if lock_fits is None else lock_fits
+        folder = pages_folder(pages)
+        options = GameOptions(
+            via, frames or None, lock_deg, fits, folder, layout, (host, port), dict(details or {})
         )
-        source = GameSource(settings, pages_folder(pages), layout, (host, port))
+        source = GameSource(options)
         self.feed = source.feed
         """`feed.state` says why nothing is being recorded, and `feed.latest` is the last step."""
         super().__init__(

@@ -10,9 +10,9 @@ from simlog.logger.bridges.assetto.feed import (
     MAX_LEAD_NS,
     STALL_NS,
     WAITING,
-    Feed,
-    Moment,
+    GameState,
     Session,
+    StepStamp,
     lap_number,
     now_ns,
 )
@@ -107,7 +107,7 @@ class PageWatcher(Generic[Stamp]):
 class SharedMemory:
     """Reads `acpmf_physics`, `acpmf_graphics` and `acpmf_static`."""
 
-    def __init__(self, feed: Feed, folder: Path | None, layout: str | None) -> None:
+    def __init__(self, feed: GameState, folder: Path | None, layout: str | None) -> None:
         self._feed = feed
         self._folder = folder
         self._layout = layout
@@ -163,7 +163,7 @@ class SharedMemory:
 
     def _watch(self, pages: Pages) -> None:
         self._physics: PageWatcher[int] = PageWatcher(pages.reader("physics"))
-        self._graphics: PageWatcher[tuple[Moment, int]] = PageWatcher(pages.reader("graphics"))
+        self._graphics: PageWatcher[tuple[StepStamp, int]] = PageWatcher(pages.reader("graphics"))
 
     def _check_session(self, pages: Pages) -> bool:
         """Whether the pages are still being read in the right layout."""
@@ -215,20 +215,20 @@ class SharedMemory:
         moment = feed.step("physics", data, received, passed_ns, laps, (x, z))
         if moment and self._static_due:
             self._static_due = False
-            moment.take.add("static", moment, self._static)
+            moment.buffer.add("static", moment, self._static)
 
-    def _add_graphics(self, data: bytes, stamp: tuple[Moment, int]) -> None:
+    def _add_graphics(self, data: bytes, stamp: tuple[StepStamp, int]) -> None:
         moment, received = stamp
         status, _, laps = _STATE.unpack_from(data)
         latest = self._feed.latest
         # It may show the new position of a restart that physics reported only afterwards.
         if status != LIVE or latest is None or latest.live_since_ns != moment.live_since_ns:
             return
-        if moment.take.session.game == "acc":
+        if moment.buffer.session.game == "acc":
             *cars, player = _CARS.unpack_from(data)
             start = ACC_GRAPHICS.offset("carCoordinates")
             start += _POSITION_BYTES * cars.index(player) if player in cars else 0
             data += data[start : start + _POSITION_BYTES]
-        moment.take.add(
+        moment.buffer.add(
             "graphics", moment._replace(t_receive_ns=received, lap=lap_number(laps)), data
         )

@@ -8,17 +8,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import pyarrow as pa
 
 from simlog.logger.bridges.assetto.app_ring import AppReader
-from simlog.logger.bridges.assetto.feed import Feed, TelemetryReader
+from simlog.logger.bridges.assetto.feed import GameState, TelemetryReader
 from simlog.logger.bridges.assetto.frames import FrameGrabber, Frames, encode
 from simlog.logger.bridges.assetto.layouts import GRAPHICS
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.steering_lock import LockMeter
-from simlog.logger.bridges.assetto.storing import SOURCE, SessionSource, Settings
+from simlog.logger.bridges.assetto.storing import SOURCE, GameOptions, SessionSource
 from simlog.logger.bridges.assetto.udp import UdpReader
 from simlog.logger.bridges.assetto.win32 import raise_thread_priority, unattended_mode
 from simlog.logger.bridges.assetto.window import open_window
@@ -34,20 +33,15 @@ REMEDIES = {
 
 
 class GameSource(Source):
-    """`folder` holds the pages as files, `layout` overrides their detection, `address` is UDP's."""
-
-    def __init__(
-        self, settings: Settings, folder: Path | None, layout: str | None, address: tuple[str, int]
-    ) -> None:
-        self.feed = Feed()
-        self._settings, self._folder, self._layout = settings, folder, layout
-        self._address = address
+    def __init__(self, options: GameOptions) -> None:
+        self.feed = GameState()
+        self._options = options
         self._session: SessionSource | None = None
         self._warnings: dict[str, None] = {}
 
     @contextmanager
     def open(self) -> Iterator[list[Task]]:
-        settings, feed = self._settings, self.feed
+        options, feed = self._options, self.feed
         with ExitStack() as resources:
             resources.enter_context(unattended_mode())
             reader = resources.enter_context(closing(self._open_reader()))
@@ -58,14 +52,14 @@ class GameSource(Source):
                 reader.poll()
 
             tasks: list[Task] = [poll_telemetry]
-            if isinstance(reader, SharedMemory) and settings.lock_deg is None:
-                meter = LockMeter(feed, reader, *self._address, settings.lock_fits)
+            if isinstance(reader, SharedMemory) and options.lock_deg is None:
+                meter = LockMeter(feed, reader, *options.address, options.lock_fits)
                 tasks.append(resources.enter_context(closing(meter)).poll)
-            if settings.frames is not None:
-                window = open_window(settings.frames.through_overlays)
+            if options.frames is not None:
+                window = open_window(options.frames.through_overlays)
                 resources.callback(window.close)
-                tasks.append(FrameGrabber(feed, settings.frames, window, self._warn).poll)
-            _warm_up(settings.frames)
+                tasks.append(FrameGrabber(feed, options.frames, window, self._warn).poll)
+            _warm_up(options.frames)
             yield tasks
         if self._session is not None:
             self._session.ended = True
@@ -77,11 +71,11 @@ class GameSource(Source):
         return replace(info, warnings=list(self._warnings), idle_reason=idle_reason, quiet=quiet)
 
     def read(self) -> Iterator[Batch | EndOfRun]:
-        buffers = self.feed.takes
+        buffers = self.feed.buffers
         while buffers:
             ended = len(buffers) > 1  # Checked first, so that no row is added after the last read.
             if self._session is None:
-                self._session = SessionSource(buffers[0], self._settings)
+                self._session = SessionSource(buffers[0], self._options)
             yield from self._session.read()
             if not ended:
                 return
@@ -92,18 +86,19 @@ class GameSource(Source):
 
     def no_data_error(self) -> SimlogError:
         obstacle = self.feed.obstacle
-        remedy = obstacle.remedy if obstacle else REMEDIES[self._settings.via]
+        remedy = obstacle.remedy if obstacle else REMEDIES[self._options.via]
         return SimlogError(
             f"the game sent no driving, so no run was kept. It ended {self.feed.state}.",
             f"{remedy} `simlog doctor` tries each link.",
         )
 
     def _open_reader(self) -> TelemetryReader:
-        if self._settings.via == "udp":
-            return UdpReader(self.feed, *self._address)
-        if self._settings.via == "app":
-            return AppReader(self.feed, self._folder)
-        return SharedMemory(self.feed, self._folder, self._layout)
+        options = self._options
+        if options.via == "udp":
+            return UdpReader(self.feed, *options.address)
+        if options.via == "app":
+            return AppReader(self.feed, options.folder)
+        return SharedMemory(self.feed, options.folder, options.layout)
 
     def _warn(self, text: str) -> None:
         if len(self._warnings) < _MAX_WARNINGS:

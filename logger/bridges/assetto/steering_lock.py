@@ -5,7 +5,7 @@ import time
 from collections import deque
 from statistics import median
 
-from simlog.logger.bridges.assetto.feed import Feed
+from simlog.logger.bridges.assetto.feed import GameState
 from simlog.logger.bridges.assetto.layouts import CAR_INFO
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.udp import UdpClient
@@ -49,7 +49,7 @@ class LockMeter:
     """Listens to UDP only while the pages are live and their car is not yet measured."""
 
     def __init__(
-        self, feed: Feed, pages: SharedMemory, host: str, port: int, fits: dict[str, LockFit]
+        self, feed: GameState, pages: SharedMemory, host: str, port: int, fits: dict[str, LockFit]
     ) -> None:
         self._feed, self._pages, self._fits = feed, pages, fits
         self._client = UdpClient(host, port)
@@ -57,10 +57,10 @@ class LockMeter:
 
     def poll(self) -> None:
         latest = self._feed.latest
-        if latest is None or self._feed.state or latest.take.session.game != "ac":
+        if latest is None or self._feed.state or latest.buffer.session.game != "ac":
             time.sleep(_IDLE_S)
             return
-        car = latest.take.session.car
+        car = latest.buffer.session.car
         fit = self._fits.setdefault(car, LockFit())
         if fit.settled:
             if self._client.session is not None:

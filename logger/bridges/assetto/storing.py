@@ -1,6 +1,6 @@
 """One session of the game as batches, with its tags, losses and mapping."""
 
-from collections import Counter, abc
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,11 +14,9 @@ from simlog.logger.bridges.assetto.frames import STREAM, Frames, frame_columns
 from simlog.logger.bridges.assetto.layouts import STAMP
 from simlog.logger.bridges.assetto.mappings import mapping_for
 from simlog.logger.bridges.assetto.steering_lock import LockFit
-from simlog.logger.bridges.recording import LiveRecorder
+from simlog.logger.bridges.assetto.udp import HOST, PORT
 from simlog.logger.bridges.source import Batch, Source, SourceInfo
-from simlog.logger.runs.run import Run
-from simlog.schemas.mapping import MappingLike
-from simlog.schemas.run import Losses, Status, StreamInfo
+from simlog.schemas.run import Losses, StreamInfo
 
 SOURCE = "ac"
 PART_BYTES = 16 * 2**20
@@ -32,16 +30,17 @@ _WHY_NO_LOCK = {
 
 
 @dataclass(frozen=True)
-class Settings:
+class GameOptions:
     """The arguments of `AcRecorder` that apply to every session."""
 
-    logs: Path
     via: str
-    frames: Frames | None
-    lock_deg: float | None
-    lock_fits: dict[str, LockFit]
-    mapping: MappingLike | None
-    tags: abc.Mapping[str, object] | None
+    frames: Frames | None = None
+    lock_deg: float | None = None
+    lock_fits: dict[str, LockFit] = field(default_factory=dict)
+    folder: Path | None = None
+    """Holds the pages as files. None means Windows' named mappings."""
+    layout: str | None = None
+    address: tuple[str, int] = (HOST, PORT)
     details: dict[str, Any] = field(default_factory=dict)
 
 
@@ -50,8 +49,8 @@ class SessionSource(Source):
 
     period_s = None
 
-    def __init__(self, buffer: SessionBuffer, settings: Settings) -> None:
-        self._buffer, self._settings = buffer, settings
+    def __init__(self, buffer: SessionBuffer, options: GameOptions) -> None:
+        self._buffer, self._options = buffer, options
         self.ended = False
         """Once it is set, the description includes notes on what the run lacks."""
         self._has_frames = False
@@ -61,7 +60,7 @@ class SessionSource(Source):
         self._tags: dict[str, object] = {"game": session.game}
         self._tags |= {tag: name for tag, name in names.items() if name.strip()}
         self._required_streams = [next(iter(buffer.layouts))]
-        if settings.frames is not None:
+        if options.frames is not None:
             self._tags["view"] = "unknown"
             self._required_streams.append(STREAM)
             buffer.losses.setdefault(STREAM, Counter())
@@ -79,10 +78,10 @@ class SessionSource(Source):
                 remaining -= count
 
     def describe(self) -> SourceInfo:
-        settings, session = self._settings, self._buffer.session
-        fit = settings.lock_fits.get(session.car)
-        lock_deg = settings.lock_deg or (fit.lock_deg if fit else None)
-        details = {"via": settings.via, **settings.details}
+        options, session = self._options, self._buffer.session
+        fit = options.lock_fits.get(session.car)
+        lock_deg = options.lock_deg or (fit.lock_deg if fit else None)
+        details = {"via": options.via, **options.details}
         if lock_deg:
             details["steering_lock_deg"] = lock_deg
         streams = [*self._required_streams, *self._buffer.rows]
@@ -91,13 +90,13 @@ class SessionSource(Source):
             simulated=True,
             tags=self._tags,
             streams={stream: self._stream_info(stream) for stream in streams},
-            mapping=self._mapping_for(settings.via, session.game, lock_deg, self._has_frames),
+            mapping=self._mapping_for(options.via, session.game, lock_deg, self._has_frames),
             details=details,
             notes=self._final_notes(lock_deg) if self.ended else (),
         )
 
     def _stream_info(self, stream: str) -> StreamInfo:
-        causes, frames = self._buffer.losses.get(stream), self._settings.frames
+        causes, frames = self._buffer.losses.get(stream), self._options.frames
         losses = None if causes is None else Losses(causes=dict(causes))
         if stream != STREAM or frames is None:
             return StreamInfo(type=self._buffer.layouts[stream].name, losses=losses)
@@ -107,27 +106,13 @@ class SessionSource(Source):
 
     def _final_notes(self, lock_deg: float | None) -> list[str]:
         notes, game = [], self._buffer.session.game
-        if self._settings.via == "shm" and lock_deg is None:
+        if self._options.via == "shm" and lock_deg is None:
             notes.append(
                 f"The steering lock was not measured, as {_WHY_NO_LOCK[game]}. "
                 "The run has steering_input but no steering_wheel_angle: give --lock."
             )
-        if self._settings.frames is not None and not self._has_frames:
+        if self._options.frames is not None and not self._has_frames:
             notes.append("No frame was captured. `simlog doctor capture` says why.")
         if game == "acc":
             notes.append("Signs are Assetto Corsa's, unchecked for Competizione.")
         return notes
-
-
-class StoredTake(LiveRecorder):
-    """Records one session whose buffer the caller fills and flushes, as a benchmark does."""
-
-    def __init__(self, buffer: SessionBuffer, settings: Settings) -> None:
-        self._session = SessionSource(buffer, settings)
-        logs, mapping, tags = settings.logs, settings.mapping, settings.tags
-        super().__init__(self._session, logs, mapping=mapping, tags=tags, part_bytes=PART_BYTES)
-        self.start()
-
-    def close(self, status: Status) -> Run:
-        self._session.ended = True
-        return self.stop(status)[0]

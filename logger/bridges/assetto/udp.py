@@ -5,7 +5,7 @@ import struct
 import time
 from contextlib import suppress
 
-from simlog.logger.bridges.assetto.feed import STALL_NS, WAITING, Feed, Session, now_ns
+from simlog.logger.bridges.assetto.feed import STALL_NS, WAITING, GameState, Session, now_ns
 from simlog.logger.bridges.assetto.layouts import CAR_INFO, HANDSHAKE
 from simlog.schemas.errors import SimlogError, UsageError
 
@@ -84,7 +84,7 @@ class UdpClient:
 class UdpReader:
     """Reads UDP. Packets have no stamp or number, so the lap timer is their clock when it runs."""
 
-    def __init__(self, feed: Feed, host: str, port: int) -> None:
+    def __init__(self, feed: GameState, host: str, port: int) -> None:
         self._feed = feed
         self._client = UdpClient(host, port)
         self._session: Session | None = None

@@ -43,7 +43,7 @@ class Discovery:
         self._publisher_counts: dict[str, int] = {}
         self._recounted_at = 0.0
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Poll the graph. Listing a topic's publishers is slow, so it waits for a new count."""
         recount_s = max(_RECOUNT_S, len(self._publisher_counts) / _RECOUNTS_PER_S)
         if time.monotonic() - self._recounted_at > recount_s:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from simlog.logger.bridges.recording import LiveRecorder
-from simlog.logger.bridges.ros2.node import spin as spin
 from simlog.logger.bridges.ros2.source import TopicSource
 from simlog.logger.bridges.watching import RecordingStatus, wait_until
 from simlog.logger.runs.run import Run

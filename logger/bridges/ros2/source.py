@@ -132,7 +132,7 @@ class TopicSource(Source):
             return
         before_s = time.thread_time()
         with never_compiling():  # A new image topic decodes a message to warm up.
-            self.discovery.look()
+            self.discovery.poll()
         cpu_s = time.thread_time() - before_s
         if self.discovery.settled():
             wait_s = min(max(cpu_s / _GRAPH_CPU_SHARE, _MIN_GRAPH_POLL_S), _MAX_GRAPH_POLL_S)

@@ -209,7 +209,7 @@ class AssettoCorsa(Simulator):
 
 def _driven_s(recorder: AcRecorder) -> float:
     latest = recorder.feed.latest
-    return latest.take.driven_ns / 1e9 if latest else 0.0
+    return latest.buffer.driven_ns / 1e9 if latest else 0.0
 
 
 def _check_loaded(race: Race, static: dict[str, Any]) -> None:
