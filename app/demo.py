@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simlog.logger.dataset.build import PRESETS, build_dataset
+from simlog.logger.dataset.folder import add_checksums
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.fs.atomic import disk_errors, replacing
 from simlog.logger.fs.outputs import refuse_loss
@@ -53,6 +54,7 @@ def run_demo(
     dataset = build_dataset(recipe, out=out, logs=logs, force=force, progress=progress)
     with disk_errors(picture), replacing(picture) as temporary:
         _draw(dataset, temporary)
+        add_checksums(out, {picture.name: temporary})
     return Demo(logs, sweep, dataset, picture)
 
 

@@ -85,10 +85,8 @@ class DatasetManifest(Versioned):
     recipe: dict[str, JsonValue]
     runs: list[DatasetRun]
     left_out: list[LeftOut]
-    file_crcs: dict[str, int] = Field(default_factory=dict)
-    """The CRC-32 of each other file as it was written, by which a build knows an edited one."""
-    card_crc: int | None = Field(default=None, exclude=True)
-    """simlog 0.1 stored the CRC-32 of README.md alone."""
+    card_crc: int | None = None
+    """The CRC-32 of README.md as it was written."""
 
     @field_validator("splits")
     @classmethod

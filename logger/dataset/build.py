@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from simlog.logger.dataset.card import dropped_rows, write_card
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET, write_contact_sheet
-from simlog.logger.dataset.folder import CARD, file_crc, replacing_dataset
+from simlog.logger.dataset.folder import CARD, file_crc, refuse_dataset_loss, replacing_dataset
 from simlog.logger.dataset.gather import Spool, prepare_all
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.dataset.noise import sensor_error
 from simlog.logger.dataset.plan import DatasetPlan, make_plan, select_runs
-from simlog.logger.dataset.prepare import CHANNEL_BIT, ResampledRows
+from simlog.logger.dataset.prepare import CHANNEL_BIT, Damage, ResampledRows
 from simlog.logger.dataset.selection import BuildLog
 from simlog.logger.dataset.splits import SplitUnit, cut_by_time, guard_rows
 from simlog.logger.dataset.statistics import histograms
@@ -57,7 +57,7 @@ def build_dataset(
     `recipe` is a TOML file, a preset's name or a dict; `rate` (rows a second) and `channels`
     override it, and `where`, like {"origin": "real"}, overrides its `select.tags`. `cluster` is
     the address of a Dask scheduler to resample on. An earlier dataset in `out` is replaced once
-    the new one is whole; that takes `force` if it was edited, or has a run that `logs` lacks.
+    the new one is whole; that takes `force` if it was edited, or a run of it is damaged or gone.
     A run that cannot be used is left out, with its reason in the result's `manifest.left_out`.
     """
     rules = load(Recipe, {} if recipe is None else recipe, PRESETS)
@@ -82,17 +82,22 @@ def build_dataset(
     else:
         frames = all(run.manifest.mapping.channels.get("frame") for run in runs)
 
-    run_ids = {run.id for run in listing.runs} | listing.damaged.keys()
-    with replacing_dataset(Path(out), run_ids, force) as (folder, scratch):
-        spool, usable = Spool(scratch), []
+    readable = {run.id for run in listing.runs}
+    with replacing_dataset(Path(out)) as (folder, scratch):
+        refuse_dataset_loss(Path(out), readable, force)
+        spool, usable, damaged = Spool(scratch), [], set()
         for index, outcome in enumerate(prepare_all(runs, rules, frames, cluster)):
             if isinstance(outcome, str):
                 log.leave_out(runs[index].id, outcome)
+                if isinstance(outcome, Damage):
+                    damaged.add(runs[index].id)
             else:
                 prepared, rows = outcome
                 spool.put(runs[index].id, rows)
                 usable.append((runs[index], prepared))
             progress("Resampling", index + 1, len(runs))
+        if damaged:
+            refuse_dataset_loss(Path(out), readable - damaged, force)
         plan = make_plan(usable, rules, log)
         writers, entries = _write_rows(folder, plan, spool, rules, progress)
         _write_description(folder, plan, writers, entries, rules, log)
@@ -242,8 +247,7 @@ def _write_description(
     if "frame" in plan.channels and train.rows:
         write_contact_sheet(folder / CONTACT_SHEET, files, train.rows, plan.channels)
     (folder / CARD).write_bytes(write_card(manifest, statistics, counts).encode())
-    written = sorted(path for path in folder.rglob("*") if path.is_file())
-    manifest.file_crcs = {path.relative_to(folder).as_posix(): file_crc(path) for path in written}
+    manifest.card_crc = file_crc(folder / CARD)
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
 
 

@@ -1,24 +1,29 @@
 """A dataset's folder, which one build at a time replaces as a whole."""
 
+import json
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from pydantic import TypeAdapter
 from zlib_ng import zlib_ng
 
 from simlog.logger.fs import swap
-from simlog.logger.fs.atomic import disk_errors, sync_tree
+from simlog.logger.fs.atomic import disk_errors, replacing, sync_tree
 from simlog.logger.fs.locks import name_lock, scratch_folder
 from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
 from simlog.schemas.dataset import MANIFEST, DatasetManifest, is_dataset
 from simlog.schemas.errors import SimlogError
 
 CARD = "README.md"
-_OURS = (
+CHECKSUMS = "checksums.json"
+_BUILT = (
     r"dataset\.json|README\.md|contact-sheet\.jpg|overview\.png|"
-    r"(train|validation|test)/part-\d+\.parquet|cache/.*"
+    r"(train|validation|test)/part-\d+\.parquet"
 )
+_OURS = rf"{_BUILT}|checksums\.json|cache/.*"
 
 
 def finish_swap(out: Path) -> None:
@@ -34,26 +39,51 @@ def file_crc(path: Path) -> int:
     return crc
 
 
-def _loss(folder: Path, runs: Collection[str]) -> str | None:
+def add_checksums(folder: Path, files: Mapping[str, Path]) -> None:
+    """Record the CRC-32 of files that simlog wrote, by their names in the dataset."""
+    crcs = (_checksums(folder) or {}) | {name: file_crc(path) for name, path in files.items()}
+    with replacing(folder / CHECKSUMS) as temporary:
+        temporary.write_bytes(json.dumps(crcs, indent=1).encode() + b"\n")
+
+
+def _checksums(folder: Path) -> dict[str, int] | None:
+    path = folder / CHECKSUMS
+    return TypeAdapter(dict[str, int]).validate_json(path.read_bytes()) if path.exists() else None
+
+
+def _built_files(folder: Path) -> dict[str, Path]:
+    paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
+    return {name: path for name, path in paths.items() if re.fullmatch(_BUILT, name)}
+
+
+def _loss(folder: Path, readable_runs: Collection[str]) -> str | None:
     """What the dataset in `folder` has that a build from these runs could not give again."""
     try:
         earlier = DatasetManifest.model_validate_json((folder / MANIFEST).read_bytes())
+        crcs = _checksums(folder)
     except (OSError, ValueError):
-        return f"holds a dataset whose {MANIFEST} cannot be read"
-    if gone := [run.id for run in earlier.runs if run.id not in runs]:
-        return f"holds rows of run {gone[0]}, which the logs folder lacks"
-    for name, crc in ({CARD: earlier.card_crc} | earlier.file_crcs).items():
-        if crc is not None and (folder / name).is_file() and file_crc(folder / name) != crc:
+        return f"holds a dataset whose {MANIFEST} or {CHECKSUMS} cannot be read"
+    if gone := [run.id for run in earlier.runs if run.id not in readable_runs]:
+        return f"holds rows of run {gone[0]}, which is damaged or missing in the logs folder"
+    files = _built_files(folder)
+    if crcs is None:  # Optional in format 1, which then has the card's checksum at most.
+        crcs = {} if earlier.card_crc is None else {CARD: earlier.card_crc}
+        files = {name: path for name, path in files.items() if name in crcs}
+    for name, path in files.items():
+        if not path.is_file() or file_crc(path) != crcs.get(name):
             return f"holds a dataset whose {name} has changed since it was built"
     return None
 
 
-@contextmanager
-def replacing_dataset(out: Path, runs: Collection[str], force: bool) -> Iterator[tuple[Path, Path]]:
-    """Yield a folder to build in, which becomes `out` on success, and one for scratch files.
+def refuse_dataset_loss(out: Path, readable_runs: Collection[str], force: bool) -> None:
+    """A dataset that is unedited, and that these runs could give again, is no loss."""
+    if not force and is_dataset(out):
+        refuse_loss(out, _loss(out, readable_runs), force)
 
-    `runs` are the ids in the logs folder. A dataset that they could give again is no loss.
-    """
+
+@contextmanager
+def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
+    """Yield a folder to build in, which becomes `out` on success, and one for scratch files."""
     target = out.resolve()
     if target == Path.cwd() or target in Path.cwd().parents:
         raise SimlogError(f"{out} holds the current folder.", "Name a folder of its own in --out.")
@@ -67,10 +97,9 @@ def replacing_dataset(out: Path, runs: Collection[str], force: bool) -> Iterator
             swap.finish_swap(target, _OURS)
             if not is_dataset(target):
                 refuse_foreign_folder(out, "dataset")
-            else:
-                refuse_loss(out, _loss(target, runs), force)
             with scratch_folder(target.parent) as work:
                 (built := work / "dataset").mkdir()
                 yield built, work
+                add_checksums(built, _built_files(built))
                 sync_tree(built)
                 swap.swap(built, target, _OURS)

@@ -81,6 +81,10 @@ class PreparedRun:
     step_ns: float = 0
 
 
+class Damage(str):
+    """Why a run is left out, where the cause is that its files cannot be read."""
+
+
 Outcome = tuple[PreparedRun, ResampledRows] | str
 """A run's description and rows, or why it gives none."""
 
@@ -91,7 +95,7 @@ def prepare(reader: RunReader, recipe: Recipe, frames: bool) -> Outcome:
     except SimlogError as error:
         # No paths: a dataset's bytes do not depend on where its runs lie.
         problem = error.problem.replace(str(reader.folder), reader.manifest.id)
-        return f"damaged: {problem}" if isinstance(error, DamagedRunError) else problem
+        return Damage(f"damaged: {problem}") if isinstance(error, DamagedRunError) else problem
 
 
 def _prepare(reader: RunReader, recipe: Recipe, frames: bool) -> tuple[PreparedRun, ResampledRows]:

@@ -7,8 +7,9 @@ as a dataset or a model, tells `refuse_loss` what replacing that folder would lo
 import filecmp
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors, rename, sync_file, sync_folder
@@ -81,7 +82,9 @@ def _place(staging: Path, folder: Path, force: bool) -> None:
         if len(differing) > 1:
             loss += f" (one of {len(differing):,} such files)"
         refuse_loss(differing[0][1], loss, force)
-    for new, _ in differing:
+    for new, target in differing:
+        with suppress(OSError):  # A private file stays private. Some file systems have no modes.
+            new.chmod(target.stat().st_mode | stat.S_IWUSR)
         sync_file(new)  # A power cut must leave the old file or the new one.
     for new, target in moves:
         target.parent.mkdir(parents=True, exist_ok=True)

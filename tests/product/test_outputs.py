@@ -67,6 +67,13 @@ def test_a_link_is_followed_and_a_folder_is_never_replaced(logs, tmp_path):
         simlog.export_run(run, folder, force=True)
 
 
+def test_a_replaced_file_keeps_its_mode(writers, tmp_path):
+    writers[".csv"](tmp_path, 1, False)
+    (tmp_path / "run.csv").chmod(0o600)
+    writers[".csv"](tmp_path, 2, True)
+    assert (tmp_path / "run.csv").stat().st_mode & 0o777 == 0o600
+
+
 def edit_card(out, logs):
     (out / "README.md").write_text("My own card")
 
@@ -80,14 +87,37 @@ def delete_run(out, logs):
     shutil.rmtree(logs / "first")
 
 
-def edit_card_of_simlog_0_1(out, logs):
-    stored = json.loads((out / "dataset.json").read_bytes())
-    stored["card_crc"] = stored.pop("file_crcs")["README.md"]
-    (out / "dataset.json").write_text(json.dumps(stored))
+def edit_card_without_checksums(out, logs):
+    (out / "checksums.json").unlink()
     edit_card(out, logs)
 
 
-@pytest.mark.parametrize("change", [edit_card, add_column, delete_run, edit_card_of_simlog_0_1])
+def edit_manifest(out, logs):
+    stored = json.loads((out / "dataset.json").read_bytes())
+    (out / "dataset.json").write_text(json.dumps(stored | {"notes": ["Mine"]}))
+
+
+def add_picture(out, logs):
+    (out / "overview.png").write_bytes(b"My own plot")
+
+
+def add_part(out, logs):
+    shutil.copy(out / "train" / "part-00000.parquet", out / "train" / "part-00001.parquet")
+
+
+def damage_manifest_of_run(out, logs):
+    (logs / "first" / "run.json").write_text("{")
+
+
+def damage_rows_of_run(out, logs):
+    (path,) = (logs / "first").rglob("*.parquet")
+    path.write_bytes(bytes(path.stat().st_size))
+
+
+EDITS = [edit_card, edit_card_without_checksums, edit_manifest, add_column, add_picture, add_part]
+
+
+@pytest.mark.parametrize("change", [*EDITS, delete_run, damage_manifest_of_run, damage_rows_of_run])
 def test_a_dataset_is_replaced_only_if_it_can_be_built_again(logs, tmp_path, change):
     store(logs, {"s": drive(0)}, "first")
     out = simlog.build_dataset(out=tmp_path / "set", logs=logs).folder

@@ -18,7 +18,7 @@ def describe(workspace: Workspace, name: str) -> dict[str, Any]:
     dropped: Counter[str] = Counter()
     for run in manifest.runs:
         dropped.update(run.dropped)
-    return manifest.model_dump(mode="json", exclude={"runs", "recipe", "file_crcs"}) | {
+    return manifest.model_dump(mode="json", exclude={"runs", "recipe"}) | {
         "dropped": dropped,
         "sheet": file_stamp(folder / CONTACT_SHEET),
         "shares": [
