@@ -49,11 +49,18 @@ def decode_text(data: bytes, origin: object) -> tuple[str, str]:
     if data.isascii():  # Importing ftfy takes 30 to 40 ms.
         return data.decode(), "utf-8"
     from ftfy import guess_bytes
+    from ftfy.badness import is_bad
 
     try:
-        return guess_bytes(data)
+        text, encoding = guess_bytes(data)
     except UnicodeDecodeError:
         raise not_text_error(origin) from None
+    if not encoding.startswith("utf") and is_bad(text):
+        raise SimlogError(
+            f"{origin}: this is not a text file, or it mixes encodings.",
+            "Save it as UTF-8 text, and check its units and minus signs.",
+        )
+    return text, encoding
 
 
 def not_text_error(origin: object) -> SimlogError:

@@ -121,6 +121,13 @@ def test_a_spreadsheets_legacy_encoding_does_not_change_the_values(encoding, end
     assert values(imported(path, logs, MAPPING)) == TRUTH
 
 
+@pytest.mark.parametrize("header", [b"t,ay [m/s\xb2]", b"t,ay \x80"])
+def test_utf8_under_a_header_in_another_encoding_is_refused(header, tmp_path, logs):
+    (path := tmp_path / "a.csv").write_bytes(header + "\n0,\u22121.5\n1,2\n2,3\n".encode())
+    with pytest.raises(SimlogError, match="mixes encodings"):
+        imported(path, logs)
+
+
 def test_typographic_minus_signs_in_utf8_keep_their_values(tmp_path, logs):
     truth = [round(math.sin(n / 9), 3) for n in range(60)]
     rows = [f"{n / 20:.2f},{60 + n / 4:.2f},{ay:.3f}" for n, ay in enumerate(truth)]
