@@ -129,7 +129,7 @@ class RunManifest(RunHeader):
     """The text that defines each stream's `type`."""
     mapping: Mapping = Field(default_factory=Mapping)
     alternatives: dict[str, list[str]] = Field(default_factory=dict)
-    """For a channel that several fields offer, those that the source's mapping passed over."""
+    """For a channel that several fields offer, those that the source's mapping did not choose."""
     time: TimeBase | None = None
     """The automatic choice, made when the run is sealed. `mapping.time` overrides it."""
     marks: list[Mark] = Field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Commands that make and judge datasets: demo, build-dataset and coverage."""
+"""Commands that build and summarize datasets: demo, build-dataset and coverage."""
 
 from collections import Counter
 from pathlib import Path

@@ -10,7 +10,7 @@ from simlog.logger.bridges.source import Batch, Source, SourceInfo
 from simlog.logger.bridges.watching import TopicStatus
 from simlog.logger.runs.live import LiveRun
 from simlog.logger.runs.run import Run
-from simlog.logger.signals.by_name import holds_frames, map_by_name
+from simlog.logger.signals.by_name import map_by_name
 from simlog.logger.store import parts
 from simlog.schemas.run import RunManifest, Status, StreamInfo
 from simlog.schemas.tags import clean_tags
@@ -98,11 +98,9 @@ class RunWriter:
         if batch.stream not in self._manifest.streams:
             self.refresh()
         with self.live.edit() as manifest:
-            stream = _declare(manifest, batch.stream, batch.info or StreamInfo())
+            _declare(manifest, batch.stream, batch.info or StreamInfo())
             if self._info.mapping is None:
                 map_by_name(manifest, batch.stream, schema)
-                if holds_frames(schema):
-                    stream.kind = "frames"
         self._rows[batch.stream] = 0
 
 

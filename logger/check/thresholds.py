@@ -87,7 +87,7 @@ JOIN_S, JOIN_PERIODS = 0.2, 1.5  # Bad rows that are within either form one span
 RAMP_STEP_RATIO = 5  # Of a ramp's largest step to its median step.
 RAMP_CORNER_RATIO = 1e-4  # A larger change of step, over the median step, is a corner.
 RAMP_MAX_CORNERS, RAMP_CORNER_SHARE = 9, 0.25
-TEST_SIGNAL_ROWS = 8, 2000  # The fewest that are judged, and the count after thinning.
+TEST_SIGNAL_ROWS = 8, 2000  # The fewest that are tested, and the count after thinning.
 SINE_ERROR, SINE_QUANTILE = 1e-6, 0.9  # The error of a sine's recurrence, over its mean step.
 NOISE_VARIANCE_RATIO = 1.5  # Of steps to values. White noise has 2.
 

@@ -35,6 +35,7 @@ _MIN_SWING = {
 }
 """In SI. The first `_MAX_CHANNELS` channels that swing by this much give a run's landmarks."""
 _MAX_CHANNELS = 3
+_TURNS = 5  # The successive turning points that make a landmark.
 _MIN_SWING_STD = 0.4  # A swing must also exceed this share of its channel's standard deviation.
 _MIN_SWING_RATIO = 1.25  # Equal swings are a slalom or a test signal, which any run may have.
 _CHANNEL, _EPISODE, _TIME_NS, _LENGTH_S, _SWINGS, _COLUMNS = 0, 1, 2, 3, 4, 8
@@ -87,7 +88,7 @@ def _channel_landmarks(
     marks, count = np.empty((len(time), _COLUMNS)), 0
     if len(values):
         min_swing = max(min_swing, _MIN_SWING_STD * np.nanstd(values))
-    levels, rows = np.zeros(5), np.zeros(5, np.int64)  # The last five turning points.
+    levels, rows = np.zeros(_TURNS), np.zeros(_TURNS, np.int64)
     turns, direction, peak, peak_row = 0, 1.0, np.nan, 0
     for row in range(half, len(time) - half):
         level = 0.0
@@ -100,17 +101,18 @@ def _channel_landmarks(
         elif math.isnan(peak) or direction * (level - peak) > 0:
             peak, peak_row = level, row
         elif direction * (peak - level) > min_swing:
-            for i in range(4):
+            for i in range(_TURNS - 1):
                 levels[i], rows[i] = levels[i + 1], rows[i + 1]
-            levels[4], rows[4] = peak, peak_row
+            levels[-1], rows[-1] = peak, peak_row
             turns, direction, peak, peak_row = turns + 1, -direction, level, row
             smallest, largest = np.inf, 0.0
-            for i in range(4):
+            for i in range(_TURNS - 1):
                 marks[count, _SWINGS + i] = swing = levels[i + 1] - levels[i]
                 smallest, largest = min(smallest, abs(swing)), max(largest, abs(swing))
-            if turns >= 5 and largest > _MIN_SWING_RATIO * smallest:
-                marks[count, _EPISODE], marks[count, _TIME_NS] = episode[row], time[rows[2]]
-                marks[count, _LENGTH_S] = (time[rows[4]] - time[rows[0]]) / 1e9
+            if turns >= _TURNS and largest > _MIN_SWING_RATIO * smallest:
+                marks[count, _EPISODE] = episode[row]
+                marks[count, _TIME_NS] = time[rows[_TURNS // 2]]
+                marks[count, _LENGTH_S] = (time[rows[-1]] - time[rows[0]]) / 1e9
                 count += 1
     return marks[:count].copy()
 

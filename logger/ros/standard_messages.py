@@ -41,7 +41,7 @@ _ORIENTATIONS = {IMU: "orientation", ODOMETRY: "pose.pose.orientation"}
 
 
 @dataclass(frozen=True)
-class Samples:
+class ChannelSamples:
     """Channels that share their timestamps."""
 
     time: Ints
@@ -50,7 +50,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Track:
+class TopicMessages:
     """The messages of one topic, and when each is due."""
 
     topic: str
@@ -77,12 +77,12 @@ def encode(type_name: str, columns: dict[str, pa.Array]) -> list[bytes]:
     return encoder.encode(pa.RecordBatch.from_pydict(complete))
 
 
-def standard_tracks(sources: list[Samples], gravity: set[str]) -> list[Track]:
+def standard_topics(sources: list[ChannelSamples], gravity: set[str]) -> list[TopicMessages]:
     """/imu, /odom and /accel, each from the source that fills most of it, and the rest by name.
 
     Only accelerations that include `gravity` go into the Imu.
     """
-    tracks, carried = [], set[str]()
+    playlist, carried = [], set[str]()
     main_channels = {
         IMU: {*RATES, *gravity},
         ODOMETRY: {*POSITIONS, *VELOCITIES},
@@ -97,25 +97,29 @@ def standard_tracks(sources: list[Samples], gravity: set[str]) -> list[Track]:
             names |= set(ANGLES)
         values = {name: series for name, series in source.values.items() if name in names}
         carried |= set(values) & {*main, *ANGLES}
-        tracks.append(_track(_TOPICS[type_name], type_name, source, values))
+        playlist.append(_topic_messages(_TOPICS[type_name], type_name, source, values))
     if any((np.abs(samples.values.get("yaw", 0.0)) > np.pi).any() for samples in sources):
         carried.discard("yaw")  # A quaternion cannot hold whole turns.
-    return tracks + named_tracks(sources, carried, taken=set())
+    return playlist + named_topics(sources, carried, taken=set())
 
 
-def named_tracks(sources: list[Samples], carried: set[str], taken: set[str]) -> list[Track]:
+def named_topics(
+    sources: list[ChannelSamples], carried: set[str], taken: set[str]
+) -> list[TopicMessages]:
     """The channels that are not yet `carried`, as joints named after them."""
     names = (f"{NAMED_CHANNELS}signals{f'_{n}' if n > 1 else ''}" for n in itertools.count(1))
     free = (name for name in names if name not in taken)
-    tracks = []
+    playlist = []
     for source in sources:
         values = {name: series for name, series in source.values.items() if name not in carried}
         if values:
-            tracks.append(_track(next(free), JOINTS, source, values))
-    return tracks
+            playlist.append(_topic_messages(next(free), JOINTS, source, values))
+    return playlist
 
 
-def _track(topic: str, type_name: str, source: Samples, values: dict[str, Floats]) -> Track:
+def _topic_messages(
+    topic: str, type_name: str, source: ChannelSamples, values: dict[str, Floats]
+) -> TopicMessages:
     def payloads() -> Iterator[bytes]:
         for start in range(0, len(source.time), _ROWS):
             time = source.time[start : start + _ROWS]
@@ -123,7 +127,7 @@ def _track(topic: str, type_name: str, source: Samples, values: dict[str, Floats
             columns = header_columns(time, "odom" if type_name == ODOMETRY else BODY_FRAME)
             yield from encode(type_name, columns | _fields(type_name, chunk, len(time)))
 
-    return Track(topic, type_name, source.arrival, payloads())
+    return TopicMessages(topic, type_name, source.arrival, payloads())
 
 
 def _lists(table: Floats) -> pa.Array:

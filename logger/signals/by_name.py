@@ -7,14 +7,11 @@ from simlog.schemas.mapping import ChannelSource
 from simlog.schemas.run import RunManifest
 
 
-def holds_frames(schema: pa.Schema) -> bool:
-    binary = (pa.binary(), pa.large_binary())
-    return "frame" in schema.names and schema.field("frame").type in binary
-
-
 def map_by_name(manifest: RunManifest, stream: str, schema: pa.Schema) -> None:
     """Add a stream's channels, in SI. Those that an earlier stream gave become alternatives."""
-    channels, pictures = manifest.mapping.channels, holds_frames(schema)
+    channels, binary = manifest.mapping.channels, (pa.binary(), pa.large_binary())
+    if pictures := "frame" in schema.names and schema.field("frame").type in binary:
+        manifest.streams[stream].kind = "frames"
     for name in schema.names:
         if not names_channel(name, pictures):
             continue

@@ -11,8 +11,7 @@ from simlog.logger.signals.clocks import RECEIVE, StreamClock
 from simlog.logger.signals.episodes import NO_TIME, assign_episodes, find_resets
 from simlog.logger.signals.fields import Binding, Floats, Ints, bindings, invalid_bindings
 from simlog.logger.signals.mounting import needed_for, to_car
-from simlog.logger.signals.timeline import Series as Series
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.mapping import Invalid, Mapping

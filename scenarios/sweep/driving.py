@@ -46,12 +46,14 @@ def run_sweep(
     cells = index.validate(expand(specs, notify))
     finished_cells: dict[str, CellStatus] = {}
     kept = ("done",) if retry_rejected else ("done", "rejected")
-    driven = 0
+    driven = reinstated = 0
 
     def finish(status: CellStatus) -> None:
+        nonlocal reinstated
         if status.state != "failed":
             if successor := index.successor(status):  # A car or a track was changed back.
                 reinstate(index.logs / str(status.run), successor)
+                reinstated += 1
             index.files.record(status.cell, str(status.run))
         finished_cells[status.cell.id] = status
         progress("Driving", len(finished_cells), len(cells))
@@ -89,4 +91,6 @@ def run_sweep(
                     status = CellStatus(requested.cell, "failed", requested.run, explain(error))
                 index.record_failure(status, trace)
                 finish(status)
+    if reinstated:
+        notify(f"Earlier runs that are current again, in the place of newer ones: {reinstated:,}.")
     return SweepStatus([finished_cells[cell.id] for cell in cells], driven)

@@ -110,7 +110,8 @@ def sweep_status(
     for cell in index.validate(expand(specs, notify)):
         status = index.look_up(cell)
         if status.state in ("done", "rejected") and index.successor(status):
-            status = CellStatus(cell, "waiting", status.run, "a newer run supersedes its run.")
+            reason = "a newer run with the same `car` tag supersedes its run."
+            status = CellStatus(cell, "waiting", status.run, reason)
         statuses.append(status)
     return SweepStatus(statuses)
 

@@ -13,7 +13,7 @@ from simlog.logger.signals.timeline import Series, Timeline
 from simlog.schemas.channels import CONTROLS
 
 _PERIOD_SAMPLES = 128
-"""At least this many samples of a channel are kept, so that a gap is judged by its period."""
+"""At least this many samples of a channel are kept, so that its period is known at a gap."""
 _MAX_WAITING = 100_000
 """While one channel is silent, the others drop their oldest samples in blocks of this many."""
 

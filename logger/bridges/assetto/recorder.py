@@ -3,7 +3,6 @@
 from collections import abc
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from simlog.logger.bridges.assetto.frames import Frames
 from simlog.logger.bridges.assetto.layouts import PAGES
@@ -85,14 +84,33 @@ def record_ac(
     via: str = "shm",
     *,
     duration_s: float | None = None,
+    logs: str | Path = "logs",
+    pages: str | Path | None = None,
+    host: str = HOST,
+    port: int = PORT,
+    frames: Frames | bool = False,
+    lock_deg: float | None = None,
+    layout: str | None = None,
+    mapping: MappingLike | None = None,
+    tags: abc.Mapping[str, object] | None = None,
     watch: Callable[[RecordingStatus], None] | None = None,
-    **options: Any,
 ) -> list[Run]:
     """Record for `duration_s`, or until Ctrl+C or a closed console: a run for each car and track.
 
-    `via` and `options`, such as `logs`, `frames` and `tags`, are those of `AcRecorder`. `watch` is
-    called twice a second from a thread of its own. If it blocks, the recording goes on.
+    The options are those of `AcRecorder`. `watch` is called twice a second from a thread of its
+    own. If it blocks, the recording goes on.
     """
-    recorder = AcRecorder(via, **options)
+    recorder = AcRecorder(
+        via,
+        logs=logs,
+        pages=pages,
+        host=host,
+        port=port,
+        frames=frames,
+        lock_deg=lock_deg,
+        layout=layout,
+        mapping=mapping,
+        tags=tags,
+    )
     with on_window_close(recorder.stop_requested.set):
         return recorder.record(duration_s, watch)

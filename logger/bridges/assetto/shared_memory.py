@@ -127,7 +127,7 @@ class SharedMemory:
                 self._poll_pages()
                 return
             self._feed.interrupt(WAITING)
-        except ShortPageError as error:  # The recording goes on: the bridge may be started anew.
+        except ShortPageError as error:  # The recording goes on: the bridge may be restarted.
             self.close()
             self._feed.interrupt(f"{WAITING}: {error.problem.rstrip('.')}", error)
         time.sleep(_ABSENT_POLL_S)

@@ -17,11 +17,11 @@ from simlog.logger.ros.rows import (
     stored_type,
 )
 from simlog.logger.ros.standard_messages import (
-    Samples,
-    Track,
+    ChannelSamples,
+    TopicMessages,
     encode,
-    named_tracks,
-    standard_tracks,
+    named_topics,
+    standard_topics,
 )
 from simlog.logger.ros.topics import RAW
 from simlog.logger.ros.types import MessageType
@@ -35,8 +35,8 @@ from simlog.logger.signals.clocks import (
 )
 from simlog.logger.signals.episodes import NO_TIME, arrival_order, find_resets
 from simlog.logger.signals.fields import Ints, bindings
-from simlog.logger.signals.series import Series, read_signals
-from simlog.logger.signals.timeline import Timeline
+from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.errors import SimlogError
@@ -56,8 +56,8 @@ PublishCheck = Callable[[str, str, MessageType | None], None]
 """Raises SimlogError if a topic cannot be published with a type of this name and definition."""
 
 
-def make_playlist(reader: RunReader, check: PublishCheck) -> tuple[list[Track], list[str]]:
-    """The tracks, with `arrival` in ns of the run's clock from zero, and why any are left out."""
+def make_playlist(reader: RunReader, check: PublishCheck) -> tuple[list[TopicMessages], list[str]]:
+    """The topics, with `arrival` in ns of the run's clock from zero, and why any are left out."""
     notes: list[str] = []
     from_ros = any(
         re.fullmatch(r"\w+/(msg|srv|action)/\w+", str(info.type))
@@ -65,24 +65,24 @@ def make_playlist(reader: RunReader, check: PublishCheck) -> tuple[list[Track], 
         for name, info in reader.manifest.streams.items()
     )
     if from_ros:
-        tracks, ticks = _as_recorded(reader, check, notes)
+        playlist, ticks = _as_recorded(reader, check, notes)
     else:
-        tracks, ticks = _from_channels(reader)
-        for track in tracks:
-            check(track.topic, track.type, None)
-    if not tracks or ticks is None:
+        playlist, ticks = _from_channels(reader)
+        for entry in playlist:
+            check(entry.topic, entry.type, None)
+    if not playlist or ticks is None:
         raise SimlogError(
             " ".join([f"run {reader.manifest.id} has nothing to publish.", *notes]),
             "It needs topics of installed types, or a mapping to standard channels.",
         )
-    return _scheduled(tracks, ticks, ticks.pace if from_ros else 1.0), notes
+    return _scheduled(playlist, ticks, ticks.pace if from_ros else 1.0), notes
 
 
 class _Schedule:
     """Converts between arrival time and replay time, which omits resets and long silences."""
 
-    def __init__(self, tracks: list[Track], pace: float) -> None:
-        arrivals = np.concatenate([track.arrival for track in tracks])
+    def __init__(self, playlist: list[TopicMessages], pace: float) -> None:
+        arrivals = np.concatenate([entry.arrival for entry in playlist])
         arrivals.sort(kind="stable")
         cuts = np.flatnonzero(np.diff(arrivals) > min(LONGEST_SILENCE_NS / pace, _RESET_NS))
         self._starts, ends = arrivals[np.append(0, cuts + 1)], arrivals[cuts]
@@ -108,11 +108,11 @@ def _in_chunks(convert: Callable[[Ints], Ints], values: Ints) -> Ints:
     return converted
 
 
-def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:
-    """The tracks on the replay's own time, preceded by a /clock if they have none."""
-    schedule = _Schedule(tracks, pace)
-    timed = [replace(track, arrival=_in_chunks(schedule.due, track.arrival)) for track in tracks]
-    if any(track.topic == CLOCK_TOPIC for track in tracks):
+def _scheduled(playlist: list[TopicMessages], ticks: Ticks, pace: float) -> list[TopicMessages]:
+    """The topics on the replay's own time, preceded by a /clock if they have none."""
+    schedule = _Schedule(playlist, pace)
+    timed = [replace(entry, arrival=_in_chunks(schedule.due, entry.arrival)) for entry in playlist]
+    if any(entry.topic == CLOCK_TOPIC for entry in playlist):
         return timed
 
     def clock_time(due: Ints) -> Ints:
@@ -121,7 +121,7 @@ def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:
         near = slice(max(first - _MARGIN_TICKS, 0), last + _MARGIN_TICKS)
         return Ticks(ticks.arrival[near], ticks.time[near]).at(arrival)
 
-    end = max(int(track.arrival[-1]) for track in timed)
+    end = max(int(entry.arrival[-1]) for entry in timed)
     grid = np.append(np.arange(0, end, TICK_NS), end)
     times = _in_chunks(clock_time, grid)
     if (known := times >= 0).any():
@@ -129,7 +129,7 @@ def _scheduled(tracks: list[Track], ticks: Ticks, pace: float) -> list[Track]:
         # Nodes treat any step back as a reset, which stamps that are out of order must not cause.
         for episode in np.split(times, find_resets(times)):
             np.maximum.accumulate(episode, out=episode)
-        timed.insert(0, Track(CLOCK_TOPIC, CLOCK_TYPE, grid, _clock_messages(times)))
+        timed.insert(0, TopicMessages(CLOCK_TOPIC, CLOCK_TYPE, grid, _clock_messages(times)))
     return timed
 
 
@@ -142,10 +142,10 @@ def _clock_messages(times: Ints) -> Iterator[bytes]:
 
 def _as_recorded(
     reader: RunReader, check: PublishCheck, notes: list[str]
-) -> tuple[list[Track], Ticks | None]:
+) -> tuple[list[TopicMessages], Ticks | None]:
     """Each stream under its own topic and type. Failing that, its channels as a JointState."""
     manifest, clock, bound = reader.manifest, StreamClock(reader), bindings(reader)
-    tracks, substitutes, received = [], [], {}
+    playlist, substitutes, received = [], [], {}
     for stream, info in manifest.streams.items():
         if not info.rows or RECEIVE not in reader.columns(stream):
             continue
@@ -168,23 +168,25 @@ def _as_recorded(
                 columns = {clock.column(stream)}.union(*(member.columns for member in members))
                 table = reader.read(stream, sorted(columns))
                 values = {member.name: member.read(table, table.num_rows) for member in members}
-                substitutes.append(Samples(clock.times(stream, table), arrival, values))
+                substitutes.append(ChannelSamples(clock.times(stream, table), arrival, values))
                 notes[-1] += f" Its {', '.join(values)} is sent by name, as a JointState."
             continue
         qos = f"{info.details.get('qos')} {info.details.get('offered_qos_profiles')}"
         payloads = _recorded_messages(reader, stream, message)
-        tracks.append(Track(topic, str(info.type), arrival, payloads, bool(_LATCHED.search(qos))))
-    tracks += named_tracks(substitutes, set(), taken={track.topic for track in tracks})
-    if not tracks:
+        playlist.append(
+            TopicMessages(topic, str(info.type), arrival, payloads, bool(_LATCHED.search(qos)))
+        )
+    playlist += named_topics(substitutes, set(), taken={entry.topic for entry in playlist})
+    if not playlist:
         return [], None
     if (reference := clock.reference or clock_stream(reader)) is not None:
-        return tracks, ticks_of(reader, reference)
+        return playlist, ticks_of(reader, reference)
     if not bound or clock.base.clock == "receive":
         longest = max(received.values(), key=lambda times: times[-1] - times[0])
-        return tracks, Ticks.of(longest, longest)
+        return playlist, Ticks.of(longest, longest)
     lead = max((binding.stream for binding in bound), key=lambda name: reader.info(name).rows)
     times = clock.times(lead, reader.read(lead, [clock.column(lead)]))
-    return tracks, Ticks.of(received[lead], times)
+    return playlist, Ticks.of(received[lead], times)
 
 
 def _recorded_messages(
@@ -196,7 +198,7 @@ def _recorded_messages(
         yield from encoder.encode(batch) if encoder else batch[RAW].to_pylist()
 
 
-def _from_channels(reader: RunReader) -> tuple[list[Track], Ticks | None]:
+def _from_channels(reader: RunReader) -> tuple[list[TopicMessages], Ticks | None]:
     """The mapped channels as standard messages, one episode after another."""
     bound = {binding.name: binding for binding in bindings(reader)}
     series = read_signals(reader, bound).series if bound else {}
@@ -214,9 +216,11 @@ def _from_channels(reader: RunReader) -> tuple[list[Track], Ticks | None]:
     # ROS time cannot be negative.
     origin = min(0, *(min(times) for times in spans.values()))
 
-    def samples(timeline: Timeline, names: list[str]) -> Samples:
+    def samples(timeline: Timeline, names: list[str]) -> ChannelSamples:
         values = {name: series[name].values for name in names}
-        return Samples(timeline.time - origin, timeline.time + shifts[timeline.episode], values)
+        return ChannelSamples(
+            timeline.time - origin, timeline.time + shifts[timeline.episode], values
+        )
 
     sources = [
         samples(
@@ -225,17 +229,19 @@ def _from_channels(reader: RunReader) -> tuple[list[Track], Ticks | None]:
         for stream, timeline in timelines.items()
     ]
     gravity = {name for name in ACCELERATIONS if name in series and bound[name].entry.gravity}
-    tracks = standard_tracks(sources, gravity)
+    playlist = standard_topics(sources, gravity)
     if frames := series.get("frame"):
         source = bound["frame"]
         timing = samples(frames.timeline, [])
-        tracks.append(_camera(reader, source.stream, source.fields[0].column, frames, timing))
+        playlist.append(_camera(reader, source.stream, source.fields[0].column, frames, timing))
     arrivals = np.concatenate([part.arrival for part in sources])
     arrivals, first = np.unique(arrivals, return_index=True)
-    return tracks, Ticks(arrivals, np.concatenate([part.time for part in sources])[first])
+    return playlist, Ticks(arrivals, np.concatenate([part.time for part in sources])[first])
 
 
-def _camera(reader: RunReader, stream: str, column: str, frames: Series, timing: Samples) -> Track:
+def _camera(
+    reader: RunReader, stream: str, column: str, frames: Series, timing: ChannelSamples
+) -> TopicMessages:
     """Frames go out in the order in which they are stored, so that few are in memory."""
     rows = frames.values.astype(np.int64)
     times = np.full(reader.info(stream).rows, NO_TIME)
@@ -248,4 +254,4 @@ def _camera(reader: RunReader, stream: str, column: str, frames: Series, timing:
                 yield from encode(COMPRESSED, columns | header_columns(times[[row]], "camera"))
 
     arrival = np.maximum.accumulate(timing.arrival[np.argsort(rows)])
-    return Track("/camera/image/compressed", COMPRESSED, arrival, payloads())
+    return TopicMessages("/camera/image/compressed", COMPRESSED, arrival, payloads())

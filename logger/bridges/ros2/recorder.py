@@ -5,7 +5,6 @@ from collections import abc
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from simlog.logger.bridges.recording import LiveRecorder
 from simlog.logger.bridges.ros2.source import TopicSource
@@ -106,16 +105,18 @@ def record_ros2(
     topics: Iterable[str] = (),
     *,
     duration_s: float | None = None,
+    logs: str | Path = "logs",
+    mapping: MappingLike | None = None,
+    tags: abc.Mapping[str, object] | None = None,
     watch: Callable[[RecordingStatus], None] | None = None,
-    **options: Any,
 ) -> Run:
     """Record for `duration_s`, or until Ctrl+C or SIGTERM, and return the sealed run.
 
-    `topics` and `options`, such as `logs`, `mapping` and `tags`, are those of `Ros2Recorder`.
+    `topics`, `mapping` and `tags` are those of `Ros2Recorder`.
     `watch` is called once recording is ready and then twice a second, from a thread of its own:
     if it blocks or fails, the recording goes on.
     """
-    recorder = Ros2Recorder(topics, **options)
+    recorder = Ros2Recorder(topics, logs=logs, mapping=mapping, tags=tags)
     if duration_s:  # Or slow discovery would use up the time.
         recorder._first_topic_timeout_s = _REANNOUNCE_S - _FIRST_DISCOVERY_S
     return recorder.record(duration_s, watch)[0]

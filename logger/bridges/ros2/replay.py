@@ -17,7 +17,7 @@ from simlog.logger.bridges.ros2.selection import CLOCK_TOPIC, TOPIC_NAME
 from simlog.logger.bridges.ros2.subscriptions import BACKLOG_BYTES, queue_depth
 from simlog.logger.bridges.stopping import stop_requests
 from simlog.logger.bridges.watching import pause
-from simlog.logger.ros.standard_messages import Track
+from simlog.logger.ros.standard_messages import TopicMessages
 from simlog.logger.ros.types import MessageType
 from simlog.logger.runs.catalog import open_run
 from simlog.logger.runs.run import Run
@@ -68,16 +68,16 @@ def replay(
         )
     run = open_run(run, logs)
     with ros_node("replay") as node, stop_requests() as stop:
-        tracks, notes = make_playlist(run.reader, _check_publishable)
-        topics = {track.topic: track.type for track in tracks}
-        seconds = max(int(track.arrival[-1]) for track in tracks) / 1e9
+        playlist, notes = make_playlist(run.reader, _check_publishable)
+        topics = {entry.topic: entry.type for entry in playlist}
+        seconds = max(int(entry.arrival[-1]) for entry in playlist) / 1e9
         report = Replay(run.id, topics, seconds, notes)
         publishers, queues = [], []
-        for index, track in enumerate(tracks):
-            first = next(track.payloads)  # Encoded now, so that the start is not late.
-            publishers.append(_publisher(node, track, len(first)))
-            payloads = itertools.chain([first], track.payloads)
-            queues.append(zip(map(int, track.arrival), itertools.repeat(index), payloads))
+        for index, entry in enumerate(playlist):
+            first = next(entry.payloads)  # Encoded now, so that the start is not late.
+            publishers.append(_publisher(node, entry, len(first)))
+            payloads = itertools.chain([first], entry.payloads)
+            queues.append(zip(map(int, entry.arrival), itertools.repeat(index), payloads))
         if announce:
             announce(report)
         _await_subscribers(publishers, wait_s, stop)
@@ -106,10 +106,10 @@ def _check_publishable(topic: str, type_name: str, recorded: MessageType | None)
         )
 
 
-def _publisher(node: Any, track: Track, message_bytes: int) -> Any:
-    depth = min(queue_depth(track.type), max(BACKLOG_BYTES // max(message_bytes, 1), _MIN_DEPTH))
-    qos = qos_profile(depth, reliable=True, latched=track.latched)  # It suits every subscriber.
-    return node.create_publisher(message_class(track.type), track.topic, qos)
+def _publisher(node: Any, entry: TopicMessages, message_bytes: int) -> Any:
+    depth = min(queue_depth(entry.type), max(BACKLOG_BYTES // max(message_bytes, 1), _MIN_DEPTH))
+    qos = qos_profile(depth, reliable=True, latched=entry.latched)  # It suits every subscriber.
+    return node.create_publisher(message_class(entry.type), entry.topic, qos)
 
 
 def _await_subscribers(publishers: list[Any], wait_s: float, stop: threading.Event) -> None:

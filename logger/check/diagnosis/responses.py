@@ -1,7 +1,7 @@
 """Delays that cross-correlation misses, since the car's own response lags too.
 
 Steering and lateral velocity are each a weighted sum of other signals at the same instant. The
-weights depend on the car and on where its sensors sit, so they are fitted anew at each lag.
+weights depend on the car and on where its sensors sit, so they are fitted again at each lag.
 """
 
 import math
