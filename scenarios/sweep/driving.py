@@ -92,5 +92,5 @@ def run_sweep(
                 index.record_failure(status, trace)
                 finish(status)
     if reinstated:
-        notify(f"Earlier runs that are current again, in the place of newer ones: {reinstated:,}.")
+        notify(f"Runs made current in the place of one with a later date: {reinstated:,}.")
     return SweepStatus([finished_cells[cell.id] for cell in cells], driven)

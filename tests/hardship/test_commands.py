@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import simlog
+from simlog.logger.runs.current import superseded
 from simlog.scenarios import cars
 from simlog.trainers.checkpoint import load_state, save_state
 from support.hardship import Command, check_recording, jumping_clock, run, snapshot
@@ -183,12 +184,11 @@ def test_the_car_that_was_driven_last_is_current_whatever_the_clock_said(project
         (folder / "van.toml").write_text(car.replace("1350", mass))
         clock = jumping_clock if mass == "1500" else None
         said = run(folder, "scenarios run van-grid.toml --workers 0 --json", clock).output
-        runs = [
-            one
-            for one in simlog.list_runs(folder / "logs").runs
-            if one.tags.get("car") == "van.toml"
-        ]
-        assert runs[-1].id == json.loads(said)["cells"][0]["run"]
+        listed = simlog.list_runs(folder / "logs").runs
+        runs = [one for one in listed if one.tags.get("car") == "van.toml"]
+        withdrawn = superseded(one.manifest for one in runs)
+        current = [one.id for one in runs if one.id not in withdrawn]
+        assert current == [json.loads(said)["cells"][0]["run"]]
 
 
 def flip(path):
@@ -239,7 +239,8 @@ def test_a_damaged_dataset_is_named_and_can_be_built_again(name, project, tmp_pa
     os.truncate(folder / name, 10)
     assert is_clear(refused := Command(folder, WRITERS["train"]).wait(1), "data"), refused.errors
     shutil.rmtree(folder / "new", ignore_errors=True)
-    run(folder, WRITERS["build"])
+    assert "build-dataset --force" in refused.errors
+    run(folder, WRITERS["build"] + " --force")
     assert snapshot(folder) == undisturbed(WRITERS["build"])[1]
 
 
