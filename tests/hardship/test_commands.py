@@ -225,7 +225,9 @@ def test_a_damaged_run_is_named_and_the_others_stay_usable(harm, project, tmp_pa
     assert {each["run"] for each in found if each["severity"] == "error"} == {bad.name}
     refused = Command(folder, f"export {bad.name} --out rows.csv").wait(1)
     assert is_clear(refused, bad.name) and not (folder / "rows.csv").exists()
-    built = json.loads(run(folder, "build-dataset --out data --json").output)
+    # The dataset now holds the only readable rows of that run.
+    assert bad.name in Command(folder, "build-dataset --out data").wait(1).errors
+    built = json.loads(run(folder, "build-dataset --out data --json --force").output)
     assert [each["id"] for each in built["left_out"]] == [bad.name]
     assert {each["id"] for each in built["runs"]} > {path.name for path in good}
     assert (

@@ -63,11 +63,12 @@ def test_a_changed_car_is_driven_again_and_changing_it_back_revives_the_old_run(
     car, grid = tmp_path / "van.toml", tmp_path / "grid.toml"
     original = (Path(cars.__file__).parent / "compact.toml").read_text()
     grid.write_text('[vary]\nmaneuver = "step-steer"\ncar = "van.toml"')
+    said = []
 
     def sweep(text):
         car.write_text(text)
         before = states(sweep_status(grid, logs))
-        result = run_sweep(grid, logs, workers=0)
+        result = run_sweep(grid, logs, workers=0, notify=said.append)
         runs = list_runs(logs).runs
         old = superseded(run.manifest for run in runs)
         (current,) = (run for run in runs if run.id not in old)
@@ -77,8 +78,24 @@ def test_a_changed_car_is_driven_again_and_changing_it_back_revives_the_old_run(
     assert sweep(original) == (["waiting"], 1)
     assert sweep("# a comment\n" + original) == (["done"], 0)
     assert sweep(re.sub(r"(?m)^mass = \S+", "mass = 1600", original)) == (["waiting"], 1)
+    assert not said
     assert sweep(original) == (["waiting"], 0)
+    assert "made current" in said[0]
     assert len(run_ids(logs)) == 2
+
+
+@pytest.mark.parametrize(("frame", "kind"), [([b"a", b"b"], "frames"), ([1, 2], "table")])
+def test_a_column_called_frame_is_the_channel_only_if_it_holds_pictures(frame, kind, logs):
+    class Camera(Simulator):
+        name, parameters = "camera", ("lap",)
+
+        def drive(self, cell, run):
+            run.write("car", ROWS.append_column("frame", [frame]))
+
+    run_sweep({"vary": {"lap": 1}}, logs, Camera(), workers=0)
+    manifest = open_run("last", logs).manifest
+    assert manifest.streams["car"].kind == kind
+    assert ("frame" in manifest.mapping.channels) == (kind == "frames")
 
 
 def test_another_car_of_the_same_name_does_not_supersede_the_first(tmp_path):
