@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import xxhash
 
-from simlog.scenarios.maneuvers.synonyms import suggest_parameter
 from simlog.scenarios.plugins import load_installed, registering
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.tags import TagValue
@@ -111,6 +110,8 @@ def _path_text(argument: object) -> str | None:
 def refuse_unused(cell: Parameters, used: Collection[str], user: str) -> None:
     for name in cell:
         if name not in used:
+            from simlog.scenarios.maneuvers.synonyms import suggest_parameter
+
             raise SimlogError(f'{user} does not use "{name}".', suggest_parameter(name, used))
 
 
