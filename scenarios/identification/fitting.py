@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +14,24 @@ from simlog.logger.runs.current import superseded
 from simlog.logger.runs.run import Run
 from simlog.logger.runs.selecting import Runs, Where, as_list, open_runs
 from simlog.logger.runs.versions import CAR, labelled_tags
+from simlog.scenarios.cars import load_car
 from simlog.scenarios.cars.plausible import plausible_car
 from simlog.scenarios.identification.identifying import Identification
 from simlog.scenarios.identification.reading import READ, steering_channel, usable_stretches
-from simlog.scenarios.identification.result import CarFit
-from simlog.scenarios.identification.windows import Window
+from simlog.scenarios.identification.replay import Replay, replay
+from simlog.scenarios.identification.result import CarFit, fitted_friction
+from simlog.scenarios.identification.windows import Window, cut
 from simlog.schemas.car import Car
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, Progress, WarningText, quiet
 
 _MAX_NAMED_RUNS = 3
+
+
+class RunReplay(NamedTuple):
+    replay: Replay
+    mu: float
+    fitted_mu: float | None
 
 
 def fit_car(
@@ -65,6 +74,19 @@ def fit_car(
             temporary.write_bytes(fit.toml().encode())
             report_path(temporary).write_bytes(report)
     return fit
+
+
+def replay_run(car: str | Path, run: Run, mu: float | None = None) -> RunReplay:
+    """Drive a car's file by a run's steering and speed, in windows as a fit's report does.
+
+    The default `mu` is the one that the file's first lines give for this run, or else 1.
+    """
+    loaded, drivings = load_car(car), _drivings(run)
+    steering = steering_channel({run.id: drivings})
+    windows = cut(usable_stretches(run.id, drivings, steering, loaded))
+    fitted = fitted_friction(Path(car), run.name)
+    friction = mu or fitted or 1.0
+    return RunReplay(replay(loaded, {run.id: friction}, steering, windows), friction, fitted)
 
 
 def report_path(out: Path) -> Path:

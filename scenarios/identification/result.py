@@ -1,6 +1,8 @@
 """What a fit gives: the car, how sure its values are, and each run's friction."""
 
+import re
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from textwrap import wrap
 from typing import Any
 
@@ -9,6 +11,7 @@ from simlog.scenarios.identification.replay import Replay, replay
 from simlog.scenarios.identification.values import Estimate, RunFit, advice
 from simlog.scenarios.identification.windows import Window
 from simlog.schemas.car import Car
+from simlog.schemas.userfiles import decode_text
 
 _MAX_LISTED_RUNS = 12
 _LINE = 96
@@ -88,3 +91,10 @@ class CarFit:
                 comments[key] = f"{origin}, +- {estimate.texts()[1]}."
         comments["uncertainty.rear.tyre.grip"] = "Against the front's. Vary both by mu."
         return car_toml(self.car, "\n".join(lines), comments)
+
+
+def fitted_friction(car: Path, run_name: str) -> float | None:
+    """The `mu` that `CarFit.toml` wrote for a run."""
+    line = rf"(?m)^# mu = (\d+\.\d+) \+- \S+ in {re.escape(run_name)}(, which .*)?\r?$"
+    found = re.search(line, decode_text(car.read_bytes(), car)[0])
+    return float(found[1]) if found else None
