@@ -9,12 +9,11 @@ from pathlib import Path
 from simlog.logger.fs.outputs import output_files, write_files
 from simlog.scenarios.grid.cells import Cell, GridLike, expand, plain_name
 from simlog.scenarios.simulators.builtin.runner import BuiltIn
+from simlog.scenarios.simulators.carmaker.outputs import OUTPUTS, output_quantities
 from simlog.scenarios.simulators.carmaker.project import (
-    OUTPUTS,
     SeriesWriter,
     Templates,
     TestRuns,
-    output_quantities,
 )
 from simlog.schemas.errors import SimlogError, UsageError, require_extra, suggest
 from simlog.schemas.progress import Notify, Progress, quiet

@@ -9,7 +9,7 @@ from simlog.logger.importers.carmaker.infofile import InfoFile
 from simlog.scenarios.export.exporting import export_scenarios
 from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.maneuvers import maneuver_for
-from simlog.scenarios.simulators.carmaker.project import NEEDED
+from simlog.scenarios.simulators.carmaker.outputs import NEEDED
 from simlog.schemas.errors import SimlogError
 from support import carmaker_files as files
 
@@ -72,6 +72,29 @@ def test_each_key_is_one_that_a_real_testrun_of_that_version_has(
         InfoFile.read(cm_samples / sample)
     )
     assert {key for key in extra if not key.endswith(("Limit", "GearNo"))} == set()
+
+
+def test_a_flying_start_names_no_gear_and_coasts_as_a_real_testrun_does(project, cm_samples):
+    name = export_one(project, {"maneuver": "sine-with-dwell"}, carmaker_version=10)
+    ours = InfoFile.read(project / "Data/TestRun" / name)
+    real = InfoFile.read(cm_samples / "cm10_SineWithDwell.testrun")
+    assert "DrivMan.Init.GearNo" not in ours
+    for key in ("LongDyn", "Clutch", "Gas", "Brake", "BrakePark", "SteerMode"):
+        assert ours[f"DrivMan.1.{key}"] == real[f"DrivMan.1.{key}"]
+
+
+def test_an_angle_goes_into_both_ends_of_a_sweep_and_never_into_a_torque(project, cm_samples):
+    template, keys = project / "mine", InfoFile.read(cm_samples / "cm6_SteerStep.testrun")
+    keys["DrivMan.2.LatDyn"] = "SinusSweep $SteerAng=10 $SteerAng=10 time 2 0.2 1 30 abs lin"
+    keys["DrivMan.1.LatDyn"] = "Step 0 0.0 0.5 abs 1"
+    template.write_bytes(bytes(keys))
+    assert changes(
+        template, project, export_one(project, {"steer_deg": 35}, template=template)
+    ) == {"DrivMan.2.LatDyn": "SinusSweep 35 35 time 2 0.2 1 30 abs lin"}
+    keys["DrivMan.2.SteerMode"] = "Torque"
+    template.write_bytes(bytes(keys))
+    with pytest.raises(SimlogError, match='no one place for "steer_deg"'):
+        export_one(project, {"steer_deg": 35}, template=template)
 
 
 @pytest.mark.parametrize("maneuver", COURSES)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from simlog.scenarios.sweep.driving import run_sweep
 from simlog.scenarios.sweep.status import sweep_status
 from simlog.scenarios.sweep.stored_cars import stored_cars
 from simlog.schemas.errors import SimlogError
-from support.carmaker import STOCK, StandIn, write_erg
+from support.carmaker import STOCK, StandIn, write_erg, write_outputs
 from support.ros import Network, Unavailable
 from support.runs import store
 
@@ -122,7 +123,6 @@ def test_a_changed_vehicle_or_template_is_not_mistaken_for_done(carmaker, logs, 
         ("is stopped", "stopped before its end"),
         ("saves nothing", "saved no result"),
         ("hangs up", "closed the connection"),
-        ("opens a dialog", "did not answer LoadTestRun"),
     ],
 )
 def test_one_failing_cell_stops_no_other_and_is_driven_next_time(
@@ -131,7 +131,7 @@ def test_one_failing_cell_stops_no_other_and_is_driven_next_time(
     monkeypatch.setattr(control, "_SAVE_S", 0.2)
     sweep(carmaker, logs, {"vary": STEP})  # Loads the compiled code, which is slow.
     carmaker.faults["mu0p7"] = fault
-    result = sweep(carmaker, logs, timeout_s=1, answer_s=1 if "dialog" in fault else 30)
+    result = sweep(carmaker, logs, timeout_s=1, answer_s=30)
     assert states(result) == ["done", "failed", "done"]
     assert cause in result.cells[1].reason
     assert sweep(carmaker, logs).driven == 1
@@ -146,6 +146,46 @@ def test_a_carmaker_that_cannot_go_on_ends_the_sweep(carmaker, logs, fault, caus
     with pytest.raises(SimulatorLostError, match=cause):
         sweep(carmaker, logs, answer_s=1)
     assert (len(list_runs(logs).runs), len(carmaker.started)) == (1, 2)
+
+
+@pytest.mark.parametrize("fault", [None, "hangs up", "crashes"])
+def test_the_users_output_list_and_overrides_are_as_before_a_sweep(carmaker, logs, fault):
+    carmaker.outputs = carmaker.outputs.with_name("Mine")
+    write_outputs(carmaker.outputs.with_suffix(".default"), STOCK)
+    write_outputs(carmaker.outputs, [*STOCK, "Added.Since"], slow=["Car.RollVel"])
+    carmaker.outputs.write_bytes(carmaker.outputs.read_bytes().replace(b"\n", b"\r\n"))
+    before = {path: path.read_bytes() for path in carmaker.outputs.parent.iterdir()}
+    named, keys = {"Note": "it's [StopSim] {"}, {"Vehicle:Body.mass": "1500"}
+    carmaker.named, carmaker.keys, carmaker.save_mode = dict(named), dict(keys), "hist_10"
+    carmaker.faults["mu0p9"] = fault
+    with suppress(SimulatorLostError):
+        sweep(carmaker, logs)
+    assert "vy" in list_runs(logs).runs[0].channels().columns
+    assert {path: path.read_bytes() for path in carmaker.outputs.parent.iterdir()} == before
+    assert (carmaker.named, carmaker.keys, carmaker.save_mode) == (named, keys, "hist_10")
+
+
+def test_a_killed_sweep_loses_no_quantity_and_the_next_one_takes_out_its_own(
+    carmaker, logs, monkeypatch
+):
+    with monkeypatch.context() as killed:
+        killed.setattr(control.SimulationControl, "close", lambda self: self.port.close())
+        sweep(carmaker, logs, {"vary": STEP})
+    assert set(carmaker.quantities) > set(STOCK)
+    carmaker.outputs.write_text(carmaker.outputs.read_text().replace("\tTime\n", "\tTime\n\tNew\n"))
+    sweep(carmaker, logs, {"vary": STEP | {"mu": 0.5}})
+    assert carmaker.quantities == ["Time", "New", *STOCK[1:]]
+
+
+@pytest.mark.parametrize(
+    ("place", "answer_s", "loads"), [("vehicle", 30, 0), ("editor", 30, 1), ("editor", 1, 1)]
+)
+def test_unsaved_edits_end_the_sweep_and_are_kept(carmaker, logs, place, answer_s, loads):
+    carmaker.unsaved, carmaker.named = place, {"Mine": "1"}
+    with pytest.raises(SimulatorLostError, match="unsaved edits"):
+        sweep(carmaker, logs, answer_s=answer_s)
+    assert (carmaker.unsaved, carmaker.named, carmaker.quantities) == (place, {"Mine": "1"}, STOCK)
+    assert sum(call[0] == "LoadTestRun" for call in carmaker.calls) == loads
 
 
 def test_mishaps_are_kept_and_tagged(carmaker, logs):
@@ -170,6 +210,7 @@ def test_another_open_project_is_named(carmaker, logs, tmp_path):
 
 def test_a_version_without_the_optional_commands_works(tclsh, project, logs):
     lacking = ["GetSimStatus", "SimInfo", "ProjectInfo", "KeyValue", "WaitForStatus"]
+    lacking += ["GUI", "HIL", "OutQuantsGetFName"]
     with StandIn(project, without=lacking) as carmaker:
         assert states(sweep(carmaker, logs)) == ["done"] * 3
 

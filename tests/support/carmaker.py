@@ -2,9 +2,14 @@
 
 It drives the TestRun and road files that it is told to load, and saves an ERG file with the
 chosen quantities. As a program, `python -m support.carmaker PROJECT` also publishes on ROS 2.
+
+The output list follows IPG's example script OutputQuants.tcl. Unsaved edits, the answers of
+LoadTestRun and the storage mode follow carmaker-mcp 0.2.2.
 """
 
 import fnmatch
+import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -36,6 +41,15 @@ QUANTITIES = {
 }
 
 
+def write_outputs(path, normal, slow=()):
+    lines = ["#INFOFILE1.1 - Do not remove this line!", "FileIdent = CarMaker-OutputQuantities 1"]
+    lines += ["DStore.Format = erg", "DStore.Quantities.fast:"]
+    for rate, names in (("normal", normal), ("slow", slow)):
+        lines += ["", f"DStore.Quantities.{rate}:", *(f"\t{name}" for name in names)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join([*lines, ""]))
+
+
 class HangUp(Exception):
     pass
 
@@ -51,12 +65,17 @@ class StandIn:
         self.faults = {}
         self.calls = []
         self.named = {}
-        self.quantities = list(STOCK)
+        self.keys = {}
+        self.outputs = self.project / "Data/Config/OutputQuantities"
+        write_outputs(self.outputs, STOCK)
+        self.unsaved = None
+        """Where the user has an edit: "vehicle", or "editor", which `GUI allsaved` overlooks."""
+        self.save_mode = "collect"
         self.status = -2
         self.started = []
         self._publish = publish
-        self._testrun = self._result = self._fault = self._thread = None
-        self._save_mode, self._ended = "collect", "unknown"
+        self._testrun = self._stored = self._result = self._fault = self._thread = None
+        self._ended = "unknown"
         self._stop, self._running = threading.Event(), threading.Event()
         commands = [name for name in dir(self) if name[0].isupper() and name not in without]
         self._tcl = subprocess.Popen(
@@ -82,6 +101,10 @@ class StandIn:
             with suppress(OSError):
                 pipe.close()
 
+    @property
+    def quantities(self):
+        return re.findall(r"^\t(\S+)", self.outputs.read_text(), re.M)
+
     def _serve(self):
         for line in self._tcl.stdout:
             name, *words = (bytes.fromhex(word[1:]).decode() for word in line.split())
@@ -102,31 +125,48 @@ class StandIn:
     def ProjectInfo(self, what):
         return self.project.as_posix()
 
-    def LoadTestRun(self, name):
+    def GUI(self, what):
+        return int(self.unsaved != "vehicle")
+
+    def LoadTestRun(self, name, force="0"):
+        if force == "1":
+            self.unsaved = None
+        if self.unsaved:  # It asks whether to discard them, and the user declines.
+            time.sleep(1.5)
+            return "cancel"
         self._fault = self.faults.pop(next((f for f in self.faults if f in name), None), None)
         if self._fault == "hangs up":
             raise HangUp
-        if self._fault == "opens a dialog":
-            time.sleep(1.5)
         if self._fault == "does not load" or not (self.project / "Data/TestRun" / name).is_file():
             return "failed"
         self._testrun = name
         return None
 
-    def NamedValue(self, action, *pair):
-        self.named = {} if action == "reset" else self.named | dict([pair])
+    def NamedValue(self, *words):
+        return _overrides(self.named, *words)
 
-    def KeyValue(self, action):
+    def KeyValue(self, *words):
         self._result = None
+        return _overrides(self.keys, *words)
+
+    def OutQuantsGetFName(self):
+        return self.outputs.name
 
     def OutQuantsAdd(self, *names):
-        self.quantities += " ".join(names).split()
+        if not (default := Path(f"{self.outputs}.default")).exists():
+            shutil.copy(self.outputs, default)
+        write_outputs(self.outputs, self.quantities + " ".join(names).split())
 
     def OutQuantsRestoreDefs(self):
-        self.quantities = list(STOCK)
+        shutil.copy(f"{self.outputs}.default", self.outputs)
 
     def SaveMode(self, mode):
-        self._save_mode = mode
+        modes = {"collect": "collect", "save": "save", "hist_10s": "hist_10"}
+        self.save_mode = modes[mode]
+
+    def HIL(self):
+        """Not a command of CarMaker's: the script reads the variable HIL(SaveMode) through it."""
+        return self.save_mode
 
     def SetResultFName(self, name):
         self._result = name
@@ -143,6 +183,7 @@ class StandIn:
         if self.status != -2:
             raise RuntimeError("a simulation is running")
         self.started.append(self._testrun)
+        self._stored = self.quantities
         self.status = {"has no licence": -7, "does not start": -2}.get(self._fault, -1)
         if self.status == -1:
             self._stop.clear()
@@ -178,7 +219,7 @@ class StandIn:
                 self._ended = "aborted"
             else:
                 self._ended = "completed"
-            if self._save_mode == "save" and self._fault != "saves nothing":
+            if self.save_mode == "save" and self._fault != "saves nothing":
                 self._save(state)
         finally:
             self.status = -6 if self._fault == "crashes" else -2
@@ -187,7 +228,7 @@ class StandIn:
         columns = {"Time": np.cumsum(np.full(state.num_rows, 0.01)) - 0.01}
         units = {"Time": "s"}
         for name, (channel, unit) in QUANTITIES.items():
-            if any(fnmatch.fnmatchcase(name, pattern) for pattern in self.quantities):
+            if any(fnmatch.fnmatchcase(name, pattern) for pattern in self._stored):
                 columns[name] = state[channel].to_numpy().astype(np.float32)
                 units |= {name: unit} if unit else {}
         if self._fault == "ignores friction":
@@ -195,6 +236,14 @@ class StandIn:
         path = self.project / f"{self._result or 'SimOutput/last'}.erg"
         path.parent.mkdir(parents=True, exist_ok=True)
         write_erg(path, columns, units, self.named, extra=f"Testrun = {self._testrun}")
+
+
+def _overrides(values, action, name=None, value=None):
+    if action == "reset":
+        values.clear()
+    elif action == "set":
+        values[name] = value
+    return {"names": " ".join(values), "get": values.get(name)}.get(action)
 
 
 def _ros_publisher():

@@ -35,6 +35,7 @@ proc accept {channel address port} {
 
 set gui [interp create -safe]
 foreach name $argv {$gui alias $name forward $name}
+$gui eval {trace add variable ::HIL(SaveMode) read {apply {args {set ::HIL(SaveMode) [HIL]}}}}
 set server [socket -server accept -myaddr 127.0.0.1 0]
 puts [lindex [fconfigure $server -sockname] 2]
 flush stdout

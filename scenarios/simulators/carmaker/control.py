@@ -2,16 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from simlog.scenarios.simulators import SimulatorLostError
+from simlog.scenarios.simulators.carmaker.outputs import OUTPUTS, add_needed, remove_added
 from simlog.scenarios.simulators.carmaker.port import (
     FATAL,
     IDLE,
     CommandError,
     CommandPort,
+    NoAnswerError,
     PortError,
     describe_status,
 )
@@ -24,6 +26,17 @@ _WAIT_MS = 500
 _MAX_IDLE_POLLS = 10  # If CarMaker is idle at this many polls in a row, it is not going to start.
 _SAVE_S = 5.0
 _SEE_LOG = "CarMaker's session log says why."
+_STOCK_RESULT_NAME = "%o/%r/%D/%t_%T%?_s"
+# Tcl whose result is a script that sets the session's overrides and storage mode again.
+# The variable calls the mode hist_10s "hist_10".
+_SAVE_SETTINGS = """apply {{} {
+    set lines {}
+    foreach kind {NamedValue KeyValue} {catch {
+        foreach name [$kind names] {lappend lines [list $kind set $name [$kind get $name]]}
+    }}
+    catch {lappend lines [list SaveMode [regsub {[0-9]$} $::HIL(SaveMode) {&s}]]}
+    join $lines {;}
+}}"""
 
 
 class SimulationControl:
@@ -34,7 +47,8 @@ class SimulationControl:
         self._address = port, host
         self._answer_s = answer_s
         self._port: CommandPort | None = None
-        self._settings_changed = False
+        self._restore_script: str | None = None
+        self._output_lists: set[Path] = set()
         self._started = False
 
     @property
@@ -47,27 +61,22 @@ class SimulationControl:
                 raise SimulatorLostError(error.problem, error.remedy) from None
         return self._port
 
-    def prepare(
-        self, testrun: str, values: Mapping[str, str], quantities: Sequence[str], result: str
-    ) -> None:
-        """Load a TestRun, to be saved as `result` with these NamedValues and quantities."""
+    def prepare(self, testrun: str, values: Mapping[str, str], result: str) -> None:
+        """Load a TestRun, to be saved as `result` with these NamedValues."""
         self.stop()
         if (status := self._wait_idle(self._answer_s)) != IDLE:
             raise SimulatorLostError(
                 f"CarMaker is {describe_status(status)}, and not for this sweep.",
                 "Stop it or let it finish, then repeat the command.",
             )
+        self._load(testrun)
+        self._complete_output_list()
         port = self.port
-        if answer := port.call("LoadTestRun", testrun).strip():
-            raise CommandError(
-                f'CarMaker answered "{answer}" on loading {testrun}.',
-                "Load it by hand, and check that its vehicle and road are there.",
-            )
-        self._settings_changed = True
+        if self._restore_script is None:
+            self._restore_script = port.try_call("eval", _SAVE_SETTINGS) or ""
         self._reset_overrides()
         for name, value in values.items():
             port.call("NamedValue", "set", name, value)
-        port.call("OutQuantsAdd", *quantities)
         port.call("SaveMode", "save")
         port.call("SetResultFName", result)
 
@@ -123,16 +132,50 @@ class SimulationControl:
 
     def close(self) -> None:
         """Undo the settings that would affect the user's next simulation."""
+        while self._output_lists:  # First, since it needs no answer from CarMaker.
+            with suppress(SimlogError):
+                remove_added(self._output_lists.pop())
         with suppress(SimlogError):
             self.stop()
-            if self._settings_changed:
-                self._settings_changed = False
-                self.port.try_call("OutQuantsRestoreDefs")
+        with suppress(SimlogError):
+            script, self._restore_script = self._restore_script, None
+            if script is not None:
                 # Otherwise that simulation would overwrite the last cell's result.
-                self.port.try_call("SetResultFName", "%o/%r/%D/%t_%T%?_s")
+                self.port.try_call("SetResultFName", _STOCK_RESULT_NAME)
                 self._reset_overrides()
+                self.port.try_call("eval", script)
         if self._port is not None:
             self._port.close()
+
+    def _load(self, testrun: str) -> None:
+        """Never with LoadTestRun's second argument, which discards unsaved edits unasked."""
+        remedy = "Save or discard them in its window, then repeat the command."
+        if self.port.try_call("GUI", "allsaved") == "0":
+            raise SimulatorLostError("CarMaker has unsaved edits.", remedy)
+        try:  # `GUI allsaved` overlooks an editor that is still open, so CarMaker may yet ask.
+            answer = self.port.call("LoadTestRun", testrun).strip()
+        except NoAnswerError as error:
+            problem = f"{error.problem} It may be asking about unsaved edits."
+            raise SimulatorLostError(problem, remedy) from None
+        if answer.lower() == "cancel":
+            raise SimulatorLostError("loading was cancelled, to keep unsaved edits.", remedy)
+        if answer:
+            raise CommandError(
+                f'CarMaker answered "{answer}" on loading {testrun}.',
+                "Load it by hand, and check that its vehicle and road are there.",
+            )
+
+    def _complete_output_list(self) -> None:
+        path = self._project / OUTPUTS
+        if name := (self.port.try_call("OutQuantsGetFName") or "").strip():
+            path = path.with_name(PureWindowsPath(name).name)
+        if not path.is_file():
+            raise SimulatorLostError(
+                f"{path}: CarMaker's list of output quantities is not in the project.",
+                "Save it there from the Output Quantities dialog, then repeat the command.",
+            )
+        self._output_lists.add(path)
+        add_needed(path)
 
     def _reset_overrides(self) -> None:
         """Overrides outlive a TestRun, and would change the next one but not its tags."""

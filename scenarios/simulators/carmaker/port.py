@@ -33,6 +33,10 @@ class PortError(SimlogError):
     """The connection is lost or out of sync. It has been closed."""
 
 
+class NoAnswerError(PortError):
+    """CarMaker is busy, or waits for a click."""
+
+
 class CommandError(SimlogError):
     """CarMaker refused a command. The connection is still usable."""
 
@@ -72,7 +76,7 @@ class CommandPort:
         except BaseException as error:
             self.close()  # A late answer would be taken for that of the next command.
             if isinstance(error, TimeoutError):
-                raise PortError(
+                raise NoAnswerError(
                     f"CarMaker at {self.address} did not answer {name} in {self.timeout_s:g} s.",
                     "Close any dialog that is open in its window, or start it again.",
                 ) from None

@@ -1,6 +1,5 @@
-"""The files that put a grid into a CarMaker project: TestRuns, roads, a series and outputs."""
+"""The files that put a grid into a CarMaker project: TestRuns, roads and a series."""
 
-import fnmatch
 import re
 from collections import abc
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ import xxhash
 
 from simlog.logger.importers.carmaker.importer import CAP_NAME, CELL_NAME, without_private_paths
 from simlog.logger.importers.carmaker.infofile import InfoFile
-from simlog.logger.importers.carmaker.quantities import QUANTITIES, TIME
 from simlog.logger.runs.tag_check import CAPPED_MANEUVERS
 from simlog.scenarios.cars import car_names
 from simlog.scenarios.grid.cells import Cell, file_stem, spell
@@ -25,10 +23,6 @@ from simlog.schemas.errors import SimlogError, UsageError
 
 DEFAULT_VEHICLE = "Examples/DemoCar"
 FOLDER = "simlog"
-OUTPUTS = "Data/Config/OutputQuantities"
-NEEDED = (TIME, *(names[0] for names in QUANTITIES.values()))
-"""The quantities from which all standard channels come."""
-_NOT_IN_STOCK = re.compile(r"Car\.(az|v[xyz]|tz|\w+Vel|WheelSpd_\w+)")
 
 Templates = str | Path | Sequence[str | Path] | abc.Mapping[str, str | Path]
 """One TestRun for every cell, or one for each maneuver: a dict, or words like `j-turn=FILE`."""
@@ -184,24 +178,6 @@ class SeriesWriter:
         self.file[f"{step}.Var.0.Name"] = file_stem(cell.tags)
         self.file[f"{step}.Var.0.Param"] = tcl_list(values.values())
         return {f"Data/TestRun/{name}": testrun.text, **testrun.road}
-
-
-def output_quantities(project: Path) -> tuple[list[str], bytes]:
-    """The quantities missing from the project's output list (or the stock one), and a full list."""
-    key = "DStore.Quantities.normal"
-    if (project / OUTPUTS).is_file():
-        file = InfoFile.read(project / OUTPUTS)
-        listed = file.text(key).split()
-        patterns = [*listed, *file.text("DStore.Quantities.fast").split()]
-        missing = [q for q in NEEDED if not any(fnmatch.fnmatchcase(q, p) for p in patterns)]
-        file[key] = [*listed, *missing]
-        return missing, bytes(file)
-    file = InfoFile()
-    file.update({"FileIdent": "CarMaker-OutputQuantities 1", "DStore.Format": "erg"})
-    for rate, seconds in (("fast", "0.001"), ("normal", "0.01"), ("slow", "0.1")):
-        file[f"DStore.dt.{rate}"] = seconds
-        file[f"DStore.Quantities.{rate}"] = NEEDED if rate == "normal" else []
-    return list(filter(_NOT_IN_STOCK.fullmatch, NEEDED)), bytes(file)
 
 
 def _maneuver(cell: Parameters) -> str:

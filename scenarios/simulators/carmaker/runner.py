@@ -29,7 +29,6 @@ from simlog.scenarios.simulators.carmaker.control import ANSWER_S, SimulationCon
 from simlog.scenarios.simulators.carmaker.port import DEFAULT_PORT
 from simlog.scenarios.simulators.carmaker.project import (
     FOLDER,
-    NEEDED,
     Templates,
     TestRuns,
     named_values,
@@ -161,7 +160,7 @@ class CarMaker(Simulator):
         while True:
             result = f"SimOutput/{FOLDER}/{stem}_{secrets.token_hex(4)}"
             erg = self._project / f"{result}.erg"
-            self._control.prepare(name, values, NEEDED, result)
+            self._control.prepare(name, values, result)
             if self._ask:
                 self._prompt_driver(manifest.tags)
             recorder = self._recorder(run) if self._topics else None

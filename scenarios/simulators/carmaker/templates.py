@@ -16,9 +16,9 @@ from simlog.schemas.tags import TagValue, tag_value
 _PLACEHOLDER = re.compile(r"\$([A-Za-z_]\w*)(?:=(\S*))?")
 _LONGITUDINAL = re.compile(r"DrivMan\.(\d+\.LongDyn|Man\.\d+\.LongStep\.\d+\.Dyn)")
 _LATERAL = re.compile(r"DrivMan\.(\d+\.LatDyn|Man\.\d+\.LatStep\.\d+\.Dyn)")
-# For each kind of step, the index of the word that holds its speed or its angle.
-_SPEED_WORD = {"Driver": 3, "VelControl": 1}
-_ANGLE_WORD = {"Step": 1, "Sinus": 1}
+# For each kind of step, the indices of the words that hold its speed or its angle.
+_SPEED_WORDS = {"Driver": [3], "VelControl": [1]}
+_ANGLE_WORDS = {"Step": [1], "Sinus": [1], "SinusSweep": [1, 2]}
 _CRUISING = ("Driver.Long.CruisingSpeed", "Driver.Vel.CruisingSpeed")
 _START_SPEED = ("DrivMan.Init.Velocity", "DrivMan.Man.Start.Velocity")
 
@@ -77,7 +77,7 @@ class Patched:
         if "speed_kph" in pending and self._set_speed(_number("speed_kph", parameters)):
             used.add("speed_kph")
         if "steer_deg" in pending:
-            angles = list(_places(self.testrun, _LATERAL, _ANGLE_WORD))
+            angles = list(_places(self.testrun, _LATERAL, _ANGLE_WORDS))
             if self._set(angles, [], _number("steer_deg", parameters)):
                 used.add("steer_deg")
         if "mu" in pending:
@@ -113,7 +113,7 @@ class Patched:
 
     def _set_speed(self, speed: float) -> bool:
         testrun = self.testrun
-        steps = list(_places(testrun, _LONGITUDINAL, _SPEED_WORD))
+        steps = list(_places(testrun, _LONGITUDINAL, _SPEED_WORDS))
         cruising = [(key, 0) for key in _CRUISING if testrun.text(key)]
         driven = any(
             _LONGITUDINAL.fullmatch(key) and testrun.text(key).startswith("Driver")
@@ -169,11 +169,12 @@ def _with_defaults(text: str) -> str:
     return _PLACEHOLDER.sub(lambda match: match[2] or match[0], text)
 
 
-def _places(testrun: InfoFile, keys: re.Pattern[str], word: dict[str, int]) -> Iterator[_Place]:
+def _places(testrun: InfoFile, keys: re.Pattern[str], at: dict[str, list[int]]) -> Iterator[_Place]:
     for key in filter(keys.fullmatch, testrun):
         words = testrun.text(key).split()
-        if words and word.get(words[0], len(words)) < len(words):
-            yield key, word[words[0]]
+        mode = testrun.text(f"{key.rpartition('.')[0]}.SteerMode") if keys is _LATERAL else ""
+        if words and mode in ("", "Angle"):  # In another mode, the amplitude is a torque.
+            yield from ((key, index) for index in at.get(words[0], ()) if index < len(words))
 
 
 def _magnitude(word: str) -> float | str:

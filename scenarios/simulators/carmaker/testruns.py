@@ -1,4 +1,11 @@
-"""TestRuns from simlog's maneuvers, in either of CarMaker's two layouts."""
+"""TestRuns from simlog's maneuvers, in either of CarMaker's two layouts.
+
+The steps that it writes, with speeds in km/h and angles in degrees at the steering wheel:
+
+    Driver SHIFTS MANUMATIC SPEED
+    VelControl SPEED DEVIATION SENSITIVITY ENDS_AT_SPEED SHIFTS MANUMATIC
+    Step ANGLE DELAY RAMP abs|offset SMOOTH
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +27,7 @@ _SPARE_S = 5.0  # Added to a run-up, since IPGDriver loses time in starting and 
 # IPGDriver's limit on lateral acceleration, as a share of the road's grip.
 _CORNERING = {"careful": 0.7, "sliding": 1.1}
 _UNLIMITED_AY = 20.0  # m/s^2. With this limit, IPGDriver never slows for a corner.
-_PEDALS_UP = {"Gas": "0.0 0.0 0.0 abs", "Brake": "0.0 0.0 0.0 abs"}
+_PEDALS_UP = dict.fromkeys(("Clutch", "Gas", "Brake", "BrakePark"), "0.0 0.0 0.0 abs")
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,7 @@ def _steering_steps(plan: Plan, spare_s: float) -> list[_Step]:
 def _start(prefix: str, speed: float) -> dict[str, Value]:
     values = {
         "Velocity": _kph(speed),
-        "GearNo": "0",
+        **({} if speed else {"GearNo": "0"}),  # Real flying starts name no gear. 0 is neutral.
         "SteerAng": "0",
         "LaneOffset": "0",
         "OperatorActive": "1",
