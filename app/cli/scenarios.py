@@ -129,6 +129,12 @@ def export(
     template: Template = None,
     vehicle: Vehicle = None,
     carmaker_version: Version = None,
+    open_loop: Annotated[
+        bool,
+        typer.Option(
+            "--open-loop", help="OpenSCENARIO: turn the wheel, for a player with vehicle dynamics."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a grid as files for another simulator."""
@@ -143,6 +149,7 @@ def export(
             template=template,
             vehicle=vehicle,
             carmaker_version=carmaker_version,
+            open_loop=open_loop,
             force=force,
             progress=progress,
             notify=notify,

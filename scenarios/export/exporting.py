@@ -42,6 +42,7 @@ def export_scenarios(
     template: Templates | None = None,
     vehicle: str | None = None,
     carmaker_version: int | None = None,
+    open_loop: bool = False,
     force: bool = False,
     progress: Progress = quiet,
     notify: Notify = quiet,
@@ -49,7 +50,8 @@ def export_scenarios(
     """Write the files of every cell below `out`, or none if a cell cannot be written.
 
     For CarMaker, `out` is laid out as a project and may be one. A file with other content is
-    replaced only with `force`.
+    replaced only with `force`. For OpenSCENARIO, `open_loop` makes steering maneuvers turn the
+    steering wheel, which needs a player with vehicle dynamics. CarMaker's always do.
     """
     out, to = Path(out), to.strip().lower()
     if to not in FORMATS:
@@ -76,7 +78,8 @@ def export_scenarios(
         from simlog.scenarios.export.openscenario import scenario_files
 
         validate = BuiltIn().validate
-        files_of = partial(scenario_files, written=written, notify=cache(notify))  # It warns once.
+        once = cache(notify)
+        files_of = partial(scenario_files, written=written, open_loop=open_loop, notify=once)
     for cell in cells:
         with _naming(cell):
             validate(cell.parameters)

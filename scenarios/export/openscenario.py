@@ -1,4 +1,8 @@
-"""Cells as OpenSCENARIO 1.2 files on OpenDRIVE 1.7 roads, written through scenariogeneration."""
+"""Cells as OpenSCENARIO 1.2 files on OpenDRIVE 1.7 roads, written through scenariogeneration.
+
+A steering maneuver is either a trajectory or overrides of the wheel. It cannot be both, since a
+player stops one lateral action when another starts.
+"""
 
 import math
 from collections.abc import Container
@@ -12,9 +16,12 @@ import xxhash
 from scenariogeneration import xodr, xosc
 
 from simlog.scenarios.cars import load_car
+from simlog.scenarios.dynamics import RATE_HZ
 from simlog.scenarios.grid.cells import Cell, file_stem, spell
 from simlog.scenarios.maneuvers import Plan, maneuver_for
 from simlog.scenarios.maneuvers.roadway import Roadway, circuit, ramps, roadway
+from simlog.scenarios.simulators.builtin.simulation import drive_plan
+from simlog.scenarios.tracks.track import Floats
 from simlog.schemas.car import Car
 from simlog.schemas.channels import STANDARD_GRAVITY
 from simlog.schemas.errors import SimlogError
@@ -23,11 +30,17 @@ from simlog.schemas.progress import Notify, WarningText
 EGO = "Ego"
 _MINOR_VERSION = 2  # The first with a rate for the steering wheel.
 _DATE = datetime(2000, 1, 1)  # Both headers need one. It is fixed, so that exports repeat.
-_VERTEX_M = 2.0
+_VERTEX_M, _VERTEX_S = 2.0, 0.05  # Along a path, and through a steering maneuver.
 _OVERHANG_M, _HEIGHT_OVER_CG = 0.85, 2.6  # A car's file gives neither length nor height.
 
 
-def scenario_files(cell: Cell, written: Container[str], notify: Notify) -> dict[str, bytes]:
+_Timed = list[tuple[float, Any]]
+"""Actions, each with the time at which it starts."""
+
+
+def scenario_files(
+    cell: Cell, written: Container[str], open_loop: bool, notify: Notify
+) -> dict[str, bytes]:
     """A cell's scenario, and its road unless that is among the files `written`."""
     maneuver = maneuver_for(cell.parameters)
     car = load_car(maneuver.car)
@@ -36,14 +49,20 @@ def scenario_files(cell: Cell, written: Container[str], notify: Notify) -> dict[
         notify(
             WarningText(
                 f'OpenSCENARIO has no driver model: driver = "{plan.driver}" is only a '
-                "property of the car's controller, for your simulator to act on."
+                "property of the car, for your simulator to act on."
             )
         )
     lap = circuit(plan)
     road = lap or roadway(plan)
     stem = file_stem({"maneuver": cell["maneuver"], "mu": plan.mu})
     road_name = f"roads/{stem}_{xxhash.xxh3_64_hexdigest(repr(road).encode())[:10]}.xodr"
-    files = {f"{file_stem(cell)}.xosc": _scenario(cell, plan, car, road_name)}
+    if plan.path:
+        actions, seconds = _follow(*_planned_poses(plan, car))
+    elif open_loop:
+        actions, seconds = _steering_actions(plan), plan.duration
+    else:
+        actions, seconds = _follow(*_simulated_poses(plan, car, notify))
+    files = {f"{file_stem(cell)}.xosc": _scenario(cell, plan, car, road_name, actions, seconds)}
     if road_name not in written:
         files[road_name] = _open_drive(stem, road, closed=lap is not None)
     return files
@@ -90,8 +109,10 @@ def _open_drive(name: str, road: Roadway, closed: bool) -> bytes:
     return _xml(root)
 
 
-def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> bytes:
-    tags, controls = xosc.Properties(), xosc.Properties()
+def _scenario(
+    cell: Cell, plan: Plan, car: Car, road_name: str, actions: _Timed, seconds: float
+) -> bytes:
+    tags = xosc.Properties()
     for name, value in cell.items():
         text = spell(value)
         if text.startswith("$") or not (name + text).isprintable():
@@ -100,15 +121,15 @@ def _scenario(cell: Cell, plan: Plan, car: Car, road_name: str) -> bytes:
                 "Remove the leading $ or the control character.",
             )
         tags.add_property(name, text)
-    controls.add_property("driver", plan.driver)
+    vehicle = _vehicle(car)
+    vehicle.add_property("driver", plan.driver)  # A player must know any controller that is named.
     entities = xosc.Entities()
-    entities.add_scenario_object(EGO, _vehicle(car), xosc.Controller("driver", controls))
+    entities.add_scenario_object(EGO, vehicle)
 
     x, y, yaw = plan.start_pose
     init = xosc.Init()
     init.add_init_action(EGO, xosc.TeleportAction(xosc.WorldPosition(x, y, 0.0, yaw)))
     init.add_init_action(EGO, _speed_action(plan.start_speed))
-    actions, seconds = _path_actions(plan, car) if plan.path else _steering_actions(plan)
     maneuver = xosc.Maneuver(file_stem({"maneuver": cell["maneuver"]}))
     for number, (time, action) in enumerate(actions):
         event = xosc.Event(f"event{number}", xosc.Priority.parallel)
@@ -164,8 +185,36 @@ def _speed_action(speed: float, rate: float = 0.0) -> Any:
     return xosc.AbsoluteSpeedAction(speed, xosc.TransitionDynamics(shape, dimension, rate))
 
 
-def _path_actions(plan: Plan, car: Car) -> tuple[list[tuple[float, Any]], float]:
-    """One trajectory, timed by the speeds that the built-in driver would aim for."""
+def _follow(time: Floats, x: Floats, y: Floats, yaw: Floats) -> tuple[_Timed, float]:
+    """One timed trajectory, and the time at which it ends."""
+    time, vertices = time.round(6), np.column_stack([x, y, 0 * x, yaw]).round(5)
+    trajectory = xosc.Trajectory("path", False)
+    positions = [xosc.WorldPosition(*vertex) for vertex in vertices.tolist()]
+    trajectory.add_shape(xosc.Polyline(time.tolist(), positions))
+    action = xosc.FollowTrajectoryAction(
+        trajectory, xosc.FollowingMode.follow, xosc.ReferenceContext.absolute, 1, 0
+    )
+    return [(0.0, action)], float(time[-1])
+
+
+def _simulated_poses(plan: Plan, car: Car, notify: Notify) -> tuple[Floats, Floats, Floats, Floats]:
+    """Time, x, y and yaw of the rear axle, as the built-in simulator's car answers the steering."""
+    notify(
+        "Steering maneuvers follow the path of the built-in simulator's car. "
+        "If your player has vehicle dynamics, give --open-loop."
+    )
+    columns, _, tags = drive_plan(plan, car)
+    if tags["outcome"] != "ok":
+        notify(WarningText(f'The trajectories of some cells end as "{tags["outcome"]}".'))
+    last = len(columns["x"]) - 1
+    rows = np.r_[0 : last : round(_VERTEX_S * RATE_HZ), last]
+    x, y, yaw = (columns[name][rows].astype(float) for name in ("x", "y", "yaw"))
+    behind = car.body.wheelbase * car.body.front_weight
+    return rows / RATE_HZ, x + behind * (1 - np.cos(yaw)), y - behind * np.sin(yaw), yaw
+
+
+def _planned_poses(plan: Plan, car: Car) -> tuple[Floats, Floats, Floats, Floats]:
+    """Time, x, y and yaw along a path, at the speeds that the built-in driver would aim for."""
     path = plan.path
     assert path is not None
     along = np.linspace(0, plan.length, math.ceil(plan.length / _VERTEX_M) + 1)
@@ -178,19 +227,12 @@ def _path_actions(plan: Plan, car: Car) -> tuple[list[tuple[float, Any]], float]
     squared = resample(plan.speed_profile(car)[0]) ** 2
     squared[0] = plan.start_speed**2
     speed = np.sqrt(np.minimum.accumulate(squared - run_up) + run_up)
-    time = np.r_[0, np.cumsum(2 * np.diff(along) / (speed[1:] + speed[:-1]))].round(4)
+    time = np.r_[0, np.cumsum(2 * np.diff(along) / (speed[1:] + speed[:-1]))]
     heading = np.arctan2(resample(np.sin(path.heading)), resample(np.cos(path.heading)))
-    vertices = np.column_stack([resample(path.x), resample(path.y), 0 * along, heading]).round(4)
-    trajectory = xosc.Trajectory("path", False)
-    positions = [xosc.WorldPosition(*vertex) for vertex in vertices.tolist()]
-    trajectory.add_shape(xosc.Polyline(time.tolist(), positions))
-    action = xosc.FollowTrajectoryAction(
-        trajectory, xosc.FollowingMode.follow, xosc.ReferenceContext.absolute, 1, 0
-    )
-    return [(0.0, action)], float(time[-1])
+    return time, resample(path.x), resample(path.y), heading
 
 
-def _steering_actions(plan: Plan) -> tuple[list[tuple[float, Any]], float]:
+def _steering_actions(plan: Plan) -> _Timed:
     """The speed, then each ramp of the steering wheel as a target and a rate."""
     actions = [(0.0, _speed_action(plan.speed, plan.acceleration))]
     for (start, before), (end, after) in pairwise(ramps(plan)):
@@ -203,4 +245,4 @@ def _steering_actions(plan: Plan) -> tuple[list[tuple[float, Any]], float]:
         action.set_throttle(True, 0)
         action.set_brake(True, 0)
         actions.append((plan.coast_from, action))
-    return actions, plan.duration
+    return actions

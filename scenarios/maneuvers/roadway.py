@@ -117,7 +117,23 @@ def circuit(plan: Plan) -> Roadway | None:
         return None
     pieces = _merge(_arcs(path, path.length))
     origin = complex(path.x[0], path.y[0])
-    return Roadway(origin, float(path.heading[0]), pieces, path.width, 0.0, ((0.0, plan.mu),))
+    return _closed(
+        Roadway(origin, float(path.heading[0]), pieces, path.width, 0.0, ((0.0, plan.mu),))
+    )
+
+
+def _closed(lap: Roadway) -> Roadway:
+    """Stretch a lap's pieces as little as will make its ends meet. Each keeps its turn."""
+    if len(lap.pieces) == 1:  # A circle.
+        return lap
+    chords = np.diff([position for position, _ in lap.poses()])
+    moves = np.array([chords.real, chords.imag])
+    stretch = 1 + np.linalg.lstsq(moves, -moves.sum(1), rcond=None)[0]
+    pieces = (
+        Piece(piece.length * factor, piece.curvature / factor)
+        for piece, factor in zip(lap.pieces, stretch.round(9).tolist(), strict=True)
+    )
+    return replace(lap, pieces=tuple(pieces))
 
 
 def ramps(plan: Plan) -> list[tuple[float, float]]:

@@ -163,6 +163,7 @@ def test_the_users_output_list_and_overrides_are_as_before_a_sweep(carmaker, log
     assert "vy" in list_runs(logs).runs[0].channels().columns
     assert {path: path.read_bytes() for path in carmaker.outputs.parent.iterdir()} == before
     assert (carmaker.named, carmaker.keys, carmaker.save_mode) == (named, keys, "hist_10")
+    assert ("SaveMode", "hist_10s") in carmaker.calls
 
 
 def test_a_killed_sweep_loses_no_quantity_and_the_next_one_takes_out_its_own(

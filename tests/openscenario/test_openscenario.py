@@ -1,9 +1,14 @@
-import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
+from simlog.scenarios.cars import load_car
 from simlog.scenarios.export.exporting import export_scenarios
 from simlog.scenarios.maneuvers import MANEUVERS, maneuver_for
 from simlog.schemas.errors import SimlogError
@@ -13,17 +18,21 @@ NAMES = [name for name, kind in MANEUVERS.items() if kind.__module__.startswith(
 NAMES.remove("replay")  # It is not exported.
 
 
-@pytest.fixture(scope="module")
-def xsd():
-    import xmlschema
+@pytest.fixture
+def asam_issues():
+    python = Path(sys.prefix, "asam-qc/bin/python")
+    if not python.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("scripts/test installs the checkers")
 
-    folder = importlib.metadata.distribution("scenariogeneration").locate_file("schemas")
-    names = {".xosc": "OpenSCENARIO_1_2.xsd", ".xodr": "opendrive_17_core.xsd"}
-    return {ending: xmlschema.XMLSchema(folder / name) for ending, name in names.items()}
+    def issues(files):
+        script = Path(__file__).with_name("asam_checkers.py")
+        return json.loads(subprocess.check_output([python, "-I", script, *files]))
+
+    return issues
 
 
-def export_one(folder, cell):
-    export = export_scenarios({"vary": cell}, "openscenario", folder)
+def export_one(folder, cell, **options):
+    export = export_scenarios({"vary": cell}, "openscenario", folder, **options)
     scenario = ElementTree.parse(export.files[0])
     return scenario, ElementTree.parse(folder / scenario.find(".//LogicFile").get("filepath"))
 
@@ -32,15 +41,20 @@ def column(tree, tag, name):
     return np.array([float(element.get(name)) for element in tree.iter(tag)])
 
 
-def test_every_maneuver_is_valid_against_both_schemas(tmp_path, xsd, capsys):
+def test_asams_checkers_find_nothing_in_any_maneuver(tmp_path, asam_issues, capsys):
     cases = [{"maneuver": NAMES}, {"maneuver": "race-track", "mu_after": 0.3, "mu_change_m": 95}]
-    export = export_scenarios({"cases": cases}, "openscenario", tmp_path)
-    assert sum(path.suffix == ".xosc" for path in export.files) == len(NAMES) + 1
-    for path in export.files:
-        xsd[path.suffix].validate(path)
+    files = export_scenarios({"cases": cases}, "openscenario", tmp_path).files
+    assert sum(path.suffix == ".xosc" for path in files) == len(NAMES) + 1
+    grid = {"vary": {"maneuver": ["j-turn", "fishhook"]}}
+    files += export_scenarios(grid, "openscenario", tmp_path / "open", open_loop=True).files
     assert capsys.readouterr().out == ""
-    for path in export.files[:2]:
-        assert not xsd[path.suffix].is_valid(path.read_text().replace("revMajor", "revMayor"))
+    broken = [path.with_stem("broken") for path in files[:2]]
+    for path, copy in zip(files, broken, strict=False):
+        copy.write_text(
+            path.read_text().replace("<Entities", "<x/><Entities").replace("<road ", "<x/><road ")
+        )
+    issues = asam_issues([*files, *broken])
+    assert issues.keys() == set(map(str, broken)), issues
 
 
 def test_the_road_has_the_cells_friction_and_cones(tmp_path):
@@ -60,7 +74,7 @@ def test_a_circuit_closes_and_its_laps_are_timed_within_the_grip(tmp_path):
     cell = {"maneuver": "race-track", "mu": 0.45, "speed_kph": 80, "laps": 2}
     scenario, road = export_one(tmp_path, cell)
     plan = maneuver_for(cell).plan()
-    assert column(road, "road", "length")[0] == pytest.approx(plan.path.length)
+    assert column(road, "road", "length")[0] == pytest.approx(plan.path.length, abs=0.1)
     assert road.find("road/link/successor").get("elementId") == "0"
     starts = column(road, "geometry", "x") + 1j * column(road, "geometry", "y")
     assert abs(starts[-1] - starts[0]) < column(road, "geometry", "length")[-1] + 0.2
@@ -74,9 +88,33 @@ def test_a_circuit_closes_and_its_laps_are_timed_within_the_grip(tmp_path):
     assert np.abs(np.angle(moves[1:] / moves[:-1]) / seconds[1:] * speed[1:]).max() < 0.45 * 9.81
 
 
+@pytest.mark.parametrize("steer_deg", [20, -20])
+def test_a_steering_maneuver_turns_as_the_single_track_model_says(tmp_path, steer_deg):
+    cell = {"maneuver": "step-steer", "speed_kph": 54, "steer_deg": steer_deg}
+    scenario, _ = export_one(tmp_path, cell)
+    # esmini drives straight on under an override, and knows no controller of ours.
+    assert scenario.find(".//SteeringWheel") is scenario.find(".//ObjectController") is None
+    line = scenario.find(".//Polyline")
+    points = column(line, "WorldPosition", "x") + 1j * column(line, "WorldPosition", "y")
+    velocity = np.diff(points) / np.diff(time := column(line, "Vertex", "time"))
+    assert (points[0], time[-1]) == (0, pytest.approx(8.1))
+    assert np.allclose(np.abs(velocity), 15, rtol=0.01)
+    ay = 15 * np.angle(velocity[-1] / velocity[-21]) / (time[-1] - time[-21])
+    assert np.degrees(load_car().steering_for(ay, 15)) == pytest.approx(steer_deg, rel=0.05)
+
+
+def test_the_export_says_whose_path_it_is_and_that_the_car_spins(tmp_path):
+    grid = {"vary": {"maneuver": "sine-with-dwell", "speed_kph": [130, 140], "steer_deg": 200}}
+    export_scenarios(grid, "openscenario", tmp_path, notify=(said := []).append)
+    assert len(said) == 2
+    assert "--open-loop" in said[0]
+    assert '"spun"' in said[1]
+
+
 def test_steering_events_give_the_maneuvers_trace(tmp_path):
     cell = {"maneuver": "fishhook", "steer_deg": 200}
-    scenario, _ = export_one(tmp_path, cell)
+    scenario, _ = export_one(tmp_path, cell, open_loop=True)
+    assert scenario.find(".//FollowTrajectoryAction") is None
     time, angle = [0.0], [0.0]
     for event in scenario.iter("Event"):
         wheel = event.find(".//SteeringWheel")

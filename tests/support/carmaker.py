@@ -161,8 +161,7 @@ class StandIn:
         shutil.copy(f"{self.outputs}.default", self.outputs)
 
     def SaveMode(self, mode):
-        modes = {"collect": "collect", "save": "save", "hist_10s": "hist_10"}
-        self.save_mode = modes[mode]
+        self.save_mode = mode.removesuffix("s")
 
     def HIL(self):
         """Not a command of CarMaker's: the script reads the variable HIL(SaveMode) through it."""
