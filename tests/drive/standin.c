@@ -13,6 +13,17 @@
 #include <unistd.h>
 
 static int device = -1, created, axes[ABS_CNT];
+static unsigned long long kinds, declared;
+
+/* The buttons and axes that the kernel's driver xpad gives a real pad. */
+static const int pad_buttons[] = {BTN_A, BTN_B, BTN_X, BTN_Y, BTN_TL, BTN_TR, BTN_SELECT,
+                                  BTN_START, BTN_MODE, BTN_THUMBL, BTN_THUMBR};
+static const int pad_axes[] = {ABS_X, ABS_Y, ABS_Z, ABS_RX, ABS_RY, ABS_RZ, ABS_HAT0X, ABS_HAT0Y};
+
+static int among(long code, const int *codes, size_t size) {
+    for (size_t i = 0; i < size / sizeof *codes; i++) if (codes[i] == code) return 1;
+    return 0;
+}
 
 static void note(const char *format, ...) {
     va_list values;
@@ -43,13 +54,25 @@ int ioctl(int file, unsigned long request, ...) {
     struct uinput_setup *setup = argument;
     struct uinput_abs_setup *axis = argument;
     switch ((unsigned)request) {
-    case UI_SET_EVBIT: case UI_SET_ABSBIT: break;
-    case UI_SET_KEYBIT: note("button %d\n", (int)(long)argument); break;
+    case UI_SET_EVBIT: kinds |= 1ULL << (int)(long)argument; break;
+    case UI_SET_ABSBIT:
+        if (!among((int)(long)argument, pad_axes, sizeof pad_axes)) return errno = EINVAL, -1;
+        declared |= 1ULL << (int)(long)argument;
+        break;
+    case UI_SET_KEYBIT:
+        if (!among((int)(long)argument, pad_buttons, sizeof pad_buttons)) return errno = EINVAL, -1;
+        note("button %d\n", (int)(long)argument);
+        break;
     case UI_ABS_SETUP:
         note("axis %d %d %d\n", axis->code, axis->absinfo.minimum, axis->absinfo.maximum);
         break;
-    case UI_DEV_SETUP: note("identity %04x:%04x\n", setup->id.vendor, setup->id.product); break;
-    case UI_DEV_CREATE: created = 1; note("created\n"); break;
+    case UI_DEV_SETUP:
+        if (setup->id.bustype != BUS_USB || setup->ff_effects_max) return errno = EINVAL, -1;
+        note("identity %04x:%04x\nname %s\n", setup->id.vendor, setup->id.product, setup->name);
+        break;
+    case UI_DEV_CREATE:
+        if (kinds != (1 << EV_KEY | 1 << EV_ABS)) return errno = EINVAL, -1;
+        created = 1; note("created\n"); break;
     case UI_DEV_DESTROY: created = 0; device = -1; note("destroyed\n"); break;
     default: return errno = EINVAL, -1;
     }
@@ -61,20 +84,24 @@ ssize_t write(int file, const void *data, size_t size) {
     if (!created || size % sizeof(struct input_event)) return errno = EINVAL, -1;
     const struct input_event *event = data;
     for (size_t i = 0; i < size / sizeof *event; i++) {
-        if (event[i].type == EV_ABS) axes[event[i].code % ABS_CNT] = event[i].value;
+        int code = event[i].code % ABS_CNT;
+        if (event[i].type == EV_ABS && declared >> code & 1) axes[code] = event[i].value;
         if (event[i].type == EV_SYN) note("pad %d %d %d\n", axes[ABS_X], axes[ABS_RZ], axes[ABS_Z]);
     }
     return size;
 }
 
 /* Device 1 is free, 2 belongs to another program, 3 lacks the axis Z, and the rest are missing. */
+enum { OWN, FREE, BUSY, MISSING };
+static unsigned owned;
 int vJoyEnabled(void) { return 1; }
 int DriverMatch(unsigned short *library, unsigned short *driver) { return 1; }
-int GetVJDStatus(unsigned id) { return id == 2 ? 2 : id > 3 ? 3 : 1; }
-int AcquireVJD(unsigned id) { return GetVJDStatus(id) == 1; }
-int GetVJDAxisExist(unsigned id, unsigned axis) { return id != 3 || axis != 0x32; }
-void RelinquishVJD(unsigned id) { note("relinquished %u\n", id); }
+int GetVJDStatus(unsigned id) { return id == owned ? OWN : id == 2 ? BUSY : id > 3 ? MISSING : FREE; }
+int AcquireVJD(unsigned id) { return GetVJDStatus(id) <= FREE && (owned = id); }
+/* It is declared as a BOOL, but gives a negative code for an axis that is not there. */
+int GetVJDAxisExist(unsigned id, unsigned axis) { return id == 3 && axis == 0x32 ? -10 : 1; }
+void RelinquishVJD(unsigned id) { owned = 0; note("relinquished %u\n", id); }
 int SetAxis(int value, unsigned id, unsigned axis) {
     note("vjoy %u %x %d\n", id, axis, value);
-    return 1;
+    return id == owned;
 }

@@ -34,7 +34,8 @@ def test_pad_has_the_identity_and_the_axes_of_a_real_one(start, device):
     pressed(start, device)
     heard = device.heard()
     assert {"identity 045e:028e", "axis 0 -32768 32767", "axis 2 0 255", "axis 5 0 255"} < {*heard}
-    assert len(device.heard("button")) == 11
+    assert len({*device.heard("button")}) == 11 and len(device.heard("axis")) == 8
+    assert "name Microsoft X-Box 360 pad" in heard
     assert heard[heard.index("created") + 1] == "pad 0 0 0"
 
 
@@ -89,7 +90,7 @@ def test_vjoy_starts_released_and_steers_left_towards_zero(vjoy, device):
     ]
 
 
-@pytest.mark.parametrize(("number", "why"), [(2, "another program"), (3, "axis Z"), (4, "no vJoy")])
+@pytest.mark.parametrize(("number", "why"), [(2, "--vjoy-device"), (3, "axis Z"), (4, "no vJoy")])
 def test_unusable_vjoy_device_is_refused(vjoy, device, number, why):
     with pytest.raises(SimlogError, match=why):
         VJoy(vjoy, number)

@@ -60,7 +60,7 @@ class VJoy:
             if library.GetVJDStatus(device) == _BUSY:
                 raise SimlogError(
                     f"another program feeds vJoy device {device}.",
-                    "Close it, or choose another device with --device N",
+                    "Close it, or choose another device with --vjoy-device N",
                 )
             raise SimlogError(f"there is no vJoy device {device}.", _CONFIGURE)
         try:
