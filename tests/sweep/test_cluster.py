@@ -29,7 +29,7 @@ def cluster(tmp_path):
     folder.mkdir()
     with ExitStack() as stack:
 
-        def start(count):
+        def start(count, threads=1):
             def dask(*args):
                 return stack.enter_context(started(folder, "dask", *args, *LOOPBACK))
 
@@ -37,7 +37,7 @@ def cluster(tmp_path):
             processes = [dask("scheduler", "--port", 0, "--scheduler-file", card)]
             until(lambda: card.exists() and card.read_text().endswith("}"))
             address = json.loads(card.read_text())["address"]
-            options = ["--nthreads", 1, "--no-nanny", "--local-directory", folder]
+            options = ["--nthreads", threads, "--no-nanny", "--local-directory", folder]
             processes += [dask("worker", address, *options) for _ in range(count)]
             with distributed.Client(address) as client:
                 until(lambda: len(client.nthreads()) == count)
@@ -96,6 +96,16 @@ def test_an_item_that_kills_dask_workers_spares_the_rest_of_its_batch(cluster, m
 
     done = map_items(work, range(400), cluster=address, ordered=True)
     assert [one.value for one in done] == [*range(399), None]
+
+
+def test_a_cell_times_out_while_other_threads_of_its_worker_finish_theirs(cluster, toy, tmp_path):
+    address, _ = cluster(2, threads=3)
+    args = [*toy(0), "--option", "pause=0.2", "--timeout", 5, "--cluster", address]
+    cases = "n = 0\nact = 'hang'", "n = { from = 1, to = 20, step = 1 }"
+    (tmp_path / "toy.toml").write_text("".join(f"[[cases]]\n{case}\n" for case in cases))
+    with started(tmp_path, "simlog", "scenarios", "run", *args) as sweep:
+        printed, errors = sweep.communicate(timeout=120)
+    assert "20 done, 1 failed" in printed and "stopped after 5 s" in errors
 
 
 def test_a_cluster_without_workers_is_given_up(cluster, monkeypatch):
