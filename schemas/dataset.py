@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from simlog.schemas import older_game_runs
 from simlog.schemas.channels import AnyChannelName
 from simlog.schemas.recipe import SPLITS, SplitName
 from simlog.schemas.stored import Declaring, Stored, Versioned
@@ -54,6 +55,11 @@ class DatasetRun(Stored):
     """Rows that were dropped, by cause."""
     digests: dict[str, str] = Field(default_factory=dict)
     """Hashes of the `rows` that it gave, and of its `mapping`, `marks` and `waivers`."""
+
+    @property
+    def swapped_channels(self) -> list[str]:
+        """Those that simlog 0.1, which kept no digests, took from the wrong field of the game's."""
+        return [] if self.digests else older_game_runs.swapped_channels(self.sources)
 
 
 class LeftOut(Stored):

@@ -15,6 +15,7 @@ from pydantic import (
 )
 from pydantic_core import to_json
 
+from simlog.schemas import older_game_runs
 from simlog.schemas.mapping import Clock, Mapping
 from simlog.schemas.names import cell_name, file_name_to_name, unreserved
 from simlog.schemas.state import REJECTED, RESULT_TAGS, RunState, read_state
@@ -173,6 +174,12 @@ class RunHeader(Versioned):
     """The runs of this log from before it grew or was saved again. It holds all their rows."""
     tags: dict[str, TagValue] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _migrate_level(self) -> "RunHeader":
+        if self.source == older_game_runs.SOURCE and self.cell:
+            self.tags = older_game_runs.with_level_renamed(self.tags)
+        return self
+
     @property
     def label(self) -> str:
         """What a message calls it."""
@@ -241,6 +248,15 @@ class RunManifest(RunHeader):
         """simlog 0.1 had no `model_driven`, and a user's tag could replace `driver=model`."""
         if "model_driven" not in self.model_fields_set and "drive" in self.details:
             self.model_driven = self.tags.get("shadow") is not True
+        return self
+
+    @model_validator(mode="after")
+    def _migrate_udp(self) -> "RunManifest":
+        """simlog 0.1 swapped `ay` and `az` of Assetto Corsa's UDP."""
+        is_udp = self.source == older_game_runs.SOURCE and self.details.get("via") == "udp"
+        if is_udp and older_game_runs.UDP_CORRECTED not in self.details:
+            self.mapping = older_game_runs.with_udp_axes_corrected(self.mapping)
+            self.details[older_game_runs.UDP_CORRECTED] = True
         return self
 
     @model_validator(mode="after")

@@ -75,6 +75,9 @@ def evaluate(
         outputs = table.outputs(source, split, peer.manifest.outputs if peer else None)
         chosen = select_rows(source, split, peer, outputs, warm_up)
         predictions = table.predictions(chosen)
+    source.refuse_swapped(
+        [*trained.manifest.inputs.channels, *trained.manifest.outputs] if trained else outputs
+    )
     scored, scores = score(chosen, predictions)
     if not trained and split != "train":
         scores.notes.append("simlog cannot tell whether the table's model trained on these rows")

@@ -142,6 +142,7 @@ def train(
     chosen = _settings(name, own, settings or {}, parent)
     inputs, outputs = family.channels(Request(name, source, chosen, parent, inputs, targets))
     refuse_reserved(outputs)
+    source.refuse_swapped([*inputs, *outputs])
     statistics = source.manifest.statistics
     manifest = ModelManifest(
         model=name,

@@ -78,6 +78,9 @@ def drive(
     lock_deg: Annotated[
         float | None, _game("--lock", "DEG", "The wheel's angle from the centre to one stop.")
     ] = None,
+    teacher_grip: Annotated[
+        float | None, _game("--teacher-grip", "X", "Over the model's. The game's AI has 1.2.")
+    ] = None,
     size: Annotated[str | None, _game("--frame-size", "WxH", "As in training.")] = None,
     through_overlays: Annotated[
         bool | None, _game("--through-overlays", None, "Ignore see-through windows on top.")

@@ -122,6 +122,16 @@ class Dataset:
         custom = validate(Recipe, given, self.folder / MANIFEST).custom
         return {name: entry for name, entry in custom.items() if name in names}
 
+    def refuse_swapped(self, names: Sequence[str]) -> None:
+        """Raise an error if simlog 0.1 filled one of these channels from the wrong field."""
+        for run in self.manifest.runs:
+            if swapped := [name for name in run.swapped_channels if name in names]:
+                raise SimlogError(
+                    f"{self.folder} is out of date: {swapped[0]} of run {run.id} is wrong, as "
+                    "simlog 0.1 swapped ay and az of the game's UDP.",
+                    "Build it again from its recipe. The runs now read rightly.",
+                )
+
     def files(self, split: str) -> list[Path]:
         """A split's Parquet files."""
         if self._manifest_stamp() != self._stamp:

@@ -120,6 +120,18 @@ class Original:
     def confirm(self, folder: Path, built: DatasetManifest) -> DatasetManifest:
         """Refuse other rows. Returns the manifest to write: the original, if that is still true."""
         original = self.manifest
+        corrected = [
+            run.id
+            for run in built.runs
+            if (old := self._entries.get(run.id))
+            and any(run.sources.get(name) != old.sources[name] for name in old.swapped_channels)
+        ]
+        if corrected:
+            faults = dict.fromkeys(corrected, "simlog 0.1 swapped its ay and az")
+            raise SimlogError(
+                f"{self._path} is out of date:{self._listed(faults)}",
+                "To build it with the right values, add --allow-changes.",
+            )
         if faults := self._changed_runs(built):
             slow = self._rows_without_sideslip(built)
             if not (faults := {run: fault for run, fault in faults.items() if run not in slow}):

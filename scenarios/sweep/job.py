@@ -75,7 +75,7 @@ class CellJob:
 
         def review(reader: "RunReader") -> None:
             _complete_mapping(reader)
-            manifest.tags = {"outcome": "ok"} | clean_tags(manifest.tags) | cell.tags
+            manifest.tags = {"outcome": "ok"} | clean_tags(manifest.tags) | cell_tags
             _keep_edits(reader, self._logs / name, retried=requested.state == "rejected")
             check_tags(reader, parameters, simulator)
             with disk_errors(self._logs):
@@ -87,6 +87,7 @@ class CellJob:
                 self._set_aside(name)
 
         manifest = RunManifest(source=simulator.name, simulated=True, cell=cell.id, tags=cell.tags)
+        cell_tags = dict(manifest.tags)
         with StagedRun(self._logs, manifest) as staged:
             with self.limit.driving(name):
                 simulator.drive(parameters, staged)

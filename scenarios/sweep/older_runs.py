@@ -18,6 +18,7 @@ from simlog.scenarios.simulators import Simulator, get_simulator
 from simlog.scenarios.sweep.named_files import NamedFiles
 from simlog.scenarios.sweep.status import SWEPT, run_id
 from simlog.schemas.errors import DamagedRunError, SimlogError
+from simlog.schemas.older_game_runs import SOURCE, with_level_as_in_grid
 from simlog.schemas.run import RunHeader
 from simlog.schemas.state import RESULT_TAGS
 from simlog.schemas.tags import TagValue
@@ -74,8 +75,9 @@ def _cell_tags(run: RunHeader, added: list[set[str]]) -> Mapping[str, TagValue] 
 
     for names in choices():
         own = {name: value for name, value in tags.items() if name not in names}
-        if cell_id(own) == run.cell:
-            if names not in added:
-                added.append(names)
-            return own
+        for spelt in (own, with_level_as_in_grid(own)) if run.source == SOURCE else (own,):
+            if cell_id(spelt) == run.cell:
+                if names not in added:
+                    added.append(names)
+                return spelt
     return None

@@ -17,6 +17,10 @@ def test_installing_the_app_keeps_the_users_other_apps(installed, pages, cli):
     assert [file.name for file in folders.app.parent.iterdir()] == ["simlog_telemetry.py"]
     added = b"\r\n[SIMLOG_TELEMETRY]\r\nACTIVE=1\r\n"
     assert (installed.cfg / "python.ini").read_bytes() == before + added
+    assert read_ini(installed.cfg / "gameplay.ini") == {"PYTHON": {"ENABLE_PYTHON": "1"}}
+    for switched_off in ("[PYTHON]\nENABLE_PYTHON=0 ; off\n", ""):
+        (installed.cfg / "gameplay.ini").write_text(switched_off)
+        assert "ENABLE_PYTHON" in cli("doctor", "app", *places, status=1).stdout
     write_ini(installed.cfg / "python.ini", {"SIMLOG_TELEMETRY": {"ACTIVE": 0}})
     with pytest.raises(SimlogError, match="switched off"):
         check_app(folders)

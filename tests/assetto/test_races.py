@@ -9,9 +9,12 @@ import pytest
 import simlog
 from simlog.logger.bridges.assetto.ini import read_ini
 from simlog.logger.bridges.assetto.install import find_game
+from simlog.logger.bridges.assetto.layouts import STATIC
 from simlog.scenarios.simulators import get_simulator
 from simlog.scenarios.simulators.assetto.backup import borrowed, needs_restoring
 from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure
+from simlog.scenarios.simulators.assetto.runner import _check_loaded
+from support.game import static_page
 from support.game_folder import until
 
 CELL = {"track": "imola", "car": "ks_race"}
@@ -125,7 +128,14 @@ def test_after_a_power_cut_the_settings_are_restored_and_later_changes_are_kept(
         ({"car": "../cars/ks_race"}, "car"),
         ({"weather": "snow"}, "3_clear"),
         ({"time_of_day": "23:00"}, "time_of_day"),
-        ({"grip": 120}, "grip"),
+        ({"grip": 120}, "85 to 100%"),
+        ({"grip": "84%"}, "85 to 100%"),
+        ({"grip": 0.5}, "85 to 100%"),
+        ({"ai_level": 80}, "without opponents"),
+        ({"opponent_level": 80}, "without opponents"),
+        ({"opponents": 1, "ai_level": 80, "opponent_level": 90}, "only one"),
+        ({"opponents": 18}, "at most 17 opponents"),
+        ({"track": "ring", "track_layout": "gp", "opponents": 18}, "at most 17 opponents"),
         ({"mu": 0.4}, 'does not use "mu"'),
     ],
 )
@@ -133,6 +143,21 @@ def test_a_cell_that_the_game_cannot_drive_is_refused_before_it_starts(ac, chang
     ac.validate(CELL)
     with pytest.raises(simlog.SimlogError, match=message):
         ac.validate(CELL | change)
+
+
+def test_the_limits_of_grip_and_pit_boxes_can_be_raced(ac):
+    ac.validate(CELL | {"grip": 85, "opponents": 17, "ai_level": 70})
+    for unstated in ({"track": "magione"}, {"track": "ring", "track_layout": "sprint"}):
+        ac.validate(CELL | unstated | {"opponents": 63})
+
+
+def test_what_the_game_loaded_is_compared_with_the_cell():
+    race = Race(track="imola", car="a_car_whose_name_is_too_long_for_the_page", opponents=18)
+    _check_loaded(race, STATIC.values(static_page(race.car, cars=19)))
+    with pytest.raises(simlog.SimlogError, match="at most 17 opponents"):
+        _check_loaded(race, STATIC.values(static_page(race.car, cars=18)))
+    with pytest.raises(simlog.SimlogError, match="loaded ks_race"):
+        _check_loaded(race, STATIC.values(static_page(cars=19)))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="races do run there")

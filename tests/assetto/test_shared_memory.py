@@ -270,3 +270,27 @@ def test_a_counter_that_jumps_begins_an_episode_and_is_no_loss(make_game, shm):
     physics = run.stream("physics")
     assert (physics["episode"].max(), run.manifest.streams["physics"].lost) == (1, 0)
     assert physics["t_sim_ns"].max() < 1e9
+
+
+@pytest.mark.parametrize(("ai_steps", "factor"), [(0, 1), (20, 1.2)])
+def test_a_run_is_tagged_with_the_grip_that_its_driver_had(
+    make_game, pages, logs, ai_steps, factor
+):
+    game = make_game()
+    reader = SteppedReader(logs, "shm", lambda feed: SharedMemory(feed, pages, None))
+    for game.ai, steps in ((False, 20), (True, ai_steps), (False, 20)):
+        drive(game, reader, steps)
+    (run,) = reader.runs()
+    assert run.tags["grip_factor"] == factor
+
+
+def test_cars_whose_names_are_too_long_for_the_page_stay_apart(make_game, pages, logs):
+    game = make_game(car="x" * 33)
+    reader = SteppedReader(logs, "shm", lambda feed: SharedMemory(feed, pages, None))
+    drive(game, reader, 20)
+    game.pages["static"][412:416] = (9000).to_bytes(4, "little")  # maxRpm
+    game.packet = 0
+    drive(game, reader, 20)
+    first, second = reader.runs()
+    assert first.tags["car"] != second.tags["car"] and first.tags["track"] == "imola"
+    assert f"{first.tags['car']} stands for the car's" in " ".join(first.manifest.notes)

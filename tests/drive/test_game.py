@@ -102,6 +102,8 @@ def test_model_steers_the_game_over_the_line_and_restores_the_settings(session, 
     run = simlog.open_run(report["run"], session.logs)
     assert (run.status, run.tags["driver"], run.tags["view"]) == ("complete", "model", "bonnet")
     predictions = run.stream("predictions")
+    assert run.tags["teacher_grip"] == run.manifest.details["drive"]["teacher_grip"] == 1.2
+    assert predictions["predicted.throttle"].max() == pytest.approx(0.4 / 1.2)
     assert len(predictions) == report["frames"] > 5
     assert set(predictions["t_sim_ns"]) <= set(run.stream("frames")["t_sim_ns"])
     assert predictions["predicted.steering_wheel_angle"].median() > 0.5
@@ -131,12 +133,17 @@ def test_stale_frames_an_intervention_and_a_kill_each_release_the_throttle(sessi
     session.expect("The car is back")
     until(lambda: device.controls()[1] > 0, 30)
 
+    until(
+        lambda: any('"cause"' in file.read_text() for file in session.logs.glob("*/run.json")), 30
+    )
     os.killpg(session.process.pid, signal.SIGKILL)
     until(lambda: device.heard("destroyed"), 30)
     assert device.controls() == (0, 0, 0)
     until(lambda: session.installed.settings() == session.before, 30)
     (run,) = simlog.list_runs(session.logs).runs
     assert run.status == "recovered" and len(run.stream("predictions"))
+    (event,) = run.manifest.details["drive"]["events"]
+    assert (event["cause"], event["episode"]) == ("off-track", 0)
 
 
 def test_session_that_began_with_other_controls_is_refused(session, device):

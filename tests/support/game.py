@@ -23,6 +23,8 @@ OFF, REPLAY, LIVE, PAUSED = range(4)
 PLAYER = "Secret Name"
 WHEELS = ("fl", "fr", "rl", "rr")
 G = 9.806
+AI_GRIP = 1.2
+"""The game multiplies only the side force by it. Here it is the friction in any direction."""
 
 
 def text(value, units):
@@ -52,6 +54,7 @@ def open_pages(folder, prefix="acpmf"):
 
 
 def static_page(car="ks_race", track="imola", layout="", version="1.7", cars=1):
+    car, track, layout = (name if len(name) < 33 else "0" for name in (car, track, layout))
     return packed(
         820,
         (0, "30s", text(version, 15)),
@@ -67,10 +70,10 @@ def turn_left(game):
     return 0.1 + 0.03 * math.sin(2 * game.vehicle.time), 0.15, 0.0
 
 
-def follow_track(game):
-    """Pure pursuit, slowing for what lies ahead."""
+def follow_track(game, speed=None):
+    """Pure pursuit, slowing for what lies ahead. It looks as far ahead as suits `speed`."""
     car, track = game.vehicle, game.track
-    ahead = (game.index + int((6 + 0.4 * car["speed"]) / track.spacing)) % len(track.x)
+    ahead = (game.index + int((6 + 0.4 * (speed or car["speed"])) / track.spacing)) % len(track.x)
     dx, dy = track.x[ahead] - car["x"], track.y[ahead] - car["y"]
     curvature = 2 * math.sin(math.atan2(dy, dx) - car["yaw"]) / math.hypot(dx, dy)
     wheel = math.atan(car.car.body.wheelbase * curvature) * car.car.steering.ratio
@@ -99,6 +102,7 @@ class Game:
         speed=15.0,
         port=0,
         competizione=False,
+        opponents=0,
     ):
         self.pages = open_pages(folder)
         self.names = car, track, layout
@@ -107,8 +111,8 @@ class Game:
         self.vehicle = Vehicle("race")
         self.lock_deg = math.degrees(self.vehicle.car.full_lock)
         self.status, self.ai, self.controls = LIVE, True, (0.0, 0.0, 0.0)
-        self.in_pit = self.tyres_out = self.ideal_line = self.opponents = 0
-        self.grip = 1.0
+        self.in_pit = self.tyres_out = self.ideal_line = 0
+        self.grip, self.opponents = 1.0, opponents
         self.packet = self.frame = 0
         self.on_draw = []
         self.clients = set()
@@ -121,7 +125,7 @@ class Game:
         self.vehicle.step(seconds=STEP_S)  # Compiles, or loads what was compiled.
         self.state, self.applied = self.vehicle.state(), self.controls
         version = "1.9" if competizione else "1.7"
-        self.write("static", static_page(car, track, layout, version))
+        self.write("static", static_page(car, track, layout, version, opponents + 1))
 
     def write(self, name, data):
         self.pages[name][: len(data)] = data
@@ -134,21 +138,24 @@ class Game:
             self.index, self.laps, self.lap_ms, self.last_lap_ms = index, 0, 0, 0
             self.state = self.vehicle.state()
 
-    def step(self):
+    def step(self, steps=1):
         with self.lock:
             if self.status != LIVE:
                 return
             self.applied = self.driver(self) if self.ai else self.controls
-            self.vehicle.step(*self.applied, mu=self.grip, seconds=STEP_S)
+            _, throttle, brake = self.applied
+            helped = self.ai and (brake > 0 or throttle == 0)
+            mu = self.grip * (AI_GRIP if helped else 1)
+            self.vehicle.step(*self.applied, mu=mu, seconds=steps * STEP_S)
             self.state = self.vehicle.state()
-            self.packet += 1
-            self.lap_ms += 3
+            self.packet += steps
+            self.lap_ms += 3 * steps
             self._progress()
             self.write("physics", self.physics_page())
 
     def _progress(self):
         track, s = self.track, self.state
-        for _ in range(4):
+        for _ in range(20):
             i = self.index
             along = (s["x"] - track.x[i]) * math.cos(track.heading[i])
             if along + (s["y"] - track.y[i]) * math.sin(track.heading[i]) <= track.spacing:
@@ -245,7 +252,7 @@ class Game:
             328,
             (0, "4si3f", b"a3\x07\x01", 328, s["speed"] * 3.6, s["speed"] * 2.237, s["speed"]),
             (24, "B", self.in_pit),
-            (28, "3f", s["az"] / G, s["ay"] / G, s["ax"] / G),
+            (28, "3f", *self._in_game_axes("ax", "ay", "az", scale=1 / G)),  # Whatever their names.
             (40, "4i", self.lap_ms, self.last_lap_ms, 0, self.laps),
             (56, "5fi", throttle, brake, 1, 6000, -steering * self.lock_deg, 4),
             (84, "4f", *self.wheel_speeds),
@@ -253,8 +260,8 @@ class Game:
         )
 
     def handshake(self):
-        car, track, layout = self.names
-        names = [text(f"{name}%junk", 50) for name in (car, PLAYER, track, layout or track)]
+        car, track, _ = self.names  # The track's name stands in the place of its layout too.
+        names = [text(f"{name}%junk", 50) for name in (car, PLAYER, track, track)]
         return b"".join([*names[:2], struct.pack("<2i", 4242, 1), *names[2:]])
 
     def _serve(self):

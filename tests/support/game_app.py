@@ -31,7 +31,7 @@ def host(path, state):
     folder, name = os.path.split(str(path))
     sys.path.insert(0, folder)
     app = __import__(name[:-3])
-    app.acMain("1.16")
+    app.acMain(1.0)
     return app
 
 

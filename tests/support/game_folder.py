@@ -11,6 +11,7 @@ SETTINGS = {
     "video.ini": "[VIDEO]\r\nFULLSCREEN=1 ; mine\r\nWIDTH=640\r\nHEIGHT=360\r\nVSYNC=1\r\n",
     "assists.ini": "[ASSISTS]\r\nIDEAL_LINE=1\r\nDAMAGE=100\r\n",
     "controls.ini": "[HEADER]\r\nINPUT_METHOD=WHEEL\r\n[ACTIVATE_AI]\r\nKEY=0x51\r\n",
+    "gameplay.ini": "[PYTHON]\r\nENABLE_PYTHON=0\r\n",
     "python.ini": "; Café\r\n[PEDALS]\r\nACTIVE=1\r\n",
     "acos.ini": "[HEADER]\r\nDESKTOP_SELECTED=1\r\n[DESK_0_FORM_PEDALS]\r\nVISIBLE=1\r\n",
 }
@@ -19,6 +20,13 @@ CONTENT = (
     *("tracks/imola/ai", "tracks/magione/ai", "tracks/ring/gp/ai", "tracks/ring/sprint/ai"),
     *("weather/3_clear", "weather/7_heavy_clouds"),
 )
+PIT_BOXES = 18
+DESCRIPTIONS = {
+    "imola/ui": b'{"name": "Imola", "description": "Caf\xe9\r\nline", "pitboxes": "18",}',
+    "ring/ui/gp": b'\xef\xbb\xbf{\r\n\t"pitboxes" : 18\r\n}',
+    "ring/ui/sprint": b'{"pitboxes": ""}',
+}
+"""Each `ui_track.json`. Authors type them, so many are no valid JSON."""
 
 
 def until(done, seconds=180):
@@ -46,6 +54,9 @@ class GameFolder:
             (self.game / "content" / name).mkdir(parents=True)
         for name, content in SETTINGS.items():
             (self.cfg / name).write_bytes(content.encode())
+        for name, content in DESCRIPTIONS.items():
+            (folder := self.game / "content/tracks" / name).mkdir(parents=True)
+            (folder / "ui_track.json").write_bytes(content)
         (self.game / "acs.exe").touch()
 
     def settings(self):

@@ -29,9 +29,11 @@ import numpy as np
 
 from support.game import LIVE, PAUSED, STEP_S, STEPS_A_FRAME, Game
 from support.game_app import host
+from support.game_folder import PIT_BOXES
 
 DRIVE_BUTTON = (10, 140, 90, 200)
 BITS = 20
+PEDAL_DEAD_ZONE = 0.02
 RED = (200, 30, 30)
 
 
@@ -138,11 +140,11 @@ class Process:
         self.fault = dict(enumerate(options.get("faults", []))).get(number)
         race, video = settings["race"], settings["video"]["VIDEO"]
         names = [race["RACE"][key] for key in ("MODEL", "TRACK", "CONFIG_TRACK")]
-        self.game = game = Game(None, *names, speed=0.0, port=options["port"])
+        opponents = min(int(race["RACE"]["CARS"]), PIT_BOXES) - 1
+        self.game = game = Game(None, *names, speed=0.0, port=options["port"], opponents=opponents)
         self.driving = options.get("driving", False)
         game.ai = options.get("ai", self.driving)
-        game.grip = float(race["DYNAMIC_TRACK"]["SESSION_START"]) / 100
-        game.opponents = int(race["RACE"]["CARS"]) - 1
+        game.grip = min(max(float(race["DYNAMIC_TRACK"]["SESSION_START"]) / 100, 0.85), 1)
         game.ideal_line = int(settings["assists"]["ASSISTS"]["IDEAL_LINE"])
         game.driver = pkgutil.resolve_name(options.get("driver", "support.game:follow_track"))
         self.picture = pkgutil.resolve_name(options.get("picture", f"{__name__}:stamped_picture"))
@@ -152,9 +154,10 @@ class Process:
             assert controls["CONTROLLERS"][f"CON{joystick}"] == "vJoy Device"
             self.axes = mmap.mmap(-1, 12, "standin_vjoy")
             self.wheel_range_deg = float(controls["STEER"]["LOCK"])
+        python = int(settings["gameplay"].get("PYTHON", {}).get("ENABLE_PYTHON", 0)) > 0
         for name, keys in settings["python"].items():
             path = Path("apps/python", name.lower(), f"{name.lower()}.py").absolute()
-            if keys["ACTIVE"] == "1" and path.exists():
+            if python and keys["ACTIVE"] != "0" and path.exists():
                 self._host(path)
         self.shown, self.cover, self.obeyed, self.driven_s = "game", None, 0, 0.0
         size = int(video["WIDTH"]), int(video["HEIGHT"])
@@ -178,7 +181,7 @@ class Process:
         if message == 0x202 and left <= x <= right and top <= y <= bottom:
             self.driving = True
         elif message == 0x100 and first == self.key and _api()[0].GetKeyState(0x11) & 0x8000:
-            self.game.ai = self.driving and not self.game.ai
+            self.game.ai |= self.driving  # No key takes the car back.
         elif message == 0x10:
             self.obey("quit")
 
@@ -207,8 +210,9 @@ class Process:
         game = self.game
         if self.axes:
             x, y, z = (axis / 0x7FFF for axis in struct.unpack("<3i", self.axes))
-            wheel_deg = (0.5 - x) * self.wheel_range_deg
-            game.controls = min(max(wheel_deg / game.lock_deg, -1), 1), y, z
+            steering = (1 - 2 * x) * max(self.wheel_range_deg / 2 / game.lock_deg, 1)
+            pedals = (pedal if pedal >= PEDAL_DEAD_ZONE else 0.0 for pedal in (y, z))
+            game.controls = min(max(steering, -1), 1), *pedals
         orders = Path("orders").read_text().split("\n")[self.obeyed : -1]
         for order in orders:
             self.obey(order)

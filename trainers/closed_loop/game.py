@@ -28,6 +28,7 @@ from simlog.logger.bridges.watching import check_duration
 from simlog.scenarios import racing
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, quiet
+from simlog.trainers.closed_loop.game_grip import TeacherGrip
 from simlog.trainers.closed_loop.game_setup import camera_view, check_controls, controller_profile
 from simlog.trainers.closed_loop.race_monitor import RaceMonitor
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, PredictionLog
@@ -38,6 +39,7 @@ from simlog.trainers.driving.policy import Controls
 _STALE_PERIODS, _STALE_S = 2, 0.15  # A frame is stale when it is older than the sum of the two.
 _POLL_S = 0.05
 _VJOY_DEVICES = 16
+_MIN_SCALED_GAIN = 1.01  # At a gain of 1, the lock may be any from the wheel's own upwards.
 _GAME_CLOSED_S = 10.0  # Without telemetry for this long, the game has closed.
 
 
@@ -58,6 +60,7 @@ class _GameLoop:
     joystick: GuardedJoystick | None
     stop: threading.Event
     notify: Notify
+    grip: TeacherGrip
     gain: float = 1.0
     """The share of full lock at full deflection of the steering axis."""
 
@@ -128,6 +131,8 @@ class _GameLoop:
                 if message:
                     policy.reset()
                     self.notify(message)
+                    details = self.recorder.details
+                    details["drive"] = details["drive"] | {"events": list(monitor.events)}
             if joystick and monitor.needs_reset:
                 joystick.set(0.0, 0.0, float(not feed.state), self._stale_s)
             if frame is None:
@@ -142,7 +147,8 @@ class _GameLoop:
                     last_frame_s = time.monotonic()
                 continue
             last_frame_s, (moment, image) = time.monotonic(), frame
-            predicted, _ = self.runner.act(image, size, physics["speedKmh"] / 3.6)
+            speed = self.grip.teachers_speed(physics["speedKmh"] / 3.6)
+            predicted = self.grip.own_controls(self.runner.act(image, size, speed)[0])
             age_ns, lock, true = now_ns() - moment.t_receive_ns, steering_at_lock(), None
             if joystick and lock and not monitor.needs_reset:
                 axis = min(max(predicted.steering / lock, -1.0), 1.0) / self.gain
@@ -171,6 +177,7 @@ def drive_ac(
     view: str | None = None,
     reference_s: float | None = None,
     lock_deg: float | None = None,
+    teacher_grip: float | None = None,
     size: tuple[int, int] | str | None = None,
     through_overlays: bool = False,
     device: int = 1,
@@ -187,7 +194,9 @@ def drive_ac(
 
     `view` names the camera in use, in place of the one in the game's settings. `reference_s` is
     the lap time to compare with. `notify` gets instructions for the user. `size` is that of the
-    frames, by default the size that the model trained on.
+    frames, by default the size that the model trained on. `teacher_grip` is how many times the
+    model's grip its teacher had, which it allows for by driving more slowly. By default that is
+    the game's AI's 1.2, unless people drove all of the model's runs.
     """
     duration_limit_s, intervention_limit = check_limits(duration_s, max_interventions)
     for seconds in (reference_s, wait_s):
@@ -197,6 +206,10 @@ def drive_ac(
     if not 1 <= device <= _VJOY_DEVICES:
         raise UsageError(f"there is no vJoy device {device}.", f"Give 1 to {_VJOY_DEVICES}.")
     runner = PolicyRunner(driver)
+    if shadow and teacher_grip is not None:
+        raise UsageError("with --shadow the model does not drive.", "Leave out --teacher-grip.")
+    grip = TeacherGrip.of(runner.policy, 1.0 if shadow else teacher_grip)
+    allowance = {} if shadow else {"teacher_grip": grip.factor}
     steering = runner.policy.steering
     if steering == "road_wheel_angle":
         raise SimlogError(
@@ -221,8 +234,8 @@ def drive_ac(
         frames=frames,
         lock_deg=lock_deg,
         lock_fits=fits,
-        tags={"driver": "model", "shadow": shadow, "view": view, **(tags or {})},
-        details={"drive": runner.details(logs)},
+        tags={"driver": "model", "shadow": shadow, "view": view, **allowance, **(tags or {})},
+        details={"drive": runner.details(logs) | allowance | {"events": []}},
         model_driven=not shadow,
     )
     with ExitStack() as stack:
@@ -234,15 +247,22 @@ def drive_ac(
             joystick = stack.enter_context(closing(GuardedJoystick(device)))
             recording.enter_context(controller_profile(folders))
         recording.enter_context(recorder)
-        loop = _GameLoop(runner, recorder, joystick, stop, notify)
+        loop = _GameLoop(runner, recorder, joystick, stop, notify, grip)
+        if grip.factor > 1:
+            loop.notes.append(
+                f"The model drove at {1 / grip.teachers_speed(1):.0%} of its teacher's speed, to "
+                f"allow for the teacher's {grip.factor:g} times its grip. If a person taught it, "
+                "give --teacher-grip 1."
+            )
         if (live_pages := loop.wait_for_car(pages, wait_s)) is not None:
             car, start_s = stack.enter_context(live_pages).identify().car, time.monotonic()
 
             def steering_at_lock() -> float | None:
                 if steering == "steering_input":
                     return 1.0
-                # The wheel's profile fixes the degrees, so the check has measured the lock.
-                wheel = WHEEL_DEG / loop.gain if joystick and sys.platform == "win32" else None
+                # The game scales the wheel to a smaller lock, so the check has measured that.
+                scaled = joystick and sys.platform == "win32" and loop.gain > _MIN_SCALED_GAIN
+                wheel = WHEEL_DEG / loop.gain if scaled else None
                 degrees = lock_deg or fits.get(car, LockFit()).lock_deg or wheel
                 return math.radians(degrees) if degrees else None
 
@@ -273,7 +293,7 @@ def drive_ac(
     )
     with run.edit() as manifest:
         manifest.tags["interventions"] = report.interventions
-        manifest.details["drive"] = runner.details(logs) | report.flat()
+        manifest.details["drive"] = runner.details(logs) | allowance | report.flat()
     if stop.is_set():
         raise Interrupted(report)
     return report

@@ -41,6 +41,6 @@ class RaceMonitor:
             cause, lap = "off-track" if off_track else "stopped", len(self.lap_times_s) + 1
             self.needs_reset, self._slowed = True, False
             event = {"time_s": time_s, "lap": lap, "distance_m": graphics["distanceTraveled"]}
-            self.events.append(event | {"cause": cause})
+            self.events.append(event | {"cause": cause, "episode": moment.episode})
             message = f"Intervention: {cause}. To go on, restart the session or go to the pits."
         return message

@@ -82,9 +82,20 @@ def _camera_tag(dataset: Dataset) -> str | None:
     return next(iter(views), None)
 
 
+def _teacher_grip(training: Training) -> float | None:
+    """The greatest `grip_factor` of the runs that it learns from, if each of them has that tag."""
+    factors: list[object] = [run.tags.get("grip_factor") for run in training.dataset.manifest.runs]
+    if training.parent:
+        factors.append(training.parent.manifest.details.get("teacher_grip"))
+    numbers = [float(factor) for factor in factors if isinstance(factor, int | float)]
+    return max(numbers) if len(numbers) == len(factors) else None
+
+
 def train(training: Training) -> dict[str, Any]:
     dataset, manifest, settings = training.dataset, training.manifest, training.settings
     manifest.details["view"] = _camera_tag(dataset)
+    if teacher_grip := _teacher_grip(training):
+        manifest.details["teacher_grip"] = teacher_grip
     device = training.device()
     reads_speed = len(manifest.inputs.channels) > 1
     if _uses_speed(manifest.model, settings) and not reads_speed:

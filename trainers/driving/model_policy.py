@@ -23,6 +23,7 @@ class ModelPolicy:
         self.model = model
         manifest = model.manifest
         self.view = None if (view := manifest.details.get("view")) is None else str(view)
+        self.teacher_grip = manifest.details.get("teacher_grip")
         self.rate_hz = manifest.inputs.rate_hz
         self.steering = cast(SteeringChannel, manifest.outputs[0])
         self.training_frame_size = model.view.camera

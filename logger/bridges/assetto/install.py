@@ -89,7 +89,7 @@ def install_ac_app(
     documents: str | Path | None = None,
     pages: str | Path | None = None,
 ) -> Path:
-    """Copy the in-game app into the game and enable it. Returns the file.
+    """Copy the in-game app into the game, and enable it and the game's Python. Returns the file.
 
     Under Proton, the app keeps its ring as a file in `pages`, by default /dev/shm.
     """
@@ -104,20 +104,27 @@ def install_ac_app(
             temporary.write_text(text, "ascii")
     with disk_errors(folders.cfg):
         write_ini(folders.cfg / "python.ini", {app.NAME.upper(): {"ACTIVE": 1}})
+        write_ini(folders.cfg / "gameplay.ini", {"PYTHON": {"ENABLE_PYTHON": 1}})
     return folders.app
+
+
+def _is_on(path: Path, section: str, key: str) -> bool:
+    """The game reads a value's leading digits, and a missing key as 0."""
+    return bool(re.match(r"0*[1-9]", read_ini(path).get(section, {}).get(key, "")))
 
 
 def check_app(folders: GameFolders) -> None:
     """Raise an error unless this version's app is installed and enabled."""
-    enabled = read_ini(folders.cfg / "python.ini").get(app.NAME.upper(), {}).get("ACTIVE") == "1"
     if not folders.app.is_file():
         problem = "is not installed"
     elif _app_code() != re.sub(
         r"(?m)^FOLDER = .*", "FOLDER = None", folders.app.read_text("latin-1")
     ):
         problem = "is from another version of simlog"
-    elif not enabled:
+    elif not _is_on(folders.cfg / "python.ini", app.NAME.upper(), "ACTIVE"):
         problem = "is switched off in python.ini"
+    elif not _is_on(folders.cfg / "gameplay.ini", "PYTHON", "ENABLE_PYTHON"):
+        problem = "is not loaded, as ENABLE_PYTHON in gameplay.ini switches off all Python apps"
     else:
         return
     raise SimlogError(f"the in-game app {problem}.", "Run: simlog install-ac-app")

@@ -72,9 +72,10 @@ def _pages(game: str, lock_deg: float | None) -> tuple[_Entries, _Entries]:
 
 def _udp(lock_deg: float | None) -> tuple[_Entries, _Entries]:
     return {
+        # The game fills these from its vector in order, so two of the names are wrong.
         "ax": {"from": "car:accGFrontal", "scale": _G},
-        "ay": {"from": "car:accGHorizontal", "scale": _G},
-        "az": {"from": "car:accGVertical", "scale": _G},
+        "ay": {"from": "car:accGVertical", "scale": _G},
+        "az": {"from": "car:accGHorizontal", "scale": _G},
         "speed": {"from": "car:speedMs"},
         **_vector("x y z", "car:carCoordinates"),
         **_common("car", "gas", "brake", "gear", "wheelAngularSpeed"),

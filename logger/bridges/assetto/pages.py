@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -15,12 +16,19 @@ from simlog.schemas.errors import SimlogError, UsageError
 OFF, REPLAY, LIVE, PAUSED = range(4)
 BRIDGE_FOLDER = Path("/dev/shm")
 """Where a bridge such as shm-bridge puts the pages of a game under Proton."""
+MAX_NAME_LENGTH, TOO_LONG = 32, "0"
+"""The static page has the latter in the place of a longer name."""
+UNNAMED = "unnamed-"
 
 PROCESSES = {
     "acs.exe": "ac",
     "acs_x86.exe": "ac",
     "ac2-win64-shipping.exe": "acc",
     "acr.exe": "Assetto Corsa Rally",
+}
+_FIGURES = {
+    "carModel": ("maxTorque", "maxPower", "maxRpm", "maxFuel", "tyreRadius"),
+    "track": ("trackSPlineLength",),
 }
 _MAX_CARS = 60
 _MIN_KELVIN = 200
@@ -111,6 +119,14 @@ def _unsupported(game: str) -> SimlogError:
     )
 
 
+def _name(static: dict[str, Any], field: str) -> str:
+    """Two cars or tracks whose names are too long for the page are told apart by their figures."""
+    if static[field] != TOO_LONG:
+        return str(static[field])
+    figures = repr([static[figure] for figure in _FIGURES[field]])
+    return f"{UNNAMED}{zlib.crc32(figures.encode()):08x}"
+
+
 class Pages:
     """The three pages. They outlive the game, so only a rising `packetId` shows that it runs.
 
@@ -192,7 +208,7 @@ class Pages:
         if game != self.game:
             self.use(game)
         layout = static["trackConfiguration"] if self.game == "ac" else ""
-        return Session(self.game, static["carModel"], static["track"], layout)
+        return Session(self.game, _name(static, "carModel"), _name(static, "track"), layout)
 
     def _detect_game(self, version: str) -> str:
         games = set(running_games().values()) if self._named else set()

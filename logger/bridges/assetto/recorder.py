@@ -70,6 +70,8 @@ class AcRecorder(LiveRecorder):
         source = GameSource(options)
         self.feed = source.feed
         """`feed.state` says why nothing is being recorded, and `feed.latest` is the last step."""
+        self.details = options.details
+        """Replace an entry, and the runs' `details` follow while they are recorded."""
         super().__init__(
             source,
             logs,

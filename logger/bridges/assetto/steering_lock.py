@@ -7,6 +7,7 @@ from statistics import median
 
 from simlog.logger.bridges.assetto.feed import GameState
 from simlog.logger.bridges.assetto.layouts import CAR_INFO
+from simlog.logger.bridges.assetto.pages import UNNAMED
 from simlog.logger.bridges.assetto.shared_memory import SharedMemory
 from simlog.logger.bridges.assetto.udp import UdpClient
 
@@ -69,7 +70,7 @@ class LockMeter:
             time.sleep(_IDLE_S)
             return
         data, session = self._client.receive(), self._client.session
-        if data and session and session.car[: len(car)] == car:
+        if data and session and (session.car == car or car.startswith(UNNAMED)):
             speed, degrees = _STEER.unpack_from(data)
             steps = list(self._pages.recent_steering)[::-1]
             # The same speed marks the same step. If that was missed, the newest is the nearest.

@@ -7,20 +7,25 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from simlog.logger.bridges.assetto.feed import SessionBuffer
 from simlog.logger.bridges.assetto.frames import STREAM, Frames, frame_columns
 from simlog.logger.bridges.assetto.layouts import STAMP
 from simlog.logger.bridges.assetto.mappings import mapping_for
+from simlog.logger.bridges.assetto.pages import MAX_NAME_LENGTH, UNNAMED
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.udp import HOST, PORT
 from simlog.logger.bridges.source import Batch, Source, SourceInfo
+from simlog.schemas.older_game_runs import UDP_CORRECTED
 from simlog.schemas.run import Losses, StreamInfo
 
 SOURCE = "ac"
 PART_BYTES = 16 * 2**20
 """Small enough to seal in the five seconds that Windows allows a closed console."""
+AI_GRIP = 1.2
+"""The factor on the tyres' side force while the game's AI brakes or coasts, in any car."""
 
 _MAX_BATCH_ROWS = 1000
 _WHY_NO_LOCK = {
@@ -54,6 +59,8 @@ class SessionSource(Source):
         self.ended = False
         """Once it is set, the description includes notes on what the run lacks."""
         self._has_frames = False
+        self._ai_drove: bool | None = None
+        """None where the source does not tell who drives."""
         self._mapping_for = cache(mapping_for)
         session = buffer.session
         names = {"car": session.car, "track": session.track, "track_layout": session.track_layout}
@@ -71,9 +78,10 @@ class SessionSource(Source):
             remaining = len(waiting)
             while count := min(remaining, _MAX_BATCH_ROWS):
                 stamps, rows = zip(*(waiting.popleft() for _ in range(count)), strict=True)
-                yield Batch(
-                    stream, pa.RecordBatch.from_pydict(STAMP.columns(stamps) | decode(rows))
-                )
+                columns = STAMP.columns(stamps) | decode(rows)
+                if "isAIControlled" in columns and self._buffer.session.game == "ac":
+                    self._ai_drove = self._ai_drove or bool(np.any(columns["isAIControlled"]))
+                yield Batch(stream, pa.RecordBatch.from_pydict(columns))
                 self._has_frames |= stream == STREAM
                 remaining -= count
 
@@ -84,11 +92,17 @@ class SessionSource(Source):
         details = {"via": options.via, **options.details}
         if lock_deg:
             details["steering_lock_deg"] = lock_deg
+        if options.via == "udp":
+            details[UDP_CORRECTED] = True
+        tags = self._tags
+        # A stored tag is never replaced, and the AI may take over until the end.
+        if self._ai_drove or (self.ended and self._ai_drove is not None):
+            tags = tags | {"grip_factor": AI_GRIP if self._ai_drove else 1}
         streams = [*self._required_streams, *self._buffer.rows]
         return SourceInfo(
             SOURCE,
             simulated=True,
-            tags=self._tags,
+            tags=tags,
             streams={stream: self._stream_info(stream) for stream in streams},
             mapping=self._mapping_for(options.via, session.game, lock_deg, self._has_frames),
             details=details,
@@ -113,6 +127,12 @@ class SessionSource(Source):
             )
         if self._options.frames is not None and not self._has_frames:
             notes.append("No frame was captured. `simlog doctor capture` says why.")
+        notes += [
+            f"The game's pages hold no name of over {MAX_NAME_LENGTH} characters, so {name} "
+            f"stands for the {tag}'s."
+            for tag, name in self._tags.items()
+            if str(name).startswith(UNNAMED)
+        ]
         if game == "acc":
             notes.append("Signs are Assetto Corsa's, unchecked for Competizione.")
         if game == "acc" or self._options.via == "udp":

@@ -1,10 +1,11 @@
 """A cell as a race, and the game's settings for it."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from simlog.logger.bridges.assetto.ini import Sections, read_ini, write_ini
 from simlog.logger.bridges.assetto.install import STEAM_ID, GameFolders
@@ -17,6 +18,7 @@ DURATION_S = 300.0
 WINDOW = (1280, 720)
 
 _RACE_SESSION = 3
+_MIN_GRIP = 85
 _MAX_LAP_S = 1800.0
 _ROAD_WARMER_C = 8
 _ENDLESS = 9999
@@ -77,15 +79,30 @@ class Race(UserModel):
     car: FolderName
     track_layout: FolderName = ""
     opponents: int = Field(default=0, ge=0, le=63)
-    grip: Annotated[float, BeforeValidator(_percent)] = Field(default=100, ge=50, le=100)
+    grip: Annotated[float, BeforeValidator(_percent)] = 100
     weather: FolderName = "3_clear"
     time_of_day: Annotated[float, BeforeValidator(_hours)] = Field(default=13, ge=8, le=18)
-    ai_level: int = Field(default=100, ge=70, le=100)
+    opponent_level: int = Field(default=100, ge=70, le=100)
     air_c: int = Field(default=22, ge=0, le=45)
     duration_s: float | None = Field(default=None, gt=0, le=86_400)
     laps: int | None = Field(default=None, ge=1, le=1000)
     repeat: int = 0
     """Only tells cells apart, to drive the same race several times."""
+
+    @model_validator(mode="after")
+    def _can_be_raced(self) -> "Race":
+        if not _MIN_GRIP <= self.grip <= 100:
+            raise ValueError(
+                f"grip is {self.grip:g}%, and the game has {_MIN_GRIP} to 100%. "
+                "For a slippery road, use --sim builtin and mu."
+            )
+        if self.opponent_level != 100 and not self.opponents:
+            raise ValueError(
+                "opponent_level (or ai_level) changes nothing without opponents: the game's AI "
+                "drives the recorded car at 100 whatever it is. Leave it out, or add an "
+                "[[exclude]] of it with opponents = 0."
+            )
+        return self
 
     @property
     def seconds(self) -> float:
@@ -103,6 +120,9 @@ class Race(UserModel):
             layout = _choose(layouts, self.track_layout, f"layout of {track}")
         elif layouts and not (track_folder / "ai").is_dir():
             raise SimlogError(f"{track} needs a track_layout.", suggest("", layouts))
+        boxes = _pit_boxes(track_folder / "ui" / layout / "ui_track.json")
+        if boxes is not None and self.opponents >= boxes:
+            raise too_many_cars(track, boxes)
         car = _choose(_subfolders(content / "cars"), self.car, "car")
         weather = _choose(_subfolders(content / "weather"), self.weather, "weather")
         names = {"track": track, "track_layout": layout, "car": car, "weather": weather}
@@ -122,6 +142,22 @@ class Race(UserModel):
             if hashes:
                 inputs[tag] = Input(version_of(hashes), hashes)
         return inputs
+
+
+def _pit_boxes(description: Path) -> int | None:
+    """As the track's author states them, if at all. Many such files are no valid JSON."""
+    with suppress(OSError):
+        if stated := re.search(rb'"pitboxes"\s*:\s*"?\s*([1-9]\d{0,3})', description.read_bytes()):
+            return int(stated[1])
+    return None
+
+
+def too_many_cars(track: str, pit_boxes: int) -> SimlogError:
+    """The game would drop cars, and put the recorded one at the world's origin."""
+    return SimlogError(
+        f"{track} has pit boxes for {pit_boxes} cars, the recorded one included.",
+        f"Give at most {pit_boxes - 1} opponents.",
+    )
 
 
 def _choose(names: list[str], name: str, what: str) -> str:
@@ -175,7 +211,7 @@ def _race_ini(folders: GameFolders, race: Race) -> Sections:
             "MODEL_CONFIG": "",
             "SKIN": skins[0],
             "CARS": len(cars),
-            "AI_LEVEL": race.ai_level,
+            "AI_LEVEL": race.opponent_level,
             "RACE_LAPS": _ENDLESS,
             **dict.fromkeys(("FIXED_SETUP", "PENALTIES", "JUMP_START_PENALTY", "DRIFT_MODE"), 0),
         },

@@ -13,7 +13,7 @@ import xxhash
 
 from simlog.logger.bridges.assetto.frames import QUALITY, STREAM, Frames
 from simlog.logger.bridges.assetto.install import GameFolders, find_game
-from simlog.logger.bridges.assetto.pages import running_games
+from simlog.logger.bridges.assetto.pages import MAX_NAME_LENGTH, TOO_LONG, running_games
 from simlog.logger.bridges.assetto.recorder import AcRecorder
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.storing import SOURCE
@@ -24,8 +24,9 @@ from simlog.logger.runs.inputs import Input
 from simlog.logger.runs.staged import StagedRun
 from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError, copy_run
 from simlog.scenarios.simulators.assetto.backup import borrowed
-from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure
+from simlog.scenarios.simulators.assetto.race import Race, changed_files, configure, too_many_cars
 from simlog.schemas.errors import SimlogError, UsageError
+from simlog.schemas.older_game_runs import with_level_renamed
 from simlog.schemas.userfiles import load
 
 if TYPE_CHECKING:
@@ -38,8 +39,6 @@ _MAX_TIMEOUT_S = 1e8
 _STUCK_S = 30.0
 _RAISE_WINDOW_S = 2.0
 _GRIP_TOLERANCE_PERCENT = 1.5
-_NAME_LENGTH = 32
-"""The static page cuts names to this many characters."""
 _HIDDEN_CAUSES = ("covered", "minimised", "off screen", "gone", "black")
 
 
@@ -53,7 +52,7 @@ class AssettoCorsa(Simulator):
     name = SOURCE
     version = "1"
     parallel = False
-    parameters = tuple(Race.model_fields)
+    parameters = (*Race.model_fields, "ai_level")
 
     def __init__(
         self,
@@ -151,7 +150,9 @@ class AssettoCorsa(Simulator):
             run.manifest.reject(f"grip is {grip:.0f}, not {race.grip:g}")
 
     def _race(self, cell: Parameters) -> Race:
-        race = load(Race, dict(cell))
+        if {"ai_level", "opponent_level"} <= cell.keys():
+            raise SimlogError("ai_level is another name of opponent_level.", "Give only one.")
+        race = load(Race, with_level_renamed(cell))
         return race.installed(self._folders) if self._folders else race
 
     def _race_until_done(
@@ -204,7 +205,7 @@ class AssettoCorsa(Simulator):
             if game.physics["speedKmh"] > MOVING_KPH:
                 moved_at = now
             elif now - moved_at > _STUCK_S:
-                raise HungError(f"the car was stuck for {_STUCK_S:g} s.", "Lower ai_level.")
+                raise HungError(f"the car was stuck for {_STUCK_S:g} s.", "Try fewer opponents.")
             if self._frames and now - raised_at > _RAISE_WINDOW_S:
                 raised_at = now
                 with suppress(SimlogError):
@@ -217,10 +218,13 @@ def _driven_s(recorder: AcRecorder) -> float:
 
 
 def _check_loaded(race: Race, static: dict[str, Any]) -> None:
-    requested = [name[:_NAME_LENGTH].casefold() for name in (race.car, race.track)]
-    if [static[name][:_NAME_LENGTH].casefold() for name in ("carModel", "track")] != requested:
+    names = race.car, race.track
+    requested = [TOO_LONG if len(name) > MAX_NAME_LENGTH else name.casefold() for name in names]
+    if [static[name].casefold() for name in ("carModel", "track")] != requested:
         raise SimulatorLostError(
             f"the game loaded {static['carModel']} at {static['track']}, "
             f"not {race.car} at {race.track}.",
             "It reads other settings. Give the folder that holds its cfg as --documents DIR",
         )
+    if static["numCars"] <= race.opponents:
+        raise too_many_cars(race.track, static["numCars"])
