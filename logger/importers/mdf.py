@@ -3,6 +3,7 @@
 import errno
 import gc
 import io
+import struct
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -14,6 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from simlog.logger.importers.codes import code_columns, find_codes, store_labels
+from simlog.logger.importers.mdf_conversions import is_arithmetic, physical
 from simlog.logger.importers.protocol import (
     DbcFile,
     FileImporter,
@@ -37,6 +39,11 @@ _CAN_STRUCTURES = ("CAN_DataFrame", "CAN_RemoteFrame", "CAN_ErrorFrame")
 _TABLE_KEYS = ("val", "param_val", "lower")  # What asammdf calls the raw value of a table's entry
 _TIME_MASTER = 1  # The sync type of a master channel that counts seconds
 _UNFINALIZED_FLAGS = slice(60, 62)  # In the file's identification block
+_LAST_BLOCK_OR_LIST = 0b10100  # Those flags, for the length of the last data block and its list
+_HEADER_ADDRESS = 64
+_ALL_INVALID = 1  # A channel's flag
+_VIRTUAL = 6  # The type of a channel whose raw value is the record's index
+_ENCODINGS = {6: "latin-1", 7: "utf-8", 8: "utf-16-le", 9: "utf-16-be"}  # By data type
 
 
 class MdfImporter(FileImporter):
@@ -65,13 +72,16 @@ class MdfImporter(FileImporter):
             recording.path.open("rb") as file,
             _open(recording.path, file, staged.scratch) as mdf,
         ):
-            mdf.configure(read_fragment_size=BATCH_BYTES // 4)
+            # Each batch is then one fragment. In joining several, asammdf drops invalidation
+            # bits, cuts text, and leaves uninitialised memory in place of a damaged block.
+            mdf.configure(read_fragment_size=sys.maxsize)
+            _drop_unsafe_formulas(mdf, staged.manifest)
             group_names = [_group_name(group, index) for index, group in enumerate(mdf.groups)]
             frame_groups = {}
             for index, stream in enumerate(unique_names(group_names)):
                 group = mdf.groups[index]
                 _limit_to_stored_records(mdf, index, stream, staged.manifest)
-                if not group.channel_group.cycles_nr:
+                if not group.channel_group.cycles_nr or index not in mdf.virtual_groups:
                     continue
                 if structure := _frame_structure(group):
                     frame_groups[index] = structure
@@ -86,6 +96,18 @@ class MdfImporter(FileImporter):
         if not columns and not frame_groups:
             raise SimlogError("this measurement holds no samples.", "Was it closed properly?")
         recognise(staged, columns, context.mapping)
+
+
+def _drop_unsafe_formulas(mdf: Any, manifest: RunManifest) -> None:
+    for number, group in enumerate(mdf.groups):
+        for index, channel in enumerate(group.channels):
+            if is_arithmetic(channel.conversion):
+                continue
+            problem = f"The formula of {channel.name} is not plain arithmetic"
+            if index == mdf.masters_db.get(number):
+                raise SimlogError(f"{problem}.", "Export the file again, with physical values.")
+            channel.name, channel.unit, channel.conversion = f"{channel.name}.raw", "", None
+            manifest.notes.append(f"{problem}, so {channel.name} has its raw values.")
 
 
 def _limit_to_stored_records(mdf: Any, number: int, stream: str, manifest: RunManifest) -> None:
@@ -163,7 +185,12 @@ def _open(path: Path, file: BinaryIO, scratch: Path) -> Any:
 
     # Given a file, asammdf reads it in pieces and does not map all of it. One that its logger
     # never closed goes by its path, so that asammdf repairs a copy.
-    unfinished = any(file.read(_UNFINALIZED_FLAGS.stop)[_UNFINALIZED_FLAGS])
+    unfinished = int.from_bytes(file.read(_UNFINALIZED_FLAGS.stop)[_UNFINALIZED_FLAGS], "little")
+    if unfinished & _LAST_BLOCK_OR_LIST and _has_chained_lists(file):
+        raise SimlogError(  # asammdf's repair would never end.
+            "its logger never closed this MDF file, and simlog cannot repair one of its layout.",
+            "Finalize it with the tool of the logger's maker, and import that copy.",
+        )
     file.seek(0)
     try:
         with redirect_stdout(io.StringIO()):  # It prints the traceback of a failed repair.
@@ -180,6 +207,26 @@ def _open(path: Path, file: BinaryIO, scratch: Path) -> Any:
         gc.collect()
         sys.unraisablehook = hook
         raise
+
+
+def _has_chained_lists(file: BinaryIO) -> bool:
+    """Whether a data group of MDF 4 lists its blocks in more than one list."""
+
+    def link(address: int, kind: bytes, number: int = 0) -> int:
+        """A link of the block at `address`, or 0 if that block is of another kind."""
+        file.seek(address)
+        found, target = struct.unpack(f"<4s{20 + 8 * number}xQ", file.read(32 + 8 * number))
+        return int(target) if found == kind else 0
+
+    group, seen = link(_HEADER_ADDRESS, b"##HD"), {0}
+    while group not in seen:
+        seen.add(group)
+        data = link(group, b"##DG", 2)
+        file.seek(data)
+        if file.read(4) in (b"##HL", b"##DL") and link(link(data, b"##HL") or data, b"##DL"):
+            return True
+        group = link(group, b"##DG")
+    return False
 
 
 @contextmanager
@@ -204,27 +251,44 @@ def _group_name(group: Any, index: int) -> str:
 
 
 def _write_group(mdf: Any, number: int, stream: str, staged: StagedRun) -> list[str]:
-    group, master = mdf.groups[number], mdf.masters_db.get(number)
-    selection = [(None, number, index) for index in range(len(group.channels)) if index != master]
-    total = group.channel_group.cycles_nr
-    if not selection or not total:
+    """Write a group, with those that borrow its master, as version 4.2 lets columns do."""
+    groups = {member: mdf.groups[member] for member in mdf.virtual_groups[number].groups}
+    selection = [
+        (None, member, index)
+        for member, group in groups.items()
+        for index in range(len(group.channels))
+        if index != mdf.masters_db.get(member)
+    ]
+    if not selection:
         return []
+    channels = [groups[member].channels[index] for _, member, index in selection]
     # A master that counts angle or distance is no clock, and a group may have no master at all.
-    axis = None if master is None else group.channels[master]
+    master = mdf.masters_db.get(number)
+    axis = None if master is None else groups[number].channels[master]
     timed = axis is not None and getattr(axis, "sync_type", _TIME_MASTER) == _TIME_MASTER
-    step = max(1, BATCH_BYTES // max(8 * len(selection), group.channel_group.samples_byte_nr))
+    record_bytes = sum(group.channel_group.samples_byte_nr for group in groups.values())
+    step = max(1, BATCH_BYTES // max(8 * len(selection), record_bytes))
+    total = groups[number].channel_group.cycles_nr
+    channel_names = unique_names(channel.name for channel in channels)
     names: list[str] = []
     for first in range(0, total, step):
-        signals = mdf.select(selection, first, raw=True, copy_master=False, record_count=step)
+        count = min(step, total - first)
+        try:
+            signals = mdf.select(selection, first, raw=True, copy_master=False, record_count=count)
+        except KeyError:  # asammdf swallows the cause, and then misses the channels.
+            raise ValueError(f"the records of {stream} cannot be read") from None
         stamps = np.asarray(signals[0].timestamps, np.float64)
         columns: list[tuple[str, str, Any]] = []
         if timed:
             columns.append((clock_column("source"), "", nanoseconds(stamps)))
         elif axis is not None:
             columns.append((axis.name, axis.unit, pa.array(stamps)))
-        for signal in signals:
+        for signal, channel, name in zip(signals, channels, channel_names, strict=True):
+            signal.name = name
+            if mdf.version >= "4":
+                _correct(signal, channel, first)
             labels = _labels(signal.conversion)
-            store_labels(staged.declare(stream), signal.name, labels)
+            store_labels(staged.declare(stream), name, labels)
             columns += _columns(signal, labels)
         names = unique_names([name for name, _, _ in columns])
         units = zip(names, (stated_unit(unit) for _, unit, _ in columns), strict=True)
@@ -233,12 +297,23 @@ def _write_group(mdf: Any, number: int, stream: str, staged: StagedRun) -> list[
     return names
 
 
+def _correct(signal: Any, channel: Any, first: int) -> None:
+    """Apply the rules of MDF 4 that asammdf misses, to a batch that starts at record `first`."""
+    signal.unit = channel.unit or signal.unit  # It overrides the conversion's.
+    signal.encoding = _ENCODINGS.get(channel.data_type)
+    if channel.channel_type == _VIRTUAL:
+        signal.samples = np.arange(first, first + len(signal.samples))
+    if channel.flags & _ALL_INVALID:
+        signal.invalidation_bits = np.ones(len(signal.samples), bool)
+
+
 def _columns(signal: Any, labels: dict[int, str]) -> Iterator[tuple[str, str, pa.Array]]:
     """A channel's name, unit and values. A named state keeps its number. Codes for no value, like
     65535 for "not available", go to the columns `NAME.code` and `NAME.text`."""
     raw, invalid, conversion = signal.samples, signal.invalidation_bits, signal.conversion
     unit = stated_unit(signal.unit or getattr(conversion, "unit", "")) or ""
-    values = conversion.convert(raw, ignore_value2text_conversions=True) if conversion else raw
+    values = physical(conversion, raw)
+    encoding = (signal.encoding if values is raw else None) or "utf-8"
     extra = {}
     table = find_codes(labels, unit, zero=0)
     if table and raw.dtype.kind in "iu" and raw.ndim == 1:
@@ -250,7 +325,7 @@ def _columns(signal: Any, labels: dict[int, str]) -> Iterator[tuple[str, str, pa
         coded = np.isin(raw, np.array(codes, raw.dtype))
         extra = code_columns(signal.name, raw, coded, texts.__getitem__)
         invalid = coded if invalid is None else coded | np.asarray(invalid, bool)
-    if (array := _array(values, invalid)) is not None:
+    if (array := _array(values, invalid, encoding)) is not None:
         yield signal.name, unit, array
     yield from ((name, "", column) for name, column in extra.items())
 
@@ -271,7 +346,17 @@ def _label(text: object) -> str:
     return text.decode(errors="replace").replace("\0", "") if isinstance(text, bytes) else ""
 
 
-def _array(samples: NDArray[Any], invalid: NDArray[np.bool_] | None) -> pa.Array | None:
+def _text(value: object, encoding: str) -> str:
+    """Text ends at its first zero. NumPy drops zero bytes at the end, which UTF-16 needs."""
+    text = (
+        (value + bytes(3)).decode(encoding, "replace") if isinstance(value, bytes) else str(value)
+    )
+    return text.partition("\0")[0]
+
+
+def _array(
+    samples: NDArray[Any], invalid: NDArray[np.bool_] | None, encoding: str
+) -> pa.Array | None:
     """None for a structure, whose members are channels of their own."""
     mask = None if invalid is None else np.asarray(invalid, bool)
     if samples.dtype.names and samples[samples.dtype.names[0]].ndim > 1:
@@ -279,8 +364,9 @@ def _array(samples: NDArray[Any], invalid: NDArray[np.bool_] | None) -> pa.Array
     if samples.dtype.names:
         return None
     if samples.dtype.kind in "SUO":
-        texts = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in samples]
-        return pa.array([text.replace("\0", "") for text in texts], pa.string(), mask=mask)
+        return pa.array([_text(value, encoding) for value in samples], pa.string(), mask=mask)
+    if samples.dtype.kind == "c":
+        samples = np.stack([samples.real, samples.imag], axis=-1)
     if samples.dtype.kind not in "biuf":
         return None
     samples = np.ascontiguousarray(samples, samples.dtype.newbyteorder("="))
