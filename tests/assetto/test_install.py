@@ -55,3 +55,8 @@ def test_settings_are_edited_as_people_saved_them(tmp_path, saved):
     assert read_ini(path) == {"VIDEO": {"WIDTH": "1280", "HEIGHT": "720"}, "B": {"WIDTH": "7"}}
     for line in saved.splitlines():
         assert line.rpartition(b";")[2] in path.read_bytes() or b"=5" in line or b"=6" in line
+
+
+def test_a_repeated_key_is_read_as_the_game_reads_it(tmp_path):
+    (path := tmp_path / "gameplay.ini").write_text("[PYTHON]\nENABLE_PYTHON=0\nENABLE_PYTHON=1\n")
+    assert read_ini(path) == {"PYTHON": {"ENABLE_PYTHON": "0"}}

@@ -174,8 +174,8 @@ def test_another_camera_is_refused_before_anything_is_touched(session, device):
 def test_race_monitor_waits_out_the_start_lights_and_counts_a_stop_once():
     monitor = RaceMonitor()
     graphics = {"completedLaps": 3, "iLastTime": 0, "distanceTraveled": 0.0}
-    for second, kph in enumerate([0] * 10 + [50] + [0] * 10):
+    for second, kph in enumerate([0] * 22 + [50] + [0] * 10):
         now = StepStamp(second * 10**9, 0, 0, 1, None, 0)
         monitor.update(now, {"speedKmh": kph, "numberOfTyresOut": 3}, graphics)
-    assert [(event["cause"], event["time_s"]) for event in monitor.events] == [("stopped", 13)]
+    assert [(event["cause"], event["time_s"]) for event in monitor.events] == [("stopped", 25)]
     assert monitor.needs_reset and not monitor.lap_times_s

@@ -5,7 +5,7 @@ from typing import Any
 from simlog.logger.bridges.assetto.feed import StepStamp
 
 _STILL_KPH, _STILL_S = 1.8, 2.0  # A car that is slower than this for this long has stopped.
-_START_S = 20.0  # Before the car has first moved, the start lights may be holding it.
+_START_S = 30.0  # Before the car has first moved. The start lights hold it for up to 21 s.
 _RACING_KPH = 15.0  # A car on the track has rejoined once it is faster than this.
 _WHEELS = 4
 

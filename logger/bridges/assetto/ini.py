@@ -36,14 +36,14 @@ def _name(match: re.Match[str]) -> str:
 
 
 def read_ini(path: Path) -> dict[str, dict[str, str]]:
-    """Sections and keys in upper case. A file that is absent has none."""
+    """Names are in upper case, and an absent file is empty. The game takes a key's first value."""
     sections: dict[str, dict[str, str]] = {}
     keys: dict[str, str] = {}
     for line in _lines(path):
         if match := _SECTION.match(line):
             keys = sections.setdefault(_name(match), {})
         elif match := _KEY.match(line):
-            keys[_name(match)] = match[2].strip()
+            keys.setdefault(_name(match), match[2].strip())
     return sections
 
 
