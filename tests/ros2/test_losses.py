@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from simlog.logger.bridges.ros2.losses import Outage, SequenceLosses, StampLosses
@@ -12,10 +12,11 @@ from simlog.logger.bridges.ros2.wall_clock import ClockReading, without_steps
 MS = 10**6
 
 
-def heard(messages, named, size=7, cause="transport"):
+def heard(messages, named, size=7, cause="transport", concurrent=False):
     """`messages` are (time sent, publisher, sequence number). Also gives their `_publisher`."""
     publishers, owners = Publishers(), []
     publishers.expected = len({publisher for _, publisher, _ in messages})
+    publishers.concurrent = concurrent
     for start in range(0, len(messages), size):
         sent, gids, numbers = np.array(messages[start : start + size], np.int64).T
         gids = gids.tolist() if named else [None] * len(gids)
@@ -80,9 +81,18 @@ def test_a_message_sent_again_is_not_lost(named):
 
 
 @given(offset=st.integers(0, 300), phase_ms=st.integers(1, 9), size=st.integers(1, 40))
+@example(offset=99, phase_ms=5, size=7)  # They count in step.
 def test_publishers_without_a_gid_are_told_apart_by_their_numbers(offset, phase_ms, size):
     sent = sorted(sending(0, 0, 100, first=100) + sending(1, phase_ms, 100, first=1 + offset))
-    assert heard(sent, False, size)[1] == [publisher + 1 for _, publisher, _ in sent]
+    assert heard(sent, False, size, concurrent=True)[1] == [
+        publisher + 1 for _, publisher, _ in sent
+    ]
+
+
+@given(waits_ms=st.lists(st.integers(1, 20), min_size=60, max_size=60), size=st.integers(1, 9))
+def test_publishers_that_count_in_step_keep_their_turns_however_late(waits_ms, size):
+    sent = [(at * MS, n % 2, 1 + n // 2) for n, at in enumerate(np.cumsum(waits_ms))]
+    assert heard(sent, False, size, concurrent=True)[1] == [1, 2] * 30
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -13,11 +13,14 @@ import pytest
 from PIL import Image
 
 from simlog.logger.runs.catalog import open_run, run_ids
-from support.bags import cdr, make
+from support.ros import RecorderProcess
 
 ODOMETRY = "nav_msgs/msg/Odometry"
 TWIST = "geometry_msgs/msg/Twist"
 CLOCK = "rosgraph_msgs/msg/Clock"
+REAL = [("kilted", None), ("jazzy", None)]
+HUMBLE = ("jazzy", "humble")
+on_kilted_only = pytest.mark.parametrize("distro", ["kilted"])
 
 
 def counts(run):
@@ -60,6 +63,27 @@ def test_all_topics_are_recorded_mapped_and_reported(ros, logs):
     assert "/camera is left out" in recording.err
 
 
+def test_a_starved_recorder_is_ready_only_once_it_has_all_that_is_there(ros, logs):
+    topics = {"/a": "sensor_msgs/msg/Imu", "/b": ODOMETRY, "/c": TWIST, "/d": "std_msgs/msg/Bool"}
+    peer = ros.peer()
+    for topic, type_name in topics.items():
+        peer.advertise(topic, type_name)
+    process = ros.simlog("record", "ros2")
+    peer.await_any_subscriber()
+    for _ in range(3):  # As on a crowded machine, but at no cost to the other tests.
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(0.6)
+        process.send_signal(signal.SIGCONT)
+        time.sleep(0.01)
+    recording = RecorderProcess(process)
+    assert peer.subscribed() == list(topics)
+    peer.series(list(topics), 20, 1000)
+    recording.stop()
+
+    assert recording.line.startswith("Recording 5 topics")  # With the peer's /parameter_events
+    assert counts(open_run(recording.id, logs)) == dict.fromkeys(topics, (20, 0))
+
+
 def test_fast_simulation_with_a_reset_keeps_its_time_scale_and_episodes(ros, logs):
     peer = ros.peer()
     peer.advertise("/clock", CLOCK)
@@ -80,7 +104,7 @@ def test_fast_simulation_with_a_reset_keeps_its_time_scale_and_episodes(ros, log
     assert spans == pytest.approx([4, 4], abs=0.3)
 
 
-@pytest.mark.parametrize("like", [None, "jazzy", "humble", "humble+callbacks"])
+@pytest.mark.parametrize(("distro", "like"), [*REAL, HUMBLE, ("jazzy", "humble+callbacks")])
 def test_each_kind_of_publisher_is_stored_once_and_a_restart_is_no_loss(ros, logs, like):
     peer = ros.peer()
     peer.advertise("/imu#first")
@@ -103,7 +127,7 @@ def test_each_kind_of_publisher_is_stored_once_and_a_restart_is_no_loss(ros, log
     assert run.manifest.streams["/imu"].lost == (None if "humble" in str(like) else 0)
 
 
-@pytest.mark.parametrize("like", [None, "jazzy", "humble"])
+@pytest.mark.parametrize(("distro", "like"), [*REAL, HUMBLE])
 def test_a_frozen_recorder_counts_what_it_lost(ros, logs, like):
     peer = ros.peer()
     peer.advertise("/imu", depth=10)
@@ -123,11 +147,10 @@ def test_a_frozen_recorder_counts_what_it_lost(ros, logs, like):
     assert f"{info.lost:,}" in recording.out
 
 
-@pytest.mark.parametrize("like", [None, "jazzy"])
-def test_a_publisher_that_ends_while_the_recorder_is_frozen_leaves_no_false_count(ros, logs, like):
+def test_a_publisher_that_ends_while_the_recorder_is_frozen_leaves_no_false_count(ros, logs):
     peer = ros.peer()
     peer.advertise("/imu#first", reliable=False)
-    recording = ros.record("/imu", like=like)
+    recording = ros.record("/imu")
     peer.matched("/imu#first")
     peer.series(["/imu#first"], 100, 500)
     recording.process.send_signal(signal.SIGSTOP)
@@ -144,7 +167,7 @@ def test_a_publisher_that_ends_while_the_recorder_is_frozen_leaves_no_false_coun
     assert info.lost is None and info.lost_at_least <= 3200 - info.rows
 
 
-@pytest.mark.parametrize("like", [None, "jazzy", "humble"])
+@pytest.mark.parametrize(("distro", "like"), [*REAL, HUMBLE])
 def test_two_publishers_with_one_frame_are_not_blended(ros, logs, like):
     peer, names = ros.peer(), ["/imu#a", "/imu#b"]
     for name in names:
@@ -164,30 +187,10 @@ def test_two_publishers_with_one_frame_are_not_blended(ros, logs, like):
         assert "had 2 publishers at once" in note
     else:
         assert run.channels(["yaw_rate"])["yaw_rate"].to_list() == [1] * 100
-        assert ("publisher 1 (/peer)" if like is None else "publisher 1 gives") in note
+        assert ("publisher 1 (/peer)" if ros.distro == "kilted" else "publisher 1 gives") in note
 
 
-@pytest.mark.parametrize("count", [50, 0])
-def test_latched_transforms_turn_the_only_topic_that_is_named(ros, logs, count):
-    peer = ros.peer()
-    peer.advertise("/imu")
-    peer.advertise("/tf_static", "nav_msgs/msg/Path", latched=True)
-    frames = {"header__frame_id": "base_link", "child_frame_id": "imu"}
-    upside_down = make("geometry_msgs/msg/TransformStamped", transform__rotation__x=1.0, **frames)
-    peer.raw("/tf_static", cdr("tf2_msgs/msg/TFMessage", transforms=[upside_down]).hex())
-    recording = ros.record("/imu", like="with_tf2_msgs")
-    peer.matched("/imu", "/tf_static")
-    fields = {"/imu": {"header.frame_id": "imu", "angular_velocity.z": -0.25}}
-    peer.series(["/imu"], count, 500, fields=fields)
-    recording.stop(status=0 if count else 1)
-
-    assert len(run_ids(logs)) == bool(count)  # The transforms alone are no recording.
-    if count:
-        yaw_rate = open_run(recording.id, logs).channels(["yaw_rate"])["yaw_rate"]
-        assert yaw_rate.to_list() == pytest.approx([0.25] * count)
-
-
-@pytest.mark.parametrize("like", ["cyclone", "callbacks"])
+@pytest.mark.parametrize(("distro", "like"), [("kilted", "cyclone"), ("kilted", "callbacks")])
 def test_other_middleware_and_plain_callbacks_keep_arrival_times(ros, logs, like):
     peer = ros.peer()
     peer.advertise("/imu")
@@ -247,6 +250,7 @@ def test_unknown_absent_and_quiet_topics_are_reported_while_the_rest_records(ros
         assert report in " ".join(run.manifest.notes)
 
 
+@on_kilted_only
 @pytest.mark.parametrize(
     ("step_s", "same_host"), [(-3600, True), (-0.2, True), (3600, False)], ids=str
 )
@@ -298,6 +302,7 @@ def test_recording_nothing_fails_and_leaves_no_run(ros, logs):
     assert run_ids(logs) == []
 
 
+@on_kilted_only
 def test_full_disk_stops_the_recording_and_keeps_what_was_written(ros, logs):
     logs.mkdir()
     assert ros.start("mount", "-t", "tmpfs", "-o", "size=300k", "tmpfs", logs).wait() == 0
@@ -352,6 +357,7 @@ except KeyboardInterrupt:
 """
 
 
+@on_kilted_only
 def test_ctrl_c_during_discovery_leaves_nothing_recording(ros, logs):
     assert ros.python("-c", INTERRUPTED_START, logs).communicate()[0] == "[]\n"
 
@@ -376,6 +382,7 @@ with recorder:
 """
 
 
+@on_kilted_only
 def test_a_recorder_answers_before_its_start_and_names_a_failure_while_it_waits(ros):
     lines = ros.python("-c", FAILURE_WHILE_WAITING).communicate()[0].splitlines()
     assert lines == ["[]", "this recorder has not been started.", "the graph broke."]

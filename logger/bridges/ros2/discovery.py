@@ -13,7 +13,8 @@ from simlog.logger.bridges.ros2.topic_stream import TopicStream
 from simlog.logger.bridges.ros2.wall_clock import WallClock
 from simlog.schemas.errors import SimlogError, suggest
 
-_SETTLED_S = 0.5
+_SETTLED_POLLS = 20
+"""Half a second on an idle machine. Polls are counted, since time also passes while none runs."""
 _MAX_SUGGESTIONS = 5
 _RECOUNT_S = 1.0
 """One publisher may replace another between two polls, which leaves their count the same."""
@@ -36,7 +37,9 @@ class Discovery:
         """Replaced whole, so that other threads may iterate over it."""
         self.skipped: dict[str, str] = {}
         """The type of each chosen topic that cannot be recorded."""
-        self._changed_at = time.monotonic()
+        self.polls = 0
+        """How many have been completed."""
+        self._changed_in_poll = 1
         self._own_endpoint = cache(partial(own_endpoint, self.node))
         self._chosen: dict[str, bool] = {}
         self._unselected: set[str] = set()
@@ -51,7 +54,7 @@ class Discovery:
         for topic, type_names in self.node.get_topic_names_and_types():
             if topic not in self._chosen:
                 self._chosen[topic] = any(self.selection.takes(topic, name) for name in type_names)
-                self._changed_at = time.monotonic()
+                self._changed_in_poll = self.polls + 1
             if self._chosen[topic]:
                 if self.node.count_publishers(topic) != self._publisher_counts.get(topic, 0):
                     publishers = self.node.get_publishers_info_by_topic(topic)
@@ -62,6 +65,7 @@ class Discovery:
                 self._unselected.add(topic)
                 if self.selection.everything:
                     self.note(f"{topic} is left out: images and point clouds must be named.")
+        self.polls += 1
 
     def _add_publishers(self, topic: str, publishers: list[Any]) -> None:
         stream = self.streams.get(topic) or self._open(topic, publishers)
@@ -83,7 +87,7 @@ class Discovery:
                 if digest and stream.type_hash not in (None, digest):
                     self.note(f"{topic} has publishers of two versions of {stream.type}.")
                 stream.type_hash = stream.type_hash or digest
-                self._changed_at = time.monotonic()
+                self._changed_in_poll = self.polls + 1
             stream.nodes = stream.nodes | {gid: _node_name(publisher)}
         same_type = sum(publisher.topic_type == stream.type for publisher in publishers)
         stream.most_at_once = max(stream.most_at_once, same_type)
@@ -138,8 +142,8 @@ class Discovery:
         return sentences
 
     def settled(self) -> bool:
-        """Whether new topics and publishers have stopped appearing."""
-        return time.monotonic() - self._changed_at > _SETTLED_S
+        """Whether all that the graph shows is subscribed to, and nothing new is appearing."""
+        return self.polls - self._changed_in_poll >= _SETTLED_POLLS
 
 
 def _node_name(endpoint: Any) -> str:

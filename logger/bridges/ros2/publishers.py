@@ -14,6 +14,8 @@ _RESEND_TIMEOUT_NS = 2_000_000_000
 """A gap becomes a loss if no retransmission has filled it after this long."""
 _MAX_PUBLISHERS = 256
 _MAX_SPEEDUP = 2
+_STEADY_MESSAGES = 10
+"""Fewer do not show a publisher's rate."""
 
 
 @dataclass(eq=False)
@@ -29,6 +31,8 @@ class Publisher:
     """When those two were sent, in nanoseconds of the publisher's clock."""
     lag_ns: int
     """The least time from sending to receiving. It includes the offset between the two clocks."""
+    previous: int = 0
+    """When its last message but one was sent, or at least an earlier one."""
 
     @property
     def period_ns(self) -> float:
@@ -76,6 +80,8 @@ class Publishers:
         self.count = 0
         self.expected = 1
         """How many publishers the ROS graph has shown."""
+        self.concurrent = False
+        """Whether it has shown several at one time."""
         self.before_first = 0
         """Messages that they had sent before the first one that arrived."""
         self.missing: Counter[str] = Counter()
@@ -89,8 +95,9 @@ class Publishers:
         breaks = np.diff(numbers) != (numbers[1:] != 0)
         if gids.count(gids[0]) < len(gids):
             breaks |= [previous != gid for previous, gid in pairwise(gids)]
-        elif gids[0] is None and max(self.expected, self.count) > 1 and breaks.any():
-            breaks[:] = True  # One publisher's number may happen to follow another's.
+        elif gids[0] is None and max(self.expected, self.count) > 1:
+            # One publisher's number may happen to follow another's.
+            breaks[:] = breaks.any() or len(numbers) == 2
         edges = [0, *(breaks.nonzero()[0] + 1).tolist(), len(numbers)]
         owners = np.empty(len(numbers), np.int64)
         for start, end in pairwise(edges):
@@ -123,9 +130,12 @@ class Publishers:
         below = [known for known in self.heard.values() if known.last < number]
         if self.expected > self.count:
             below = [known for known in below if known.could_reach(number, sent)]
+        in_step = [known for known in below if known.last + 1 == number]
+        if self.concurrent and _take_turns(in_step):
+            return min(in_step, key=attrgetter("ended"))
         # One that had stopped before another started was probably restarted, and is gone.
         newest = max((known.began for known in below), default=0)
-        next_in_line = [k for k in below if k.last + 1 == number and k.ended >= newest]
+        next_in_line = [known for known in in_step if known.ended >= newest]
         if not next_in_line:
             for gap in self._gaps:
                 if number in gap.numbers and gap.after <= sent <= gap.before:
@@ -150,6 +160,7 @@ class Publishers:
         if span.start > known.last:
             if skipped := range(known.last + 1, span.start):
                 self._gaps.append(_Gap(known, skipped, known.ended, began, cause))
+            known.previous = known.ended if len(span) == 1 else began
             known.last, known.ended = span[-1], ended
         elif span.start < known.first:  # Its latched history came after a newer message.
             if skipped := range(span.stop, known.first):
@@ -162,3 +173,16 @@ class Publishers:
                     gap.filled += len(span)
                     return
             self.missing[cause] -= len(span)  # It was sent again after its gap had been counted.
+
+
+def _take_turns(publishers: list[Publisher]) -> bool:
+    """Whether each has sent once since any other's last but one, and at a like rate.
+
+    Their order then says more than their timing, which a busy machine disturbs.
+    """
+    if len(publishers) < 2:
+        return False
+    periods = [publisher.period_ns for publisher in publishers]
+    alternate = min(p.ended for p in publishers) >= max(p.previous for p in publishers)
+    young = all(p.last - p.first < _STEADY_MESSAGES for p in publishers)
+    return alternate and (young or max(periods) <= _MAX_SPEEDUP * min(periods))

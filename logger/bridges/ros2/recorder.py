@@ -1,5 +1,6 @@
 """Recording ROS 2 topics into a run."""
 
+import math
 from collections import abc
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -16,9 +17,8 @@ from simlog.schemas.run import Status
 _FIRST_DISCOVERY_S = 1.2
 _REANNOUNCE_S = 3.5
 """Fast DDS nodes that miss each other at first meet at their next announcement, after 3 s."""
-_SETTLE_TIMEOUT_S = 3.0
-_TOPICS_PER_S = 20
-"""A large graph gets a second longer to be discovered for every so many topics."""
+_MAX_SETTLING_POLLS = 120
+"""A graph may never stop changing. Each poll subscribes to all that it finds."""
 _CHECK_S = 0.02
 
 
@@ -75,8 +75,8 @@ class Ros2Recorder(LiveRecorder):
             on_interrupt.push(self)  # Or Ctrl+C would leave it recording, out of a `with` block.
             self._wait(lambda: graph.streams and not graph.unmatched(), _FIRST_DISCOVERY_S)
             self._wait(lambda: graph.streams, self._first_topic_timeout_s)
-            self._wait(graph.settled, _SETTLE_TIMEOUT_S)
-            self._wait(graph.settled, len(graph.streams) / _TOPICS_PER_S)
+            last_poll = graph.polls + _MAX_SETTLING_POLLS
+            self._wait(lambda: graph.settled() or graph.polls >= last_poll, math.inf)
             on_interrupt.pop_all()
         self._topics.begin()
         self._started_at = self._topics.ready_at

@@ -88,6 +88,7 @@ class TopicStream:
         overflowed = any(chunk.overflowed for chunk in waiting)
         cause, best_sent = QUEUE if overflowed else TRANSPORT, sent if all(send_times) else received
         self._publishers.expected = len(self.nodes)
+        self._publishers.concurrent = self.most_at_once > 1
         owners = self._publishers.add(numbers, best_sent, received, gids, cause)
         batch = self.decoder.batch(payloads, received, sent, numbers if numbered else None, owners)
         clock_was_set = self._compare_stamps(batch, int(received[-1]), waiting)
