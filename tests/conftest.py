@@ -49,12 +49,18 @@ def cli(tmp_path):
 
 
 @pytest.fixture
-def ros(tmp_path):
+def distro():
+    """The release of ROS that `ros` runs. Parametrize it for others."""
+    return "kilted"
+
+
+@pytest.fixture
+def ros(tmp_path, distro):
     """A network with nothing but loopback, for every process that starts ROS."""
     from support.ros import Network, Unavailable
 
     try:
-        network = Network(tmp_path)
+        network = Network(tmp_path, distro=distro)
     except Unavailable as reason:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
     with network:

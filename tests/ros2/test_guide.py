@@ -1,7 +1,10 @@
+import pytest
+
 import simlog
 from support.manual import follow
 
 
+@pytest.mark.parametrize("distro", ["kilted"])
 def test_the_guide_works_from_an_empty_folder(ros, tmp_path):
     launch, env = ros.launch
     folder = tmp_path / "Läufe été"

@@ -14,10 +14,15 @@ from contextlib import suppress
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
+PYTHONS = {"kilted": Path(sys.executable), "jazzy": TESTS.parent / ".venv-jazzy/bin/python"}
 _SET_UP = "ip link set lo up && mount -t tmpfs tmpfs /dev/shm && echo ready && exec cat"
 _HEARTBEATS = """<data_writer profile_name="eager" is_default_profile="true"><times>
-<heartbeat_period><sec>0</sec><nanosec>30000000</nanosec></heartbeat_period>
+<{0}><sec>0</sec><nanosec>30000000</nanosec></{0}>
 </times></data_writer>"""
+_FAST_DDS_NAMES = {
+    "kilted": ("FASTDDS_DEFAULT_PROFILES_FILE", "heartbeat_period"),
+    "jazzy": ("FASTRTPS_DEFAULT_PROFILES_FILE", "heartbeatPeriod"),
+}
 _ANNOUNCEMENTS = """<participant profile_name="quick" is_default_profile="true"><rtps><builtin>
 <discovery_config><leaseAnnouncement><sec>0</sec><nanosec>200000000</nanosec></leaseAnnouncement>
 </discovery_config></builtin></rtps></participant>"""
@@ -28,12 +33,14 @@ class Unavailable(Exception):
 
 
 class Network:
-    def __init__(self, folder, stock=False):
+    def __init__(self, folder, stock=False, distro="kilted"):
         """Unless `stock`, nodes announce themselves often: under load, two may miss for 3 s."""
-        self.folder = Path(folder)
+        self.folder, self.distro = Path(folder), distro
         self._started = []
         if sys.platform != "linux" or importlib.util.find_spec("rclpy") is None:
             raise Unavailable("rclpy is not installed")
+        if not PYTHONS[distro].exists():
+            raise Unavailable(f"{distro} is not installed: run scripts/test")
         root = os.geteuid() == 0
         self._env = os.environ | {
             "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
@@ -41,6 +48,8 @@ class Network:
             "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
             "ROS_HOME": str(self.folder / "ros"),
         }
+        if distro != "kilted":  # Or it would load the libraries that this Python's wheels set up.
+            self._env |= {"LD_LIBRARY_PATH": "", "_ROS_WHEELS_BOOTSTRAP_COMPLETE": ""}
         self._env |= {} if stock else self._profile("quick.xml", _ANNOUNCEMENTS)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = ["unshare", *([] if root else ["-r"]), "-n", "-m", "sh", "-c", _SET_UP]
@@ -68,7 +77,12 @@ class Network:
         return process
 
     def python(self, *arguments, **options):
-        return self.start(sys.executable, *arguments, **options)
+        return self.start(PYTHONS[self.distro], *arguments, **options)
+
+    def source(self, workspace):
+        """Give the processes that start from now on the packages in this folder."""
+        for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+            self._env[name] = os.pathsep.join(filter(None, [str(workspace), self._env.get(name)]))
 
     def simlog(self, *arguments, like=None, **options):
         """`like` names a variant of rclpy in `ros_variants`."""
@@ -86,13 +100,14 @@ class Network:
 
     def eager(self):
         """The environment of a publisher that asks for acknowledgements often, not every 3 s."""
-        return self._env | self._profile("eager.xml", _ANNOUNCEMENTS + _HEARTBEATS)
+        heartbeats = _HEARTBEATS.format(_FAST_DDS_NAMES[self.distro][1])
+        return self._env | self._profile("eager.xml", _ANNOUNCEMENTS + heartbeats)
 
     def _profile(self, name, text):
         path = self.folder / name
         if not path.exists():
             path.write_text(f'<profiles xmlns="http://www.eprosima.com">{text}</profiles>')
-        return {"FASTDDS_DEFAULT_PROFILES_FILE": str(path)}
+        return {_FAST_DDS_NAMES[self.distro][0]: str(path)}
 
     def __enter__(self):
         return self
@@ -109,9 +124,9 @@ class Network:
 class RecorderProcess:
     def __init__(self, process):
         self.process = process
-        line = process.stdout.readline()
-        assert line.startswith("Recording "), line + process.communicate()[1]
-        self.id = line.partition(" run ")[2].partition(".")[0]
+        self.line = process.stdout.readline()
+        assert self.line.startswith("Recording "), self.line + process.communicate()[1]
+        self.id = self.line.partition(" run ")[2].partition(".")[0]
 
     def finish(self, status=0):
         self.out, self.err = self.process.communicate(timeout=120)

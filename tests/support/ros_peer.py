@@ -62,6 +62,13 @@ class Publishers:
             time.sleep(0.01)
         time.sleep(0.2)  # The subscription learns of the match a moment later.
 
+    def await_any_subscriber(self):
+        while not any(each.get_subscription_count() for each in self.publishers.values()):
+            time.sleep(0.002)
+
+    def subscribed(self):
+        return [name for name, each in self.publishers.items() if each.get_subscription_count()]
+
     def _acknowledged(self, names):
         for name in names:
             self.publishers[name].wait_for_all_acked(Duration(seconds=10))
@@ -72,6 +79,16 @@ class Publishers:
 
     def raw(self, name, hexadecimal):
         self.publishers[name].publish(bytes.fromhex(hexadecimal))
+
+    def heard(self, topic, type_name, latched=False, count=1):
+        """The first messages that a new subscription gets, as text."""
+        durability = DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE
+        messages, qos = [], QoSProfile(depth=count, durability=durability)
+        self.node.create_subscription(_class(type_name), topic, messages.append, qos)
+        deadline = time.monotonic() + 30
+        while len(messages) < count and time.monotonic() < deadline:
+            rclpy.spin_once(self.node, timeout_sec=0.1)
+        return list(map(str, messages))
 
     def series(self, names, count, hz, start_s=1.0, step_s=0.01, fields=None, skip=(), wait=True):
         """Publish `count` rounds at `hz`. A type that starts with a stamp gets a steady one.

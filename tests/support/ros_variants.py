@@ -2,7 +2,7 @@
 
     python -m support.ros_variants humble+callbacks record ros2
 
-What each lacks was read from the `humble` and `jazzy` branches of rclpy.
+What each lacks was read from the `humble` branch of rclpy.
 """
 
 import sys
@@ -40,10 +40,6 @@ def _accept(owner, name, *keywords):
         return real(*arguments, **options)
 
     setattr(owner, name, narrower)
-
-
-def jazzy():
-    _keep("source_timestamp", "received_timestamp", "publication_sequence_number")
 
 
 def cyclone():
@@ -109,25 +105,6 @@ def other_odometry():
         return infos
 
     rclpy.node.Node.get_publishers_info_by_topic = publishers
-
-
-def with_tf2_msgs():
-    """The wheels lack tf2_msgs. Its bytes travel as a Path, which raw subscriptions never read."""
-    from simlog.logger.bridges.ros2 import discovery, subscriptions
-    from simlog.logger.ros.types import TypeLibrary
-
-    name, carrier = "tf2_msgs/msg/TFMessage", "nav_msgs/msg/Path"
-    infos, find = rclpy.node.Node.get_publishers_info_by_topic, subscriptions.message_class
-
-    def publishers(self, topic):
-        found = infos(self, topic)
-        for publisher in found:
-            publisher.topic_type = publisher.topic_type.replace(carrier, name)
-        return found
-
-    rclpy.node.Node.get_publishers_info_by_topic = publishers
-    subscriptions.message_class = lambda asked: find(asked.replace(name, carrier))
-    discovery.installed_type = TypeLibrary().get
 
 
 def without_nav_msgs():
