@@ -10,7 +10,6 @@ from simlog.logger.check.masking import apply_findings
 from simlog.logger.check.runs import cached_findings, findings
 from simlog.logger.dataset.frames import kept_frames
 from simlog.logger.dataset.prepare import (
-    add_gravity,
     delayed,
     with_recipes_findings,
 )
@@ -18,6 +17,7 @@ from simlog.logger.dataset.rules import MAX_STEP_PERIODS
 from simlog.logger.dataset.selection import includes_gravity
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.extras import how_to_get, with_channels
+from simlog.logger.signals.mounting import add_gravity
 from simlog.logger.signals.pictures import each_picture
 from simlog.logger.signals.resample import Aligned, Rate, at_frames, on_grid
 from simlog.logger.signals.series import Signals, offered_channels, read_signals

@@ -13,13 +13,13 @@ from simlog.logger.dataset.parts import ResampledRows, RunPart, cut_into_parts, 
 from simlog.logger.dataset.rules import Reach, broken_rules, moments_without_rows
 from simlog.logger.dataset.selection import includes_gravity
 from simlog.logger.signals.extras import how_to_get, with_channels
-from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.latency import channel_timings
+from simlog.logger.signals.mounting import add_gravity
 from simlog.logger.signals.resample import Rate, at_frames, on_grid
 from simlog.logger.signals.series import Signals, offered_channels, read_signals
 from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
-from simlog.schemas.channels import ACCELERATIONS, CHANNELS, CONTROLS, STANDARD_GRAVITY, Channel
+from simlog.schemas.channels import CHANNELS, CONTROLS, Channel
 from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.findings import Finding, Span
 from simlog.schemas.recipe import Recipe
@@ -204,12 +204,3 @@ def with_recipes_findings(
 def _lacking_gravity(reader: RunReader, recipe: Recipe, channels: list[str]) -> list[str]:
     """The accelerations to which the recipe adds gravity."""
     return [n for n in channels if recipe.gravity and includes_gravity(reader.manifest, n) is False]
-
-
-def add_gravity(values: dict[str, Floats], names: list[str]) -> None:
-    """Add what an accelerometer at rest reads: g upwards, in the car's axes."""
-    if names:
-        roll, pitch = values["roll"], values["pitch"]
-        up = (-np.sin(pitch), np.sin(roll) * np.cos(pitch), np.cos(roll) * np.cos(pitch))
-        for name in names:
-            values[name] = values[name] + STANDARD_GRAVITY * up[ACCELERATIONS.index(name)]

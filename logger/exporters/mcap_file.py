@@ -11,18 +11,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from mcap.writer import Writer
 
+from simlog.logger.arrays import to_numpy
+from simlog.logger.exporters.mcap_writer import McapWriter, Messages
 from simlog.logger.exporters.run_state import (
     channel_flags,
     custom_entries,
     export_header,
     stream_flags,
 )
+from simlog.logger.ros.channel_topics import channel_topics
 from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.frames import COMPRESSED
 from simlog.logger.ros.layout import Ints
-from simlog.logger.ros.named_channels import CHANNELS_TOPIC, CHANNELS_TYPE, channels_text
+from simlog.logger.ros.named_channels import (
+    CAMERA_TOPIC,
+    CHANNELS_TOPIC,
+    CHANNELS_TYPE,
+    COPY_OF,
+    channels_text,
+)
+from simlog.logger.ros.qos import OFFERED_QOS, offered_profiles, profiles_text
 from simlog.logger.ros.rows import (
     TopicEncoder,
     header_columns,
@@ -47,7 +56,9 @@ from simlog.schemas.mapping import clock_column
 
 _RECEIVE, _SOURCE = clock_column("receive"), clock_column("source")
 _ROWS = 16384
-_CAMERA = "/camera/image/compressed"
+_CHANNEL_ROWS = 8192
+"""Each gives a message on every topic."""
+_RELIABLE = profiles_text([{}])
 _EPISODE_GAP_NS = 10**9
 _MAX_PUBLISHERS = 2**15
 """An MCAP has 65,535 channels."""
@@ -56,18 +67,18 @@ _MAX_PUBLISHERS = 2**15
 class _TopicWriter:
     def __init__(
         self,
-        writer: Writer,
+        writer: McapWriter,
         name: str,
         type_name: str,
         definition: str | None,
         encoding: str = "cdr",
-        qos: str = "",
+        metadata: dict[str, str] | None = None,
     ) -> None:
         form = "unknown" if definition is None else "ros2msg"  # As rosbag2 has it.
-        schema = writer.register_schema(type_name, form, (definition or "").encode())
-        metadata = {"offered_qos_profiles": qos}
-        self._new_channel = partial(writer.register_channel, name, encoding, schema, metadata)
-        self._channels = [self._new_channel()]
+        schema = writer.add_schema(type_name, form, (definition or "").encode())
+        metadata = {OFFERED_QOS: _RELIABLE} | (metadata or {})
+        self._new_channel = partial(writer.add_channel, name, encoding, schema, metadata)
+        self.channels = [self._new_channel()]
         """One for each publisher."""
         self._writer = writer
 
@@ -79,12 +90,18 @@ class _TopicWriter:
             stamps |= {name: to_times(rows[name]) for name in stamps if name in rows.schema.names}
         log, publish, sequence, publisher = np.maximum(list(stamps.values()), 0)  # Unsigned in MCAP
         publisher = publisher.clip(1, _MAX_PUBLISHERS)
-        while len(self._channels) < publisher.max(initial=1):
-            self._channels.append(self._new_channel())
-        channels = np.array(self._channels)[publisher - 1]
-        numbers = np.array([channels, log, np.where(publish, publish, log), sequence % 2**32])
-        for payload, channel, logged, sent, number in zip(payloads, *numbers.tolist(), strict=True):
-            self._writer.add_message(channel, logged, payload, sent, number)
+        while len(self.channels) < publisher.max(initial=1):
+            self.channels.append(self._new_channel())
+        channels, sent = np.array(self.channels)[publisher - 1], np.where(publish, publish, log)
+        array = pa.array(payloads, pa.large_binary())
+        self._writer.add_messages(Messages(array, channels, log, sent, sequence % 2**32))
+
+
+def _standard_topic(
+    writer: McapWriter, name: str, type_name: str, metadata: dict[str, str] | None = None
+) -> _TopicWriter:
+    definition = TypeLibrary().get(type_name).definition
+    return _TopicWriter(writer, name, type_name, definition, metadata=metadata)
 
 
 def write_mcap(
@@ -117,15 +134,14 @@ def write_mcap(
     else:
         record = RunRecord.of(header, "", stream_flags(run.reader, stream))
     with Path(path).open("wb") as file:
-        writer = Writer(file)
-        writer.start(profile="ros2", library="simlog")
+        writer = McapWriter(file, profile="ros2")
         about = {"run": run.id, "tags": json.dumps(run.tags)} | record.entries()
         writer.add_metadata(RECORD_NAME, about)  # First, so that a file that is cut has it too.
         if stream is not None:
             _write_stream(writer, run, stream)
         else:
             _write_channels(writer, run, channels, whole)
-        writer.finish()  # type: ignore[no-untyped-call]
+        writer.finish()
 
 
 def _rename_columns(header: ExportHeader, fields: dict[str, str]) -> None:
@@ -144,10 +160,10 @@ def _rename_columns(header: ExportHeader, fields: dict[str, str]) -> None:
         header.mapping = {}
 
 
-def _write_channels(writer: Writer, run: Run, table: pa.Table, whole: bool) -> None:
+def _write_channels(writer: McapWriter, run: Run, table: pa.Table, whole: bool) -> None:
     line = Timeline(to_times(table["t_ns"]), to_times(table["episode"]))
     if "frame" not in table.column_names:
-        _write_channels_topic(writer, run, table, *_end_to_end([line]))
+        _write_numbers(writer, run, table, *_end_to_end([line]))
         return
     frames = read_signals(run.reader, ["frame"]).series["frame"]
     frame_rows, taken = frames.values.astype(np.int64), frames.timeline
@@ -157,8 +173,8 @@ def _write_channels(writer: Writer, run: Run, table: pa.Table, whole: bool) -> N
     numbers = pc.index_in(table["frame"], pa.array(frame_rows))
     table = table.set_column(table.schema.get_field_index("frame"), "frame", numbers)
     logged, shown = _end_to_end([line, taken])
-    _write_channels_topic(writer, run, table, logged)
-    camera = _TopicWriter(writer, _CAMERA, COMPRESSED, TypeLibrary().get(COMPRESSED).definition)
+    _write_numbers(writer, run, table, logged)
+    camera = _standard_topic(writer, CAMERA_TOPIC, COMPRESSED)
     for images, rows in _with_row_ranges(pictures(run.reader, frame_rows)):
         camera.write(_compressed_images(taken.time[rows], images), shown[rows])
 
@@ -180,10 +196,11 @@ def _end_to_end(lines: list[Timeline]) -> list[Ints]:
             for times, line in zip(logged, lines, strict=True)
             if episode in line.episodes
         ]
-        shift = 0 if free is None else free - min(int(part[0]) for part in parts)
+        start = min(int(part[0]) for part in parts)
+        shift = (max(start, 0) if free is None else free) - start  # Record times have no sign.
         for part in parts:
             part += shift
-        free = max(0, *(int(part[-1]) for part in parts)) + _EPISODE_GAP_NS
+        free = max(int(part[-1]) for part in parts) + _EPISODE_GAP_NS
     return logged
 
 
@@ -191,20 +208,34 @@ def _compressed_images(times: Ints, images: pa.Array) -> list[bytes]:
     return encode(COMPRESSED, header_columns(times) | picture_columns(images.to_pylist()))
 
 
-def _write_channels_topic(writer: Writer, run: Run, table: pa.Table, logged: Ints) -> None:
+def _write_numbers(writer: McapWriter, run: Run, table: pa.Table, logged: Ints) -> None:
+    """The channels in simlog's own type, and beside it in standard types."""
     declared = run.manifest.mapping.declared
     names = [name for name in table.column_names if name in declared]
     with_gravity = [name for name in names if name in run.manifest.mapping.with_gravity]
     message = parse_definition(
         CHANNELS_TYPE, channels_text(map(declared.__getitem__, names), with_gravity)
     )
-    topic = _TopicWriter(writer, CHANNELS_TOPIC, message.name, message.definition)
+    (own,) = _TopicWriter(writer, CHANNELS_TOPIC, message.name, message.definition).channels
     encoder = Encoder(message)
-    for batch, rows in _with_row_ranges(table.to_batches(_ROWS)):
+    numbers = [name for name in names if name != "frame" and table[name].null_count < len(table)]
+    whole_turns = "yaw" in numbers and pc.max(pc.abs(table["yaw"])).as_py() > np.pi
+    copy = {COPY_OF: CHANNELS_TOPIC}
+    standard = [
+        (topic, *_standard_topic(writer, topic.name, topic.type, copy).channels)
+        for topic in channel_topics(numbers, with_gravity, whole_turns)
+    ]
+    for batch, rows in _with_row_ranges(table.to_batches(_CHANNEL_ROWS)):
+        values = {name: batch[name].cast(pa.float64()) for name in names}
         columns = header_columns(to_times(batch["t_ns"]))
-        columns |= {"t_ns": batch["t_ns"], "episode": batch["episode"]}
-        columns |= {name: batch[name].cast(pa.float64()) for name in names}
-        topic.write(encoder.encode(pa.RecordBatch.from_pydict(columns)), logged[rows])
+        columns |= {"t_ns": batch["t_ns"], "episode": batch["episode"]} | values
+        payloads = encoder.encode_array(pa.RecordBatch.from_pydict(columns))
+        parts = [Messages(payloads, own, logged[rows], logged[rows])]
+        floats = {name: to_numpy(values[name]) for name in numbers}
+        for topic, channel in standard:
+            times, payloads = topic.messages(logged[rows], floats)
+            parts.append(Messages(payloads, channel, times, times))
+        writer.add_messages(*parts)
 
 
 def _recorded_type(run: Run, stream: str) -> MessageType | None:
@@ -218,7 +249,7 @@ def _own_columns(run: Run, stream: str) -> list[str]:
     return [name for name in run.reader.columns(stream) if not name.startswith(PREFIX)]
 
 
-def _write_stream(writer: Writer, run: Run, stream: str) -> None:
+def _write_stream(writer: McapWriter, run: Run, stream: str) -> None:
     info, columns = run.reader.info(stream), _own_columns(run, stream)
     message = _recorded_type(run, stream)
     name = "/" + "/".join(_identifier(part, "stream") for part in stream.strip("/").split("/"))
@@ -250,7 +281,9 @@ def _row_times(reader: RunReader, stream: str) -> Ints:
     return np.zeros(reader.info(stream).rows, np.int64)
 
 
-def _write_ros_topic(writer: Writer, run: Run, stream: str, message: MessageType | None) -> None:
+def _write_ros_topic(
+    writer: McapWriter, run: Run, stream: str, message: MessageType | None
+) -> None:
     info = run.reader.info(stream)
     encoder = message and TopicEncoder(message, info)
     topic = _TopicWriter(
@@ -259,22 +292,22 @@ def _write_ros_topic(writer: Writer, run: Run, stream: str, message: MessageType
         info.type or "",
         message.definition if message else None,
         "cdr" if message else str(info.details.get("encoding", "cdr")),
-        str(info.details.get("offered_qos_profiles", "")),
+        {OFFERED_QOS: profiles_text(offered_profiles(info))},
     )
     for stored in small_batches(run.reader.batches(stream, rows=_ROWS)):
         payloads = encoder.encode(stored) if encoder else stored[RAW].to_pylist()
         topic.write(payloads, to_times(stored[_RECEIVE]), stored)
 
 
-def _write_frames(writer: Writer, run: Run, stream: str, topic_name: str, column: str) -> None:
-    topic = _TopicWriter(writer, topic_name, COMPRESSED, TypeLibrary().get(COMPRESSED).definition)
+def _write_frames(writer: McapWriter, run: Run, stream: str, topic_name: str, column: str) -> None:
+    topic = _standard_topic(writer, topic_name, COMPRESSED)
     times = _row_times(run.reader, stream)
     for batch, rows in _with_row_ranges(small_batches(run.reader.batches(stream, rows=_ROWS))):
         topic.write(_compressed_images(times[rows], batch[column]), times[rows], batch)
 
 
 def _write_table(
-    writer: Writer, run: Run, stream: str, topic_name: str, columns: list[str]
+    writer: McapWriter, run: Run, stream: str, topic_name: str, columns: list[str]
 ) -> None:
     """Any other stream, as a type made from its columns."""
     schema = run.reader.schema(stream)

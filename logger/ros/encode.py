@@ -1,7 +1,5 @@
 """Encodes rows to CDR: the inverse of `cdr.Decoder`."""
 
-from itertools import pairwise
-
 import numpy as np
 import pyarrow as pa
 
@@ -26,6 +24,10 @@ class Encoder:
         return [next(encoded) if raw is None else raw for raw in batch[UNDECODED].to_pylist()]
 
     def _encode(self, batch: pa.RecordBatch) -> list[bytes]:
+        return list(self.encode_array(batch).to_pylist())
+
+    def encode_array(self, batch: pa.RecordBatch) -> pa.Array:
+        """Each row's fields as a message, in an array of the type `large_binary`."""
         steps = self._program.steps
         # For each step, the count at each of its visits.
         counts: list[Ints] = [np.empty(0, np.int64)] * len(steps)
@@ -44,8 +46,8 @@ class Encoder:
                 _put_rows(data, at[column.step] + column.offset, values)
             else:
                 _put_spans(data, at[column.step], lengths, values)
-        joined, offsets = data.tobytes(), starts.tolist()
-        return [joined[start:end] for start, end in pairwise(offsets)]
+        buffers = [None, pa.py_buffer(starts), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(batch), buffers)
 
     def _flatten(
         self, column: LeafColumn, array: pa.Array, counts: list[Ints]

@@ -9,6 +9,9 @@ from simlog.schemas.mapping import Mapping
 
 CHANNELS_TYPE = "simlog_msgs/msg/Channels"
 CHANNELS_TOPIC = "/simlog/channels"
+COPY_OF = "simlog_copy_of"
+"""The key in an MCAP channel's metadata that names the topic whose values it repeats."""
+CAMERA_TOPIC = "/camera/image/compressed"
 
 
 def channels_text(channels: Iterable[Channel], with_gravity: Iterable[str]) -> str:

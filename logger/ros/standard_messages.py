@@ -25,10 +25,10 @@ IMU = "sensor_msgs/msg/Imu"
 ODOMETRY = "nav_msgs/msg/Odometry"
 ACCEL = "geometry_msgs/msg/AccelStamped"
 JOINTS = "sensor_msgs/msg/JointState"
-BODY_FRAME = "base_link"
+TOPICS = {IMU: "/imu", ODOMETRY: "/odom", ACCEL: "/accel"}
+BODY_FRAME, WORLD_FRAME = "base_link", "odom"
 
 _ROWS = 1024
-_TOPICS = {IMU: "/imu", ODOMETRY: "/odom", ACCEL: "/accel"}
 _VECTORS = {
     IMU: {"linear_acceleration": ACCELERATIONS, "angular_velocity": RATES},
     ODOMETRY: {
@@ -39,6 +39,11 @@ _VECTORS = {
     ACCEL: {"accel.linear": ACCELERATIONS, "accel.angular": ("", "", "")},
 }
 _ORIENTATIONS = {IMU: "orientation", ODOMETRY: "pose.pose.orientation"}
+_LINEAR, _ANGULAR = (0, 7, 14), (21, 28, 35)  # The diagonal of a 6 x 6 covariance
+_ODOMETRY_COVARIANCES = {
+    "pose.covariance": {"pose.pose.position": _LINEAR, "pose.pose.orientation": _ANGULAR},
+    "twist.covariance": {"twist.twist.linear": _LINEAR, "twist.twist.angular": _ANGULAR},
+}
 
 
 @dataclass(frozen=True)
@@ -70,35 +75,47 @@ def _codec(type_name: str) -> tuple[Encoder, pa.RecordBatch]:
     return Encoder(message), zeros
 
 
-def encode(type_name: str, columns: dict[str, pa.Array]) -> list[bytes]:
+def encode_array(type_name: str, columns: dict[str, pa.Array]) -> pa.Array:
     """Messages with these fields, and zero in the others."""
     encoder, zeros = _codec(type_name)
-    rest = zeros.take(np.zeros(len(next(iter(columns.values()))), np.int64))
+    rest = zeros.select([name for name in zeros.schema.names if name not in columns])
+    rest = rest.take(np.zeros(len(next(iter(columns.values()))), np.int64))
     complete = dict(zip(rest.schema.names, rest.columns, strict=True)) | columns
-    return encoder.encode(pa.RecordBatch.from_pydict(complete))
+    return encoder.encode_array(pa.RecordBatch.from_pydict(complete))
 
 
-def standard_topics(sources: list[ChannelSamples], gravity: set[str]) -> list[TopicMessages]:
-    """/imu, /odom and /accel, each from the source that fills most of it, and the rest by name.
+def encode(type_name: str, columns: dict[str, pa.Array]) -> list[bytes]:
+    return list(encode_array(type_name, columns).to_pylist())
 
-    Only accelerations that include `gravity` go into the Imu.
-    """
-    playlist, carried = [], set[str]()
-    main_channels = {
+
+def main_channels(gravity: set[str]) -> dict[str, set[str]]:
+    """The channels for which each type is sent. An Imu's accelerations include `gravity`."""
+    return {
         IMU: {*RATES, *gravity},
         ODOMETRY: {*POSITIONS, *VELOCITIES},
         ACCEL: set(ACCELERATIONS) - gravity,
     }
-    for type_name, main in main_channels.items():
+
+
+def with_side_channels(type_name: str, main: set[str], present: set[str]) -> set[str]:
+    """All of the `present` channels that a type holds. A quaternion needs all three angles."""
+    names = main | (set(RATES) if type_name == ODOMETRY else set())
+    if type_name in _ORIENTATIONS and present.issuperset(ANGLES):
+        names |= set(ANGLES)
+    return names & present
+
+
+def standard_topics(sources: list[ChannelSamples], gravity: set[str]) -> list[TopicMessages]:
+    """/imu, /odom and /accel, each from the source that fills most of it, and the rest by name."""
+    playlist, carried = [], set[str]()
+    for type_name, main in main_channels(gravity).items():
         source = max(sources, key=lambda samples: len(main & set(samples.values)), default=None)
         if source is None or not main & set(source.values):
             continue
-        names = main | (set(RATES) if type_name == ODOMETRY else set())
-        if type_name in _ORIENTATIONS and set(ANGLES) <= set(source.values):
-            names |= set(ANGLES)
+        names = with_side_channels(type_name, main, set(source.values))
         values = {name: series for name, series in source.values.items() if name in names}
         carried |= set(values) & {*main, *ANGLES}
-        playlist.append(_topic_messages(_TOPICS[type_name], type_name, source, values))
+        playlist.append(_topic_messages(TOPICS[type_name], type_name, source, values))
     if any((np.abs(samples.values.get("yaw", 0.0)) > np.pi).any() for samples in sources):
         carried.discard("yaw")  # A quaternion cannot hold whole turns.
     return playlist + named_topics(sources, carried, taken=set())
@@ -125,10 +142,14 @@ def _topic_messages(
         for start in range(0, len(source.time), _ROWS):
             time = source.time[start : start + _ROWS]
             chunk = {name: series[start : start + _ROWS] for name, series in values.items()}
-            columns = header_columns(time, "odom" if type_name == ODOMETRY else BODY_FRAME)
-            yield from encode(type_name, columns | _fields(type_name, chunk, len(time)))
+            yield from encode(type_name, message_columns(type_name, time, chunk))
 
     return TopicMessages(topic, type_name, source.arrival, payloads())
+
+
+def message_columns(type_name: str, times: Ints, values: dict[str, Floats]) -> dict[str, pa.Array]:
+    header = header_columns(times, WORLD_FRAME if type_name == ODOMETRY else BODY_FRAME)
+    return header | _fields(type_name, values, len(times))
 
 
 def _lists(table: Floats) -> pa.Array:
@@ -149,9 +170,9 @@ def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, p
     }
     absent = {path: np.isnan(part).all(axis=0) for path, part in parts.items()}
     if path := _ORIENTATIONS.get(type_name):
-        quaternion = _quaternion(*(values.get(name, unknown) for name in ANGLES))
-        absent[path] = np.isnan(quaternion).any(axis=0)
-        parts[path] = np.where(absent[path], 0, quaternion)
+        rotation = quaternion(*(values.get(name, unknown) for name in ANGLES))
+        absent[path] = np.isnan(rotation).any(axis=0)
+        parts[path] = np.where(absent[path], 0, rotation)
     columns = {
         f"{path}.{axis}": pa.array(series)
         for path, part in parts.items()
@@ -159,6 +180,11 @@ def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, p
     }
     if type_name == ODOMETRY:
         columns["child_frame_id"] = pa.repeat(BODY_FRAME, rows)
+        for name, halves in _ODOMETRY_COVARIANCES.items():
+            covariance = np.zeros((rows, 36))
+            for path, diagonal in halves.items():
+                covariance[np.ix_(absent[path], diagonal)] = -1
+            columns[name] = _lists(covariance)
     if type_name == IMU:
         for path, missing in absent.items():
             covariance = np.zeros((rows, 9))
@@ -167,7 +193,7 @@ def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, p
     return columns
 
 
-def _quaternion(roll: Floats, pitch: Floats, yaw: Floats) -> Floats:
+def quaternion(roll: Floats, pitch: Floats, yaw: Floats) -> Floats:
     halves = np.array([roll, pitch, yaw]) / 2
     (cr, cp, cy), (sr, sp, sy) = np.cos(halves), np.sin(halves)
     return np.array(

@@ -77,6 +77,15 @@ def to_car(series: dict[str, Series], mapping: Mapping) -> None:
             _translate(series, sensor)
 
 
+def add_gravity(values: dict[str, Floats], names: list[str]) -> None:
+    """Add what an accelerometer at rest reads: g upwards, in the car's axes."""
+    if names:
+        roll, pitch = values["roll"], values["pitch"]
+        up = (-np.sin(pitch), np.sin(roll) * np.cos(pitch), np.cos(roll) * np.cos(pitch))
+        for name in names:
+            values[name] = values[name] + STANDARD_GRAVITY * up[ACCELERATIONS.index(name)]
+
+
 def _at(series: dict[str, Series], names: tuple[str, ...], line: Timeline) -> Floats:
     """A vector at each moment, NaN where it has no value. A component that is not measured is 0."""
     vector = np.zeros((len(line), len(names)))

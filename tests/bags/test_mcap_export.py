@@ -16,13 +16,14 @@ from simlog.schemas.run import RunManifest, StreamInfo
 from support.bags import imu_messages, write_db3
 
 
-def read_with_both(path):
+def read_with_both(path, topic=None):
     """The messages as each of the two public readers decodes them."""
     with path.open("rb") as file:
         reader = make_reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()])
-        first = [decoded for *_, decoded in reader.iter_decoded_messages()]
+        first = [decoded for *_, decoded in reader.iter_decoded_messages(topic)]
     with AnyReader([path]) as reader:
-        return first, [reader.deserialize(raw, c.msgtype) for c, _, raw in reader.messages()]
+        messages = reader.messages([c for c in reader.connections if topic in (None, c.topic)])
+        return first, [reader.deserialize(raw, c.msgtype) for c, _, raw in messages]
 
 
 def python_run(logs, name, columns, kind="table"):
@@ -70,7 +71,7 @@ def test_channels_come_back_as_channels(tmp_path, imported):
     channels = {"t_ns": [0, 10**7, 2 * 10**7], "episode": [0] * 3, "ay": [1.0, None, 3.0]}
     channels |= {"gear": [1, 2, 2]}
     write_mcap(run, path, channels=pa.table(channels))
-    for messages in read_with_both(path):
+    for messages in read_with_both(path, "/simlog/channels"):
         assert [(m.t_ns, m.gear) for m in messages] == [(0, 1), (10**7, 2), (2 * 10**7, 2)]
         assert math.isnan(messages[1].ay)
     back = imported(path)

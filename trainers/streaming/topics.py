@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from simlog.logger.dataset.prepare import add_gravity
 from simlog.logger.ros.mappings import TopicMapper
 from simlog.logger.signals.clocks import HEADER, RECEIVE, SIM, Ticks, to_times
 from simlog.logger.signals.episodes import NO_TIME
 from simlog.logger.signals.extras import with_channels
 from simlog.logger.signals.fields import Binding, Ints, bind, check_types
-from simlog.logger.signals.mounting import needed_for, to_car
+from simlog.logger.signals.mounting import add_gravity, needed_for, to_car
 from simlog.logger.signals.resample import Aligned, Rate
 from simlog.logger.signals.series import implied_bindings
 from simlog.logger.store.reader import RunReader

@@ -9,6 +9,8 @@ import numpy as np
 from simlog.logger.arrays import from_numpy
 from simlog.logger.bridges.ros2.selection import CLOCK_TOPIC
 from simlog.logger.ros.frames import COMPRESSED
+from simlog.logger.ros.named_channels import CAMERA_TOPIC
+from simlog.logger.ros.qos import is_latched
 from simlog.logger.ros.rows import (
     TopicEncoder,
     header_columns,
@@ -53,7 +55,6 @@ _MAX_PUBLISHERS = 16
 _CHUNK_ROWS = 2**18
 """Times are converted this many at once, which bounds the temporary arrays."""
 _MARGIN_TICKS = _CHUNK_ROWS // 8
-_LATCHED = re.compile(r"durability'?: '?(1|transient_local)\b")
 
 PublishCheck = Callable[[str, str, MessageType | None], None]
 """Raises SimlogError if a topic cannot be published with a type of this name and definition."""
@@ -174,8 +175,7 @@ def _as_recorded(
                 substitutes.append(ChannelSamples(clock.times(stream, table), arrival, values))
                 notes[-1] += f" Its {', '.join(values)} is sent by name, as a JointState."
             continue
-        qos = f"{info.details.get('qos')} {info.details.get('offered_qos_profiles')}"
-        latched = bool(_LATCHED.search(qos))
+        latched = is_latched(info)
         for rows in _rows_by_publisher(reader, stream):
             payloads = _recorded_messages(reader, stream, message, rows)
             playlist.append(TopicMessages(topic, str(info.type), arrival[rows], payloads, latched))
@@ -281,4 +281,4 @@ def _camera(
                 yield from encode(COMPRESSED, columns | header_columns(times[[row]], "camera"))
 
     arrival = np.maximum.accumulate(timing.arrival[np.argsort(rows)])
-    return TopicMessages("/camera/image/compressed", COMPRESSED, arrival, payloads())
+    return TopicMessages(CAMERA_TOPIC, COMPRESSED, arrival, payloads())

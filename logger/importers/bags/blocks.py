@@ -42,6 +42,8 @@ class Topic:
     type_hash: str = field(default="", compare=False)
     node: str = field(default="", compare=False)
     """The name of the publishing node, where the bag has it."""
+    copy_of: str = field(default="", compare=False)
+    """In simlog's export, the topic whose values it repeats."""
 
 
 @dataclass(frozen=True)

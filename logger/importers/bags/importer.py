@@ -22,6 +22,7 @@ from simlog.logger.ros.cdr import UNDECODED
 from simlog.logger.ros.frames import holds_frames, to_frames
 from simlog.logger.ros.mappings import TopicMapper
 from simlog.logger.ros.named_channels import named_mapping
+from simlog.logger.ros.qos import OFFERED_QOS
 from simlog.logger.ros.run_record import RunRecord
 from simlog.logger.ros.topics import NODES, RAW
 from simlog.logger.ros.types import TypeLibrary, full_name
@@ -46,7 +47,7 @@ class BagImporter:
     def fill(self, recording: Bag, staged: StagedRun, context: ImportContext) -> None:
         earlier = context.stored.definitions if context.stored else {}
         definitions = DefinitionFinder(TypeLibrary(context.msg_paths), earlier)
-        reader = BagReader(recording, definitions, staged.scratch)
+        reader = BagReader(recording, definitions, staged.scratch, copies=False)
         manifest, mapper = staged.manifest, TopicMapper()
         for stream, batch in reader.batches():
             info = manifest.streams.get(stream.name)
@@ -59,7 +60,7 @@ class BagImporter:
                 staged.write(stream.name, rows)
             context.progress(reader.fraction_read)
         manifest.streams = dict(sorted(manifest.streams.items()))
-        for stream in reader.streams.all:
+        for stream in reader.streams.wanted:
             # rosbag2 lists the QoS of each publisher that it found, and has one channel for all.
             listed = stream.topic.qos.count("reliability")
             mapper.describe_publishers(stream.name, stream.nodes, listed)
@@ -67,7 +68,7 @@ class BagImporter:
         manifest.mapping, manifest.alternatives = choice.mapping, choice.alternatives
         manifest.notes += choice.notes
         _report_damage(recording, reader, manifest)
-        for stream in sorted(reader.streams.all, key=lambda stream: stream.name):
+        for stream in sorted(reader.streams.wanted, key=lambda stream: stream.name):
             _report_stream(stream, manifest)
         if reader.run_record:
             _restore_run(reader.run_record, staged, context)
@@ -127,8 +128,9 @@ class BagReader:
         definitions: DefinitionFinder,
         scratch: Path | None,
         topics: Iterable[str] | None = None,
+        copies: bool = True,
     ) -> None:
-        self.streams = TopicStreams(definitions, topics)
+        self.streams = TopicStreams(definitions, topics, copies)
         self.faults: list[str] = [f"{name} is missing" for name in bag.missing]
         self.counts: Counter[str] = Counter()
         """How many messages the data files declare for each stream."""
@@ -209,7 +211,7 @@ def _describe(stream: BagStream, batch: pa.RecordBatch) -> StreamInfo:
     info = StreamInfo(type=full_name(topic.type) or None)
     if holds_frames(batch.schema, str(info.type)):
         info.kind = "frames"
-    details = {"offered_qos_profiles": topic.qos, "type_hash": topic.type_hash}
+    details = {OFFERED_QOS: topic.qos, "type_hash": topic.type_hash}
     if topic.name != stream.name:
         details["topic"] = topic.name
     if topic.encoding != "cdr":

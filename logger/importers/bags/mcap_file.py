@@ -29,7 +29,9 @@ from simlog.logger.importers.bags.blocks import (
 )
 from simlog.logger.ros.kernels import Kernel
 from simlog.logger.ros.layout import Ints
+from simlog.logger.ros.named_channels import COPY_OF
 from simlog.logger.ros.payloads import Payloads
+from simlog.logger.ros.qos import OFFERED_QOS
 from simlog.logger.ros.run_record import RECORD_NAME, RunRecord
 from simlog.schemas.errors import SimlogError
 
@@ -299,9 +301,10 @@ class McapFile(DataFile):
             number, schema = _read(_CHANNEL_IDS, record)
             name, encoding, extra = _read_text(record), _read_text(record), _read_text_map(record)
             type_name, text = self._schemas.get(schema, ("", None))
-            qos, digest = (extra.get(k, "") for k in ("offered_qos_profiles", "topic_type_hash"))
-            node = extra.get("callerid", "")
-            self._add_channel(number, Topic(name, type_name, encoding, text, qos, digest, node))
+            qos, digest = (extra.get(k, "") for k in (OFFERED_QOS, "topic_type_hash"))
+            node, copy_of = (extra.get(key, "") for key in ("callerid", COPY_OF))
+            topic = Topic(name, type_name, encoding, text, qos, digest, node, copy_of)
+            self._add_channel(number, topic)
         elif opcode == _OP_METADATA and _read_text(record) == RECORD_NAME:
             self.run_record = self.run_record or RunRecord.parse(_read_text_map(record))
         elif opcode == _OP_CHUNK_INDEX:

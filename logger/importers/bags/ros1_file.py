@@ -31,6 +31,7 @@ from simlog.logger.importers.bags.blocks import (
 )
 from simlog.logger.ros.layout import LENGTH_BYTES, Bytes, Ints
 from simlog.logger.ros.payloads import Payloads
+from simlog.logger.ros.qos import profiles_text
 from simlog.logger.ros.ros1 import ROS1, uint32_at
 from simlog.schemas.errors import SimlogError
 
@@ -42,13 +43,7 @@ _COUNT_ENTRY = np.dtype([("connection", "<u4"), ("count", "<u4")])
 _MESSAGE_HEADER_BYTES = 38  # The fields op, conn and time, each after its length
 _DATA_AT = LENGTH_BYTES + _MESSAGE_HEADER_BYTES + LENGTH_BYTES
 _OP, _CONNECTION, _TIME = b"\4\0\0\0op=\2", b"\x09\0\0\0conn=", b"\x0d\0\0\0time="
-_NEVER = "{sec: 9223372036, nsec: 854775807}"
-_LATCHED_QOS = (
-    f"- {{history: 3, depth: 0, reliability: 1, durability: 1, deadline: {_NEVER}, "
-    f"lifespan: {_NEVER}, liveliness: 1, liveliness_lease_duration: {_NEVER}, "
-    "avoid_ros_namespace_conventions: false}"
-)
-"""Reliable and transient local, as rosbag2 writes it."""
+_LATCHED_QOS = profiles_text([{"durability": "transient_local"}])
 
 
 @dataclass

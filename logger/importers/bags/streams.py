@@ -176,8 +176,14 @@ class BagStream:
 class TopicStreams:
     """The streams of one bag."""
 
-    def __init__(self, definitions: DefinitionFinder, topics: Iterable[str] | None = None) -> None:
-        """With `topics`, the messages of the others are skipped."""
+    def __init__(
+        self,
+        definitions: DefinitionFinder,
+        topics: Iterable[str] | None = None,
+        copies: bool = True,
+    ) -> None:
+        """With `topics`, the others are skipped. Without `copies`, so are those that repeat one."""
+        self._copies = copies
         self._wanted = None if topics is None else {topic.lstrip("/") for topic in topics}
         self.all: list[BagStream] = []
         self._definitions = definitions
@@ -244,11 +250,17 @@ class TopicStreams:
 
     def finish(self) -> Iterator[tuple[BagStream, pa.RecordBatch]]:
         """The last batch of every stream. That of a topic without messages has no rows."""
-        for stream in filter(self._is_wanted, self.all):
+        for stream in self.wanted:
             for batch in stream.flush():
                 yield stream, batch
 
+    @property
+    def wanted(self) -> list[BagStream]:
+        return list(filter(self._is_wanted, self.all))
+
     def _is_wanted(self, stream: BagStream) -> bool:
+        if not self._copies and stream.topic.copy_of and stream.topic.copy_of in self._by_name:
+            return False
         return self._wanted is None or stream.topic.name.lstrip("/") in self._wanted
 
 
