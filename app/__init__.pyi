@@ -100,4 +100,6 @@ from .trainers.studies.ignition import study_ignition as study_ignition
 from .trainers.training import train as train
 from .trainers.transfer.pipeline import sim_to_real as sim_to_real
 from .trainers.user_models import register_model as register_model
+from .transfers import pull as pull
+from .transfers import push as push
 from .viewer.server import Viewer as Viewer

@@ -14,6 +14,12 @@ from simlog.schemas.timing import ChannelTiming
 
 DATASET_FORMAT = 1
 MANIFEST = "dataset.json"
+BUILT_FILES = (
+    r"dataset\.json|README\.md|contact-sheet\.jpg|overview\.png|fingerprints\.arrow|"
+    r"(train|validation|test)/part-\d+\.parquet"
+)
+DATASET_FILES = rf"{BUILT_FILES}|checksums\.json|cache/.*"
+"""Any other file in a dataset's folder is the user's."""
 
 
 class Statistics(Stored):

@@ -45,6 +45,10 @@ class DiskError(SimlogError):
     """The disk refused a write. What was written before is kept."""
 
 
+class StorageError(SimlogError):
+    """Object storage refused a request, or could not be reached."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid name nearest to `name`, or else lists them."""
     names = {choice.casefold(): choice for choice in valid}

@@ -10,6 +10,11 @@ from simlog.schemas.stored import Declaring, Stored, Versioned
 from simlog.schemas.timing import ChannelTiming
 
 MODEL_FORMAT = 1
+MODEL_FILES = (
+    r"model\.json|(weights|checkpoint)\.safetensors|seen\.arrow|curves\.jsonl|\.lock|"
+    r"evaluations/[^/]+/(evaluation\.json|[^/]+\.(png|jpg))"
+)
+"""Any other file in a model's folder is the user's."""
 
 _Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 

@@ -46,10 +46,24 @@ def parse_stored(
     """Read a manifest. One of a newer format is refused by name, whether or not it parses."""
     try:
         data = path.read_bytes()
-        manifest = model.model_validate_json(data, context=context)
-        version = manifest.format
     except OSError as error:
         raise failure(f"{path}: {error.strerror}.", remedy) from None
+    return parse_bytes(model, data, path, newest, failure, remedy, context)
+
+
+def parse_bytes(
+    model: type[Manifest],
+    data: bytes,
+    path: object,
+    newest: int,
+    failure: type[SimlogError],
+    remedy: str,
+    context: object = None,
+) -> Manifest:
+    """As `parse_stored`, for what has been read from the place `path`."""
+    try:
+        manifest = model.model_validate_json(data, context=context)
+        version = manifest.format
     except ValidationError as error:
         version = newest
         with suppress(ValueError, LookupError, TypeError, RecursionError):

@@ -67,15 +67,23 @@ class Model:
         except OSError as error:
             raise SimlogError(f"{self.folder / WEIGHTS}: {error.strerror}.", RETRAIN) from None
 
+    def verify(self) -> None:
+        """Raise unless its training has finished, and its weights are undamaged."""
+        self._verified_bytes()
+
+    def _verified_bytes(self) -> bytes:
+        path, data = self.folder / WEIGHTS, self._weight_bytes()
+        if self.manifest.weights_digest not in (None, digest(data)):
+            raise SimlogError(f"{path} is damaged, or is another training's.", RETRAIN)
+        return data
+
     def weights(self) -> dict[str, NDArray[Any]]:
         """The arrays of a finished model, by name. No code is ever loaded from its folder."""
         require_extra("safetensors", "train")
         from safetensors import SafetensorError
         from safetensors.numpy import load
 
-        path, data = self.folder / WEIGHTS, self._weight_bytes()
-        if self.manifest.weights_digest not in (None, digest(data)):
-            raise SimlogError(f"{path} is damaged, or is another training's.", RETRAIN)
+        path, data = self.folder / WEIGHTS, self._verified_bytes()
         try:
             return load(data)
         except (SafetensorError, KeyError, ValueError) as error:  # KeyError: not a numpy type.

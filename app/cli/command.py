@@ -1,10 +1,12 @@
-"""The class of every command, which refuses an option that would be ignored."""
+"""The class of every command, which refuses an option that would be ignored or misread."""
 
 from collections import Counter
 from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperOption
+
+from simlog.logger.fs.urls import refuse_url
 
 
 class Command(TyperCommand):
@@ -19,7 +21,13 @@ class Command(TyperCommand):
                     remedy += ", with commas between the names"
                 flags = " or ".join([*option.opts, *option.secondary_opts])
                 ctx.fail(f"{flags} is given {count} times, and takes one value. {remedy}.")
-        return super().parse_args(ctx, args)
+        rest = super().parse_args(ctx, args)
+        for param in self.params:
+            if param.type.name == "path":
+                value = ctx.params.get(param.name)
+                for path in value if isinstance(value, list | tuple) else [value]:
+                    refuse_url(path)
+        return rest
 
 
 def _takes_one_value(option: TyperOption) -> bool:

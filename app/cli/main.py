@@ -30,6 +30,7 @@ from simlog.cli import (
     sim_to_real,
     studies,
     training,
+    transfers,
     view,
 )
 from simlog.cli.command import refuse_repeats
@@ -72,6 +73,7 @@ _COMMANDS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "drive": drive.drive,
         "study": studies.app,
     },
+    "Object storage": {"push": transfers.push, "pull": transfers.pull},
     "Set up": {
         "doctor": machine.doctor,
         "install-ac-app": machine.install_app,

@@ -23,7 +23,7 @@ Where = Annotated[
         help="Only runs with this tag, source or origin. Repeat a K to allow several.",
     ),
 ]
-DatasetFolder = Annotated[Path, typer.Argument(metavar="DATASET", help="A dataset's folder.")]
+DatasetFolder = Annotated[str, typer.Argument(metavar="DATASET", help="A dataset's folder or URL.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model's folder.")]
 
 Logs = Annotated[Path, typer.Option("--logs", metavar="DIR", help="The folder of runs.")]

@@ -131,9 +131,10 @@ def evaluate(
 
     load_plugins(plugins)
     with progress_bar("Scoring"):
+        source = Dataset(dataset)
         result = evaluation.evaluate(
             model,
-            dataset,
+            source,
             split,
             like=like,
             warm_up=warm_up,
@@ -147,7 +148,7 @@ def evaluate(
         return
     _describe(result)
     if result.plots:
-        folder = out or evaluation.evaluation_folder(Model(model), Dataset(dataset), result.split)
+        folder = out or evaluation.evaluation_folder(Model(model), source, result.split)
         say(f"plots: {folder}")
 
 

@@ -14,22 +14,17 @@ from simlog.logger.fs import swap
 from simlog.logger.fs.atomic import disk_errors, replacing, sync_tree
 from simlog.logger.fs.locks import name_lock, scratch_folder
 from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
-from simlog.schemas.dataset import MANIFEST, DatasetManifest, is_dataset
+from simlog.schemas.dataset import BUILT_FILES, DATASET_FILES, MANIFEST, DatasetManifest, is_dataset
 from simlog.schemas.errors import SimlogError
 
 CARD = "README.md"
 FINGERPRINTS = "fingerprints.arrow"
 CHECKSUMS = "checksums.json"
-_BUILT = (
-    r"dataset\.json|README\.md|contact-sheet\.jpg|overview\.png|fingerprints\.arrow|"
-    r"(train|validation|test)/part-\d+\.parquet"
-)
-_OURS = rf"{_BUILT}|checksums\.json|cache/.*"
 
 
 def finish_swap(out: Path) -> None:
     """Put a dataset back that is, or was, being replaced."""
-    swap.await_swap(out, _OURS)
+    swap.await_swap(out, DATASET_FILES)
 
 
 def file_crc(path: Path) -> int:
@@ -54,7 +49,7 @@ def _checksums(folder: Path) -> dict[str, int] | None:
 
 def _built_files(folder: Path) -> dict[str, Path]:
     paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
-    return {name: path for name, path in paths.items() if re.fullmatch(_BUILT, name)}
+    return {name: path for name, path in paths.items() if re.fullmatch(BUILT_FILES, name)}
 
 
 def _loss(folder: Path, readable_runs: Collection[str]) -> str | None:
@@ -95,7 +90,7 @@ def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
         with name_lock(target, wait_s=1) as free:
             if not free:
                 raise SimlogError(f"{out}: another process is building there.", "Wait for it.")
-            swap.finish_swap(target, _OURS)
+            swap.finish_swap(target, DATASET_FILES)
             if not is_dataset(target):
                 refuse_foreign_folder(out, "dataset")
             with scratch_folder(target.parent) as work:
@@ -103,4 +98,4 @@ def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
                 yield built, work
                 add_checksums(built, _built_files(built))
                 sync_tree(built)
-                swap.swap(built, target, _OURS)
+                swap.swap(built, target, DATASET_FILES)

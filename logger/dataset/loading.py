@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from simlog.logger.dataset.folder import finish_swap
 from simlog.logger.fs.atomic import read_errors
+from simlog.logger.fs.urls import as_url
 from simlog.schemas.channels import Channel, channel_names, mirroring, unmirrorable
 from simlog.schemas.custom import CustomTable
 from simlog.schemas.dataset import DATASET_FORMAT, MANIFEST, DatasetManifest
@@ -38,6 +39,13 @@ def open_parquet(path: Path) -> Iterator["pq.ParquetFile"]:
 
     with read_errors(path, SimlogError, REBUILD), path.open("rb") as source:
         yield pq.ParquetFile(source, pre_buffer=False, page_checksum_verification=True)
+
+
+def _verify_pages(files: list[Path], columns: list[str] | None = None) -> None:
+    for path in files:
+        with open_parquet(path) as file:
+            for group in range(file.num_row_groups):
+                file.read_row_group(group, columns)
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,10 @@ class Dataset:
     """
 
     def __init__(self, folder: str | Path) -> None:
+        if url := as_url(folder):
+            from simlog.logger.remote.download import cached
+
+            folder = cached(url, "dataset")
         self.folder = Path(folder)
         path = self.folder / MANIFEST
         if not self.folder.exists():
@@ -149,6 +161,11 @@ class Dataset:
             raise SimlogError(f"{self.folder / split} has {rows} rows, not {info.rows}.", REBUILD)
         return files
 
+    def verify(self) -> None:
+        """Raise if a file of rows is missing, or fails a checksum."""
+        for split in SPLITS:
+            _verify_pages(self.files(split))
+
     def scan(self, split: str = "train") -> "pl.LazyFrame":
         """A split as a lazy frame, for one that is larger than memory. No checksum is checked."""
         import polars as pl
@@ -171,10 +188,7 @@ class Dataset:
                     raise UsageError(f'{self.folder} has no "{name}".', suggest(name, present))
             # Polars ignores page checksums, so pyarrow first reads each column once.
             if unverified := [name for name in names if (split, name) not in self._verified]:
-                for path in files:
-                    with open_parquet(path) as file:
-                        for group in range(file.num_row_groups):
-                            file.read_row_group(group, unverified)
+                _verify_pages(files, unverified)
                 self._verified.update((split, name) for name in unverified)
             return (rows if columns is None else rows.select(names)).collect()
         except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -287,5 +301,8 @@ def _checked_scaling(names: list[str], given: Mapping[str, Sequence[float]]) -> 
 
 
 def open_dataset(folder: Dataset | str | Path) -> Dataset:
-    """Open a folder that `build_dataset` wrote. Rows are read only when they are asked for."""
+    """Open a folder that `build_dataset` wrote. Rows are read only when they are asked for.
+
+    A dataset that `push` put at a URL is first pulled into the user's cache folder.
+    """
     return folder if isinstance(folder, Dataset) else Dataset(folder)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simlog.logger.fs.locks import temporary_name
+from simlog.logger.fs.urls import refuse_url
 from simlog.schemas.errors import DiskError, SimlogError
 
 _WINDOWS_PATH = 247  # For a folder, which must leave room for a short name.
@@ -57,6 +58,7 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def disk_errors(place: Path, kept: str = "") -> Iterator[None]:
     """Turn the system's refusal of a write into a DiskError. `kept` says what is safe."""
+    refuse_url(place)
     try:
         yield
     except OSError as error:

@@ -1,0 +1,1 @@
+"""Copies of runs, datasets and models in object storage, through fsspec."""

@@ -1,0 +1,73 @@
+"""Which files of a folder are copied, their checksums, and working on several at once."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from simlog.schemas.errors import SimlogError
+from simlog.schemas.transfer import INDEX, FileSum, Index, Kind
+from simlog.schemas.userfiles import describe_invalid
+
+MANIFESTS: dict[Kind, str] = {"run": "run.json", "dataset": "dataset.json", "model": "model.json"}
+_THREADS = 8
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+
+def kind_of(folder: Path) -> Kind | None:
+    return next((kind for kind, name in MANIFESTS.items() if (folder / name).is_file()), None)
+
+
+def checksum(blocks: Iterable[bytes]) -> FileSum:
+    digest, size = hashlib.sha256(), 0
+    for block in blocks:
+        digest.update(block)
+        size += len(block)
+    return FileSum(size=size, sha256=digest.hexdigest())
+
+
+def file_blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            yield block
+
+
+def index_of(folder: Path, kind: Kind) -> Index:
+    """All but hidden files and `cache/`. A user's own notes in the folder are copied too."""
+    files = {}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        ours = {"cache", INDEX} if parent == str(folder) else set()
+        folders[:] = [name for name in folders if name[0] != "." and name not in ours]
+        for path in (Path(parent, name) for name in names if name[0] != "." and name not in ours):
+            if path.is_file():
+                files[path.relative_to(folder).as_posix()] = checksum(file_blocks(path))
+    try:
+        return Index(kind=kind, files=dict(sorted(files.items())))
+    except ValidationError as error:
+        raise SimlogError(f"{folder}: {describe_invalid(error)}", "Rename that file.") from None
+
+
+def first_conflict(new: Mapping[str, FileSum], old: Mapping[str, FileSum]) -> str | None:
+    """A file that both have, with different content."""
+    return next((name for name in new if old.get(name, new[name]) != new[name]), None)
+
+
+def refuse_conflict(place: object, name: str | None, force: bool) -> None:
+    if name and not force:
+        raise SimlogError(
+            f"{place} has another {name}, so it was left as it is.", "--force replaces that copy."
+        )
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Results in order. A request mostly waits, so there are more threads than cores."""
+    pool = ThreadPoolExecutor(_THREADS, "simlog-transfer")
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
