@@ -1,7 +1,6 @@
 """`push` and `pull`: runs, datasets and models to and from object storage."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress
 from pathlib import Path
 
 from simlog.logger.dataset.loading import Dataset
@@ -40,7 +39,7 @@ def push(
     if not source.is_dir():
         raise SimlogError(f"{source}: no such folder.", "Name a dataset, a model or some runs.")
     kind = kind_of(source)
-    if kind == "dataset" or kind == "model":  # noqa: SIM109
+    if kind == "dataset" or kind == "model":
         _refuse_where(where, kind)
         if kind == "dataset":
             Dataset(source).verify()
@@ -121,7 +120,8 @@ def _with_tags(places: list[Remote], where: Where) -> list[Remote]:
         return read
 
     headers = [read for read in each(header, places) if read]
-    others = {run.id for run in headers} - {r.id for r in compress(headers, have_tags(headers, where))}
+    kept = have_tags(headers, where)
+    others = {run.id for run, keep in zip(headers, kept, strict=True) if not keep}
     return [place for place in places if place.name not in others]
 
 

@@ -1,6 +1,7 @@
 """The class of every command, which refuses an option that would be ignored or misread."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -22,11 +23,10 @@ class Command(TyperCommand):
                 flags = " or ".join([*option.opts, *option.secondary_opts])
                 ctx.fail(f"{flags} is given {count} times, and takes one value. {remedy}.")
         rest = super().parse_args(ctx, args)
-        for param in self.params:
-            if param.type.name == "path":
-                value = ctx.params.get(param.name)
-                for path in value if isinstance(value, list | tuple) else [value]:
-                    refuse_url(path)
+        for value in ctx.params.values():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(item, Path):
+                    refuse_url(item)
         return rest
 
 

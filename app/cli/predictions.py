@@ -74,6 +74,9 @@ def _beside_baselines(result: "Evaluation") -> dict[str, Figures]:
 
 
 def _describe(result: "Evaluation") -> None:
+    from simlog.logger.runs.catalog import RunFinder
+
+    finder = RunFinder(DEFAULT_LOGS)  # Of a run that is not there, the id is shown.
     kind = "held out" if result.held_out else "NOT held out"
     runs = counted(result.runs, "run")
     say(f"{result.model} on {result.split}: {result.rows:,} rows from {runs}, {kind}")
@@ -89,7 +92,7 @@ def _describe(result: "Evaluation") -> None:
         _show_figures(tag, {value: _headline(row) for value, row in values.items()})
     say("")
     for worst in {entry.output: entry for entry in reversed(result.worst)}.values():
-        place = f"run {worst.run_id}, episode {worst.episode}, t_ns {worst.t_ns}"
+        place = f"run {finder.handle(worst.run_id)}, episode {worst.episode}, t_ns {worst.t_ns}"
         say(f"worst {worst.output}: {place}")
     for entry in result.notes:
         note(entry)

@@ -23,7 +23,7 @@ from simlog.logger.dataset.folder import (
     replacing_dataset,
 )
 from simlog.logger.dataset.gather import Spool, prepare_all
-from simlog.logger.dataset.loading import Dataset
+from simlog.logger.dataset.loading import Dataset, open_parquet
 from simlog.logger.dataset.noise import sensor_error
 from simlog.logger.dataset.parts import ResampledRows
 from simlog.logger.dataset.plan import DatasetPlan, make_plan, select_runs
@@ -349,7 +349,9 @@ def _write_description(
     counts = histograms(files, statistics["train"])
     if "frame" in plan.channels and train.rows:
         write_contact_sheet(folder / CONTACT_SHEET, files, train.rows, plan.channels)
-    (folder / CARD).write_bytes(write_card(manifest, statistics, counts).encode())
+    with open_parquet(files[0]) as file:
+        card = write_card(manifest, file.schema_arrow, statistics, counts)
+    (folder / CARD).write_bytes(card.encode())
     manifest.card_crc = file_crc(folder / CARD)
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
     if original is not None:

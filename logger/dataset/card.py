@@ -1,9 +1,12 @@
 """A dataset's README: a summary of its contents."""
 
+import json
 import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
 
 from simlog.logger.dataset.contact_sheet import CONTACT_SHEET
 from simlog.logger.signals.fields import Ints
@@ -13,6 +16,7 @@ from simlog.schemas.tags import TagValue, tag_key
 
 _BARS = "·▁▂▃▄▅▆▇█"
 _MAX_TAG_VALUES = 20
+_HUGGING_FACE_TYPES = {"binary": "image", "double": "float64"}
 
 
 def _escaped(value: object) -> str:
@@ -38,8 +42,23 @@ def _range(statistics: Statistics | None) -> str:
     return f"{statistics.min:.4g} to {statistics.max:.4g}" if statistics else ""
 
 
+def _front_matter(manifest: DatasetManifest, schema: pa.Schema) -> list[str]:
+    """The YAML by which Hugging Face's `load_dataset` finds the splits and decodes the pictures."""
+    lines = ["---", "configs:", "- config_name: default", "  data_files:"]
+    for name, split in manifest.splits.items():
+        if split.rows:  # It refuses an empty split.
+            lines.append(f'  - {{split: {name}, path: "{name}/part-*.parquet"}}')
+    if "frame" in manifest.channels:
+        lines += ["dataset_info:", "  features:"]
+        for field in schema:
+            name, dtype = json.dumps(field.name, ensure_ascii=False), str(field.type)
+            lines.append(f"  - {{name: {name}, dtype: {_HUGGING_FACE_TYPES.get(dtype, dtype)}}}")
+    return [*lines, "---", ""]
+
+
 def write_card(
     manifest: DatasetManifest,
+    schema: pa.Schema,
     statistics: dict[SplitName, dict[str, Statistics]],
     histograms: dict[str, Ints],
 ) -> str:
@@ -47,6 +66,7 @@ def write_card(
     runs = "1 run" if len(manifest.runs) == 1 else f"{len(manifest.runs):,} runs"
     gravity = {True: " Accelerations include gravity.", False: " Accelerations hold no gravity."}
     lines = [
+        *_front_matter(manifest, schema),
         "# Dataset",
         "",
         f"{total:,} rows at {manifest.rate_hz:g} Hz from {runs}, split by {manifest.split_by}. "

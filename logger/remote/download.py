@@ -63,7 +63,10 @@ def download(
             conflict = first_conflict(index.files, local)
             refuse_conflict(out, conflict, force)
             _refuse_in_use(out)
-            replaced = [*map(re.escape, index.files), *([_OWN_FILES[index.kind]] if conflict else [])]
+            replaced = [
+                *map(re.escape, index.files),
+                *([_OWN_FILES[index.kind]] if conflict else []),
+            ]
             return _replace(remote, index, target, local, "|".join(replaced), progress)
 
 

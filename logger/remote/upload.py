@@ -9,7 +9,9 @@ from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.transfer import Kind
 
 
-def upload(folder: Path, kind: Kind, remote: Remote, force: bool, progress: Progress = quiet) -> int:
+def upload(
+    folder: Path, kind: Kind, remote: Remote, force: bool, progress: Progress = quiet
+) -> int:
     """Returns the bytes that were sent. With `force`, every file there is read back."""
     new, old, sizes = index_of(folder, kind), remote.index(), remote.sizes()
     if (old.kind != kind) if old else sizes:

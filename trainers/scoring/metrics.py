@@ -93,6 +93,8 @@ def figures(scored: Scored) -> tuple[dict[str, Any], dict[str, dict[str, dict[st
 
     conditions = {}
     for column in (name for name in table.columns if name.startswith("tag.")):
+        if column == "tag.outcome_s":  # When a run ended is no condition of it.
+            continue
         tagged = table.filter(pl.col(column).is_not_null())
         count = tagged[column].n_unique()
         is_sampled = count > _FEW_CONDITIONS and count == tagged["run_id"].n_unique()
