@@ -350,8 +350,8 @@ def _write_description(
     if "frame" in plan.channels and train.rows:
         write_contact_sheet(folder / CONTACT_SHEET, files, train.rows, plan.channels)
     with open_parquet(files[0]) as file:
-        card = write_card(manifest, file.schema_arrow, statistics, counts)
-    (folder / CARD).write_bytes(card.encode())
+        schema = file.schema_arrow
+    (folder / CARD).write_bytes(write_card(manifest, schema, statistics, counts).encode())
     manifest.card_crc = file_crc(folder / CARD)
     (folder / MANIFEST).write_bytes(manifest.model_dump_json(indent=1).encode() + b"\n")
     if original is not None:

@@ -51,8 +51,8 @@ def _front_matter(manifest: DatasetManifest, schema: pa.Schema) -> list[str]:
     if "frame" in manifest.channels:
         lines += ["dataset_info:", "  features:"]
         for field in schema:
-            name, dtype = json.dumps(field.name, ensure_ascii=False), str(field.type)
-            lines.append(f"  - {{name: {name}, dtype: {_HUGGING_FACE_TYPES.get(dtype, dtype)}}}")
+            quoted, dtype = json.dumps(field.name, ensure_ascii=False), str(field.type)
+            lines.append(f"  - {{name: {quoted}, dtype: {_HUGGING_FACE_TYPES.get(dtype, dtype)}}}")
     return [*lines, "---", ""]
 
 

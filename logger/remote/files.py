@@ -16,7 +16,8 @@ from simlog.schemas.userfiles import describe_invalid
 MANIFESTS: dict[Kind, str] = {"run": "run.json", "dataset": "dataset.json", "model": "model.json"}
 _THREADS = 8
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def kind_of(folder: Path) -> Kind | None:
