@@ -2,10 +2,11 @@
 
 import pytest
 
-from simlog.logger.importers.drafts.names import VAGUE, matches, source_labels
+from simlog.logger.importers.drafts.names import VAGUE, matches, matches_by_unit, source_labels
 
 NAMES = {
     "yaw_rate": "YawRate|GYRO_YAW|AngularRateZ|z-rotation-gyroscope|z_rate_of_rotation-gyro|wz|"
+    "BR5_Giergeschw|AngRateDown|"
     "dpsi_radps|ESP_Gierrate|Gyro Yaw Velocity|field.angular_velocity.z|VehYaw_W_Actl|横摆角速度",
     "ay": "GPS LatAcc|latacc-calc|G Force Lat|ayCG|Acceleration Yv|acceleration_laterale|"
     "Querbeschleunigung|linear_acceleration.y|a_lat",
@@ -15,7 +16,8 @@ NAMES = {
     "vx": "linear.x|long_vel|Ux_mps|twist.twist.linear.x|longitudinal_velocity",
     "steering_wheel_angle": "SW_pos_obd|LWI_Lenkradwinkel|SAS_Angle|delta_HW|SteeringWheelAngle",
     "road_wheel_angle": "deltawheel_rad|steering_tire_angle|deltaRoadwheels_rad|FrontWheelAngle",
-    "throttle": "Absolute Throttle Position [%]|Throttle Position(Manifold)(%)|AccelPedalPos1|TPS",
+    "throttle": "Absolute Throttle Position [%]|Throttle Position(Manifold)(%)|AccelPedalPos1|TPS|"
+    "Accelerator Pedal Position D|Fahrpedalrohwert",
     "wheel_speed_rl": "WS_RL|WHL_SPD_RL|LRspeed|omega_RL|RLwhlspd|wheel_speed_rear_left",
     "sideslip": "beta_true|body_slip|Slip_COG|side_slip_angle|Schwimmwinkel",
     "x": "pose.x|x_pos|East_m|pose.pose.position.x",
@@ -57,3 +59,17 @@ def test_a_word_that_several_quantities_share_is_the_sources_label():
 def test_gy_is_the_y_of_g_unless_it_has_an_axis():
     assert {match.channel for match in matches("gy")} == {"ay", "pitch_rate"}
     assert [match.channel for match in matches("GyZ")] == ["yaw_rate"]
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "channels"),
+    [
+        ("Lateral", "g", ["ay"]),
+        ("z-axis (deg/s)", "deg/s", ["yaw_rate"]),
+        ("FL_RPM", None, ["wheel_speed_fl"]),
+        ("X", "m", []),
+        ("Damper FL", "mm/s", []),
+    ],
+)
+def test_a_unit_gives_the_quantity_of_a_name_that_is_only_a_direction(name, unit, channels):
+    assert [m.channel for m in matches_by_unit(name, unit) if m.doubt < VAGUE] == channels

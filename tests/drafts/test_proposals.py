@@ -297,3 +297,87 @@ def test_an_angle_takes_the_unit_of_the_loggers_other_angles(confirmed):
     columns = {"t": true["t"], "yaw_rate [deg/s]": np.degrees(true["yaw_rate"])}
     found, _ = confirmed(columns | {"pitch": np.sin(true["t"])})
     assert found["pitch"].max() == pytest.approx(np.radians(1), rel=0.01)
+
+
+def game_log(true, side):
+    """With y up, z along the car, and x to its left (1) or right (-1)."""
+    zeros = np.sin(true["t"]) / 100
+    vectors = {
+        "Position": (side * true["y"], zeros, true["x"]),
+        "Velocity": (zeros, zeros, true["vx"]),
+        "Acceleration": (side * true["ay"], zeros, true["ax"]),
+        "AngularVelocity": (zeros, side * true["yaw_rate"], zeros),
+    }
+    return {"t": true["t"]} | {
+        name + axis: values
+        for name, parts in vectors.items()
+        for axis, values in zip("XYZ", parts, strict=True)
+    }
+
+
+def test_a_games_log_with_y_up_has_no_side_switched_on(confirmed):
+    true = drive()
+    found, text = confirmed(game_log(true, -1))
+    assert_equal(found, true, "ax", "vx")
+    assert {"ay", "yaw_rate", "y"}.isdisjoint(found.columns)
+    assert re.match(r'# ay = .*"AccelerationX".*Unsure', line(text, "ay"))
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_left_and_right_wheels_outweigh_a_games_axes(side, confirmed):
+    true = drive(speed=9, ay=2.5)
+    wheels = {
+        f"wheel_speed_{place} [rad/s]": (true["vx"] + arm * true["yaw_rate"]) / 0.3
+        for place, arm in {"fl": -0.8, "fr": 0.8, "rl": -0.8, "rr": 0.8}.items()
+    }
+    found, text = confirmed(game_log(true, side) | wheels)
+    assert_equal(found, true, "ay", "yaw_rate")
+    assert '"wheel_speed_fl' in line(text, "wheel_speed_fl").partition("#")[0]
+
+
+def test_carlas_log_is_proposed_as_counting_to_the_right(confirmed):
+    true = drive()
+    columns = {name: true[name] for name in ("t", "x", "vx")}
+    columns |= {name: -true[name] for name in ("y", "yaw", "yaw_rate")}
+    columns |= {"steer": -true["steering_wheel_angle"] / 8, "hand_brake": 0 * true["t"]}
+    found, text = confirmed(columns, unsure=True)
+    assert_equal(found, true, "y", "yaw_rate")
+    assert all("Unsure" in line(text, name) for name in ("y", "yaw", "yaw_rate"))
+
+
+def test_beside_a_compass_heading_the_pitch_is_not_taken_on_trust(confirmed):
+    true = drive()
+    columns = {name: true[name] for name in ("t", "latitude", "longitude")}
+    columns |= {"yaw [deg]": (90 - np.degrees(true["yaw"])) % 360, "pitch [deg]": np.sin(true["t"])}
+    _, text = confirmed(columns | {"Velocity down [m/s]": np.cos(true["t"]) / 10})
+    assert all(re.match(r"# .*sign = -1.*Unsure", line(text, name)) for name in ("pitch", "vz"))
+
+
+def test_a_path_in_a_table_with_no_header_is_found_by_its_speed(tmp_path, logs):
+    true = drive()
+    rows = [true[name] for name in ("t", "ax", "x", "y", "yaw_rate", "vx")]
+    np.savetxt(tmp_path / "a.txt", np.transpose(rows), "%.5f")
+    (result,) = simlog.import_paths(tmp_path / "a.txt", logs).check().imported
+    result.run.update(mapping=simlog.read_draft(result.draft))
+    assert_equal(result.run.channels(), true, "x", "y", "ax", "yaw_rate", speed="vx")
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        lambda t: {"stamp.secs": 1_600_000_000 + t // 1000, "stamp.nsecs": t % 1000 * 10**6},
+        lambda t: {"nanosec": t % 1000 * 10**6, "sec": t // 1000},
+        lambda t: {"Hour": 0 * t + 9, "Minute": t // 60_000, "Second": t % 60_000 / 1000},
+        lambda t: {"UTC": 90_000 + t // 60_000 * 100 + t % 60_000 / 1000},
+        lambda t: {
+            "stamp": [
+                f"2023_11_08_09_{n // 60_000:02}_{n // 1000 % 60:02}_{n % 1000:03}" for n in t
+            ]
+        },
+    ],
+    ids=["ros 1", "ros 2", "parts", "packed", "file name"],
+)
+def test_a_time_that_is_written_in_parts_is_put_together(columns, confirmed):
+    t = np.arange(50_000, 70_000, 50)
+    found, _ = confirmed(columns(t) | {"speed [m/s]": t / 5000})
+    assert set(np.diff(found["t_ns"])) == {50_000_000}

@@ -10,6 +10,7 @@ from simlog.logger.check.groups import SLIP, STEERING
 from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.relation import Relation
 from simlog.logger.importers.drafts.evidence import Evidence, is_loose
+from simlog.logger.importers.drafts.lines import FROM_SAE
 from simlog.logger.importers.drafts.moves import Moves
 from simlog.logger.importers.drafts.names import VAGUE
 from simlog.logger.importers.drafts.readings import Choice, Reading, Readings
@@ -19,6 +20,7 @@ MAX_DOUBT = 1.7
 """A reading with more is chosen only if relations support it."""
 # The cost of taking a logger to be inconsistent.
 _OTHER_SENSOR, _OTHER_STYLE, _OTHER_CONVENTION, _TWO_UNITS = 0.3, 0.2, 1.0, 3.0
+_OTHER_ATTITUDE, _SAME_CONVENTION = 0.3, 0.15
 _MIN_MARGIN = 0.35  # By which a choice must beat another to rule that out.
 _MIN_GAIN, _MAX_ROUNDS = 0.01, 4
 _PIVOTS = ("yaw_rate", "vx", "speed")
@@ -111,12 +113,19 @@ class Search:
         accelerometers = {choice[name].sensor for name in ACCELERATIONS if name in choice}
         turn = choice.get("yaw_rate", choice.get("ay"))
         slips = {choice[name].sign for name in SLIP if name in choice} - {turn.sign if turn else 1}
+        # Where the yaw counts to the right, as an aircraft's does, the pitch counts upwards.
+        attitude = {choice[name].turn for name in ("yaw", "pitch") if name in choice}
+        # Counting to the right is one convention, however many channels follow it.
+        turns = [choice[name].turn for name in FROM_SAE if name in choice and choice[name].live]
+        alike = max(0, len(turns) - 2) if all(turn < 0 for turn in turns) else 0
         return (
             sum(reading.doubt - MAX_DOUBT for reading in choice.values())
             + _OTHER_SENSOR * len(accelerometers)
             + _OTHER_STYLE * (len(styles) - len(dict(styles)))
             + _TWO_UNITS * (len(units) - len(dict(units)))
             + _OTHER_CONVENTION * len(slips)
+            + _OTHER_ATTITUDE * (len(attitude) > 1)
+            - _SAME_CONVENTION * alike
             - self._evidence.support(choice)
         )
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import pyarrow as pa
 
-from simlog.logger.importers.drafts.names import VAGUE, matches, source_labels
+from simlog.logger.importers.drafts.names import VAGUE, matches, matches_by_unit, source_labels
 from simlog.logger.importers.drafts.sample import numeric_columns
 from simlog.logger.importers.drafts.words import meanings_of, read_name
 from simlog.logger.ros.groups import GROUPS_BY_TYPE
@@ -38,6 +39,7 @@ _COMBINED = (
 _NO_VEHICLE_DATA = re.compile(
     r"(sensor|tf2?|rosgraph|diagnostic|visualization|nav2?|action(lib)?|rcl)_(msgs|interfaces)/"
 )
+_TEXTBOOK = {"u": "vel x", "v": "vel y"}
 _VALID = re.compile(r"(is)?(.*?)valid(ity)?")
 
 
@@ -59,6 +61,8 @@ class Candidate:
     """Whether its name says something else or nothing, so that only the data can propose it."""
     by_range: bool = False
     """Whether only the range of its values proposes it."""
+    axes: Literal["", "y up", "y right"] = ""
+    """Those of a game engine, if its log is of one."""
     valid: str | None = None
     """A column that is 0 in the rows that have no measurement."""
 
@@ -147,6 +151,8 @@ def _in_stream(reader: RunReader, stream: str) -> Iterator[Candidate]:
         named = (c for c in of_column(name, unit) if not c.needs_support)
         found += (replace(c, columns=(field,), doubt=c.doubt + VAGUE) for c in named)
     found = list(_with_attitudes(found))
+    if _is_carlas(schema, found):
+        found = [replace(candidate, axes="y right") for candidate in found]
     flags = {m[2]: c for c in schema.names if (m := _VALID.fullmatch(name_key(c)))}
     for candidate in filter(None, map(with_fitting_unit, [*found, *_combined(found)])):
         whole_message = next(iter(flags.values())) if len(flags) == 1 and context else None
@@ -155,13 +161,19 @@ def _in_stream(reader: RunReader, stream: str) -> Iterator[Candidate]:
         yield replace(candidate, valid=flag if is_flag else None)
 
 
+def _is_carlas(schema: pa.Schema, found: list[Candidate]) -> bool:
+    """CARLA's names for the controls, beside a position in a plane."""
+    planar = {c.channel for c in found if c.doubt < VAGUE} >= {"x", "y"}
+    return planar and {"steer", "handbrake"} <= set(map(name_key, schema.names))
+
+
 def _is_of_quaternion(column: str, schema: pa.Schema) -> bool:
     parts = (schema.get_field_index(column[:-1] + axis) for axis in "xyzw")
     return column.endswith((*"xyzw",)) and len(column) > 1 and min(parts) >= 0
 
 
 def _vector_items(schema: pa.Schema, numeric: list[str]) -> Iterator[tuple[str, str]]:
-    """The first items of a list, and three numbered columns, each with a name like `acc x`."""
+    """A list's first items, three numbered columns, or u and v, each with a name like `acc x`."""
     vectors: dict[str, list[str]] = {}
     for column in numeric:
         if numbered := _NUMBERED.fullmatch(column):
@@ -173,6 +185,8 @@ def _vector_items(schema: pa.Schema, numeric: list[str]) -> Iterator[tuple[str, 
     for name, items in vectors.items():
         if len(items) == 3 and read_name(name).meanings:
             yield from ((item, f"{name} {axis}") for item, axis in zip(items, "xyz", strict=True))
+    if _TEXTBOOK.keys() <= set(numeric):
+        yield from _TEXTBOOK.items()
 
 
 def _of_column(
@@ -180,6 +194,8 @@ def _of_column(
 ) -> Iterator[Candidate]:
     """A sensor's x may point left."""
     named, meanings = matches(column, context, labels), read_name(column).meanings
+    by_unit = {match.channel: match for match in matches_by_unit(column, unit)}
+    named = (*by_unit.values(), *(match for match in named if match.channel not in by_unit))
     for channel, doubt, named_unit, sensor in named:
         yield (own := Candidate(channel, stream, (column,), doubt, sensor, unit or named_unit))
         if doubt < VAGUE and meanings & {"x", "y", "z"}:

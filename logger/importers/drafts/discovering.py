@@ -24,6 +24,8 @@ _LARGEST_DEG, _EXTENT_DEG = (90, 180), (2e-4, 1.0)  # A drive of 20 m to 100 km
 _MIN_SIZE_RATIO = 100  # Of a coordinate to its extent
 _MAX_STEP_SHARE = 0.02  # Of a coordinate's extent, for all but a few of its steps
 _STEP_QUANTILE = 0.99
+_CHORD_ROWS, _PATH_CORRELATION = 10, 0.95
+_MIN_BREADTH = 0.2  # Of the steps along either axis, to those along both
 _ANY_CHANNEL = "x"
 
 
@@ -49,6 +51,24 @@ def _size_as_coordinate(cells: Floats) -> float:
         return math.inf
     smooth = np.quantile(np.abs(np.diff(values)), _STEP_QUANTILE) < _MAX_STEP_SHARE * extent
     return size if smooth else math.inf
+
+
+def plane(reader: RunReader, unnamed: list[Candidate]) -> list[Candidate]:
+    """Two neighbours whose steps are as long as a third column, the speed, says."""
+    cells = {c: cells_of(reader, c.stream, c.columns[0]) for c in unnamed}
+    for x, y in pairwise(unnamed):
+        if x.stream != y.stream or len(cells[x]) < _MIN_CELLS + _CHORD_ROWS:
+            continue
+        place = cells[x] + 1j * cells[y]
+        chords = place[_CHORD_ROWS:] - place[:-_CHORD_ROWS]
+        if min(np.nanstd(chords.real), np.nanstd(chords.imag)) < _MIN_BREADTH * np.nanstd(chords):
+            continue
+        for speed in (c for c in unnamed if c.stream == x.stream and c not in (x, y)):
+            way = np.convolve(np.abs(cells[speed][1:]), np.ones(_CHORD_ROWS), "valid")
+            if _correlation(np.abs(chords), way) > _PATH_CORRELATION:
+                found = replace(x, channel="x"), replace(y, channel="y")
+                return [replace(c, doubt=0.0, needs_support=False, by_range=True) for c in found]
+    return []
 
 
 def discovered(
@@ -100,6 +120,10 @@ def _timed(sample: RunReader, mapping: Mapping, column: Candidate) -> tuple[Floa
 
 def _likeness(found: Floats, expected: Floats) -> float:
     """The size of the correlation, or NaN if there is too little to compare."""
-    both = np.array([averaged(found, _AVERAGED_S), averaged(expected, _AVERAGED_S)])
+    return abs(_correlation(averaged(found, _AVERAGED_S), averaged(expected, _AVERAGED_S)))
+
+
+def _correlation(first: Floats, second: Floats) -> float:
+    both = np.array([first, second])
     both = both[:, np.isfinite(both.sum(axis=0))]
-    return float(abs(np.corrcoef(both)[0, 1])) if both.shape[1] > _MIN_CELLS else math.nan
+    return float(np.corrcoef(both)[0, 1]) if both.shape[1] > _MIN_CELLS else math.nan

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from simlog.logger.importers.drafts.words import Words, meanings_of, read_name
 from simlog.schemas.channels import CHANNELS, CONTROLS
 from simlog.schemas.headers import is_unit, split_header
+from simlog.schemas.units import COMMON, converts
 
 VAGUE = 1.0
 """The doubt of a name that could well mean something else, such as `phi` or `Drive Speed`."""
 _UNKNOWN_WORD, _SECONDARY, _NUMBERED, _BY_STREAM, _NOT_STANDARD = VAGUE, 0.3, 0.2, 0.1, 0.05
-_AT_THE_CENTRE, _LABEL, _LETTER = 0.4, 0.5, 0.6
+_AT_THE_CENTRE, _LABEL, _LETTER, _BY_UNIT = 0.4, 0.5, 0.6, 0.3
 _MAX_UNKNOWN_WORDS, _MIN_LABELLED_QUANTITIES = 3, 2
 
 
@@ -53,17 +54,17 @@ _RULES = {
     "altitude": "altitude height? pos? world?, ~height pos?",
     "roll": "roll angle? car? pos?, ~phi, ~angle x",
     "pitch": "pitch angle? car? pos?, ~theta, ~angle y",
-    "yaw": "yaw|psi angle? car? pos? heading? world?, ~heading angle? car? pos? world?, "
+    "yaw": "yaw|psi angle? car? pos? heading? world? north?, ~heading angle? car? pos? world?, "
     "~phi|theta pos? car?, ~angle z",
     "course": "course|heading angle? car? pos?, ~track angle?, ~north angle, ~centre",
     "roll_rate": _about("roll", "x", "phi"),
     "pitch_rate": _about("pitch", "y", "theta"),
     "yaw_rate": _about("yaw", "z", "psi|heading")
-    + ", gyro|omega vertical, angular rate|vel vertical, turn rate z?, "
+    + ", gyro|omega vertical, angular|angle rate|vel vertical, turn rate z?, "
     "~gyro|omega|r, ~angular vel|rate, ~phi|theta rate",
     "sideslip": "sideslip angle? car?, side slip angle? car?, slip angle car?, "
     "slip centre|car, ~side angle, ~slip",
-    "steering_wheel_angle": "steer|delta hand|wheel wheel? angle? pos? car?, "
+    "steering_wheel_angle": "steer|delta hand|wheel wheel? angle? pos? turn? car?, "
     "steer angle? pos? car?, hand wheel angle?, steer hand delta, ~acc steer wheel?",
     "road_wheel_angle": "steer angle? pos? car?, delta front? road? wheel? steer? angle?, "
     "road|front wheel? steer? angle, road|front wheel? steer, wheel angle, ~steer wheel angle",
@@ -84,6 +85,7 @@ _AXES = {
     *("x", "y", "z", "long", "lat", "forward", "sideways", "vertical", "east", "north"),
     *("latitude", "longitude", "roll", "pitch", "yaw", "front", "rear", "left", "right"),
 }
+_QUANTITIES = {"m/s^2": "acc", "m/s": "vel", "rad/s": "omega"}
 _SYMBOLS, _MAX_ABBREVIATION = frozenset("agvr"), 3
 _TIME = re.compile(
     r"(^|[^a-z])(t|ts|seconds|secs?|millis|micros|zeit|uhrzeit|date|datum|utc|epoch|elapsed|temps"
@@ -91,6 +93,9 @@ _TIME = re.compile(
     r"|^[mun]s$",
     re.I,
 )
+_REPEAT = re.compile(r"#\d+$")
+_OBD_SENSOR = re.compile(r"(?<=[Pp]osition)[ _][B-F](?![A-Za-z])")  # Pedal Position D
+_MESSAGE = re.compile(r"^[A-Z]{2,3}\d_")  # As in BR5_Giergeschw, where BR is no wheel
 _OTHER_TIME = re.compile(r"best|last|left|sector|week|delta|since|lap|predict", re.I)
 
 
@@ -125,7 +130,7 @@ def matches(
     `WHEEL_SPEEDS:FL`, or show that it is not the car's, as in `/radar/objects:speed`.
 
     `labels` are unknown words that name a source, as `source_labels` finds them."""
-    name, unit = split_header(re.sub(r"#\d+$", "", column))
+    name, unit = split_header(_REPEAT.sub("", column := _OBD_SENSOR.sub(" 1", column)))
     own, around = read_name(name if unit and is_unit(unit) else column), read_name(stream)
     unknown = tuple(word for word in own.unknown if word not in labels)
     doubt = _NOT_STANDARD + _LABEL * (unknown != own.unknown)
@@ -135,11 +140,27 @@ def matches(
         found = _matching(both._replace(unknown=own.unknown), _BY_STREAM) if stream else []
         found = found or _matching(read_name(f"{stream} {column}"), _BY_STREAM)
         found = found or _matching(_without_letters(own), doubt + _LETTER)
+        if not found and _MESSAGE.match(column):
+            found = [m._replace(doubt=m.doubt + _LABEL) for m in matches(_MESSAGE.sub("", column))]
     elif around.meanings & {"foreign", "command"}:
         found = [match._replace(doubt=match.doubt + VAGUE) for match in found]
     if (standard := name.strip().lower()) in CHANNELS:
         found = [m._replace(doubt=m.doubt - _NOT_STANDARD * (m.channel == standard)) for m in found]
     return tuple(found)
+
+
+def matches_by_unit(column: str, unit: str | None) -> list[Match]:
+    """Where a name gives only a direction or a wheel, as in `Lateral [g]` and `Yaw [deg/s]`, its
+    unit gives the quantity."""
+    name = read_name(split_header(column)[0] or column)
+    unit = unit or name.unit
+    if not (unit and name.meanings and name.meanings <= _AXES):
+        return []
+    common = [si for si, others in COMMON.items() if unit in (si, *others)]  # Without loading pint
+    fitting = common or [si for si in _QUANTITIES if converts(unit, si)]
+    quantity = {_QUANTITIES[si] for si in fitting if si in _QUANTITIES}
+    named = name._replace(meanings=name.meanings | quantity, words=(*name.words, *quantity))
+    return _matching(named, _BY_UNIT) if quantity else []
 
 
 def _without_letters(name: Words) -> Words:

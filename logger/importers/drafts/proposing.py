@@ -8,7 +8,7 @@ import numpy as np
 from simlog.logger.check.groups import GEOGRAPHIC
 from simlog.logger.importers.drafts.choosing import Search
 from simlog.logger.importers.drafts.columns import Candidate, unnamed_columns
-from simlog.logger.importers.drafts.discovering import coordinates, discovered
+from simlog.logger.importers.drafts.discovering import coordinates, discovered, plane
 from simlog.logger.importers.drafts.evidence import Evidence
 from simlog.logger.importers.drafts.lines import Line, Proposal, Standing
 from simlog.logger.importers.drafts.readings import Choice, Reading, Readings, readings_of
@@ -31,7 +31,7 @@ _RATES_HZ = (100, 50, 20, 10, 25, 30, 40, 60, 125, 200, 250, 500, 1000, 5, 1)
 _TIMED = ("ax", "vx", "speed", "yaw", "course", "yaw_rate", "x", "y", *GEOGRAPHIC)
 """The channels of the relations that have a derivative, and so show the time's unit."""
 _MIN_TIME_MARGIN = 0.3
-_MAX_TRIED_AS_POSITION = 12
+_MAX_TRIED_AS_POSITION = 20
 
 
 @dataclass
@@ -68,7 +68,9 @@ def propose(reader: RunReader, candidates: list[Candidate]) -> Proposal:
     unnamed = unnamed_columns(reader, candidates)
     named = {*reader.manifest.mapping.channels, *(candidate.channel for candidate in candidates)}
     if named.isdisjoint(("latitude", "x")):
-        position = coordinates(reader, unnamed[:_MAX_TRIED_AS_POSITION])
+        tried = unnamed[:_MAX_TRIED_AS_POSITION]
+        with np.errstate(all="ignore"):
+            position = coordinates(reader, tried) or plane(reader, tried)
         unnamed = [c for c in unnamed if all(c.columns != found.columns for found in position)]
         candidates = [*candidates, *position]
     if not (candidates or named):  # Nothing could predict them.

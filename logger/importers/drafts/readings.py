@@ -12,6 +12,7 @@ import numpy as np
 from simlog.logger.check.groups import GEOGRAPHIC, HEADINGS, LATERAL, STEERING
 from simlog.logger.check.thresholds import REVERSING_SPEED
 from simlog.logger.importers.drafts.columns import Candidate
+from simlog.logger.importers.drafts.lines import FROM_SAE
 from simlog.logger.importers.drafts.names import VAGUE
 from simlog.logger.importers.drafts.words import read_name
 from simlog.logger.signals.fields import Floats, bind
@@ -33,10 +34,14 @@ _RARELY_FLIPPED = {"y": 2, "roll": 3, "roll_rate": 2, "vy": 0.2, "sideslip": 0.2
 _MAX_SLIP_RATIO = 0.5  # Of the RMS velocities across a car and along it
 _BOTH_WAYS_SHARE = 0.1
 _ANGULAR = {"deg/s": "deg", "rad/s": "rad"}
-_MIN_EXTENT_M, _FLATNESS = (
-    20,
-    5,
-)  # A drive is this long, and this many times longer than it is high.
+_MIN_EXTENT_M = 20
+_FLATNESS = 5  # A drive is this many times longer than it is high.
+_WITH_Y_UP = {"y": "z", "z": "y"} | {
+    names[at]: names[(at + 1) % 3]
+    for names in (ACCELERATIONS, VELOCITIES, RATES)
+    for at in range(3)
+}
+"""The channel that a column is, where its name says another."""
 _WRAP_ERROR, _STOP_ERROR = 0.1, 0.005
 _PEAK_QUANTILE = 0.995
 _GRAVITY_RANGE = (0.85, 1.15)  # Of a resting accelerometer's reading, in g
@@ -224,12 +229,26 @@ def _values(sample: RunReader, candidate: Candidate) -> Floats:
 
 
 def _with_z_up(values: dict[Candidate, Floats]) -> dict[Candidate, Floats]:
-    """Games have y up, which shows in a y that is flat beside z."""
-    y, z = (next((c for c in values if c.channel == n and not c.needs_support), None) for n in "yz")
-    if not (y and z and np.ptp(values[z]) > max(_MIN_EXTENT_M, _FLATNESS * np.ptp(values[y]))):
+    """Games have y up and z along the car. That shows in a position whose y is flat beside its z,
+    or in a velocity along z."""
+    named = {c.channel: read for c, read in reversed(values.items()) if not c.needs_support}
+    extent = {name: np.ptp(read) for name, read in named.items()}
+    size = {name: np.abs(read).mean() for name, read in named.items()}
+    flat = extent.get("z", 0) > max(_MIN_EXTENT_M, _FLATNESS * extent.get("y", math.inf))
+    across = max(size.get(name, math.inf) for name in ("vx", "vy"))
+    if not flat and size.get("vz", 0) <= _FLATNESS * across:
         return values
-    swapped = {replace(c, channel=n, doubt=VAGUE): values[c] for c, n in ((y, "z"), (z, "y"))}
-    return {c: read for c, read in values.items() if c.channel not in ("y", "z")} | swapped
+    turned = {}
+    for candidate, read in values.items():
+        own = replace(candidate, axes="y up")
+        by_letter = not {*"xyz"}.isdisjoint(read_name(candidate.columns[0]).meanings)
+        if not (by_letter and candidate.channel in _WITH_Y_UP):
+            turned[own] = read
+        elif not candidate.needs_support:
+            turned[replace(own, channel=_WITH_Y_UP[candidate.channel])] = read
+            if candidate.channel not in ("y", "z"):  # A logger may have turned these itself.
+                turned[replace(own, doubt=own.doubt + VAGUE, needs_support=True)] = read
+    return turned
 
 
 def _in_world_axes(values: dict[Candidate, Floats]) -> list[Candidate]:
@@ -241,6 +260,7 @@ def _in_world_axes(values: dict[Candidate, Floats]) -> list[Candidate]:
             parts.setdefault(candidate.channel, candidate)
     if not parts.keys() >= {"vx", "vy"} or len({part.unit for part in parts.values()}) > 1:
         return []
+    parts = {name: parts[name] for name in VELOCITIES if name in parts}
     forward, *across = (float(np.mean(values[part] ** 2)) for part in parts.values())
     low, high = np.quantile(values[parts["vx"]], [_BOTH_WAYS_SHARE, 1 - _BOTH_WAYS_SHARE])
     both_ways = min(-low, high) > REVERSING_SPEED and sum(across) > 0
@@ -313,16 +333,22 @@ def _is_evident(name: str, unit: str, values: Floats, peak: float) -> bool:
 
 def _in_each_direction(reading: Reading) -> Iterator[Reading]:
     name, doubt = reading.channel, reading.doubt
-    if name in HEADINGS and not reading.candidate.quaternion:
+    mirrored = reading.candidate.axes == "y right" and name in (*FROM_SAE, "pitch", "pitch_rate")
+    if mirrored:
+        reading = replace(reading, sign=-1)
+    elif name in HEADINGS and not reading.candidate.quaternion:
         # A heading in degrees is usually a compass's, and a yaw is not.
-        usual = name == "course" or "heading" in read_name(reading.candidate.columns[0]).meanings
-        usual &= reading.unit != "rad"
+        meanings = read_name(reading.candidate.columns[0]).meanings
+        usual = (name == "course" or "heading" in meanings) and reading.unit != "rad"
+        usual |= "north" in meanings
         yield replace(reading, compass=usual)
         yield replace(reading, compass=not usual, doubt=doubt + _FLIPPED * (1 + (not usual) / 2))
         yield replace(reading, sign=-1, doubt=doubt + _FLIPPED * (1 + usual))  # As in SAE's axes
         return
-    if name == "y" and "z" in read_name(reading.candidate.columns[0]).meanings:
-        reading = replace(reading, sign=-1)  # Right-handed axes with y up have z to the right.
+    words = read_name(reading.candidate.columns[0]).words
+    # Right-handed axes with y up have z to the right.
+    if (name == "y" and "z" in words) or (name in SIGNED and "down" in words):
+        reading = replace(reading, sign=-1)
     yield reading
     if name in SIGNED and reading.live:
         doubt += _FLIPPED * _RARELY_FLIPPED.get(name, 1)

@@ -20,6 +20,7 @@ _UNIX_SECONDS = (1e9, 4e9)  # The years 2001 to 2096
 _SPREADSHEET_DAYS, _MAX_STEP_DAYS = (36_000, 60_000), 2e-5  # 1998 to 2064, and 1.7 s
 _STEPS_IN_SECONDS = (5e-4, 0.55)  # As milliseconds, these would be over 1.8 kHz.
 _LONGEST_STEP_S, _LONGEST_DATED_STEP_S = 2.5, 60
+_PACKED_DAY = 240_000
 _FIRST_COLUMNS, _MIN_STEPS = 2, 20
 _EVEN_QUANTILES, _MAX_JITTER = (0.1, 0.5, 0.9), 0.5
 _AMBIGUOUS = re.compile(r"\.(day_first|month_first|hours|minutes)$")
@@ -57,10 +58,19 @@ def clocks_of(reader: RunReader, stream: str) -> list[Clock]:
         else:
             stated = bool(unit and converts(unit, "s"))
             unit, evident = (unit, True) if stated else _time_unit(column, values)
+            evident &= not is_packed(values)
         if rising >= _MIN_RISING * len(steps):
             clocks.append(Clock(TimeSource(source=column, unit=unit), stated, evident))
     clocks.sort(key=lambda clock: (not clock.evident, not clock.stated))
     return clocks or _unnamed_clock(reader, stream)
+
+
+def is_packed(values: Floats) -> bool:
+    """Whether they are times like 135959.9, which go on to 140000.0."""
+    steps, minutes = np.diff(values), np.diff(values // 100)
+    valid = (values >= 0) & (values < _PACKED_DAY) & (values % 100 < 60) & (values % 10_000 < 6000)
+    within = steps[(minutes == 0) & (steps > 0)]
+    return bool(valid.all() and (minutes > 0).any() and len(within) >= _MIN_STEPS)
 
 
 def _unnamed_clock(reader: RunReader, stream: str) -> list[Clock]:

@@ -1,9 +1,10 @@
 """Running the check on a choice of readings, and saying how sure each of them then is."""
 
 import re
-from functools import partial
+from collections.abc import Collection
+from functools import cached_property, partial
 
-from simlog.logger.check.groups import LATERAL
+from simlog.logger.check.groups import LATERAL, STEERING
 from simlog.logger.check.runs import fixed_mapping
 from simlog.logger.check.thresholds import GAIN_MARGIN
 from simlog.logger.importers.drafts.choosing import MAX_DOUBT, Search, Shown
@@ -19,6 +20,8 @@ from simlog.schemas.mapping import ChannelSource
 _FIXES = frozenset(("sign", "unit", "swap", "mounting", "axes"))
 _RANGE = frozenset(("impossible", "implausible"))
 _MISREAD = _FIXES | _RANGE | {"dead", "mismatch"}
+_OF_THE_AXES = ("ay", "az", "vy", "vz", "sideslip", "pitch", "yaw", "pitch_rate", "yaw_rate")
+"""The channels that change their sign where y points right and z down."""
 _TILT_RATES = ("roll_rate", "pitch_rate")
 
 
@@ -34,8 +37,10 @@ class Verdict:
         for fix, choice in (*trials.items(), ("", search.choice)):
             if choice is not None:
                 self.choice = choice
-                self.mapping, self._fixed, left = fixed_mapping(sample, mapping_for(choice), _lasts)
-                if any(finding.code == fix for finding in self._fixed):
+                mapping = mapping_for(choice)
+                wanted = partial(_belongs, on_earth=bool(mapping.channels.get("latitude")))
+                self.mapping, self._fixed, left = fixed_mapping(sample, mapping, wanted)
+                if any(f.code == fix for f in self._fixed) and not any(map(_swaps_wheels, left)):
                     break
         self._left = [f for f in left if f.code in _MISREAD]
         entries = self.mapping.channels.items()
@@ -50,6 +55,16 @@ class Verdict:
         self._shown = search.shown(self._rescaled | {str(f.channel) for f in self._left if f.fails})
         self._tied, self._reversing = search.mirror_is_as_likely, search.flipped_by_reversing
         self._proven = search.proven
+
+    @cached_property
+    def _untrusted(self) -> Collection[str]:
+        """The channels whose signs cannot be taken as they are, since the source is seen to count
+        otherwise than ISO 8855."""
+        readings = self.choice.items()
+        if any(r.candidate.axes for _, r in readings) or any(map(_swaps_wheels, self._left)):
+            return SIGNED
+        turned = (r.turn < 0 and self._evidence(n).sign for n, r in readings if n in _OF_THE_AXES)
+        return (*_OF_THE_AXES, *STEERING) if any(turned) else ()
 
     def line(self, name: str) -> Line[ChannelSource] | None:
         """None if little speaks for the reading."""
@@ -74,7 +89,11 @@ class Verdict:
         if doubt := self._doubt(reading, entry, shown):
             return line(Standing.UNSURE, doubt)
         if name in SIGNED and not shown.side:
-            unknown = "which way is left" if shown.sign else "it"
+            unknown = "which way is left" if shown.sign else "its sign"
+            if name in self._untrusted and name != "ax":
+                return line(
+                    Standing.UNSURE, f"this log has other axes, and does not show {unknown}"
+                )
             return line(Standing.UNTESTED, f"this log does not show {unknown}")
         return line(Standing.SURE)
 
@@ -136,9 +155,14 @@ class Verdict:
         return reading in known or (reading.usual and units == {unit})
 
 
-def _lasts(finding: Finding) -> bool:
-    """A delay may differ between the logs that share the draft, so it is left to `check --fix`."""
-    return finding.code != "delay"
+def _belongs(finding: Finding, on_earth: bool) -> bool:
+    """Whether its fix goes into the draft. A delay may differ between the logs that share that, and
+    only a position on the Earth outweighs the names of left and right wheels."""
+    return finding.code != "delay" and (on_earth or not _swaps_wheels(finding))
+
+
+def _swaps_wheels(finding: Finding) -> bool:
+    return finding.code == "swap" and finding.channel in WHEEL_SPEEDS
 
 
 def _with_velocity(choice: Choice, world: list[Reading]) -> Choice | None:

@@ -12,13 +12,16 @@ _MEANINGS = {
     "加速度 가속도 ускорение",
     "vel": "v vel velo velocity velocities speed speeds spd geschw geschwindigkeit vitesse "
     "velocidad velocidade velocita snelheid hastighet hastighed nopeus rychlost predkosc hiz "
-    "скорость 速度 속도",
+    "kecepatan viteza sebesseg brzina fart скорость 速度 속도",
     "acc vertical": "au",
     "omega vertical": "wu",
     "vel vertical": "vu",
     "acc sideways": "aq",
     "vel forward": "vf",
     "vel x": "ux",
+    "pos x": "px",
+    "pos y": "py",
+    "pos z": "pz",
     "vel y": "uy",
     "vel z": "uz",
     "vel north": "vn",
@@ -45,16 +48,17 @@ _MEANINGS = {
     "vertical": "vertical vert ver up down heave hoch 垂向",
     "east": "east easting",
     "north": "north northing",
-    "latitude": "latitude latitud lattitude lati breitengrad breite широта 纬度 緯度 위도",
+    "latitude": "latitude latitud latitudine lattitude lati breitengrad breite enlem lintang "
+    "широта 纬度 緯度 위도",
     "longitude": "longitude longitud longitudine longtitude laengengrad langengrad долгота "
-    "经度 経度 경도",
+    "boylam bujur 经度 経度 경도",
     "altitude": "altitude alt altitud elevation elev ele hoehe hohe msl hmsl 海拔",
     "height": "height hgt",
     "roll": "roll wank roulis rollio 侧倾 横滚 ロール",
     "pitch": "pitch nick tangage beccheggio 俯仰 ピッチ",
     "yaw": "yaw gier lacet imbardata guinada 横摆 偏航 ヨー",
     "yaw rate": "yr yrs psip 横摆角速度 偏航角速度 ヨーレート ヨーレイト",
-    "turn": "turn turning",
+    "turn": "turn turning giro",
     "psi": "psi",
     "phi": "phi",
     "theta": "theta",
@@ -67,25 +71,27 @@ _MEANINGS = {
     "side": "side drift",
     "steer": "steer steering steered steerings str strg ste stg lenk lenkung sterzo stuur "
     "转向 操舵 조향",
-    "steer hand": "sw stw hw swa sas handwheel lenkrad volant volante 方向盘",
+    "steer hand": "sw stw hw swa sas handwheel direksiyon lenkrad volant volante 方向盘",
     "steer hand angle": "lwi lrw hwa rattvinkel 方向盘转角",
-    "hand": "hand column pinion",
+    "hand": "hand h column pinion",
     "delta": "delta",
     "delta front": "df",
     "road": "road tire tyre",
     "wheel": "wheel wheels whl whe roue",
-    "wheel vel": "ws wss radgeschw radgeschwindigkeit raddrehzahl 轮速",
+    "wheel vel": "ws wss wspd radgeschw radgeschwindigkeit raddrehzahl 轮速",
     "wheel angle": "rwa radlenkwinkel radwinkel 前轮转角",
     "front": "front frnt f",
     "rear": "rear back",
     "left": "left l",
     "right": "right",
     "front left": "fl lf vl",
+    "vel front left": "vfl",
+    "vel front right": "vfr",
     "front right": "fr rf vr",
     "rear left": "rl lr hl bl",
     "rear right": "rr hr br",
-    "throttle": "throttle thr throt thrtl gas tps aps pps accr accelerator fahrpedal gaspedal "
-    "app acelerador acceleratore accelerateur drosselklappe 油门 アクセル",
+    "throttle": "throttle thr thro throt thrtl gas tps aps pps accr accelerator fahrpedal gaspedal "
+    "app aped acelerador acceleratore accelerateur drosselklappe farfalla papillon 油门 アクセル",
     "brake": "brake brakes braking brk brems bremse frein freno freio 刹车 制动 ブレーキ",
     "pedal": "pedal ped pedl pdl",
     "input": "input inputs norm normalized normalised",
@@ -94,7 +100,7 @@ _MEANINGS = {
     "mu": "mu friction",
     "car": "body vehicle veh car ego ground fahr fzg fahrzeug chassis vehiculo veiculo veicolo "
     "vehicule coche voiture",
-    "size": "total tot magnitude modulo modulus resultant",
+    "size": "total tot mag magnitude modulo modulus resultant",
     "centre": "cg cog com",
     "g": "g gs",
 }
@@ -104,10 +110,11 @@ _NEUTRAL = """gps gnss ins imu obd obdii can canbus ecu esp esc abs vdc vsc eps 
     twist odom odometry fix location motion dynamics kinematics of or the over in at to absolute
     number num no nr n count axis force based nav navigation filtered filt corrected comp mean avg
     average local log out output level engaged selected dyn phys telemetry physics wgs stat vhcl
-    开度 開度"""
+    wert decimal dd pot mpu bno bmi icm lsm xsens sbg vectornav novatel oxts ublox adma vbox
+    encoder enc odo 开度 開度"""
 _SECONDARY = """raw calc calculated computed derived est estimate estimated smooth smoothed noisy
     unfiltered uncalibrated uncal rel relative indicated display displayed dash cluster manifold
-    hor horizontal user ref reference sim model device phone"""
+    hor horizontal user ref reference sim model device phone roh kf ekf ukf free"""
 _COMMAND = "cmd command commanded commands req request requested demand control ctrl action"
 # With one of these, a column holds something about a quantity, or that of something else.
 _OTHER = """accuracy acu precision std stddev stdev sd sigma var variance cov covariance err error
@@ -115,7 +122,7 @@ _OTHER = """accuracy acu precision std stddev stdev sd sigma var variance cov co
     sign dir offset bias limit lim max min maximum minimum peak best last previous prev next
     set diff difference gain threshold
     temp temperature pres press pressure druck torque trq moment volt volts voltage power energy
-    engine eng motor fan pump turbo shaft wind air cruise susp suspension damper shock ride mag
+    engine eng motor fan pump turbo shaft wind air cruise susp suspension damper shock ride
     magnetic magnetometer gravity grav jerk time timestamp stamp distance dist age delay latency
     mode switch light lamp lights active enable enabled ratio combined id index type pulse
     pulses ticks radius curvature load wear gradient slope balance parking park hold warning"""
@@ -137,9 +144,9 @@ _UNITS = {
     "knot": "knots kts",
     "mg": "mg",
     "s": "s sec secs second seconds",
-    "ms": "ms msec millis milliseconds",
-    "us": "us usec micros microseconds",
-    "ns": "ns nsec nanos nanoseconds",
+    "ms": "ms msec msecs millis milliseconds",
+    "us": "us usec usecs micros microseconds",
+    "ns": "ns nsec nsecs nanosec nanos nanoseconds",
 }
 _KINDS = {
     "": _NEUTRAL,

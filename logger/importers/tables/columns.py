@@ -147,7 +147,7 @@ def _candidate_readers(cells: pl.Series) -> list[str]:
         "mixed": r"(?i)^[^\pL:]*\d[^:/]*$|^[-+]?(nan|inf)",
         "flag": r"(?i)^(true|false)$",
         "hours": r"^(\d+ days?,? )?\d+:\d",
-        "day_first": r"\d[-/.]\d+[-/.]\d|\pL.*\d{4}",
+        "day_first": r"\d[-/._]\d+[-/._]\d|\pL.*\d{4}",
         "vector": r"^\[|:$",
     }
     return [reader for reader, pattern in patterns.items() if cells.str.contains(pattern).any()]

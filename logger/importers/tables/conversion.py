@@ -10,7 +10,8 @@ import polars as pl
 from simlog.logger.importers.tables import columns, numbers
 from simlog.logger.importers.tables.columns import BOTH_MARKS, EMPTY, READERS, TEXT, CellType
 from simlog.logger.importers.tables.layout import is_header
-from simlog.logger.importers.tables.times import DAY, ClockUnwrapper, SummerTime
+from simlog.logger.importers.tables.split_times import SplitTime, names_time, split_times
+from simlog.logger.importers.tables.times import ClockUnwrapper, SummerTime
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import PLACEHOLDER, name_key, text_column, unique_names
 
@@ -78,7 +79,7 @@ class Converter:
         self._clocks: dict[str, ClockUnwrapper] = defaultdict(ClockUnwrapper)
         self.summer_time: dict[str, SummerTime] = defaultdict(SummerTime)
         self._integral = {c.name for c in members if numbers.integers(c.sample).null_count() == 0}
-        self._joined = self._date_and_clock()
+        self._joined = self._split_times()
         self.heading: list[list[str]] = []
         """The file's rows above its data. They may be repeated further down."""
         self.skipped = 0
@@ -153,8 +154,7 @@ class Converter:
                     for name, series in read.items()
                     if series.dtype != pl.String
                 ]
-        for name, (date, clock) in self._joined.items():
-            stored[name] = stored[date] + stored[clock]
+        stored |= {name: time.whole(stored) for name, time in self._joined.items()}
         for name, series in stored.items():
             if series.dtype == pl.Duration:
                 stored[name] = self.summer_time[name](self._clocks[name](series))
@@ -264,17 +264,15 @@ class Converter:
                 peak = columns.peak(values.filter(values.is_finite())) or 1
                 column.add_conflicts(pl.Series([str(int(peak) - 1)]))  # It may be rounded up.
 
-    def _date_and_clock(self) -> dict[str, tuple[str, str]]:
-        """`Date` and `Time` in columns of their own are also stored joined, as `Date+Time`."""
+    def _split_times(self) -> dict[str, SplitTime]:
         clocks = [c.name for c in self.columns if c.kind == CellType(("hours",))]
-        joined = {}
-        for column in self.columns:
-            for name, reader in column.kind.outputs(column.name).items():
-                if clocks and reader in _DATES:
-                    stamps = READERS[reader](column.sample).cast(pl.Int64)
-                    if (stamps % DAY == 0).all():
-                        joined[f"{name}+{clocks[0]}"] = (name, clocks[0])
-        return joined
+        dated = (c for c in self.columns if c.kind.reader in _DATES or names_time(c.name))
+        sample = {
+            name: READERS[reader](column.sample)
+            for column in dated
+            for name, reader in column.kind.outputs(column.name).items()
+        }
+        return split_times(sample, clocks)
 
     def revised(self) -> "Converter | None":
         """A converter for reading the file again, if this one has not stored all of it right.

@@ -25,6 +25,8 @@ _CLOCK = (
 _STAMP, _CLOCK = (pattern.replace(r"\d", "[0-9]") for pattern in (_STAMP, _CLOCK))
 _USUAL_CLOCK = r"^[0-9]{2}:[0-5][0-9]:[0-5][0-9]([.,][0-9]+)?$"
 _USUAL_STAMP = r"^[-/.0-9]{10}[T ][0-9][0-9:.,]+Z?$"
+_FILE_STAMP = r"^(\d{4})[-_](\d\d)[-_](\d\d)[-_ T](\d\d)[-_](\d\d)[-_](\d\d)(?:[-_.](\d{3,}))?$"
+"""Without colons, as in the name of a file: `2023_11_08_10_05_59_360`."""
 
 
 def _slice_groups(cells: pl.Series, pattern: str, **places: tuple[int, int]) -> pl.DataFrame:
@@ -63,6 +65,8 @@ def timestamps(cells: pl.Series, order: str = "day") -> pl.Series:
 
     `order` says what comes first in `01/02/2024`, day or month. With dots it is always the day.
     """
+    if cells.str.contains(_FILE_STAMP).any():
+        cells = cells.str.replace(_FILE_STAMP, "$1-$2-$3 $4:$5:$6.${7}0")
     if cells.str.contains(_USUAL_STAMP).all():
         parts = _slice_groups(cells.str.strip_suffix("Z"), _STAMP, date=(0, 10), clock=(11, 30))
     else:
