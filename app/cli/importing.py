@@ -1,5 +1,7 @@
 """`simlog import`."""
 
+import importlib
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -61,6 +63,8 @@ def import_(
     from simlog.logger.importers.importing import ImportReport, import_paths
     from simlog.schemas.tags import parse_tags
 
+    if dbc:
+        _load_python_can()
     with progress_bar("Finding recordings") as progress:
         mappings, tags, msg_dirs = mapping or [], parse_tags(tag), msg or ()
         if merge and (tags_from_name or tags_from_table):
@@ -123,6 +127,20 @@ def import_(
         warn(error, "error")
     if report.failed:
         raise typer.Exit(1)
+
+
+def _load_python_can() -> None:
+    """Without its MDF reader, which simlog does not use and which takes a second to load.
+
+    That reader then stays missing in this process, so the Python API does not do this.
+    """
+    if "asammdf" not in sys.modules:
+        sys.modules["asammdf"] = None  # type: ignore[assignment]
+        try:
+            with suppress(ImportError):  # The importer names the extra.
+                importlib.import_module("can")
+        finally:
+            del sys.modules["asammdf"]
 
 
 def _show_unmapped(run: "Run") -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from simlog.logger.arrays import from_numpy
 from simlog.schemas.headers import is_unit, text_column
 from simlog.schemas.run import StreamInfo
 
@@ -47,9 +48,9 @@ def code_columns(
     name: str, raw: NDArray[Any], coded: NDArray[np.bool_], label: Callable[[int], str]
 ) -> dict[str, pa.Array]:
     """The columns that keep the number and the label of each code, and are null elsewhere."""
-    codes = pa.array(raw, mask=~coded)
+    codes = from_numpy(raw, coded)
     encoded = codes.dictionary_encode()
-    labels = pa.array(map(label, encoded.dictionary.to_pylist()), pa.string())
+    labels = from_numpy(np.array([*map(label, encoded.dictionary.to_pylist())], object))
     return {f"{name}.code": codes, text_column(name): labels.take(encoded.indices)}
 
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from simlog.logger.arrays import from_numpy, to_numpy
 from simlog.logger.importers.can import frames, traces
 from simlog.logger.importers.can.frames import ORDER, TIME, Unread
 
@@ -50,7 +51,7 @@ def read_asc(path: Path, unread: Unread, progress: traces.Progress) -> Iterator[
         lines = frames.lines_of(block)
         lines = lines.filter(lines.str.contains(_TIME))
         words = pc.ascii_split_whitespace(lines.to_arrow(compat_level=pl.CompatLevel.oldest()))
-        times = _nanoseconds(pl.Series(pc.list_element(words, 0)))
+        times = _nanoseconds(pl.Series(words.values.take(words.offsets[:-1])))
         if heading and heading[2] and len(times):  # Each time counts from the entry before.
             times = times.cum_sum() + elapsed_ns
             elapsed_ns = times[-1]
@@ -76,17 +77,19 @@ def _data_frames(
     words: pa.Array, rows: NDArray[np.int64], layout: _Layout, base: int
 ) -> pl.DataFrame:
     """Those of the lines whose id and bytes are all there, and spelt in the usual way."""
-    edges = words.offsets.to_numpy()
-    bus, number, length = (pl.Series(words.values.take(edges[rows] + at)) for at in layout[1:])
+    edges = to_numpy(words.offsets)
+    fields = (words.values.take(from_numpy(edges[rows] + at)) for at in layout[1:])
+    bus, number, length = map(pl.Series, fields)
     wanted, first = length.cast(pl.Int64).to_numpy(), edges[rows] + layout.length + 1
     lengths = np.minimum(wanted, edges[rows + 1] - first)
     starts = np.cumsum(lengths) - lengths
-    cells = words.values.take(np.repeat(first - starts, lengths) + np.arange(lengths.sum()))
+    digits = np.repeat(first - starts, lengths) + np.arange(lengths.sum())
+    cells = words.values.take(from_numpy(digits))
     spellings = [format(byte, form) for form in _SPELLINGS[base] for byte in range(256)]
-    places = pc.index_in(cells, pa.array(spellings, cells.type))
+    places = pl.Series(pc.index_in(cells, from_numpy(np.array(spellings, object))))
     whole = (lengths == wanted) & (lengths <= frames.MAX_PAYLOAD_BYTES)
-    if places.null_count:
-        whole[np.repeat(np.arange(len(rows)), lengths)[np.asarray(places.is_null())]] = False
+    if places.has_nulls():
+        whole[np.repeat(np.arange(len(rows)), lengths)[places.is_null().to_numpy()]] = False
     columns = {
         ORDER: rows,
         "bus": frames.bus_names(bus.cast(pl.Int64)),

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.importers.can.frames import MAX_PAYLOAD_BYTES, payload_matrix
 from simlog.logger.importers.codes import code_columns, find_codes, is_quantity
 from simlog.schemas.headers import stated_unit, unique_names
@@ -135,8 +136,7 @@ class Decoder:
             if signal.name in coded:
                 codes = signal.is_code(raw) & sent
                 extra, sent = code_columns(signal.name, raw, codes, signal.label), sent & ~codes
-            mask = None if sent.all() else ~sent
-            columns |= {signal.name: pa.array(signal.physical(raw), mask=mask), **extra}
+            columns |= {signal.name: from_numpy(signal.physical(raw), sent), **extra}
         return columns
 
     def _read(

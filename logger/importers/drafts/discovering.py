@@ -24,8 +24,8 @@ _LARGEST_DEG, _EXTENT_DEG = (90, 180), (2e-4, 1.0)  # A drive of 20 m to 100 km
 _MIN_SIZE_RATIO = 100  # Of a coordinate to its extent
 _MAX_STEP_SHARE = 0.02  # Of a coordinate's extent, for all but a few of its steps
 _STEP_QUANTILE = 0.99
-_CHORD_ROWS, _PATH_CORRELATION = 10, 0.95
-_MIN_BREADTH = 0.2  # Of the steps along either axis, to those along both
+_CHORD_ROWS, _MAX_CHORDS, _PATH_CORRELATION = 10, 1000, 0.95
+_MIN_BREADTH = 0.2  # Of the steps along one axis, to those along the other
 _ANY_CHANNEL = "x"
 
 
@@ -55,20 +55,26 @@ def _size_as_coordinate(cells: Floats) -> float:
 
 def plane(reader: RunReader, unnamed: list[Candidate]) -> list[Candidate]:
     """Two neighbours whose steps are as long as a third column, the speed, says."""
-    cells = {c: cells_of(reader, c.stream, c.columns[0]) for c in unnamed}
+    stretches = {c: _stretches(cells_of(reader, c.stream, c.columns[0])) for c in unnamed}
     for x, y in pairwise(unnamed):
-        if x.stream != y.stream or len(cells[x]) < _MIN_CELLS + _CHORD_ROWS:
+        if x.stream != y.stream or len(stretches[x]) < _MIN_CELLS:
             continue
-        place = cells[x] + 1j * cells[y]
-        chords = place[_CHORD_ROWS:] - place[:-_CHORD_ROWS]
-        if min(np.nanstd(chords.real), np.nanstd(chords.imag)) < _MIN_BREADTH * np.nanstd(chords):
+        east, north = (stretches[c][:, -1] - stretches[c][:, 0] for c in (x, y))
+        spreads = np.nanstd([east, north], axis=1)
+        if spreads.min() < _MIN_BREADTH * spreads.max():
             continue
         for speed in (c for c in unnamed if c.stream == x.stream and c not in (x, y)):
-            way = np.convolve(np.abs(cells[speed][1:]), np.ones(_CHORD_ROWS), "valid")
-            if _correlation(np.abs(chords), way) > _PATH_CORRELATION:
+            way = np.abs(stretches[speed]).sum(axis=1)
+            if _correlation(np.hypot(east, north), way) > _PATH_CORRELATION:
                 found = replace(x, channel="x"), replace(y, channel="y")
                 return [replace(c, doubt=0.0, needs_support=False, by_range=True) for c in found]
     return []
+
+
+def _stretches(cells: Floats) -> Floats:
+    """Short stretches from all over a column, one in each row."""
+    starts = np.arange(0, len(cells) - _CHORD_ROWS, 1 + len(cells) // _MAX_CHORDS)
+    return cells[starts[:, None] + np.arange(_CHORD_ROWS)]
 
 
 def discovered(
