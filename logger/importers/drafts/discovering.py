@@ -60,8 +60,8 @@ def plane(reader: RunReader, unnamed: list[Candidate]) -> list[Candidate]:
         if x.stream != y.stream or len(stretches[x]) < _MIN_CELLS:
             continue
         east, north = (stretches[c][:, -1] - stretches[c][:, 0] for c in (x, y))
-        spreads = np.nanstd([east, north], axis=1)
-        if spreads.min() < _MIN_BREADTH * spreads.max():
+        spreads = np.nansum(np.abs([east, north]), axis=1)
+        if spreads.min() <= _MIN_BREADTH * spreads.max():
             continue
         for speed in (c for c in unnamed if c.stream == x.stream and c not in (x, y)):
             way = np.abs(stretches[speed]).sum(axis=1)
