@@ -9,6 +9,7 @@ from .logger.bridges.assetto.frames import Frames as Frames
 from .logger.bridges.assetto.install import install_ac_app as install_ac_app
 from .logger.bridges.assetto.recorder import AcRecorder as AcRecorder
 from .logger.bridges.assetto.recorder import record_ac as record_ac
+from .logger.bridges.gym.recorder import GymRecorder as GymRecorder
 from .logger.bridges.python.recorder import Recorder as Recorder
 from .logger.bridges.ros2.recorder import Ros2Recorder as Ros2Recorder
 from .logger.bridges.ros2.recorder import record_ros2 as record_ros2
@@ -80,6 +81,7 @@ from .schemas.recipe import Recipe as Recipe
 from .trainers.closed_loop.drive import drive as drive
 from .trainers.closed_loop.recoveries import keep_recoveries as keep_recoveries
 from .trainers.closed_loop.report import DriveReport as DriveReport
+from .trainers.closed_loop.report import GymReport as GymReport
 from .trainers.driving import load_policy as load_policy
 from .trainers.driving.policy import Controls as Controls
 from .trainers.driving.policy import Policy as Policy

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import xxhash
@@ -42,7 +43,7 @@ def registering(
     return register
 
 
-def load_plugin(file: str | Path) -> None:
+def load_plugin(file: str | Path) -> ModuleType:
     """Import a Python file. Its classes are pickled by value, so workers need no copy of it."""
     import cloudpickle
 
@@ -63,6 +64,7 @@ def load_plugin(file: str | Path) -> None:
             f"{file}{lines[-1] if lines else ''}: {explain(error)}", "Fix the plugin."
         ) from error
     cloudpickle.register_pickle_by_value(module)
+    return module
 
 
 @cache

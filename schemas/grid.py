@@ -25,7 +25,13 @@ MAX_CELLS = 2_000_000
 MAX_PARAMETERS = 100
 _RESERVED = ("id", "outcome", "rejected")
 _TABLES = ("vary", "cases", "exclude", "sample")
-_DOTTED_TABLES = (*Car.model_fields, "road", "car")  # TOML reads body.mass = 900 as a table.
+_DOTTED_TABLES = (
+    *Car.model_fields,
+    "road",
+    "make",
+    "reset",
+    "car",
+)  # TOML reads body.mass = 900 as a table.
 _NORMAL_KEYS = {"mean", "sd"}
 _RANGE_KEYS = {"from", "to", "step", "count", "log", *_NORMAL_KEYS}
 _MAX_DEVIATIONS = 3

@@ -1,5 +1,6 @@
 """`simlog drive` and `simlog keep-recoveries`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,31 +30,35 @@ from simlog.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from simlog.trainers.closed_loop.report import DriveReport
+    from simlog.trainers.closed_loop.report import DriveReport, GymReport
 
-_PANELS = {"With --sim builtin": "builtin", "With --sim ac": "ac"}
-"""An option in one of these help panels goes to that simulator, under its parameter's name."""
-
-
-def _builtin(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="With --sim builtin")
+_SIMULATORS = ("builtin", "ac", "gym")
+_PANEL = "With --sim "
+"""An option goes to the simulators that its help panel names, under its parameter's name."""
 
 
-def _game(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="With --sim ac")
+def _option(simulators: str, name: str, metavar: str | None, text: str, **limits: Any) -> Any:
+    panel = _PANEL + simulators
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel, **limits)
+
+
+_laps = partial(_option, "builtin or ac")
+_builtin = partial(_option, "builtin")
+_game = partial(_option, "ac")
+_gym = partial(_option, "gym")
 
 
 def drive(
     context: typer.Context,
     model: ModelFolder,
-    sim: Annotated[str, typer.Option(metavar="NAME", help="builtin or ac.")] = "builtin",
-    laps: Annotated[int, typer.Option(metavar="N", min=1, help="How many to drive.")] = 1,
-    shadow: Annotated[
-        bool, typer.Option("--shadow", help="Only predict, while the oracle or the game drives.")
-    ] = False,
+    sim: Annotated[str, typer.Option(metavar="NAME", help="builtin, ac or gym.")] = "builtin",
     duration: Duration = None,
+    laps: Annotated[int | None, _laps("--laps", "N", "How many. By default 1.", min=1)] = None,
+    shadow: Annotated[
+        bool | None, _laps("--shadow", None, "Only predict, while the oracle or the game drives.")
+    ] = None,
     max_interventions: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Give up after more than this.")
+        int | None, _laps("--max-interventions", "N", "Give up after more than this.", min=0)
     ] = None,
     track: Annotated[
         str | None, _builtin("--track", "NAME", "A name, a seed or a centre-line CSV.")
@@ -64,7 +69,10 @@ def drive(
         str | None, _builtin("--light", "NAME", "noon, morning, evening, overcast, haze or dusk.")
     ] = None,
     rivals: Annotated[int | None, _builtin("--rivals", "N", "Other cars. By default 6.")] = None,
-    seed: Annotated[int | None, _builtin("--seed", "N", "Of the scenery and the light.")] = None,
+    seed: Annotated[
+        int | None,
+        _option("builtin or gym", "--seed", "N", "Of the scenery and light, or the first episode."),
+    ] = None,
     delay_ms: Annotated[
         float | None, _builtin("--delay", "MS", "From frame to control. By default 100.")
     ] = None,
@@ -91,6 +99,14 @@ def drive(
     pages: Annotated[Path | None, _game("--pages", "DIR", "Holds the pages, under Proton.")] = None,
     port: Annotated[int | None, _game("--port", "P", "Of the game's UDP.")] = None,
     wait_s: Annotated[float | None, _game("--wait", "S", "For the game. By default 180.")] = None,
+    env: Annotated[str | None, _gym("--env", "ID", "Such as CarRacing-v3.")] = None,
+    episodes: Annotated[int | None, _gym("--episodes", "N", "By default 1.", min=1)] = None,
+    make: Annotated[
+        list[str] | None, _gym("--make", "K=V", "An argument of gymnasium.make. May be repeated.")
+    ] = None,
+    environments: Annotated[
+        Path | None, _gym("--table", "FILE", "A table of environments.")
+    ] = None,
     plugins: Plugins = None,
     tag: Tags = None,
     logs: Logs = DEFAULT_LOGS,
@@ -100,26 +116,25 @@ def drive(
     from simlog.schemas.errors import UsageError
     from simlog.schemas.tags import parse_tags
     from simlog.trainers.closed_loop.drive import drive
-    from simlog.trainers.closed_loop.report import Interrupted
+    from simlog.trainers.closed_loop.report import GymReport, Interrupted
 
     load_plugins(plugins)
     sim, options = sim.strip().lower(), {}
     for option in context.command.params:
-        simulator = _PANELS.get(getattr(option, "rich_help_panel", ""))
-        name = str(option.name)
-        if simulator and context.params[name] is not None:
-            if simulator != sim and sim in _PANELS.values():
-                raise UsageError(f"{option.opts[0]} is for --sim {simulator}.", "Leave it out.")
-            options[name] = context.params[name]
+        name, panel = str(option.name), getattr(option, "rich_help_panel", None) or ""
+        if panel.startswith(_PANEL) and context.params[name] not in (None, (), []):
+            simulators = panel.removeprefix(_PANEL)
+            if sim not in simulators.split() and sim in _SIMULATORS:
+                raise UsageError(f"{option.opts[0]} is for --sim {simulators}.", "Leave it out.")
+            options["table" if name == "environments" else name] = context.params[name]
+    if make:
+        options["make"] = parse_tags(make)
     with progress_bar("Loading the model", shown=sim != "ac") as progress:
         try:
             report = drive(
                 model,
                 sim,
-                laps=laps,
-                shadow=shadow,
                 duration_s=duration,
-                max_interventions=max_interventions,
                 logs=logs,
                 tags=parse_tags(tag or []),
                 **options,
@@ -129,11 +144,30 @@ def drive(
             report = stopped.report
     if as_json:
         print_json(report.flat())
+        return
+    if isinstance(report, GymReport):
+        _show_returns(report)
     else:
-        _show(report)
+        _show_laps(report)
+    if latency := report.latency_ms:
+        say(f"Frame to control: median {latency['median']:.1f} ms, max {latency['max']:.1f} ms.")
+    for text in report.notes:
+        note(text)
+    say(f"Recorded as run {report.run}.")
 
 
-def _show(report: "DriveReport") -> None:
+def _show_returns(report: "GymReport") -> None:
+    summary = counted(report.episodes, "episode")
+    if report.episodes:
+        listing = table("seed>", "steps>", "return>")
+        for episode, (steps, total) in enumerate(zip(report.steps, report.returns, strict=True)):
+            listing.add_row(str(report.seed + episode), str(steps), f"{total:.1f}")
+        show(listing)
+        summary += f", mean return {report.mean_return:.1f}"
+    say(f"{report.env}: {summary}.")
+
+
+def _show_laps(report: "DriveReport") -> None:
     if report.laps:
         laps = table("lap>", "time>", "reference>", "interventions>")
         references = report.reference_lap_times_s
@@ -149,14 +183,9 @@ def _show(report: "DriveReport") -> None:
         baseline = "the oracle's" if report.sim == "builtin" else "the reference"
         summary += f", {report.lap_time_ratio:.3f} times {baseline} lap time"
     say(f"Track {report.track}: {summary}.")
-    if latency := report.latency_ms:
-        say(f"Frame to control: median {latency['median']:.1f} ms, max {latency['max']:.1f} ms.")
     if report.errors:
         errors = ", ".join(f"{name} {error:.3f}" for name, error in report.errors.items())
         say(f"Mean absolute error: {errors}.")
-    for text in report.notes:
-        note(text)
-    say(f"Recorded as run {report.run}.")
 
 
 def keep_recoveries(

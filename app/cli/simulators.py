@@ -30,7 +30,7 @@ Version = Annotated[
 
 def _simulator(
     sim: Annotated[
-        str, typer.Option(metavar="NAME", help="builtin, carmaker, ac or a plugin's.")
+        str, typer.Option(metavar="NAME", help="builtin, carmaker, ac, gym or a plugin's.")
     ] = "builtin",
     plugins: Plugins = None,
     options: Annotated[

@@ -24,6 +24,8 @@ from simlog.schemas.mapping import CLOCK_TYPE, CLOCKS, Clock, StreamTime, TimeSo
 from simlog.schemas.run import TimeBase
 
 HEADER, RECEIVE, SIM = clock_column("header"), clock_column("receive"), clock_column("sim")
+EPISODE = "sim_episode"
+"""The column in which a source that knows of its resets numbers its episodes."""
 
 _SECOND = 10**9
 _COARSE_NS = 2.0**59

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from simlog.logger.signals import sideslip
 from simlog.logger.signals.cells import Mask
-from simlog.logger.signals.clocks import RECEIVE, StreamClock
+from simlog.logger.signals.clocks import EPISODE, RECEIVE, StreamClock, to_times
 from simlog.logger.signals.episodes import NO_TIME, assign_episodes, find_resets
 from simlog.logger.signals.extras import with_channels
 from simlog.logger.signals.fields import (
@@ -312,12 +312,16 @@ def order_rows(
         for stream, time in times.items()
     }
     episodes: dict[str, Ints] = {}
-    if not all(in_order.values()) or clock.reference is not None:
+    wholes = {key: (streams or {}).get(key, key) for key in times}
+    if all(EPISODE in reader.columns(whole) for whole in wholes.values()):
+        for key, whole in wholes.items():
+            episodes[key] = to_times(reader.read(whole, [EPISODE])[EPISODE])[timed[key]]
+    elif not all(in_order.values()) or clock.reference is not None:
         stamps, arrivals = {stream: time[timed[stream]] for stream, time in times.items()}, {}
         restarts = any(len(find_resets(time)) for time in stamps.values())
         needs_arrivals = restarts or clock.reference is not None
         for stream, time in times.items():
-            whole = (streams or {}).get(stream, stream)
+            whole = wholes[stream]
             if needs_arrivals and RECEIVE in reader.columns(whole):
                 arrival = clock.arrivals(whole)
                 if restarts and arrival.min() == NO_TIME:

@@ -23,6 +23,7 @@ PRESETS = Path(__file__).parent / "presets"
 _LEADING_NAMES = ("maneuver", "mu", "speed_kph")
 _STEM_PARTS = {"maneuver": "{}", "mu": "mu{}", "speed_kph": "{}kph", "id": "{}"}
 _FILE_SUFFIXES = (".toml", ".csv")
+_IN_FILE = re.compile(r"\.py:\w+$")  # A name in a Python file, such as mine.py:act.
 
 GridLike = Grid | abc.Mapping[str, Any] | str | Path
 """A grid, a dict of the same shape, a TOML file or a preset's name."""
@@ -64,7 +65,11 @@ class Cell(dict[str, TagValue]):
         if isinstance(value, str) and "." in value:
             path = self.folder / value
             try:
-                if value.lower().endswith(_FILE_SUFFIXES) or path.is_file():
+                if (
+                    value.lower().endswith(_FILE_SUFFIXES)
+                    or _IN_FILE.search(value)
+                    or path.is_file()
+                ):
                     return str(path)
             except OSError:  # Text that is too long to be a file's name.
                 pass

@@ -41,10 +41,13 @@ class Intervention:
 
 
 class World:
-    """A car on a circuit, from a standing start. Call `frame`, `label` and `step` until `done`."""
+    """A car on a circuit, from a standing start. Call `frame`, `label` and `step` until `done`.
 
-    def __init__(self, setup: CameraLaps) -> None:
-        self.setup = setup
+    Without `put_back`, an intervention is listed and the car stays where it is.
+    """
+
+    def __init__(self, setup: CameraLaps, put_back: bool = True) -> None:
+        self.setup, self._put_back = setup, put_back
         self.car = load_car(setup.car)
         self.circuit = load_circuit(setup.track, setup.direction)
         self.ticks = 0
@@ -165,6 +168,8 @@ class World:
         track = self.circuit.track
         distance = self.progress_m % track.length
         self.interventions.append(Intervention(self.time_s, self.lap, distance, cause))
+        if not self._put_back:
+            return
         self.ticks += self.period * math.ceil(_RESET_S * RATE_HZ / self.period)
         self._on_road["index"] = round(self._furthest / track.spacing)
         self._reset()

@@ -158,6 +158,7 @@ _SHIPPED = {
     "ac": "simlog.scenarios.simulators.assetto.runner:AssettoCorsa",
     "builtin": "simlog.scenarios.simulators.builtin.runner:BuiltIn",
     "carmaker": "simlog.scenarios.simulators.carmaker.runner:CarMaker",
+    "gym": "simlog.scenarios.simulators.gym.runner:Gym",
 }
 _REGISTERED: dict[str, type[Simulator]] = {}
 

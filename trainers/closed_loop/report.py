@@ -55,10 +55,38 @@ class DriveReport:
         return {name: getattr(self, name) for name in names} | asdict(self)
 
 
+@dataclass
+class GymReport:
+    """The result of a drive in a Gymnasium environment. `run` is the id of its run."""
+
+    env: str
+    seed: int
+    """Of the first episode."""
+    returns: list[float]
+    """The sum of the rewards of each episode that the environment ended."""
+    steps: list[int]
+    latency_ms: dict[str, float]
+    run: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def mean_return(self) -> float | None:
+        return float(np.mean(self.returns)) if self.returns else None
+
+    def flat(self) -> dict[str, Any]:
+        """As `drive --json` prints it."""
+        summary = {"episodes": self.episodes, "mean_return": self.mean_return, "sim": "gym"}
+        return summary | asdict(self)
+
+
 class Interrupted(KeyboardInterrupt):
     """The user stopped a drive. Its run is sealed."""
 
-    def __init__(self, report: DriveReport) -> None:
+    def __init__(self, report: DriveReport | GymReport) -> None:
         super().__init__()
         self.report = report
 

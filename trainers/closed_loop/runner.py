@@ -1,4 +1,4 @@
-"""Running a policy in either simulator: loading, validation, timing and clipping."""
+"""Running a policy in any simulator: loading, validation, timing and clipping."""
 
 import math
 import time
@@ -12,7 +12,7 @@ from simlog.logger.dataset.frame_cache import decode
 from simlog.schemas.errors import SimlogError, UsageError, suggest
 from simlog.schemas.tags import tag_key, tag_value
 from simlog.trainers.closed_loop.report import PredictionLog, relative_name
-from simlog.trainers.driving.policy import Controls, Policy, SteeringChannel
+from simlog.trainers.driving.policy import Controls, Pixels, Policy, SteeringChannel
 from simlog.trainers.folder import Model, open_model
 
 PolicyLike = Policy | Model | str | Path
@@ -71,8 +71,10 @@ class PolicyRunner:
                 remedy,
             )
 
-    def act(self, image: bytes, size: tuple[int, int], speed: float) -> tuple[Controls, int]:
-        """The controls for an encoded frame, decoded as in training, and the latency in ns."""
+    def act(
+        self, image: bytes | Pixels, size: tuple[int, int], speed: float
+    ) -> tuple[Controls, int]:
+        """The controls for a frame, decoded as in training, and the latency in ns."""
         start_ns = time.perf_counter_ns()
         steering, throttle, brake = map(float, self.policy.act(decode(image, size, False), speed))
         if not math.isfinite(steering + throttle + brake):

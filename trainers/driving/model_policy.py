@@ -27,7 +27,7 @@ class ModelPolicy:
         self.rate_hz = manifest.inputs.rate_hz
         self.steering = cast(SteeringChannel, manifest.outputs[0])
         self.training_frame_size = model.view.camera
-        self._reads_speed = len(manifest.inputs.channels) > 1
+        self.reads_speed = len(manifest.inputs.channels) > 1
         self._has_brake = "brake" in manifest.outputs
         # Warm up, so that compiling does not delay the first real frame.
         self.act(np.zeros((*model.view.camera[::-1], 3), np.uint8), 0.0)
@@ -65,9 +65,9 @@ class ModelPolicy:
             return np.asarray(self.model.saliency(pixels, speeds)[0].max(0))
 
     def _speed(self, speed: float) -> float:
-        if self._reads_speed and not math.isfinite(speed):
+        if self.reads_speed and not math.isfinite(speed):
             raise UsageError(f"the speed is {speed}.", "Give the last known speed, in m/s.")
-        return float(speed) if self._reads_speed else 0.0
+        return float(speed) if self.reads_speed else 0.0
 
     def _threads(self) -> AbstractContextManager[None]:
         """`driver` is too small to gain from threads, and a busy core would stall them all."""

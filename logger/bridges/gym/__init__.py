@@ -1,0 +1,1 @@
+"""Recording Gymnasium environments, and how their actions and observations meet the channels."""

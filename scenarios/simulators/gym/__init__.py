@@ -1,0 +1,1 @@
+"""Sweeps over Gymnasium environments."""
