@@ -105,7 +105,7 @@ def drive(
         list[str] | None, _gym("--make", "K=V", "An argument of gymnasium.make. May be repeated.")
     ] = None,
     environments: Annotated[
-        Path | None, _gym("--table", "FILE", "A table of environments.")
+        Path | None, _gym("--environments", "FILE", "A table of environments.")
     ] = None,
     plugins: Plugins = None,
     tag: Tags = None,
@@ -126,7 +126,7 @@ def drive(
             simulators = panel.removeprefix(_PANEL)
             if sim not in simulators.split() and sim in _SIMULATORS:
                 raise UsageError(f"{option.opts[0]} is for --sim {simulators}.", "Leave it out.")
-            options["table" if name == "environments" else name] = context.params[name]
+            options[name] = context.params[name]
     if make:
         options["make"] = parse_tags(make)
     with progress_bar("Loading the model", shown=sim != "ac") as progress:

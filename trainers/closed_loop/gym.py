@@ -33,7 +33,7 @@ def drive_gym(
     episodes: int = 1,
     seed: int = 0,
     make: Mapping[str, Any] | None = None,
-    table: TableLike | None = None,
+    environments: TableLike | None = None,
     duration_s: float | None = None,
     logs: str | Path | None = "logs",
     tags: Mapping[str, object] | None = None,
@@ -49,12 +49,14 @@ def drive_gym(
     if episodes < 1 or seed < 0:
         raise UsageError(f"{episodes} episodes from seed {seed}.", "Give 1 or more, and 0 or more.")
     left_s, _ = check_limits(duration_s, None)
-    known, run_tags = load_table(table), {"driver": "model"} | clean_tags(tags)
+    known, run_tags = load_table(environments), {"driver": "model"} | clean_tags(tags)
     if isinstance(env, str):
         env = make_environment(find_environment(env, known), nested(make or {}))
+    elif make:
+        raise UsageError("this environment is made already.", "Leave out make, or give an id.")
     with (
         stop_requests() as stop,
-        GymRecorder(env, logs, run_tags, table=known, model_driven=True) as recorder,
+        GymRecorder(env, logs, run_tags, environments=known, model_driven=True) as recorder,
     ):
         runner = PolicyRunner(driver)
         details = {} if logs is None else runner.details(logs)
@@ -90,7 +92,7 @@ def _require_fit(env: GymRecorder, runner: PolicyRunner) -> None:
     """Refuse a policy that cannot drive here, before any row of it is stored."""
     interface, policy = env.interface, runner.policy
     fields, env.fields = env.fields, {}
-    table_remedy = "Describe it in a table of environments, and give that with --table."
+    table_remedy = "Describe it in a table of environments, and give that with --environments."
     if interface.frame(fields) is None:
         raise SimlogError(
             f"{interface.name} gives no picture to drive by.",

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 from collections import abc
 from typing import Any, NamedTuple
 
@@ -48,7 +49,10 @@ def space_fields(name: str, space: Space[Any], value: Any, floats: DTypeLike | N
         dtype = np.dtype(space.dtype)
         if dtype.kind == "f":
             dtype = np.promote_types(floats or dtype, np.float32)
-        return {name: array_or_picture(np.asarray(value).astype(dtype).reshape(space.shape or ()))}
+        values, shape = np.asarray(value).astype(dtype), space.shape or ()
+        if values.size == math.prod(shape):  # An action of one number is often given bare.
+            values = values.reshape(shape)
+        return {name: array_or_picture(values)}
     if isinstance(space, spaces.Text):
         return {name: str(value)}
     return {name: json.dumps(value, default=lambda array: np.asarray(array).tolist())}

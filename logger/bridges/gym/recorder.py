@@ -32,9 +32,9 @@ class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Records an environment as one run, with an episode for each reset, until `close`.
 
     A row holds an observation, the action that answered it, and that action's reward. Frames are
-    the observation's pictures, and those of `render` if `render_mode` is "rgb_array". `table` adds
-    to the table of environments, and `rate_hz` overrides the rate of steps. A kill loses at most
-    the last 0.25 s. With `logs=None` nothing is stored.
+    the observation's pictures, and those of `render` if `render_mode` is "rgb_array".
+    `environments` adds to the table of environments, and `rate_hz` overrides the rate of steps.
+    A kill loses at most the last 0.25 s. With `logs=None` nothing is stored.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         tags: abc.Mapping[str, object] | None = None,
         *,
         mapping: MappingLike | None = None,
-        table: TableLike | None = None,
+        environments: TableLike | None = None,
         rate_hz: float | None = None,
         model_driven: bool = False,
     ) -> None:
@@ -56,7 +56,9 @@ class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         if rate_hz is not None and not 0 < rate_hz < math.inf:
             raise UsageError(f"rate_hz is {rate_hz}.", "Give the steps in a second.")
         options: dict[str, Any] = {"tags": tags, "mapping": mapping, "model_driven": model_driven}
-        RecordConstructorArgs.__init__(self, logs=logs, table=table, rate_hz=rate_hz, **options)
+        RecordConstructorArgs.__init__(
+            self, logs=logs, environments=environments, rate_hz=rate_hz, **options
+        )
         gymnasium.Wrapper.__init__(self, env)
         self.episodes: list[dict[str, Any]] = []
         """Of each episode so far: its `seed`, `steps` and `return`, and whether it has `ended`."""
@@ -64,7 +66,7 @@ class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         """Those of the latest observation. What is added here is stored in its row."""
         self.details: dict[str, Any] = {}
         """Added to the run's details."""
-        self._table, self._rate_hz = load_table(table), rate_hz
+        self._table, self._rate_hz = load_table(environments), rate_hz
         self._source = StepSource()
         self._recorder = None if logs is None else LiveRecorder(self._source, logs, **options)
         self._interface: Interface | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,17 @@ class _Stream:
 
 
 class StepSource(Source):
-    """A stream keeps its first columns, so fields that appear later begin one like "info-2"."""
+    """A stream keeps its first columns, so fields that appear later begin one like "info-2".
+
+    So does a field that changes its type.
+    """
 
     def __init__(self) -> None:
         self.details: dict[str, Any] = {}
         self.tags: dict[str, object] = {}
         self._streams: dict[str, _Stream] = {}
-        self._columns: dict[str, tuple[str, str]] = {}
-        """Each field's stream, and its column there."""
+        self._columns: dict[tuple[str, pa.DataType], tuple[str, str]] = {}
+        """The stream and the column of each field and type."""
         self._notes: dict[str, None] = {}
         self._mapping = Mapping()
         self._mapped_by: Interface | None = None
@@ -60,18 +64,15 @@ class StepSource(Source):
 
     def add(self, interface: Interface, episode: int, t_ns: int, fields: Fields) -> None:
         """Keep one moment's fields for the next `read`."""
-        if new := {name: value for name, value in fields.items() if name not in self._columns}:
+        typed = {(name, _arrow_type(value)): value for name, value in fields.items()}
+        if new := {key[0]: value for key, value in typed.items() if key not in self._columns}:
             self._add_streams(new)
         if new or interface is not self._mapped_by:
             self._map(interface)
         rows: dict[str, dict[str, Any]] = {}
-        for name in fields.keys() & self._columns.keys():
-            (stream, column), value = self._columns[name], fields[name]
-            kind = self._streams[stream].schema.field(column).type
-            if (cell := _cell(value, kind)) is None:
-                self._notes[f"{name} changed its kind or shape. Those values are left out."] = None
-            else:
-                rows.setdefault(stream, {SIM: t_ns, EPISODE: episode})[column] = cell
+        for key in typed.keys() & self._columns.keys():
+            stream, column = self._columns[key]
+            rows.setdefault(stream, {SIM: t_ns, EPISODE: episode})[column] = _cell(typed[key])
         for stream, row in rows.items():
             self._streams[stream].rows.append(row)
 
@@ -89,17 +90,18 @@ class StepSource(Source):
             if len(self._streams) >= MAX_STREAMS:
                 self._notes[f"Fields that came after {MAX_STREAMS} streams are left out."] = None
                 return
-            earlier = sum(name.partition("-")[0] == stem for name in self._streams)
-            stream = f"{stem}-{earlier + 1}" if earlier else stem
+            names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+            stream = next(name for name in names if name not in self._streams)
             values = {column: fields[name] for name, column in columns.items()}
             self._streams[stream] = _new_stream(values)
-            self._columns |= {name: (stream, column) for name, column in columns.items()}
+            for name, column in columns.items():
+                self._columns[name, _arrow_type(fields[name])] = stream, column
 
     def _map(self, interface: Interface) -> None:
         """Map the table's channels whose fields have appeared."""
         self._mapped_by = interface
         self._notes |= dict.fromkeys(interface.notes)
-        pictures = (name for name, (stream, _) in self._columns.items() if stream[:7] == "frames.")
+        pictures = (name for name, kind in self._columns if kind == pa.binary())
         entries = interface.channels | {
             name: ChannelSource(source=f"controls.{name}") for name in interface.controls
         }
@@ -117,10 +119,10 @@ class StepSource(Source):
 
     def _stored_as(self, source: str) -> str | None:
         name = field_of(source)
-        if name not in self._columns:
-            return None
-        stream, column = self._columns[name]
-        return f"{stream}:{column}{source.removeprefix(name)}"
+        for (known, _), (stream, column) in self._columns.items():
+            if known == name:
+                return f"{stream}:{column}{source.removeprefix(name)}"
+        return None
 
 
 def _new_stream(values: Fields) -> _Stream:
@@ -142,10 +144,7 @@ def _arrow_type(value: Any) -> pa.DataType:
     return pa.list_(item) if value.ndim else item
 
 
-def _cell(value: Any, kind: pa.DataType) -> Any:
-    """A value as its column takes it. None if it does not fit."""
-    if _arrow_type(value) != kind:
-        return None
+def _cell(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.ravel() if value.ndim else value.item()
     return value.encode() if isinstance(value, Picture) else value

@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import inspect
-import os
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -43,7 +42,6 @@ def find_environment(name: str, table: Table) -> EnvSpec:
 
 
 def make_environment(spec: EnvSpec, arguments: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # It would precede a command's JSON.
     try:
         return gymnasium.make(spec, **arguments)
     except SimlogError:

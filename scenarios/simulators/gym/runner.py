@@ -41,17 +41,20 @@ class _Cell(UserModel):
 
 
 class Gym(Simulator):
-    """`env` and `policy` are for the cells that name none. `table` is a table of environments."""
+    """`env` and `policy` are for the cells that name none. `environments` adds to the table."""
 
     name = "gym"
 
     def __init__(
-        self, env: str | None = None, policy: str | None = None, table: str | Path | None = None
+        self,
+        env: str | None = None,
+        policy: str | None = None,
+        environments: str | Path | None = None,
     ) -> None:
         if policy and making.policy_file(str(policy)):
             policy = str(Path(policy).absolute())
         self._defaults = {name: v for name, v in (("env", env), ("policy", policy)) if v}
-        self._table = load_table(table)
+        self._table = load_table(environments)
         self._specs: dict[str, EnvSpec] = {}
         """They go to the workers, where a plugin has registered nothing."""
 
@@ -95,7 +98,7 @@ class Gym(Simulator):
         arguments, options = _arguments(cell, _MAKE), _arguments(cell, _RESET)
         made = making.make_environment(self._spec(setup.env), arguments)
         with GymRecorder(
-            made, run.scratch / "logs", table=self._table, rate_hz=setup.rate_hz
+            made, run.scratch / "logs", environments=self._table, rate_hz=setup.rate_hz
         ) as env:
             for seed in range(setup.seed, setup.seed + setup.episodes):
                 _drive_episode(env, setup, seed, options)
