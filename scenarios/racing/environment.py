@@ -36,7 +36,7 @@ class CameraLapsEnv(gymnasium.Env[Observation, NDArray[np.float32]]):
         self._set_up(settings)
         self.metadata = self.metadata | {"render_fps": 1 / self.dt}
         self.action_space = spaces.Box(np.array([-1, 0, 0], np.float32), np.ones(3, np.float32))
-        self.observation_space = spaces.Dict(
+        self.observation_space: spaces.Space[Any] = spaces.Dict(
             frame=spaces.Box(0, 255, (racing.HEIGHT, racing.WIDTH, 3), np.uint8),
             speed=spaces.Box(0, _MAX_SPEED, (1,), np.float32),
         )

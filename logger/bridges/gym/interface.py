@@ -107,7 +107,7 @@ class Interface:
         return fields | {f"controls.{name}": np.array(value) for name, value in controls.items()}
 
     def to_controls(self, action: Any) -> dict[str, float]:
-        controls = {}
+        controls: dict[str, float] = {}
         for name, (index, scale, offset) in self.controls.items():
             controls[name] = _bounded(name, float(np.ravel(action)[index]) * scale + offset)
         return controls

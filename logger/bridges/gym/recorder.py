@@ -120,15 +120,16 @@ class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self._require_recording()
         acted = interface.acted(action, label)  # First, as the environment may change its action.
         observation, reward, terminated, truncated, info = self.env.step(action)
+        earned = float(np.asarray(reward).sum())  # Several agents may each get one.
         self.fields |= acted | {
-            "reward": np.array(np.sum(reward), np.float64),
+            "reward": np.array(earned),
             "terminated": np.array(np.all(terminated)),
             "truncated": np.array(np.all(truncated)),
         }
         self._store_row()
         episode = self.episodes[-1]
         episode["steps"] += 1
-        episode["return"] += float(np.sum(reward))
+        episode["return"] += earned
         episode["ended"] = bool(np.all(terminated) or np.all(truncated))
         if interface.step_s is None:
             self._t_ns = time.perf_counter_ns() - self._reset_ns

@@ -103,5 +103,6 @@ def start_policy(name: str, env: GymRecorder, seed: int) -> Callable[[Any], Any]
         if env.interface.teacher is None:
             raise UsageError(f"{env.interface.name} has no teacher.", "Name a policy of your own.")
         name = env.interface.teacher
-    policy = find_policy(name)
-    return policy(env.env) if inspect.isclass(policy) else policy
+    found: Any = find_policy(name)
+    policy: Callable[[Any], Any] = found(env.env) if inspect.isclass(found) else found
+    return policy
