@@ -7,11 +7,11 @@ its bytes wrapped in a grey PNG, with a `format` that starts with "bytes", so th
 
 import io
 import struct
-import zlib
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng import zlib_ng
 
 RAW = "sensor_msgs/msg/Image"
 COMPRESSED = "sensor_msgs/msg/CompressedImage"
@@ -65,19 +65,23 @@ def _png(mode: str, order: str, size: tuple[int, int], data: bytes, compress: bo
         picture = Image.frombytes(mode, size, data, "raw", order)
         data = picture.tobytes("raw", "I;16B" if mode == "I;16" else mode)
     rows = np.frombuffer(data, np.uint8).reshape(size[1], -1)
-    lines = np.empty((size[1], rows.shape[1] + 1), np.uint8)
+    # Arrow's pool reuses memory. Fresh pages for each picture would cost more than the copying.
+    pooled = pa.allocate_buffer(rows.size + size[1])
+    lines = np.frombuffer(pooled, np.uint8).reshape(size[1], -1)
     lines[:, 0], lines[0, 1:] = _PNG_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
-    compressor = zlib.compressobj(int(compress), strategy=zlib.Z_RLE)
+    compressor = zlib_ng.compressobj(int(compress), strategy=zlib_ng.Z_RLE)
     chunks = {
-        b"IHDR": struct.pack(">IIBBxxx", *size, *_PNG_KINDS[mode]),
-        b"IDAT": compressor.compress(lines.data) + compressor.flush(),
-        b"IEND": b"",
+        b"IHDR": [struct.pack(">IIBBxxx", *size, *_PNG_KINDS[mode])],
+        b"IDAT": [compressor.compress(lines.data), compressor.flush()],
+        b"IEND": [],
     }
     pieces = [b"\x89PNG\r\n\x1a\n"]
     for name, body in chunks.items():
-        crc = zlib.crc32(body, zlib.crc32(name))
-        pieces += [struct.pack(">I", len(body)), name, body, struct.pack(">I", crc)]
+        crc = zlib_ng.crc32(name)
+        for part in body:
+            crc = zlib_ng.crc32(part, crc)
+        pieces += [struct.pack(">I", sum(map(len, body))), name, *body, struct.pack(">I", crc)]
     return b"".join(pieces)
 
 
@@ -123,10 +127,13 @@ def to_frames(batch: pa.RecordBatch, type_name: str, compress: bool = True) -> p
 
     An empty message has a null `image`. Without `compress`, the PNGs are large and quick to make.
     """
-    blobs = (value.as_py() or b"" for value in batch["data"])
     if type_name == RAW:
-        frames = [_from_raw(*pair, compress) for pair in zip(blobs, _layouts(batch), strict=True)]
+        uncopied = (value.as_buffer() if value.is_valid else b"" for value in batch["data"])
+        frames = [
+            _from_raw(*pair, compress) for pair in zip(uncopied, _layouts(batch), strict=True)
+        ]
     else:
+        blobs = (value.as_py() or b"" for value in batch["data"])
         names = (name or "" for name in batch["format"].to_pylist())
         frames = [_from_compressed(*pair, compress) for pair in zip(blobs, names, strict=True)]
     columns = {

@@ -69,6 +69,7 @@ time.sleep(1)
 """
 
 
+@pytest.mark.parametrize("distro", ["kilted", "jazzy"])
 def test_the_node_reads_custom_channels_and_publishes_any_target(ros, data, models, tmp_path):
     model, state = models("force"), data.toy(3, seconds=5)
     names = "t_sim_ns", "steering_wheel_angle", "push", "gear"

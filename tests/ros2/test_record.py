@@ -68,7 +68,7 @@ def test_a_starved_recorder_is_ready_only_once_it_has_all_that_is_there(ros, log
     peer = ros.peer()
     for topic, type_name in topics.items():
         peer.advertise(topic, type_name)
-    process = ros.simlog("record", "ros2")
+    process = ros.simlog("record", "ros2", *topics)
     peer.await_any_subscriber()
     for _ in range(3):  # As on a crowded machine, but at no cost to the other tests.
         process.send_signal(signal.SIGSTOP)
@@ -80,8 +80,20 @@ def test_a_starved_recorder_is_ready_only_once_it_has_all_that_is_there(ros, log
     peer.series(list(topics), 20, 1000)
     recording.stop()
 
-    assert recording.line.startswith("Recording 5 topics")  # With the peer's /parameter_events
+    assert recording.line.startswith("Recording 4 topics")
     assert counts(open_run(recording.id, logs)) == dict.fromkeys(topics, (20, 0))
+
+
+def test_a_node_that_is_heard_only_at_its_next_announcement_is_waited_for(ros):
+    peers = {"/imu": ros.peer(), "/late": ros.peer()}
+    for topic, peer in peers.items():
+        peer.advertise(topic)
+    peers["/late"].process.send_signal(signal.SIGSTOP)
+    process = ros.simlog("record", "ros2")
+    peers["/imu"].await_any_subscriber()
+    time.sleep(1.2)
+    peers["/late"].process.send_signal(signal.SIGCONT)
+    assert RecorderProcess(process).line.startswith("Recording 3 topics")  # And /parameter_events
 
 
 def test_fast_simulation_with_a_reset_keeps_its_time_scale_and_episodes(ros, logs):
@@ -131,7 +143,7 @@ def test_each_kind_of_publisher_is_stored_once_and_a_restart_is_no_loss(ros, log
 def test_a_frozen_recorder_counts_what_it_lost(ros, logs, like):
     peer = ros.peer()
     peer.advertise("/imu", depth=10)
-    recording = ros.record(like=like)
+    recording = ros.record("/imu", like=like)
     peer.matched("/imu")
     peer.series(["/imu"], 100, 500, start_s=1, step_s=0.001)
     recording.process.send_signal(signal.SIGSTOP)
@@ -173,7 +185,7 @@ def test_two_publishers_with_one_frame_are_not_blended(ros, logs, like):
     for name in names:
         peer.advertise(name)
     peer.series(names[1:], 1000, 10**5, wait=False)
-    recording = ros.record(like=like)
+    recording = ros.record("/imu", like=like)
     peer.matched(*names)
     fields = {name: {"angular_velocity.z": float(n)} for n, name in enumerate(names, 1)}
     peer.series(names, 100, 500, fields=fields)
@@ -194,7 +206,7 @@ def test_two_publishers_with_one_frame_are_not_blended(ros, logs, like):
 def test_other_middleware_and_plain_callbacks_keep_arrival_times(ros, logs, like):
     peer = ros.peer()
     peer.advertise("/imu")
-    recording = ros.record(like=like)
+    recording = ros.record("/imu", like=like)
     peer.matched("/imu")
     peer.series(["/imu"], 200, 500, skip=[50, 51, 120])
     recording.stop()
@@ -234,6 +246,7 @@ def test_kill_loses_at_most_a_quarter_second_even_with_a_blocked_terminal(ros, l
     assert (np.array(Image.open(io.BytesIO(rows["image"][0]))) == np.full((48, 64), 7)).all()
 
 
+@on_kilted_only
 def test_unknown_absent_and_quiet_topics_are_reported_while_the_rest_records(ros, logs):
     peer = ros.peer()
     peer.advertise("/imu")
@@ -283,7 +296,7 @@ def test_a_publisher_s_other_version_of_a_type_is_not_decoded_as_the_installed_o
     peer = ros.peer()
     peer.advertise("/imu")
     peer.advertise("/odom", ODOMETRY)
-    recording = ros.record(like="other_odometry")
+    recording = ros.record("/imu", "/odom", like="other_odometry")
     peer.matched("/imu", "/odom")
     peer.series(["/imu", "/odom"], 20, 1000, fields={"/odom": {"twist.twist.linear.x": 1.0}})
     recording.stop()
@@ -295,6 +308,7 @@ def test_a_publisher_s_other_version_of_a_type_is_not_decoded_as_the_installed_o
     assert {"ay", "vx"} & set(run.manifest.mapping.channels) == {"ay"}
 
 
+@on_kilted_only
 def test_recording_nothing_fails_and_leaves_no_run(ros, logs):
     recording = ros.record("/imu", "--duration", 0.1)
     recording.finish(status=1)
@@ -308,7 +322,7 @@ def test_full_disk_stops_the_recording_and_keeps_what_was_written(ros, logs):
     assert ros.start("mount", "-t", "tmpfs", "-o", "size=300k", "tmpfs", logs).wait() == 0
     peer = ros.peer()
     peer.advertise("/imu")
-    recording = ros.record("--logs", logs)
+    recording = ros.record("/imu", "--logs", logs)
     peer.send("series", ["/imu"], 10**5, 1000)
     recording.finish(status=1)
     assert "all that was written is kept" in recording.err

@@ -14,14 +14,16 @@ from polars.testing import assert_frame_equal
 from simlog import Recorder, import_paths, run_sweep
 from simlog.logger.runs.catalog import open_run, run_ids
 from support.bags import IMU, START_NS, ros1, write_ros1
+from support.ros import RecorderProcess
 
 
 def through_ros(ros, logs, run_id, speed, *topics):
-    recording = ros.record(*topics, "--logs", "again")
+    recorder = ros.simlog("record", "ros2", *topics, "--logs", "again")
     options = "--speed", speed, "--wait", 30, "--logs", logs
     replay = ros.simlog("replay", run_id, *options, env=ros.eager())
     out, err = replay.communicate(timeout=120)
     assert replay.returncode == 0, err
+    recording = RecorderProcess(recorder)
     recording.stop()
     again = open_run(recording.id, logs.parent / "again")
     assert {info.lost for info in again.manifest.streams.values()} == {0}
@@ -58,6 +60,7 @@ def test_any_run_comes_back_with_its_channels_gravity_time_and_episodes(ros, log
     assert clock["t_sim_ns"].to_list() == run.channels()["t_ns"].to_list()
 
 
+@pytest.mark.parametrize("distro", ["kilted"])
 def test_a_simulator_s_run_comes_back_with_the_whole_turns_of_its_yaw(ros, logs):
     cell = {"maneuver": "step-steer", "speed_kph": 25, "steer_deg": 400, "hold_s": 8}
     run = open_run(run_sweep({"vary": cell}, logs, workers=0).cells[0].run, logs)
@@ -107,6 +110,7 @@ def test_two_nodes_of_a_ros_1_bag_stay_two_publishers(ros, logs, tmp_path):
     assert (len(yaw_rate), yaw_rate.n_unique()) == (50, 1)
 
 
+@pytest.mark.parametrize("distro", ["kilted"])
 def test_a_bag_gives_the_same_dataset_imported_and_published_live(ros, cli, samples, tmp_path):
     (bag,) = (samples / "ros2" / "vehicle_steer_imu_db3").glob("*.db3")
     topics = {
@@ -116,7 +120,7 @@ def test_a_bag_gives_the_same_dataset_imported_and_published_live(ros, cli, samp
     peer = ros.peer()
     for topic, type_name in topics.items():
         peer.advertise(topic, type_name, depth=5000)
-    recording = ros.record("--logs", "live")
+    recording = ros.record(*topics, "--logs", "live")
     peer.matched(*topics)
     peer.bag(str(bag), list(topics), 20)
     recording.stop()

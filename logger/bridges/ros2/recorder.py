@@ -14,9 +14,8 @@ from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.mapping import MappingLike, load_mapping
 from simlog.schemas.run import Status
 
-_FIRST_DISCOVERY_S = 1.2
 _REANNOUNCE_S = 3.5
-"""Fast DDS nodes that miss each other at first meet at their next announcement, after 3 s."""
+"""On a busy machine Fast DDS nodes often miss each other until their next announcement, 3 s on."""
 _MAX_SETTLING_POLLS = 120
 """A graph may never stop changing. Each poll subscribes to all that it finds."""
 _CHECK_S = 0.02
@@ -49,7 +48,6 @@ class Ros2Recorder(LiveRecorder):
     ) -> None:
         overrides = load_mapping(mapping)
         self._topics = TopicSource(topics, overrides, source, simulated)
-        self._first_topic_timeout_s = 0.0
         super().__init__(
             self._topics,
             logs,
@@ -68,13 +66,15 @@ class Ros2Recorder(LiveRecorder):
         return self.runs[0]
 
     def start(self) -> "Ros2Recorder":
-        """Subscribe, and return once the publishers that exist now are being recorded."""
+        """Subscribe, and return once the publishers that exist now are being recorded.
+
+        That takes 3.5 s, unless every topic is given by its name and is found sooner.
+        """
         super().start()
         graph = self._topics.discovery
         with ExitStack() as on_interrupt:
             on_interrupt.push(self)  # Or Ctrl+C would leave it recording, out of a `with` block.
-            self._wait(lambda: graph.streams and not graph.unmatched(), _FIRST_DISCOVERY_S)
-            self._wait(lambda: graph.streams, self._first_topic_timeout_s)
+            self._wait(lambda: graph.selection.only_names and not graph.unmatched(), _REANNOUNCE_S)
             last_poll = graph.polls + _MAX_SETTLING_POLLS
             self._wait(lambda: graph.settled() or graph.polls >= last_poll, math.inf)
             on_interrupt.pop_all()
@@ -105,7 +105,8 @@ class Ros2Recorder(LiveRecorder):
         return self.run
 
     def _wait(self, done: Callable[[], object], timeout_s: float) -> None:
-        wait_until(lambda: self._stopping.is_set() or done(), timeout_s, _CHECK_S)
+        stops = self._stopping, self.stop_requested
+        wait_until(lambda: any(stop.is_set() for stop in stops) or done(), timeout_s, _CHECK_S)
 
 
 def record_ros2(
@@ -124,6 +125,4 @@ def record_ros2(
     if it blocks or fails, the recording goes on.
     """
     recorder = Ros2Recorder(topics, logs=logs, mapping=mapping, tags=tags)
-    if duration_s:  # Or slow discovery would use up the time.
-        recorder._first_topic_timeout_s = _REANNOUNCE_S - _FIRST_DISCOVERY_S
     return recorder.record(duration_s, watch)[0]

@@ -27,6 +27,8 @@ class Selection:
     def __init__(self, words: Iterable[str] = (), also: Iterable[str] = ()) -> None:
         words = [words] if isinstance(words, str) else list(words)
         self.everything = not words
+        self.only_names = bool(words) and not any(re.search(r"[^\w/\s]", word) for word in words)
+        """Whether it is known when all have been found."""
         self.patterns = {word: _pattern(word.strip()) for word in words}
         self.patterns |= {name: re.compile(re.escape(name)) for name in also}
 

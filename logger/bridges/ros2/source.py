@@ -271,8 +271,8 @@ class TopicSource(Source):
                 )
             if stream.bulky and stream.info.lost_at_least:
                 self._note(
-                    f"{topic} lost large messages. Publish them reliably, compressed or smaller, "
-                    "or enlarge the middleware's buffers."
+                    f"{topic} lost large messages. Publish them compressed or smaller, or enlarge "
+                    "the middleware's buffers: see Large messages in docs/ros2.md."
                 )
 
 
