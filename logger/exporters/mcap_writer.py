@@ -178,7 +178,7 @@ def _serialized(members: Iterable[records.McapRecord]) -> bytes:
     builder = RecordBuilder()
     for record in members:
         record.write(builder)
-    return builder.end()
+    return bytes(builder.end())  # type: ignore[no-untyped-call]
 
 
 def _offsets(binaries: pa.Array) -> Ints:

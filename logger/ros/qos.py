@@ -7,7 +7,8 @@ reads the numbers, provided that no key is missing, so simlog writes those.
 from collections.abc import Iterable
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from simlog.schemas.run import StreamInfo
 
@@ -39,10 +40,9 @@ _DEFAULT: Profile = {
 
 def offered_profiles(info: StreamInfo) -> list[Profile]:
     """What a recorded or imported topic's publishers offered. Empty if that is not known."""
+    text = str(info.details.get(OFFERED_QOS, ""))
     try:
-        stated = info.details.get("qos") or YAML(typ="safe").load(
-            str(info.details.get(OFFERED_QOS, ""))
-        )
+        stated: Any = info.details.get("qos") or YAML(typ="safe").load(text)
         return [_in_numbers(profile) for profile in stated or ()]
     except (YAMLError, TypeError, ValueError, LookupError, OverflowError, RecursionError):
         return []
