@@ -222,7 +222,7 @@ def _write_numbers(writer: McapWriter, run: Run, table: pa.Table, logged: Ints) 
     whole_turns = "yaw" in numbers and pc.max(pc.abs(table["yaw"])).as_py() > np.pi
     copy = {COPY_OF: CHANNELS_TOPIC}
     standard = [
-        (topic, *_standard_topic(writer, topic.name, topic.type, copy).channels)
+        (topic, _standard_topic(writer, topic.name, topic.type, copy).channels[0])
         for topic in channel_topics(numbers, with_gravity, whole_turns)
     ]
     for batch, rows in _with_row_ranges(table.to_batches(_CHANNEL_ROWS)):

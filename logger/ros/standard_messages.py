@@ -183,7 +183,7 @@ def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, p
         for name, halves in _ODOMETRY_COVARIANCES.items():
             covariance = np.zeros((rows, 36))
             for path, diagonal in halves.items():
-                covariance[np.ix_(absent[path], diagonal)] = -1
+                covariance[:, diagonal] = np.where(absent[path], -1, 0)[:, None]
             columns[name] = _lists(covariance)
     if type_name == IMU:
         for path, missing in absent.items():

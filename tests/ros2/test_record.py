@@ -229,7 +229,11 @@ def test_kill_loses_at_most_a_quarter_second_even_with_a_blocked_terminal(ros, l
     peer.matched("/imu", "/camera")
     picture = {"height": 48, "width": 64, "step": 64, "encoding": "mono8", "data": [7] * 3072}
     peer.send("series", ["/imu", "/camera"], 10**5, 100, fields={"/camera": picture})
-    time.sleep(1.5)
+    deadline = time.monotonic() + 30
+    while "frame" not in open_run(run_ids(logs)[0], logs).manifest.mapping.channels:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    time.sleep(1)
     killed = time.time_ns()
     process.kill()
     process.wait()

@@ -51,6 +51,7 @@ class Discovery:
         recount_s = max(_RECOUNT_S, len(self._publisher_counts) / _RECOUNTS_PER_S)
         if time.monotonic() - self._recounted_at > recount_s:
             self._publisher_counts, self._recounted_at = {}, time.monotonic()
+        known = self.streams
         for topic, type_names in self.node.get_topic_names_and_types():
             if topic not in self._chosen:
                 self._chosen[topic] = any(self.selection.takes(topic, name) for name in type_names)
@@ -65,6 +66,8 @@ class Discovery:
                 self._unselected.add(topic)
                 if self.selection.everything:
                     self.note(f"{topic} is left out: images and point clouds must be named.")
+        for topic in self.streams.keys() - known.keys():  # Only now, so that no subscription waits.
+            self.streams[topic].warm_up()
         self.polls += 1
 
     def _add_publishers(self, topic: str, publishers: list[Any]) -> None:

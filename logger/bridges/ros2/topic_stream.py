@@ -67,10 +67,13 @@ class TopicStream:
         self._numbered = False
         self._sequence_losses = SequenceLosses(self._publishers)
         self._stamp_losses: StampLosses | None = None
-        if self._holds_frames:  # Warm up, so that no real image waits for an import.
+
+    def warm_up(self) -> None:
+        """Do the imports that its first image would wait for. Any thread may call it."""
+        if self._holds_frames:
             import PIL.Image  # noqa: F401
 
-            to_frames(self.decoder.batch([_EMPTY_IMAGE], [1]), self.type)
+            to_frames(TopicDecoder(self.message).batch([_EMPTY_IMAGE], [1]), self.type)
 
     def begin(self, ready_ns: int) -> None:
         """Count as lost whatever is sent from this receive time on and not stored."""
