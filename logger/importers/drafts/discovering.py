@@ -74,7 +74,7 @@ def plane(reader: RunReader, unnamed: list[Candidate]) -> list[Candidate]:
 def _stretches(cells: Floats) -> Floats:
     """Short stretches from all over a column, one in each row."""
     starts = np.arange(0, len(cells) - _CHORD_ROWS, 1 + len(cells) // _MAX_CHORDS)
-    return cells[starts[:, None] + np.arange(_CHORD_ROWS)]
+    return np.asarray(cells[starts[:, None] + np.arange(_CHORD_ROWS)])
 
 
 def discovered(
