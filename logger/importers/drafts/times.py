@@ -67,8 +67,10 @@ def clocks_of(reader: RunReader, stream: str) -> list[Clock]:
 
 def is_packed(values: Floats) -> bool:
     """Whether they are times like 135959.9, which go on to 140000.0."""
+    if not ((values >= 0) & (values < _PACKED_DAY)).all():
+        return False
     steps, minutes = np.diff(values), np.diff(values // 100)
-    valid = (values >= 0) & (values < _PACKED_DAY) & (values % 100 < 60) & (values % 10_000 < 6000)
+    valid = (values % 100 < 60) & (values % 10_000 < 6000)
     within = steps[(minutes == 0) & (steps > 0)]
     return bool(valid.all() and (minutes > 0).any() and len(within) >= _MIN_STEPS)
 
