@@ -43,6 +43,7 @@ def fit_car(
     out: str | Path | None = None,
     logs: str | Path = "logs",
     where: Where = None,
+    sideslip: bool = True,
     force: bool = False,
     progress: Progress = quiet,
     notify: Notify = quiet,
@@ -51,6 +52,7 @@ def fit_car(
 
     The wheelbase is in m, the mass in kg, and `front_weight` is the front axle's share. With `out`,
     it writes the car's file there, and the report beside it: `car-report.html` for `car.toml`.
+    `sideslip=False` leaves out any measured `sideslip` or `vy`.
     """
     try:
         typical = plausible_car(wheelbase, mass, front_weight)
@@ -62,7 +64,7 @@ def fit_car(
     for done, run in enumerate(opened):
         progress("Reading", done, len(opened))
         try:
-            drivings[run.id] = _drivings(run)
+            drivings[run.id] = _drivings(run, () if sideslip else ("sideslip", "vy"))
         except SimlogError as error:
             drivings[run.id] = error
     fit = identification(drivings, typical, {run.id: run.name for run in opened}).run(progress)
@@ -121,11 +123,11 @@ def _require_one_car(runs: Sequence[Run]) -> None:
         )
 
 
-def _drivings(run: Run) -> list[Driving]:
+def _drivings(run: Run, without: Sequence[str] = ()) -> list[Driving]:
     """With only the channels that a fit reads, and that the check has left a value of."""
-    drivings = []
+    drivings, read = [], [name for name in READ if name not in without]
     for driving in read_run(run).drivings:
-        known = (name for name in READ if name in driving and np.isfinite(driving[name]).any())
+        known = (name for name in read if name in driving and np.isfinite(driving[name]).any())
         drivings.append(replace(driving, channels={name: driving[name] for name in known}))
     return drivings
 

@@ -84,6 +84,20 @@ def test_a_faulty_ax_is_no_input_and_the_files_of_fit_car_are_taken(log, logs, t
     assert "ax" not in real.channels and "ay" in real.channels
 
 
+def test_a_short_log_is_refused_before_any_driving(log, logs, prepare):
+    store_log(logs, part(log, 0, 1500))
+    with pytest.raises(simlog.SimlogError, match="hold 15 s of driving"):
+        prepare()
+
+
+def test_labels_do_not_change_the_fitted_car(log, logs, tmp_path, prepare):
+    store_log(tmp_path / "plain", part(log, 0, 3000))
+    store_log(logs, part(log, 0, 3000), without=())
+    prepare()
+    plain = simlog.fit_car(logs=tmp_path / "plain", **facts(CAR))
+    assert simlog.load_car(tmp_path / "out/car.toml").rear == plain.car.rear
+
+
 def test_a_delay_that_the_check_warns_of_is_passed_on(log):
     channels = part(log, 0, 2000)
     driving = simlog.Driving.from_arrays(channels.pop("t"), **channels)

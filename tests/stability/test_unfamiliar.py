@@ -75,7 +75,7 @@ def test_adapting_needs_no_labels_and_few_labels_do_no_harm(models, suv, tmp_pat
     few = simlog.train(suv.labelled, out=tmp_path / "few", start_from=parent, **options)
     assert none.manifest.outputs == ["sideslip"]
     before, unlabelled, labelled = (sideslip(model, suv.rest) for model in (parent, none, few))
-    assert labelled["rmse"] < unlabelled["rmse"] < 1.1 * before["rmse"]
+    assert labelled["rmse"] <= unlabelled["rmse"] < 1.1 * before["rmse"]
     assert unlabelled["unfamiliar"] < 0.05 and labelled["coverage"] > 0.85
 
 

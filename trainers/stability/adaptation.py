@@ -1,17 +1,17 @@
-"""Fitting the adaptive filter to a car's driving: by its innovations, and by any labels."""
+"""Fitting the adaptive filter to a car's driving: to that of train, and by its innovations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from simlog.logger.signals.fields import Floats
-from simlog.trainers.mlp.fitting import COVERAGE
 from simlog.trainers.stability import adaptive
-from simlog.trainers.stability.corrections import ADDS_TO, LIVE_TERMS, SLIP, TERM_COUNT, TERMS
+from simlog.trainers.stability.corrections import ADDS_TO, FORWARD, LIVE_TERMS, TERM_COUNT, TERMS
 from simlog.trainers.stability.drives import (
+    AX,
     AY,
     MIN_SPEED,
+    ROLL_RATE,
     STEERING,
     VX,
     YAW_RATE,
@@ -19,31 +19,28 @@ from simlog.trainers.stability.drives import (
     six_sensors,
     straight_ahead,
 )
-from simlog.trainers.stability.observer import MEAN, X_TERMS
-from simlog.trainers.streaming.labelled import Flags
+from simlog.trainers.stability.observer import MEAN
 
 _UNLABELLED = np.array([term.unlabelled for term in TERMS.values()])
-_LABELLED = np.array([term.labelled for term in TERMS.values()])
 _AY_SCALE, _SLIP_OFFSET = map(list(TERMS).index, ("ay_scale", "slip_offset"))
-_MOUNTING = np.isin(list(TERMS), ["rear_length", "imu_ahead", "gyro_delay", "roll_lag"])
-_IMU_AHEAD, _KNOWN_MOUNTING = list(TERMS).index("imu_ahead"), 0.25
-"""These weights are hard to tell from the tyres' slip. In a fitted car they vary less."""
+_OF_UNKNOWN_CAR = {"rear_length": 0.1, "imu_ahead": 0.12, "understeer": 0.0}
+"""The spreads that differ from those of `TERMS` where train was not of the car, as fitted."""
 _NOISES = list(adaptive.PARAMETERS)[: list(adaptive.PARAMETERS).index("rear_length")]
 _ANOTHER_CAR = np.array([0.2, 0.08, 0.04, 0.03, 0.12])
+_FITTED_CAR = np.array([0.2, 0.02, 0.04, 0.03, 0.03])
 _SAME_CAR = np.array([0.03, 0.01, 0.003, 0.003, 0.01])
-"""The spreads of the live weights on a car of which nothing is known, and on another day."""
+"""The live weights' spreads on any car, on the one that train simulates, and on another day."""
 _NOISE_WITHOUT_AX = 3.0
 _GENTLE_AY, _MAX_REAR_LENGTH = 3.0, 5.0  # m/s^2, m
 _REWEIGHTINGS, _SMALL_ERROR = 12, 1e-4  # rad
 _MEASURING_S = 0.25
 """Over this time a sensor's noise is white, whatever the dataset's low-pass has done to it."""
-_MAX_LOG_FACTOR, _NOISE_PRIOR, _LABEL_PRIOR = 4, 3.0, 0.05
-"""The limit and the penalties on the logarithm of the factor by which a fit changes a noise."""
-_NOISE_FLOOR, _ERROR_FLOOR = 0.4, 0.7
-_BAND_FACTOR = 2.3
-_FOLDS, _TRUSTS = 5, (0.0, 0.3, 1.0)
-_BAND_MARGIN, _BAND_PRIOR_S = 0.5, 30.0
-"""Few labels show few kinds of driving. With this many seconds, a band gains half the margin."""
+_MAX_LOG_FACTOR, _NOISE_PRIOR = 4, 3.0
+"""The limit and the penalty on the logarithm of the factor by which a fit changes a noise."""
+_BAND_FACTOR = 2.8
+_SMOOTHING_S, _MAX_FITTED_SIDESLIP, _AY_ERROR = 0.15, 0.2, 1.0  # s, rad, m/s^2
+_ACCELEROMETER = {"ay_delay": 0.03, "imu_ahead": 0.5, "imu_above": 0.3, "ay_from_ax": 0.02}
+"""How far these weights may be from 0 in train."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,8 @@ class Tuning:
     weights: Floats = field(default_factory=lambda: np.zeros(TERM_COUNT))
     spreads: Floats = field(default_factory=_ANOTHER_CAR.copy)
     band_factor: float = _BAND_FACTOR
+    correction: Floats = field(default_factory=lambda: np.zeros(TERM_COUNT))
+    """The terms' weights in what labels add to the filter's sideslip."""
 
     @property
     def record(self) -> np.void:
@@ -72,30 +71,34 @@ class Driving:
     predictions: Floats
     labels: Floats
 
+    def filtered(self, tuning: Tuning) -> Floats:
+        """The rows of `adaptive.run_filter`, as when the model predicts."""
+        return self._run(tuning, tuning.spreads, 1)[0]
+
     def estimate(self, tuning: Tuning) -> tuple[Floats, Floats]:
         """The sideslip and its standard deviation, as the model gives them."""
-        (values, stds, _), *_ = self._run(tuning, tuning.spreads, None, 1)
-        return values, stds
+        rows = self.filtered(tuning)
+        added = rows[:, adaptive.WITHIN_LABELS] * (
+            rows[:, adaptive.FIRST_TERM :] @ tuning.correction
+        )
+        return rows[:, adaptive.SIDESLIP] + added, rows[:, adaptive.DEVIATION]
 
     def misfit(self, tuning: Tuning) -> float:
-        (*_, misfits), *_ = self._run(tuning, np.empty(0), None, self._stride)
-        return float(misfits.sum())
+        return float(self._run(tuning, np.empty(0), self.stride)[0][:, adaptive.MISFIT].sum())
 
-    def reweighted(self, tuning: Tuning, spreads: Floats, labels: Floats | None = None) -> Tuning:
+    def reweighted(self, tuning: Tuning, spreads: Floats) -> Tuning:
         """With the most likely weights, if they lie within `spreads` of the present ones."""
-        _, changes, variances = self._run(tuning, spreads, labels, self._stride)
+        _, changes, variances = self._run(tuning, spreads, self.stride)
         left = np.sqrt(np.maximum(variances[:LIVE_TERMS], 0) + _SAME_CAR**2)
         return replace(tuning, weights=tuning.weights + changes, spreads=left)
 
     @property
-    def _stride(self) -> int:
+    def stride(self) -> int:
+        """The rows from one measurement to the next, in a fit."""
         return max(round(_MEASURING_S * self.drives.rate_hz), 1)
 
-    def _run(
-        self, tuning: Tuning, spreads: Floats, labels: Floats | None, stride: int
-    ) -> tuple[Floats, Floats, Floats]:
-        labels = np.full(len(self.drives), np.nan) if labels is None else labels
-        rows = *self.drives.observer_inputs(), self.predictions, labels
+    def _run(self, tuning: Tuning, spreads: Floats, stride: int) -> tuple[Floats, Floats, Floats]:
+        rows = *self.drives.observer_inputs(), self.predictions
         return adaptive.run_filter(*rows, stride, tuning.record, tuning.weights, spreads)
 
 
@@ -129,17 +132,46 @@ def _rear_length(driving: Driving) -> float:
     return float(np.clip(fitted[0], 0, _MAX_REAR_LENGTH))
 
 
-def first_tuning(driving: Driving, motion: Floats, sensors_known: bool) -> Tuning:
-    """For the car of labelled rows, on a real road, from `fit_motion`'s weights.
+def _accelerometer(driving: Driving) -> tuple[float, dict[str, float]]:
+    """The gain and the weights that turn the measured ay into the labels' dv/dt + r u.
+
+    The measured ay is the regression's target. As a regressor, its noise would bias every weight.
+    """
+    from scipy.ndimage import gaussian_filter1d, maximum_filter1d
+
+    drives, sideslip = driving.drives, np.nan_to_num(driving.labels)
+    sensors, rate_hz = six_sensors(drives), drives.rate_hz
+    u = sensors[VX] * (np.cos(sideslip) if "speed" in drives.inputs else 1)
+    unusable = drives.starts | (u < MIN_SPEED) | ~(np.abs(driving.labels) < _MAX_FITTED_SIDESLIP)
+    usable = ~maximum_filter1d(unusable, 2 * round(rate_hz) + 1)
+
+    def smooth(values: Floats) -> Floats:
+        return np.asarray(gaussian_filter1d(values, _SMOOTHING_S * rate_hz))
+
+    def change(values: Floats) -> Floats:
+        return np.asarray(np.gradient(values) * rate_hz)
+
+    ay = change(u * np.tan(sideslip)) + sensors[YAW_RATE] * u
+    signals = change(ay), change(sensors[YAW_RATE]), change(sensors[ROLL_RATE]), sensors[AX]
+    terms = np.column_stack([*map(smooth, (ay, *signals)), np.ones(len(u))])[usable]
+    spreads = np.array([_ANOTHER_CAR[_AY_SCALE], *_ACCELEROMETER.values(), 1.0])
+    gram = terms.T @ terms + np.diag(_AY_ERROR / spreads) ** 2
+    scale, *weights = np.linalg.solve(gram, terms.T @ smooth(sensors[AY] - ay)[usable])
+    gain = float(1 / (1 + scale))
+    return gain, dict(zip((*_ACCELEROMETER, "ay_offset"), -gain * np.array(weights), strict=True))
+
+
+def first_tuning(driving: Driving, sensors_known: bool) -> Tuning:
+    """For the car of labelled rows, on a real road.
 
     With `sensors_known`, their places and delays are taken for those of the real ones.
     """
-    tuning = Tuning(adaptive.PARAMETERS | _default_noises(driving.drives.inputs))
-    tuning = tuning.changed(rear_length=_rear_length(driving), ay_gain=motion[X_TERMS].item())
-    of_sensors = np.where(ADDS_TO == SLIP, 0, np.maximum(_UNLABELLED, _LABELLED))
-    weights = driving.reweighted(tuning, of_sensors, driving.labels).weights
-    spreads = _ANOTHER_CAR * np.where(_MOUNTING[:LIVE_TERMS] & sensors_known, _KNOWN_MOUNTING, 1)
-    return replace(tuning, weights=weights, spreads=spreads)
+    gain, lateral = _accelerometer(driving)
+    parameters = adaptive.PARAMETERS | _default_noises(driving.drives.inputs)
+    tuning = Tuning(parameters, np.array([lateral.get(name, 0.0) for name in TERMS]))
+    tuning = tuning.changed(rear_length=_rear_length(driving), ay_gain=gain)
+    weights = driving.reweighted(tuning, np.where(ADDS_TO == FORWARD, _UNLABELLED, 0)).weights
+    return replace(tuning, weights=weights, spreads=_FITTED_CAR if sensors_known else _ANOTHER_CAR)
 
 
 def _handling(drives: Drives) -> dict[str, float]:
@@ -153,16 +185,16 @@ def _handling(drives: Drives) -> dict[str, float]:
     return {"curvature_gain": 1 / per_curvature, "understeer_gradient": per_ay / per_curvature}
 
 
-def _with_best_noises(tuning: Tuning, cost: Callable[[Tuning], float], prior: float) -> Tuning:
+def _with_best_noises(driving: Driving, tuning: Tuning) -> Tuning:
     from scipy.optimize import minimize
 
-    start = np.array([tuning.parameters[name] for name in _NOISES])
+    start, rows = np.array([tuning.parameters[name] for name in _NOISES]), len(driving.drives)
 
     def candidate(logs: Floats) -> Tuning:
         return tuning.changed(**dict(zip(_NOISES, (start * np.exp(logs)).tolist(), strict=True)))
 
     best = minimize(
-        lambda logs: cost(candidate(logs)) + prior * logs @ logs,
+        lambda logs: (driving.misfit(candidate(logs)) + _NOISE_PRIOR * logs @ logs) / rows,
         np.zeros(len(start)),
         bounds=[(-_MAX_LOG_FACTOR, _MAX_LOG_FACTOR)] * len(start),
         options={"maxiter": 12, "eps": 1e-4},
@@ -179,8 +211,9 @@ def _without_offset(driving: Driving, tuning: Tuning) -> Tuning:
 
 def fit_unlabelled(driving: Driving, start: Tuning) -> Tuning:
     """The weights and the noises that make the filter's innovations most likely."""
-    inputs, known = driving.drives.inputs, start.spreads[_IMU_AHEAD] / _ANOTHER_CAR[_IMU_AHEAD]
-    spreads = _UNLABELLED * np.where(_MOUNTING, max(known, _KNOWN_MOUNTING), 1)
+    inputs, spreads = driving.drives.inputs, _UNLABELLED
+    if np.array_equal(start.spreads, _ANOTHER_CAR):
+        spreads = np.array([_OF_UNKNOWN_CAR.get(n, term.unlabelled) for n, term in TERMS.items()])
     start = Tuning(
         start.parameters | _default_noises(inputs) | _handling(driving.drives), start.weights
     )
@@ -188,57 +221,5 @@ def fit_unlabelled(driving: Driving, start: Tuning) -> Tuning:
     for _ in range(2):  # The term ay_scale leaves v itself unscaled, so it moves into the gain.
         scale = driving.reweighted(start, spreads).weights[_AY_SCALE]
         start = start.changed(ay_gain=start.parameters["ay_gain"] / (1 - np.clip(scale, -0.5, 0.5)))
-    rows, first = len(driving.drives), driving.reweighted(start, spreads)
-    best = _with_best_noises(first, lambda t: driving.misfit(t) / rows, _NOISE_PRIOR / rows)
-    # Under the least noises, the weights would fit quick errors and spoil the slow ones.
-    floors = {name: _NOISE_FLOOR * start.parameters[name] for name in _NOISES}
-    floors["error_scale"] = _ERROR_FLOOR
-    cautious = start.changed(**{n: max(best.parameters[n], least) for n, least in floors.items()})
-    return replace(driving.reweighted(cautious, spreads), parameters=best.parameters)
-
-
-def fit_labelled(driving: Driving, start: Tuning) -> tuple[Tuning, Floats]:
-    """Move from `start` as far as cross-validation bears out. Also gives its errors."""
-    labels, known = driving.labels, np.isfinite(driving.labels)
-    fold = (np.cumsum(known) - 1) * _FOLDS // known.sum()
-
-    def fitted(tuning: Tuning, trust: float, rows: Flags) -> Tuning:
-        if not trust:
-            return tuning
-        alone = replace(
-            driving, drives=driving.drives.where(rows), predictions=driving.predictions[rows]
-        )
-        return replace(alone.reweighted(tuning, trust * _LABELLED, labels[rows]), spreads=_SAME_CAR)
-
-    def validated(tuning: Tuning, trust: float) -> Floats:
-        results = [
-            driving.estimate(fitted(tuning, trust, known & (fold != n))) for n in range(_FOLDS)
-        ]
-        return np.array(
-            [np.choose(np.maximum(fold, 0), part) for part in zip(*results, strict=True)]
-        )
-
-    def log_error(values: Floats) -> float:
-        return float(np.log(np.nanmean((values - labels) ** 2) + 1e-20))
-
-    def cost(tuning: Tuning) -> float:
-        """Small errors come first. Then the standard deviations should be in proportion to them."""
-        values, stds = driving.estimate(tuning)
-        shape = (
-            np.log(np.nanmean(np.abs(values - labels) / stds) + 1e-20) + np.log(stds[known]).mean()
-        )
-        return log_error(values) + float(shape)
-
-    start = (
-        start if start.parameters["curvature_gain"] else start.changed(**_handling(driving.drives))
-    )
-    tunings = [start]
-    weighted = fitted(start, 1.0, known)
-    noises = _with_best_noises(weighted, cost, _LABEL_PRIOR)
-    tunings.append(replace(start, parameters=noises.parameters))
-    trials = [(tuning, trust, validated(tuning, trust)) for tuning in tunings for trust in _TRUSTS]
-    tuning, trust, (values, stds) = min(trials, key=lambda trial: log_error(trial[2][0]))
-    factor = np.nanquantile(np.abs(values - labels) / stds, COVERAGE)
-    seconds = known.sum() / driving.drives.rate_hz
-    factor *= 1 + _BAND_MARGIN * _BAND_PRIOR_S / (_BAND_PRIOR_S + seconds)
-    return replace(fitted(tuning, trust, known), band_factor=float(factor)), values - labels
+    best = _with_best_noises(driving, driving.reweighted(start, spreads))
+    return driving.reweighted(replace(best, weights=start.weights), spreads)

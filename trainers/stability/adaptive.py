@@ -9,6 +9,8 @@ With the velocities u and v, the yaw rate r and an ensemble's sideslip:
 Slope, banking and the ensemble's error are first-order Gauss-Markov processes. Each of the `TERMS`
 is a known signal times an unknown weight, so the model is linear. The filter estimates changes to
 the first weights as further states: a few when it predicts, and all when it is fitted.
+
+Labels never change the filter. They add a correction to its sideslip, in the range that they cover.
 """
 
 from typing import Any
@@ -20,6 +22,7 @@ from simlog.logger.signals.fields import Floats, Ints
 from simlog.trainers.stability.corrections import (
     FORWARD,
     LATERAL,
+    LIVE_TERMS,
     MEANS,
     SLIP,
     SMOOTH_AX,
@@ -58,11 +61,11 @@ PARAMETERS = {
     "error_scale": 1.0,  # Times the ensemble's expected error.
     "error_s": 0.7,
     "white_share": 0.12,  # Of that error, times the root of a second.
-    "systematic_share": 0.06,  # Of the rear slip angle: what the kinematics cannot show.
     "rear_length": 1.4,
     "ay_gain": 1.0,
     "curvature_gain": 0.0,  # 1/m for each unit of steering
     "understeer_gradient": 0.0,  # 1/m for each m/s^2
+    "labelled_slip": 1.0,  # The rear slip angle at which half of the labels' correction is left.
 }
 """Standard deviations and correlation times for a real road and low-cost sensors, and then what is
 known of the car. Stored models fix their names and order."""
@@ -74,6 +77,8 @@ _U, _V, _ERROR, _SLOPE, _BANKING, _AX_BIAS, _AY_BIAS = range(_OWN_STATES)
 _STARTED, _GAP, _PEAK, _FIRST_MEAN = range(4)
 _LAST_SENSORS = slice(_FIRST_MEAN + MEANS, _MEMORY := _FIRST_MEAN + MEANS + SENSORS)
 SCRATCH_SIZE = 2 * TERM_COUNT + _OWN_STATES
+SIDESLIP, DEVIATION, MISFIT, WITHIN_LABELS, FIRST_TERM = range(5)
+"""The columns of the rows that `run_filter` gives."""
 
 # The ensemble's expected error is the root of the sum of the squares of these.
 _STD_WEIGHT, _UNCERTAINTY_WEIGHT, _SLIP_SHARE, _MIN_ERROR = 0.8, 0.3, 0.1, 1e-4
@@ -83,10 +88,11 @@ _LASTING_SLIDE = 0.035
 """In radians. An error of this size lasts twice as long as a small one: it is a slide."""
 _INWARD_SHARE, _SIDE_FORCE = 0.3, 2.0
 """A car slides outwards, and only under side force (m/s^2), so other errors count for less."""
-_SYSTEMATIC_LEVER, _SYSTEMATIC_OFFSET = 1.3, 0.015
-"""The same share of these, in m and rad, is an error in the IMU's place and in the zero."""
+_SYSTEMATIC_SHARE, _SYSTEMATIC_LEVER, _SYSTEMATIC_OFFSET = 0.035, 0.05, 0.001  # 1, m, rad
+"""What the kinematics cannot show: a share of the rear slip angle, the IMU's place, a zero."""
+_SLIP_DRIFT = 0.007
+"""Of the first weight, the tyres' slip, over the root of a second. They warm up and wear."""
 _DEGREES_OF_FREEDOM = 8.0
-_LABEL_NOISE = 0.001  # rad
 
 
 @traceable
@@ -179,6 +185,8 @@ def _predict(
         variance[index] = variance[index] + renewed * std**2
     for term in range(estimated):
         variance[_OWN_STATES + term] = variance[_OWN_STATES + term] + first * spreads[term] ** 2
+    if estimated == LIVE_TERMS:
+        variance[_OWN_STATES] = variance[_OWN_STATES] + step * _SLIP_DRIFT**2
 
 
 @traceable
@@ -190,6 +198,19 @@ def _expected_error(prediction: Any, slide: Any, dt: float, known: Any, state: A
     share = _SLIP_SHARE * means[SMOOTH_SLIP]
     variance = std * std + uncertainty * uncertainty + share * share + state[_PEAK]
     return np.sqrt(known.error_scale**2 * variance + _MIN_ERROR**2)
+
+
+@traceable
+def within_labels(known: Any, state: Any) -> Any:
+    """From 1 in cornering like that of the labels, to 0 in much harder cornering."""
+    ratio = state[_FIRST_MEAN + SMOOTH_SLIP] / known.labelled_slip
+    return 1 / (1 + ratio * ratio * ratio * ratio)
+
+
+@traceable
+def labelled_correction(known: Any, weights: Floats, state: Any, scratch: Any) -> Any:
+    """What labels add to the sideslip of the last `filter_step`."""
+    return within_labels(known, state) * corrected(0.0, SLIP, scratch, weights, TERM_COUNT)
 
 
 @traceable
@@ -237,8 +258,9 @@ def filter_step(
     state[_STARTED] = 1.0
     for role in range(SENSORS):
         last[role] = sensors[role]
-    slip, lever = means[SMOOTH_SLIP], _SYSTEMATIC_LEVER * sensors[YAW_RATE] / speed
-    systematic = known.systematic_share**2 * (slip * slip + lever * lever + _SYSTEMATIC_OFFSET**2)
+    slip = _SYSTEMATIC_SHARE * means[SMOOTH_SLIP]
+    lever = _SYSTEMATIC_LEVER * sensors[YAW_RATE] / speed
+    systematic = slip * slip + lever * lever + _SYSTEMATIC_OFFSET**2
     variance = np.maximum(p[_V * size + _V], 0.0) / (speed * speed) + systematic
     return np.arctan(x[_V] / speed), np.sqrt(variance), misfit
 
@@ -250,19 +272,20 @@ def run_filter(
     columns: Ints,
     dt: float,
     predictions: Floats,
-    labels: Floats,
     stride: int,
     known: Any,
     weights: Floats,
     spreads: Floats,
 ) -> tuple[Floats, Floats, Floats]:
-    """What `filter_step` gives by rows, and the last changes to the weights, with their variances.
+    """By rows, what `filter_step` gives, `within_labels`, and the terms. Then the last changes to
+    the weights, and their variances.
 
-    Every `stride`th row is a measurement, as is its label unless that is NaN. A filter that
-    estimates all weights keeps them from one drive to the next.
+    Every `stride`th row is a measurement. A filter that estimates all weights keeps them from one
+    drive to the next.
     """
     size, keeps = _OWN_STATES + len(spreads), len(spreads) == TERM_COUNT
-    out, sensors, scratch = np.empty((3, len(x))), np.empty(SENSORS), np.empty(SCRATCH_SIZE)
+    out = np.empty((len(x), FIRST_TERM + TERM_COUNT))
+    sensors, scratch = np.empty(SENSORS), np.empty(SCRATCH_SIZE)
     state = np.zeros(state_size(len(spreads)))
     estimate, p = state[_MEMORY : _MEMORY + size], state[_MEMORY + size :]
     covariance = p.reshape(size, size)
@@ -275,11 +298,9 @@ def run_filter(
             state[:] = 0
         select_sensors(x[row], columns, sensors)
         period = dt * stride if starts[row] or row % stride == 0 else 0.0
-        out[0, row], out[1, row], out[2, row] = filter_step(
+        out[row, SIDESLIP], out[row, DEVIATION], out[row, MISFIT] = filter_step(
             sensors, predictions[row], dt, period, known, weights, spreads, state, scratch
         )
-        if period and np.isfinite(labels[row]):
-            speed = max(sensors[VX], MIN_SPEED)
-            v, variance = speed * np.tan(labels[row]), (_LABEL_NOISE * speed) ** 2
-            out[2, row] += _measure(estimate, p, scratch[:size], _V, v, variance)
+        out[row, WITHIN_LABELS] = within_labels(known, state)
+        out[row, FIRST_TERM:] = scratch[:TERM_COUNT]
     return out, estimate[_OWN_STATES:].copy(), np.diag(covariance)[_OWN_STATES:].copy()

@@ -25,13 +25,15 @@ _DELAY_S = np.array([0.02, 0.02, 0.02, 0.02, 0.04, 0.05])
 _UNDERSTEER = 4e-4  # 1/m for each m/s^2: about 0.6 degrees for each g.
 _MISALIGNMENT = 0.01  # rad
 _SEGMENT_S = 20
+_SEVERITY, _KNOWN_SEVERITY = 1.5, 0.8
+"""The most times these errors. A fitted car's rows have those of its own sensors already."""
 
 
-def disturbed(drives: Drives, random: np.random.Generator) -> Drives:
+def disturbed(drives: Drives, random: np.random.Generator, sensors_known: bool) -> Drives:
     """Each segment of some seconds gets errors of its own, from almost none to a race car's."""
     segment = drives.segments(round(_SEGMENT_S * drives.rate_hz) + 1)
     count, true = segment[-1] + 1, six_sensors(drives)
-    severity = random.uniform(0, 1.5, count)
+    severity = random.uniform(0, _KNOWN_SEVERITY if sensors_known else _SEVERITY, count)
 
     def drawn(size: float) -> Floats:
         return np.asarray((size * severity * random.normal(size=count))[segment])

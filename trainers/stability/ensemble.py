@@ -183,12 +183,15 @@ def train_stage(
     return ensemble
 
 
-def train_robust(drives: Drives, settings: EstimatorSettings, seed: int) -> Ensemble:
+def train_robust(
+    drives: Drives, settings: EstimatorSettings, seed: int, sensors_known: bool = False
+) -> Ensemble:
     """An ensemble that has seen the rows as other sensors would measure them."""
     random = np.random.default_rng([seed, _ROBUST])
     drives = drives.thinned(MAX_ROWS)
     copies = min(-(-_ROBUST_ROWS // int(drives.labelled.sum())), _MAX_COPIES)
-    parts = zip(*(examples(disturbed(drives, random), random) for _ in range(copies)), strict=True)
+    copied = (disturbed(drives, random, sensors_known) for _ in range(copies))
+    parts = zip(*(examples(one, random) for one in copied), strict=True)
     features, y = (np.vstack(part) for part in parts)
     biases = offsets(drives)
     features -= biases.astype(np.float32)  # A bias has no mirror image.

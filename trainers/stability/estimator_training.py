@@ -11,19 +11,18 @@ from simlog.schemas.progress import WarningText
 from simlog.trainers.folder import Model
 from simlog.trainers.job import Training
 from simlog.trainers.mlp.fitting import COVERAGE
-from simlog.trainers.stability import adaptation, calibration, ensemble, observer
+from simlog.trainers.stability import adaptation, calibration, ensemble, few_labels, observer
 from simlog.trainers.stability.corrections import TERMS
 from simlog.trainers.stability.drives import Drives, read_drives, sideslip_index, steering_gain
 from simlog.trainers.stability.estimator import Estimator
-from simlog.trainers.stability.fallback import Fallback
+from simlog.trainers.stability.fallback import MIN_LIMIT, Fallback
 from simlog.trainers.stability.members import Ensemble, history_features
 from simlog.trainers.streaming.fitness import MIN_TRAINING_ROWS, check_enough, models_sensors
 from simlog.trainers.streaming.labelled import Flags
 
 _MONITORED_ROWS = 15_000
-_MAX_ADAPTING_ROWS, _MIN_ADAPTING_S = 40_000, 20
-_SHARE_PRIOR_S = 20.0
-"""With this much held-out driving, the precise estimate gets half of the share that it earns."""
+_MAX_ADAPTING_ROWS, MIN_ADAPTING_S = 40_000, 20
+_MAX_UNFAMILIAR = 0.5
 
 
 def parents_fallback(parent: Model | None) -> Fallback | None:
@@ -36,46 +35,54 @@ def _driving(robust: Ensemble, drives: Drives) -> adaptation.Driving:
     return adaptation.Driving(drives, predictions, drives.y[:, output].copy())
 
 
+def _knows_the_car(parent: Model, drives: Drives) -> bool:
+    """Whether it reads these very sensors, and finds most of their rows familiar."""
+    inputs = parent.manifest.inputs
+    if (inputs.channels, inputs.rate_hz) != (drives.inputs, drives.rate_hz):
+        return False
+    unfamiliar = Estimator(parent.manifest, parent.weights()).estimate(drives).unfamiliar
+    return unfamiliar is not None and unfamiliar.mean() < _MAX_UNFAMILIAR
+
+
 def _adapted(inherited: Fallback, parent: Model, drives: Drives) -> tuple[Fallback, Floats]:
-    """The parent's fallback, fitted to these rows, and its cross-validated errors, or NaN."""
+    """The parent's fallback, fitted to these rows, and its errors, or NaN."""
     robust, tuning = ensemble.converted(inherited.ensemble, parent, drives), inherited.tuning
-    robust.centre = np.where(observer.MIRROR < 0, ensemble.offsets(drives), robust.centre)
     has_labels, errors = drives.labelled.sum() >= MIN_TRAINING_ROWS, np.full(len(drives), np.nan)
-    if not (has_labels and inherited.adapted):  # That parent may have seen far more of the car.
+    if has_labels and inherited.adapted and _knows_the_car(parent, drives):
+        # That parent may have seen far more of the car, so its filter stays just as it is.
+        robust.whiten, limit = inherited.ensemble.whiten, inherited.limit
+    else:
+        limit = MIN_LIMIT
+        robust.centre = np.where(observer.MIRROR < 0, ensemble.offsets(drives), robust.centre)
         everywhere = replace(drives, y=np.zeros_like(drives.y)).thinned(_MAX_ADAPTING_ROWS)
         tuning = adaptation.fit_unlabelled(_driving(robust, everywhere), tuning)
     if has_labels:
         rows = drives.thinned(_MAX_ADAPTING_ROWS)
-        tuning, errors[drives.positions(rows)] = adaptation.fit_labelled(
+        tuning, errors[drives.positions(rows)] = few_labels.fit_correction(
             _driving(robust, rows), tuning
         )
-    return Fallback(robust, tuning, share=1.0, adapted=True), errors
+    return Fallback(robust, tuning, share=1.0, limit=limit, adapted=True), errors
 
 
-def _new_fallback(
-    training: Training, drives: Drives, sampled: Flags, motion: Floats
-) -> tuple[Fallback, Floats]:
+def _new_fallback(training: Training, drives: Drives, sampled: Flags) -> tuple[Fallback, Floats]:
     """A fallback that has not trained on the `sampled` rows, and its errors there, or NaN."""
-    robust = ensemble.train_robust(
-        drives.labelled_at(~sampled), training.settings, training.manifest.seed
-    )
+    known, seed = models_sensors(training.dataset), training.manifest.seed
+    robust = ensemble.train_robust(drives.labelled_at(~sampled), training.settings, seed, known)
     driving = _driving(robust, drives.thinned(calibration.MAX_ROWS))
-    tuning = adaptation.first_tuning(driving, motion, models_sensors(training.dataset))
+    tuning = adaptation.first_tuning(driving, known)
     rows = drives.labelled_at(sampled).thinned(calibration.MAX_ROWS)
     driving, errors = _driving(robust, rows), np.full(len(drives), np.nan)
     errors[drives.positions(rows)] = driving.estimate(tuning)[0] - driving.labels
-    return Fallback(robust, tuning), errors
+    return Fallback(robust, tuning, adapted=few_labels.evidence(drives) < 1), errors
 
 
-def _robust_share(precise: Floats, robust: Floats, rate_hz: float, adapted: bool) -> float:
-    """From both estimates' errors. An adapted filter keeps more where few rows speak against it."""
+def _robust_share(precise: Floats, robust: Floats) -> float:
+    """From both estimates' errors."""
     if not (known := np.isfinite(precise + robust)).any():
-        return float(adapted)
+        return 0.0
     # Inverse variances suit independent errors. These are correlated, so the better gets more.
     precise_misfit, robust_misfit = (np.mean(e[known] ** 2) ** 2 + 1e-40 for e in (precise, robust))
-    seconds = known.sum() / rate_hz
-    evidence = seconds / (seconds + adapted * _SHARE_PRIOR_S)
-    return float(1 - evidence * robust_misfit / (precise_misfit + robust_misfit))
+    return float(precise_misfit / (precise_misfit + robust_misfit))
 
 
 def _learn_labels(
@@ -88,7 +95,7 @@ def _learn_labels(
     motion, output = calibration.fit_motion(drives), sideslip_index(drives.outputs)
     sampled, hardest = calibration.hold_out(drives, np.random.default_rng(training.manifest.seed))
     if fallback is None and output >= 0:
-        fallback, errors = _new_fallback(training, drives, sampled, motion)
+        fallback, errors = _new_fallback(training, drives, sampled)
     if "noises" not in state:
         held_out, remaining = (
             drives.labelled_at(sampled | hardest),
@@ -106,7 +113,7 @@ def _learn_labels(
         state = {"noises": noises, "factors": factors}
         if fallback:
             both = own_errors[:, output], errors[drives.positions(rows)]
-            state["share"] = _robust_share(*both, drives.rate_hz, fallback.adapted)
+            state["share"] = 1 - few_labels.evidence(drives) * (1 - _robust_share(*both))
     final = ensemble.train_stage(training, ensemble.FINAL, drives, None, state)
     arrays = {"noises": state["noises"], "band_factors": state["factors"]}
     arrays |= {"motion": motion, "band_guards": calibration.band_guards(drives)}
@@ -122,10 +129,10 @@ def _keep_precise(parent: Model, drives: Drives) -> dict[str, Any]:
 
 
 def _check_length(training: Training, drives: Drives) -> None:
-    if (seconds := len(drives) / drives.rate_hz) < _MIN_ADAPTING_S:
+    if (seconds := len(drives) / drives.rate_hz) < MIN_ADAPTING_S:
         raise SimlogError(
             f"{training.dataset.folder}: train has {seconds:.0f} s with every input, and adapting "
-            f"without sideslip needs {_MIN_ADAPTING_S}.",
+            f"without sideslip needs {MIN_ADAPTING_S}.",
             "Record more driving, with bends in both directions.",
         )
     if count := int(drives.labelled.sum()):
@@ -166,5 +173,6 @@ def train(training: Training) -> dict[str, Any]:
         "residual_limit": fallback.limit,
         "parameters": {**fallback.tuning.parameters},
         "weights": dict(zip(TERMS, fallback.tuning.weights.tolist(), strict=True)),
+        "correction": dict(zip(TERMS, fallback.tuning.correction.tolist(), strict=True)),
     }
     return arrays | fallback.arrays()

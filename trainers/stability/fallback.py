@@ -39,10 +39,14 @@ _ROLL, _ROLL_VARIANCE, _FIRST_SENSOR = range(6, 9)
 _FILTER = _FIRST_SENSOR + SENSORS
 STATE_SIZE = _FILTER + adaptive.state_size(LIVE_TERMS)
 _DRIFT_S, _SMOOTH_S, _MEMORY_S = 10.0, 0.7, 20.0
-_UNFAMILIAR_BAND = 3.0
-"""On unfamiliar input, the band is this many of the filter's standard deviations, or more."""
+_UNFAMILIAR_BAND, _ROLL_BAND = 1.25, 3.0
+"""On unfamiliar input: times the filter's own band, and times the ensemble's expected error."""
 _MAX_LIMITS = 2.0
 """A row's residual counts as at most this many limits, so that one slide is not another car."""
+_TAKEOVER = 0.25
+"""The fallback has taken over once the residual is this share above the limit."""
+_DEEP_SLIDE = 0.1
+"""In radians. Here the residual counts half: the planar kinematics are less true in a slide."""
 _PARTING = 2.0
 """Estimates that differ by this many standard deviations halve an unadapted filter's share."""
 _ROLL_RATE_NOISE = 0.004
@@ -61,6 +65,7 @@ class Blend(NamedTuple):
     weights: Floats
     spreads: Floats
     band_factor: float
+    correction: Floats
     share: float
     limit: float
     adapted: bool
@@ -76,7 +81,7 @@ class Fallback:
     limit: float = MIN_LIMIT
     """The RMS residual, in m/s^2, from which the input counts as unfamiliar."""
     adapted: bool = False
-    """Whether `tuning` was fitted to a car's driving."""
+    """Whether the filter leads, with its own band: it was fitted to the car, or labels are few."""
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, outputs: int) -> "Fallback | None":
@@ -91,6 +96,7 @@ class Fallback:
             checked_array(own, "weights", TERM_COUNT),
             checked_array(own, "spreads", LIVE_TERMS),
             band_factor,
+            checked_array(own, "correction", TERM_COUNT),
         )
         return cls(Ensemble.from_arrays(own, outputs), tuning, share, limit, bool(adapted))
 
@@ -99,6 +105,7 @@ class Fallback:
             "parameters": np.array([*self.tuning.parameters.values()]),
             "weights": self.tuning.weights,
             "spreads": self.tuning.spreads,
+            "correction": self.tuning.correction,
             "blend": np.array([self.tuning.band_factor, self.share, self.limit, self.adapted]),
         }
         return {PREFIX + name: array for name, array in own.items()}
@@ -112,14 +119,15 @@ class Fallback:
             filters_roll,
             motion,
             *filtering,
+            tuning.correction,
             self.share,
             self.limit,
             self.adapted,
         )
 
     def limited(self, residuals: Floats) -> "Fallback":
-        """With a limit of twice what nine tenths of these familiar rows stay below."""
-        return replace(self, limit=max(MIN_LIMIT, 2 * float(np.quantile(residuals, 0.9))))
+        """With a limit of at least twice what nine tenths of these familiar rows stay below."""
+        return replace(self, limit=max(self.limit, 2 * float(np.quantile(residuals, 0.9))))
 
 
 @traceable
@@ -134,6 +142,7 @@ def _residual(sensors: Any, sideslip: Any, dt: float, blend: Blend, state: Any) 
     residual = residual - follow(state, _DRIFT, residual, dt, _DRIFT_S, least)
     residual = follow(state, _SMOOTH, residual, dt, _SMOOTH_S, 0.0)
     residual = follow(state, _SMOOTHER, residual, dt, _SMOOTH_S, 0.0)
+    residual = residual / (1 + sideslip * sideslip / _DEEP_SLIDE**2)
     residual = np.minimum(abs(residual), _MAX_LIMITS * blend.limit)
     state[_ROW_COUNT], state[_LAST_V] = state[_ROW_COUNT] + 1, v
     for role in range(SENSORS):
@@ -168,36 +177,34 @@ def blend_row(
     bands: Any,
 ) -> Any:
     """Move the precise `values` and `bands` towards the robust ones. Returns the RMS residual."""
-    index, tuning = blend.sideslip_index, (blend.known, blend.weights, blend.spreads)
+    index, known, filter_state = blend.sideslip_index, blend.known, state[_FILTER:]
+    prediction, weights, spreads = predictions[index], blend.weights, blend.spreads
     sideslip, std, _ = adaptive.filter_step(
-        sensors,
-        predictions[index],
-        dt,
-        dt,
-        tuning[0],
-        tuning[1],
-        tuning[2],
-        state[_FILTER:],
-        scratch,
+        sensors, prediction, dt, dt, known, weights, spreads, filter_state, scratch
     )
-    share, gap = blend.share + 0 * std, sideslip - values[index]
     if blend.adapted:
+        sideslip = sideslip + adaptive.labelled_correction(
+            known, blend.correction, filter_state, scratch
+        )
+    gap = sideslip - values[index]
+    if blend.adapted:  # The precise estimate has learnt only the driving that had labels.
+        share = 1 - (1 - blend.share) * adaptive.within_labels(known, filter_state)
         bands[index] = bands[index] + share * (blend.band_factor * std - bands[index])
-    else:  # On the car of train, the two part in a deep slide, where the precise one is right.
-        share = share / (1 + gap * gap / (_PARTING * _PARTING * std * std))
+    else:  # The two part in a deep slide. On clean sensors and roads, the precise is right.
+        parting = gap / (_PARTING * std) * MIN_LIMIT / blend.limit
+        share = blend.share / (1 + parting * parting)
     values[index] = values[index] + share * gap
     if blend.filters_roll:
         values[1 - index] = _filtered_roll(sensors, values[1 - index], bands[1 - index], dt, state)
     residual = _residual(sensors, values[index], dt, blend, state)
-    squared = residual * residual / blend.limit**2
-    weight = 1 - 1 / (1 + squared * squared * squared * squared)
+    weight = clip((residual / blend.limit - 1) / _TAKEOVER, 0.0, 1.0)
     for output in range(len(values)):
         prediction = predictions[output]
         if output == index:
-            robust, band = sideslip, max(_UNFAMILIAR_BAND, 1.5 * blend.band_factor) * std
+            robust, band = sideslip, _UNFAMILIAR_BAND * blend.band_factor * std
         else:
             robust, spread = prediction[MEAN], prediction[STD] + prediction[UNCERTAINTY]
-            band = _ROLL_DOUBT * abs(robust) + _UNFAMILIAR_BAND * np.minimum(
+            band = _ROLL_DOUBT * abs(robust) + _ROLL_BAND * np.minimum(
                 spread, abs(robust) + prediction[STD]
             )
         gap = robust - values[output]

@@ -24,6 +24,7 @@ from simlog.schemas.progress import Notify, Progress, WarningText, quiet
 from simlog.schemas.userfiles import read_toml
 from simlog.trainers.folder import Model
 from simlog.trainers.stability.drives import NEEDED, ROLE_OF, ROLES, choose_channels
+from simlog.trainers.stability.estimator_training import MIN_ADAPTING_S
 from simlog.trainers.streaming.fitness import MIN_TRAINING_ROWS
 from simlog.trainers.training import train
 from simlog.trainers.transfer import plans
@@ -82,7 +83,8 @@ def sim_to_real(
     space, opened = Workspace(Path(out), force, notify), chosen_runs(runs, logs, where, notify)
     folder = space.folder
     facts: dict[str, Any] = {"wheelbase": wheelbase, "mass": mass, "front_weight": front_weight}
-    fit = fit_car(opened, **facts, progress=progress, notify=notify)
+    # Up to its last step, the result is then the same with labels as without.
+    fit = fit_car(opened, **facts, sideslip=False, progress=progress, notify=notify)
     by_id = {run.id: run for run in opened if run.id in fit.runs}
     inputs = _inputs(list(by_id.values()), fit.steering)
     inputs = [name for name in inputs if not all(name in w.driving.faults for w in fit.windows)]
@@ -118,6 +120,12 @@ def sim_to_real(
     space.write("car-report.html", fit.report().decode())
     real, labelled, labelled_rows = real_dataset("real", inputs, list(by_id)), None, 0
     choose_channels(real, None, adapts=True)  # An edited recipe may lack one.
+    if (driving_s := real.manifest.splits["train"].rows / real.manifest.rate_hz) < MIN_ADAPTING_S:
+        raise SimlogError(
+            f"the runs hold {driving_s:.0f} s of driving with every sensor, and an estimator "
+            f"needs {MIN_ADAPTING_S}.",
+            "Give some minutes, with bends in both directions at several speeds.",
+        )
     if with_labels := [run.id for run in by_id.values() if "sideslip" in _offered(run)]:
         try:
             labelled = real_dataset("labelled", [*inputs, "sideslip"], with_labels)
@@ -138,7 +146,6 @@ def sim_to_real(
     if labelled:
         model = trained("unlabelled-model", real, model)
     model = trained("model", labelled or real, model)
-    driving_s = real.manifest.splits["train"].rows / real.manifest.rate_hz
     return Transfer(model, fit, sweep, driving_s, labelled_rows / real.manifest.rate_hz)
 
 

@@ -13,11 +13,13 @@ from simlog.logger.runs.run import Run
 from simlog.scenarios.identification.result import CarFit
 from simlog.schemas.car import KPH_PER_MPS, MAX_MU, Car
 
-_LAPS, _SLOW_BENDS, _TESTS, _REPLAYS, _CARS_A_REPLAY = 16, 16, 8, 32, 4
+_LAPS, _SLOW_BENDS, _TESTS, _WINDOWS, _REPLAYS = 12, 16, 8, 32, 256
 _SLOW_KPH = 22  # With a wheelbase of 1 m. It grows with the root of that.
 _REPLAY_S = 15
 _LEAST_MU, _MORE_MU, _MORE_SPEED = 0.25, 1.2, 1.15
 _MAX_ROAD_DEG = 5.0
+_MAX_ROUGHNESS = 16  # ISO 8608's class A. The fitted sensors' noise has the rest of the vibration.
+_REPLAY_MU = 0.88, 1.15  # Times the run's own.
 
 
 def _range(low: float, high: float) -> str:
@@ -49,6 +51,7 @@ car_seed = {seeds}    # Each cell draws a car from the file's [uncertainty].
 road.seed = {seeds}
 road.bank_sd_deg = {_range(0, max(bank, 0.1))}
 road.slope_sd_deg = {_range(0, max(slope, 0.1))}
+road.roughness = {_range(1, _MAX_ROUGHNESS)}
 
 # Laps from ice to dry asphalt, with and without slides.
 [[cases]]
@@ -75,9 +78,9 @@ mu = {mu}
 speed_kph = {_range(0.25 * fastest, 0.8 * fastest)}
 {_sample(_TESTS, seed, "maneuver")}
 """
-    replays = []
-    for number, (run_id, episode, from_s, to_s) in enumerate(_hardest_windows(real, runs, speed)):
-        own = fit.runs[run_id].mu.value
+    replays, windows = [], list(_hardest_windows(real, runs, speed))
+    for number, (run_id, episode, from_s, to_s) in enumerate(windows):
+        own = (min(factor * fit.runs[run_id].mu.value, MAX_MU) for factor in _REPLAY_MU)
         replays.append(f"""
 [[cases]]
 maneuver = "replay"
@@ -85,9 +88,9 @@ log = {json.dumps(_relative(runs[run_id].folder, folder), ensure_ascii=False)}
 episode = {episode}
 from_s = {from_s:.2f}
 to_s = {to_s:.2f}
-mu = {_range(0.8 * own, min(_MORE_MU * own, MAX_MU))}
+mu = {_range(*own)}
 steer_scale = {_range(0.8, 1.2)}
-{_sample(_CARS_A_REPLAY, seed * _REPLAYS + number)}
+{_sample(_REPLAYS // len(windows), seed * _WINDOWS + number)}
 """)
     return (
         head
@@ -127,7 +130,7 @@ def _hardest_windows(
         )
         .filter(pl.col("rows") > length // 3)
         .sort("cornering", descending=True, maintain_order=True)
-        .head(_REPLAYS)
+        .head(_WINDOWS)
         .sort("stretch", "part")
     )
     for run_id, episode, first, last in windows["run_id", "episode", "first", "last"].iter_rows():
