@@ -50,6 +50,19 @@ def test_on_another_car_the_estimator_says_so_and_beats_the_paper_with_an_honest
     assert "unlike the model's training" in str(said)
 
 
+def test_another_car_stays_unfamiliar_through_a_long_steady_turn(models):
+    predictor, t = load_predictor(models("estimator")), np.arange(0, 120, 0.05)
+    car = simlog.changed_car(simlog.load_car("race"), {"sensors.ay.noise": 0.1})
+    speed = np.full(len(t), 25.0)
+    log = simlog.simulate_log(car, t, car.steering_for(9 * np.clip(t / 3 - 1, 0, 1), speed), speed)
+    x = np.column_stack([log.get(f"sensor_{name}", log[name]) for name in predictor.inputs])
+    state = np.zeros(predictor.state_size)
+    values, bands, unfamiliar = predictor.advance(x.astype(float), t == 0, state)
+    errors = np.abs(values[:, -1] - log["sideslip"])[t > 20]
+    assert unfamiliar[t > 20].all() and (errors < bands[t > 20, -1]).all()
+    assert np.degrees(errors.max()) < 1.5
+
+
 def test_live_and_in_onnx_the_same_rows_are_unfamiliar(models, suv, tmp_path):
     predictor = load_predictor(model := models("estimator"))
     drives = read_drives(suv.rest, "test", predictor.inputs, [])

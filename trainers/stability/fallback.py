@@ -35,7 +35,7 @@ MIN_LIMIT = 0.05
 """In m/s^2. An RMS residual below this is familiar to any model."""
 
 _ROW_COUNT, _LAST_V, _DRIFT, _SMOOTH, _SMOOTHER, _MEAN_SQUARE = range(6)
-_ROLL, _ROLL_VARIANCE, _FIRST_SENSOR = range(6, 9)
+_TURNING, _ROLL, _ROLL_VARIANCE, _FIRST_SENSOR = range(6, 10)
 _FILTER = _FIRST_SENSOR + SENSORS
 STATE_SIZE = _FILTER + adaptive.state_size(LIVE_TERMS)
 _DRIFT_S, _SMOOTH_S, _MEMORY_S = 10.0, 0.7, 20.0
@@ -47,6 +47,8 @@ _TAKEOVER = 0.25
 """The fallback has taken over once the residual is this share above the limit."""
 _DEEP_SLIDE = 0.1
 """In radians. Here the residual counts half: the planar kinematics are less true in a slide."""
+_STEADY = 0.3
+"""In m/s^2. Cornering that changes by less shows nothing of the car, so it clears no suspicion."""
 _PARTING = 2.0
 """Estimates that differ by this many standard deviations halve an unadapted filter's share."""
 _ROLL_RATE_NOISE = 0.004
@@ -131,6 +133,11 @@ class Fallback:
 
 
 @traceable
+def _takeover(residual: Any, blend: Blend) -> Any:
+    return clip((residual / blend.limit - 1) / _TAKEOVER, 0.0, 1.0)
+
+
+@traceable
 def _residual(sensors: Any, sideslip: Any, dt: float, blend: Blend, state: Any) -> Any:
     """The recent RMS of dv/dt - ay + r u for an estimate, without the sensors' noise and bias."""
     last, started = state[_FIRST_SENSOR:_FILTER], np.minimum(state[_ROW_COUNT], 1.0)
@@ -147,7 +154,12 @@ def _residual(sensors: Any, sideslip: Any, dt: float, blend: Blend, state: Any) 
     state[_ROW_COUNT], state[_LAST_V] = state[_ROW_COUNT] + 1, v
     for role in range(SENSORS):
         last[role] = sensors[role]
-    return np.sqrt(follow(state, _MEAN_SQUARE, residual * residual, dt, _MEMORY_S, least))
+    change = (turning - follow(state, _TURNING, turning, dt, _SMOOTH_S, least)) / _STEADY
+    before, steady = state[_MEAN_SQUARE], 1 / (1 + change * change * change * change)
+    now = follow(state, _MEAN_SQUARE, residual * residual, dt, _MEMORY_S, least)
+    held = steady * _takeover(np.sqrt(before), blend)
+    state[_MEAN_SQUARE] = now + held * np.maximum(before - now, 0.0)
+    return np.sqrt(state[_MEAN_SQUARE])
 
 
 @traceable
@@ -197,7 +209,7 @@ def blend_row(
     if blend.filters_roll:
         values[1 - index] = _filtered_roll(sensors, values[1 - index], bands[1 - index], dt, state)
     residual = _residual(sensors, values[index], dt, blend, state)
-    weight = clip((residual / blend.limit - 1) / _TAKEOVER, 0.0, 1.0)
+    weight = _takeover(residual, blend)
     for output in range(len(values)):
         prediction = predictions[output]
         if output == index:
