@@ -88,8 +88,10 @@ _LASTING_SLIDE = 0.035
 """In radians. An error of this size lasts twice as long as a small one: it is a slide."""
 _INWARD_SHARE, _SIDE_FORCE = 0.3, 2.0
 """A car slides outwards, and only under side force (m/s^2), so other errors count for less."""
-_SYSTEMATIC_SHARE, _SYSTEMATIC_LEVER, _SYSTEMATIC_OFFSET = 0.035, 0.05, 0.001  # 1, m, rad
-"""What the kinematics cannot show: a share of the rear slip angle, the IMU's place, a zero."""
+_SYSTEMATIC_SHARE, _SYSTEMATIC_LEVER, _SYSTEMATIC_GAP = 0.02, 0.05, 0.3
+"""Errors that the filter does not model: of the rear slip angle, in the IMU's place (m), and of the
+gap between the ensemble and the kinematics."""
+_ZERO_ERROR, _ZERO_BY_BANKING = 0.0004, 0.004  # rad, and rad for each m/s^2
 _SLIP_DRIFT = 0.007
 """Of the first weight, the tyres' slip, over the root of a second. They warm up and wear."""
 _DEGREES_OF_FREEDOM = 8.0
@@ -260,7 +262,8 @@ def filter_step(
         last[role] = sensors[role]
     slip = _SYSTEMATIC_SHARE * means[SMOOTH_SLIP]
     lever = _SYSTEMATIC_LEVER * sensors[YAW_RATE] / speed
-    systematic = slip * slip + lever * lever + _SYSTEMATIC_OFFSET**2
+    gap, zero = _SYSTEMATIC_GAP * state[_GAP], _ZERO_BY_BANKING * known.banking
+    systematic = slip * slip + lever * lever + gap * gap + zero * zero + _ZERO_ERROR**2
     variance = np.maximum(p[_V * size + _V], 0.0) / (speed * speed) + systematic
     return np.arctan(x[_V] / speed), np.sqrt(variance), misfit
 

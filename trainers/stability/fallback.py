@@ -39,7 +39,7 @@ _TURNING, _ROLL, _ROLL_VARIANCE, _FIRST_SENSOR = range(6, 10)
 _FILTER = _FIRST_SENSOR + SENSORS
 STATE_SIZE = _FILTER + adaptive.state_size(LIVE_TERMS)
 _DRIFT_S, _SMOOTH_S, _MEMORY_S = 10.0, 0.7, 20.0
-_UNFAMILIAR_BAND, _ROLL_BAND = 1.25, 3.0
+_UNFAMILIAR_BAND, _ROLL_BAND = 1.15, 3.0
 """On unfamiliar input: times the filter's own band, and times the ensemble's expected error."""
 _MAX_LIMITS = 2.0
 """A row's residual counts as at most this many limits, so that one slide is not another car."""
