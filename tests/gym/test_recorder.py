@@ -141,6 +141,14 @@ def test_actions_that_a_wrapper_rescales_give_no_controls(logs):
     assert "A wrapper changes the actions" in env.run.manifest.notes[0]
 
 
+def test_a_picture_that_a_wrapper_changes_is_another_view(logs):
+    gray = gymnasium.wrappers.GrayscaleObservation(gymnasium.make("CarRacing-v3"), keep_dim=True)
+    with simlog.GymRecorder(gray, logs) as env:
+        observation, _ = env.reset(seed=0)
+    assert env.run.tags["view"] == "car-racing-wrapped"
+    assert np.array_equal(pixels(env.run, "frames.observation")[0], observation[..., 0])
+
+
 def test_an_error_in_the_loop_leaves_a_truncated_run_and_an_unused_wrapper_none(logs):
     simlog.GymRecorder(Counter(), logs).close()
     assert not logs.exists()

@@ -36,6 +36,7 @@ class Interface:
             controls, self.teacher = {}, None
             self.notes.append("A wrapper changes the actions, so they give no channels.")
         if env.observation_space != env.unwrapped.observation_space:
+            self.view += "-wrapped"  # Its picture may be cropped, or gray.
             self.channels = {
                 name: channel
                 for name, channel in entry.channels.items()

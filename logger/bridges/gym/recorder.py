@@ -27,6 +27,8 @@ from simlog.logger.runs.run import Run
 from simlog.schemas.mapping import MappingLike
 from simlog.schemas.run import Status
 
+_MAX_LISTED = 10_000  # Episodes in a run's details, which every listing of the logs reads.
+
 
 class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Records an environment as one run, with an episode for each reset, until `close`.
@@ -147,7 +149,7 @@ class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             if self._recorder:
                 if not self._recorder.failed:
                     self._store_row()
-                self._source.details = self.details | {"episodes": self.episodes}
+                self._source.details = self.details | {"episodes": self.episodes[:_MAX_LISTED]}
                 self._recorder.stop(status)
         finally:
             self._closed = True
