@@ -15,7 +15,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from simlog.logger.importers.codes import code_columns, find_codes, store_labels
-from simlog.logger.importers.mdf_conversions import is_arithmetic, physical
+from simlog.logger.importers.mdf_conversions import physical
+from simlog.logger.importers.mdf_formulas import take_over_formulas
 from simlog.logger.importers.protocol import (
     DbcFile,
     FileImporter,
@@ -75,7 +76,7 @@ class MdfImporter(FileImporter):
             # Each batch is then one fragment. In joining several, asammdf drops invalidation
             # bits, cuts text, and leaves uninitialised memory in place of a damaged block.
             mdf.configure(read_fragment_size=sys.maxsize)
-            _drop_unsafe_formulas(mdf, staged.manifest)
+            _prepare_formulas(mdf, staged.manifest)
             group_names = [_group_name(group, index) for index, group in enumerate(mdf.groups)]
             frame_groups = {}
             for index, stream in enumerate(unique_names(group_names)):
@@ -98,12 +99,12 @@ class MdfImporter(FileImporter):
         recognise(staged, columns, context.mapping)
 
 
-def _drop_unsafe_formulas(mdf: Any, manifest: RunManifest) -> None:
+def _prepare_formulas(mdf: Any, manifest: RunManifest) -> None:
     for number, group in enumerate(mdf.groups):
         for index, channel in enumerate(group.channels):
-            if is_arithmetic(channel.conversion):
+            if take_over_formulas(channel.conversion):
                 continue
-            problem = f"The formula of {channel.name} is not plain arithmetic"
+            problem = f"simlog cannot evaluate the formula of {channel.name}"
             if index == mdf.masters_db.get(number):
                 raise SimlogError(f"{problem}.", "Export the file again, with physical values.")
             channel.name, channel.unit, channel.conversion = f"{channel.name}.raw", "", None

@@ -191,10 +191,38 @@ def test_a_range_of_integers_includes_both_ends(save, logs, kind, repeats):
 
 
 @pytest.mark.parametrize("version", ["3.30", "4.10"])
-def test_a_formula_is_never_run_as_python(save, logs, version):
-    python = signal(unit="m", conversion={"formula": "X + len('abc')"})
+def test_a_formula_neither_overflows_nor_runs_for_ever(save, logs, version):
+    expected = {
+        "X * 100000": 6e9,
+        "pow(X, 2) / X1": 60000,
+        "((X >> 4) & 0xF) << 40": 6 * 2**40,
+        "(X > 5) * -asin(1)": -np.pi / 2,
+        "5": 5,
+        "9**9**9": np.inf,
+    }
+    raw = np.array([60000, 1], "u2")
+    signals = [signal(raw, text, conversion={"formula": text}) for text in expected]
+    row = imported(save(*signals, version=version), logs).stream("group0").row(0)
+    assert row[1:] == pytest.approx(tuple(expected.values()))
+
+
+@pytest.mark.parametrize("repeats", [1, 200])
+def test_the_formula_of_a_master_or_in_a_table_does_not_overflow_either(save, logs, repeats):
+    def edit(channels):
+        formula = {"formula": "X + 1 / 9**9**9 + 7"}
+        channels[0].conversion = asammdf.blocks.conversion_utils.from_dict(formula)
+
+    table = {"val_0": 1, "text_0": b"off", "default_addr": {"formula": "X * X"}}
+    path = save(signal(np.array([60000, 2] * repeats, "u2"), conversion=table), edit=edit)
+    assert imported(path, logs).stream("group0").row(0)[:2] == (7 * 10**9, 3.6e9)
+
+
+@pytest.mark.parametrize("version", ["3.30", "4.10"])
+@pytest.mark.parametrize("formula", ["X + len('abc')", "X^2", "X > 5 && X < 9", "sqrt(X, X)"])
+def test_a_formula_is_never_run_as_python_or_guessed_at(save, logs, version, formula):
+    python = signal(unit="m", conversion={"formula": formula})
     arithmetic = signal(name="b", conversion={"formula": "sqrt(X) * 1.5e+1"})
     run = imported(save(python, arithmetic, version=version), logs)
     assert run.stream("group0").row(4, named=True).items() >= {"a.raw": 4, "b": 30}.items()
     assert not run.manifest.streams["group0"].units
-    assert "not plain arithmetic" in " ".join(run.manifest.notes)
+    assert "cannot evaluate the formula of a" in " ".join(run.manifest.notes)
