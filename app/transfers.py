@@ -38,6 +38,8 @@ def push(
     source, remote = Path(folder), open_remote(url)
     if not source.is_dir():
         raise SimlogError(f"{source}: no such folder.", "Name a dataset, a model or some runs.")
+    if remote.is_local and Path(remote.path).resolve().is_relative_to(source.resolve()):
+        raise UsageError(f"{remote} is inside {source}.", "Name a place outside it.")
     kind = kind_of(source)
     if kind == "dataset" or kind == "model":
         _refuse_where(where, kind)
@@ -59,7 +61,7 @@ def push(
         run.reader.verify(pages=True)
         return upload(run.folder, "run", remote / run_id, force) or None
 
-    return _runs(send, list(by_id), "Pushing", progress)
+    return _runs(send, list(by_id), remote, "Pushing", progress)
 
 
 def pull(
@@ -96,7 +98,7 @@ def pull(
             raise SimlogError(f"{place} holds a {listed.kind}.", "Pull it by that URL.")
         return download(place, listed, run_folder(out, run_id), force)
 
-    return _runs(receive, list(by_id), "Pulling", progress)
+    return _runs(receive, list(by_id), remote, "Pulling", progress)
 
 
 def _refuse_where(where: Where, kind: Kind) -> None:
@@ -119,7 +121,7 @@ def _with_tags(places: list[Remote], where: Where) -> list[Remote]:
         read.id = place.name
         return read
 
-    headers = [read for read in each(header, places) if read]
+    headers = [read for read in each(header, places, places[0].stop) if read]
     kept = have_tags(headers, where)
     others = {run.id for run, keep in zip(headers, kept, strict=True) if not keep}
     return [place for place in places if place.name not in others]
@@ -132,7 +134,11 @@ def _one(kind: Kind, moved: int | None) -> Transfer:
 
 
 def _runs(
-    copy: Callable[[str], int | None], ids: Sequence[str], stage: str, progress: Progress
+    copy: Callable[[str], int | None],
+    ids: Sequence[str],
+    remote: Remote,
+    stage: str,
+    progress: Progress,
 ) -> Transfer:
     """One run's fault does not stop the others. A fault of the storage or the disk does."""
 
@@ -145,7 +151,8 @@ def _runs(
             return error
 
     result = Transfer("run")
-    for done, (run_id, outcome) in enumerate(zip(ids, each(attempt, ids), strict=True), 1):
+    outcomes = each(attempt, ids, remote.stop, lambda done: progress(stage, done, len(ids)))
+    for run_id, outcome in zip(ids, outcomes, strict=True):
         if isinstance(outcome, SimlogError):
             result.failed[run_id] = str(outcome)
         elif outcome is None:
@@ -153,5 +160,4 @@ def _runs(
         else:
             result.copied.append(run_id)
             result.bytes += outcome
-        progress(stage, done, len(ids))
     return result

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shutil
+from itertools import accumulate
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors, sync_tree
@@ -11,6 +12,7 @@ from simlog.logger.fs.locks import name_lock, scratch_folder, try_lock
 from simlog.logger.fs.outputs import refuse_foreign_folder
 from simlog.logger.fs.swap import finish_swap, swap
 from simlog.logger.remote.files import (
+    OWN_FILES,
     checksum,
     each,
     file_blocks,
@@ -20,15 +22,11 @@ from simlog.logger.remote.files import (
     refuse_conflict,
 )
 from simlog.logger.remote.place import Remote, open_remote
-from simlog.logger.store.manifests import LOCK, RUN_FILES
-from simlog.schemas.dataset import DATASET_FILES
+from simlog.logger.store.manifests import LOCK
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.model import MODEL_FILES
 from simlog.schemas.progress import Progress, quiet
 from simlog.schemas.transfer import INDEX, FileSum, Index, Kind
 
-_OWN_FILES: dict[Kind, str] = {"run": RUN_FILES, "dataset": DATASET_FILES, "model": MODEL_FILES}
-"""What goes when a folder is replaced. Any other file there is the user's, and stays."""
 _WAIT_S = 3600  # Several trainings that start together share one download.
 
 
@@ -54,7 +52,7 @@ def download(
         with name_lock(target, _WAIT_S) as free:
             if not free:
                 raise SimlogError(f"{out}: another process is writing there.", "Wait for it.")
-            finish_swap(target, _OWN_FILES[index.kind])
+            finish_swap(target, OWN_FILES[index.kind])
             if kind_of(target) != index.kind:
                 refuse_foreign_folder(out, index.kind)
             local = index_of(target, index.kind).files
@@ -65,7 +63,7 @@ def download(
             _refuse_in_use(out)
             replaced = [
                 *map(re.escape, index.files),
-                *([_OWN_FILES[index.kind]] if conflict else []),
+                *([OWN_FILES[index.kind]] if conflict else []),
             ]
             return _replace(remote, index, target, local, "|".join(replaced), progress)
 
@@ -93,15 +91,12 @@ def _replace(
     have = {file.sha256: target / name for name, file in local.items()}
     lacking = {file.sha256: name for name, file in index.files.items() if file.sha256 not in have}
     names = list(lacking.values())
-    sizes = [index.files[name].size for name in names]
+    ends = list(accumulate(index.files[name].size for name in names))
 
     def fetch(name: str) -> int:
         return _fetch(remote / name, index.files[name], arrived / index.files[name].sha256)
 
-    received, done, total = 0, 0, sum(sizes)
-    for size, count in zip(sizes, each(fetch, names), strict=True):
-        received, done = received + count, done + size
-        progress("Pulling", done, total)
+    received = each(fetch, names, remote.stop, lambda n: progress("Pulling", ends[n - 1], ends[-1]))
     with scratch_folder(target.parent) as built:
         linked = set()
         for name, file in index.files.items():
@@ -114,7 +109,7 @@ def _replace(
         sync_tree(built)
         swap(built, target, replaced)
     shutil.rmtree(arrived)
-    return received
+    return sum(received)
 
 
 def _place(source: Path, target: Path, link: bool) -> None:

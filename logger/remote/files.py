@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,11 +10,16 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from simlog.logger.store.manifests import RUN_FILES
+from simlog.schemas.dataset import DATASET_FILES
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.model import MODEL_FILES
 from simlog.schemas.transfer import INDEX, FileSum, Index, Kind
 from simlog.schemas.userfiles import describe_invalid
 
 MANIFESTS: dict[Kind, str] = {"run": "run.json", "dataset": "dataset.json", "model": "model.json"}
+OWN_FILES: dict[Kind, str] = {"run": RUN_FILES, "dataset": DATASET_FILES, "model": MODEL_FILES}
+"""What goes when a copy is replaced. Any other file there is the user's, and stays."""
 _THREADS = 8
 
 Item = TypeVar("Item")
@@ -65,10 +71,25 @@ def refuse_conflict(place: object, name: str | None, force: bool) -> None:
         )
 
 
-def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Results in order. A request mostly waits, so there are more threads than cores."""
+def each(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    stop: threading.Event,
+    report: Callable[[int], None] = lambda _: None,
+) -> list[Result]:
+    """Results in order. A request mostly waits, so there are more threads than cores.
+
+    `report` gets the count of those that are done. Ctrl+C sets `stop`, for the threads to end.
+    """
+    results = []
     pool = ThreadPoolExecutor(_THREADS, "simlog-transfer")
     try:
-        yield from pool.map(work, items)
+        for result in pool.map(work, items):
+            results.append(result)
+            report(len(results))
+    except KeyboardInterrupt:
+        stop.set()
+        raise
     finally:
         pool.shutdown(cancel_futures=True)
+    return results

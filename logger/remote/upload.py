@@ -1,8 +1,17 @@
 """Copying one folder to object storage, which has no rename: its index says when it is whole."""
 
+import re
+from itertools import accumulate
 from pathlib import Path
 
-from simlog.logger.remote.files import checksum, each, first_conflict, index_of, refuse_conflict
+from simlog.logger.remote.files import (
+    OWN_FILES,
+    checksum,
+    each,
+    first_conflict,
+    index_of,
+    refuse_conflict,
+)
 from simlog.logger.remote.place import Remote
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.progress import Progress, quiet
@@ -26,7 +35,7 @@ def upload(
         remote.write_index(both.model_copy(update={"complete": False}))
 
     def is_there(name: str) -> bool:
-        return checksum((remote / name).blocks(new.files[name].size)) == new.files[name]
+        return checksum((remote / name).blocks(both.files[name].size)) == both.files[name]
 
     def send(name: str) -> int:
         wanted = new.files[name]
@@ -41,13 +50,16 @@ def upload(
             )
         return wanted.size
 
-    sent, done, total = 0, 0, sum(file.size for file in new.files.values())
-    for file, size in zip(new.files.values(), each(send, list(new.files)), strict=True):
-        sent, done = sent + size, done + file.size
-        progress("Pushing", done, total)
+    ends = list(accumulate(file.size for file in new.files.values()))
+    sent = each(
+        send, [*new.files], remote.stop, lambda n: progress("Pushing", ends[n - 1], ends[-1])
+    )
     if not adds_only:
-        for name in (listed.keys() - new.files.keys()) & sizes.keys():
-            (remote / name).delete()
-    if (final := both if adds_only else new) != old:
-        remote.write_index(final)
-    return sent
+        for name in listed.keys() - new.files.keys():
+            if re.fullmatch(OWN_FILES[kind], name) or not is_there(name):
+                del both.files[name]
+                if name in sizes:
+                    (remote / name).delete()
+    if both != old:
+        remote.write_index(both)
+    return sum(sent)

@@ -1,15 +1,21 @@
+import asyncio
+import errno
 import json
 import os
 import re
 import shutil
+import signal
+import socket
 import subprocess
 import sys
+import threading
 import uuid
 from pathlib import Path
 
 import fsspec
 import pyarrow as pa
 import pytest
+import s3fs
 
 import simlog
 from simlog.logger.remote import place
@@ -145,6 +151,65 @@ def test_a_broken_push_cannot_be_pulled_and_goes_on(url, dataset, tmp_path, monk
     assert simlog.push(dataset, url).bytes == sum(map(len, lacking))
     simlog.pull(url, tmp_path / "back")
     assert contents(tmp_path / "back") == contents(dataset)
+
+
+def test_a_forced_push_keeps_a_file_of_someone_elses(url, runs, logs, tmp_path):
+    (notes := runs[0].folder / "notes.txt").write_text("wet")
+    simlog.push(runs[0].folder, url)
+    notes.unlink()
+    with runs[0].edit() as manifest:
+        manifest.tags["tyres"] = "new"
+    simlog.push(runs[0].folder, url, force=True)
+    simlog.pull(url, tmp_path / "back")
+    back = simlog.open_run(runs[0].id, tmp_path / "back")
+    assert (back.folder / "notes.txt").read_text() == "wet" and back.tags["tyres"] == "new"
+
+
+@pytest.mark.parametrize("method", ["_put_file", "_cat_file"])
+def test_ctrl_c_ends_the_requests_that_hang(s3, runs, logs, tmp_path, monkeypatch, method):
+    first, outlasted = threading.Lock(), []
+    request = getattr(s3fs.S3FileSystem, method)
+
+    async def hang(self, path, *arguments, **options):
+        if path.endswith(".json"):
+            return await request(self, path, *arguments, **options)
+        if first.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGINT)
+        await asyncio.sleep(30)
+        return outlasted.append(path)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    if method == "_cat_file":
+        simlog.push(logs, s3)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(s3fs.S3FileSystem, method, hang)
+        simlog.push(logs, s3) if method == "_put_file" else simlog.pull(s3, tmp_path / "back")
+    assert not outlasted and not [t for t in threading.enumerate() if "transfer" in t.name]
+    assert not simlog.push(logs, s3).failed
+    assert len(simlog.pull(s3, tmp_path / "back").copied) == len(runs)
+
+
+def test_a_full_disk_and_a_stopped_server_are_named(s3, dataset, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(fsspec.get_filesystem_class("file"), "put_file", full)
+    with pytest.raises(StorageError, match="is full") as raised:
+        simlog.push(dataset, f"file://{tmp_path}/far")
+    assert "credentials" not in str(raised.value)
+    with socket.socket() as closed, pytest.raises(StorageError, match="does not answer"):
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+        simlog.push(dataset, s3)
+
+
+def test_a_file_url_may_be_encoded_but_not_lie_in_what_is_pushed(dataset, tmp_path):
+    simlog.push(dataset, (tmp_path / "my disk").as_uri())
+    assert (tmp_path / "my disk/dataset.json").is_file()
+    with pytest.raises(simlog.SimlogError, match="is inside"):
+        simlog.push(dataset, (dataset / "backup").as_uri())
 
 
 _KILLED_PULL = """
