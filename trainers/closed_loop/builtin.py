@@ -50,7 +50,7 @@ class _DriveLog:
         tags = clean_tags({"driver": "model", "shadow": shadow, **setup_tags}) | tags
         manifest = RunManifest(source="builtin", simulated=True, model_driven=not shadow, tags=tags)
         recording.describe(manifest, setup)
-        manifest.details["drive"] = runner.details(logs)
+        manifest.details["drive"] = self._details = runner.details(logs)
         self.run = LiveRun(logs, manifest)
         self._world, self._runner = world, runner
         self._recording = recording.LapRecorder(world, self.run)
@@ -62,6 +62,12 @@ class _DriveLog:
         self._recording.step(image, label, issued)
         if time.monotonic() - self._flushed > _FLUSH_S:
             self.flush()
+
+    def save_interventions(self) -> None:
+        """At once, so that the viewer lists them, and a drive that is killed keeps them."""
+        events = [asdict(event) for event in self._world.interventions]
+        with self.run.edit() as manifest:
+            manifest.details["drive"] = self._details | {"events": [*events]}
 
     def flush(self) -> None:
         rows, self._pending, self._flushed = self._pending, {}, time.monotonic()
@@ -120,6 +126,8 @@ def drive_builtin(
         while not (world.done or stop.is_set()) and world.time_s < duration_limit_s:
             if len(world.interventions) > interventions:
                 interventions = len(world.interventions)
+                if log:
+                    log.save_interventions()
                 if world.cannot_finish or interventions > intervention_limit:
                     notes.append(f"Given up after {interventions} interventions.")
                     break
