@@ -1,13 +1,15 @@
 """Reading a model's folder. Nothing here needs PyTorch, so a viewer may call it."""
 
 import hashlib
+import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
 from simlog.logger.fs.atomic import replacing
+from simlog.logger.fs.locks import try_lock
 from simlog.schemas.dataset import MANIFEST as DATASET_MANIFEST
 from simlog.schemas.errors import SimlogError, require_extra
 from simlog.schemas.model import MODEL_FORMAT, CurvePoint, Evaluation, ModelManifest
@@ -23,6 +25,9 @@ SEEN = "seen.arrow"
 CURVES = "curves.jsonl"
 EVALUATIONS = "evaluations"
 EVALUATION = "evaluation.json"
+LOCK = ".lock"
+"""A training holds it until it ends, however it ends."""
+_PROBING = threading.Lock()
 
 RETRAIN = "Copy the folder again, or train the model again into a new one."
 
@@ -51,6 +56,20 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({str(self.folder)!r})"
+
+    def status(self) -> Literal["training", "interrupted", "unfinished", "done"]:
+        """As it is now. `unfinished` is where the folder's permissions hide whether it trains."""
+        if self.manifest.status == "done":
+            return "done"
+        with _PROBING:  # Or one thread would take another's probe for a training.
+            try:
+                if (lock := try_lock(self.folder / LOCK)) is None:
+                    return "training"
+            except OSError:
+                return "unfinished"
+            lock.release()
+        self.manifest = Model(self.folder).manifest  # It may have finished just now.
+        return "done" if self.manifest.status == "done" else "interrupted"
 
     def digest(self) -> str:
         """A hash of the weights."""

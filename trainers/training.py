@@ -28,8 +28,6 @@ from simlog.trainers.seen import seen_runs
 from simlog.trainers.seen_copies import save_fingerprints, training_fingerprints
 from simlog.trainers.user_models import MODELS, UserClass, blaming, registered
 
-_LOCK = ".lock"
-
 
 def _identity(manifest: ModelManifest) -> dict[str, object]:
     """What makes two trainings the same, by the word for each part."""
@@ -192,9 +190,10 @@ def _claimed(
         if path.is_file():
             Model(folder)  # Another program's model.json is refused before a lock is left there.
         else:
-            refuse_foreign_folder(folder, "model", ignored=re.escape(_LOCK))
+            refuse_foreign_folder(folder, "model", ignored=re.escape(names.LOCK))
         folder.mkdir(parents=True, exist_ok=True)
-        if (lock := try_lock(folder / _LOCK)) is None:
+        # `Model.status` takes the lock for a moment.
+        if (lock := try_lock(folder / names.LOCK, wait_s=1)) is None:
             raise SimlogError(f"{folder}: another process is training there.", "Wait for it.")
         try:
             clear_abandoned(folder)
