@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 from starlette.websockets import WebSocket
 
 from simlog.viewer.browse.workspace import Workspace
-from simlog.viewer.routes import datasets, driving, grids, index, runs, training
+from simlog.viewer.routes import datasets, driving, edits, grids, index, runs, training
 from simlog.viewer.routes.requests import route
 from simlog.viewer.routes.responses import ERROR_HANDLERS
 from simlog.viewer.security import SecurityMiddleware
@@ -26,8 +26,12 @@ _API = [
     route("/moment", runs.moment),
     route("/findings", runs.findings),
     route("/frame", runs.frame),
-    route("/mark", runs.mark, "POST"),
-    route("/unmark", runs.unmark, "POST"),
+    route("/laps", runs.laps),
+    route("/comparison", runs.comparison),
+    route("/mark", edits.mark, "POST"),
+    route("/unmark", edits.unmark, "POST"),
+    route("/fix", edits.fix, "POST"),
+    route("/waive", edits.waive, "POST"),
     route("/grid", grids.grid),
     route("/dataset", datasets.describe),
     route("/spread", datasets.spread),
@@ -42,6 +46,7 @@ _API = [
 def create_application(workspace: Workspace, token: str | None) -> ASGIApp:
     # Windows takes these from a registry that is often wrong, and a browser then refuses the files.
     mimetypes.add_type("text/javascript", ".js")
+    mimetypes.add_type("text/javascript", ".mjs")
     mimetypes.add_type("text/css", ".css")
     routes = [
         Mount("/api", routes=_API),

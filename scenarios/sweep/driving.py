@@ -62,6 +62,8 @@ def run_sweep(
         for cell in cells:
             status = index.look_up(cell)
             if status.run is None or status.state in kept:
+                if status.run is None or index.has_failures:
+                    index.record_failure(status)
                 finish(status)
             else:
                 yield status

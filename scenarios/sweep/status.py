@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import xxhash
 
@@ -28,6 +28,7 @@ from simlog.schemas.run import RunHeader, RunManifest
 from simlog.schemas.tags import TagValue, tag_key
 
 FAILURES = ".failed"
+_SIMULATOR = "simulator: "
 WRITTEN = "written"
 """The entry in a manifest's details that tells whether its files have been touched."""
 _MAX_GROUPS, _SPANS = 20, 10
@@ -129,10 +130,9 @@ class CellIndex:
         self._mappings: dict[bytes, Mapping] = {}
         self.names_files = False
         """Whether a cell that was looked up has a car or another input that can be edited."""
+        self.has_failures = (logs / FAILURES).is_dir()
         self._inputs: dict[object, Versions] = {}
-        self._runs: dict[str, list[str]] = {}
-        for name in entries(logs):
-            self._runs.setdefault(_cell_id(name), []).append(name)
+        self._runs = RunsByCell(logs)
 
     def validate(self, cells: list[Cell]) -> list[Cell]:
         """Refuse a grid whose tags would not be true."""
@@ -162,19 +162,14 @@ class CellIndex:
             status, stored = self._stored(cell, name)
         if stored:
             return status
-        if (reason := failure_reason(self._failure_path(name))) is not None:
-            status.state, status.reason = "failed", reason
+        if failure := read_failure(self._failure_path(name)):
+            status.state, status.reason = "failed", failure.reason
         return status
 
     def _stored(self, cell: Cell, name: str) -> tuple[CellStatus, RunManifest | None]:
-        status = CellStatus(cell, "waiting", name)
-        if name in self._runs.get(cell.id, ()):
-            try:
-                manifest = intact_manifest(self.logs / name, self._mappings)
-                return stored_status(cell, manifest), manifest
-            except DamagedRunError as error:
-                status.reason = f"its run is damaged: {error.problem}"
-        return status, None
+        if name in self._runs.by_name.get(cell.id, ()):
+            return run_status(cell, self.logs / name, self._mappings)
+        return CellStatus(cell, "waiting", name), None
 
     def _versions(self, parameters: Parameters) -> Versions:
         """Cells that name the same things have the same inputs, which are read once."""
@@ -188,7 +183,7 @@ class CellIndex:
     def successor(self, status: CellStatus) -> RunHeader | None:
         """The run that datasets would take in the place of this cell's run, if there is one."""
         own, cell = str(status.run), status.cell.id
-        names = {own, *self._runs.get(cell, ()), *self._others.get(cell, ())}
+        names = {own, *self._runs.of(cell)}
         if len(names) == 1:
             return None
         from simlog.logger.store.reader import RunReader
@@ -201,32 +196,50 @@ class CellIndex:
                 runs.append(manifest)
         return superseded(runs).get(own)
 
-    @cached_property
-    def _others(self) -> dict[str, list[str]]:
-        """By cell, the runs whose names do not tell it: imported results, and renamed folders."""
-        found: dict[str, list[str]] = {}
-        for names in self._runs.values():
-            for name in names:
-                if not SWEPT.fullmatch(name) and not name.startswith("."):
-                    with suppress(DamagedRunError):
-                        if cell := read_header(self.logs / name).cell:
-                            found.setdefault(cell, []).append(name)
-        return found
-
     def record_failure(self, status: CellStatus, trace: str = "") -> None:
-        """Keep a failure for `status`, or forget it once the cell has its run."""
-        path = self._failure_path(str(status.run))
+        """Keep a failure for `status`, or forget it once the cell has its run.
+
+        That of a cell which cannot be laid out is kept for `Attempts` alone.
+        """
+        unplanned = self._failure_path(f"{status.cell.id}-unplanned")
+        path = unplanned if status.run is None else self._failure_path(status.run)
         with suppress(OSError):  # The sweep's own result still names the failure.
+            if status.run is not None:
+                unplanned.unlink(missing_ok=True)
             if status.state != "failed":
                 path.unlink()
                 return
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as temporary:
-                text = f"{status.reason}\n\n{status.cell.describe()}\n{trace}"
-                temporary.write_text(text, "utf-8", "replace")
+                about = f"{status.cell.describe()}\n{_SIMULATOR}{self._simulator.name}"
+                temporary.write_text(f"{status.reason}\n\n{about}\n{trace}", "utf-8", "replace")
 
     def _failure_path(self, name: str) -> Path:
         return self.logs / FAILURES / f"{name}.txt"
+
+
+class RunsByCell:
+    def __init__(self, logs: Path) -> None:
+        self._logs = logs
+        self.by_name: dict[str, list[str]] = {}
+        """By cell, the runs whose names start with its id."""
+        for name in entries(logs):
+            self.by_name.setdefault(cell_of(name), []).append(name)
+
+    def of(self, cell: str) -> set[str]:
+        return {*self.by_name.get(cell, ()), *self._others.get(cell, ())}
+
+    @cached_property
+    def _others(self) -> dict[str, list[str]]:
+        """By cell, the runs whose names do not tell it: imported results, and renamed folders."""
+        found: dict[str, list[str]] = {}
+        for names in self.by_name.values():
+            for name in names:
+                if not SWEPT.fullmatch(name) and not name.startswith("."):
+                    with suppress(DamagedRunError):
+                        if cell := read_header(self._logs / name).cell:
+                            found.setdefault(cell, []).append(name)
+        return found
 
 
 def run_id(
@@ -246,19 +259,34 @@ def versions_of(inputs: abc.Mapping[str, Input]) -> Versions:
     return {tag: given.version for tag, given in inputs.items()}
 
 
-def _cell_id(run: str) -> str:
+def cell_of(run: str) -> str:
     return run.partition("-")[0]
 
 
-def failure_files(logs: Path) -> dict[str, Path]:
-    """By cell, a file that `record_failure` has written, for whichever simulator and car."""
-    return {_cell_id(path.stem): path for path in (logs / FAILURES).glob("*.txt")}
+class Failure(NamedTuple):
+    reason: str
+    simulator: str
+    """simlog 0.1 did not store it."""
 
 
-def failure_reason(path: Path) -> str | None:
+def read_failure(path: Path) -> Failure | None:
+    """What `record_failure` has written."""
     with suppress(OSError):
-        return path.read_text("utf-8", "replace").partition("\n\n")[0]
+        reason, _, rest = path.read_text("utf-8", "replace").partition("\n\n")
+        return Failure(reason, rest.partition(f"\n{_SIMULATOR}")[2].partition("\n")[0])
     return None
+
+
+def run_status(
+    cell: Cell, folder: Path, mappings: dict[bytes, Mapping] | None = None
+) -> tuple[CellStatus, RunManifest | None]:
+    """A damaged run leaves its cell waiting, and has no manifest."""
+    try:
+        manifest = intact_manifest(folder, mappings)
+    except DamagedRunError as error:
+        reason = f"its run is damaged: {error.problem}"
+        return CellStatus(cell, "waiting", folder.name, reason), None
+    return stored_status(cell, manifest), manifest
 
 
 def stored_status(cell: Cell, manifest: RunManifest) -> CellStatus:

@@ -1,9 +1,10 @@
 """What the tests of sweeps share: a user's plugin, and watching real processes."""
 
+import json
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import psutil
 
@@ -76,6 +77,29 @@ def started(folder, module, *args):
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def dask_cluster(folder, count, threads=1):
+    """A scheduler and workers on loopback, in a folder of their own. Gives its address and them."""
+    import distributed
+
+    folder.mkdir()
+    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+
+        def dask(*args):
+            return stack.enter_context(started(folder, "dask", *args, *loopback))
+
+        card = folder / "scheduler.json"
+        processes = [dask("scheduler", "--port", 0, "--scheduler-file", card)]
+        until(lambda: card.exists() and card.read_text().endswith("}"))
+        address = json.loads(card.read_text())["address"]
+        options = ["--nthreads", threads, "--no-nanny", "--local-directory", folder]
+        processes += [dask("worker", address, *options) for _ in range(count)]
+        with distributed.Client(address) as client:
+            until(lambda: len(client.nthreads()) == count)
+        yield address, processes
 
 
 def contents(logs):

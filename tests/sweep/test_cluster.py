@@ -1,6 +1,5 @@
 """A real `dask scheduler` and real `dask worker` processes, on loopback."""
 
-import json
 import os
 import socket
 import time
@@ -15,35 +14,18 @@ from simlog.scenarios.simulators import get_simulator
 from simlog.scenarios.sweep.job import CellJob
 from simlog.scenarios.sweep.status import CellStatus
 from simlog.schemas.errors import DiskError, SimlogError
-from support.sweeps import contents, started, until
+from support.sweeps import contents, dask_cluster, started, until
 
-distributed = pytest.importorskip("distributed")
-
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+pytest.importorskip("distributed")
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    """Starts a scheduler and workers in a folder of their own. Gives its address and them."""
-    folder = tmp_path / "dask"
-    folder.mkdir()
+    """Takes the number of workers, and of threads in each."""
     with ExitStack() as stack:
-
-        def start(count, threads=1):
-            def dask(*args):
-                return stack.enter_context(started(folder, "dask", *args, *LOOPBACK))
-
-            card = folder / "scheduler.json"
-            processes = [dask("scheduler", "--port", 0, "--scheduler-file", card)]
-            until(lambda: card.exists() and card.read_text().endswith("}"))
-            address = json.loads(card.read_text())["address"]
-            options = ["--nthreads", threads, "--no-nanny", "--local-directory", folder]
-            processes += [dask("worker", address, *options) for _ in range(count)]
-            with distributed.Client(address) as client:
-                until(lambda: len(client.nthreads()) == count)
-            return address, processes
-
-        yield start
+        yield lambda *sizes, **named: stack.enter_context(
+            dask_cluster(tmp_path / "dask", *sizes, **named)
+        )
 
 
 def test_a_sweep_that_loses_a_worker_gives_the_local_runs_data(cli, cluster, toy, tmp_path, logs):

@@ -37,7 +37,7 @@ def visit(browser, serve):
     errors = []
 
     def open_page(api, view="", statuses=()):
-        page, origins = context.new_page(), (api.origin, f"blob:{api.origin}")
+        page = context.new_page()
 
         def on_console(line):
             expected = any(f"responded with a status of {n}" in line.text for n in statuses)
@@ -45,11 +45,11 @@ def visit(browser, serve):
                 errors.append(line.text)
 
         def on_request(request):
-            if not request.url.startswith(origins):
+            if not request.url.startswith(api.origin):
                 errors.append(request.url)
 
         page.on("console", on_console)
-        page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on("pageerror", lambda error: errors.append(error.stack or error.message))
         page.on("request", on_request)
         page.goto(f"{api.viewer.url}#/{view}")
         return page

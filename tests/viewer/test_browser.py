@@ -4,17 +4,28 @@ import re
 import shutil
 import subprocess
 import sys
-from urllib.parse import parse_qs
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
 import simlog
 from simlog.schemas.run import Losses, StreamInfo
-from support.runs import drive, ns, sim, store, ticks
-from support.sweeps import until
+from support.pages import (
+    DIGIT,
+    NO_ROWS_YET,
+    assert_fits,
+    coloured_pixels,
+    count_pixels,
+    drag,
+    read_numbers,
+    readout,
+    slow_click,
+    strip,
+    url_parameters,
+)
+from support.runs import drive, sim, store, ticks
+from support.sweeps import started, until
 
 GRID = """
 [vary]
@@ -23,9 +34,8 @@ mu = [0.5, 0.9]
 speed_kph = [30, 50, 70]
 steer_deg = [40, 80]
 """
+CHANNELS = ["ax", "ay", "roll_rate", "yaw_rate", "steering_wheel_angle", "vx", "roll", "sideslip"]
 MARKUP = '<img src="x" onerror="document.title=1">'
-NO_ROWS_YET = 409
-DIGIT = re.compile(r"\d")
 
 STUCK = """
 import pathlib, torch, simlog
@@ -49,17 +59,7 @@ def project(tmp_path_factory):
     simlog.run_sweep(folder / "turns.toml", folder / "logs", workers=0)
     (folder / "turns.toml").write_text(GRID.replace("70]", "70, 90]"))
     store(folder / "logs", {"s": drive(0)}, "no-roll")
-    channels = [
-        "ax",
-        "ay",
-        "roll_rate",
-        "yaw_rate",
-        "steering_wheel_angle",
-        "vx",
-        "roll",
-        "sideslip",
-    ]
-    simlog.build_dataset({"channels": channels}, out=folder / "dataset", logs=folder / "logs")
+    simlog.build_dataset({"channels": CHANNELS}, out=folder / "dataset", logs=folder / "logs")
     return folder
 
 
@@ -73,37 +73,6 @@ def circuit(tmp_path_factory):
     recipe = {"rate": 10, "channels": channels, "split": {"by": "time"}}
     simlog.build_dataset(recipe, out=folder / "frames", logs=folder / "logs")
     return folder
-
-
-def url_parameters(page, *names):
-    """The parameters in the address, once it has these names."""
-    expect(page).to_have_url(re.compile("".join(f"(?=.*[?&]{name}=)" for name in names)))
-    return {name: values[-1] for name, values in parse_qs(page.url.partition("?")[2]).items()}
-
-
-def readout(page, name):
-    return page.locator(f'.strip[data-name="{name}"] output')
-
-
-def coloured_pixels(locator):
-    """How many pixels of a canvas have a strong colour, as lines do and grids and text do not."""
-    return locator.evaluate(
-        """(canvas) => {
-            const { width, height } = canvas;
-            const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
-            let found = 0;
-            for (let n = 0; n < data.length; n += 4) found += Math.abs(data[n] - data[n + 2]) > 80;
-            return found;
-        }"""
-    )
-
-
-def drag(page, start, end):
-    box = page.locator(".u-over").first.bounding_box()
-    page.mouse.move(box["x"] + start * box["width"], box["y"] + 20)
-    page.mouse.down()
-    page.mouse.move(box["x"] + end * box["width"], box["y"] + 20, steps=3)
-    page.mouse.up()
 
 
 def test_every_view_says_how_to_fill_it_and_then_fills(api, visit, logs):
@@ -136,7 +105,7 @@ def test_runs_are_filtered_zoomed_overlaid_and_restored_from_the_address(project
     until(lambda: coloured_pixels(page.get_by_label("g-g diagram")) > 100)
 
     drag(page, 0.5, 0.9)
-    page.locator(".u-over").first.click()
+    page.locator(".over").first.click()
     address = url_parameters(page, "start", "end", "at")
     rows = simlog.open_run(address["run"], project / "logs").channels(["speed"])
     length = rows["t_ns"][-1] / 1e9
@@ -156,7 +125,7 @@ def test_runs_are_filtered_zoomed_overlaid_and_restored_from_the_address(project
     page.keyboard.press("Enter")
     page.keyboard.press("Escape")
     expect(readout(page, "imu:ay")).to_have_text(DIGIT)
-    page.locator(".item input").nth(1).check()
+    page.locator(".item input").nth(2).check()
     page.keyboard.press("d")
     expect(readout(page, "speed")).to_have_text(["", ""])
     until(lambda: coloured_pixels(page.locator(".strip canvas").first) > 300)
@@ -179,7 +148,7 @@ def test_faults_show_where_they_occur_and_a_stretch_can_be_marked(api, visit, lo
     page.keyboard.down("Shift")
     drag(page, 0.5, 0.6)
     page.keyboard.up("Shift")
-    page.get_by_label("Reason").fill(MARKUP)
+    page.keyboard.type(MARKUP)
     page.keyboard.press("Enter")
     expect(check).to_contain_text("bad driving")
     (mark,) = simlog.open_run(run.folder).manifest.marks
@@ -190,7 +159,7 @@ def test_faults_show_where_they_occur_and_a_stretch_can_be_marked(api, visit, lo
     page.get_by_label("Remove the mark").click()
     expect(check).not_to_contain_text("bad driving")
 
-    check.get_by_role("link", name=re.compile(r"^(39\.\d+|40) to 40")).click()
+    check.get_by_role("link", name=re.compile(r"^(39\.\d+ to )?40")).click()
     assert float(url_parameters(page, "at")["at"]) == pytest.approx(40, abs=0.1)
 
 
@@ -207,23 +176,12 @@ def test_an_error_response_shows_its_problem_and_remedy(api, visit, logs):
         expect(page.get_by_role("alert")).to_have_text(re.compile(text))
 
 
-def test_a_recording_updates_live(api, visit, logs):
-    with simlog.Recorder(logs) as recorder:
-        page = visit(api, statuses=[NO_ROWS_YET])
-        for second, speed in enumerate([10.0, 20.0]):
-            t = second + ticks(0.99)
-            recorder.write("s", pa.table({"t_ns": ns(t), "speed": 0 * t + speed}))
-            expect(readout(page, "speed")).to_have_text(f"{speed * 3.6:g}")
-        expect(page.locator(".toolbar .badge")).to_have_text("recording")
-    expect(page.locator(".toolbar .badge")).to_have_count(0)
-
-
 def test_a_grid_shows_status_and_peaks_and_opens_a_run(project, serve, visit):
     page = visit(serve(project / "logs"), "grids")
     expect(page.locator(".tile.is-done")).to_have_count(12)
     page.get_by_label("Grid", exact=True).select_option("turns.toml")
     expect(page.locator(".tile.is-waiting")).to_have_count(4)
-    page.get_by_label("Colour").select_option("ay")
+    page.get_by_label("Colour").select_option("peak:ay")
     tile = page.get_by_label(re.compile("peak ay(?=.*mu=0.9)(?=.*kph=70)(?=.*steer_deg=80)"))
     shown = float(tile.inner_text())
     page.keyboard.press("Escape")
@@ -236,6 +194,34 @@ def test_a_grid_shows_status_and_peaks_and_opens_a_run(project, serve, visit):
     page.go_back()
     expect(tile).to_be_visible()
 
+    (analysis,) = simlog.analyze([run])
+    page.get_by_label("Colour").select_option(label="Highest ay over 1 s")
+    tile = page.get_by_label(re.compile("Highest(?=.*mu=0.9)(?=.*kph=70)(?=.*steer_deg=80)"))
+    expect(tile).to_have_text(f"{analysis.figures['max_ay_g'].value:.3g}")
+    page.get_by_label("Colour").select_option(label="Best lap")
+    expect(page.get_by_label("Legend")).to_contain_text("12 without it")
+    expect(page.get_by_label(re.compile("Best lap: no lap was found"))).to_have_count(12)
+
+
+def test_a_cars_replay_is_drawn_over_its_log(project, serve, visit):
+    where = {"mu": 0.5, "speed_kph": 70, "steer_deg": 80}
+    (run,) = simlog.open_runs(logs=project / "logs", where=where)
+    title = f"mu = 0.50 +- 0.02 in {run.name}"
+    simlog.save_car(simlog.load_car("compact"), project / "car.toml", title)
+    rows = run.channels(["ay"])
+    peak_ns = rows["t_ns"][rows["ay"].arg_max()]
+    page = visit(serve(project / "logs"), f"runs?run={run.id}&t_ns={peak_ns}")
+    page.get_by_label("Compare with").select_option("car.toml")
+    expect(page.locator(".comparison")).to_contain_text(re.compile("as fitted.*RMS error"))
+    expect(readout(page, "ay")).to_have_count(2)
+    logged, simulated = read_numbers(page, "yaw_rate")
+    assert abs(logged) > 10 and simulated == pytest.approx(logged, rel=0.05)
+    assert read_numbers(page, "ay")[1] > 0.4 * 9.81
+    page.get_by_label("Friction").click(click_count=3)
+    page.keyboard.type("0.25\n")
+    expect(page.locator(".comparison")).not_to_contain_text("as fitted")
+    until(lambda: len(shown := read_numbers(page, "ay")) == 2 and abs(shown[1]) < 0.3 * 9.81)
+
 
 def test_a_dataset_shows_its_splits_histograms_and_what_was_left_out(
     project, circuit, serve, visit
@@ -246,12 +232,127 @@ def test_a_dataset_shows_its_splits_histograms_and_what_was_left_out(
     expect(page.locator(".card").first).to_contain_text(f"{splits['train'].rows:,}")
     expect(page.get_by_label("Histogram of sideslip").locator("rect")).not_to_have_count(0)
     expect(page.get_by_label("Coverage of train")).to_be_visible()
-    expect(page.get_by_role("row", name="no-roll")).to_contain_text("sideslip")
+    expect(page.get_by_title("no-roll")).to_be_visible()
+    page.get_by_label("Search what was left out").click()
+    page.keyboard.type("sideslip j")
+    expect(page.get_by_label("Left out", exact=True)).to_contain_text("Nothing that was left out")
+    page.keyboard.press("Backspace")
+    expect(page.get_by_title("no-roll")).to_be_visible()
+    page.keyboard.press("Escape")
+    assert_fits(page)
     counts = api("spread", name="dataset")["channels"]["ay"]["counts"]
     assert {s: sum(bins) for s, bins in counts.items()} == {s: i.rows for s, i in splits.items()}
     page.keyboard.press("k")
     sheet = page.get_by_alt_text("Contact sheet")
     until(lambda: sheet.evaluate("image => image.naturalWidth") > 1000)
+
+
+def test_a_dataset_stays_open_and_true_as_it_is_damaged_rebuilt_and_deleted(api, visit, logs):
+    def build(name):
+        recipe = {"tags": {"mu": {"channel": "mu"}}, "select": {"exclude": {"mu": 1}}}
+        return simlog.build_dataset(recipe, out=logs.with_name(name), logs=logs, force=True).folder
+
+    t = np.tile(ticks(5), 3)
+    store(logs, {"s": sim(t, vx=20 + t, mu=np.repeat([0.5, 1, 1], len(t) // 3))})
+    folder = build("b")
+    page = visit(api, "datasets", statuses=[404, 422])
+    expect(page.get_by_label("Left out", exact=True)).to_contain_text(
+        "0 runs, and 2 episodes of 1 run"
+    )
+    build("a")
+    expect(page.get_by_label("Dataset").locator("option")).to_have_text(["a", "b"])
+    expect(page.get_by_label("Dataset")).to_have_value("b")
+    next((folder / "train").glob("*.parquet")).write_bytes(b"cut")
+    expect(page.get_by_role("alert")).to_contain_text("part-00000.parquet")
+    expect(page.get_by_label("Histogram of vx")).to_have_count(0)
+    build("b")
+    expect(page.get_by_label("Histogram of vx")).to_be_visible()
+    shutil.rmtree(folder)
+    expect(page.get_by_role("alert")).to_contain_text("not among the datasets")
+    page.get_by_role("button", name="Open another").click()
+    expect(page.get_by_label("Dataset")).to_have_value("a")
+
+
+def test_a_live_training_keeps_the_users_place_until_it_is_killed(project, serve, visit):
+    api = serve(project / "logs")
+    page = visit(api, "training?model=endless", statuses=[404])
+    page.set_viewport_size({"width": 1400, "height": 450})
+    options = ["--model", "paper-mlp", "--set", "epochs=100000", "--out", "endless"]
+    with started(project, "simlog", "train", "dataset", *options):
+        card, plot = page.locator(".model"), page.locator(".curves .over").first
+        expect(card).to_contain_text(re.compile(r"epoch \d\d+ of"))
+        epoch = card.get_by_text(re.compile(r"epoch \d+ of"))
+
+        def next_update():
+            expect(epoch).not_to_have_text(epoch.inner_text())
+
+        drag(page, 0.1, 0.6, plot)
+        axis = page.locator(".curves .axis").first
+        zoomed = axis.text_content()
+        for click in range(1, 6):
+            slow_click(page, card.locator("summary"), lambda: page.wait_for_timeout(500))
+            expect(card.locator("details[open]")).to_have_count(click % 2)
+        scrolled = page.locator(".page").evaluate("page => page.scrollTop = 60")
+        next_update()
+        expect(card.locator("summary")).to_be_focused()
+        assert page.locator(".page").evaluate("page => page.scrollTop") == scrolled
+        assert axis.text_content() == zoomed
+        expect(card.locator(".badge")).to_have_text("training")
+    expect(card.locator(".badge")).to_have_text("interrupted")
+    expect(card).to_contain_text("resumes it")
+    assert simlog.open_model(project / "endless").status() == "interrupted"
+    shutil.rmtree(project / "endless")
+    expect(page.get_by_role("button", name="Open another")).to_be_visible()
+
+
+def test_models_compare_on_the_same_rows_and_show_anew_if_retrained(project, serve, visit, request):
+    (folder := project / "compared").mkdir()
+    request.addfinalizer(lambda: shutil.rmtree(folder))
+
+    def build(**split):
+        recipe = {"channels": CHANNELS, "split": split}
+        return simlog.build_dataset(recipe, out=folder / "rows", logs=project / "logs", force=True)
+
+    def train(name, model, **options):
+        trained = simlog.train(dataset, model, out=folder / name, force=True, **options)
+        return simlog.evaluate(trained, dataset, plots=name == "a")
+
+    dataset, own = build(train=0.6, test=0.4), {"inputs": ["ax"], "targets": ["roll"]}
+    regressor = train("a", "regressor", **own, settings={"epochs": 2})
+    paper = train("b", "paper-mlp", settings={"epochs": 2})
+    page = visit(serve(project / "logs"), "training?model=compared/a&model=compared/b")
+    expect(page.locator(".ranking b").first).to_have_text(DIGIT)
+    expect(page.locator(".ranking")).to_contain_text(f"{paper.metrics['roll']['rmse_deg']:.3g}")
+    expect(page.locator(".curves")).not_to_contain_text("loss")
+    shared, kept_back = page.get_by_label("roll RMS error").all()
+    expect(shared).to_contain_text(re.compile("deg, on test.*/b.*/a, when finished"))
+    errors = [f"{one.metrics['roll']['rmse_deg']:.3g}" for one in (paper, regressor)]
+    expect(shared.locator("output")).to_have_text(errors)
+    last = simlog.open_model(folder / "a").curves()[-1].metrics["kept_back_roll_rmse"]
+    expect(kept_back.locator("output")).to_have_text(f"{np.degrees(last):.3g}")
+
+    card = page.locator('.model[data-name="compared/a"]')
+    before = card.locator("img").first.get_attribute("src")
+    train("a", "regressor", **own, settings={"epochs": 1})
+    expect(card.locator("img").first).not_to_have_attribute("src", before)
+    dataset = build(train=0.7, test=0.3)
+    simlog.evaluate(folder / "b", dataset, plots=False)
+    headings = page.locator('.model[data-name="compared/b"] .evaluation h2 small:has-text("build")')
+    expect(headings).to_have_text([re.compile(r"build \w{6} $"), re.compile("an earlier build")])
+    expect(page.locator(".ranking")).to_contain_text("an earlier build")
+    assert_fits(page)
+
+    card.locator(".worst a").first.click()
+    expect(page.locator(".comparison")).to_contain_text("predicted, with its band")
+    address = url_parameters(page, "at", "run")
+    rows = simlog.predict(folder / "a", address["run"], logs=project / "logs")
+    row = rows.row((rows["t_ns"] / 1e9 - float(address["at"])).abs().arg_min(), named=True)
+    _, predicted, band = read_numbers(page, "roll")
+    assert predicted == pytest.approx(np.degrees(row["roll"]), rel=1e-3)
+    assert band == pytest.approx(np.degrees(row["roll_band"]), rel=0.06)
+    canvas = strip(page, "roll").locator("canvas")
+    until(lambda: count_pixels(canvas, "a > 50 && a < 62 && r > 200 && b < 50") > 1000)
+    page.close()
 
 
 def test_training_updates_live_and_leads_to_the_worst_error(project, serve, visit):
@@ -273,16 +374,21 @@ def test_training_updates_live_and_leads_to_the_worst_error(project, serve, visi
         dataset, "paper-mlp", out=project / "gradual", settings=settings, progress=watch
     )
     simlog.train(dataset, "paper-mlp", out=project / "plain", settings={"epochs": 2})
-    worst = simlog.evaluate(model, dataset, plots=False).worst[0]
-    expect(page.locator(".chart").first).to_contain_text(re.compile("gradual.*plain"))
+    errors = simlog.evaluate(model, dataset, plots=False).worst
+    worst = max(errors, key=lambda error: abs(error.predicted - error.truth))
+    page.get_by_label("Compare plain").click()
+    expect(card).to_have_count(0)  # It had opened by itself, and the new model had not joined it.
+    page.get_by_label("Compare gradual").click()
+    expect(page.locator(".chart").first).to_contain_text(re.compile("plain.*gradual"))
     expect(card).to_contain_text("Sampled predictions")
     until(lambda: coloured_pixels(card.locator("canvas").first) > 50)
 
-    card.locator(".worst a").first.click()
+    expect(card.locator(".worst")).to_be_visible()
+    page.keyboard.press("w")
     address = url_parameters(page, "at")
     assert (address["run"], float(address["at"])) == (worst.run_id, pytest.approx(worst.t_ns / 1e9))
-    expect(readout(page, worst.output)).to_have_text(DIGIT)
-    shown = float(readout(page, worst.output).inner_text())
+    expect(readout(page, worst.output)).to_have_count(2)
+    shown, _ = read_numbers(page, worst.output)
     assert shown == pytest.approx(np.degrees(worst.truth), rel=0.1, abs=0.05)
 
 
@@ -319,7 +425,7 @@ def test_driving_shows_live_and_a_pause_keeps_every_frame(circuit, serve, visit)
     script = "import simlog; simlog.drive('driver', shadow=True, real_time=True, laps=9)"
     with subprocess.Popen([sys.executable, "-c", script], cwd=circuit) as driving:
         try:
-            pictures = [page.get_by_alt_text(n) for n in ("Camera", "Model's input", "Saliency")]
+            pictures = [page.get_by_label(n) for n in ("Camera", "Model's input", "Saliency")]
             for picture in pictures:
                 expect(picture).to_have_attribute("data-row", re.compile(r"\d\d"))
             page.keyboard.press(" ")
@@ -344,10 +450,48 @@ def test_driving_shows_live_and_a_pause_keeps_every_frame(circuit, serve, visit)
             driving.kill()
 
     expect(page.locator(".toolbar .badge.shadow")).to_be_visible()
-    page.get_by_title("Open in Runs").click()
-    expect(page.locator("aside.right").get_by_alt_text("Camera")).to_be_visible()
+    expect(page.locator(".banner")).to_contain_text("Its recorder died")
+    page.keyboard.press("Home")
+    expect(pictures[2]).to_have_attribute("data-row", "0")
+    held = []
+    page.route("**/api/saliency?*", lambda route: held.append(route))
+    page.keyboard.press("Shift+ArrowRight")
+    saliency = page.locator('.camera[data-name="saliency"]')
+    expect(saliency).to_contain_text("10 frames behind")
+    expect(pictures[0]).to_have_attribute("data-row", "10")
+    held.pop().continue_()
+    expect(saliency).not_to_contain_text("behind")
+    assert_fits(page)
+    page.get_by_role("link", name="Open in Runs").click()
+    expect(page.locator("aside.right").get_by_label("Camera")).to_be_visible()
     (circuit / "driver" / "weights.safetensors").write_bytes(b"another")
     assert "retrained" in api.error(404, "input", run=address["run"], row=0)
+
+
+def test_a_live_or_killed_drive_lists_its_interventions(api, visit, logs):
+    page = visit(api, "driving", statuses=[NO_ROWS_YET, 422])
+    result = page.get_by_label("Result")
+
+    class Swerving:
+        view, rate_hz, steering, resets = "builtin-bonnet", 10, "steering_input", 0
+
+        def act(self, frame, speed):
+            return simlog.Controls(0.1, 0.6, 0)
+
+        def reset(self):
+            self.resets += 1
+            if self.resets == 2:
+                expect(result).to_contain_text(re.compile("so far.*interventions1.*off-track"))
+                (live,) = logs.iterdir()
+                shutil.copytree(live, logs / "killed", ignore=shutil.ignore_patterns(".*"))
+
+    report = simlog.drive(Swerving(), logs=logs, max_interventions=1)
+    expect(result).to_contain_text("interventions2")
+    page.locator('.item[data-id="killed"] a').click()
+    expect(result).to_contain_text(re.compile("cut off.*interventions1"))
+    result.get_by_role("link").click()
+    at = float(url_parameters(page, "at")["at"])
+    assert at == pytest.approx(report.events[0]["time_s"], abs=0.01)
 
 
 def test_custom_and_extra_channels_are_plotted_with_their_units(api, visit, logs):

@@ -18,7 +18,7 @@ from simlog.schemas.mapping import Mapping
 from simlog.schemas.run import RunManifest, StreamInfo
 from simlog.viewer.browse.decimation import MinMaxSeries, TimeIndex
 from simlog.viewer.browse.loader import CACHED_FROM_ROWS, wait_for_caches
-from support.runs import picture, ros, sim, store, ticks
+from support.runs import drive, picture, ros, sim, store, ticks
 from support.sweeps import until
 
 
@@ -188,6 +188,11 @@ def test_the_disk_cache_follows_the_mapping_and_survives_damage(serve, logs, mon
     wait_for_caches()
     assert len(list((run.folder / "cache" / "levels").iterdir())) == 1
 
+    part = next(run.folder.rglob("*.parquet"))
+    part.write_bytes(bytes(2000) + part.read_bytes()[2000:])
+    for viewer in (api, serve(logs)):
+        assert part.name in viewer.error(422, "lines", **query)
+
 
 def test_a_recording_is_followed_across_parts_and_each_record_is_read_once(api, logs, monkeypatch):
     manifest = RunManifest(source="test", mapping=Mapping(channels={"vx": "s:vx"}))
@@ -226,7 +231,7 @@ def test_a_damaged_run_is_named_and_the_others_still_show(serve, logs):
     listed = {run["id"]: run["status"] for run in api("runs")["runs"]}
     assert listed == {run["id"]: run["status"] for run in list_runs(logs).summary()}
     states = {cell["run"]: cell["state"] for cell in api("grid", peak="vx")["cells"]}
-    assert states == {good.id: "done", cut.id: "failed", emptied.id: "failed"}
+    assert states == {good.id: "done", cut.id: "damaged", emptied.id: "damaged"}
     assert "000000.parquet" in api.error(422, "lines", run=cut.id, name="vx")
     for run in (garbled, no_manifest):
         assert "run.json" in api.error(422, "run", run=run.id)
@@ -271,9 +276,10 @@ def test_a_grid_shows_incidents_and_the_failures_that_sweep_status_reports(serve
 
 
 def test_a_channel_without_values_has_no_peak(serve, logs):
-    store(logs, {"s": sim(ticks(1), vx=-3, ay=np.nan)}, tags={"mu": 1, "speed_kph": 10})
+    run = store(logs, {"s": sim(ticks(1), vx=-3, ay=np.nan)}, tags={"mu": 1, "speed_kph": 10})
     api = serve(logs)
-    assert [api("grid", peak=name)["cells"][0]["peak"] for name in ("vx", "ay")] == [3, None]
+    peaks = [api("grid", peak=name)["values"][run.id]["value"] for name in ("vx", "ay")]
+    assert peaks == [3, None]
 
 
 @pytest.mark.parametrize(
@@ -299,3 +305,35 @@ def test_runs_are_filtered_by_tag(serve, logs, query, expected):
         store(logs, {"s": sim(ticks(1), vx=1)}, name, tags=run_tags)
     found = serve(logs)("runs", q=query)["runs"]
     assert "".join(sorted(run["id"] for run in found)) == expected
+
+
+def test_a_filter_that_matches_nothing_says_why(serve, logs):
+    for mu, road in ((0.4, "wet"), (0.9, "dry")):
+        store(logs, {"s": sim(ticks(1), vx=1)}, tags={"mu": mu, "road": road})
+    api = serve(logs)
+    for query, why in {
+        "mu>1": "No run has mu>1. Its values: 0.4, 0.9.",
+        "mu=0.4 dry": "No run matches both dry and the words before it.",
+        "raod=wet": 'No run has a tag "raod". Did you mean "road"?',
+        "icy": 'No name, id, source or tag value contains "icy".',
+        "wet": None,
+    }.items():
+        assert api("runs", q=query)["why_none"] == why
+    assert b"None of these runs is damaged." in api.raw("/api/runs?status=damaged")[2]
+
+
+def test_an_edit_applies_only_to_what_the_page_showed(api, logs):
+    stream = drive(0, seconds=60)
+    stream |= {"ay": -stream["ay"], "steering_wheel_angle": 3 * stream["yaw_rate"]}
+    run = store(logs, {"s": stream})
+    shown = api("comparison", run=run.id, compare="fix:")
+    for second in (1, 3):
+        run.mark(second, second + 1)
+    assert "has changed" in api.error(409, "fix", "POST", run=run.id, stamp=shown["stamp"])
+    first, second = api("lines", run=run.id)["marks"]
+    for _ in "ab":
+        api("unmark", "POST", run=run.id, mark=first["stored"])
+    assert api("lines", run=run.id)["marks"] == [second]
+    stamp = api("comparison", run=run.id, compare="fix:")["stamp"]
+    assert api("fix", "POST", run=run.id, stamp=stamp) == shown["findings"] == ["ay:sign"]
+    assert "no episode 4" in api.error(404, "mark", "POST", run=run.id, episode=4, start=1, end=2)

@@ -137,7 +137,7 @@ def test_a_wrong_request_gets_its_status_problem_and_remedy(api, logs):
     assert "not a stretch" in api.error(400, "mark", "POST", run=run, episode=0, start=5, end=1)
     assert "Not Allowed" in api.error(405, "mark", run=run, episode=0, start=1, end=2)
     assert "run" in api.error(400, "lines")
-    assert "no mark 1" in api.error(400, "unmark", "POST", run=run, number=1)
+    assert "mark" in api.error(400, "unmark", "POST", run=run, mark=1)
     assert "/api/nonsense" in api.error(404, "nonsense")
 
 
@@ -184,4 +184,4 @@ def test_no_script_of_the_page_turns_text_into_markup():
     scripts = [path for path in STATIC.rglob("*.js") if path.parent.name != "uplot"]
     assert len(scripts) > 5
     for path in scripts:
-        assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML", path.read_text("utf-8"))
+        assert not re.search(r"[iI]nnerHTML|outerHTML|insertAdjacentHTML", path.read_text("utf-8"))

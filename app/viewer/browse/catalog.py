@@ -1,5 +1,6 @@
-"""A searchable listing of runs. Each `run.json` is read once, and again when it changes."""
+"""A searchable listing of runs. Each `run.json` is read once, and again when a file changes."""
 
+import itertools
 import os
 import re
 import threading
@@ -7,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from functools import cached_property
 from operator import ge, gt, le, lt
@@ -20,13 +21,12 @@ from simlog.logger.runs.catalog import is_run
 from simlog.logger.runs.current import recency, superseded
 from simlog.logger.runs.finishing import recover
 from simlog.logger.store.manifests import MANIFEST, read_manifest
-from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import verify_part
-from simlog.schemas.errors import SimlogError
+from simlog.schemas.errors import SimlogError, suggest
 from simlog.schemas.run import RUN_FORMAT, RunHeader
 from simlog.schemas.stored import parse_stored
 from simlog.schemas.tags import TagValue, tag_key, tag_value
-from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.stamps import file_stamp, files_stamp, part_paths
 
 _TERM = re.compile(r"([^=<>!]+)(<=|>=|!=|=|<|>)(.*)")
 _SPACED_OPERATOR = re.compile(r'("[^"]*")|\s*([<>!]?=|<|>)\s*')
@@ -36,7 +36,8 @@ _COMPARISONS = {"<": lt, "<=": le, ">": gt, ">=": ge}
 _MIN_RESCAN_S, _MAX_RESCAN_S = 0.3, 3.0
 _IDLE_RATIO = 20
 """Within those limits, the next scan waits this many times as long as the last one took."""
-_MAX_TAGS, _MAX_TAG_VALUES = 200, 30
+_MAX_TAGS, _MAX_TAG_VALUES, _MAX_NAMED_VALUES = 200, 30, 8
+_VERSIONS = itertools.count(1)
 _UNKNOWN_TIME = datetime.fromtimestamp(0, timezone.utc)
 
 
@@ -53,11 +54,25 @@ class _Details:
     """Of what was imported."""
 
 
+@dataclass(slots=True)
+class _Mapping:
+    custom: dict[str, object] = field(default_factory=dict)
+
+
 class _ListedKeys(RunHeader):
     """The part of `run.json` that a listing needs. Parsing all of it takes ten times as long."""
 
     streams: dict[str, _Stream] = Field(default_factory=dict)
     details: _Details = Field(default_factory=_Details)
+    mapping: _Mapping = Field(default_factory=_Mapping)
+
+
+def run_title(run: RunHeader) -> str:
+    """What the page calls a run. A recording has no name but its id, which says little."""
+    track = f"track {run.tags['track']}" if "track" in run.tags else None
+    name = run.name if run.name != run.id else None
+    choices = run.tags.get("name"), name, run.tags.get("maneuver"), track, run.source
+    return str(next(filter(None, choices), run.id))
 
 
 @dataclass
@@ -66,6 +81,9 @@ class RunEntry:
     status: str
     """As `simlog ls` gives it."""
     error: str | None = None
+    parts: tuple[str, ...] = ()
+    stamp: str = ""
+    """Of `run.json` and the parts."""
 
     @cached_property
     def search_text(self) -> str:
@@ -78,12 +96,12 @@ class RunEntry:
         return {
             "id": run.id,
             "name": run.name,
+            "title": run_title(run),
             "status": self.status,
             "source": run.source,
             "created": run.created,
             "tags": run.tags,
             "lost": sum(stream.lost or 0 for stream in run.streams.values()),
-            "file": run.details.name,
             "error": self.error,
         }
 
@@ -93,9 +111,10 @@ class Catalog:
 
     def __init__(self, logs: Path, allowed: Callable[[Path], bool] = lambda _: True) -> None:
         self.logs = logs
-        self.version = 0
+        self.version = next(_VERSIONS)
+        """It changes with any run, and no two catalogues have the same."""
         self._allowed = allowed
-        self._known: dict[str, tuple[str, RunEntry]] = {}
+        self._known: dict[str, RunEntry] = {}
         self._entries: list[RunEntry] = []
         self._tags: dict[str, list[TagValue]] | None = None
         self._next_scan = 0.0
@@ -121,24 +140,23 @@ class Catalog:
             for item in items:
                 if item.name[0] == "." or (item.is_symlink() and not self._allowed(Path(item))):
                     continue
-                old_stamp, entry = self._known.get(item.name, ("", None))
+                entry = self._known.get(item.name)
                 stamp = file_stamp(f"{item.path}{os.sep}{MANIFEST}")
                 if stamp or is_run(Path(item)):
                     # A damaged run may be one that is still being copied in.
-                    if entry is None or entry.error or stamp != old_stamp:
-                        entry = self._read(item)
+                    if not entry or entry.error or entry.stamp != stamp + files_stamp(entry.parts):
+                        entry = self._read(item, stamp)
                     if entry.header.status == "recording" and not entry.error:
                         with suppress(SimlogError):
-                            entry = RunEntry(entry.header, recover(Path(item)))
-                    known[item.name] = stamp, entry
+                            entry = replace(entry, status=recover(Path(item)))
+                    known[item.name] = entry
         if known != self._known:
-            entries = [entry for _, entry in known.values()]
-            entries.sort(key=lambda entry: entry.header.created, reverse=True)
+            entries = sorted(known.values(), key=lambda entry: entry.header.created, reverse=True)
             self._known, self._entries, self._tags = known, entries, None
-            self.version += 1
+            self.version = next(_VERSIONS)
 
-    def _read(self, item: "os.DirEntry[str]") -> RunEntry:
-        path = Path(item.path, MANIFEST)
+    def _read(self, item: "os.DirEntry[str]", stamp: str) -> RunEntry:
+        path = (folder := Path(item.path)) / MANIFEST
         header = None
         try:
             if path.is_symlink() and not self._allowed(path):
@@ -146,14 +164,24 @@ class Catalog:
             header = parse_stored(_ListedKeys, path, RUN_FORMAT, SimlogError, "")
             header.id = item.name
             if not header.name and (header.cell or header.details.name):
-                header.name = read_manifest(path.parent).name
-            for stream in header.streams.values():
-                for part in stream.parts:
-                    verify_part(part_path(path.parent, stream, part))
+                header.name = read_manifest(folder).name
+            parts = part_paths(folder, header.streams)
+            stamp += files_stamp(names := tuple(map(str, parts)))
+            for part in parts:
+                verify_part(part)
         except SimlogError as error:
             header = header or _ListedKeys(id=item.name, source="", created=_UNKNOWN_TIME)
-            return RunEntry(header, "damaged", error.problem)
-        return RunEntry(header, header.status)
+            return RunEntry(header, "damaged", error.problem, stamp=stamp)
+        return RunEntry(header, header.status, None, names, stamp)
+
+    def get(self, run_id: str | None) -> RunEntry | None:
+        self.entries()
+        return self._known.get(run_id or "")
+
+    def naming(self, run_id: str) -> dict[str, Any]:
+        """For a dataset's or model's mention of a run, which may not be in the logs folder."""
+        entry = self.get(run_id)
+        return {"title": run_title(entry.header) if entry else run_id, "in_logs": bool(entry)}
 
     def current(self) -> list[RunEntry]:
         """The runs that no other supersedes, most recent first, and then the damaged ones."""
@@ -183,21 +211,49 @@ class Catalog:
     def search(self, query: str, status: str, stream: str, count: int) -> dict[str, Any]:
         """The first runs that match every word of `query`, such as `mu>=0.6 j-turn`."""
         matching = everything = self.entries()
+        if stream:
+            matching = everything = [run for run in everything if stream in run.header.streams]
+        why_none = None
         for word in _WORD.findall(_SPACED_OPERATOR.sub(r"\1\2", query)):
             term = _QUOTED.sub(lambda quoted: (quoted[1] or "").replace('""', '"'), word)
-            matching = list(filter(_matcher(term), matching))
-        if stream:
-            matching = [entry for entry in matching if stream in entry.header.streams]
+            if matching and not (matching := list(filter(_matcher(term), matching))):
+                why_none = _why_none(term, everything)
         statuses = Counter(entry.status for entry in matching)
-        if status:
-            matching = [entry for entry in matching if entry.status == status]
+        if status and matching and not (matching := [e for e in matching if e.status == status]):
+            why_none = f"None of these runs is {status}."
         return {
             "all": len(everything),
             "matching": len(matching),
+            "why_none": why_none,
             "statuses": statuses,
             "tags": self.tags(),
             "runs": [entry.summary() for entry in matching[:count]],
         }
+
+
+def _why_none(term: str, runs: list[RunEntry]) -> str:
+    """Why a word of the filter left no run."""
+    if any(map(_matcher(term), runs)):
+        return f"No run matches both {term} and the words before it."
+    if not (parts := _TERM.fullmatch(term)):
+        return f'No name, id, source or tag value contains "{term}".'
+    name = parts[1].lower()
+    values = {value for run in runs if (value := _field(run, name)) is not None}
+    if not values:
+        names = sorted({tag for run in runs for tag in run.header.tags})
+        longer = [tag for tag in names if tag.startswith(name)]
+        return f'No run has a tag "{name}". {suggest(longer[0] if longer else name, names)}'
+    listed = [str(value) for value in sorted(values, key=tag_key)]
+    if len(listed) > _MAX_NAMED_VALUES:
+        return f"No run has {term}. Its values go from {listed[0]} to {listed[-1]}."
+    return f"No run has {term}. Its values: {', '.join(listed)}."
+
+
+def _field(entry: RunEntry, name: str) -> TagValue | None:
+    value = entry.header.tags.get(name)
+    if value is None and name in ("source", "status"):
+        return entry.status if name == "status" else entry.header.source
+    return value
 
 
 def _matcher(term: str) -> Callable[[RunEntry], bool]:
@@ -212,10 +268,7 @@ def _matcher(term: str) -> Callable[[RunEntry], bool]:
     results: dict[tuple[type, TagValue], bool] = {}
 
     def matches(entry: RunEntry) -> bool:
-        value = entry.header.tags.get(name)
-        if value is None and name in ("source", "status"):
-            value = entry.status if name == "status" else entry.header.source
-        if value is None:
+        if (value := _field(entry, name)) is None:
             return operator == "!="
         if (result := results.get((type(value), value))) is None:
             actual_kind, actual = tag_key(value)

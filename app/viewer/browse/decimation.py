@@ -1,7 +1,7 @@
 """Min/max decimation of a channel. The extremes of each block are kept, so any window is quick."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -74,6 +74,12 @@ class MinMaxSeries:
         numbers, first, stop = index.episodes.T
         finite = Series(Timeline(index.time, numbers.repeat(stop - first)), values).known()
         return MinMaxSeries.of(name, TimeIndex.of(name, finite.timeline), finite.values, held)
+
+    @staticmethod
+    def unbroken(name: str, time: Ints, episodes: Ints, values: Floats) -> "MinMaxSeries":
+        """Of values that have no gaps, however unevenly they are spaced."""
+        index = TimeIndex.of(name, Timeline(time, episodes))
+        return MinMaxSeries.of(name, replace(index, gaps=index.gaps[:0]), values)
 
     def decimate(self, episode: int, edges: Ints) -> tuple[Ints, Floats]:
         """A line with the minimum and maximum between each two edges in time. NaN breaks it."""

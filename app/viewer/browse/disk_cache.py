@@ -11,8 +11,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from simlog.logger.fs.atomic import replacing
-from simlog.schemas.run import RunManifest
 from simlog.viewer.browse.decimation import MinMaxSeries, TimeIndex
+from simlog.viewer.browse.incremental import IncrementalReader
 
 Spans = dict[int, tuple[int, int]]
 """Each episode's first and last `t_ns`."""
@@ -23,10 +23,10 @@ _SPARE_BYTES = 2 * 2**30
 """Nothing is cached on a disk with less room than this, which a recorder may need."""
 
 
-def samples_key(manifest: RunManifest) -> str:
+def samples_key(reader: IncrementalReader) -> str:
     """A hash of all that affects a channel's values. Tags, marks and waivers are not in it."""
-    inputs = manifest.model_dump_json(include={"created", "streams", "time", "mapping"})
-    return xxhash.xxh3_64_hexdigest(f"{_FORMAT}{inputs}".encode())
+    inputs = reader.manifest.model_dump_json(include={"created", "streams", "time", "mapping"})
+    return xxhash.xxh3_64_hexdigest(f"{_FORMAT}{inputs}{reader.parts_stamp}".encode())
 
 
 class DiskCache:

@@ -13,30 +13,18 @@ from simlog.logger.store.journal import Journal, JournalTail, journal_parts, jou
 from simlog.logger.store.manifests import MANIFEST
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.errors import NotFoundError
+from simlog.viewer.browse.stamps import file_stamp, files_stamp, journal_stamp, part_paths
 
 READ_POOL = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "simlog-read")
 _Columns = dict[tuple[str, int, str], pa.ChunkedArray]
 """By stream, part and column."""
 
 
-def file_stamp(path: str | os.PathLike[str]) -> str:
-    """A text that changes when the file is replaced or grows. It is empty for a missing file."""
-    try:
-        stat = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return ""
-    return f"{stat.st_ino}.{stat.st_mtime_ns}.{stat.st_size}"
-
-
-def journal_stamp(folder: Path) -> str:
-    return " ".join(file_stamp(journal_path(folder, part)) for part in journal_parts(folder))
-
-
 class IncrementalReader(RunReader):
     """A snapshot of a run that reuses what `earlier` has read, and reads only what is new."""
 
     def __init__(self, folder: Path, earlier: "IncrementalReader | None" = None) -> None:
-        self.manifest_stamp = file_stamp(folder / MANIFEST)
+        self._manifest_stamp = file_stamp(folder / MANIFEST)
         self.journal_stamp = journal_stamp(folder)
         self._tails: dict[int, JournalTail] = earlier._tails if earlier else {}
         self._sealed: _Columns = earlier._sealed if earlier else {}
@@ -46,6 +34,13 @@ class IncrementalReader(RunReader):
         self._tails = {p: tail for p, tail in self._tails.items() if p in journal_parts(folder)}
         if not self.live:
             self._sealed, self._groups = {}, {}
+        self.parts = part_paths(folder, self.manifest.streams)
+        self.parts_stamp = files_stamp(self.parts)
+        self.stamp = f"{self._manifest_stamp} {self.parts_stamp}"
+        """Of the manifest and the Parquet files, as they were read."""
+
+    def is_current(self) -> bool:
+        return self.stamp == f"{file_stamp(self.folder / MANIFEST)} {files_stamp(self.parts)}"
 
     def _journal(self, part: int) -> Journal:
         return self._tails.setdefault(part, JournalTail(journal_path(self.folder, part))).read()

@@ -56,7 +56,7 @@ class SeriesLoader:
 
     def __init__(self, reader: IncrementalReader) -> None:
         self.reader = reader
-        self.key = samples_key(reader.manifest)
+        self.key = samples_key(reader)
         self.spans: Spans = {}
         """Known after the first `load`."""
         self.indexes: dict[str, TimeIndex] = {}

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from simlog.logger.runs.finishing import recover
-from simlog.logger.store.manifests import MANIFEST
 from simlog.viewer.browse.disk_cache import samples_key
-from simlog.viewer.browse.incremental import IncrementalReader, file_stamp, journal_stamp
+from simlog.viewer.browse.incremental import IncrementalReader
 from simlog.viewer.browse.loader import SeriesLoader
+from simlog.viewer.browse.stamps import journal_stamp
 
 _MIN_REFRESH_S = 0.08
 _IDLE_RATIO = 4
@@ -32,7 +32,8 @@ class OpenRun:
                 return loader
             reader = IncrementalReader(self._folder, loader.reader if loader else None)
             self._validate(reader)
-            if loader and not reader.live and loader.key == samples_key(reader.manifest):
+            reader.verify()
+            if loader and not reader.live and loader.key == samples_key(reader):
                 loader.reader = reader  # No sample has changed, so the loaded series stay.
                 return loader
             self._loader, self._opened_at = SeriesLoader(reader), time.monotonic()
@@ -46,4 +47,4 @@ class OpenRun:
             if journal_stamp(self._folder) != loader.reader.journal_stamp:
                 return False
             recover(self._folder)  # The journal has not grown, so its recorder may have died.
-        return file_stamp(self._folder / MANIFEST) == loader.reader.manifest_stamp
+        return loader.reader.is_current()

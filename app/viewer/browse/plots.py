@@ -1,6 +1,6 @@
-"""What a plot of one episode shows, on an axis of seconds or metres from its start."""
+"""What a plot of one episode or lap shows, on an axis of seconds or metres from its start."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from simlog.logger.signals.fields import Floats, Ints, bindings
 from simlog.schemas.errors import RunBusyError, SimlogError
+from simlog.viewer.browse.decimation import MinMaxSeries
+from simlog.viewer.browse.laps import TIME_LOST, AlignedLap
 from simlog.viewer.browse.loader import DISTANCE, SeriesLoader, is_held
 
 Axis = Literal["time", "distance"]
@@ -16,30 +18,47 @@ MAX_POSITION = 1e9
 _PATH_POINTS = 3000
 _PEAK_INTERVALS = 50
 _MAX_SPANS = 500
+_ROUNDING = 1e-5
+"""The page rounds a position by less than this."""
 _SILENT_NS = 10**9
 """A stream that is this far behind in a recording is not waited for."""
 
 
 class EpisodePlot:
-    """`names` are the series to show. They are read together, which saves a pass over the run."""
+    """`names` are the series to show: of those that are `derived`, or else the run's own.
+
+    They are read together, which saves a pass over the run.
+    """
 
     def __init__(
-        self, loader: SeriesLoader, episode: int | None, by: Axis, names: Sequence[str] = ()
+        self,
+        loader: SeriesLoader,
+        episode: int | None,
+        by: Axis,
+        names: Sequence[str] = (),
+        lap: AlignedLap | None = None,
+        derived: Mapping[str, MinMaxSeries] | None = None,
     ) -> None:
-        self._loader = loader
-        self._series = loader.load(names)
+        self._loader, self._is_lap = loader, lap is not None
+        given = {**(derived or {}), **({TIME_LOST: lap.time_lost} if lap else {})}
+        self._series = loader.load(name for name in names if name not in given)
+        self._series |= {name: given[name] for name in names if name in given}
         run = loader.reader.manifest.id
         if not loader.spans:
             problem = f"run {run} has no rows with a time yet."
             if loader.reader.live:
                 raise RunBusyError(problem, "They appear as they are recorded.")
             raise SimlogError(problem, f"Name its time with `simlog map {run} FILE`.")
+        episode = lap.episode if lap else episode
         # A recording is followed in its newest episode.
-        default = max(loader.spans) if loader.reader.live else min(loader.spans)
+        default = max(loader.spans) if loader.reader.live or episode == -1 else min(loader.spans)
         self.episode = episode if episode is not None and episode in loader.spans else default
-        self.start_ns, self._end_ns = loader.spans[self.episode]
+        self.episode_start_ns, _ = self.start_ns, self._end_ns = loader.spans[self.episode]
         self._odometer: tuple[Ints, Floats] | None = None
-        if by == "distance":
+        if lap:
+            self.start_ns, self._end_ns = lap.time[[0, -1]].tolist()
+            self._odometer = (lap.time, lap.distance) if by == "distance" else None
+        elif by == "distance":
             distance = loader.load([DISTANCE]).get(DISTANCE)
             first, stop = distance.index.rows(self.episode) if distance else (0, 0)
             if distance is None or stop - first < 2:
@@ -48,6 +67,14 @@ class EpisodePlot:
                 )
             self._odometer = distance.index.time[first:stop], distance.values[first:stop]
         self.length = float(self.positions([self._end_ns])[0])
+
+    def covers(self, position: float) -> bool:
+        return -_ROUNDING <= position <= self.length + _ROUNDING
+
+    def _shows(self, episode: int, start_ns: int, end_ns: int) -> bool:
+        """Whether a stretch lies at least partly in this episode or lap."""
+        outside = self._is_lap and (end_ns < self.start_ns or start_ns > self._end_ns)
+        return episode == self.episode and not outside
 
     def positions(self, times: ArrayLike) -> Floats:
         """Where times lie on the axis."""
@@ -72,7 +99,7 @@ class EpisodePlot:
         return start, max(start, self.length if end is None else end)
 
     def lines(self, start: float | None, end: float | None, width: int) -> dict[str, Any]:
-        """Each series decimated to `width` columns, and the gaps and marks in the window."""
+        """Each series decimated to `width` columns, the gaps in the window, and the marks."""
         start, end = self.window(start, end)
         edges = np.minimum(self.times(np.linspace(start, end, width + 1)), self._end_ns)
         lines = {}
@@ -80,9 +107,13 @@ class EpisodePlot:
             times, values = series.decimate(self.episode, edges)
             lines[name] = {"x": self.positions(times), "y": values, "held": series.held}
         marks = [
-            {"number": number, "span": self.positions([m.start_ns, m.end_ns]), "reason": m.reason}
-            for number, m in enumerate(self._loader.reader.manifest.marks, 1)
-            if m.episode == self.episode
+            {
+                "stored": mark.model_dump_json(),
+                "span": self.positions([mark.start_ns, mark.end_ns]),
+                "reason": mark.reason,
+            }
+            for mark in self._loader.reader.manifest.marks
+            if self._shows(mark.episode, mark.start_ns, mark.end_ns)
         ]
         return {
             "episode": self.episode,
@@ -117,7 +148,8 @@ class EpisodePlot:
     def paths(self, start: float | None, end: float | None) -> dict[str, Any]:
         """The whole track, the part of it in the window, and the window's g-g points."""
         loaded = self._loader.load(["x", "y", "ax", "ay"])
-        first, last = self.times(self.window(start, end)).tolist()
+        start, end = self.window(start, end)
+        first, last = self.times([start, min(end, self.length)]).tolist()
 
         def sampled(pair: tuple[str, str], times: Ints) -> dict[str, Floats] | None:
             if not loaded.keys() >= set(pair):
@@ -128,12 +160,15 @@ class EpisodePlot:
         def evenly_spaced(low: int, high: int) -> Ints:
             return low + np.linspace(0, high - low, _PATH_POINTS).astype(np.int64)
 
+        track = sampled(("x", "y"), evenly_spaced(self.start_ns, self._end_ns))
+        if start > self.length:
+            return {"track": track, "window": None, "gg": None}
         peaks = [
             loaded[name].peak_times(self.episode, first, last, _PEAK_INTERVALS)
             for name in loaded.keys() & {"ax", "ay"}
         ]
         return {
-            "track": sampled(("x", "y"), evenly_spaced(self.start_ns, self._end_ns)),
+            "track": track,
             "window": sampled(("x", "y"), evenly_spaced(first, last)),
             "gg": sampled(("ay", "ax"), np.concatenate([evenly_spaced(first, last), *peaks])),
         }
@@ -148,6 +183,8 @@ class EpisodePlot:
                 after = first + int(stepped.index.time[first:stop].searchsorted(time))
                 row = after - 1 if step > 0 else after
             time = int(stepped.index.time[np.clip(row + step, first, stop - 1)])
+            if self._is_lap:
+                time = min(max(time, self.start_ns), self._end_ns)
         if self._loader.reader.live:
             time = min(time, self._common_end())
         times = np.array([time])
@@ -167,14 +204,25 @@ class EpisodePlot:
         return min((end for end in ends if self._end_ns - end < _SILENT_NS), default=self._end_ns)
 
     def findings(self) -> list[dict[str, Any]]:
-        """What `simlog check` finds, with the stretches that lie in this episode."""
+        """What `simlog check` finds, with the stretches that lie in this episode or lap."""
         from simlog.logger.check.runs import findings
 
-        listed = []
-        for finding in findings(self._loader.reader):
-            spans = [span for episode, *span in finding.spans if episode == self.episode]
-            positions = self.positions(spans[:_MAX_SPANS]).reshape(-1, 2)
-            listed.append(finding.model_dump(exclude={"spans"}) | {"spans": positions})
+        reader, listed = self._loader.reader, []
+        for finding in findings(reader):
+            spans = [span for episode, *span in finding.spans if self._shows(episode, *span)]
+            offered = finding.confirmed().fixable and not finding.follows
+            listed.append(
+                finding.model_dump(include={"severity", "channel", "code", "message", "waived"})
+                | {
+                    "key": finding.key,
+                    "local": bool(finding.spans),
+                    "spans": self.positions(spans[:_MAX_SPANS]).reshape(-1, 2),
+                    "fix": finding.confirmed().mend if offered else None,
+                    "needs_confirming": not finding.fixable,
+                    "waivable": finding.severity != "note" or bool(finding.mend),
+                    "own_waiver": finding.key in reader.manifest.waived,
+                }
+            )
         return listed
 
 

@@ -1,6 +1,7 @@
 """The folders that the viewer was given. A request names an item in them, never a path."""
 
 import os
+import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -9,21 +10,27 @@ from pathlib import Path
 
 from simlog.logger.runs.catalog import is_run
 from simlog.logger.store import manifests as runs
-from simlog.logger.store.parts import part_path
 from simlog.logger.store.reader import RunReader
 from simlog.scenarios.grid.cells import PRESETS, load_grid
 from simlog.schemas import dataset as datasets
 from simlog.schemas.errors import NotFoundError, SimlogError, UsageError
+from simlog.schemas.userfiles import decode_text
 from simlog.trainers import folder as models
 from simlog.viewer.browse.catalog import Catalog
-from simlog.viewer.browse.incremental import file_stamp
 from simlog.viewer.browse.loader import SeriesLoader
 from simlog.viewer.browse.open_run import OpenRun
+from simlog.viewer.browse.run_values import RunValues
+from simlog.viewer.browse.stamps import file_stamp, part_paths
 
 _SKIPPED = {"node_modules", "site-packages", "__pycache__"}
-_MAX_DEPTH, _MAX_GRID_DEPTH = 3, 1
+_MAX_DEPTH, _MAX_FILE_DEPTH = 3, 1
 _MAX_FOLDERS = 2000
-_MAX_GRID_BYTES = 2**20
+_MAX_FILE_BYTES = 2**20
+_FILE_KINDS = {
+    "grids": re.compile(r"(?im)^[ \t\[\"']*(vary|cases)\b"),
+    "cars": re.compile(r"(?im)^[ \t\[\"']*body\b"),
+}
+_KINDS = ("datasets", "models", *_FILE_KINDS)
 _MAX_OPEN_RUNS = 12
 _MIN_RESCAN_S = 0.5
 _IDLE_RATIO = 30
@@ -31,7 +38,7 @@ _IDLE_RATIO = 30
 
 
 class Workspace:
-    """`more` are datasets, models, grid files, or folders to look for them in."""
+    """`more` are datasets, models, grid and car files, or folders to look for them in."""
 
     def __init__(self, logs: str | Path, more: Sequence[str | Path] = ()) -> None:
         self.logs = Path(logs).resolve()
@@ -42,14 +49,13 @@ class Workspace:
                 raise UsageError(
                     f"{path} does not exist.", "Name a dataset, model, grid or folder."
                 )
-            if Path(path).is_file():
+            if Path(path).is_file() and _file_kind(str(path), file_stamp(path)) != "cars":
                 load_grid(path)
         self._given = [Path(path).resolve() for path in more]
         self._run_roots = [self.logs, *self._given]
         self._parent = Path(logs).absolute().parent.resolve()
         self.catalog = Catalog(self.logs, partial(is_inside, roots=self._run_roots))
-        self.peaks: dict[tuple[str, str], tuple[str, float | None]] = {}
-        """By run and channel: the stamp of the run's manifest, and the largest magnitude."""
+        self.run_values = RunValues(self.reader)
         self._open_run = lru_cache(_MAX_OPEN_RUNS)(partial(OpenRun, validate=self._validate))
         self._index: dict[str, dict[str, Path]] = {}
         self._next_scan = 0.0
@@ -73,15 +79,14 @@ class Workspace:
         raise NotFoundError(f'{self.logs} has no run "{run_id}".', "Name its folder with --logs.")
 
     def _validate(self, reader: RunReader) -> None:
-        folder, streams = reader.folder, reader.manifest.streams.values()
-        parts = [part_path(folder, info, part) for info in streams for part in info.parts]
-        require_inside([*parts, *_links(folder)], self._run_roots)
+        parts = part_paths(reader.folder, reader.manifest.streams)
+        require_inside([*parts, *links_in(reader.folder)], self._run_roots)
 
     def index(self) -> dict[str, dict[str, Path]]:
-        """The paths of the datasets, models and grids, by kind and then by name."""
+        """The paths of the datasets, models, grids and cars, by kind and then by name."""
         if time.monotonic() >= self._next_scan:
             began = time.monotonic()
-            index: dict[str, dict[str, Path]] = {"datasets": {}, "models": {}, "grids": {}}
+            index: dict[str, dict[str, Path]] = {kind: {} for kind in _KINDS}
             for root in (*self._given, self._parent):
                 for kind, path in self._search(root):
                     index[kind][self._name(path)] = path
@@ -99,7 +104,7 @@ class Workspace:
     def _search(self, root: Path) -> Iterable[tuple[str, Path]]:
         """The kind and path of each item below `root`, breadth first. Links are not followed."""
         if root.is_file():
-            yield "grids", root
+            yield self._file_kind(root) or "grids", root
         queue = [(root, 0)]
         for folder, depth in queue:
             try:
@@ -114,20 +119,25 @@ class Workspace:
                 yield "models", folder
                 continue
             for name, item in sorted(items.items()):
-                may_be_grid = name.endswith(".toml") and depth <= _MAX_GRID_DEPTH
-                if may_be_grid and _is_grid(item.path, file_stamp(item)):
-                    yield "grids", Path(item)
+                is_candidate = name.endswith(".toml") and depth <= _MAX_FILE_DEPTH
+                if is_candidate and (kind := self._file_kind(Path(item))):
+                    yield kind, Path(item)
                 skipped = name.startswith(".") or name in _SKIPPED or item.path == str(self.logs)
                 deeper = depth < _MAX_DEPTH and len(queue) < _MAX_FOLDERS and item.is_dir()
                 if deeper and not skipped and not file_stamp(Path(item, runs.MANIFEST)):
                     queue.append((Path(item), depth + 1))
+
+    def _file_kind(self, path: Path) -> str | None:
+        """A grid or car stays one while it is edited, so that its error shows."""
+        earlier = (kind for kind in _FILE_KINDS if path in self._index.get(kind, {}).values())
+        return _file_kind(str(path), file_stamp(path)) or next(earlier, None)
 
     def path(self, kind: str, name: str) -> Path:
         if (path := self.index()[kind].get(name)) is None:
             raise NotFoundError(
                 f'"{name}" is not among the {kind} here.', "Name its folder after `simlog view`."
             )
-        require_inside([path, *_links(path)], [path])
+        require_inside([path, *links_in(path)], [path])
         return path
 
 
@@ -140,15 +150,16 @@ def _is_model(folder: Path) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _is_grid(path: str, stamp: str) -> bool:
+def _file_kind(path: str, stamp: str) -> str | None:
+    """It is told by the names of its tables, so that a file with a mistake counts too."""
     with suppress(SimlogError, OSError):
-        if Path(path).is_file() and Path(path).stat().st_size <= _MAX_GRID_BYTES:
-            grid = load_grid(path)
-            return bool(grid.cases or grid.vary.values)
-    return False
+        if Path(path).is_file() and Path(path).stat().st_size <= _MAX_FILE_BYTES:
+            text, _ = decode_text(Path(path).read_bytes(), path)
+            return next((kind for kind, table in _FILE_KINDS.items() if table.search(text)), None)
+    return None
 
 
-def _links(folder: Path) -> list[Path]:
+def links_in(folder: Path) -> list[Path]:
     return [path for path in folder.rglob("*") if path.is_symlink()]
 
 

@@ -13,7 +13,7 @@ from simlog.schemas.errors import NotFoundError, SimlogError
 from simlog.schemas.userfiles import validate
 from simlog.trainers.folder import WEIGHTS, Model
 from simlog.viewer.browse.frames import frame_pixels, speed_at_frame
-from simlog.viewer.browse.incremental import file_stamp
+from simlog.viewer.browse.stamps import file_stamp
 from simlog.viewer.browse.workspace import Workspace
 from simlog.viewer.routes.requests import Count
 

@@ -1,27 +1,26 @@
-"""The route of the Grids view: each cell's state, run and peak value."""
+"""The routes of the Grids view: each cell's state and run, and the values that colour it."""
 
-import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from simlog.logger.signals.series import read_signals
-from simlog.logger.store.manifests import MANIFEST
+from simlog.logger.analysis.labels import CRITERIA, FIGURES
 from simlog.scenarios.grid.cells import Cell, expand
 from simlog.schemas.channels import AnyChannelName
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.tags import TagValue
 from simlog.viewer.browse.catalog import RunEntry
-from simlog.viewer.browse.incremental import file_stamp
-from simlog.viewer.browse.workspace import Workspace, is_inside
+from simlog.viewer.browse.stamps import file_stamp, files_stamp
+from simlog.viewer.browse.workspace import Workspace, links_in, require_inside
+
+if TYPE_CHECKING:
+    from simlog.scenarios.sweep.status import SweepStatus
 
 _MAX_CELLS = 100_000
-_PEAKS_BUDGET_S = 0.7
+Simulators = Literal["", "builtin", "other"]
+"""Whose status a grid shows. The default is that of whichever simulator drove it last."""
 
 
 @dataclass
@@ -30,56 +29,35 @@ class GridCell:
     state: str
     run: str | None = None
     reason: str = ""
-    peak: float | None = None
     incident: bool = False
 
 
 def grid(
-    workspace: Workspace, name: str = "", peak: AnyChannelName | None = None
+    workspace: Workspace,
+    name: str = "",
+    sim: Simulators = "",
+    peak: AnyChannelName | None = None,
+    figure: str | None = None,
 ) -> dict[str, Any]:
-    """`pending` counts the peaks that are not read yet. The page asks again until it is zero."""
-    current = workspace.catalog.current()
+    """`pending` counts the values that are not read yet. The page asks again until it is zero."""
     if name:
-        cells = _planned_cells(workspace.path("grids", name), current, workspace.logs)
+        path = workspace.path("grids", name)
+        status, sim, note = _status(path, workspace.logs, sim, grid_stamp(workspace, path))
+        cells = _planned_cells(workspace, status)
     else:
-        cells = recorded_cells(current)
-    return {"pending": _fill_peaks(workspace, cells, peak) if peak else 0, "cells": cells}
-
-
-def _run_cell(entry: RunEntry) -> GridCell:
-    run, state = entry.header, entry.header.state
-    if entry.error:
-        return GridCell(run.tags, "failed", run.id, entry.error)
-    if state.rejection:
-        return GridCell(run.tags, "rejected", run.id, state.rejection)
-    return GridCell(run.tags, "done", run.id, incident=state.incident)
-
-
-@lru_cache(maxsize=4)
-def _expand(path: Path, stamp: str) -> list[Cell]:
-    if len(cells := expand(path)) > _MAX_CELLS:
-        raise SimlogError(
-            f"{path} has {len(cells):,} cells, and the viewer draws {_MAX_CELLS:,}.",
-            "Use `simlog scenarios status`.",
-        )
-    return cells
-
-
-def _planned_cells(path: Path, current: Sequence[RunEntry], logs: Path) -> list[GridCell]:
-    """Each cell of a grid file, with its most recent current run or else its failure."""
-    from simlog.scenarios.sweep.status import failure_files, failure_reason
-
-    newest = {entry.header.cell: entry for entry in reversed(current)}
-    failures = failure_files(logs)
-
-    def look_up(cell: Cell) -> GridCell:
-        if cell.id in newest:
-            return _run_cell(newest[cell.id])
-        file = failures.get(cell.id)
-        reason = failure_reason(file) if file and is_inside(file, [logs]) else None
-        return GridCell(cell.tags, "waiting" if reason is None else "failed", reason=reason or "")
-
-    return [look_up(cell) for cell in _expand(path, file_stamp(path))]
+        cells, note = recorded_cells(workspace.catalog.current()), ""
+    entries = [entry for cell in cells if (entry := workspace.catalog.get(cell.run))]
+    values, pending = workspace.run_values.read(entries, peak, figure)
+    return {
+        "cells": cells,
+        "sim": sim,
+        "note": note,
+        "values": values,
+        "pending": pending,
+        "custom": sorted({name for entry in entries for name in entry.header.mapping.custom}),
+        "figures": {key: list(label) for key, label in FIGURES.items()},
+        "criteria": {key: list(label) for key, label in CRITERIA.items()},
+    }
 
 
 def recorded_cells(current: Iterable[RunEntry]) -> list[GridCell]:
@@ -88,26 +66,69 @@ def recorded_cells(current: Iterable[RunEntry]) -> list[GridCell]:
     return [_run_cell(run) for run in current if run.header.cell or axes <= run.header.tags.keys()]
 
 
-def _fill_peaks(workspace: Workspace, cells: Iterable[GridCell], channel: str) -> int:
-    """Set as many peaks as one request has time for, and return how many are left."""
-    deadline, pending = time.monotonic() + _PEAKS_BUDGET_S, 0
-    for cell in cells:
-        if cell.run is None:
-            continue
-        stamp = file_stamp(workspace.logs / cell.run / MANIFEST)
-        known_stamp, peak = workspace.peaks.get((cell.run, channel), (None, None))
-        if stamp == known_stamp:
-            cell.peak = peak
-        elif time.monotonic() > deadline:
-            pending += 1
-        else:
-            cell.peak = _read_peak(workspace, cell.run, channel)
-            workspace.peaks[cell.run, channel] = stamp, cell.peak
-    return pending
+def _run_cell(entry: RunEntry) -> GridCell:
+    run, state = entry.header, entry.header.state
+    if entry.error:
+        return GridCell(run.tags, "damaged", run.id, entry.error)
+    if state.rejection:
+        return GridCell(run.tags, "rejected", run.id, state.rejection)
+    return GridCell(run.tags, "done", run.id, incident=state.incident)
 
 
-def _read_peak(workspace: Workspace, run: str, channel: str) -> float | None:
-    with suppress(SimlogError):
-        if series := read_signals(workspace.reader(run), [channel]).series.get(channel):
-            return float(np.abs(series.known().values).max())
-    return None
+def _planned_cells(workspace: Workspace, status: "SweepStatus") -> list[GridCell]:
+    cells = []
+    for one in status.cells:
+        run = one.run if one.state in ("done", "rejected") else None
+        entry = workspace.catalog.get(run)
+        incident = one.state == "done" and entry is not None and entry.header.state.incident
+        cells.append(GridCell(one.cell.tags, one.state, run, one.reason, incident))
+    return cells
+
+
+def grid_stamp(workspace: Workspace, path: Path) -> str:
+    """Of all that decides a grid's status: its file, the files that it names, runs and failures."""
+    from simlog.scenarios.sweep.status import FAILURES
+
+    workspace.catalog.entries()
+    _, named = _expand(path, file_stamp(path))
+    return f"{workspace.catalog.version} {files_stamp([path, workspace.logs / FAILURES, *named])}"
+
+
+@lru_cache(maxsize=4)
+def _expand(path: Path, stamp: str) -> tuple[list[Cell], list[str]]:
+    """The cells, and the files that they name."""
+    if len(cells := expand(path)) > _MAX_CELLS:
+        raise SimlogError(
+            f"{path} has {len(cells):,} cells, and the viewer draws {_MAX_CELLS:,}.",
+            "Use `simlog scenarios status`.",
+        )
+    texts = {v for cell in cells for v in cell.parameters.values() if isinstance(v, str)}
+    return cells, sorted(text for text in texts if Path(text).is_absolute())
+
+
+@lru_cache(maxsize=4)
+def _status(
+    path: Path, logs: Path, sim: Simulators, stamp: str
+) -> tuple["SweepStatus", Simulators, str]:
+    """The status, whose it is, and why it is not that of `simlog scenarios status`, if so.
+
+    Only the built-in simulator can be asked: another needs its options, or a plugin's code.
+    """
+    from simlog.scenarios.sweep.attempts import Attempts
+    from simlog.scenarios.sweep.status import FAILURES, sweep_status
+
+    require_inside([logs / FAILURES, *links_in(logs / FAILURES)], [logs])
+    attempts = Attempts(_expand(path, file_stamp(path))[0], logs)
+    last, refusal = attempts.last_simulator(), ""
+    if sim == "builtin" or (not sim and last in (None, "builtin")):
+        try:
+            return sweep_status(path, logs), "builtin", ""
+        except SimlogError as error:
+            if sim or last is None:
+                raise
+            refusal = f"Without your plugins, {error.problem} "
+    note = (
+        f"{refusal}Each cell shows its last attempt. `simlog scenarios status`, with the options "
+        "of its sweep, also tells whether that is out of date."
+    )
+    return attempts.status(), "other", note

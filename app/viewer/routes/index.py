@@ -12,13 +12,13 @@ from pydantic import TypeAdapter, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from simlog.schemas import dataset as datasets
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.extras import EXTRAS
-from simlog.trainers import folder as models
-from simlog.viewer.browse.incremental import file_stamp
+from simlog.trainers.folder import WEIGHTS, Model
+from simlog.viewer.browse.stamps import file_stamp, folder_stamp
 from simlog.viewer.browse.workspace import Workspace
+from simlog.viewer.routes.grids import grid_stamp
 
 _TOPICS = TypeAdapter(list[str])
 _MAX_TOPICS = 64
@@ -34,22 +34,24 @@ def index(workspace: Workspace) -> dict[str, Any]:
 def _version(workspace: Workspace, topic: str) -> tuple[object, bool]:
     """A value that changes whenever the topic does, and whether it is being recorded."""
     kind, _, name = topic.partition(":")
-    with suppress(SimlogError, OSError):
+    try:
         if kind == "run":
             reader = workspace.loader(name).reader
-            return (reader.manifest_stamp, reader.journal_stamp), reader.live
+            return (reader.stamp, reader.journal_stamp), reader.live
         if kind == "runs":
-            from simlog.scenarios.sweep.status import FAILURES
-
             workspace.catalog.entries()  # Scans the folder if a scan is due.
-            return (workspace.catalog.version, file_stamp(workspace.logs / FAILURES)), False
-        if kind == "index":
-            return workspace.index(), False
-        if path := workspace.index().get(kind, {}).get(name):
-            files = [path, path / datasets.MANIFEST, path / models.MANIFEST, path / models.CURVES]
-            files += sorted(path.glob(f"{models.EVALUATIONS}/*/{models.EVALUATION}"))
-            return [file_stamp(file) for file in files], False
-    return None, False
+            return workspace.catalog.version, False
+        if kind == "weights":
+            return file_stamp(workspace.path("models", name) / WEIGHTS), False
+        if (path := workspace.index().get(kind, {}).get(name)) is None:
+            return (workspace.index() if kind == "index" else None), False
+        if kind == "grids":
+            return grid_stamp(workspace, path), False
+        if kind == "models":
+            return (folder_stamp(path), Model(path).status()), False
+        return (folder_stamp(path) if path.is_dir() else file_stamp(path)), False
+    except (SimlogError, OSError) as error:
+        return str(error), False
 
 
 async def watch(socket: WebSocket) -> None:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -14,7 +14,12 @@ from simlog.schemas.userfiles import describe_invalid
 from simlog.viewer.routes.responses import respond
 
 Count = Annotated[int, Field(ge=0, le=10**9)]
-_CONFIG = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Query(BaseModel):
+    """A subclass holds parameters that several routes share. They take it as `query`."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 def route(path: str, function: Callable[..., object], method: str = "GET") -> Route:
@@ -23,7 +28,8 @@ def route(path: str, function: Callable[..., object], method: str = "GET") -> Ro
     fields: dict[str, Any] = {
         p.name: (p.annotation, ... if p.default is p.empty else p.default) for p in parameters
     }
-    model = create_model("Query", __config__=_CONFIG, **fields)
+    shared, _ = fields.pop("query", (Query, None))
+    model = create_model("Query", __base__=shared, **fields)
     repeatable = [p.name for p in parameters if p.annotation == list[str]]
 
     def endpoint(request: Request) -> Response:
@@ -32,6 +38,7 @@ def route(path: str, function: Callable[..., object], method: str = "GET") -> Ro
             query = model.model_validate({**request.query_params, **lists})
         except ValidationError as error:
             raise UsageError(describe_invalid(error), "Correct that in the address.") from None
-        return respond(function(request.app.state.workspace, **dict(query)))
+        arguments = {p.name: getattr(query, p.name, query) for p in parameters}
+        return respond(function(request.app.state.workspace, **arguments))
 
     return Route(path, endpoint, methods=[method])

@@ -1,58 +1,71 @@
-// Building elements. Text only ever becomes a text node, so names and tags cannot be markup.
+// Elements that the views share. Preact makes a text node of any text, so names and tags cannot be markup.
+import { h as element } from "../preact/preact.mjs";
+import { useLayoutEffect, useRef, useState } from "../preact/hooks.mjs";
+import { tint } from "./theme.js";
 
-function configure(element, properties, children) {
-  for (const [name, value] of Object.entries(properties)) {
-    if (name === "style") Object.assign(element.style, value);
-    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
-  }
-  return put(element, children);
-}
-
-/** `tag` may carry classes, as in "div.row.muted". */
+/** `tag` is a component, or an element's name with its classes, as in "div.row.muted". */
 export function h(tag, properties = {}, ...children) {
+  if (typeof tag !== "string") return element(tag, properties, ...children);
   const [name, ...classes] = tag.split(".");
-  const element = document.createElement(name);
-  element.classList.add(...classes);
-  return configure(element, properties, children);
+  return element(name, classes.length ? { class: classes.join(" "), ...properties } : properties, ...children);
 }
 
-export function svg(tag, properties = {}, ...children) {
-  return configure(document.createElementNS("http://www.w3.org/2000/svg", tag), properties, children);
+/** A reference to the value of the latest drawing, for code that outlives the one that started it. */
+export function useLatest(value) {
+  const latest = useRef();
+  latest.current = value;
+  return latest;
 }
 
-/** Replace an element's children. Lists are flattened, and null and false are left out. */
-export function put(element, ...children) {
-  const fragment = document.createDocumentFragment();
-  for (const child of children.flat(Infinity)) if (child != null && child !== false) fragment.append(child);
-  element.replaceChildren(fragment);
-  return element;
+/** A reference to give to an element, and that element's inner size. */
+export function useSize() {
+  const box = useRef();
+  const [size, setSize] = useState({ width: 0, height: 0 });
+  useLayoutEffect(() => {
+    const { current } = box;
+    const measure = () => setSize({ width: current.clientWidth, height: current.clientHeight });
+    const observer = new ResizeObserver(() => requestAnimationFrame(measure));
+    observer.observe(current);
+    measure();
+    return () => observer.disconnect();
+  }, []);
+  return [box, size];
 }
 
-export const swatch = (background) => h("span.swatch", { style: { background } });
+// The second half of a double click is not meant for whatever the first has moved under the pointer.
+let clicked = null;
+function guardDoubleClick(event) {
+  if (event.detail === 1) clicked = event.target;
+  else if (event.detail > 1 && event.target !== clicked) (event.stopPropagation(), event.preventDefault());
+}
+for (const type of ["click", "dblclick"]) addEventListener(type, guardDoubleClick, true);
+
+/** For a click that changes something: a double click counts once. */
+export const once = (action) => (event) => void (event.detail > 1 || action());
+
+export const swatch = (name) => h("span.swatch", { style: { background: tint(name) } });
 export const chip = (text) => h("span.chip", {}, text);
-export const button = (text, title, onclick) => h("button", { title, onclick }, text);
+export const button = (text, title, action, kind = "button") => h(kind, { type: "button", title, onclick: once(action) }, text);
+export const cross = (label, action) => h("button.bare", { "aria-label": label, title: label, onclick: once(action) }, "✕");
+export const action = (text, onclick) => h("a", { href: "#", onclick: (event) => (event.preventDefault(), onclick()) }, text);
 export const heading = (text, detail) => h("h2", {}, text, detail && h("small", {}, detail));
-export const card = (title, detail, ...body) => h("section.card", {}, heading(title, detail), body);
-export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
+export const card = (title, detail, ...body) => h("section.card", { key: title, "aria-label": title }, heading(title, detail), ...body);
+export const problem = (error) => error && h("p.problem", { role: "alert" }, error.message);
+export const badge = (kind, text = kind, title = null) => h(`span.badge.${kind.replace(/\W/g, "")}`, { title }, text);
 
-export function badge(kind, text = kind) {
-  const element = h("span.badge", {}, text);
-  element.classList.add(kind.replace(/\W/g, "") || "note");
-  return element;
-}
-
-/** `options` are values, or [value, label]. */
+/** `options` are values, [value, label], or {group, options}. A value that none has is still shown. */
 export function select(name, options, value, onchange) {
-  const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
-  return h(
-    "select",
-    { "aria-label": name, onchange: (event) => onchange(event.target.value) },
-    pairs.map(([option, label]) => h("option", { value: option, selected: `${option}` === `${value}` }, label)),
-  );
+  const pair = (option) => (Array.isArray(option) ? option : [option, option]);
+  const known = options.flatMap((option) => option.options ?? [option]).some((option) => `${pair(option)[0]}` === `${value}`);
+  const draw = (option) =>
+    option.group
+      ? option.options.length > 0 && h("optgroup", { key: option.group, label: option.group }, option.options.map(draw))
+      : h("option", { key: pair(option)[0], value: pair(option)[0] }, pair(option)[1]);
+  const properties = { "aria-label": name, value: `${value}`, onchange: (event) => onchange(event.target.value) };
+  return h("select", properties, [...options, ...(known ? [] : [value])].map(draw));
 }
 
-export const labelled = (name, ...rest) => h("label", {}, name, select(name, ...rest));
+export const labelled = (name, ...rest) => h("label", { key: name }, name, select(name, ...rest));
 
 /** A header that ends in ">" marks a right-aligned column of numbers. */
 export function table(headers, rows) {
@@ -65,15 +78,18 @@ export function table(headers, rows) {
   );
 }
 
-export function dialog(title, ...body) {
-  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, h("h1", {}, title), body);
-  element.addEventListener("mousedown", ({ clientX: x, clientY: y }) => {
-    const box = element.getBoundingClientRect();
-    if (x < box.left || x > box.right || y < box.top || y > box.bottom) element.close();
-  });
-  document.body.append(element);
-  element.showModal();
-  return element;
+/** It closes when the address is left. A click beside it closes it too, unless it holds `typed` text. */
+export function Dialog({ title, typed, onclose, onkeydown, children }) {
+  const box = useRef();
+  useLayoutEffect(() => {
+    const { current } = box;
+    const close = () => current.close();
+    current.showModal();
+    addEventListener("popstate", close);
+    return () => removeEventListener("popstate", close);
+  }, []);
+  const onmousedown = (event) => void (event.target === box.current && event.detail < 2 && !typed && onclose());
+  return h("dialog", { ref: box, "aria-label": title, onclose, onkeydown, onmousedown }, h("div", {}, h("h1", {}, title), children));
 }
 
 /** What a view shows while it has nothing: why, and the commands that would fill it. */
@@ -86,10 +102,4 @@ export function empty(title, text, commands) {
     h("pre", {}, commands.join("\n")),
     h("p.muted", {}, "This page fills in by itself."),
   );
-}
-
-export function onResize(element, action, signal) {
-  const observer = new ResizeObserver(action);
-  observer.observe(element);
-  signal.addEventListener("abort", () => observer.disconnect());
 }

@@ -1,4 +1,5 @@
 // Light or dark, and the colours that canvases need as values.
+import { redraw } from "./redraw.js";
 
 const root = document.documentElement;
 const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -9,10 +10,13 @@ export const isDark = () => root.dataset.theme === "dark";
 export function toggleTheme() {
   root.dataset.theme = isDark() ? "light" : "dark";
   localStorage.setItem("theme", root.dataset.theme);
+  redraw();
 }
 
+/** A tint is a colour's name in shell.css. `tint` gives it for CSS, and `colour` for a canvas. */
+export const tint = (name) => `var(--${name})`;
 export const colour = (name) => getComputedStyle(root).getPropertyValue(`--${name}`).trim();
-export const seriesColour = (n) => colour(`s${n % 6}`);
+export const seriesTint = (n) => `s${n % 6}`;
 
 const STOPS = [[54, 40, 110], [48, 104, 160], [38, 160, 146], [130, 200, 88], [246, 224, 66]];
 

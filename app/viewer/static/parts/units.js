@@ -1,10 +1,11 @@
 // Formatting numbers and units. The server sends SI, and only the display converts.
+import { redraw } from "./redraw.js";
 
 const DEGREES = 180 / Math.PI;
 const CONVERSIONS = new Map([["rad", [DEGREES, "deg"]], ["rad/s", [DEGREES, "deg/s"]], ["m/s", [3.6, "km/h"]]]);
 
 export const isSi = () => localStorage.getItem("units") === "si";
-export const toggleUnits = () => localStorage.setItem("units", isSi() ? "everyday" : "si");
+export const toggleUnits = () => (localStorage.setItem("units", isSi() ? "everyday" : "si"), redraw());
 
 /** The factor and unit in which a channel is shown. A raw field stays as it was recorded. */
 export function display(name, unit = "") {

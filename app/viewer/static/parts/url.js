@@ -1,4 +1,5 @@
 // The view's state, which lives in the address: #/runs?run=ID&start=10&end=20
+import { redraw } from "./redraw.js";
 
 export function encode(values, into = new URLSearchParams()) {
   for (const [name, value] of Object.entries(values)) {
@@ -21,7 +22,7 @@ function read() {
   lastAddresses.set(view, location.hash || "#/runs");
 }
 read();
-addEventListener("popstate", read);
+addEventListener("popstate", () => (read(), redraw()));
 
 const write = () => history.replaceState(null, "", lastAddresses.get(view));
 // A link may be followed before the last change is written, and Back must find that change.
@@ -38,11 +39,12 @@ export function number(name) {
   return Number.isFinite(value) ? value : null;
 }
 
-/** Change the state without rebuilding the view. With `push`, Back undoes it. */
+/** Change the state. With `push`, Back undoes it. */
 export function update(values, push = false) {
   clearTimeout(timer);
   if (push) write();
   lastAddresses.set(view, `#/${view}?${encode(values, query)}`);
   if (push) history.pushState(null, "", lastAddresses.get(view));
   else timer = setTimeout(write, 120); // Browsers limit how often the address may change.
+  redraw();
 }
