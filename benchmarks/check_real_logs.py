@@ -27,6 +27,8 @@ TARGET = 98
 SEED = 31_415
 """Nothing was tuned on this seed. Develop on others."""
 LOCAL_CODES = ("non-finite", "derived")
+TIME_CODES = {"gap": {"gap", "time-jump"}, "repeated": {"repeat"}}
+"""The findings that report a fault of `time`. They are of a stream, and name no channel."""
 
 
 def say(line):
@@ -46,11 +48,13 @@ def imported(log, logs):
 
 def as_it_is(log, run, series, doubted, counts, verbose):
     found = [f for f in simlog.check_runs([run]) if f.severity != "note" and f.code != "derived"]
-    reported = {f.channel for f in found}
+    channels, codes = {f.channel for f in found}, {f.code for f in found}
     for fault in log.faults:
-        counts["faults"] += 1
-        counts["reported"] += fault["channel"] in reported
-        if fault["channel"] not in reported:
+        reported = fault["channel"] in channels
+        if fault["channel"] == "time":
+            reported = not codes.isdisjoint(TIME_CODES.get(fault["kind"], ()))
+        counts.update(["faults", *["reported"] * reported])
+        if not reported:
             say(f"  not reported in {log.name}: {fault}")
     for finding in found:
         correct = finding.channel not in doubted

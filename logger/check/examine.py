@@ -107,6 +107,8 @@ def _check_physics(checks: dict[str, ValueCheck], run: MappedRun) -> list[Findin
     found += sensors.check_constants(fixed, moved)
     found += sensors.check_plateaus(fixed, moved)
     found += sensors.check_upright(fixed)
+    if not any(f.channel == "speed" and f.fails for f in found):
+        found += sensors.check_reversing(fixed)
     sized = (*physics.wheels_in_kph(fixed), *physics.tilt_rates_in_degrees(fixed))
     found += [f for f in sized if f.channel not in moved]
     reported = {str(finding.channel) for finding in found if finding.severity != "note"}

@@ -11,7 +11,7 @@ OTHER_CAUSES = {
     "zero": "A heading that counts from another direction may look the same.",
     "backwards": "A car that slides backwards looks the same.",
     "position": "A sensor's position may account for it.",
-    "reverse": "A car in reverse looks the same, since speed has no sign.",
+    "reverse": "A car in reverse looks the same.",
     "gain": "Only another speed, or a position, can tell km/h from mph.",
     "vehicle": "An unusual vehicle may look the same.",
 }

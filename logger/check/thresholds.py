@@ -169,6 +169,7 @@ MOVING_SPEED = 3.0  # Nothing is divided by a lower speed, unless the vehicle is
 REVERSING_SPEED = 8.0  # The top speed in reverse.
 STEADY_CHANNELS = ("vx", "speed", "az", *WHEELS)  # These are evidence even if they are constant.
 AVERAGED_S = {**dict.fromkeys((*PLANAR, "course"), 0.6), **dict.fromkeys((*GEOGRAPHIC, "az"), 2)}
+SLOW_PERIOD_S, SLOW_AVERAGED_S = 0.75, 4  # A slower receiver is often over a second late too.
 LEVER_ARM_M = 2.5  # How far from the centre of gravity a sensor may sit.
 ARM_TURN_SQUARED = 0.1  # If the squared rate of turn varies more, ax shows its sensor's place,
 ARM_MARGIN_M = 0.3  # to within this and its noise.
@@ -193,6 +194,7 @@ VERTICAL = Tolerance(0.2, gains=(0.85, 1.2))
 YAW_RATE = Tolerance(0.04, 0.03, terms=((0, 1),))
 TILT_RATE = YAW_RATE._replace(floor=0.02)
 SPEED, AHEAD = Tolerance(0.5), Tolerance(0.3, gains=(0.9, 1))
+MOSTLY_AHEAD = Tolerance(0.05, gains=(1, 1))
 SIDESLIP = Tolerance(0.005, 0.02)
 BENDING = Tolerance(0.04, 0.02, terms=((-2.5, 4), (-_COMPLIANCE, 0)), lag_s=0.3)
 PATH_SLIP = Tolerance(0.1, 0.3, (0.7, 1.4), (_TWO_ARMS,), lag_s=0.2)
@@ -263,6 +265,7 @@ STUCK_S, STUCK_READINGS = 0.8, 6
 CLIPPED_ROWS, CLIPPED_READINGS = 3, 2
 CLIPPED_PEAK_SHARE = 0.5  # An extreme value that is nearer to zero is no sensor's limit.
 STUCK_FLOORS, CLIPPED_FLOORS = 3, 1  # How far the redundant channels move meanwhile.
+PLATEAU_BAND = 0.1, 0.9  # The quantiles between which that is measured.
 COARSE_PLATEAUS = 20  # With more, the sensor repeats each of its readings.
 MAX_PLATEAUS = 2000  # Bounds the time taken.
 DILUTED_RUN_S = 1800  # A longer run is searched even if its constraints hold.
@@ -274,7 +277,7 @@ SATURATION_BAND = 0.05  # A share of the limit.
 # diagnosis/faults.py. A penalty is in the unit of a score: the logarithm of a misfit.
 PENALTY_PER_CHANNEL, MIRROR_PENALTY = 0.25, 0.75  # For each channel but the first, and at most.
 SIGN_PENALTIES = {"x": 0.3, "longitude": 1.5, "latitude": 2}  # East and north are seldom wrong.
-COMPASS_BONUS = 0.05
+NORTH_ERROR = math.radians(15)  # Magnetic north and the mean sideslip turn a compass by less.
 PENALTY_PER_UNIT_RANK = 0.02  # The more common unit wins a tie.
 UNLIKELY_UNIT_PENALTY = 0.3  # For a unit with a sign, or undoing a conversion that was never made.
 SWAP_PENALTY, SCALE_PENALTY = 0.2, 0.4
@@ -309,7 +312,6 @@ MAX_FAULTS = 12
 PART_PENALTY = 0.55  # Less likely faults are not sought in a part of a run, where more fits.
 TIE_SCORE = 0.18
 PLAUSIBLE_BONUS = 1.5  # For each channel that a fix brings within a car's limits.
-FORWARD_BONUS = 0.2  # Cars go forwards more often.
 TIGHT_MISFIT, TIGHT_S = 0.1, 3
 WORSENED_MISFIT, MATCHED_MISFIT = 0.1, 0.03
 IMPROVED_RATIO = 0.55  # Of the misfit after a fix to that before.
@@ -338,7 +340,7 @@ FILTERED_GAIN = 2.1  # by this factor.
 FILTERED_SHARE = 0.35  # Of a filter's width to its delay. A moving average has 0.58.
 SLOW_FILTER_S = 0.6  # Noise cannot hide the smoothing of a filter with a longer delay.
 # Tight enough to tell g from 10, the speed that test signals most often have.
-PRECISE_MISFIT, PRECISE_GAIN_ERROR, PRECISE_CORRELATION = 0.03, 0.01, 0.99
+PRECISE_MISFIT, PRECISE_GAIN_ERROR = 0.03, 0.01
 BANKING_FACTOR = 2.5  # The most by which a banked road changes the ay that includes gravity.
 WEAK_MISFIT = 0.25
 SPIN_S = 15  # No spin lasts longer.

@@ -253,3 +253,24 @@ def test_a_hill_that_rises_as_the_car_speeds_up_is_no_wrong_scale(logs):
     drive = only(winding(seconds=30), "ax", "ay", "vx", "yaw_rate")
     drive["ax"] = drive["ax"] * (1 + 0.6 / np.abs(drive["ax"]).max())
     assert not keys(store(logs, drive, channels={"ax": {"gravity": True}}), "error")
+
+
+def test_two_straight_lines_in_the_ratio_of_a_unit_raise_no_error(logs):
+    t = np.arange(1000) / 100
+    assert not keys(store(logs, {"t": t, "vx": 15 + 0 * t, "yaw_rate": t / 30, "ay": t / 2 / G}))
+
+
+def test_an_offset_of_az_is_not_gravity_in_g(logs):
+    drive = winding()
+    assert not keys(store(logs, with_noise(drive) | {"az": 1 + 0.02 * drive["ax"]}))
+
+
+def test_roll_that_follows_one_spin_is_not_the_steering(logs):
+    drive = simulated("sine-with-dwell", car="race", mu=0.48, speed_kph=89)
+    names = ("speed", "yaw", "yaw_rate", "road_wheel_angle", "roll")
+    assert not keys(store(logs, with_noise(only(drive, *names))))
+
+
+def test_the_straight_before_a_sudden_turn_is_not_stuck(logs):
+    drive = simulated("sine-with-dwell", car="race", mu=0.92, speed_kph=85)
+    assert not keys(store(logs, only(drive, "vx", "yaw", "ay")), "warning")

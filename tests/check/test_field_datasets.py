@@ -26,7 +26,6 @@ LOGS = {  # The top speed, and the channels that must arrive.
     "ros/level_robot.mcap": (None, "az yaw_rate"),
 }
 CONFIRMED = {"matlab/STEP_STEER.mat": ["vy:delay", "ay:delay"]}  # One turn gives rough shifts.
-BACKING_OUT_S = {"can/candump.log": 11}  # Its speed has no sign.
 
 
 def dataset_rows(path, name, logs, out):
@@ -46,7 +45,6 @@ def dataset_rows(path, name, logs, out):
     for channel in wanted + speed:
         drive[channel] = np.full(cells.max() + 1, np.nan)
         drive[channel][cells] = rows[channel]
-        drive[channel][: HZ * BACKING_OUT_S.get(name, 0)] = np.nan
     return drive | {"speed": drive[speed[0]] if speed else None}
 
 

@@ -103,14 +103,17 @@ def test_a_delay_that_one_turn_cannot_measure_is_fixed_once_confirmed(load, cli,
         simlog.fix_runs([run], confirm="vy:dealy")
     cli("check", run.id, "--confirm", "VY:delay", "--confirm", "ay:delay")
     channels = simlog.open_run(run.id, logs).manifest.mapping.channels
-    assert channels["vy"].shift_s == channels["sideslip"].shift_s == pytest.approx(-0.85, abs=0.12)
+    assert channels["vy"].shift_s == pytest.approx(-0.85, abs=0.12)
+    # The file's sideslip was computed from the late vy, while vx changed.
+    assert not channels.get("sideslip")
+    assert not any("delay" in key for key in keys(simlog.open_run(run.id, logs), "warning"))
 
 
 def test_backing_out_does_not_decide_the_signs(load):
     run = load("can/candump.log", {"channels": SUBARU})
     fixed = {f.key for f in simlog.fix_runs([run])}
     assert fixed == {"ax:sign", "ax:unit", "steering_wheel_angle:sign"}
-    assert not keys(run, "error", "warning")
+    assert keys(run, "error", "warning") == {"speed:reverse"}
 
 
 def test_a_cambered_road_changes_no_stated_unit(load):

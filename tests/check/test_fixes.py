@@ -207,3 +207,19 @@ def test_a_shift_that_moves_a_faulty_end_out_of_a_short_run_is_no_fix(logs):
     run = store(logs, drive | {"ay": np.where(t > 3.5, ay / 9.81, ay)})
     found = [f for f in simlog.check_runs(run, logs) if f.severity != "note"]
     assert found and not any(f.mend for f in found)
+
+
+def test_a_wrong_scale_shows_in_gentle_driving_that_no_hill_could_follow(logs):
+    drive = only(winding(seconds=200), "vx", "ay", "yaw_rate")
+    drive["vx"] = 18 + np.sin(0.9 * drive["t"])
+    drive |= {"ay": drive["vx"] * drive["yaw_rate"], "ax": 1.5 * np.gradient(drive["vx"], 0.01)}
+    simlog.fix_runs([run := store(logs, drive)])
+    assert run.manifest.mapping.channels["ax"].scale == 0.67
+
+
+def test_an_accelerometer_in_g_that_includes_gravity_is_fixed_whole(logs):
+    drive = imu()
+    run = store(logs, drive | {name: drive[name] / G for name in ACCELERATIONS})
+    simlog.fix_runs([run])
+    assert_reads(run, drive, ACCELERATIONS)
+    assert run.manifest.mapping.with_gravity == [*ACCELERATIONS]

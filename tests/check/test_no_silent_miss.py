@@ -121,3 +121,29 @@ def test_ax_tells_a_late_ay_from_a_sensors_place_in_slow_turns(logs, arm_m, late
     ay = vx * turn + np.gradient(vy + arm_m * turn, t)
     drive = {"t": t, "vx": vx, "vy": vy, "yaw_rate": turn, "ax": ax}
     assert keys(store(logs, with_noise(drive | {"ay": np.interp(t - late_s, t, ay)}))) == expected
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_speed_without_a_sign_is_masked_while_the_car_backs_out(logs, direction):
+    t = np.arange(1200) / 20
+    vx = np.where(t < 10, 2 * direction * np.sin(np.pi * t / 10) ** 2, 0)
+    vx += np.where(t > 14, 12 * np.sin(np.pi * (t - 14) / 46) ** 2, 0)
+    steering = 2 * np.sin(t / 2)
+    drive = {"t": t, "speed": np.abs(vx), "ax": np.gradient(vx, t)}
+    run = store(logs, drive | {"steering_wheel_angle": steering, "yaw_rate": vx * steering / 45})
+    assert keys(run, "error", "warning") == ({"speed:reverse"} if direction < 0 else set())
+    if direction < 0:
+        ((_, first, last),) = finding(run, "speed:reverse").spans
+        assert first < 1e9 < 9e9 < last < 12e9
+
+
+def test_a_slow_speed_that_is_negative_throughout_is_reported(logs):
+    run = store(logs, {"t": (drive := winding(speed=2))["t"], "speed": -drive["vx"]})
+    assert keys(run, "warning") == {"speed:sign"} and not keys(run)
+
+
+def test_a_short_delay_of_a_speed_that_changes_slowly_is_reported(logs):
+    t = np.arange(6000) / 20
+    vx = 20 + 15 * np.sin(t / 60)
+    drive = {"t": t, "vx": vx, "speed": np.interp(t - 0.3, t, vx)}
+    assert "speed:delay" in keys(store(logs, drive), "error", "warning")

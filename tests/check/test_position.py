@@ -55,3 +55,18 @@ def test_a_compass_course_is_fixed_as_one(logs):
     drive, course = on_the_earth()
     run = store(logs, drive | {"course": (np.pi / 2 - course) % (2 * np.pi)}, channels=DEGREES)
     assert [found.mend for found in simlog.fix_runs([run])] == ["course = { compass = true }"]
+
+
+@pytest.mark.parametrize("zero_deg", [0, 50, 130, 200])
+def test_a_reversed_yaw_that_does_not_count_from_north_keeps_its_zero(logs, zero_deg):
+    drive, yaw = on_the_earth()
+    run = store(logs, drive | {"yaw": np.radians(zero_deg) - yaw}, channels=DEGREES)
+    assert [found.mend for found in simlog.fix_runs([run])] == ["yaw = { sign = -1 }"]
+
+
+def test_a_slow_late_receiver_still_shows_the_unit_of_ax(logs):
+    drive = winding(seconds=300, hz=10)
+    drive["vx"] = drive["vx"] + 0.4 * np.sin(2.2 * drive["t"])
+    ax = np.gradient(drive["vx"], drive["t"])
+    receiver = {"t": drive["t"][::10] + 1.2, "speed": drive["vx"][::10]}
+    assert "ax:unit" in keys(store(logs, {"t": drive["t"], "ax": ax / G}, receiver))

@@ -11,7 +11,7 @@ from simlog.logger.check.reporting import OTHER_CAUSES
 from simlog.logger.check.validation.fits import Fit
 from simlog.logger.check.validation.grid import slope
 from simlog.logger.check.validation.physics import Validation
-from simlog.logger.check.validation.values import is_test_signal
+from simlog.logger.check.validation.values import is_ramp, is_test_signal
 
 _INVERTED_IN_REVERSE = {"speed", "ax", "ay", "yaw_rate", "yaw", *STEERING}
 _FILTERED = "A shift fixes it only in part, as behind a slow filter."
@@ -48,13 +48,13 @@ def _may_be_test_signal(trial: Trial, state: Validation) -> bool:
     if "az" in measured.intersection(trial.grid.with_gravity):
         return False
     precise = any(
-        after.misfit < th.PRECISE_MISFIT and after.correlation > th.PRECISE_CORRELATION
-        and abs(after.gain - 1) < th.PRECISE_GAIN_ERROR
+        after.misfit < th.PRECISE_MISFIT and abs(after.gain - 1) < th.PRECISE_GAIN_ERROR
         for relation, _, after in trial.repairs
         if relation.kinematic
-    )  # fmt: skip
-    if precise and trial.fault.code != "delay" and measured.isdisjoint(state.implausible):
-        return False
+    )
+    # Any two straight lines have one shape, and one pair in fifty has a unit's ratio.
+    if precise and trial.fault.code != "delay":
+        return any(is_ramp(state.series[name].values) for name in measured)
     involved = measured.union(trial.fault.channels)
     if trial.repairs and state.is_vehicle(*involved):
         # Straight lines fit one another by chance, so they do not vouch for a vehicle.
@@ -72,14 +72,16 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     factor = max(gain, 1 / gain) if is_unit else math.inf
     brief = after.both_s < th.LONG_EVIDENCE_S
     rough = brief and after.misfit > th.SPIN_RATIO * before.misfit
+    slight = brief and before.misfit < th.VIOLATED_MISFIT[relation.kind]
     low, high = -after.fitted.min(), after.fitted.max()
     one_way = min(low, high) < th.BOTH_WAYS_SHARE * max(low, high)
     # What the relation itself is open to,
     open_to = {
         "spin": rough and not (before.is_off_scale and measured == "ax"),
-        "drift": rough if is_unit else one_way and not car.vy_from,
+        "drift": rough if is_unit else (one_way or slight) and not car.vy_from,
         "wheel slip": relation.kind == "weak" and one_way,
         "road": True,
+        "reverse": True,
         "zero": fault.code != "axes",
         "backwards": after.both_s < th.SPIN_S,
         "position": not is_unit or factor < th.GROSS_FACTOR,
@@ -88,6 +90,10 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     minor = set(fault.channels).isdisjoint(relation.main)
     banked = measured == "ay" in trial.grid.with_gravity and factor < th.BANKING_FACTOR
     unlikely = is_unit and fault.penalty >= th.UNLIKELY_UNIT_PENALTY
+    if unlikely and gain > th.GROSS_FACTOR and after.residual > th.HOLDS_MISFIT[relation.kind]:
+        return (
+            "The evidence is weak, though."  # Any faint signal can be blown up to the right size.
+        )
     imitations = {
         "spin": (is_unit and minor) or (fault.code == "mounting" and brief and measured != "az"),
         "reverse": _may_be_reversing(repair, trial, state),

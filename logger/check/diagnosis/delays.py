@@ -55,7 +55,8 @@ def _lags(result: Fit, state: Validation) -> set[int]:
     """Roughly how many cells may lie between a relation's sides."""
     kind = result.relation.kind
     excited_s = result.either_s if kind == "weak" else result.faint_s
-    if excited_s < th.MIN_EVIDENCE_S[kind] or result.residual < th.IN_TIME_RESIDUAL[kind]:
+    in_time = result.residual < th.IN_TIME_RESIDUAL[kind] and result.lag_s < th.ERROR_DELAY_S
+    if excited_s < th.MIN_EVIDENCE_S[kind] or in_time:
         return set()
     slight = result.residual < th.INCONCLUSIVE_RESIDUAL and result.lag_s < th.INCONCLUSIVE_LAG_S
     if slight and not result.is_conclusive:

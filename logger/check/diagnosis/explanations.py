@@ -10,7 +10,7 @@ from simlog.logger.check.diagnosis.faults import Fault
 from simlog.logger.check.diagnosis.fixes import MappedRun, fix_lines
 from simlog.logger.check.diagnosis.search import Diagnosis
 from simlog.logger.check.diagnosis.trials import Trial, try_fault
-from simlog.logger.check.groups import STEERING
+from simlog.logger.check.groups import SLIP, STEERING
 from simlog.logger.check.reporting import quantity, report
 from simlog.logger.check.validation.fits import fit
 from simlog.logger.check.validation.grid import Change
@@ -29,6 +29,8 @@ def explain(diagnoses: list[Diagnosis], stored: Validation, run: MappedRun) -> I
     guessed: set[str] = set()
     for ties, caveat, cells in diagnoses:
         rests_on_guess = guessed and all(r.relation.uses(guessed) for r in ties[0].repairs)
+        if rests_on_guess and caveat and not any(r.relation.kinematic for r in ties[0].repairs):
+            continue  # One guess is no ground for another.
         if rests_on_guess and not caveat and id(ties[0]) not in fixes:
             caveat = "It shows only once another, uncertain fault is fixed."
         first = ties[0].fault.changes[0]
@@ -98,6 +100,16 @@ def verified_fix(faults: list[Fault], stored: Validation, run: MappedRun) -> str
         axes = [r for r in stored.fits if r.kinematic and r.channels[0] in ACCELERATIONS]
         if any(result.violated and result.correlation < 0 for result in fit(axes, grid).values()):
             return None
+    for relation, result in stored.fits.items():
+        computed = relation.tolerance is th.SIDESLIP and result.residual < th.EXACT_RESIDUAL
+        shifted = {c.channel for c in changes if c.shift_s} == {*SLIP}
+        # A sideslip that was computed from the late vy and a timely vx is derived afresh.
+        if (
+            computed
+            and shifted
+            and fit([relation], grid)[relation].residual > th.CLEAR_RESIDUAL["kinematic"]
+        ):
+            override["channels"]["sideslip"] = False
     works = all(any(relation.uses(fault.channels) for relation in held) for fault in faults)
     return fix_lines(override) if works else None
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from simlog.logger.check import thresholds as th
 from simlog.logger.check.groups import (
     AXLES,
@@ -19,7 +21,7 @@ from simlog.logger.check.groups import (
 )
 from simlog.logger.check.validation.fits import fit
 from simlog.logger.check.validation.grid import Change
-from simlog.logger.check.validation.motion import Names
+from simlog.logger.check.validation.motion import Names, velocity
 from simlog.logger.check.validation.physics import Validation
 from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS, STANDARD_GRAVITY
@@ -118,35 +120,41 @@ def _conversions(name: str, entry: ChannelSource) -> Iterator[tuple[float, str, 
             yield other.in_si / mapped, other.name, penalty
 
 
+def _is_compass(name: str, reversal: list[Change], state: Validation) -> bool:
+    """Whether a heading that turns the wrong way also counts from north.
+
+    Only a path shows its zero. Without one, a course is taken to be a compass's, and a yaw not.
+    """
+    if not state.car.paths:
+        return name == "course"
+    grid = state.grid.changed(reversal)
+    zero = np.angle(np.nansum(velocity(grid, state.car.paths[0]) * np.exp(-1j * grid[name])))
+    return bool(abs(zero - math.pi / 2) < th.NORTH_ERROR)
+
+
 def scalings(suspects: set[str], state: Validation, entries: Entries) -> Iterator[Fault]:
     """Wrong signs, wrong units, and both at once."""
 
-    def scaled(
-        code: str, group: Names, gain: float, penalty: float, unit: str = ""
-    ) -> Iterator[Fault]:
-        yield Fault(code, tuple(Change(name, name, gain) for name in group), penalty, unit)
-        if gain < 0 and set(group) & set(HEADINGS) and (state.car.paths or "course" in group):
-            changes = (
-                Change(n, n, -gain, toggle="compass") if n in HEADINGS else Change(n, n, gain)
-                for n in group
-            )
-            geographic = "course" in group or GEOGRAPHIC in state.car.paths
-            bonus = th.COMPASS_BONUS if geographic else -th.COMPASS_BONUS
-            yield Fault(code, tuple(changes), penalty - bonus, unit)
+    def scaled(code: str, group: Names, gain: float, penalty: float, unit: str = "") -> Fault:
+        changes = [Change(name, name, gain) for name in group]
+        for n, name in enumerate(group):
+            if gain < 0 and name in HEADINGS and _is_compass(name, changes, state):
+                changes[n] = Change(name, name, -gain, toggle="compass")
+        return Fault(code, tuple(changes), penalty, unit)
 
     mirrored = [_agreeing(name, state) for name in LATERAL if name in suspects]
     for group, penalty in groups(suspects, state, [*SAME_SIGN, *mirrored]).items():
         penalty = min(penalty, th.MIRROR_PENALTY) + th.SIGN_PENALTIES.get(group[0], 0)
-        yield from scaled("sign", group, -1.0, penalty)
+        yield scaled("sign", group, -1.0, penalty)
     for group, penalty in groups(suspects, state, SAME_UNIT).items():
         half_a_path = len(group) == 1 and group[0] in (*PLANAR, *GEOGRAPHIC)
         if half_a_path or any(entries[name].quaternion for name in group):
             continue
         for gain, unit, more in _conversions(group[0], entries[group[0]]):
-            yield from scaled("unit", group, gain, penalty + more, unit)
+            yield scaled("unit", group, gain, penalty + more, unit)
             if group[0] in (*LATERAL, "ax", "az", "pitch", "pitch_rate"):
                 more += th.UNLIKELY_UNIT_PENALTY
-                yield from scaled("unit", group, -gain, penalty + more, unit)
+                yield scaled("unit", group, -gain, penalty + more, unit)
         if group[0] in WHEELS:
             radius = th.TYPICAL_WHEEL_RADIUS_M
             unit = f"m/s at the tread, of a wheel with a radius of about {radius} m"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simlog.logger.check import thresholds as th
-from simlog.logger.check.diagnosis.faults import Fault, Override
+from simlog.logger.check.diagnosis.faults import Fault, Override, gain_of
 from simlog.logger.check.validation.fits import TINY
 from simlog.logger.check.validation.grid import Change, averaged, slope
 from simlog.logger.check.validation.motion import Motion, Names
@@ -18,13 +18,16 @@ from simlog.schemas.mapping import ANGLES, RATES, VELOCITIES, Mapping, rotation
 _IMU = (*ACCELERATIONS, *RATES)
 
 
-def orientations(suspects: set[str], state: Validation, mapping: Mapping) -> Iterator[Fault]:
+def orientations(
+    suspects: set[str], state: Validation, mapping: Mapping, rescaled: set[str]
+) -> Iterator[Fault]:
+    """`rescaled` are the channels whose unit was found to be wrong already."""
     grid, poor = state.grid, {f.relation.channels[0] for f in state.fits.values() if f.suspect}
     if poor.intersection(ACCELERATIONS):
         zeros = np.zeros(len(grid.moments))
         force = np.array([grid.values.get(name, zeros) for name in ACCELERATIONS])
         median = np.nanmedian(force, axis=1)
-        yield from _gravity(suspects, median, state)
+        yield from _gravity(suspects, median, state, _az_gains(state, mapping, rescaled))
         # Without gravity, az says nothing of the sensor's attitude.
         shown = poor & {"ax", "ay"} or _is_gravity(float(np.linalg.norm(median)))
         if shown and {"ax", "ay"} <= state.car.names:
@@ -60,7 +63,17 @@ def _is_gravity(size: float) -> bool:
     return low < abs(size) / STANDARD_GRAVITY < high
 
 
-def _gravity(suspects: set[str], median: Floats, state: Validation) -> Iterator[Fault]:
+def _az_gains(state: Validation, mapping: Mapping, rescaled: set[str]) -> tuple[float, ...]:
+    """What az may need to be in m/s^2. It has the unit of ax and ay, so 1 m/s^2 may be no 1 g."""
+    gains = {n: abs(gain_of(n, e)) for n in ACCELERATIONS if (e := mapping.channels.get(n))}
+    right = {f.relation.channels[0] for f in state.constraints if f.holds and f.both_s}
+    alike = any(gains[name] == gains.get("az") for name in right & {"ax", "ay"} - rescaled)
+    return (1,) if alike else (1, STANDARD_GRAVITY, 1 / STANDARD_GRAVITY)
+
+
+def _gravity(
+    suspects: set[str], median: Floats, state: Validation, az_gains: tuple[float, ...]
+) -> Iterator[Fault]:
     """az shows gravity directly, for its whole sensor. ax and ay show it on slopes and banking."""
     included, g = state.grid.with_gravity, STANDARD_GRAVITY
     claims = {True: "is without gravity", False: "includes gravity"}
@@ -71,7 +84,8 @@ def _gravity(suspects: set[str], median: Floats, state: Validation) -> Iterator[
     if "az" not in suspects:
         return
     declared = "az" in included
-    gain = next((gain for gain in (1, g, 1 / g) if _is_gravity(median[2] * gain)), 0)
+    possible = (1, g, 1 / g) if declared else az_gains
+    gain = next((gain for gain in possible if _is_gravity(median[2] * gain)), 0)
     sideways = any(_is_gravity(float(np.linalg.norm(median)) * gain) for gain in (1, g))
     if (not gain and not sideways) if declared else gain:
         others = [n for n in ("ax", "ay") if n in state.grid.values and (n in included) == declared]

@@ -4,6 +4,7 @@ Each candidate is undone on trial, and the one that leaves the least misfit over
 wins. The search then repeats on the fixed grid.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -60,13 +61,14 @@ def _covers(whole: Diagnosis, state: Validation, run: MappedRun) -> bool:
 
 
 def _throughout(state: Validation, run: MappedRun, earlier: list[Diagnosis]) -> Diagnosis | None:
-    suspects, faults = _suspects(state), (diagnosis.ties[0].fault for diagnosis in earlier)
-    shifted = {name for fault in faults if fault.code == "delay" for name in fault.channels}
+    suspects, undone = _suspects(state), defaultdict[str, set[str]](set)
+    for fault in (diagnosis.ties[0].fault for diagnosis in earlier):
+        undone[fault.code].update(fault.channels)
     candidates = chain(
         _misread(suspects, state, run),
         gains(state),
-        orientations(suspects, state, run.mapping),
-        delays(state, run.entries, shifted),
+        orientations(suspects, state, run.mapping, undone["unit"]),
+        delays(state, run.entries, undone["delay"]),
     )
     ties = _best(candidates, state, run)
     return Diagnosis(ties, other_cause(ties[0], state)) if ties else None

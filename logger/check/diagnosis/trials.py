@@ -107,8 +107,6 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
         state.fits[relation].change_to(result, timing) for relation, result in after.items()
     )
     score += fault.penalty - th.PLAUSIBLE_BONUS * len(restored)
-    for name in names & {"vx", "speed"}:
-        score -= th.FORWARD_BONUS * (_direction(grid, name) - _direction(state.grid, name))
     repairs.sort(key=lambda r: (not r.relation.kinematic, r.before.change_to(r.after, timing)))
     return Trial(fault, grid, score, repairs, restored) if score < 0 else None
 

@@ -96,15 +96,19 @@ def velocities_of(car: Motion) -> Iterator[Relation]:
         forwards = grid["vx"].clip(0)
         return grid["sideslip"], car.moving(forwards, np.arctan2(grid["vy"], forwards))
 
-    def forwards(name: str, grid: ChannelGrid) -> Sides:
+    def forwards(name: str, above: float, grid: ChannelGrid) -> Sides:
         size = np.abs(grid[name])
-        return grid[name], only_where(size > th.REVERSING_SPEED, size)
+        return grid[name], only_where(size > above, size)
 
     for name in car.first("vx") + car.first("speed"):
-        yield Relation(
-            name, "driving forwards", (name,), partial(forwards, name), th.AHEAD, "empirical",
-            detects=("sign",), unless="backwards" if name == "vx" else "",
-        )  # fmt: skip
+        ahead = partial(Relation, name, "driving forwards", (name,), detects=("sign",))
+        fast, unless = (
+            partial(forwards, name, th.REVERSING_SPEED),
+            "backwards" if name == "vx" else "",
+        )
+        yield ahead(fast, th.AHEAD, "empirical", unless=unless)
+        if car.top_speed <= th.MODEL_CAR_SPEED:
+            yield ahead(partial(forwards, name, 0), th.MOSTLY_AHEAD, "weak", unless="reverse")
     if {"speed", "vx"} <= car.names:
         yield Relation(
             "speed", "vx", ("speed", "vx"), speed, th.SPEED, minor=car.vy_from, unless=car.spin

@@ -60,6 +60,11 @@ class Fit(NamedTuple):
             return True
         if self.relation.unless == "drift" and self.both_s < th.VARIED_DRIVING_S:
             return False  # At the limit, a car answers each turn of a slalom with the same lag.
+        return self.swings
+
+    @property
+    def swings(self) -> bool:
+        """Whether both sides cross their range several times."""
         sides = self.measured[:: th.SWING_CELLS], self.fitted[:: th.SWING_CELLS]
         return all(np.abs(np.diff(side)).sum() > th.MIN_SWINGS * np.ptp(side) for side in sides)
 
@@ -110,7 +115,8 @@ class Fit(NamedTuple):
         if self.relation.tolerance is th.LONGITUDINAL:
             alike = self.correlation > th.SAME_SHAPE_CORRELATION
             error = np.abs(self.measured - self.fitted).max(initial=0, where=self.fitted != 0)
-            return alike and self.both_s > th.STRONG_EVIDENCE_S and error > th.SLOPE_ERROR
+            no_hill = error > th.SLOPE_ERROR or self.swings  # No road follows each use of a pedal.
+            return alike and self.both_s > th.STRONG_EVIDENCE_S and no_hill
         return self.relation.tolerance in (th.SPEED, th.VERTICAL) and self.both_s > th.VIOLATED_S
 
     @property

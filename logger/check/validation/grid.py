@@ -45,6 +45,8 @@ class ChannelGrid:
     with_gravity: frozenset[str]
     constants: dict[str, float]
     """The channels that never change."""
+    shunting: Floats | None = None
+    """`speed` in the moves that may be in reverse. It has no value there itself."""
 
     def __getitem__(self, name: str) -> Floats:
         return self.values[name]
@@ -64,7 +66,9 @@ class ChannelGrid:
 
     def resolution_s(self, name: str) -> float:
         """The time over which a channel is averaged, since it is slow or noisy."""
-        return max(self.periods[name], th.AVERAGED_S.get(name, 0))
+        if (period := self.periods[name]) > th.SLOW_PERIOD_S:
+            return max(period, th.SLOW_AVERAGED_S)
+        return max(period, th.AVERAGED_S.get(name, 0))
 
     def changed(self, changes: Iterable[Change]) -> "ChannelGrid":
         values, with_gravity = dict(self.values), self.with_gravity
@@ -140,7 +144,9 @@ def build_grid(
         table[:, :2] = np.nan
         grid.values.update(zip(named, table, strict=True))
     if "speed" in grid.values and "vx" not in grid.values:
-        grid["speed"][_shunting(grid["speed"])] = np.nan
+        speed, slow = grid["speed"], _shunting(grid["speed"])
+        grid = replace(grid, shunting=np.where(slow, speed, np.nan))
+        speed[slow] = np.nan
     return grid
 
 

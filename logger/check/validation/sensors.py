@@ -1,6 +1,7 @@
-"""Sensors that are dead, stuck or clipped."""
+"""Sensors that are dead, stuck, clipped or moved, or that do not show the direction."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from simlog.logger.arrays import flagged_slices
 from simlog.logger.check import thresholds as th
 from simlog.logger.check.groups import HEADINGS, STEERING, STEERING_ANGLES, WHEELS
 from simlog.logger.check.reporting import quantity, report
+from simlog.logger.check.validation.fits import fit
 from simlog.logger.check.validation.grid import averaged, slope
 from simlog.logger.check.validation.motion import Motion, velocity
 from simlog.logger.check.validation.physics import Validation
@@ -106,6 +108,25 @@ def check_upright(state: Validation) -> Iterator[Finding]:
             yield report_local(name, "moved", f"{problem}, as az shows,", line, bad)
 
 
+def check_reversing(state: Validation) -> Iterator[Finding]:
+    """Mask a speed that has no sign in each move that the other channels show to be in reverse."""
+    grid, spans = state.grid, []
+    signed = [r for r in state.fits if r.channels[0] in ("ax", "ay", *STEERING)]
+    signed = [r for r in signed if "speed" in r.main and "sign" in r.detects]
+    if grid.shunting is None or not signed:
+        return
+    for move in (slice(*ends) for ends in flagged_slices(np.isfinite(grid.shunting))):
+        if len(speed := grid.shunting[move]) >= th.MIN_CELLS:
+            part = grid.part(move)
+            both = (replace(part, values=part.values | {"speed": v}) for v in (speed, -speed))
+            forwards, backwards = ({r for r, f in fit(signed, g).items() if f.holds} for g in both)
+            if backwards > forwards:
+                spans.append(grid.span(move, th.PROOF_AVERAGED_S))
+    line = state.series["speed"].timeline
+    if spans and (bad := line.within(spans)).any():
+        yield report_local("speed", "reverse", "has no sign while the car reverses,", line, bad)
+
+
 def check_plateaus(state: Validation, skip: set[str]) -> Iterator[Finding]:
     """Find stretches in which a channel keeps exactly one value, although the motion changes."""
     grid, series, constraints = state.grid, state.series, state.constraints
@@ -151,7 +172,8 @@ def _plateaus(
         if parked is not None and cells.any() and np.median(parked[cells]):
             continue  # At rest nothing need change, and a receiver keeps its last speed.
         if errors and cells.any():
-            missed = min(float(np.ptp(error[cells])) for error in errors)
+            # The grid's smoothing carries what follows a plateau into its ends.
+            missed = min(np.ptp(np.quantile(error[cells], th.PLATEAU_BAND)) for error in errors)
             faulty = missed > (th.STUCK_FLOORS if long[plateau] else th.CLIPPED_FLOORS)
         else:
             faulty = bool(long[plateau]) and freezes(values, first, last)
