@@ -13,7 +13,6 @@ OTHER_CAUSES = {
     "position": "A sensor's position may account for it.",
     "reverse": "A car in reverse looks the same.",
     "gain": "Only another speed, or a position, can tell km/h from mph.",
-    "vehicle": "An unusual vehicle may look the same.",
 }
 """What can violate a relation although the mapping is right."""
 

@@ -233,6 +233,8 @@ FAINT_FLOORS = 0.02
 LENIENT_MISFIT = 0.04
 SAME_SHAPE_CORRELATION = 0.95
 UNRELATED_CORRELATION, WEAK_RATIO = 0.4, 2.5
+CHANCE_STANDARD_ERRORS = 4  # Chance exceeds this once in 30,000 runs.
+MIN_CORRELATION = 0.3  # The road may correlate with the drive so much, however long the run.
 STEADY_VARIATION = 0.5  # With less, the sides are mostly their means, and need not correlate.
 VIOLATED_MISFIT, VIOLATED_S, VIOLATED_SHARE = _by_kind(0.35, 0.6), 3.0, 0.1
 OFF_SCALE_RATIO = 1.25  # Reading mph as km/h gives 1.48 beyond the gain that is allowed.
@@ -249,6 +251,7 @@ WEIGHTS: dict[Kind, float] = {"kinematic": 1, "empirical": 0.7, "weak": 0.5}
 
 # validation/stretches.py
 STRETCH_S, STRETCH_SHARE = (2.5, 10), 0.04  # A stretch lasts this share of a run, within these.
+STRETCH_READINGS = 15  # It has at least so many of its slowest channel.
 STRETCH_MISFIT = 0.12  # A gain between the two parts can leave this much, and break neither.
 STRETCH_FACTOR = 1.5  # Halfway to mph for m/s, the smallest error of unit.
 STRETCH_MARGIN_S = 1  # A stretch is masked out to where the relation has held for so long.
@@ -329,7 +332,7 @@ DELAY_GAIN, ONE_TURN_DELAY_GAIN = Gain(1.04, 1.0), Gain(2.0, 0.0)
 # diagnosis/ambiguity.py
 SURE_DELAY_GAIN, SURELY_LATE_RESIDUAL = Gain(1.05, 3.0), 0.25
 MAX_SHIFTED_SHARE = 1 / 15  # Of a run. A longer shift may fit by moving a faulty end out of it.
-ERROR_DELAY_S, MAX_ERROR_DELAY_S, DELAY_PERIODS = 0.185, 2, 1.5  # A filter may account for less.
+ERROR_DELAY_S, DELAY_PERIODS = 0.185, 1.5  # A filter may account for less.
 POSITION_DELAY_S = 0.7  # The filter of a satellite receiver may account for less,
 PLACEMENT_DELAY_S = 0.4  # and the place of a sensor for less than this.
 LONG_LAG_GAIN = Gain(1.25, 0.5)  # It shows that a channel is later still, even behind a filter.
@@ -337,12 +340,12 @@ STEERING_LEAD_S = 0.5  # A car at its limit answers the steering so late.
 CLEAR_DELAY_S, CLEAR_DELAY_PERIODS = 0.075, 3  # Enough for fast sensors.
 CLEAR_RESIDUAL = _by_kind(0.04, 0.12)  # A shift that leaves more must cut the residual
 FILTERED_GAIN = 2.1  # by this factor.
-FILTERED_SHARE = 0.35  # Of a filter's width to its delay. A moving average has 0.58.
-SLOW_FILTER_S = 0.6  # Noise cannot hide the smoothing of a filter with a longer delay.
+SLOW_FILTER_S, UNFILTERED_S = 0.6, 0.21  # A filter with a longer delay is wider than the latter.
 # Tight enough to tell g from 10, the speed that test signals most often have.
 PRECISE_MISFIT, PRECISE_GAIN_ERROR = 0.03, 0.01
 BANKING_FACTOR = 2.5  # The most by which a banked road changes the ay that includes gravity.
 WEAK_MISFIT = 0.25
+MAX_LIKELY_GAIN = 20  # Only radians that were read as degrees are smaller.
 SPIN_S = 15  # No spin lasts longer.
 SPIN_RATIO = 0.22  # Of the misfit after a fix to that before.
 BOTH_WAYS_SHARE = 0.25  # Of a signal's peak, reached in each direction.

@@ -24,8 +24,6 @@ def other_cause(trial: Trial, state: Validation) -> str:
     """A sentence that names the cause which cannot be ruled out. Empty if there is none."""
     if _may_be_test_signal(trial, state):
         return "It looks like a test signal, though."
-    if "vx" in trial.fault.channels and np.nanmean(trial.grid["vx"]) < 0:
-        return "The car would be reversing throughout, though."
     if trial.fault.code == "delay":
         causes = [_cause_of_lag(repair, trial) for repair in trial.repairs]
         inexact = (
@@ -33,9 +31,6 @@ def other_cause(trial: Trial, state: Validation) -> str:
         )
         if all(causes) and any(_is_long_lag(repair, trial, state) for repair in inexact):
             return LONG_LAG
-        exact = [c for c, r in zip(causes, trial.repairs, strict=True) if r.relation.kinematic]
-        if _FILTERED in exact and all(exact):
-            return _FILTERED
     elif not trial.restored:
         causes = [_cause_of_misfit(repair, trial, state) for repair in trial.repairs]
     else:
@@ -66,9 +61,12 @@ def _may_be_test_signal(trial: Trial, state: Validation) -> bool:
 def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     """Why this relation alone does not prove a fault of sign, unit, place or direction."""
     (relation, before, after), fault, car = repair, trial.fault, state.car
-    if not after.holds or (relation.kind == "weak" and after.misfit > th.WEAK_MISFIT):
-        return "The evidence is weak, though."
     is_unit, gain, measured = fault.code == "unit", abs(fault.changes[0].gain), relation.channels[0]
+    loose = relation.kind == "weak" and after.misfit > th.WEAK_MISFIT
+    # Any faint signal can be blown up to the right size, so it must have the right shape too.
+    loose |= gain > th.MAX_LIKELY_GAIN and after.residual > th.HOLDS_MISFIT[relation.kind]
+    if loose or not after.holds:
+        return "The evidence is weak, though."
     factor = max(gain, 1 / gain) if is_unit else math.inf
     brief = after.both_s < th.LONG_EVIDENCE_S
     rough = brief and after.misfit > th.SPIN_RATIO * before.misfit
@@ -80,26 +78,18 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
         "spin": rough and not (before.is_off_scale and measured == "ax"),
         "drift": rough if is_unit else (one_way or slight) and not car.vy_from,
         "wheel slip": relation.kind == "weak" and one_way,
-        "road": True,
-        "reverse": True,
+        **dict.fromkeys(("road", "reverse", "position"), True),
         "zero": fault.code != "axes",
         "backwards": after.both_s < th.SPIN_S,
-        "position": not is_unit or factor < th.GROSS_FACTOR,
     }
     # and what imitates this kind of fault in any relation.
     minor = set(fault.channels).isdisjoint(relation.main)
     banked = measured == "ay" in trial.grid.with_gravity and factor < th.BANKING_FACTOR
-    unlikely = is_unit and fault.penalty >= th.UNLIKELY_UNIT_PENALTY
-    if unlikely and gain > th.GROSS_FACTOR and after.residual > th.HOLDS_MISFIT[relation.kind]:
-        return (
-            "The evidence is weak, though."  # Any faint signal can be blown up to the right size.
-        )
     imitations = {
         "spin": (is_unit and minor) or (fault.code == "mounting" and brief and measured != "az"),
         "reverse": _may_be_reversing(repair, trial, state),
         "gain": factor < th.GAIN_MARGIN and not before.is_off_scale,
         "road": banked or (fault.code == "gravity" and measured != "az"),
-        "vehicle": unlikely and not relation.kinematic and car.top_speed <= th.MODEL_CAR_SPEED,
     }
     causes = [cause for cause, possible in imitations.items() if possible]
     causes += [relation.unless] if open_to.get(relation.unless) else []
@@ -132,12 +122,10 @@ def _smoothing_s(result: Fit) -> float:
 def _is_filtered(repair: Repair, shift_s: float) -> bool:
     relation, before, after = repair
     would_show = relation.kinematic and shift_s > th.SLOW_FILTER_S
-    if would_show and _smoothing_s(after) < th.FILTERED_SHARE * th.SLOW_FILTER_S:
+    if would_show and _smoothing_s(after) < th.UNFILTERED_S:
         return False
-    if after.residual > th.CLEAR_RESIDUAL[relation.kind]:
-        return before.residual < th.FILTERED_GAIN * after.residual
-    slight = before.residual < th.SURELY_LATE_RESIDUAL
-    return slight and _smoothing_s(after) > th.FILTERED_SHARE * shift_s
+    inexact = after.residual > th.CLEAR_RESIDUAL[relation.kind]
+    return inexact and before.residual < th.FILTERED_GAIN * after.residual
 
 
 def _is_long_lag(repair: Repair, trial: Trial, state: Validation) -> bool:
@@ -179,6 +167,4 @@ def _cause_of_lag(repair: Repair, trial: Trial) -> str:
         relation.unless != "position" or shift_s > th.PLACEMENT_DELAY_S
     )
     sure &= shift_s < th.MAX_SHIFTED_SHARE * len(trial.grid.moments) * th.STEP_S
-    if not sure or relation.unless in ("road", "wheel slip") or shift_s > th.MAX_ERROR_DELAY_S:
-        return _UNSURE
-    return ""
+    return "" if sure and relation.unless not in ("road", "wheel slip") else _UNSURE

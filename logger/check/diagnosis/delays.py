@@ -76,8 +76,6 @@ def _lags(result: Fit, state: Validation) -> set[int]:
 
     powers = sums(a * a, known * 1.0) * sums(known * 1.0, b * b)
     correlations = np.nan_to_num(sums(a, b) / np.sqrt(powers), posinf=0)
-    if result.relation.kind == "weak":  # Its other terms may outweigh the expected side.
-        correlations = np.abs(correlations)
     # A periodic signal fits at many lags, and the shortest wins.
     lags = np.abs(np.arange(-th.MAX_LAG_CELLS, th.MAX_LAG_CELLS + 1))
     best = np.argmax(correlations - th.LAG_BIAS_PER_S * th.STEP_S * lags)

@@ -27,7 +27,8 @@ def orientations(
         zeros = np.zeros(len(grid.moments))
         force = np.array([grid.values.get(name, zeros) for name in ACCELERATIONS])
         median = np.nanmedian(force, axis=1)
-        yield from _gravity(suspects, median, state, _az_gains(state, mapping, rescaled))
+        if "az" in suspects:
+            yield from _gravity(median, state, mapping, rescaled)
         # Without gravity, az says nothing of the sensor's attitude.
         shown = poor & {"ax", "ay"} or _is_gravity(float(np.linalg.norm(median)))
         if shown and {"ax", "ay"} <= state.car.names:
@@ -63,35 +64,23 @@ def _is_gravity(size: float) -> bool:
     return low < abs(size) / STANDARD_GRAVITY < high
 
 
-def _az_gains(state: Validation, mapping: Mapping, rescaled: set[str]) -> tuple[float, ...]:
-    """What az may need to be in m/s^2. It has the unit of ax and ay, so 1 m/s^2 may be no 1 g."""
-    gains = {n: abs(gain_of(n, e)) for n in ACCELERATIONS if (e := mapping.channels.get(n))}
-    right = {f.relation.channels[0] for f in state.constraints if f.holds and f.both_s}
-    alike = any(gains[name] == gains.get("az") for name in right & {"ax", "ay"} - rescaled)
-    return (1,) if alike else (1, STANDARD_GRAVITY, 1 / STANDARD_GRAVITY)
-
-
 def _gravity(
-    suspects: set[str], median: Floats, state: Validation, az_gains: tuple[float, ...]
+    median: Floats, state: Validation, mapping: Mapping, rescaled: set[str]
 ) -> Iterator[Fault]:
-    """az shows gravity directly, for its whole sensor. ax and ay show it on slopes and banking."""
+    """az shows for its whole sensor whether gravity is included, in m/s^2 or in g."""
     included, g = state.grid.with_gravity, STANDARD_GRAVITY
-    claims = {True: "is without gravity", False: "includes gravity"}
-    for name, angle in (("ax", "pitch"), ("ay", "roll")):
-        if name in suspects and angle in state.car.names:
-            change = Change(name, name, toggle="gravity")
-            yield Fault("gravity", (change,), th.ROTATION_PENALTY, claims[name in included])
-    if "az" not in suspects:
-        return
     declared = "az" in included
-    possible = (1, g, 1 / g) if declared else az_gains
-    gain = next((gain for gain in possible if _is_gravity(median[2] * gain)), 0)
+    # An az of 1 is an offset, and no 1 g, if ax or ay is right with the same conversion.
+    sizes = {n: abs(gain_of(n, e)) for n in ACCELERATIONS if (e := mapping.channels.get(n))}
+    right = {f.relation.channels[0] for f in state.constraints if f.holds and f.both_s} - rescaled
+    in_si = not declared and any(sizes[name] == sizes["az"] for name in right & {"ax", "ay"})
+    gain = next((k for k in ((1,) if in_si else (1, g, 1 / g)) if _is_gravity(median[2] * k)), 0)
     sideways = any(_is_gravity(float(np.linalg.norm(median)) * gain) for gain in (1, g))
     if (not gain and not sideways) if declared else gain:
         others = [n for n in ("ax", "ay") if n in state.grid.values and (n in included) == declared]
         gains = {"az": math.copysign(gain, median[2]) if gain else 1} | dict.fromkeys(others, 1)
         changes = tuple(Change(name, name, gain, toggle="gravity") for name, gain in gains.items())
-        yield Fault("gravity", changes, claim=claims[declared])
+        yield Fault("gravity", changes, 0, "is without gravity" if declared else "includes gravity")
 
 
 def _mountings(force: Floats, sign: int, state: Validation, mapping: Mapping) -> Iterator[Fault]:

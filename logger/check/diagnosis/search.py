@@ -81,7 +81,7 @@ def _suspects(state: Validation) -> set[str]:
 
 
 def _misread(suspects: set[str], state: Validation, run: MappedRun) -> Iterator[Fault]:
-    """The signs, units and swaps that would break no constraint that holds closely."""
+    """The signs, units and swaps. To save time, not those that a close constraint rules out."""
     if not suspects:
         return
     tight = [
@@ -90,12 +90,7 @@ def _misread(suspects: set[str], state: Validation, run: MappedRun) -> Iterator[
         if f.both_s > th.TIGHT_S and f.residual < th.TIGHT_MISFIT
     ]
     suspects = suspects - ({"az"} - state.grid.with_gravity)  # It is zero in any unit.
-    shaped = [r for r, f in state.fits.items() if r.kinematic or (f.suspect and f.is_related)]
-    scalable = {
-        name for name in suspects if any(r.uses([name]) and state.fits[r].suspect for r in shaped)
-    }
-    scalable |= suspects & state.implausible.keys()
-    for fault in chain(scalings(scalable, state, run.entries), swaps(suspects, state, run.entries)):
+    for fault in chain(scalings(suspects, state, run.entries), swaps(suspects, state, run.entries)):
         names = set(fault.channels)
         if not any(len(names & set(r.main)) == 1 and r.rules_out(fault.code, names) for r in tight):
             yield fault
@@ -116,7 +111,6 @@ def _best(candidates: Iterable[Fault], state: Validation, run: MappedRun) -> lis
         if not ties or (
             trial.score < ties[0].score + th.TIE_SCORE
             and {r.relation for r in trial.repairs} & {r.relation for r in ties[0].repairs}
-            and len(trial.fault.channels) <= len(ties[0].fault.channels)
             and taken.isdisjoint(trial.fault.channels)
         ):
             ties.append(trial)
@@ -125,8 +119,7 @@ def _best(candidates: Iterable[Fault], state: Validation, run: MappedRun) -> lis
 
 def _in_part(state: Validation, run: MappedRun) -> Diagnosis | None:
     """A sign, unit or swap that is wrong in one stretch, diagnosed like a run of its own."""
-    # Only weak relations tie sideslip to the turn, and vx to the heading. They count if they hold
-    # in the rest of the run.
+    # Only weak relations tie sideslip to the turn, and vx to the heading.
     fits = [f for r, f in state.fits.items() if r.kind != "weak" or r.tolerance in _LOCAL]
     for result in sorted(fits, key=lambda f: (not f.relation.kinematic, -f.misfit)):
         relation = result.relation
@@ -137,10 +130,6 @@ def _in_part(state: Validation, run: MappedRun) -> Diagnosis | None:
             if not (inside.suspect and (inside.is_related or steady)):
                 continue
             rest = state.grid.without(wrong, relation.channels)
-            right = fit([relation], rest)[relation]
-            rough = relation.kind != "weak" and right.correlation > th.ROUGH_CORRELATION
-            if not (right.holds or rough):
-                continue
             part = state.of(state.grid.part(wrong))
             # A position that changed its sign or unit would jump, and be masked for that.
             suspects = (_suspects(part) & {*relation.main}).difference(GEOGRAPHIC)
@@ -150,9 +139,9 @@ def _in_part(state: Validation, run: MappedRun) -> Diagnosis | None:
             fewest = min(len(trial.fault.channels) for trial in ties)  # Two seldom change at once.
             ties = [trial for trial in ties if len(trial.fault.channels) == fewest]
             # If the fix suits the rest of the run, the fault is there too.
-            spoilt = fit([relation], rest.changed(ties[0].fault.changes))[relation]
-            poor = spoilt.suspect or spoilt.correlation < -th.ROUGH_CORRELATION
-            if poor and right.misfit < th.IMPROVED_RATIO * spoilt.misfit:
+            grids = rest, rest.changed(ties[0].fault.changes)
+            right, spoilt = (fit([relation], grid)[relation] for grid in grids)
+            if right.misfit < th.IMPROVED_RATIO * spoilt.misfit:
                 brief = not relation.kinematic and inside.either_s < th.SPIN_S
                 caveat = OTHER_CAUSES["drift"] if brief and not ties[0].restored else ""
                 caveat = caveat or other_cause(ties[0], part)

@@ -11,9 +11,8 @@ from simlog.logger.check.validation.fits import Fit, fit
 from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.physics import Validation, implausible_value
 from simlog.logger.check.validation.relation import Relation
-from simlog.schemas.channels import ACCELERATIONS
 
-_POSITIVE = {"speed", "throttle", "brake"}
+_POSITIVE = {"vx", "speed", "throttle", "brake"}
 
 
 class Repair(NamedTuple):
@@ -84,22 +83,17 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
     repairs = [repair for repair in attempts if _is_repaired(repair, fault)]
     if fault.code != "gravity" and "az" not in grid.with_gravity:  # It is then near zero at will.
         repairs = [repair for repair in repairs if repair.relation.channels != ("az",)]
-    if fault.code == "mounting" and all(
-        r.relation.channels[0] not in ACCELERATIONS for r in repairs
-    ):
-        return None  # It was estimated from the accelerations, so they must bear it out.
     if not repairs and not _is_gross(fault, restored, after):
         return None
     after |= fit([relation for relation in affected if relation not in after], grid)
     # An empirical relation may hold by chance, so it cannot overrule a constraint.
     by_constraint = any(repair.relation.kinematic for repair in repairs)
-    by_gravity = fault.code == "gravity" and "az" in names  # Nothing else looks like it.
     for relation, result in after.items():
         before = state.fits[relation]
         binding = relation.kinematic or (relation.kind == "empirical" and not by_constraint)
         worse = result.suspect and result.misfit > before.misfit + th.WORSENED_MISFIT
         broken = worse and (result.violated or before.misfit < th.TIGHT_MISFIT)
-        if binding and before.holds and broken and not (timing or by_gravity):
+        if binding and before.holds and broken and not timing:
             return None
     if fault.code == "swap" and not _improves_both(names, repairs, restored, state, after):
         return None
@@ -136,12 +130,13 @@ def _is_repaired(repair: Repair, fault: Fault) -> bool:
     silenced = relation.kinematic and before.violated and not (after.either_s or after.broken_s)
     if silenced and fault.code == "unit" and len(gains) == 1 and gains[0] < 1 / th.GROSS_FACTOR:
         return True
+    if relation.kind == "weak" and fault.code == "sign" and after.is_significant:
+        return True  # The road and noise spoil its fit, but not the sign of its correlation.
     # A rough fit tells degrees from radians, but not km/h from mph.
     small = fault.code == "unit" and 1 / th.GROSS_FACTOR < min(gains) < th.GROSS_FACTOR
     margin = th.UNIT_GAIN_MARGIN if small else th.GAIN_MARGIN
     alike = after.correlation > th.ROUGH_CORRELATION
     rough = alike and after.faint_s > th.ROUGH_EVIDENCE_S[relation.kind]
-    rough &= relation.unless != "wheel slip"
     if relation.kind == "weak" and fault.code == "unit" and min(gains) > 1:
         return False  # A small signal hides in such a relation, whether or not it is right.
     fits = (after.holds or rough) and 1 / margin < after.ratio < margin

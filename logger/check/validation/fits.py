@@ -76,7 +76,8 @@ class Fit(NamedTuple):
     def change_to(self, after: "Fit", timing: bool) -> float:
         """The change of cost. A relation that is poor before and after says nothing."""
         least = min(f.residual if timing else f.misfit for f in (self, after))
-        informative = self.faint_s and after.faint_s and least < th.IGNORED_MISFIT
+        turned = not timing and self.correlation < 0 and after.is_significant
+        informative = self.faint_s and after.faint_s and (least < th.IGNORED_MISFIT or turned)
         change = after.cost(timing) - self.cost(timing)
         return th.WEIGHTS[self.relation.kind] * change if informative else 0.0
 
@@ -122,9 +123,19 @@ class Fit(NamedTuple):
     @property
     def is_related(self) -> bool:
         """Whether the sides have one shape, so that a sign or a factor could make them agree."""
-        return (
-            abs(self.correlation) > th.UNRELATED_CORRELATION or self.variation < th.STEADY_VARIATION
-        )
+        alike = abs(self.correlation) > min(th.UNRELATED_CORRELATION, self.chance_correlation)
+        return alike or self.variation < th.STEADY_VARIATION
+
+    @property
+    def chance_correlation(self) -> float:
+        """What unrelated sides stay under by Fisher's test, with an independent sample a second."""
+        bound = math.tanh(th.CHANCE_STANDARD_ERRORS / math.sqrt(self.either_s + TINY))
+        return max(bound, th.MIN_CORRELATION)
+
+    @property
+    def is_significant(self) -> bool:
+        """Whether the sides rise and fall together more than chance makes them."""
+        return self.correlation > self.chance_correlation
 
     @property
     def far_off(self) -> slice | None:

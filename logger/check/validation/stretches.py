@@ -13,6 +13,8 @@ from simlog.logger.signals.fields import Floats
 def violated_stretches(result: Fit, grid: ChannelGrid) -> Iterator[tuple[slice, slice]]:
     """The cells that are surely wrong, and those out to where the relation surely holds again."""
     shortest_s = sorted((*th.STRETCH_S, th.STRETCH_SHARE * result.either_s))[1]
+    period_s = max(grid.periods[name] for name in result.relation.main)
+    shortest_s = max(shortest_s, th.STRETCH_READINGS * period_s)
     if result.either_s < shortest_s or (
         result.broken_s < shortest_s and result.misfit < th.STRETCH_MISFIT
     ):
