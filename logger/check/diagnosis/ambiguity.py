@@ -63,8 +63,9 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     (relation, before, after), fault, car = repair, trial.fault, state.car
     is_unit, gain, measured = fault.code == "unit", abs(fault.changes[0].gain), relation.channels[0]
     loose = relation.kind == "weak" and after.misfit > th.WEAK_MISFIT
-    # Any faint signal can be blown up to the right size, so it must have the right shape too.
-    loose |= gain > th.MAX_LIKELY_GAIN and after.residual > th.HOLDS_MISFIT[relation.kind]
+    # Any faint signal can be blown up to the right size, so that needs a reason or an exact fit.
+    unlikely = gain > th.MAX_LIKELY_GAIN and fault.penalty >= th.UNLIKELY_UNIT_PENALTY
+    loose |= unlikely and after.misfit > th.EXACT_MISFIT
     if loose or not after.holds:
         return "The evidence is weak, though."
     factor = max(gain, 1 / gain) if is_unit else math.inf
@@ -83,10 +84,9 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
         "backwards": after.both_s < th.SPIN_S,
     }
     # and what imitates this kind of fault in any relation.
-    minor = set(fault.channels).isdisjoint(relation.main)
     banked = measured == "ay" in trial.grid.with_gravity and factor < th.BANKING_FACTOR
     imitations = {
-        "spin": (is_unit and minor) or (fault.code == "mounting" and brief and measured != "az"),
+        "spin": fault.code == "mounting" and brief and measured != "az",
         "reverse": _may_be_reversing(repair, trial, state),
         "gain": factor < th.GAIN_MARGIN and not before.is_off_scale,
         "road": banked or (fault.code == "gravity" and measured != "az"),

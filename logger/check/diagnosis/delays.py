@@ -55,7 +55,9 @@ def _lags(result: Fit, state: Validation) -> set[int]:
     """Roughly how many cells may lie between a relation's sides."""
     kind = result.relation.kind
     excited_s = result.either_s if kind == "weak" else result.faint_s
-    in_time = result.residual < th.IN_TIME_RESIDUAL[kind] and result.lag_s < th.ERROR_DELAY_S
+    # A slow signal changes little in any delay, so a constraint's small misfit may hide one.
+    late = result.relation.kinematic and result.lag_s > th.ERROR_DELAY_S
+    in_time = result.residual < th.IN_TIME_RESIDUAL[kind] and not late
     if excited_s < th.MIN_EVIDENCE_S[kind] or in_time:
         return set()
     slight = result.residual < th.INCONCLUSIVE_RESIDUAL and result.lag_s < th.INCONCLUSIVE_LAG_S

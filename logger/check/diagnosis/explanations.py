@@ -13,7 +13,7 @@ from simlog.logger.check.diagnosis.trials import Trial, try_fault
 from simlog.logger.check.groups import SLIP, STEERING
 from simlog.logger.check.reporting import quantity, report
 from simlog.logger.check.validation.fits import fit
-from simlog.logger.check.validation.grid import Change
+from simlog.logger.check.validation.grid import Change, ChannelGrid
 from simlog.logger.check.validation.physics import Validation
 from simlog.logger.check.validation.values import report_local
 from simlog.schemas.channels import ACCELERATIONS
@@ -100,18 +100,18 @@ def verified_fix(faults: list[Fault], stored: Validation, run: MappedRun) -> str
         axes = [r for r in stored.fits if r.kinematic and r.channels[0] in ACCELERATIONS]
         if any(result.violated and result.correlation < 0 for result in fit(axes, grid).values()):
             return None
-    for relation, result in stored.fits.items():
-        computed = relation.tolerance is th.SIDESLIP and result.residual < th.EXACT_RESIDUAL
-        shifted = {c.channel for c in changes if c.shift_s} == {*SLIP}
-        # A sideslip that was computed from the late vy and a timely vx is derived afresh.
-        if (
-            computed
-            and shifted
-            and fit([relation], grid)[relation].residual > th.CLEAR_RESIDUAL["kinematic"]
-        ):
-            override["channels"]["sideslip"] = False
+    shifted = {change.channel for change in changes if change.shift_s}
+    if shifted == {*SLIP} and _mixes_times(stored, grid):
+        override["channels"]["sideslip"] = False
     works = all(any(relation.uses(fault.channels) for relation in held) for fault in faults)
     return fix_lines(override) if works else None
+
+
+def _mixes_times(stored: Validation, shifted: ChannelGrid) -> bool:
+    """Whether sideslip was computed from a late vy and a timely vx, so that no shift fixes it."""
+    exact = [f.relation for f in stored.constraints if f.residual < th.EXACT_RESIDUAL]
+    fits = fit([relation for relation in exact if relation.tolerance is th.SIDESLIP], shifted)
+    return any(result.residual > th.CLEAR_RESIDUAL["kinematic"] for result in fits.values())
 
 
 def _in_stretch(

@@ -75,9 +75,9 @@ def _throughout(state: Validation, run: MappedRun, earlier: list[Diagnosis]) -> 
 
 
 def _suspects(state: Validation) -> set[str]:
-    """The channels of the poor relations. In the wrong unit, a minor one breaks a constraint."""
-    poor = [relation for relation, result in state.fits.items() if result.suspect]
-    return {n for r in poor for n in r.main + r.minor * r.kinematic} | state.implausible.keys()
+    """The channels of the poor relations, and those beyond a car's limits."""
+    poor = (relation for relation, result in state.fits.items() if result.suspect)
+    return {name for relation in poor for name in relation.main} | state.implausible.keys()
 
 
 def _misread(suspects: set[str], state: Validation, run: MappedRun) -> Iterator[Fault]:
@@ -136,8 +136,6 @@ def _in_part(state: Validation, run: MappedRun) -> Diagnosis | None:
             likely = (f for f in _misread(suspects, part, run) if f.penalty < th.PART_PENALTY)
             if not (ties := _best(likely, part, run)):
                 continue
-            fewest = min(len(trial.fault.channels) for trial in ties)  # Two seldom change at once.
-            ties = [trial for trial in ties if len(trial.fault.channels) == fewest]
             # If the fix suits the rest of the run, the fault is there too.
             grids = rest, rest.changed(ties[0].fault.changes)
             right, spoilt = (fit([relation], grid)[relation] for grid in grids)

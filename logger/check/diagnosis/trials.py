@@ -121,24 +121,16 @@ def _is_repaired(repair: Repair, fault: Fault) -> bool:
         if relation.unless == "drift" and not after.is_conclusive:  # Understeer looks like a lag.
             needed, close = th.ONE_TURN_DELAY_GAIN, after.residual < th.CLEAR_RESIDUAL["empirical"]
         return own and whole and close and repair.gain_exceeds(needed)
-    # A small term breaks a relation only if it is grossly too large.
-    gains = [abs(c.gain) for c in fault.changes if c.channel == c.source]
-    shrinks = min(gains, default=0) < 1 / th.GROSS_FACTOR or fault.code in ("mounting", "gravity")
-    if set(fault.channels).isdisjoint(relation.main) and not (shrinks and relation.kinematic):
+    if set(fault.channels).isdisjoint(relation.main):
         return False
-    # A signal that is only noise in the right unit fits nothing, but it no longer contradicts.
-    silenced = relation.kinematic and before.violated and not (after.either_s or after.broken_s)
-    if silenced and fault.code == "unit" and len(gains) == 1 and gains[0] < 1 / th.GROSS_FACTOR:
+    if fault.code == "sign" and after.agrees_in_sign:
         return True
-    if relation.kind == "weak" and fault.code == "sign" and after.is_significant:
-        return True  # The road and noise spoil its fit, but not the sign of its correlation.
     # A rough fit tells degrees from radians, but not km/h from mph.
-    small = fault.code == "unit" and 1 / th.GROSS_FACTOR < min(gains) < th.GROSS_FACTOR
+    gain = abs(fault.changes[0].gain)
+    small = fault.code == "unit" and 1 / th.GROSS_FACTOR < gain < th.GROSS_FACTOR
     margin = th.UNIT_GAIN_MARGIN if small else th.GAIN_MARGIN
     alike = after.correlation > th.ROUGH_CORRELATION
     rough = alike and after.faint_s > th.ROUGH_EVIDENCE_S[relation.kind]
-    if relation.kind == "weak" and fault.code == "unit" and min(gains) > 1:
-        return False  # A small signal hides in such a relation, whether or not it is right.
     fits = (after.holds or rough) and 1 / margin < after.ratio < margin
     return fits and after.misfit < th.IMPROVED_RATIO * before.misfit
 

@@ -76,7 +76,7 @@ class Fit(NamedTuple):
     def change_to(self, after: "Fit", timing: bool) -> float:
         """The change of cost. A relation that is poor before and after says nothing."""
         least = min(f.residual if timing else f.misfit for f in (self, after))
-        turned = not timing and self.correlation < 0 and after.is_significant
+        turned = not timing and self.correlation < 0 and after.agrees_in_sign
         informative = self.faint_s and after.faint_s and (least < th.IGNORED_MISFIT or turned)
         change = after.cost(timing) - self.cost(timing)
         return th.WEIGHTS[self.relation.kind] * change if informative else 0.0
@@ -133,9 +133,10 @@ class Fit(NamedTuple):
         return max(bound, th.MIN_CORRELATION)
 
     @property
-    def is_significant(self) -> bool:
-        """Whether the sides rise and fall together more than chance makes them."""
-        return self.correlation > self.chance_correlation
+    def agrees_in_sign(self) -> bool:
+        """The road may spoil a weak relation's fit, and leave a correlation that is no chance."""
+        rough = self.relation.kind == "weak" and self.relation.unless == "road"
+        return rough and self.correlation > self.chance_correlation
 
     @property
     def far_off(self) -> slice | None:

@@ -123,7 +123,8 @@ class Motion:
         In a slow, tight turn, an arm imitates a delay of ay. But it also takes arm x turn^2 off ax.
         """
         turn, rate, farthest = self.turn(grid), self.turn_rate(grid), 2 * th.LEVER_ARM_M
-        if "ax" in self.names and np.nanstd(turn**2) > th.ARM_TURN_SQUARED:
+        squares = turn[np.isfinite(turn)] ** 2
+        if "ax" in self.names and len(squares) and squares.std() > th.ARM_TURN_SQUARED:
             ax = slope(self.vx(grid)) + self.gravity(grid, "ax") - self.vy(grid) * turn
             rows = np.array([turn**2, ax - grid["ax"]])
             rows = rows[:, np.isfinite(rows.sum(axis=0))]
