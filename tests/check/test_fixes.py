@@ -223,3 +223,9 @@ def test_an_accelerometer_in_g_that_includes_gravity_is_fixed_whole(logs):
     simlog.fix_runs([run])
     assert_reads(run, drive, ACCELERATIONS)
     assert run.manifest.mapping.with_gravity == [*ACCELERATIONS]
+
+
+def test_a_faint_signal_of_roughly_the_right_shape_is_not_blown_up(logs):
+    drive = only(winding(), "vx", "ay", "yaw", "yaw_rate", "steering_wheel_angle")
+    faint = -(0.7 * drive["yaw_rate"] + 0.02 * np.sin(3 * drive["t"])) / DEG
+    assert not simlog.fix_runs([store(logs, drive | {"yaw_rate": faint})])
