@@ -37,11 +37,12 @@ def test_a_grid_gives_its_seeds_and_options_and_follows_its_policys_file(logs, t
 def test_a_disturbed_run_keeps_the_policys_action_as_its_controls(logs, tmp_path):
     (file := tmp_path / "mine.py").write_text("def policy(observation): return [1, 0.5]")
     cell = {"env": "Counter-v0", "policy": str(file), "seed": 400, "disturbance": 1}
-    steps = sweep(logs, {"environments": COUNTER}, **cell)[1][0].stream("steps").drop_nulls()
+    (run,) = sweep(logs, {"environments": COUNTER}, **cell)[1]
+    steps, controls = run.stream("steps").drop_nulls(), run.stream("controls")
     disturbed = ~np.isclose(steps["action"].to_list(), [1, 0.5])
     assert disturbed.mean(0) == pytest.approx([0.5, 0.2], abs=0.2) and disturbed.any(0).all()
-    assert steps["controls.steering_input"].to_numpy() == pytest.approx(-0.1)
-    assert steps["controls.throttle"].to_numpy() == pytest.approx(0.5)
+    assert controls["steering_input"].to_numpy() == pytest.approx(-0.1)
+    assert controls["throttle"].to_numpy() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +91,9 @@ def test_episode_i_of_a_drive_resets_with_the_seed_plus_i(logs):
 
     report = simlog.drive(policy, "gym", episodes=3, seed=4, duration_s=0.12, **options)
     assert report.returns == [-8] and "cut short" in report.notes[-1]
+    assert "Hz" not in " ".join(report.notes)
+    report = simlog.drive(Steady(0, 0, 0, rate_hz=10), "gym", seed=4, **options)
+    assert "expects 10 Hz, and drove at the environment's 50 Hz" in report.notes[-1]
 
 
 @pytest.mark.parametrize(

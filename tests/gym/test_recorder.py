@@ -79,6 +79,7 @@ def test_a_dataset_pairs_each_frame_with_the_controls_that_answered_it(logs, tmp
     assert len(counts) > 60 and set(rows["episode"]) == {0, 1}
     assert rows["steering_input"].to_numpy() == pytest.approx(-counts / 100, abs=1e-3)
     assert rows["brake"].to_numpy() == pytest.approx(0.25)
+    assert "non-finite" not in [finding.code for finding in simlog.check_runs(logs=logs)]
 
 
 @pytest.mark.parametrize(

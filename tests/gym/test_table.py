@@ -33,7 +33,7 @@ def test_car_racing_turns_left_at_its_lock_and_brakes(logs):
         assert car.hull.linearVelocity.length < 0.1
         seconds, picture = env.unwrapped.t - 0.02, env.unwrapped.state
     assert env.run.episodes() == {0: (0, pytest.approx(seconds * 1e9))}
-    assert env.run.stream("steps")["controls.steering_input"][0] == pytest.approx(0.5)
+    assert env.run.stream("controls")["steering_input"][0] == pytest.approx(0.5)
     stored = Image.open(io.BytesIO(env.run.stream("frames.observation")["image"][-1]))
     assert np.array_equal(stored, picture)
 

@@ -78,7 +78,7 @@ def drive_gym(
             steps=[episode["steps"] for episode in ended],
             latency_ms=summary["latency_ms"],
             run=run.id if run else None,
-            notes=list(recorder.interface.notes),
+            notes=[*recorder.interface.notes, *_rate_notes(recorder, runner)],
         )
         if len(ended) < len(recorder.episodes):
             report.notes.append("The last episode was cut short, and does not count.")
@@ -86,6 +86,15 @@ def drive_gym(
     if stop.is_set():
         raise Interrupted(report)
     return report
+
+
+def _rate_notes(env: GymRecorder, runner: PolicyRunner) -> list[str]:
+    expected_hz, step_s = runner.policy.rate_hz, env.interface.step_s
+    if step_s is None or math.isclose(expected_hz * step_s, 1, rel_tol=0.01):
+        return []
+    return [
+        f"The model expects {expected_hz:g} Hz, and drove at the environment's {1 / step_s:g} Hz."
+    ]
 
 
 def _require_fit(env: GymRecorder, runner: PolicyRunner) -> None:

@@ -17,7 +17,8 @@ from simlog.schemas.run import Losses, StreamInfo
 
 STEPS, INFO = "steps", "info"
 MAX_STREAMS = 64
-_OWN_STREAMS = (INFO, "predictions")  # Fields that begin so are kept apart from the steps.
+_OWN_STREAMS = (INFO, "controls", "predictions")
+"""Fields that begin so are kept apart from the steps, where an episode's last row has no action."""
 
 
 @dataclass
