@@ -165,3 +165,18 @@ def test_a_users_entry_overrides_only_what_it_gives():
         "throttle": 1,
         "brake": 0.5,
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "note"),
+    [
+        ("CartPole-v1", "No entry of your table fits the class CartPoleEnv."),
+        ("CartPoleEnv", "x is left out: the environment gave no info.position."),
+    ],
+)
+def test_an_entry_that_gives_nothing_is_named(logs, name, note):
+    table = {"environments": {"class": name, "rate_hz": 50, "channels": {"x": "info.position"}}}
+    with simlog.GymRecorder(gymnasium.make("CartPole-v1"), logs, environments=table) as env:
+        env.reset(seed=0)
+        env.step(0)
+    assert note in env.run.manifest.notes

@@ -9,7 +9,7 @@ from gymnasium import Env, spaces
 from numpy.typing import NDArray
 
 from simlog.logger.bridges.gym.fields import Fields, Picture, numeric_fields, space_fields
-from simlog.logger.bridges.gym.table import Number, Table, attribute, look_up
+from simlog.logger.bridges.gym.table import Number, Table, attribute, look_up, misses
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.errors import SimlogError
 
@@ -30,6 +30,8 @@ class Interface:
         self.name = spec.id if spec else type(core).__name__
         self.view, self.teacher = entry.view or self.name, entry.teacher
         self.notes: list[str] = []
+        if misses(core, table):
+            self.notes.append(f"No entry of your table fits the class {type(core).__name__}.")
 
         controls, self.channels = entry.controls, entry.channels
         if controls and env.action_space != env.unwrapped.action_space:

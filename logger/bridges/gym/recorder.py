@@ -149,6 +149,8 @@ class GymRecorder(gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             if self._recorder:
                 if not self._recorder.failed:
                     self._store_row()
+                with self._recorder.read_lock:
+                    self._source.note_missing_fields()
                 self._source.details = self.details | {"episodes": self.episodes[:_MAX_LISTED]}
                 self._recorder.stop(status)
         finally:

@@ -77,6 +77,13 @@ class StepSource(Source):
         for stream, row in rows.items():
             self._streams[stream].rows.append(row)
 
+    def note_missing_fields(self) -> None:
+        """Name the table's channels whose fields never came. Call it after the last row."""
+        for name, entry in (self._mapped_by.channels if self._mapped_by else {}).items():
+            if name not in self._mapping.channels:
+                fields = " and ".join(map(str, (entry.source, *entry.others)))
+                self._notes[f"{name} is left out: the environment gave no {fields}."] = None
+
     def _add_streams(self, fields: Fields) -> None:
         groups: dict[str, dict[str, str]] = {}
         for name, value in fields.items():

@@ -98,6 +98,12 @@ def load_table(table: TableLike | None = None) -> Table:
     return Table(environments=[*_shipped(), *own])
 
 
+def misses(env: object, table: Table) -> bool:
+    """Whether the table has entries of the user's, and none of them fits."""
+    own = table.environments[len(_shipped()) :]
+    return bool(own) and not any(entry.fits(env) for entry in own)
+
+
 def look_up(env: object, table: Table) -> Environment:
     """All entries that fit an unwrapped environment, as one."""
     merged = Environment(class_name=type(env).__name__)
