@@ -3,6 +3,7 @@
 import io
 import re
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ from PIL import Image
 from polars.testing import assert_frame_equal
 
 from simlog import Recorder, import_paths, run_sweep
+from simlog.logger.bridges.ros2 import replay as replaying
 from simlog.logger.runs.catalog import open_run, run_ids
 from support.bags import IMU, START_NS, ros1, write_ros1
 from support.ros import RecorderProcess
@@ -153,3 +155,20 @@ def test_ctrl_c_ends_a_replay_cleanly(ros, logs):
 
 def test_a_speed_of_zero_is_wrong_usage(cli):
     assert "above zero" in cli("replay", "any", "--speed", 0, status=2).stderr
+
+
+@pytest.mark.parametrize(("second_s", "start_s"), [(3.0, 4.0), (99, 4.0), (0.5, 1.5)])
+def test_it_waits_for_a_subscriber_that_is_slow_to_take_every_topic(monkeypatch, second_s, start_s):
+    now = [0.0]
+
+    def pause(seconds, stop):
+        now[0] += seconds
+
+    def publisher(topic, matched_s):
+        return SimpleNamespace(topic_name=topic, get_subscription_count=lambda: now[0] > matched_s)
+
+    monkeypatch.setattr(replaying, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(replaying, "pause", pause)
+    publishers = [publisher("/imu", 0.5), publisher("/odom", second_s), publisher("/clock", 99)]
+    replaying._await_subscribers(publishers, 30, None)
+    assert now[0] == pytest.approx(start_s, abs=0.1)

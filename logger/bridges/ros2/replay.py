@@ -26,7 +26,9 @@ from simlog.schemas.errors import SimlogError, UsageError
 _MATCHING_S = 0.3
 """A subscription learns of a match a little after its publisher does."""
 _MIN_DEPTH = 16
-_MORE_SUBSCRIBERS_S = 1.0
+_MORE_SUBSCRIBERS_S = 3.5
+"""On a busy machine Fast DDS nodes often miss each other until their next announcement, 3 s on."""
+_CLOCK_SUBSCRIBER_S = 1.0
 _SUBSCRIBER_POLL_S, _ACKNOWLEDGE_POLL_S = 0.02, 0.1
 _ACKNOWLEDGE_S = 5.0
 """Fast DDS asks for acknowledgements every 3 s."""
@@ -123,7 +125,11 @@ def _await_subscribers(publishers: list[Any], wait_s: float, stop: threading.Eve
         counts = [publisher.get_subscription_count() for publisher in publishers]
         if sum(counts) > known and any(compress(counts, carries_data)):
             known = sum(counts)
-            deadline = time.monotonic() + (_MATCHING_S if all(counts) else _MORE_SUBSCRIBERS_S)
+            if not all(compress(counts, carries_data)):
+                more_s = max(min(wait_s, _MORE_SUBSCRIBERS_S), _MATCHING_S)
+            else:
+                more_s = _MATCHING_S if all(counts) else _CLOCK_SUBSCRIBER_S
+            deadline = time.monotonic() + more_s
 
 
 def _await_delivery(publishers: list[Any], stop: threading.Event) -> None:
