@@ -97,7 +97,10 @@ def test_a_dataset_with_the_swap_opens_but_is_out_of_date(udp_run, tmp_path, cli
 
     rewrite(tmp_path / "set/dataset.json", change)
     assert len(simlog.open_dataset(tmp_path / "set").read())
+    rows = simlog.open_dataset(tmp_path / "set").read("test")
+    rows.select("run_id", "episode", "t_ns", "ay").write_csv(tmp_path / "predicted.csv")
     for command in (
+        ("evaluate", "predicted.csv", "set"),
         ("build-dataset", "set/dataset.json", "--out", "again"),
         ("train", "set", "--inputs", "speed", "--targets", "ay", "--out", "model"),
     ):

@@ -2,13 +2,15 @@ import ctypes
 import errno
 import os
 import signal
+import threading
+from types import SimpleNamespace
 
 import pytest
 
 from simlog.logger.bridges.assetto.install import GameFolders
 from simlog.logger.bridges.joystick.vjoy import VJoy
 from simlog.schemas.errors import SimlogError
-from simlog.trainers.closed_loop.game_setup import wheel_profile
+from simlog.trainers.closed_loop.game_setup import check_controls, wheel_lock_deg, wheel_profile
 from support.game_folder import until
 
 HOLD = """
@@ -106,3 +108,17 @@ def test_wheel_profile_is_linear_and_finds_vjoy_among_other_controllers(tmp_path
     profile = wheel_profile(GameFolders(tmp_path, tmp_path))
     assert [profile[name]["JOY"] for name in ("STEER", "THROTTLE", "BRAKES")] == [index] * 3
     assert profile["BRAKES"]["GAMMA"] == profile["STEER"]["STEER_GAMMA"] == 1
+
+
+@pytest.mark.parametrize(("lock_deg", "measured"), [(180, 180), (400, 400), (540, None)])
+def test_the_wheels_gain_gives_a_lock_only_below_its_own(monkeypatch, lock_deg, measured):
+    physics = {"isAIControlled": 0, "speedKmh": 0}
+
+    def move(steering, throttle, brake, _):
+        share = steering * max(450 / lock_deg, 1)
+        physics.update(steerAngle=-share, gas=throttle, brake=brake)
+
+    monkeypatch.setattr("simlog.trainers.closed_loop.game_setup._STEP_S", 0)
+    pages = SimpleNamespace(values=lambda _: dict(physics))
+    gain = check_controls(SimpleNamespace(set=move), pages, threading.Event())
+    assert wheel_lock_deg(gain) == pytest.approx(measured)

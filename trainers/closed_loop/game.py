@@ -22,14 +22,18 @@ from simlog.logger.bridges.assetto.recorder import AcRecorder
 from simlog.logger.bridges.assetto.steering_lock import LockFit
 from simlog.logger.bridges.assetto.udp import PORT
 from simlog.logger.bridges.assetto.win32 import on_window_close
-from simlog.logger.bridges.joystick.vjoy import WHEEL_DEG
 from simlog.logger.bridges.stopping import stop_requests
 from simlog.logger.bridges.watching import check_duration
 from simlog.scenarios import racing
 from simlog.schemas.errors import SimlogError, UsageError
 from simlog.schemas.progress import Notify, quiet
 from simlog.trainers.closed_loop.game_grip import TeacherGrip
-from simlog.trainers.closed_loop.game_setup import camera_view, check_controls, controller_profile
+from simlog.trainers.closed_loop.game_setup import (
+    camera_view,
+    check_controls,
+    controller_profile,
+    wheel_lock_deg,
+)
 from simlog.trainers.closed_loop.race_monitor import RaceMonitor
 from simlog.trainers.closed_loop.report import PREDICTIONS, DriveReport, Interrupted, PredictionLog
 from simlog.trainers.closed_loop.runner import PolicyLike, PolicyRunner, check_limits
@@ -39,7 +43,6 @@ from simlog.trainers.driving.policy import Controls
 _STALE_PERIODS, _STALE_S = 2, 0.15  # A frame is stale when it is older than the sum of the two.
 _POLL_S = 0.05
 _VJOY_DEVICES = 16
-_MIN_SCALED_GAIN = 1.01  # At a gain of 1, the lock may be any from the wheel's own upwards.
 _GAME_CLOSED_S = 10.0  # Without telemetry for this long, the game has closed.
 
 
@@ -260,9 +263,7 @@ def drive_ac(
             def steering_at_lock() -> float | None:
                 if steering == "steering_input":
                     return 1.0
-                # The game scales the wheel to a smaller lock, so the check has measured that.
-                scaled = joystick and sys.platform == "win32" and loop.gain > _MIN_SCALED_GAIN
-                wheel = WHEEL_DEG / loop.gain if scaled else None
+                wheel = wheel_lock_deg(loop.gain) if joystick and sys.platform == "win32" else None
                 degrees = lock_deg or fits.get(car, LockFit()).lock_deg or wheel
                 return math.radians(degrees) if degrees else None
 

@@ -21,6 +21,7 @@ from simlog.trainers.closed_loop.watchdog import GuardedJoystick
 PRESET = "controllers/savedsetups/simlog.ini"
 _ASSISTS = {"ASSISTS": {"AUTO_SHIFTER": 1, "AUTO_CLUTCH": 1, "AUTO_BLIP": 1, "IDEAL_LINE": 0}}
 _BONNET = "2", "2"
+_MIN_SCALED_GAIN = 1.01
 _LEFT, _RIGHT = 0.2, -0.1  # Test steering: within any car's lock, and unequal to reveal a curve.
 _THROTTLE = 0.3  # Test throttle. The game must show a rise, and no more than _MAX_THROTTLE.
 _MIN_RISE, _MAX_THROTTLE = 0.1, 0.5
@@ -63,6 +64,14 @@ def controller_profile(folders: GameFolders) -> Iterator[None]:
             write_ini(controls, read_ini(preset))
             write_ini(assists, _ASSISTS)
         yield
+
+
+def wheel_lock_deg(gain: float) -> float | None:
+    """The car's lock, from the gain of vJoy's wheel. None if it is the wheel's own or more.
+
+    The game scales the wheel only to a smaller lock, so all larger ones have a gain of 1.
+    """
+    return vjoy.WHEEL_DEG / gain if gain > _MIN_SCALED_GAIN else None
 
 
 def check_controls(joystick: GuardedJoystick, pages: Pages, stop: threading.Event) -> float:
