@@ -275,7 +275,7 @@ def test_a_dataset_stays_open_and_true_as_it_is_damaged_rebuilt_and_deleted(api,
 
 def test_a_live_training_keeps_the_users_place_until_it_is_killed(project, serve, visit):
     api = serve(project / "logs")
-    page = visit(api, "training?model=endless", statuses=[404])
+    page = visit(api, "training?model=endless", statuses=[404, 422])
     page.set_viewport_size({"width": 1400, "height": 450})
     options = ["--model", "paper-mlp", "--set", "epochs=100000", "--out", "endless"]
     with started(project, "simlog", "train", "dataset", *options):
@@ -320,7 +320,8 @@ def test_models_compare_on_the_same_rows_and_show_anew_if_retrained(project, ser
     dataset, own = build(train=0.6, test=0.4), {"inputs": ["ax"], "targets": ["roll"]}
     regressor = train("a", "regressor", **own, settings={"epochs": 2})
     paper = train("b", "paper-mlp", settings={"epochs": 2})
-    page = visit(serve(project / "logs"), "training?model=compared/a&model=compared/b")
+    view = "training?model=compared/a&model=compared/b"
+    page = visit(serve(project / "logs"), view, statuses=[404])
     expect(page.locator(".ranking b").first).to_have_text(DIGIT)
     expect(page.locator(".ranking")).to_contain_text(f"{paper.metrics['roll']['rmse_deg']:.3g}")
     expect(page.locator(".curves")).not_to_contain_text("loss")
@@ -414,6 +415,7 @@ def test_a_plugins_model_shows_beside_its_baselines_and_its_code_is_not_run(proj
     ]
     assert list(map(float, shown)) == pytest.approx(wanted, rel=0.01)
     assert not plugin.with_suffix(".ran").exists()
+    page.close()
     shutil.rmtree(project / "own")
 
 

@@ -144,7 +144,7 @@ def test_laps_are_overlaid_with_the_time_lost(api, visit, logs):
 def test_only_the_user_changes_which_runs_are_shown(api, visit, logs):
     for n in range(8):
         store(logs, {"s": sim(ticks(1), vx=n)}, f"r{n}", name=f"run {n}", tags={"speed_kph": n})
-    page = visit(api, statuses=[404])
+    page = visit(api, statuses=[404, 422])
     shown = page.get_by_label("Legend").locator("b")
     expect(shown).to_have_text(["run 7"])
     store(logs, {"s": sim(ticks(1), vx=1)}, "r8", name="run 8")

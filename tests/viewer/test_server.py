@@ -185,3 +185,15 @@ def test_no_script_of_the_page_turns_text_into_markup():
     assert len(scripts) > 5
     for path in scripts:
         assert not re.search(r"[iI]nnerHTML|outerHTML|insertAdjacentHTML", path.read_text("utf-8"))
+
+
+def test_grid_and_car_files_are_found_however_they_were_saved(serve, tmp_path):
+    for kind, text in {"grid": "# 5°\n[vary]\nmu = 1", "car": "# 5°\n[body]\nmass = "}.items():
+        for encoding, newline in (("utf-16", "\r\n"), ("utf-8-sig", "\r"), ("cp1252", "\n")):
+            saved = text.replace("\n", newline).encode(encoding)
+            (tmp_path / f"{kind}-{encoding}.toml").write_bytes(saved)
+    (tmp_path / "recipe.toml").write_text("[split]\ntrain = 1")
+    index = serve(tmp_path / "logs")("index")
+    for kind in ("grid", "car"):
+        files = [name for name in index[f"{kind}s"] if name.endswith(".toml")]
+        assert [name.partition("-")[0] for name in files] == [kind] * 3

@@ -27,8 +27,8 @@ _MAX_DEPTH, _MAX_FILE_DEPTH = 3, 1
 _MAX_FOLDERS = 2000
 _MAX_FILE_BYTES = 2**20
 _FILE_KINDS = {
-    "grids": re.compile(r"(?im)^[ \t\[\"']*(vary|cases)\b"),
-    "cars": re.compile(r"(?im)^[ \t\[\"']*body\b"),
+    "grids": re.compile(r"(?im)(^|\r)[ \t\[\"']*(vary|cases)\b"),
+    "cars": re.compile(r"(?im)(^|\r)[ \t\[\"']*body\b"),
 }
 _KINDS = ("datasets", "models", *_FILE_KINDS)
 _MAX_OPEN_RUNS = 12
