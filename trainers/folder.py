@@ -61,13 +61,11 @@ class Model:
         """As it is now. `unfinished` is where the folder's permissions hide whether it trains."""
         if self.manifest.status == "done":
             return "done"
-        with _PROBING:  # Or one thread would take another's probe for a training.
-            try:
-                if (lock := try_lock(self.folder / LOCK)) is None:
-                    return "training"
-            except OSError:
-                return "unfinished"
-            lock.release()
+        try:
+            if _is_held(self.folder / LOCK):
+                return "training"
+        except OSError:
+            return "unfinished"
         self.manifest = Model(self.folder).manifest  # It may have finished just now.
         return "done" if self.manifest.status == "done" else "interrupted"
 
@@ -119,6 +117,15 @@ class Model:
             with suppress(SimlogError):
                 found[path.parent] = parse_stored(Evaluation, path, MODEL_FORMAT, SimlogError, "")
         return found
+
+
+def _is_held(path: Path) -> bool:
+    with _PROBING:  # Or one thread would take another's probe for a training.
+        if not path.exists():
+            return False
+        if lock := try_lock(path):
+            lock.release()
+        return lock is None
 
 
 def evaluation_files(folder: Path) -> list[Path]:
