@@ -4,7 +4,6 @@ asammdf runs them as Python, where `9**9**9` never ends, and in integers that ov
 """
 
 import ast
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -53,15 +52,14 @@ def take_over_formulas(conversion: Any) -> bool:
         except (SyntaxError, ValueError, LookupError, OverflowError, RecursionError, MemoryError):
             return False
         if type(conversion).convert is not _convert:  # Several channels may share it.
-            conversion.__class__ = _with_own_convert(type(conversion))
+            conversion.__class__ = _with_own_convert(conversion.__class__)
     parts = getattr(conversion, "referenced_blocks", None) or {}
     return all(map(take_over_formulas, parts.values()))
 
 
 @cache
-def _with_own_convert(kind: Callable[..., Any]) -> type:
+def _with_own_convert(kind: type) -> type:
     """asammdf itself calls `convert` for a master channel, and for the parts of a table."""
-    assert isinstance(kind, type)
     return type(kind.__name__, (kind,), {"__slots__": (), "convert": _convert})
 
 

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
@@ -104,5 +103,5 @@ def start_policy(name: str, env: GymRecorder, seed: int) -> Callable[[Any], Any]
             raise UsageError(f"{env.interface.name} has no teacher.", "Name a policy of your own.")
         name = env.interface.teacher
     found: Any = find_policy(name)
-    policy: Callable[[Any], Any] = found(env.env) if inspect.isclass(found) else found
+    policy: Callable[[Any], Any] = found(env.env) if isinstance(found, type) else found
     return policy
