@@ -229,3 +229,9 @@ def test_a_faint_signal_of_roughly_the_right_shape_is_not_blown_up(logs):
     drive = only(winding(), "vx", "ay", "yaw", "yaw_rate", "steering_wheel_angle")
     faint = -(0.7 * drive["yaw_rate"] + 0.02 * np.sin(3 * drive["t"])) / DEG
     assert not simlog.fix_runs([store(logs, drive | {"yaw_rate": faint})])
+
+
+def test_sideslip_in_degrees_is_blamed_and_not_the_channels_that_it_turns(logs):
+    drive = only(simulated("steady-circle"), "speed", "sideslip", "ay", "yaw_rate")
+    run = store(logs, drive | {"sideslip": drive["sideslip"] * DEG})
+    assert keys(run, "error", "warning") == {"sideslip:unit"}

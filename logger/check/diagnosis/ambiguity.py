@@ -84,9 +84,10 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
         "backwards": after.both_s < th.SPIN_S,
     }
     # and what imitates this kind of fault in any relation.
+    minor = set(fault.channels).isdisjoint(relation.main)
     banked = measured == "ay" in trial.grid.with_gravity and factor < th.BANKING_FACTOR
     imitations = {
-        "spin": fault.code == "mounting" and brief and measured != "az",
+        "spin": minor or (fault.code == "mounting" and brief and measured != "az"),
         "reverse": _may_be_reversing(repair, trial, state),
         "gain": factor < th.GAIN_MARGIN and not before.is_off_scale,
         "road": banked or (fault.code == "gravity" and measured != "az"),

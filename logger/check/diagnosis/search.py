@@ -75,9 +75,9 @@ def _throughout(state: Validation, run: MappedRun, earlier: list[Diagnosis]) -> 
 
 
 def _suspects(state: Validation) -> set[str]:
-    """The channels of the poor relations, and those beyond a car's limits."""
-    poor = (relation for relation, result in state.fits.items() if result.suspect)
-    return {name for relation in poor for name in relation.main} | state.implausible.keys()
+    """The channels of the poor relations. In the wrong unit, a minor one breaks a constraint."""
+    poor = [relation for relation, result in state.fits.items() if result.suspect]
+    return {n for r in poor for n in r.main + r.minor * r.kinematic} | state.implausible.keys()
 
 
 def _misread(suspects: set[str], state: Validation, run: MappedRun) -> Iterator[Fault]:

@@ -121,12 +121,14 @@ def _is_repaired(repair: Repair, fault: Fault) -> bool:
         if relation.unless == "drift" and not after.is_conclusive:  # Understeer looks like a lag.
             needed, close = th.ONE_TURN_DELAY_GAIN, after.residual < th.CLEAR_RESIDUAL["empirical"]
         return own and whole and close and repair.gain_exceeds(needed)
-    if set(fault.channels).isdisjoint(relation.main):
+    # A small term breaks a relation only if it is grossly too large.
+    gain = abs(fault.changes[0].gain)
+    shrinks = fault.code == "unit" and gain < 1 / th.GROSS_FACTOR and relation.kinematic
+    if set(fault.channels).isdisjoint(relation.main) and not shrinks:
         return False
     if fault.code == "sign" and after.agrees_in_sign:
         return True
     # A rough fit tells degrees from radians, but not km/h from mph.
-    gain = abs(fault.changes[0].gain)
     small = fault.code == "unit" and 1 / th.GROSS_FACTOR < gain < th.GROSS_FACTOR
     margin = th.UNIT_GAIN_MARGIN if small else th.GAIN_MARGIN
     alike = after.correlation > th.ROUGH_CORRELATION

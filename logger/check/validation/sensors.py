@@ -174,7 +174,7 @@ def _plateaus(
         if errors and cells.any():
             # The grid's smoothing carries what follows a plateau into its ends.
             missed = min(np.ptp(np.quantile(error[cells], th.PLATEAU_BAND)) for error in errors)
-            faulty = missed > (th.STUCK_FLOORS if long[plateau] else th.CLIPPED_FLOORS)
+            faulty = bool(missed > (th.STUCK_FLOORS if long[plateau] else th.CLIPPED_FLOORS))
         else:
             faulty = bool(long[plateau]) and freezes(values, first, last)
             if at_limit[plateau] and name in _MAY_SATURATE:
