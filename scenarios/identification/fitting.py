@@ -15,7 +15,6 @@ from simlog.logger.runs.run import Run
 from simlog.logger.runs.selecting import Runs, Where, as_list, open_runs
 from simlog.logger.runs.versions import CAR, labelled_tags
 from simlog.scenarios.cars import load_car
-from simlog.scenarios.cars.changes import changed_car
 from simlog.scenarios.cars.plausible import plausible_car
 from simlog.scenarios.identification.identifying import Identification
 from simlog.scenarios.identification.reading import READ, steering_channel, usable_stretches
@@ -85,8 +84,6 @@ def replay_run(car: str | Path, run: Run, mu: float | None = None) -> RunReplay:
     The default `mu` is the one that the file's first lines give for this run, or else 1.
     """
     loaded, drivings = load_car(car), _drivings(run)
-    if loaded.sensors is None:  # It gets ideal ones, since a replay compares what they read.
-        loaded = changed_car(loaded, {"sensors.yaw_rate.noise": 0.0})
     steering = steering_channel({run.id: drivings})
     windows = cut(usable_stretches(run.id, drivings, steering, loaded))
     fitted = fitted_friction(Path(car), run.name)

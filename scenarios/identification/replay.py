@@ -64,7 +64,8 @@ class Replay:
 
 def replay(car: Car, friction: Mapping[str, float], steering: str, windows: list[Window]) -> Replay:
     """Each window starts afresh, so that an error does not outlast it. `friction` is by run."""
-    sensors = car.sensors.model_dump() if car.sensors else {}
+    # A car without sensors gets ideal ones, since a replay compares what they read.
+    sensors = {"yaw_rate", *(name for name, sensor in car.sensors or () if sensor)}
     exact = changed_car(car, {f"sensors.{name}.noise": 0.0 for name in sensors})
     traces = [_trace(exact, min(friction[one.run], MAX_MU), steering, one) for one in windows]
     errors = {}
@@ -102,6 +103,9 @@ def _trace(car: Car, mu: float, steering: str, window: Window) -> Trace:
     angle = angle.clip(-car.full_lock, car.full_lock)
     speed = samples.shifted("u", car_value(car, "sensors.speed.delay_s")).clip(0, car.top_speed)
     names = {name: column for name, column in COMPARED.items() if window.has(name)}
+    # An ideal IMU tilts with the body. A fitted one's scale makes it read as the log's does.
+    if "ay" in names and "ay" not in driving.with_gravity and not (car.sensors and car.sensors.ay):
+        names["ay"] = "ay"
     t = np.arange(len(samples)) / RATE_HZ
     columns = simulate_log(car, t, angle, speed, mu, names=list(names.values()))
 

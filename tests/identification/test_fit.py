@@ -10,7 +10,7 @@ import simlog
 from simlog.scenarios.cars.changes import car_value
 from simlog.scenarios.identification import identifying, windows
 from simlog.scenarios.identification.axle import magic_formula
-from simlog.scenarios.identification.fitting import identification
+from simlog.scenarios.identification.fitting import identification, replay_run
 from simlog.scenarios.identification.reading import usable_stretches
 from simlog.scenarios.identification.replay import replay
 from support import unknown_cars as unknown
@@ -188,6 +188,24 @@ def test_a_replay_reaches_a_logs_last_row():
     last = [windows.Window("a", whole.driving, first, 1001) for first in range(690, 706)]
     error, rms = replay(CAR, {"a": 1.0}, "steering_wheel_angle", last).errors["yaw_rate"]
     assert error < 0.1 * rms
+
+
+def gain(replayed, name):
+    logged, simulated = np.hstack([[t.logged[name], t.simulated[name]] for t in replayed.traces])
+    return simulated @ logged / (logged @ logged)
+
+
+@pytest.mark.parametrize("sensors", [{}, {"sensors.yaw_rate.bias": 0.0}], ids=["true", "imu"])
+def test_a_replay_gives_ay_with_or_without_gravity_as_the_log_has_it(sensors, logs, tmp_path):
+    car = tmp_path / "suv.toml"
+    simlog.save_car(simlog.changed_car(simlog.load_car("suv"), sensors), car)
+    cell = {"maneuver": "j-turn", "car": str(car), "speed_kph": 70, "steer_deg": 50}
+    simlog.run_sweep({"vary": cell}, logs, workers=0)
+    (run,) = simlog.open_runs(logs=logs)
+    fitted = simlog.fit_car(logs=logs, wheelbase=2.8, mass=2100, front_weight=0.54)
+    for replayed in replay_run(car, run).replay, fitted.held_out:
+        # Gravity is 9% of this car's ay.
+        assert gain(replayed, "ay") == pytest.approx(gain(replayed, "yaw_rate"), abs=0.02)
 
 
 def test_the_tyre_curves_slope_is_its_derivative():

@@ -216,7 +216,8 @@ def test_a_cars_replay_is_drawn_over_its_log(project, serve, visit):
     expect(readout(page, "ay")).to_have_count(2)
     logged, simulated = read_numbers(page, "yaw_rate")
     assert abs(logged) > 10 and simulated == pytest.approx(logged, rel=0.05)
-    assert read_numbers(page, "ay")[1] > 0.4 * 9.81
+    logged, simulated = read_numbers(page, "ay")
+    assert logged > 0.4 * 9.81 and simulated == pytest.approx(logged, rel=0.03)
     page.get_by_label("Friction").click(click_count=3)
     page.keyboard.type("0.25\n")
     expect(page.locator(".comparison")).not_to_contain_text("as fitted")
