@@ -118,6 +118,7 @@ def test_the_slips_of_an_edited_dbc_are_corrected(tmp_path):
 BO_ 4660 4WD: 8 ECU
  SG_ 0_100 : 0|8@1+ (1,0) [0|0] "s" Vector__XXX
 CM_ "No semicolon"
+CM_ SG_ 4660 "No signal";
 VAL_ 4660 0_100 9 "SNA" ;
 VAL_ 4660 Deleted 0 "off" ;
 """

@@ -16,6 +16,7 @@ _NAME_WITH_DIGIT = re.compile(
     r"(^ *BO_ +\d+ +|^[ \t]+SG_ +|\b(?:SG_|VAL_) +\d+ +)(?=\d+[^\W\d])", re.M
 )
 _NO_SEMICOLON = re.compile(r'^(CM_|VAL_) ([^"\n]*"[^"\\\n]*")+[ \t]*$(?!\s*[-;\d])', re.M)
+_COMMENT = re.compile(r'^CM_ [^"\n]*"[^"\\\n]*"[ \t]*;[ \t]*$', re.M)
 _DEFINITION = re.compile(r"^[ \t]*(?:BO_[ \t]+(\d+)|SG_[ \t]+(\w+))", re.M)
 _VALUE_TABLE = re.compile(r"^VAL_ +(\d+) +(\w+) .*;[ \t]*$", re.M)
 # cantools makes a string with a character for each bit of a message.
@@ -44,6 +45,7 @@ def parse_dbc(file: DbcFile) -> Any:
 
 def _corrected(text: str) -> str:
     text = _NO_SEMICOLON.sub(r"\g<0>;", text)
+    text = _COMMENT.sub("", text)  # simlog reads none, and one may lack its signal's name.
     text = _NAME_WITH_DIGIT.sub(r"\1_", text)
     text = _ID.sub(lambda found: f"{found[1]}{_flagged(int(found[2]))}", text)
     signals, message = set(), ""
