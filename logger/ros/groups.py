@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from simlog.logger.ros.frames import FRAME_TYPES, has_pictures
 from simlog.logger.ros.layout import Ints
@@ -20,6 +21,7 @@ TILT, HEADING = ("roll", "pitch"), ("yaw",)
 """Two groups, since odometry in the plane has a heading and leaves the tilt at zero."""
 GEODETIC = ("latitude", "longitude", "altitude")
 _ANGULAR_VARIANCE = 21  # In a 6 x 6 covariance, the diagonal's first angular element
+_ROUNDING = 1e-12
 _NOT_MEASURED = -1  # As a covariance's element, and as the status of a satellite fix
 
 
@@ -200,11 +202,16 @@ class GroupStatus:
             parts = parts[:, given & np.isfinite(parts).all(axis=0)]
             if parts.any():
                 self.present.update(spec.group)
-            self.filled |= bool(parts[: 2 if spec.group is TILT else 3].any())
+            self.filled |= _is_filled(parts[: 2 if spec.group is TILT else 3])
             return
         for channel, name in spec.fields.items():
             values = _numbers(batch[name])
             values = values[given & np.isfinite(values)]
             if len(values):
                 self.present.add(channel)
-            self.filled |= bool(values.any())
+            self.filled |= _is_filled(values)
+
+
+def _is_filled(values: NDArray[np.float64]) -> bool:
+    """A filter that is held to the plane leaves rounding errors, such as 1e-20, in the tilt."""
+    return bool((np.abs(values) > _ROUNDING).any())

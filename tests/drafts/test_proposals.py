@@ -258,6 +258,7 @@ def test_a_guessed_unit_confirms_no_other_column(confirmed):
     columns |= {"dpsi": -r / 4, "delta": 2.7 * r / vx, "throttle [%]": 60 - 50 * turning}
     _, text = confirmed(columns)
     assert not re.search(r'(?m)^\w+ = .*from = "(dpsi|LR_w)"', text)
+    assert not re.search(r'(?m)^vx = .*"km/h"', text)
 
 
 def test_columns_in_an_unknown_language_are_found_by_their_values(confirmed):
@@ -381,3 +382,9 @@ def test_a_time_that_is_written_in_parts_is_put_together(columns, confirmed):
     t = np.arange(50_000, 70_000, 50)
     found, _ = confirmed(columns(t) | {"speed [m/s]": t / 5000})
     assert set(np.diff(found["t_ns"])) == {50_000_000}
+
+
+def test_a_clock_that_stands_still_for_a_while_is_not_the_time(confirmed):
+    t = np.arange(200.0)
+    columns = {"Time": t, "Time_Race_s": (t - 50).clip(0), "speed [m/s]": 5 + np.sin(t / 9)}
+    assert '"Time"' in line(confirmed(columns, unsure=True)[1], "time")

@@ -102,6 +102,7 @@ def test_the_choice_does_not_depend_on_the_order_of_arrival():
 
 def test_odometry_in_the_plane_gives_the_heading_and_an_imu_the_tilt():
     planar = {"pose.pose.orientation.z": 0.6, "pose.pose.orientation.w": 0.8}
+    planar["pose.pose.orientation.x"] = 1e-20  # As robot_localization leaves it
     tilted = {"orientation.x": 0.1, "orientation.w": 1.0}
     chosen = sources(mapped(("/odom", ODOMETRY, planar), ("/imu", IMU, tilted)))
     assert [chosen[name].partition(":")[0] for name in ("roll", "pitch", "yaw")] == [

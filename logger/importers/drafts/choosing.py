@@ -14,7 +14,7 @@ from simlog.logger.importers.drafts.lines import FROM_SAE
 from simlog.logger.importers.drafts.moves import Moves
 from simlog.logger.importers.drafts.names import VAGUE
 from simlog.logger.importers.drafts.readings import Choice, Reading, Readings
-from simlog.schemas.channels import ACCELERATIONS
+from simlog.schemas.channels import ACCELERATIONS, WHEEL_SPEEDS
 
 MAX_DOUBT = 1.7
 """A reading with more is chosen only if relations support it."""
@@ -23,7 +23,8 @@ _OTHER_SENSOR, _OTHER_STYLE, _OTHER_CONVENTION, _TWO_UNITS = 0.3, 0.2, 1.0, 3.0
 _OTHER_ATTITUDE, _SAME_CONVENTION = 0.3, 0.15
 _MIN_MARGIN = 0.35  # By which a choice must beat another to rule that out.
 _MIN_GAIN, _MAX_ROUNDS = 0.01, 4
-_PIVOTS = ("yaw_rate", "vx", "speed")
+AHEAD = ("vx", "speed")
+_PIVOTS, _SPEEDS = ("yaw_rate", *AHEAD), frozenset((*AHEAD, "vy", *WHEEL_SPEEDS))
 
 
 class Shown(NamedTuple):
@@ -162,6 +163,11 @@ class Search:
         related = {name for relation in held if not is_loose(relation) for name in relation.main}
         violated = evidence.violated(choice).difference(*(r.main for r in held if r.kinematic))
         sensors = {choice[name].sensor for name in tested - violated if name in choice}
+        # A wheel's radius and the wheelbase are free gains, which fit a speed in several units.
+        speeds = [reading for name, reading in choice.items() if name in _SPEEDS]
+        measured = any(r.kinematic and not _SPEEDS.isdisjoint(r.channels) for r in held)
+        if not (measured or any(reading.evident for reading in speeds)) and choice.keys() & AHEAD:
+            sensors -= {reading.sensor for reading in speeds}
         least, mirror = evidence.support(choice) - _MIN_MARGIN, self._moves.mirrored()
         rivals = [other for other in self._moves if evidence.support(other) > least]
         shown = {}

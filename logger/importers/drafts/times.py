@@ -15,6 +15,7 @@ from simlog.schemas.mapping import TimeSource
 from simlog.schemas.units import converts
 
 _MIN_RISING, _MAX_FALLING = 0.3, 0.05  # Of the steps of a time column
+_STEADY_SHARE = 0.9  # Of the rising steps of the clock that has most
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UNIX_SECONDS = (1e9, 4e9)  # The years 2001 to 2096
 _SPREADSHEET_DAYS, _MAX_STEP_DAYS = (36_000, 60_000), 2e-5  # 1998 to 2064, and 1.7 s
@@ -40,7 +41,7 @@ def clocks_of(reader: RunReader, stream: str) -> list[Clock]:
     """A stream's columns that are named like a time and rise like one, the likeliest first."""
     schema, numeric = reader.schema(stream), set(numeric_columns(reader, stream))
     dated = [f.name for f in schema if isinstance(f.type, pa.TimestampType | pa.DurationType)]
-    clocks = []
+    clocks, advancing = [], {}
     named = time_columns(schema.names)
     by_unit = [c for c in schema.names if unit_of(reader, stream, c) in _PER_SECOND]
     for column in dict.fromkeys([*named, *dated, *(() if named else by_unit)]):
@@ -61,7 +62,10 @@ def clocks_of(reader: RunReader, stream: str) -> list[Clock]:
             evident &= not is_packed(values)
         if rising >= _MIN_RISING * len(steps):
             clocks.append(Clock(TimeSource(source=column, unit=unit), stated, evident))
-    clocks.sort(key=lambda clock: (not clock.evident, not clock.stated))
+            advancing[column] = rising / max(1, len(steps))
+    # A race's clock stands still in the paddock, while the logger's goes on.
+    least = _STEADY_SHARE * max(advancing.values(), default=0)
+    clocks.sort(key=lambda c: (advancing[c.time.source] < least, not c.evident, not c.stated))
     return clocks or _unnamed_clock(reader, stream)
 
 

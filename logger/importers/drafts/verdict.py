@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from simlog.logger.check.groups import LATERAL, STEERING
 from simlog.logger.check.runs import fixed_mapping
 from simlog.logger.check.thresholds import GAIN_MARGIN
-from simlog.logger.importers.drafts.choosing import MAX_DOUBT, Search, Shown
+from simlog.logger.importers.drafts.choosing import AHEAD, MAX_DOUBT, Search, Shown
 from simlog.logger.importers.drafts.evidence import IMU, MappingFor
 from simlog.logger.importers.drafts.lines import Line, Standing
 from simlog.logger.importers.drafts.names import VAGUE
@@ -147,7 +147,10 @@ class Verdict:
 
     def _unit_is_known(self, reading: Reading) -> bool:
         """Also if it is usual for the values, and the logger's one unit for that quantity."""
-        known = [r for name, r in self.choice.items() if r.evident or self._evidence(name).unit]
+        # Relations also hold between channels that are all read far too small.
+        crawls = {n for n, r in self.choice.items() if n in AHEAD and not r.usual and r.gain < 1}
+        shown = {name for name in self.choice.keys() - crawls if self._evidence(name).unit}
+        known = [r for name, r in self.choice.items() if r.evident or name in shown]
         quantity, unit = reading.style
         units = {other.style[1] for other in known if other.style[0] == quantity}
         if reading.channel == "altitude" and not units and "latitude" in self.mapping.channels:
