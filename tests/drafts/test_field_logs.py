@@ -108,7 +108,7 @@ def test_motecs_steering_turns_the_car_its_own_way(dataset_of):
     assert 2 < wheelbase < 10  # Understeer lengthens it.
 
 
-def test_candump_gets_its_signs_although_the_car_first_reverses(dataset_of):
+def test_candump_gets_its_signs_although_the_car_first_reverses(dataset_of, logs):
     drive = dataset_of("can/candump.log", "can/candump.dbc")
     speed = np.where(drive["speed"] > 4, drive["speed"], np.nan)
     assert drive.peak("speed") == near(18.87, 0.02)
@@ -116,7 +116,9 @@ def test_candump_gets_its_signs_although_the_car_first_reverses(dataset_of):
     assert 0.8 < slope(drive["ax"], drive.rate(speed)) < 1.2  # The DBC's own scale is corrected.
     steering_ratio = slope(drive["steering_wheel_angle"], 2.6 * drive["yaw_rate"] / speed)
     assert 10 < steering_ratio < 20
-    assert drive.rows["steering_wheel_angle"].max() == near(np.radians(457.3), 0.02)
+    # Full lock comes in reverse, which the dataset leaves out.
+    steering = simlog.open_run("last", logs).channels()["steering_wheel_angle"]
+    assert steering.max() == near(np.radians(457.3), 0.02)
 
 
 def test_canedge_keeps_its_stated_units_on_a_cambered_road(dataset_of):
