@@ -22,7 +22,9 @@ from simlog.trainers.stability.drives import (
 from simlog.trainers.stability.observer import MEAN
 
 _UNLABELLED = np.array([term.unlabelled for term in TERMS.values()])
-_AY_SCALE, _SLIP_OFFSET = map(list(TERMS).index, ("ay_scale", "slip_offset"))
+_SLIP_SCALE, _AY_SCALE, _SLIP_OFFSET = map(
+    list(TERMS).index, ("slip_scale", "ay_scale", "slip_offset")
+)
 _OF_UNKNOWN_CAR = {"rear_length": 0.1, "imu_ahead": 0.12, "understeer": 0.0}
 """The spreads that differ from those of `TERMS` where train was not of the car, as fitted."""
 _NOISES = list(adaptive.PARAMETERS)[: list(adaptive.PARAMETERS).index("rear_length")]
@@ -31,6 +33,9 @@ _FITTED_CAR = np.array([0.2, 0.02, 0.04, 0.03, 0.03])
 _SAME_CAR = np.array([0.03, 0.01, 0.003, 0.003, 0.01])
 """The live weights' spreads on any car, on the one that train simulates, and on another day."""
 _NOISE_WITHOUT_AX = 3.0
+_QUIET_AY_NOISE = 0.012
+"""The noise of ay reaches the ensemble, and a smaller slip_scale explains it away. That bias grows
+with the noise's square, so above this a fitted car keeps more and more of its own tyres."""
 _GENTLE_AY, _MAX_REAR_LENGTH = 3.0, 5.0  # m/s^2, m
 _REWEIGHTINGS, _SMALL_ERROR = 12, 1e-4  # rad
 _MEASURING_S = 0.25
@@ -211,8 +216,8 @@ def _without_offset(driving: Driving, tuning: Tuning) -> Tuning:
 
 def fit_unlabelled(driving: Driving, start: Tuning) -> Tuning:
     """The weights and the noises that make the filter's innovations most likely."""
-    inputs, spreads = driving.drives.inputs, _UNLABELLED
-    if np.array_equal(start.spreads, _ANOTHER_CAR):
+    inputs, spreads = driving.drives.inputs, _UNLABELLED.copy()
+    if unknown_car := np.array_equal(start.spreads, _ANOTHER_CAR):
         spreads = np.array([_OF_UNKNOWN_CAR.get(n, term.unlabelled) for n, term in TERMS.items()])
     start = Tuning(
         start.parameters | _default_noises(inputs) | _handling(driving.drives), start.weights
@@ -222,4 +227,6 @@ def fit_unlabelled(driving: Driving, start: Tuning) -> Tuning:
         scale = driving.reweighted(start, spreads).weights[_AY_SCALE]
         start = start.changed(ay_gain=start.parameters["ay_gain"] / (1 - np.clip(scale, -0.5, 0.5)))
     best = _with_best_noises(driving, driving.reweighted(start, spreads))
+    if not unknown_car:
+        spreads[_SLIP_SCALE] *= min(1, _QUIET_AY_NOISE / best.parameters["ay_noise"]) ** 2
     return driving.reweighted(replace(best, weights=start.weights), spreads)
