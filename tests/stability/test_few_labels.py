@@ -1,4 +1,4 @@
-"""A minute of gentle driving, labelled by a faulty sensor, never makes an adapted model worse."""
+"""A minute of gentle driving, labelled by a faulty sensor, does not make an adapted model worse."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 import simlog
 from simlog.scenarios.cars.changes import car_value
 from simlog.trainers.stability import adaptation, few_labels
+from simlog.trainers.stability.corrections import TERMS
 from simlog.trainers.stability.drives import Drives
 from simlog.trainers.stability.estimator_training import parents_fallback
 from simlog.trainers.stability.members import history_features
@@ -92,3 +93,19 @@ def test_they_correct_a_clear_error_but_only_in_the_range_that_they_cover(adapte
         for one in (driving, sliding)
     )
     assert outside < covered / 20
+
+
+def test_a_shaking_accelerometer_does_not_bias_its_fitted_place_and_delay(models):
+    values = {"imu.x": 0.4, "sensors.ay.delay_s": 0.02}
+    found = []
+    for noise in (0.01, 1.0):
+        car = simlog.changed_car(
+            unknown_cars.random_car("race", 33), values | {"sensors.ay.noise": noise}
+        )
+        ensemble = parents_fallback(models("estimator")).ensemble
+        driving = driving_of(ensemble, [unknown_cars.winding_road(car, 400, 0, share=0.7)])
+        weights = dict(zip(TERMS, adaptation.first_tuning(driving, True).weights, strict=True))
+        found.append((weights["imu_ahead"], weights["ay_delay"]))
+    assert found[1][0] == pytest.approx(found[0][0], abs=0.1)
+    assert found[1][1] == pytest.approx(found[0][1], abs=0.005)
+    assert found[1][0] == pytest.approx(-0.4, abs=0.2) and 0.01 < found[1][1] < 0.035
