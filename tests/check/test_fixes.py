@@ -235,3 +235,18 @@ def test_sideslip_in_degrees_is_blamed_and_not_the_channels_that_it_turns(logs):
     drive = only(simulated("steady-circle"), "speed", "sideslip", "ay", "yaw_rate")
     run = store(logs, drive | {"sideslip": drive["sideslip"] * DEG})
     assert keys(run, "error", "warning") == {"sideslip:unit"}
+
+
+@pytest.mark.parametrize("name", ["vy", "roll"])
+def test_a_fix_takes_along_no_channel_that_only_looks_reversed(logs, name):
+    true = winding()
+    vy = -1.2 * true["yaw_rate"] + 0.002 * true["vx"] * true["ay"]  # Behind the rear axle
+    looks = {"vy": vy, "roll": -0.006 * true["ay"]}  # The road is banked.
+    drive = only(true, "vx", "ay", "yaw_rate") | with_position(true) | {name: looks[name]}
+    drive = with_noise(drive)
+    if name == "roll":  # The body follows quick corrections, and the road does not.
+        corrections = 0.3 * np.sin(5 * drive["t"])
+        drive |= {"ay": drive["ay"] + corrections, "roll": drive["roll"] + 0.004 * corrections}
+    assert keys(store(logs, drive), "error", "warning") == {f"{name}:sign"}
+    run = store(logs, drive | {"ay": -drive["ay"]})
+    assert [found.mend for found in simlog.fix_runs([run])] == ["ay = { sign = -1 }"]

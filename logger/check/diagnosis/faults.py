@@ -95,10 +95,12 @@ def groups(suspects: set[str], state: Validation, together: Iterable[Names]) -> 
 
 
 def _agreeing(name: str, state: Validation) -> Names:
-    """The lateral channels that agree with this one, or with one that does."""
-    links = [
-        set(r.channels + r.minor[: len(r.channels) == 1]) for r, f in state.fits.items() if f.holds
-    ]
+    """The lateral channels that agree with this one, or with one that does.
+
+    They are fixed together, so no agreement counts that banking or a sensor's place may reverse.
+    """
+    firm = (r for r, f in state.fits.items() if f.holds and r.unless not in ("road", "position"))
+    links = [set(r.channels + r.minor[: len(r.channels) == 1]) for r in firm]
     group = {name}
     for _ in links:
         group = group.union(*(link for link in links if link & group)).intersection(LATERAL)
