@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import simlog
-from support.drives import finding, keys
+from support.drives import finding, keys, store
 
 P1 = {
     "time": {"from": "time", "unit": "s"},
@@ -120,3 +120,26 @@ def test_a_cambered_road_changes_no_stated_unit(load):
     run = load("can/canedge.MF4", {"channels": CANEDGE})
     assert {found.code for found in simlog.fix_runs([run])} == {"gravity"}
     assert run.channels(["ay"])["ay"].max() == pytest.approx(2.75)
+
+
+def sampled(run, *names):
+    table = run.channels(list(names), rate=20)
+    seconds = (table["t_ns"] - table["t_ns"][0]).to_numpy() / 1e9
+    return {"t": seconds} | {name: table[name].to_numpy() for name in names}
+
+
+def test_an_ax_that_is_rightly_faint_is_not_in_g(load, logs):
+    drive = sampled(load("matlab/RAMP_STEER_L.mat", P1), "ax", "ay", "vx", "vy", "yaw")
+    steady = {name: values[drive["t"] > 15] for name, values in drive.items()}
+    assert not keys(store(logs, steady, channels={"ax": {"gravity": True}}))
+
+
+def test_a_slow_slalom_gets_no_fix_that_mirrors_its_sideslip(load, logs):
+    run = load("matlab/SINE_STEER_IS.mat", P1)
+    simlog.fix_runs([run])
+    drive = sampled(run, "ay", "vx", "vy", "yaw", "sideslip", "steering_wheel_angle")
+    mirrored = finding(store(logs, drive | {"vy": -drive["vy"]}), "sideslip:sign")
+    assert mirrored.rivals == ["vy"] and not mirrored.mend
+    del drive["vy"]
+    in_degrees = store(logs, drive | {"sideslip": np.degrees(drive["sideslip"])})
+    assert finding(in_degrees, "sideslip:unit").mend == 'sideslip = { unit = "deg" }'

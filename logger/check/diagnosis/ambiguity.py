@@ -65,6 +65,7 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     loose = relation.kind == "weak" and after.misfit > th.WEAK_MISFIT
     # Any faint signal can be blown up to the right size, so that needs a reason or an exact fit.
     unlikely = gain > th.MAX_LIKELY_GAIN and fault.penalty >= th.UNLIKELY_UNIT_PENALTY
+    unlikely |= gain > 1 and not before.either_s
     loose |= unlikely and trial.repairs[0].after.misfit > th.EXACT_MISFIT
     if loose or not after.holds:
         return "The evidence is weak, though."

@@ -7,6 +7,7 @@ import numpy as np
 
 from simlog.logger.check import thresholds as th
 from simlog.logger.check.diagnosis.faults import Fault
+from simlog.logger.check.groups import SLIP
 from simlog.logger.check.validation.fits import Fit, fit
 from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.physics import Validation, implausible_value
@@ -97,12 +98,22 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
             return None
     if fault.code == "swap" and not _improves_both(names, repairs, restored, state, after):
         return None
-    score = sum(
-        state.fits[relation].change_to(result, timing) for relation, result in after.items()
-    )
+    score = sum(_change(state.fits[relation], result, fault) for relation, result in after.items())
     score += fault.penalty - th.PLAUSIBLE_BONUS * len(restored)
     repairs.sort(key=lambda r: (not r.relation.kinematic, r.before.change_to(r.after, timing)))
     return Trial(fault, grid, score, repairs, restored) if score < 0 else None
+
+
+def _change(before: Fit, after: Fit, fault: Fault) -> float:
+    """The change of cost, without what a lever arm may imitate of a sideslip in slow turns."""
+    relation, timing = before.relation, fault.code == "delay"
+    if not timing and set(fault.channels) <= set(SLIP):
+        if set(fault.channels).isdisjoint(relation.main):  # It counts only if it is broken.
+            held = th.HOLDS_MISFIT[relation.kind]
+            before, after = (f._replace(misfit=max(f.misfit, held)) for f in (before, after))
+        elif relation.tolerance is th.VY_RATE and not (before.is_related or after.is_related):
+            return 0.0
+    return before.change_to(after, timing)
 
 
 def _direction(grid: ChannelGrid, name: str) -> float:
