@@ -59,6 +59,13 @@ def compare_laps(
     return pl.DataFrame(columns)
 
 
+def timed_laps(run: Run | str | Path, logs: str | Path = "logs") -> list[int]:
+    """The numbers of the laps that are timed from the line to the line, as a comparison needs."""
+    _, found = _laps_of(run, None, logs)
+    pairs = zip(found.laps, found.cuts, strict=True)
+    return [lap.lap for lap, cut in pairs if cut.whole and cut.sure]
+
+
 def _laps_of(
     run: Run | str | Path, start_line: StartLine | None, logs: str | Path
 ) -> tuple[Run, Laps]:

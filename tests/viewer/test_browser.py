@@ -497,6 +497,29 @@ def test_a_live_or_killed_drive_lists_its_interventions(api, visit, logs):
     assert at == pytest.approx(report.events[0]["time_s"], abs=0.01)
 
 
+def test_a_gymnasium_drive_shows_its_reward_and_each_return(api, visit, logs):
+    class Straight:
+        view, rate_hz, steering = "car-racing", 50, "steering_input"
+
+        def act(self, frame, speed):
+            return simlog.Controls(0, 0.5, 0)
+
+        def reset(self):
+            pass
+
+    options = {"env": "CarRacing-v3", "make": {"max_episode_steps": 5}, "episodes": 2, "seed": 7}
+    report = simlog.drive(Straight(), "gym", logs=logs, **options)
+    page = visit(api, "driving", statuses=[422])
+    expect(page.locator(".toolbar b")).to_have_text("CarRacing-v3")
+    expect(page.locator(".strip b")).to_have_text(["steering_input", "throttle", "brake", "reward"])
+    second = page.get_by_label("Result").locator(".note").last
+    shown = re.fullmatch(r"episode 1 return (\S+), seed 8", second.inner_text())
+    assert float(shown[1]) == pytest.approx(report.returns[1], rel=0.01)
+    second.get_by_role("link").click()
+    expect(page.get_by_label("Frame")).to_contain_text("frame 6")
+    expect(readout(page, "throttle").first).to_have_text("model 0.5")
+
+
 def test_custom_and_extra_channels_are_plotted_with_their_units(api, visit, logs):
     t = ticks(10)
     for name, unit in {"torque": "N*cm", "force": "kN"}.items():

@@ -131,6 +131,8 @@ def test_laps_are_overlaid_with_the_time_lost(api, visit, logs):
     page.keyboard.press("End")
     until(lambda: read_numbers(page, "time lost") == pytest.approx([0, 3], abs=0.1))
 
+    for lap in (1, 4):
+        expect(page.get_by_label(f"Overlay lap {lap}")).to_be_disabled()
     page.get_by_label(re.compile("Remove lap 2")).click()
     expect(strip(page, "time lost")).to_have_count(0)
     page.keyboard.press("d")
@@ -139,6 +141,18 @@ def test_laps_are_overlaid_with_the_time_lost(api, visit, logs):
     page.keyboard.press("Enter")
     ((start, end, _),) = until(lambda: marks_of(run))
     assert (start, end) == pytest.approx((60, 113), abs=0.15)
+
+
+def test_a_long_list_of_laps_opens_at_the_best_and_an_out_lap_has_no_gap(api, visit, logs):
+    knots = [(0, 0.5), (5, 0.501), *((15 + 30 * lap, lap) for lap in range(1, 16)), (494, 16)]
+    circuits.imported(logs, circuits.lapping([*knots, (500, 16.2)]))
+    page = visit(api)
+    page.get_by_role("button", name="Laps").click()
+    expect(page.get_by_label("Overlay lap 16")).to_be_checked()
+    expect(page.get_by_label("Overlay lap 16")).to_be_in_viewport()
+    expect(page.get_by_label("Overlay lap 1", exact=True)).to_be_disabled()
+    out_lap = page.get_by_label("Laps").locator("tbody tr").first
+    expect(out_lap).to_have_text(re.compile(r"out[\d:.]+$"))
 
 
 def test_only_the_user_changes_which_runs_are_shown(api, visit, logs):

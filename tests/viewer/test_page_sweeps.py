@@ -1,5 +1,6 @@
 """The Grids view beside `simlog scenarios status`, and the page following real live sources."""
 
+import json
 import re
 import signal
 from collections import Counter
@@ -11,14 +12,13 @@ from playwright.sync_api import expect
 import simlog
 from support.pages import DIGIT, NO_ROWS_YET, assert_fits, read_numbers, readout, url_parameters
 from support.runs import sim, store, ticks
-from support.sweeps import dask_cluster, started, until
+from support.sweeps import PLUGIN, dask_cluster, started, until
 
 TURNS = '[vary]\nmaneuver = "j-turn"\nmu = 0.9\nsteer_deg = 40\n'
 
 
-def assert_page_shows(page, status):
+def assert_page_shows(page, summary):
     """Each cell's state and reason, as `--json` has them."""
-    summary = status.summary()
     counts = Counter(cell["state"] for cell in summary["cells"])
     for state in ("done", "rejected", "failed", "waiting"):
         expect(page.locator(f".tile.is-{state}")).to_have_count(counts[state])
@@ -36,7 +36,7 @@ def test_a_grid_equals_status_through_each_kind_of_failure(serve, visit, tmp_pat
     page = visit(serve(logs), "grids?grid=grid.toml", statuses=[422])
 
     def check(**expected):
-        assert assert_page_shows(page, simlog.sweep_status(grid, logs)) == expected
+        assert assert_page_shows(page, simlog.sweep_status(grid, logs).summary()) == expected
 
     check(waiting=3, failed=1)
     expect(page.get_by_label("Why cells are not done")).to_contain_text("400")
@@ -88,9 +88,30 @@ def test_another_simulators_grid_shows_its_last_sweep(serve, visit, tmp_path, lo
     page = visit(serve(logs), "grids?grid=grid.toml", statuses=[422])
     for fault, state in (("", "done"), ("layout", "failed"), ("", "done"), ("drive", "failed")):
         simlog.run_sweep(grid, logs, Rig(fault), workers=0)
-        assert assert_page_shows(page, simlog.sweep_status(grid, logs, Rig(fault))) == {state: 3}
+        status = simlog.sweep_status(grid, logs, Rig(fault))
+        assert assert_page_shows(page, status.summary()) == {state: 3}
     expect(page.get_by_label("Legend")).to_contain_text("last attempt")
     assert_fits(page)
+
+
+def test_a_time_out_and_a_dead_worker_equal_the_commands_json(cli, serve, visit, tmp_path, logs):
+    (tmp_path / "plugin.py").write_text(PLUGIN)
+    (tmp_path / "trouble").touch()
+    (tmp_path / "grid.toml").write_text('[vary]\nn = 1\nact = ["well", "raise", "die", "hang"]')
+    sweep = ["grid.toml", "--plugin", "plugin.py", "--sim", "toy"]
+    page = visit(serve(logs), "grids?grid=grid.toml", statuses=[422])
+
+    def check(**expected):
+        printed = cli("scenarios", "status", *sweep, "--json").stdout
+        assert assert_page_shows(page, json.loads(printed)) == expected
+
+    cli("scenarios", "run", *sweep, "--workers", 1, "--timeout", 2, status=1)
+    check(done=1, failed=3)
+    for reason in ("the tyre came off", "worker", "stopped after 2 s"):
+        expect(page.get_by_label("Why cells are not done")).to_contain_text(reason)
+    (tmp_path / "trouble").unlink()
+    cli("scenarios", "run", *sweep, "--workers", 0)
+    check(done=4)
 
 
 def test_a_peak_of_an_own_channel_opens_its_episode(api, visit, logs):
@@ -115,7 +136,7 @@ def test_a_dask_sweep_fills_the_grid_while_the_focus_stays(serve, visit, tmp_pat
     expect(page.locator(".status")).to_contain_text(re.compile("waiting.*speed_kph=40"))
     with dask_cluster(tmp_path / "dask", 1) as (address, _):
         status = simlog.run_sweep(grid, logs, cluster=address)
-    assert assert_page_shows(page, status) == {"done": 5, "failed": 1}
+    assert assert_page_shows(page, status.summary()) == {"done": 5, "failed": 1}
     expect(page.locator(".status")).to_contain_text(re.compile("done.*speed_kph=40"))
     page.keyboard.press("Enter")
     assert url_parameters(page, "run")["run"] == status.cells[1].run

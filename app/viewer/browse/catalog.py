@@ -71,7 +71,8 @@ def run_title(run: RunHeader) -> str:
     """What the page calls a run. A recording has no name but its id, which says little."""
     track = f"track {run.tags['track']}" if "track" in run.tags else None
     name = run.name if run.name != run.id else None
-    choices = run.tags.get("name"), name, run.tags.get("maneuver"), track, run.source
+    tag = run.tags.get
+    choices = tag("name"), name, tag("maneuver"), track, tag("env"), run.source
     return str(next(filter(None, choices), run.id))
 
 

@@ -19,7 +19,7 @@ export function Camera({ path, run, row, title, detail, topics }) {
   }, [bitmap]);
   const lag = bitmap && row != null ? row - answers.row : 0;
   const stale = bitmap && (row == null || Math.abs(lag) > MAX_LAG_FRAMES);
-  const why = row == null ? "no frame here" : `${count(Math.abs(lag))} frames ${lag > 0 ? "behind" : "ahead"}`;
+  const why = row == null ? "no frame" : `${count(Math.abs(lag))} frames ${lag > 0 ? "behind" : "ahead"}`;
   return h(
     `div.camera${stale ? ".stale" : ""}`,
     { "data-name": path },

@@ -41,15 +41,23 @@ export function useLaps(runs) {
   return { chosen, open, data, error, choose, toggle, find: (number) => data?.laps.find(({ lap }) => lap === number) };
 }
 
-export function lapSection({ chosen, data, error, choose, find }) {
+export function LapList({ chosen, data, error, choose, find }) {
+  const list = useRef();
   const reference = find(chosen[0]) ?? data?.laps.find(({ best }) => best);
-  function row({ lap, time_s: seconds, kind, best }) {
+  // The list opens at the reference, and from then on only the user scrolls it.
+  useLayoutEffect(() => {
+    const box = list.current;
+    const line = box?.querySelectorAll("tbody tr")[data.laps.indexOf(reference)];
+    if (line) box.scrollTop += line.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 2;
+  }, [Boolean(data)]);
+  function row({ lap, time_s: seconds, kind, best, timed }) {
+    const comparable = kind === "flying" || (timed && kind !== "incomplete");
     const position = chosen.indexOf(lap);
     const onchange = () => choose(toggled(chosen, lap, "lap"));
-    const box = h("input", { type: "checkbox", checked: position >= 0, disabled: kind === "incomplete" && position < 0, "aria-label": `Overlay lap ${lap}`, onchange });
-    const gap = reference && lap !== reference.lap && kind !== "incomplete" && seconds - reference.time_s;
+    const box = h("input", { type: "checkbox", checked: position >= 0, disabled: !comparable && position < 0, "aria-label": `Overlay lap ${lap}`, onchange });
+    const gap = reference && lap !== reference.lap && comparable && seconds - reference.time_s;
     return [
-      h("label", {}, box, `${lap}`, position >= 0 && swatch(seriesTint(position))),
+      h("label", { title: comparable ? null : "It is not a whole lap from the line to the line." }, box, `${lap}`, position >= 0 && swatch(seriesTint(position))),
       best ? badge("done", "best") : kind !== "flying" && h("span.muted", {}, kind),
       lapTime(seconds),
       gap !== false && gap != null && `${gap < 0 ? "" : "+"}${gap.toFixed(3)}`,
@@ -60,6 +68,6 @@ export function lapSection({ chosen, data, error, choose, find }) {
     { "aria-label": "Laps" },
     heading("Laps", data ? (data.laps.length ? reference && `against lap ${reference.lap}` : "none found") : !error && "finding them…"),
     problem(error),
-    data?.laps.length > 0 ? h("div.limited", {}, table(["lap", "", "time>", "gap>"], data.laps.map(row))) : data?.notes.map((text) => h("p.muted", {}, text)),
+    data?.laps.length > 0 ? h("div.limited", { ref: list }, table(["lap", "", "time>", "gap>"], data.laps.map(row))) : data?.notes.map((text) => h("p.muted", {}, text)),
   );
 }

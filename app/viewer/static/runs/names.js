@@ -28,10 +28,12 @@ export function titleHas({ title, tags }, name) {
 export function distinctions(runs) {
   const names = [...new Set(runs.flatMap(({ tags }) => Object.keys(tags)))];
   const values = (name, among) => new Set(among.map(({ tags }) => tags[name])).size;
+  const sharers = (name, run) => runs.filter(({ tags }) => tags[name] === run.tags[name]).length;
   const texts = runs.map((run) => {
     const namesakes = runs.filter(({ title }) => title === run.title);
     const differing = names.filter((name) => Object.hasOwn(run.tags, name) && values(name, runs) > 1 && !titleHas(run, name));
-    return differing.sort((a, b) => values(b, namesakes) - values(a, namesakes)).slice(0, MAX_TAGS).map((name) => tagText(run, name));
+    const telling = (a, b) => values(b, namesakes) - values(a, namesakes) || sharers(a, run) - sharers(b, run);
+    return differing.sort(telling).slice(0, MAX_TAGS).map((name) => tagText(run, name));
   });
   const isUnique = (labels, n) => labels.filter((label) => label === labels[n]).length === 1;
   for (const more of [dateOf, ({ id }) => id]) {

@@ -48,12 +48,14 @@ function result({ drive, live }) {
     const go = () => update({ ...noPlace, episode, t_ns: Math.round(seconds * 1e9) });
     return h("div.note", {}, action(`${format(seconds)} s`, go), ` ${cause}`, lap != null && h("span.muted", {}, `, lap ${lap}`));
   };
+  const episodeReturn = (value, episode) =>
+    h("div.note", {}, action(`episode ${episode}`, () => update({ ...noPlace, episode })), ` return ${format(value)}`, h("span.muted", {}, `, seed ${drive.seed + episode}`));
   return h(
     "section",
     { "aria-label": "Result" },
     heading("Result", drive.latency_ms == null && (live ? "so far" : "until the drive was cut off")),
     table(null, rows.filter(([, value]) => value)),
-    h("div.limited", {}, events?.slice(0, MAX_EVENTS).map(event)),
+    h("div.limited", {}, events?.slice(0, MAX_EVENTS).map(event), drive.returns?.slice(0, MAX_EVENTS).map(episodeReturn)),
   );
 }
 
@@ -67,7 +69,8 @@ function Stage({ runs: [run], index }) {
       { trace: 0, name: `${STREAM}:true.${title}`, label: "simulator", tint: seriesTint(0) },
     ],
   }));
-  const strips = [...controls, { title: "speed", ...display("speed", "m/s"), lines: [{ trace: 0, name: "speed", tint: "muted" }] }];
+  const others = ["speed", "reward"].filter((name) => Object.hasOwn(run.units, name));
+  const strips = [...controls, ...others.map((name) => ({ title: name, ...display(name, run.units[name]), lines: [{ trace: 0, name, tint: "muted" }] }))];
   const plotted = strips.flatMap(({ lines }) => lines.map(({ name }) => name));
   const player = usePlayer([{ run, query: { run: run.id }, tint: seriesTint(0) }], plotted, [...MAP_NAMES, "frame", LATENCY], { home: 0 });
   const values = player.moments[0]?.values ?? {};

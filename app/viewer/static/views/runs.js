@@ -8,7 +8,7 @@ import { display } from "../parts/units.js";
 import { params, update } from "../parts/url.js";
 import { Camera } from "../runs/camera.js";
 import { comparedLines, comparisonBar, comparisonMenu, useComparison } from "../runs/comparison.js";
-import { TIME_LOST, lapSection, lapTime, useLaps } from "../runs/laps.js";
+import { LapList, TIME_LOST, lapTime, useLaps } from "../runs/laps.js";
 import { MAP_NAMES, Maps } from "../runs/maps.js";
 import { MarkDialog } from "../runs/marks.js";
 import { distinctions, statusBadge, statusBanner } from "../runs/names.js";
@@ -170,7 +170,7 @@ function Stage({ runs, index, selection }) {
       h(
         "aside.right",
         {},
-        laps.open && lapSection(laps),
+        laps.open && h(LapList, laps),
         cameras.length > 0 && h("section.cameras", {}, cameras),
         h(Maps, { player, withGg: true }),
         checkSection(run, player, findings, plot),
