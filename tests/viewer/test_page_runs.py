@@ -252,3 +252,11 @@ def test_axes_stay_whole_and_in_view_and_a_spike_sets_no_scale(api, visit, logs)
     assert float(url_parameters(page, "end")["end"]) == pytest.approx(4, abs=0.05)
     assert_fits(page)
     expect(page.locator(".axis span").first).to_be_in_viewport(ratio=1)
+
+
+def test_a_legend_names_first_the_tag_that_fewest_runs_share(api, visit, logs):
+    common = {"car": "suv", "light": "dusk", "outcome": "ok"}
+    for name, tags in (("a", common | {"tyre": "wet"}), ("b", common | {"tyre": "dry"}), ("c", {})):
+        store(logs, {"s": sim(ticks(1), vx=1)}, name, name=f"day {name}", tags=tags)
+    page = visit(api, "runs?run=a&run=b&run=c")
+    expect(page.locator(".trace .muted")).to_contain_text(["tyre wet", "tyre dry"])
