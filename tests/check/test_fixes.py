@@ -250,3 +250,14 @@ def test_a_fix_takes_along_no_channel_that_only_looks_reversed(logs, name):
     assert keys(store(logs, drive), "error", "warning") == {f"{name}:sign"}
     run = store(logs, drive | {"ay": -drive["ay"]})
     assert [found.mend for found in simlog.fix_runs([run])] == ["ay = { sign = -1 }"]
+
+
+@pytest.mark.parametrize("name", ["vy", "roll"])
+def test_a_channel_that_may_look_reversed_decides_no_blame(logs, name):
+    true = winding()
+    vy = -1.2 * true["yaw_rate"] + 0.002 * true["vx"] * true["ay"]  # Behind the rear axle
+    looks = {"vy": vy, "roll": -0.006 * true["ay"]}  # The road is banked.
+    drive = with_noise(only(true, "vx", "ay", "yaw_rate") | {name: looks[name]})
+    run = store(logs, drive | {"ay": -drive["ay"]})
+    assert finding(run, "ay:sign").rivals == ["yaw_rate"]
+    assert not simlog.fix_runs([run])

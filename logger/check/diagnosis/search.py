@@ -109,7 +109,7 @@ def _best(candidates: Iterable[Fault], state: Validation, run: MappedRun) -> lis
             continue
         taken = {name for tie in ties for name in tie.fault.channels}
         if not ties or (
-            trial.score < ties[0].score + th.TIE_SCORE
+            min(trial.score - ties[0].score, trial.firm_score - ties[0].firm_score) < th.TIE_SCORE
             and {r.relation for r in trial.repairs} & {r.relation for r in ties[0].repairs}
             and taken.isdisjoint(trial.fault.channels)
         ):

@@ -43,6 +43,8 @@ class Trial:
     """With the fault undone."""
     score: float
     """The change in the relations' costs, plus the fault's penalty. Negative is better."""
+    firm_score: float
+    """The same without the relations that banking or a sensor's place may reverse."""
     repairs: list[Repair]
     """The clearest first."""
     restored: dict[str, float]
@@ -98,10 +100,19 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
             return None
     if fault.code == "swap" and not _improves_both(names, repairs, restored, state, after):
         return None
-    score = sum(_change(state.fits[relation], result, fault) for relation, result in after.items())
-    score += fault.penalty - th.PLAUSIBLE_BONUS * len(restored)
+    changes = {r: _change(state.fits[r], result, fault) for r, result in after.items()}
+    score = sum(changes.values()) + fault.penalty - th.PLAUSIBLE_BONUS * len(restored)
+    reversible = (change for r, change in changes.items() if _may_reverse(r))
+    firm_score = score - sum(reversible) if fault.code == "sign" and by_constraint else score
     repairs.sort(key=lambda r: (not r.relation.kinematic, r.before.change_to(r.after, timing)))
-    return Trial(fault, grid, score, repairs, restored) if score < 0 else None
+    is_better = min(score, firm_score) < 0
+    return Trial(fault, grid, score, firm_score, repairs, restored) if is_better else None
+
+
+def _may_reverse(relation: Relation) -> bool:
+    """In smooth driving, banking also shows in the relation of roll's quick corrections."""
+    of_roll = relation.channels[0] == "roll" and not relation.kinematic
+    return of_roll or relation.unless in ("road", "position")
 
 
 def _change(before: Fit, after: Fit, fault: Fault) -> float:
