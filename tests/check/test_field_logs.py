@@ -132,14 +132,3 @@ def test_an_ax_that_is_rightly_faint_is_not_in_g(load, logs):
     drive = sampled(load("matlab/RAMP_STEER_L.mat", P1), "ax", "ay", "vx", "vy", "yaw")
     steady = {name: values[drive["t"] > 15] for name, values in drive.items()}
     assert not keys(store(logs, steady, channels={"ax": {"gravity": True}}))
-
-
-def test_a_slow_slalom_gets_no_fix_that_mirrors_its_sideslip(load, logs):
-    run = load("matlab/SINE_STEER_IS.mat", P1)
-    simlog.fix_runs([run])
-    drive = sampled(run, "ay", "vx", "vy", "yaw", "sideslip", "steering_wheel_angle")
-    mirrored = finding(store(logs, drive | {"vy": -drive["vy"]}), "sideslip:sign")
-    assert mirrored.rivals == ["vy"] and not mirrored.mend
-    del drive["vy"]
-    in_degrees = store(logs, drive | {"sideslip": np.degrees(drive["sideslip"])})
-    assert finding(in_degrees, "sideslip:unit").mend == 'sideslip = { unit = "deg" }'

@@ -7,7 +7,6 @@ import numpy as np
 
 from simlog.logger.check import thresholds as th
 from simlog.logger.check.diagnosis.faults import Fault
-from simlog.logger.check.groups import SLIP
 from simlog.logger.check.validation.fits import Fit, fit
 from simlog.logger.check.validation.grid import ChannelGrid
 from simlog.logger.check.validation.physics import Validation, implausible_value
@@ -100,7 +99,7 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
             return None
     if fault.code == "swap" and not _improves_both(names, repairs, restored, state, after):
         return None
-    changes = {r: _change(state.fits[r], result, fault) for r, result in after.items()}
+    changes = {r: state.fits[r].change_to(result, timing) for r, result in after.items()}
     score = sum(changes.values()) + fault.penalty - th.PLAUSIBLE_BONUS * len(restored)
     reversible = (change for r, change in changes.items() if _may_reverse(r))
     firm_score = score - sum(reversible) if fault.code == "sign" and by_constraint else score
@@ -113,18 +112,6 @@ def _may_reverse(relation: Relation) -> bool:
     """In smooth driving, banking also shows in the relation of roll's quick corrections."""
     of_roll = relation.channels[0] == "roll" and not relation.kinematic
     return of_roll or relation.unless in ("road", "position")
-
-
-def _change(before: Fit, after: Fit, fault: Fault) -> float:
-    """The change of cost, without what a lever arm may imitate of a sideslip in slow turns."""
-    relation, timing = before.relation, fault.code == "delay"
-    if not timing and set(fault.channels) <= set(SLIP):
-        if set(fault.channels).isdisjoint(relation.main):  # It counts only if it is broken.
-            held = th.HOLDS_MISFIT[relation.kind]
-            before, after = (f._replace(misfit=max(f.misfit, held)) for f in (before, after))
-        elif relation.tolerance is th.VY_RATE and not (before.is_related or after.is_related):
-            return 0.0
-    return before.change_to(after, timing)
 
 
 def _direction(grid: ChannelGrid, name: str) -> float:
