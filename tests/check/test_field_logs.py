@@ -132,3 +132,24 @@ def test_an_ax_that_is_rightly_faint_is_not_in_g(load, logs):
     drive = sampled(load("matlab/RAMP_STEER_L.mat", P1), "ax", "ay", "vx", "vy", "yaw")
     steady = {name: values[drive["t"] > 15] for name, values in drive.items()}
     assert not keys(store(logs, steady, channels={"ax": {"gravity": True}}))
+
+
+def test_a_nearly_steady_ax_has_no_wrong_sign(load, logs):
+    drive = sampled(
+        load("matlab/RAMP_STEER_L.mat", P1), "ax", "vx", "vy", "roll", "yaw", "yaw_rate"
+    )
+    for start_s in np.arange(31, 35, 0.5):
+        rows = (drive["t"] >= start_s) & (drive["t"] < start_s + 15)
+        part = {name: values[rows] for name, values in drive.items()}
+        assert not keys(store(logs, part, channels={"ax": {"gravity": True}}), "error")
+
+
+def test_a_sideslip_that_only_looks_reversed_keeps_its_sign(load, logs):
+    simlog.fix_runs([run := load("matlab/SINE_STEER_IS.mat", P1)])
+    drive = sampled(simlog.open_run(run.folder), "ay", "vx", "vy", "yaw_rate", "sideslip")
+    in_degrees = {name: drive[name] for name in drive if name != "vy"}
+    in_degrees["sideslip"] = np.degrees(drive["sideslip"])
+    fixed = simlog.fix_runs([store(logs, in_degrees)])
+    assert [found.mend for found in fixed] == ['sideslip = { unit = "deg" }']
+    reversed_vy = store(logs, drive | {"vy": -drive["vy"]})
+    assert finding(reversed_vy, "vy:sign").rivals == ["sideslip"]

@@ -73,6 +73,8 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     brief = after.both_s < th.LONG_EVIDENCE_S
     rough = brief and after.misfit > th.SPIN_RATIO * before.misfit
     slight = brief and before.misfit < th.VIOLATED_MISFIT[relation.kind]
+    if slight and fault.code == "sign":  # In a nearly steady signal, the bias takes up either sign.
+        return "The evidence is weak, though."
     low, high = -after.fitted.min(), after.fitted.max()
     one_way = min(low, high) < th.BOTH_WAYS_SHARE * max(low, high)
     # What the relation itself is open to,

@@ -13,6 +13,7 @@ from simlog.logger.check.validation.physics import Validation, implausible_value
 from simlog.logger.check.validation.relation import Relation
 
 _POSITIVE = {"vx", "speed", "throttle", "brake"}
+_SMALL = {"vy", "sideslip", "roll", "pitch"}
 
 
 class Repair(NamedTuple):
@@ -43,7 +44,7 @@ class Trial:
     score: float
     """The change in the relations' costs, plus the fault's penalty. Negative is better."""
     firm_score: float
-    """The same without the relations that banking or a sensor's place may reverse."""
+    """The same without the relations that are doubtful witnesses of a sign."""
     repairs: list[Repair]
     """The clearest first."""
     restored: dict[str, float]
@@ -101,17 +102,26 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
         return None
     changes = {r: state.fits[r].change_to(result, timing) for r, result in after.items()}
     score = sum(changes.values()) + fault.penalty - th.PLAUSIBLE_BONUS * len(restored)
-    reversible = (change for r, change in changes.items() if _may_reverse(r))
-    firm_score = score - sum(reversible) if fault.code == "sign" and by_constraint else score
+    doubtful = (r for r in after if _is_doubtful(state.fits[r], after[r], names))
+    firm_score = score - sum(changes[relation] for relation in doubtful)
+    if fault.code == "unit" and fault.changes[0].gain < 0:  # The unit alone may be wrong.
+        score = max(score, firm_score)
+    if not (fault.code == "sign" and by_constraint):
+        firm_score = score
     repairs.sort(key=lambda r: (not r.relation.kinematic, r.before.change_to(r.after, timing)))
     is_better = min(score, firm_score) < 0
     return Trial(fault, grid, score, firm_score, repairs, restored) if is_better else None
 
 
-def _may_reverse(relation: Relation) -> bool:
-    """In smooth driving, banking also shows in the relation of roll's quick corrections."""
+def _is_doubtful(before: Fit, after: Fit, names: set[str]) -> bool:
+    """Banking or a sensor's place may reverse some relations, and imitate any small term."""
+    relation = before.relation
     of_roll = relation.channels[0] == "roll" and not relation.kinematic
-    return of_roll or relation.unless in ("road", "position")
+    if of_roll or relation.unless in ("road", "position"):
+        return True
+    small_term = relation.tolerance is th.VY_RATE or names.isdisjoint(relation.main)
+    decisive = before.holds != after.holds and (before.is_related or after.is_related)
+    return names <= _SMALL and small_term and not decisive
 
 
 def _direction(grid: ChannelGrid, name: str) -> float:
