@@ -4,7 +4,8 @@
 
 real_logs.py describes the folder. An error on a channel that is listed neither under a log's
 `faults` nor as `unsure` is false, and its fix is harmful. Faults are planted in those channels,
-and the others are left out of the copy, so that they witness nothing.
+and the others are left out of the copy, so that they witness nothing. With --excerpt, the copy is
+a part of the log, in which a wrong fix has less to contradict it.
 """
 
 import argparse
@@ -15,12 +16,14 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 from check_planting import KINDS, Copy, Tally, drawn, summary
 from measuring import figure
 from real_logs import real_logs
 
 import simlog
 from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.timeline import Series
 from simlog.schemas.channels import CHANNELS
 
 TARGET = 98
@@ -68,6 +71,24 @@ def as_it_is(log, run, series, doubted, counts, verbose):
     counts["values"] += sum(len(own.values) for name, own in series.items() if name not in doubted)
 
 
+def excerpt(series, seconds, rng):
+    """A random stretch of a random two thirds of the channels. A position stays whole."""
+    kept = {name: rng.random() < 2 / 3 for name in series}
+    kept |= {"y": kept.get("x"), "longitude": kept.get("latitude")}
+    lines = [own.timeline for own in series.values()]
+    if not lines:
+        return {}
+    first, last = min(line.time.min() for line in lines), max(line.time.max() for line in lines)
+    start = first + round(rng.random() * max(0, last - first - seconds * 1e9))
+    span = [(int(lines[0].episode[0]), start, start + round(seconds * 1e9))]
+    rows = {name: own.timeline.within(span) for name, own in series.items() if kept[name]}
+    return {
+        name: Series(series[name].timeline.where(inside), series[name].values[inside])
+        for name, inside in rows.items()
+        if np.isfinite(series[name].values[inside]).any()
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, nargs="?")
@@ -75,6 +96,7 @@ def main():
     parser.add_argument("--plants", type=int, default=3, help="of each kind in a log")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the logs to measure")
+    parser.add_argument("--excerpt", type=float, metavar="S", help="plant in so many seconds")
     parser.add_argument("--misses", action="store_true", help="list all that is not named")
     args = parser.parse_args()
     if args.folder is None:
@@ -95,7 +117,10 @@ def main():
             doubted = {*log.unsure, *(fault["channel"] for fault in log.faults)}
             series = read_signals(run.reader, CHANNELS.keys() - {"frame"}).measured
             correct = {n: own for n, own in series.items() if n not in doubted}
-            plants = drawn(correct, args.plants, random.Random(f"{args.seed} {name}"), args.kinds)
+            rng = random.Random(f"{args.seed} {name}")
+            if args.excerpt:
+                correct = excerpt(correct, args.excerpt, rng)
+            plants = drawn(correct, args.plants, rng, args.kinds)
             try:
                 as_it_is(log, run, series, doubted, counts, args.misses)
                 if plants:
