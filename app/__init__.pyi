@@ -9,7 +9,6 @@ from .logger.bridges.assetto.frames import Frames as Frames
 from .logger.bridges.assetto.install import install_ac_app as install_ac_app
 from .logger.bridges.assetto.recorder import AcRecorder as AcRecorder
 from .logger.bridges.assetto.recorder import record_ac as record_ac
-from .logger.bridges.gym.recorder import GymRecorder as GymRecorder
 from .logger.bridges.python.recorder import Recorder as Recorder
 from .logger.bridges.ros2.recorder import Ros2Recorder as Ros2Recorder
 from .logger.bridges.ros2.recorder import record_ros2 as record_ros2

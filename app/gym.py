@@ -1,9 +1,10 @@
-"""Importing this registers the built-in world with Gymnasium, as `simlog/CameraLaps-v0`."""
+"""The recording wrapper. Importing this also registers the built-in world with Gymnasium."""
 
-from simlog.schemas.errors import require_extra
+from simlog.logger.bridges.gym.recorder import GymRecorder  # It names a missing extra.
 
-require_extra("gymnasium", "gym")
+# isort: split
+import gymnasium
 
-import gymnasium  # noqa: E402
+__all__ = ["GymRecorder"]
 
 gymnasium.register("simlog/CameraLaps-v0", "simlog.scenarios.racing.environment:CameraLapsEnv")

@@ -4,37 +4,20 @@ import faulthandler
 import os
 import platform
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from simlog.logger.fs.atomic import disk_errors
 from simlog.schemas.errors import SimlogError
 
-_SHORTEST_S = 0.001
-_DEADLINES: dict[BinaryIO, float] = {}
-"""Of each cell that this process is driving, by the file for its stack trace."""
-_LOCK = threading.Lock()
+_TIMER = threading.Lock()
+"""A Dask worker's threads take turns. A process has one timer, and a cell that keeps the GIL stalls
+the others, so of several at once the wrong one could be blamed."""
 
 
 def _process() -> tuple[str, int]:
     return platform.node(), os.getpid()
-
-
-def _set_deadline(file: BinaryIO, deadline: float | None) -> None:
-    """A process has one timer, and a Dask worker drives a cell in each of its threads."""
-    with _LOCK:
-        if deadline is None:
-            _DEADLINES.pop(file, None)
-        else:
-            _DEADLINES[file] = deadline
-        faulthandler.cancel_dump_traceback_later()
-        if _DEADLINES:
-            first = min(_DEADLINES, key=_DEADLINES.__getitem__)
-            left_s = max(_DEADLINES[first] - time.monotonic(), _SHORTEST_S)
-            faulthandler.dump_traceback_later(left_s, file=first, exit=True)
 
 
 class TimeLimit:
@@ -56,16 +39,17 @@ class TimeLimit:
         if _process() == self._sweep:
             yield
             return
-        with disk_errors(self._folder.parent.parent):
-            file = (self._folder / run).open("ab")
-        try:
-            _set_deadline(file, time.monotonic() + self._seconds)
-            yield
-        finally:
-            _set_deadline(file, None)
-            file.close()
-            with suppress(OSError):
-                (self._folder / run).unlink()
+        with _TIMER:
+            with disk_errors(self._folder.parent.parent):
+                file = (self._folder / run).open("ab")
+            try:
+                faulthandler.dump_traceback_later(self._seconds, file=file, exit=True)
+                yield
+            finally:
+                faulthandler.cancel_dump_traceback_later()
+                file.close()
+                with suppress(OSError):
+                    (self._folder / run).unlink()
 
     def stack(self, run: str) -> str:
         """The worker's stack trace when the run timed out. Empty if it did not."""

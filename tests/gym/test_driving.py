@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import simlog
+import simlog.gym
 from simlog.scenarios.simulators import get_simulator
 from simlog.scenarios.simulators.gym.car_racing import Teacher
 from support.gyms import COUNTER, Steady
@@ -144,6 +145,6 @@ def test_the_guide_can_be_followed(tmp_path):
     assert '"episodes": 2' in printed and '"mean_return"' in printed and "6 done" in printed
     assert simlog.open_model(tmp_path / "driver").manifest.inputs.channels == ["frame"]
     hills = gymnasium.make("MountainCarContinuous-v0")
-    with simlog.GymRecorder(hills, None, environments=tmp_path / "hills.toml") as env:
+    with simlog.gym.GymRecorder(hills, None, environments=tmp_path / "hills.toml") as env:
         env.reset()
         assert env.interface.to_controls([-0.5]) == {"throttle": 0, "brake": 0.5}

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import simlog
+import simlog.gym
 from support.gyms import COUNTER, Counter
 
 
@@ -32,7 +33,7 @@ def pixels(run, stream):
 
 
 def test_a_row_holds_an_observation_the_action_that_answered_it_and_its_reward(logs):
-    run = play(simlog.GymRecorder(Counter("rgb_array"), logs, {"who": "me"}), [3])
+    run = play(simlog.gym.GymRecorder(Counter("rgb_array"), logs, {"who": "me"}), [3])
     steps = run.stream("steps")
     assert steps["t_sim_ns"].to_list() == [0, 20_000_000, 40_000_000, 60_000_000]
     assert steps["observation.count"].to_list() == [[0], [1], [2], [3]]
@@ -52,7 +53,7 @@ def test_a_row_holds_an_observation_the_action_that_answered_it_and_its_reward(l
 
 
 def test_numeric_info_is_kept_whenever_it_first_appears(logs):
-    run = play(simlog.GymRecorder(Counter(), logs), [2])
+    run = play(simlog.gym.GymRecorder(Counter(), logs), [2])
     assert run.stream("info").columns == ["t_sim_ns", "sim_episode", "near.level"]
     assert run.stream("info")["near.level"].to_list() == [0, 0.5, 1]  # The first was an integer.
     assert run.stream("info-2").rows() == [(40_000_000, 0, 1)]
@@ -62,12 +63,12 @@ def test_numeric_info_is_kept_whenever_it_first_appears(logs):
 @given(st.lists(st.integers(0, 20), min_size=1, max_size=6))
 def test_every_reset_begins_an_episode_however_short(tmp_path_factory, lengths):
     logs = tmp_path_factory.mktemp("logs")
-    run = play(simlog.GymRecorder(Counter(), logs, environments=COUNTER), lengths)
+    run = play(simlog.gym.GymRecorder(Counter(), logs, environments=COUNTER), lengths)
     assert run.episodes() == {i: (0, steps * 20_000_000) for i, steps in enumerate(lengths)}
 
 
 def test_a_dataset_pairs_each_frame_with_the_controls_that_answered_it(logs, tmp_path):
-    with simlog.GymRecorder(Counter(), logs, environments=COUNTER) as env:
+    with simlog.gym.GymRecorder(Counter(), logs, environments=COUNTER) as env:
         for _ in range(2):
             env.reset(seed=40)
             for count in range(40):
@@ -108,7 +109,7 @@ def test_any_space_is_stored_whole(logs, space):
 
     space.seed(1)
     value = space.sample()
-    with simlog.GymRecorder(Echo(), logs) as env:
+    with simlog.gym.GymRecorder(Echo(), logs) as env:
         env.reset()
         env.step(value)
     for column in ("observation", "action"):
@@ -127,7 +128,7 @@ def test_info_that_keeps_changing_stops_no_recording(logs):
             count = int(self.count[0])
             return *result, {f"key{count}": 1, "odd": [1] if count > 1 else 1, "bad": [[1], []]}
 
-    run = play(simlog.GymRecorder(Restless(), logs), [70])
+    run = play(simlog.gym.GymRecorder(Restless(), logs), [70])
     assert len(run.manifest.streams) == 64 and len(run.stream("steps")) == 71
     assert (run.stream("info-2")["odd"][0], run.stream("info-3")["odd"][0].to_list()) == (1, [1])
     assert "after 64 streams" in " ".join(run.manifest.notes)
@@ -135,7 +136,7 @@ def test_info_that_keeps_changing_stops_no_recording(logs):
 
 def test_actions_that_a_wrapper_rescales_give_no_controls(logs):
     rescaled = gymnasium.wrappers.RescaleAction(Counter(), np.float32(-1), np.float32(1))
-    with simlog.GymRecorder(rescaled, logs, environments=COUNTER) as env:
+    with simlog.gym.GymRecorder(rescaled, logs, environments=COUNTER) as env:
         env.reset(seed=1)
         env.step(np.zeros(2, np.float32))
     assert set(env.run.manifest.mapping.channels) == {"speed", "frame"}
@@ -144,16 +145,16 @@ def test_actions_that_a_wrapper_rescales_give_no_controls(logs):
 
 def test_a_picture_that_a_wrapper_changes_is_another_view(logs):
     gray = gymnasium.wrappers.GrayscaleObservation(gymnasium.make("CarRacing-v3"), keep_dim=True)
-    with simlog.GymRecorder(gray, logs) as env:
+    with simlog.gym.GymRecorder(gray, logs) as env:
         observation, _ = env.reset(seed=0)
     assert env.run.tags["view"] == "car-racing-wrapped"
     assert np.array_equal(pixels(env.run, "frames.observation")[0], observation[..., 0])
 
 
 def test_an_error_in_the_loop_leaves_a_truncated_run_and_an_unused_wrapper_none(logs):
-    simlog.GymRecorder(Counter(), logs).close()
+    simlog.gym.GymRecorder(Counter(), logs).close()
     assert not logs.exists()
-    with pytest.raises(KeyError), simlog.GymRecorder(Counter(), logs) as env:
+    with pytest.raises(KeyError), simlog.gym.GymRecorder(Counter(), logs) as env:
         env.reset(seed=5)
         env.step([1, 0])
         raise KeyError
@@ -164,11 +165,11 @@ def test_an_error_in_the_loop_leaves_a_truncated_run_and_an_unused_wrapper_none(
 
 def test_each_environment_of_a_vector_gets_its_run(logs):
     def make():
-        return simlog.GymRecorder(gymnasium.make("CartPole-v1"), logs)
+        return simlog.gym.GymRecorder(gymnasium.make("CartPole-v1"), logs)
 
     vector = gymnasium.vector.SyncVectorEnv([make, make])
     with pytest.raises(simlog.SimlogError, match="each environment of a vector"):
-        simlog.GymRecorder(vector, logs)
+        simlog.gym.GymRecorder(vector, logs)
     vector.reset(seed=0)
     for _ in range(40):
         vector.step(np.array([0, 1]))
@@ -182,9 +183,9 @@ def test_each_environment_of_a_vector_gets_its_run(logs):
 
 def test_a_killed_recording_keeps_its_steps(logs):
     program = f"""
-import time, simlog
+import time, simlog.gym
 from support.gyms import Counter
-env = simlog.GymRecorder(Counter(), {str(logs)!r})
+env = simlog.gym.GymRecorder(Counter(), {str(logs)!r})
 for _ in range(2):
     env.reset(seed=25)
     for _ in range(25):

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from PIL import Image
 
 import simlog
+import simlog.gym
 from simlog.logger.bridges.gym.interface import Interface
 from simlog.logger.bridges.gym.table import load_table
 from simlog.logger.signals.series import read_signals
@@ -23,7 +24,7 @@ def hold(env, steps, **controls):
 
 
 def test_car_racing_turns_left_at_its_lock_and_brakes(logs):
-    with simlog.GymRecorder(gymnasium.make("CarRacing-v3"), logs) as env:
+    with simlog.gym.GymRecorder(gymnasium.make("CarRacing-v3"), logs) as env:
         env.reset(seed=0)
         car = env.unwrapped.car
         hold(env, 20, steering_input=0.5, throttle=0.3)
@@ -40,7 +41,7 @@ def test_car_racing_turns_left_at_its_lock_and_brakes(logs):
 
 def test_highway_env_turns_toward_the_lane_that_it_calls_left(logs):
     config = {"vehicles_count": 0, "initial_lane_id": 1, "policy_frequency": 5}
-    with simlog.GymRecorder(gymnasium.make("highway-v0", config=config), logs) as env:
+    with simlog.gym.GymRecorder(gymnasium.make("highway-v0", config=config), logs) as env:
         env.reset(seed=0)
         for name in ["IDLE"] * 6 + ["LANE_LEFT"] * 4:
             env.step(env.unwrapped.action_type.actions_indexes[name])
@@ -128,7 +129,7 @@ GAME = {"speed": 30, "steerAngle": 90, "accStatus": 0.1, "brakeStatus": 0.2}
     ],
 )
 def test_the_other_simulators_give_their_channels(logs, env, action, step_s, channels):
-    with simlog.GymRecorder(env, logs) as recorder:
+    with simlog.gym.GymRecorder(env, logs) as recorder:
         recorder.reset(seed=0)
         for _ in range(12):
             recorder.step(action)
@@ -153,7 +154,7 @@ def test_the_other_simulators_give_their_channels(logs, env, action, step_s, cha
 def test_a_mistake_in_a_table_is_named(tmp_path, lines, message):
     (tmp_path / "mine.toml").write_text(f'[[environments]]\nclass = "Counter"\n{lines}')
     with pytest.raises(simlog.SimlogError, match=message):
-        simlog.GymRecorder(Counter(), None, environments=tmp_path / "mine.toml").reset()
+        simlog.gym.GymRecorder(Counter(), None, environments=tmp_path / "mine.toml").reset()
 
 
 def test_a_users_entry_overrides_only_what_it_gives():
@@ -176,7 +177,7 @@ def test_a_users_entry_overrides_only_what_it_gives():
 )
 def test_an_entry_that_gives_nothing_is_named(logs, name, note):
     table = {"environments": {"class": name, "rate_hz": 50, "channels": {"x": "info.position"}}}
-    with simlog.GymRecorder(gymnasium.make("CartPole-v1"), logs, environments=table) as env:
+    with simlog.gym.GymRecorder(gymnasium.make("CartPole-v1"), logs, environments=table) as env:
         env.reset(seed=0)
         env.step(0)
     assert note in env.run.manifest.notes

@@ -17,7 +17,7 @@ def test_it_passes_gymnasiums_check():
 
 
 def test_leaving_the_road_ends_the_episode_there_and_the_rewards_are_the_progress(logs):
-    with simlog.GymRecorder(gymnasium.make(ID, track=1, rivals=0), logs) as env:
+    with simlog.gym.GymRecorder(gymnasium.make(ID, track=1, rivals=0), logs) as env:
         _, start = env.reset(seed=0)
         ended = False
         while not ended:
