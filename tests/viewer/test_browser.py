@@ -494,7 +494,7 @@ def test_a_live_or_killed_drive_lists_its_interventions(api, visit, logs):
     expect(result).to_contain_text(re.compile("cut off.*interventions1"))
     result.get_by_role("link").click()
     at = float(url_parameters(page, "at")["at"])
-    assert at == pytest.approx(report.events[0]["time_s"], abs=0.01)
+    assert at == pytest.approx(report.events[0]["time_s"], abs=0.02)  # Its last row before that.
 
 
 def test_a_gymnasium_drive_shows_its_reward_and_each_return(api, visit, logs):

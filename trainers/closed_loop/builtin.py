@@ -65,6 +65,7 @@ class _DriveLog:
 
     def save_interventions(self) -> None:
         """At once, so that the viewer lists them, and a drive that is killed keeps them."""
+        self.flush()  # With the rows that led up to them.
         events = [asdict(event) for event in self._world.interventions]
         with self.run.edit() as manifest:
             manifest.details["drive"] = self._details | {"events": [*events]}
