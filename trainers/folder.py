@@ -1,7 +1,6 @@
 """Reading a model's folder. Nothing here needs PyTorch, so a viewer may call it."""
 
 import hashlib
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import NDArray
 
 from simlog.logger.fs.atomic import replacing
-from simlog.logger.fs.locks import try_lock
+from simlog.logger.fs.locks import is_locked
 from simlog.schemas.dataset import MANIFEST as DATASET_MANIFEST
 from simlog.schemas.errors import SimlogError, require_extra
 from simlog.schemas.model import MODEL_FORMAT, CurvePoint, Evaluation, ModelManifest
@@ -27,7 +26,6 @@ EVALUATIONS = "evaluations"
 EVALUATION = "evaluation.json"
 LOCK = ".lock"
 """A training holds it until it ends, however it ends."""
-_PROBING = threading.Lock()
 
 RETRAIN = "Copy the folder again, or train the model again into a new one."
 
@@ -62,7 +60,7 @@ class Model:
         if self.manifest.status == "done":
             return "done"
         try:
-            if _is_held(self.folder / LOCK):
+            if is_locked(self.folder / LOCK):
                 return "training"
         except OSError:
             return "unfinished"
@@ -117,15 +115,6 @@ class Model:
             with suppress(SimlogError):
                 found[path.parent] = parse_stored(Evaluation, path, MODEL_FORMAT, SimlogError, "")
         return found
-
-
-def _is_held(path: Path) -> bool:
-    with _PROBING:  # Or one thread would take another's probe for a training.
-        if not path.exists():
-            return False
-        if lock := try_lock(path):
-            lock.release()
-        return lock is None
 
 
 def evaluation_files(folder: Path) -> list[Path]:

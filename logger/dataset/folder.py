@@ -13,7 +13,7 @@ from zlib_ng import zlib_ng
 from simlog.logger.fs import swap
 from simlog.logger.fs.atomic import disk_errors, replacing, sync_tree
 from simlog.logger.fs.locks import name_lock, scratch_folder
-from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
+from simlog.logger.fs.outputs import holds_current_folder, refuse_foreign_folder, refuse_loss
 from simlog.schemas.dataset import BUILT_FILES, DATASET_FILES, MANIFEST, DatasetManifest, is_dataset
 from simlog.schemas.errors import SimlogError
 
@@ -81,7 +81,7 @@ def refuse_dataset_loss(out: Path, readable_runs: Collection[str], force: bool) 
 def replacing_dataset(out: Path) -> Iterator[tuple[Path, Path]]:
     """Yield a folder to build in, which becomes `out` on success, and one for scratch files."""
     target = out.resolve()
-    if target == Path.cwd() or target in Path.cwd().parents:
+    if holds_current_folder(out):
         raise SimlogError(f"{out} holds the current folder.", "Name a folder of its own in --out.")
     if os.path.ismount(target):
         raise SimlogError(f"{out} is the top of a disk.", "Name a folder inside it in --out.")

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 TEMPORARY = ".tmp"
 TEMPORARY_NAME = rf"(\.simlog-[0-9a-f]{{12}})(\.lock)?\{TEMPORARY}"
+_PROBING = threading.Lock()
 
 
 def try_lock(path: Path, wait_s: float = 0) -> "BaseFileLock | None":
@@ -31,6 +33,16 @@ def try_lock(path: Path, wait_s: float = 0) -> "BaseFileLock | None":
     except Timeout:
         return None
     return lock
+
+
+def is_locked(path: Path) -> bool:
+    """Whether another holds the lock of a file. This takes it for a moment, and makes no file."""
+    with _PROBING:  # Or one thread would take another's probe for a holder.
+        if not path.exists():
+            return False
+        if lock := try_lock(path):
+            lock.release()
+        return lock is None
 
 
 @contextmanager

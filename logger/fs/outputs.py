@@ -33,6 +33,11 @@ def refuse_foreign_folder(out: Path, kind: str, ignored: str = "") -> None:
         raise SimlogError(f"{out} exists, and is not a {kind}.", "Name a new or empty folder.")
 
 
+def holds_current_folder(out: Path) -> bool:
+    """Such a folder cannot be swapped for a new one."""
+    return Path.cwd().is_relative_to(out.resolve())
+
+
 @contextmanager
 def output_files(folder: Path, force: bool) -> Iterator[Path]:
     """Yield a hidden folder to write in. Its files then move to `folder`: all of them, or none."""

@@ -8,8 +8,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors, sync_tree
-from simlog.logger.fs.locks import name_lock, scratch_folder, try_lock
-from simlog.logger.fs.outputs import refuse_foreign_folder
+from simlog.logger.fs.locks import is_locked, name_lock, scratch_folder
+from simlog.logger.fs.outputs import holds_current_folder, refuse_foreign_folder
 from simlog.logger.fs.swap import finish_swap, swap
 from simlog.logger.remote.files import (
     OWN_FILES,
@@ -69,12 +69,10 @@ def download(
 
 
 def _refuse_in_use(out: Path) -> None:
-    if out.resolve() in (Path.cwd(), *Path.cwd().parents):
+    if holds_current_folder(out):
         raise SimlogError(f"{out} holds the current folder.", "Name a folder of its own.")
-    if (out / LOCK).exists():
-        if (lock := try_lock(out / LOCK)) is None:
-            raise SimlogError(f"{out}: another process is writing there.", "Wait for it.")
-        lock.release()
+    if is_locked(out / LOCK):
+        raise SimlogError(f"{out}: another process is writing there.", "Wait for it.")
 
 
 def _replace(
