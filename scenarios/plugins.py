@@ -50,13 +50,14 @@ def load_plugin(file: str | Path) -> ModuleType:
     path = Path(file).resolve()
     name = f"simlog_plugin_{xxhash.xxh3_64_hexdigest(bytes(path))}"
     spec = importlib.util.spec_from_file_location(name, path)
-    if not (path.is_file() and spec and spec.loader):
+    if not (path.is_file() and spec):
         raise SimlogError(f"{file}: there is no such Python file.", "A plugin's name ends in .py")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     try:
-        spec.loader.exec_module(module)
+        # Cached bytecode would miss an edit of the same length within the same second.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]

@@ -1,6 +1,7 @@
 """A network of the user's own: what it gets, and that only code which they name is run."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -187,3 +188,11 @@ def test_an_installed_package_needs_no_plugin_option(eye, tmp_path, monkeypatch)
     load_installed.cache_clear()
     assert simlog.load_policy(eye).rate_hz == 10
     del sys.modules["installed_eye"]
+
+
+def test_a_plugin_that_is_edited_within_a_second_is_read_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    for gain in (1, 2):
+        (file := tmp_path / "mine.py").write_text(f"GAIN = {gain}")
+        os.utime(file, (0, 0))
+        assert gain == simlog.load_plugin(file).GAIN
