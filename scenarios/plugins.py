@@ -5,7 +5,9 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -17,6 +19,7 @@ from simlog.schemas.errors import SimlogError
 ENTRY_POINTS = "simlog.plugins"
 
 _Class = TypeVar("_Class", bound=type)
+_PLUGIN_FOLDERS: set[Path] = set()
 
 
 def registering(
@@ -53,6 +56,7 @@ def load_plugin(file: str | Path) -> ModuleType:
     if not (path.is_file() and spec):
         raise SimlogError(f"{file}: there is no such Python file.", "A plugin's name ends in .py")
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _PLUGIN_FOLDERS.add(path.parent)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     try:
@@ -66,6 +70,17 @@ def load_plugin(file: str | Path) -> ModuleType:
         ) from error
     cloudpickle.register_pickle_by_value(module)
     return module
+
+
+def modules_beside_plugins() -> dict[str, bytes]:
+    """By relative path, the source of each module that was imported from a plugin's folder."""
+    found = {}
+    for name in sys.modules.copy():
+        stem = name.replace(".", "/")
+        for folder, file in product(_PLUGIN_FOLDERS, (f"{stem}.py", f"{stem}/__init__.py")):
+            with suppress(OSError):
+                found[file] = (folder / file).read_bytes()
+    return found
 
 
 @cache

@@ -97,9 +97,8 @@ class StagedRun:
 
         `review` sees the finished run first, and may add to its manifest or raise.
         """
-        target = run_folder(self._logs, run_id)
         manifest = self.manifest
-        manifest.id = run_id
+        manifest.id = run_folder(self._logs, run_id).name
         reader = self.reader()
         manifest.mapping = overridden(reader, self._mapping)
         with disk_errors(self._logs):
@@ -108,8 +107,13 @@ class StagedRun:
         share_origin(reader, self._logs)
         if review is not None:
             review(reader)
+        return self.publish(replace)
+
+    def publish(self, replace: bool = False) -> Run:
+        """The last step of `commit`, for a run whose manifest and files are final."""
+        target = run_folder(self._logs, self.manifest.id)
         with disk_errors(self._logs):
-            (self._folder / MANIFEST).write_bytes(encode_manifest(manifest))
+            (self._folder / MANIFEST).write_bytes(encode_manifest(self.manifest))
             sync_tree(self._folder)
             if replace:
                 with name_lock(target, wait_s=60) as free:

@@ -94,7 +94,7 @@ def _dispatch(
 ) -> Iterator[Finished[Item, Any]]:
     import cloudpickle
 
-    in_flight: dict[Future[bytes], list[Item]] = {}
+    in_flight: dict[Future[Any], list[Item]] = {}
     try:
         while True:
             for _ in range(_IN_FLIGHT_PER_WORKER * pool.size - len(in_flight)):

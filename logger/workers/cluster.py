@@ -4,7 +4,8 @@ import logging
 import pickle
 import time
 from concurrent.futures import CancelledError, Future
-from typing import cast
+from functools import partial
+from typing import Any
 
 from simlog.logger.workers.calls import Packed, WorkerDiedError, call
 from simlog.schemas.errors import SimlogError, require_extra
@@ -17,6 +18,7 @@ PATIENCE_S = 300.0
 # A Dask task costs its scheduler over 1 ms, so quick items travel together.
 _BATCH_S = 0.2
 _MAX_BATCH = 32
+_MAX_REPLY_BYTES = 8 * 2**20
 
 
 class Cluster:
@@ -38,7 +40,6 @@ class Cluster:
                 "Give the address that `dask scheduler` printed, such as tcp://127.0.0.1:8786",
             ) from None
         logging.getLogger("tornado.application").addFilter(_is_not_comm_closed)
-        self._executor = self._client.get_executor(pure=False)
         self._counted_at = self._last_had_workers = time.monotonic()
         self._threads = self._count()
 
@@ -48,10 +49,14 @@ class Cluster:
             self.check()
         return max(self._threads, 1)
 
-    def submit(self, code: bytes, batch: list[bytes]) -> Future[bytes]:
+    def submit(self, code: bytes, batch: list[bytes]) -> Future[Any]:
+        """It ends with Dask's own future. The replies stay on the worker until they are taken."""
         if self._client.status != "running":
             raise self._lost()
-        return cast(Future[bytes], self._executor.submit(call, code, batch))
+        task, ended = self._client.submit(call, code, batch, pure=False), Future[Any]()
+        task.add_done_callback(partial(_end, ended))
+        ended.add_done_callback(partial(_release_if_cancelled, task))
+        return ended
 
     def check(self) -> None:
         self._threads = self._count()
@@ -64,24 +69,38 @@ class Cluster:
                 f"Start some with: dask worker {self._address}",
             )
 
-    def replies(self, future: Future[bytes]) -> list[Packed]:
+    def replies(self, future: Future[Any]) -> list[Packed]:
+        task, patience_s = future.result(), PATIENCE_S
+        # If the worker that holds the replies has died, this waits for another to make them.
+        while (fetched := self._fetch(task, patience_s)) is None:
+            self.check()
+            patience_s *= 2
+        task.release()
+        replies, seconds = pickle.loads(fetched)
+        room = min(_BATCH_S / max(seconds, 1e-6), _MAX_REPLY_BYTES / len(fetched), 2)
+        self.batch = max(1, min(int(room * len(replies)), _MAX_BATCH))
+        return list(replies)
+
+    def _fetch(self, task: Any, patience_s: float) -> bytes | None:
+        import asyncio
+
         from distributed import KilledWorker
 
-        if future.cancelled() or isinstance(error := future.exception(), CancelledError):
-            raise self._lost()
-        if isinstance(error, KilledWorker):
+        try:
+            return bytes(task.result(timeout=patience_s))
+        except (TimeoutError, asyncio.TimeoutError):
+            return None
+        except KilledWorker:
             raise WorkerDiedError(
                 "each Dask worker that took this up died.", "See the workers' logs."
-            )
-        if error is not None:
+            ) from None
+        except Exception as error:
+            if task.status != "error":
+                raise self._lost() from None
             raise SimlogError(
                 f"{self._address}: a worker cannot run simlog: {error}.",
                 "Install the same simlog and Python on every worker.",
-            )
-        replies, seconds = pickle.loads(future.result())
-        fitting = int(_BATCH_S * len(replies) / max(seconds, 1e-6))
-        self.batch = max(1, min(fitting, 2 * len(replies), _MAX_BATCH))
-        return list(replies)
+            ) from None
 
     def close(self) -> None:
         from distributed.utils import silence_logging_cmgr
@@ -102,6 +121,16 @@ class Cluster:
         return SimlogError(
             f"{self._address}: the Dask scheduler is gone.", "Start it, and run this again."
         )
+
+
+def _end(ended: Future[Any], task: Any) -> None:
+    if ended.set_running_or_notify_cancel():
+        ended.set_result(task)
+
+
+def _release_if_cancelled(task: Any, ended: Future[Any]) -> None:
+    if ended.cancelled():
+        task.release()
 
 
 def _is_not_comm_closed(record: logging.LogRecord) -> bool:

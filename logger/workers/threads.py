@@ -19,7 +19,7 @@ def in_threads(work: Callable[[Item], Value], items: Iterable[Item]) -> Iterator
         in_flight: deque[Future[Value]] = deque()
         for item in items:
             in_flight.append(pool.submit(work, item))
-            if len(in_flight) > 2 * count:
+            while in_flight and (len(in_flight) > 2 * count or in_flight[0].done()):
                 yield in_flight.popleft().result()
         while in_flight:
             yield in_flight.popleft().result()

@@ -1,6 +1,7 @@
 """Replaying a log: the steering wheel follows its angle, and the driver its speed."""
 
 from functools import lru_cache
+from io import BytesIO
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ LEAD_IN_S = 2.0
 """Before the log starts, the wheel is turned to its first angle and the car settles."""
 _TURN_IN_S = 0.7
 _READ_HZ = 100
+_EXCERPT = "excerpt.npz"
 _MAX_GAP_S = 1.0
 _MAX_REVERSING = 1.0  # m/s. Less is a sensor's error at rest, or a car that rolls back a little.
 _MIN_TOP_SPEED = 0.1  # m/s
@@ -83,8 +85,26 @@ class Replay(Maneuver):
         return self
 
     def lay_out(self, car: Car) -> Plan:
-        manifest = Path(self.log, "run.json")
+        time, steering, speed, at_road = self._stretch()
+        scale = self.steer_scale * (car.steering.ratio if at_road else 1)
+        steering = (scale * steering).clip(-car.full_lock, car.full_lock)
+        try:
+            return replay_plan(time, steering, self.speed_scale * speed, self.mu)
+        except SimlogError as error:
+            raise SimlogError(f"{self.log}: {error.problem}", error.remedy) from None
+
+    def excerpt(self) -> tuple[Path, bytes]:
+        """The path and content of a small file that stands in for the run on another machine."""
+        np.savez(file := BytesIO(), *self._stretch())
+        return Path(self.log, _EXCERPT), file.getvalue()
+
+    def _stretch(self) -> tuple[Floats, Floats, Floats, bool]:
+        manifest, excerpt = Path(self.log, "run.json"), Path(self.log, _EXCERPT)
         if not manifest.is_file():
+            if excerpt.is_file():
+                with np.load(excerpt) as arrays:
+                    time, steering, speed, at_road = arrays.values()
+                return time, steering, speed, bool(at_road)
             raise SimlogError(
                 f"{self.log}: this is not a run's folder.",
                 'Import the log, and give a path from the grid\'s folder, like log = "logs/ID".',
@@ -96,12 +116,7 @@ class Replay(Maneuver):
                 f"{self.log}: from_s and to_s leave nothing of episode {self.episode}.",
                 f"Give a start and a later end, from 0 to {time[-1]:.1f} s.",
             )
-        scale = self.steer_scale * (car.steering.ratio if at_road else 1)
-        steering = (scale * steering[rows]).clip(-car.full_lock, car.full_lock)
-        try:
-            return replay_plan(time[rows], steering, self.speed_scale * speed[rows], self.mu)
-        except SimlogError as error:
-            raise SimlogError(f"{self.log}: {error.problem}", error.remedy) from None
+        return time[rows], steering[rows], speed[rows], at_road
 
 
 @lru_cache(maxsize=8)

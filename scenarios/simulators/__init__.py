@@ -5,9 +5,10 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import xxhash
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from simlog.logger.runs.staged import StagedRun
 
 MAX_TIMEOUT_S = 1_000_000
+MAX_SENT_BYTES = 16 * 2**20
 
 Parameters = Mapping[str, TagValue]
 """A cell without its id. Files are named by their absolute paths."""
@@ -28,6 +30,24 @@ Parameters = Mapping[str, TagValue]
 
 class SimulatorLostError(SimlogError):
     """No further cell can be driven. Unlike other errors of `drive`, this ends the sweep."""
+
+
+class SentFile(NamedTuple):
+    """A file that goes with a cell to a cluster's worker."""
+
+    path: Path
+    content: bytes | None
+    """None if it is too large, so that the worker must have it."""
+    value: str
+    """What the cell's parameter says, from the file's folder."""
+
+    @staticmethod
+    def of(path: Path, value: str | None = None) -> "SentFile":
+        small = path.stat().st_size <= MAX_SENT_BYTES
+        return SentFile(path, _interned(path.read_bytes()) if small else None, value or path.name)
+
+
+_interned = lru_cache(maxsize=8)(bytes)  # The cells that wait for a worker share one copy.
 
 
 class Simulator(ABC):
@@ -87,6 +107,10 @@ class Simulator(ABC):
         By default: each file that the cell names. A cell is driven again when one changes.
         """
         return {name: Input.of_file(path) for name, path in named_files(cell).items()}
+
+    def sent_files(self, cell: Parameters) -> dict[str, SentFile]:
+        """By parameter, the files that a cluster's worker needs. By default, those it names."""
+        return {name: SentFile.of(path) for name, path in named_files(cell).items()}
 
     @property
     def fingerprint_covers_inputs(self) -> bool:

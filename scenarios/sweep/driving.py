@@ -1,7 +1,8 @@
 """Driving the cells of a grid that have no run yet."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,12 +11,13 @@ from simlog.logger.fs.locks import clear_abandoned, scratch_folder
 from simlog.logger.runs.current import reinstate
 from simlog.logger.store.manifests import STAGING
 from simlog.logger.workers import Workers
+from simlog.logger.workers.threads import in_threads
 from simlog.scenarios.grid.cells import GridLike, expand
-from simlog.scenarios.plugins import explain
-from simlog.scenarios.simulators import Simulator, SimulatorLostError, get_simulator
-from simlog.scenarios.sweep.job import CellJob
+from simlog.scenarios.simulators import Simulator, get_simulator
+from simlog.scenarios.sweep.job import CellJob, Driven, outcome
 from simlog.scenarios.sweep.status import CellIndex, CellStatus, SweepStatus
-from simlog.schemas.errors import DiskError, UsageError
+from simlog.scenarios.sweep.time_limit import TimeLimit
+from simlog.schemas.errors import UsageError
 from simlog.schemas.progress import Notify, Progress, quiet
 
 
@@ -33,7 +35,8 @@ def run_sweep(
     """Give every cell a run in `logs`. A cell that fails is named in the result; the rest go on.
 
     `workers` defaults to all cores, and 0 drives in this process. `cluster` is the address of a
-    Dask scheduler. A worker is ended if its cell outlasts the simulator's `timeout_s`.
+    Dask scheduler, whose workers need not see `logs` or the files that cells name. A worker is
+    ended if its cell outlasts the simulator's `timeout_s`.
     """
     simulator = get_simulator(simulator)
     if not simulator.parallel:
@@ -75,22 +78,16 @@ def run_sweep(
         waiting = missing()
         if (first := next(waiting, None)) is not None:
             with disk_errors(index.logs):
-                token = stack.enter_context(scratch_folder(index.logs / STAGING))
+                stacks = stack.enter_context(scratch_folder(index.logs / STAGING))
             stack.enter_context(simulator.session())
-            stack.enter_context(pool)  # Workers end before the session and the token do.
-            job = CellJob(simulator, index.logs, token)
-            for finished in pool.map(job, chain([first], waiting)):
-                if isinstance(error := finished.error, DiskError | SimulatorLostError):
-                    raise error
-                trace = finished.trace
-                if error is None:
-                    status, stored = finished.result()
-                    driven += stored
-                else:
-                    requested = finished.item
-                    if hung_at := job.limit.stack(str(requested.run)):
-                        error, trace = job.limit.error(), hung_at
-                    status = CellStatus(requested.cell, "failed", requested.run, explain(error))
+            stack.enter_context(pool)  # Workers end before the session and their stacks do.
+            waiting = chain([first], waiting)
+            if cluster is None:
+                results = _drive_here(waiting, simulator, index.logs, pool, stacks)
+            else:
+                results = _drive_on_cluster(waiting, simulator, index.logs, pool)
+            for status, stored, trace in stack.enter_context(closing(results)):
+                driven += stored
                 index.record_failure(status, trace)
                 finish(status)
     if index.names_files and simulator.fingerprint_covers_inputs:
@@ -100,3 +97,20 @@ def run_sweep(
     if reinstated:
         notify(f"Runs made current in the place of one with a later date: {reinstated:,}.")
     return SweepStatus([finished_cells[cell.id] for cell in cells], driven)
+
+
+def _drive_here(
+    cells: Iterator[CellStatus], simulator: Simulator, logs: Path, pool: Workers, stacks: Path
+) -> Generator[Driven, None, None]:
+    limit = TimeLimit(simulator.timeout_s, stacks)
+    for finished in pool.map(partial(CellJob(simulator), logs, limit), cells):
+        yield outcome(finished, limit)
+
+
+def _drive_on_cluster(
+    cells: Iterator[CellStatus], simulator: Simulator, logs: Path, pool: Workers
+) -> Generator[Driven, None, None]:
+    from simlog.scenarios.sweep.cluster_job import ClusterJob, Request, store
+
+    requests = (Request.of(status, simulator, logs) for status in cells)
+    yield from in_threads(partial(store, logs), pool.map(ClusterJob(simulator), requests))

@@ -3,13 +3,15 @@
 import uuid
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from simlog.logger.fs.atomic import disk_errors, rename
 from simlog.logger.runs.inputs import store_inputs
 from simlog.logger.store.manifests import read_manifest
+from simlog.logger.workers import Finished
 from simlog.scenarios.maneuvers import MANEUVERS
-from simlog.scenarios.simulators import Simulator
+from simlog.scenarios.plugins import explain
+from simlog.scenarios.simulators import Parameters, Simulator, SimulatorLostError
 from simlog.scenarios.sweep.status import (
     WRITTEN,
     CellStatus,
@@ -32,39 +34,42 @@ if TYPE_CHECKING:
 REPLACED = ".replaced"
 
 
+class Driven(NamedTuple):
+    """What became of a cell that was handed to a worker."""
+
+    status: CellStatus
+    stored: bool = False
+    """Whether it got a new run."""
+    trace: str = ""
+
+
 class CellJob:
-    """Sent to each worker, with the maneuvers that the user has registered.
+    """Sent to each worker, with the maneuvers that the user has registered."""
 
-    `token` is a folder that the sweep made below `logs`. A worker that cannot see it would
-    store its runs where nobody looks.
-    """
-
-    def __init__(self, simulator: Simulator, logs: Path, token: Path) -> None:
+    def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        self._logs = logs
-        self._token = token
-        self.limit = TimeLimit(simulator.timeout_s or Simulator.timeout_s, token)
         self._maneuvers = dict(MANEUVERS)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         MANEUVERS.update(self._maneuvers)
 
-    def __call__(self, requested: CellStatus) -> tuple[CellStatus, bool]:
-        """The cell's new status, and whether it was driven here."""
+    def __call__(
+        self,
+        logs: Path,
+        limit: TimeLimit,
+        requested: CellStatus,
+        parameters: Parameters | None = None,
+    ) -> Driven:
+        """Give the cell a run in `logs`. `parameters` may name copies of its files."""
         from simlog.logger.runs.staged import StagedRun
         from simlog.logger.runs.tag_check import check_tags
 
         cell, name, simulator = requested.cell, str(requested.run), self._simulator
-        if not self._token.is_dir():
-            raise DiskError(
-                f"{self._logs}: a worker does not see this folder.",
-                "Mount the same storage at the same path on every worker.",
-            )
-        # Another sweep, or a worker that died just after storing it, may have got there first.
-        if requested.state != "rejected" and (stored := self._stored(name)):
-            return stored_status(cell, stored), False
-        parameters = cell.parameters
+        # Another sweep may have got there first.
+        if requested.state != "rejected" and (stored := _stored(logs / name)):
+            return Driven(stored_status(cell, stored))
+        parameters = parameters or cell.parameters
         inputs = simulator.inputs(parameters)
         choices = (None, versions_of(inputs))
         if not any(run_id(cell.id, parameters, simulator, each) == name for each in choices):
@@ -76,33 +81,54 @@ class CellJob:
         def review(reader: "RunReader") -> None:
             _complete_mapping(reader)
             manifest.tags = {"outcome": "ok"} | clean_tags(manifest.tags) | cell_tags
-            _keep_edits(reader, self._logs / name, retried=requested.state == "rejected")
+            _keep_edits(reader, logs / name, retried=requested.state == "rejected")
             check_tags(reader, parameters, simulator)
-            with disk_errors(self._logs):
+            with disk_errors(logs):
                 store_inputs(reader.folder, manifest, inputs)
-            manifest.details[WRITTEN] = files_stamp(reader.folder)
-            # In this order, so that a run which another sweep stores just now is left alone.
-            taken = (self._logs / name).exists()
-            if taken and (requested.state == "rejected" or not self._stored(name)):
-                self._set_aside(name)
+            make_room(reader, logs, requested)
 
         manifest = RunManifest(source=simulator.name, simulated=True, cell=cell.id, tags=cell.tags)
         cell_tags = dict(manifest.tags)
-        with StagedRun(self._logs, manifest) as staged:
-            with self.limit.driving(name):
+        with StagedRun(logs, manifest) as staged:
+            with limit.driving(name):
                 simulator.drive(parameters, staged)
-            return stored_status(cell, staged.commit(name, review=review).manifest), True
+            run = staged.commit(name, review=review)
+            return Driven(stored_status(cell, run.manifest), stored=True)
 
-    def _stored(self, name: str) -> RunManifest | None:
-        with suppress(DamagedRunError):
-            return intact_manifest(self._logs / name)
-        return None
 
-    def _set_aside(self, name: str) -> None:
-        """A damaged or rejected run moves to a hidden folder: it may be a person's only drive."""
-        with disk_errors(self._logs), suppress(FileNotFoundError):
-            (self._logs / REPLACED).mkdir(exist_ok=True)
-            rename(self._logs / name, self._logs / REPLACED / f"{name}-{uuid.uuid4().hex[:8]}")
+def outcome(finished: Finished[CellStatus, Driven], limit: TimeLimit) -> Driven:
+    if finished.error is None:
+        return finished.result()
+    if hung_at := limit.stack(str(finished.item.run)):
+        return failed(finished.item, limit.error(), hung_at)
+    return failed(finished.item, finished.error, finished.trace)
+
+
+def failed(requested: CellStatus, error: Exception, trace: str) -> Driven:
+    """A failed cell. An error that would fail all the others too is raised."""
+    if isinstance(error, DiskError | SimulatorLostError):
+        raise error
+    return Driven(CellStatus(requested.cell, "failed", requested.run, explain(error)), trace=trace)
+
+
+def make_room(reader: "RunReader", logs: Path, requested: CellStatus) -> None:
+    """Stamp a new run's files, and move a damaged or rejected run out of its way.
+
+    That one goes to a hidden folder: it may be a person's only drive.
+    """
+    reader.manifest.details[WRITTEN] = files_stamp(reader.folder)
+    folder = logs / str(requested.run)
+    # In this order, so that a run which another sweep stores just now is left alone.
+    if folder.exists() and (requested.state == "rejected" or not _stored(folder)):
+        with disk_errors(logs), suppress(FileNotFoundError):
+            (logs / REPLACED).mkdir(exist_ok=True)
+            rename(folder, logs / REPLACED / f"{folder.name}-{uuid.uuid4().hex[:8]}")
+
+
+def _stored(folder: Path) -> RunManifest | None:
+    with suppress(DamagedRunError):
+        return intact_manifest(folder)
+    return None
 
 
 def _keep_edits(reader: "RunReader", folder: Path, retried: bool) -> None:

@@ -2,31 +2,22 @@
 
 import faulthandler
 import os
-import platform
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors
+from simlog.scenarios.simulators import Simulator
 from simlog.schemas.errors import SimlogError
-
-_TIMER = threading.Lock()
-"""A Dask worker's threads take turns. A process has one timer, and a cell that keeps the GIL stalls
-the others, so of several at once the wrong one could be blamed."""
-
-
-def _process() -> tuple[str, int]:
-    return platform.node(), os.getpid()
 
 
 class TimeLimit:
     """Made by a sweep and sent to its workers. They share `folder`, where stacks are left."""
 
     def __init__(self, seconds: float, folder: Path) -> None:
-        self._seconds = seconds
+        self._seconds = seconds or Simulator.timeout_s
         self._folder = folder
-        self._sweep = _process()
+        self._sweep = os.getpid()
 
     @contextmanager
     def driving(self, run: str) -> Iterator[None]:
@@ -34,22 +25,19 @@ class TimeLimit:
 
         faulthandler's timer needs no GIL, so it also ends a loop in compiled code.
         """
-        if self.stack(run):  # Dask hands a dead worker's cell to the next.
-            raise self.error()
-        if _process() == self._sweep:
+        if os.getpid() == self._sweep:
             yield
             return
-        with _TIMER:
-            with disk_errors(self._folder.parent.parent):
-                file = (self._folder / run).open("ab")
-            try:
-                faulthandler.dump_traceback_later(self._seconds, file=file, exit=True)
-                yield
-            finally:
-                faulthandler.cancel_dump_traceback_later()
-                file.close()
-                with suppress(OSError):
-                    (self._folder / run).unlink()
+        with disk_errors(self._folder.parent.parent):
+            file = (self._folder / run).open("ab")
+        try:
+            faulthandler.dump_traceback_later(self._seconds, file=file, exit=True)
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            file.close()
+            with suppress(OSError):
+                (self._folder / run).unlink()
 
     def stack(self, run: str) -> str:
         """The worker's stack trace when the run timed out. Empty if it did not."""

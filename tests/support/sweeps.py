@@ -66,9 +66,9 @@ def alive(process):
 
 
 @contextmanager
-def started(folder, module, *args):
+def started(folder, module, *args, on=()):
     """A Python module's command in the background. It is killed at the end of the block."""
-    command = [sys.executable, "-m", module, *map(str, args)]
+    command = [*on, sys.executable, "-m", module, *map(str, args)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     if module == "dask":
         pipes = dict.fromkeys(pipes, subprocess.DEVNULL)

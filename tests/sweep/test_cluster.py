@@ -1,22 +1,52 @@
-"""A real `dask scheduler` and real `dask worker` processes, on loopback."""
+"""A real `dask scheduler` and real `dask worker` processes, on loopback or in namespaces."""
 
 import os
 import socket
+import subprocess
 import time
+import tracemalloc
 from contextlib import ExitStack
+from pathlib import Path
 
+import psutil
 import pytest
 
-from simlog.logger.runs.catalog import run_ids
+from simlog.logger.runs.catalog import list_runs, open_run, run_ids
 from simlog.logger.workers import Workers, map_items
+from simlog.scenarios import cars
 from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.simulators import get_simulator
-from simlog.scenarios.sweep.job import CellJob
-from simlog.scenarios.sweep.status import CellStatus
-from simlog.schemas.errors import DiskError, SimlogError
-from support.sweeps import contents, dask_cluster, started, until
+from simlog.scenarios.sweep.cluster_job import Request, with_copies
+from simlog.scenarios.sweep.driving import run_sweep
+from simlog.scenarios.sweep.status import WRITTEN, CellStatus, files_stamp
+from simlog.schemas.errors import SimlogError
+from support.machines import FAR, NEAR, two_machines
+from support.sweeps import PLUGIN, alive, contents, dask_cluster, started, until
 
 pytest.importorskip("distributed")
+
+BESIDE = """
+import os, time
+def hold_s(mu):
+    if mu == 0.9 and "DOOMED" in os.environ:
+        time.sleep(600)  # The sweep cannot end before this worker does.
+    return 3
+"""
+GRID = """
+[vary]
+mu = { from = 0.5, to = 1, step = 0.1 }
+car = "van.toml"
+[[cases]]
+maneuver = "flick"
+speed_kph = [30, 40, 50, 60, 70, 80]
+[[cases]]
+maneuver = "race-track"
+track = "road.csv"
+[[cases]]
+maneuver = "replay"
+log = "real/drive"
+from_s = [0, 1]
+"""
 
 
 @pytest.fixture
@@ -28,31 +58,87 @@ def cluster(tmp_path):
         )
 
 
-def test_a_sweep_that_loses_a_worker_gives_the_local_runs_data(cli, cluster, toy, tmp_path, logs):
-    (tmp_path / "grid.toml").write_text(
-        "[vary]\nmu = { from = 0.3, to = 1, step = 0.05 }\nspeed_kph = [30, 50, 70]\n"
-        '[[cases]]\nmaneuver = ["flick", "j-turn", "slalom-18"]'
+def everything(logs):
+    """By run, each file. Of a manifest, all but the times."""
+    found = {}
+    for run in list_runs(logs).runs:
+        files = filter(Path.is_file, run.folder.rglob("*"))
+        found[run.id] = {path.relative_to(run.folder): path.read_bytes() for path in files}
+        assert run.manifest.details.pop(WRITTEN) == files_stamp(run.folder)
+        found[run.id][Path("run.json")] = run.manifest.model_dump(exclude={"created"})
+    return found
+
+
+def test_workers_that_see_no_file_give_the_local_runs_though_one_is_killed(cli, tmp_path, logs):
+    (tmp_path / "plugin.py").write_text(
+        "from beside import hold_s\n" + PLUGIN.replace("1.4, 3]", "1.4, hold_s(self.mu)]")
     )
+    (tmp_path / "beside.py").write_text(BESIDE)
+    compact = (Path(cars.__file__).parent / "compact.toml").read_text()
+    (tmp_path / "van.toml").write_text(compact.replace("1350", "1600"))
+    (tmp_path / "road.csv").write_text("x,y\n0,0\n50,0\n100,5\n150,20\n")
+    (tmp_path / "grid.toml").write_text(GRID)
+    swept = run_sweep({"vary": {"maneuver": "step-steer"}}, tmp_path / "real", workers=0)
+    (tmp_path / "real" / swept.cells[0].run).rename(tmp_path / "real/drive")
     args = ["scenarios", "run", "grid.toml", "--plugin", "plugin.py"]
-    address, (_, doomed, _) = cluster(2)
-    with started(tmp_path, "simlog", *args, "--cluster", address) as sweep:
-        until(lambda: len(run_ids(logs)) >= 20 or sweep.poll() is not None)
+    address = f"tcp://{NEAR}:8786"
+    with two_machines(tmp_path) as (near, far), ExitStack() as stack:
+        assert subprocess.check_output([*far, "ls", "-A", tmp_path]) == b""
+
+        def start(*command, on):
+            return stack.enter_context(started(tmp_path, *command, on=on))
+
+        start("dask", "scheduler", "--host", NEAR, "--no-dashboard", on=near)
+        options = ["--host", FAR, "--nthreads", 1, "--no-nanny", "--no-dashboard"]
+        worker = ["dask", "worker", address, *options, "--local-directory", tmp_path]
+        doomed = start(*worker, on=[*far, "env", "DOOMED=1"])
+        until(lambda: f":{8786:04X} " in Path(f"/proc/{doomed.pid}/net/tcp").read_text())
+        sweep = start("simlog", *args, "--cluster", address, on=near)
+        until(lambda: len(run_ids(logs)) >= 3 or sweep.poll() is not None)
+        children = psutil.Process(doomed.pid).children()
         doomed.kill()
-        assert len(run_ids(logs)) < 135
+        start(*worker, on=far)
+        assert len(run_ids(logs)) < 54
         printed, errors = sweep.communicate(timeout=300)
     assert sweep.returncode == 0, errors
-    assert "135 planned, 135 done" in printed
-    cli(*args, "--logs", "local")
-    assert contents(logs) == contents(tmp_path / "local")
+    assert "54 planned, 54 done" in printed
+    assert children and until(lambda: not any(map(alive, children)))
+    cli(*args, "--logs", "local", "--workers", 0)
+    assert everything(logs) == everything(tmp_path / "local")
+    assert not any((logs / ".staging").iterdir())
+
+
+def test_a_run_that_is_driven_again_keeps_its_edits_and_datasets_are_the_same(
+    cli, cluster, tmp_path, logs
+):
+    address, _ = cluster(1)
+    grid = {"vary": {"maneuver": "step-steer", "speed_kph": [40, 50, 60]}}
+    first = open_run(run_sweep(grid, logs, cluster=address).cells[0].run, logs)
+    first.update(tags={"liked": True})
+    whole = contents(logs)
+    next(first.folder.rglob("*.parquet")).unlink()
+    assert run_sweep(grid, logs, cluster=address).driven == 1
+    assert contents(logs) == whole
+    assert len(list((logs / ".replaced").iterdir())) == 1
 
     cli("build-dataset", "--out", "far", "--cluster", address)
-    cli("build-dataset", "--out", "near", "--logs", "local")
+    cli("build-dataset", "--out", "near")
     far, near = (sorted((tmp_path / name).rglob("*.parquet")) for name in ("far", "near"))
     assert [path.read_bytes() for path in far] == [path.read_bytes() for path in near] != []
 
-    failing = cli("scenarios", "run", *toy(2, "raise"), "--cluster", address, status=1)
-    assert "2 done, 1 failed" in failing.stdout
-    assert "the tyre came off" in failing.stderr
+
+def test_replies_wait_on_the_workers_until_they_are_taken(cluster):
+    address, _ = cluster(1, threads=8)
+    size = 8 * 2**20
+    with Workers(cluster=address) as pool:
+        tracemalloc.start()
+        try:
+            for finished in pool.map(bytes, [size] * 40):
+                assert len(finished.result()) == size
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert peak < 10 * size  # There are 32 in flight.
 
 
 def test_a_cluster_keeps_order_and_reports_the_loss_of_its_scheduler(cluster, monkeypatch):
@@ -80,14 +166,17 @@ def test_an_item_that_kills_dask_workers_spares_the_rest_of_its_batch(cluster, m
     assert [one.value for one in done] == [*range(399), None]
 
 
-def test_a_cell_times_out_while_other_threads_of_its_worker_finish_theirs(cluster, toy, tmp_path):
-    address, _ = cluster(2, threads=3)
-    args = [*toy(0), "--option", "pause=0.2", "--timeout", 5, "--cluster", address]
-    cases = "n = 0\nact = 'hang'", "n = { from = 1, to = 20, step = 1 }"
-    (tmp_path / "toy.toml").write_text("".join(f"[[cases]]\n{case}\n" for case in cases))
+def test_a_cell_that_hangs_or_crashes_fails_alone_and_its_worker_lives(
+    cluster, toy, tmp_path, logs
+):
+    address, (_, worker) = cluster(1, threads=2)
+    args = [*toy(8, "hang", "die", "raise"), "--timeout", 5, "--cluster", address]
     with started(tmp_path, "simlog", "scenarios", "run", *args) as sweep:
         printed, errors = sweep.communicate(timeout=120)
-    assert "20 done, 1 failed" in printed and "stopped after 5 s" in errors
+    assert "8 done, 3 failed" in printed and worker.poll() is None
+    for cause in ("stopped after 5 s", "died (exit status 9)", "the tyre came off"):
+        assert cause in errors
+    assert sum("in drive" in path.read_text() for path in (logs / ".failed").iterdir()) == 2
 
 
 def test_a_cluster_without_workers_is_given_up(cluster, monkeypatch):
@@ -121,9 +210,19 @@ def test_a_malformed_address_is_named(cli):
     assert "unknown address scheme" in done.stderr
 
 
-def test_a_worker_with_a_disk_of_its_own_stores_nothing(logs):
-    logs.mkdir()
-    job = CellJob(get_simulator(), logs, logs / "made-on-another-disk")
-    with pytest.raises(DiskError, match="does not see this folder"):
-        job(CellStatus(expand("lateral-stability")[0], "waiting", "run"))
-    assert not any(logs.iterdir())
+def test_a_worker_gets_a_copy_of_a_policy_and_must_have_a_large_file(tmp_path, monkeypatch):
+    pytest.importorskip("gymnasium")
+    policy = tmp_path / "mine.py"
+    policy.write_text("def act(observation): return 0")
+    simulator = get_simulator("gym", env="CartPole-v1", policy=f"{policy}:act")
+    status = CellStatus(expand({"vary": {"seed": 1}})[0], "waiting")
+    request = Request.of(status, simulator, tmp_path)
+    fingerprint = simulator.fingerprint(request.parameters)
+    assert with_copies(request, tmp_path / "copies")[0] == request.parameters
+
+    monkeypatch.setattr("simlog.scenarios.simulators.MAX_SENT_BYTES", 5)
+    large = Request.of(status, simulator, tmp_path)
+    policy.unlink()
+    assert simulator.fingerprint(with_copies(request, tmp_path / "copies")[0]) == fingerprint
+    with pytest.raises(SimlogError, match=r"mine\.py: it is too large to send"):
+        with_copies(large, tmp_path / "copies")

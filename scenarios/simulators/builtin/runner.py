@@ -9,9 +9,10 @@ from simlog.scenarios import dynamics
 from simlog.scenarios.cars import load_car
 from simlog.scenarios.cars.changes import differences
 from simlog.scenarios.maneuvers import maneuver_class, maneuver_for, maneuver_name
+from simlog.scenarios.maneuvers.replay import Replay
 from simlog.scenarios.racing.laps import NAME as CAMERA_LAPS
 from simlog.scenarios.racing.laps import CameraLaps, camera_laps
-from simlog.scenarios.simulators import Parameters, Simulator, named_files, refuse_unused
+from simlog.scenarios.simulators import Parameters, SentFile, Simulator, named_files, refuse_unused
 from simlog.scenarios.simulators.builtin.inputs import car_input, track_input
 from simlog.scenarios.simulators.builtin.scenario import (
     DRAW_KEYS,
@@ -57,6 +58,12 @@ class BuiltIn(Simulator):
         # The car as its file has it: cells that vary or draw its values are of one car.
         car = (camera_laps(cell) or maneuver_for(maneuver_keys(cell))).car
         return inputs | {"car": car_input(car)}
+
+    def sent_files(self, cell: Parameters) -> dict[str, SentFile]:
+        files = super().sent_files(cell)
+        if "log" in cell and isinstance(replay := maneuver_for(maneuver_keys(cell)), Replay):
+            files["log"] = SentFile(*replay.excerpt(), ".")
+        return files
 
     def drive(self, cell: Parameters, run: "StagedRun") -> None:
         if laps := camera_laps(cell):

@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 from simlog.logger.bridges.gym.recorder import GymRecorder
 from simlog.logger.bridges.gym.table import load_table
 from simlog.logger.runs.inputs import Input
-from simlog.scenarios.simulators import Parameters, Simulator, copy_run, refuse_unused
+from simlog.scenarios.simulators import Parameters, SentFile, Simulator, copy_run, refuse_unused
 from simlog.scenarios.simulators.gym import making
 from simlog.scenarios.simulators.gym.disturbance import Disturbance
 from simlog.schemas.userfiles import UserModel, validate
@@ -92,6 +92,12 @@ class Gym(Simulator):
     def inputs(self, cell: Parameters) -> dict[str, Input]:
         file = making.policy_file(self._read(cell).policy)
         return super().inputs(cell) | ({"policy": Input.of_file(file)} if file else {})
+
+    def sent_files(self, cell: Parameters) -> dict[str, SentFile]:
+        files, policy = super().sent_files(cell), self._read(cell).policy
+        if file := making.policy_file(policy):
+            files["policy"] = SentFile.of(file, Path(policy).name)
+        return files
 
     def drive(self, cell: Parameters, run: "StagedRun") -> None:
         setup = self._read(cell)
