@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 _BRACKETED = re.compile(r"(.*?\S)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))")
 # Without brackets only a plain unit counts, since `time in pit` and `left / right` are names.
@@ -55,6 +56,7 @@ def is_unit(text: str) -> bool:
     return bool(_UNIT.fullmatch(text))
 
 
+@lru_cache(maxsize=4096)  # Each file of a folder repeats them.
 def split_header(header: str) -> tuple[str, str | None]:
     """A column's name and unit. The number in `force[2]` is part of its name, and so is the
     source in `Speed (mph) *OBD`."""
@@ -77,6 +79,7 @@ def split_header(header: str) -> tuple[str, str | None]:
     return match[1], stated_unit(inside)
 
 
+@lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """The key by which names are compared: `Yaw Rate`, `yaw_rate` and `YawRate` share one."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()

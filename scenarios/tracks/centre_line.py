@@ -12,7 +12,8 @@ from scipy.interpolate import CubicSpline
 
 from simlog.logger.importers.tables.columns import TEXT
 from simlog.logger.importers.tables.conversion import TableColumn
-from simlog.logger.importers.tables.delimited import DelimitedFile, NoTableError
+from simlog.logger.importers.tables.delimited import DelimitedFile
+from simlog.logger.importers.tables.detection import NoTableError
 from simlog.scenarios.tracks.track import Floats, Track
 from simlog.schemas import units
 from simlog.schemas.errors import SimlogError

@@ -1,7 +1,7 @@
 """Inferring the type of a column of text from its cells."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -83,7 +83,8 @@ def non_blank(cells: pl.Series) -> pl.Series:
 
 def unit_suffix(cells: pl.Series) -> str:
     """The unit that follows the number in every cell, as in `0.01 sec` or `45%`, if one does."""
-    first = next((cell for cell in cells if not re.match(PLACEHOLDER, cell)), "")
+    lazily = map(cells.item, range(len(cells)))
+    first = next((cell for cell in lazily if not re.match(PLACEHOLDER, cell)), "")
     if not (unit := unit_after_number(first)):
         return ""
     cells = non_blank(cells)
@@ -95,16 +96,26 @@ def strip_unit(cells: pl.Series, unit: str) -> pl.Series:
     return cells.str.strip_suffix(unit).str.strip_chars_end()
 
 
-def decimal_marks(cells: pl.Series) -> str:
-    """The marks that these cells prove, as `0,5` does and `1,500` does not: none, one or both."""
+def decimal_marks(columns: Sequence[pl.Series], plain: Sequence[bool]) -> str:
+    """The marks that these cells prove, as `0,5` does and `1,500` does not: none, one or both.
+
+    `plain` tells which columns hold only numbers as Python writes them, which prove no comma.
+    """
+    others = [cells for cells, is_plain in zip(columns, plain, strict=True) if not is_plain]
+    return "." * _proves(columns, ".", ",") + "," * _proves(others, ",", ".")
+
+
+def _proves(columns: Sequence[pl.Series], mark: str, other: str) -> bool:
     proof = r"^[-+]?(?:(?:0|\d{{4,}})[{0}]\d+|[\d{1} ']*[{0}](?:\d\d?|\d{{4,}})(?:[eE][-+]?\d+)?"
     proof += r"|\d+[{1}]\d{{3}}(?:[{0}]\d+|[{1}]\d{{3}}.*))$"
-    dated = cells.str.contains(r"^\d\d?\.\d\d?\.\d")
-    return "".join(
-        mark
-        for mark, other in (".,", ",.")
-        if (cells.str.contains(proof.format(mark, other)) & ~dated).any()
-    )
+    proof, date = proof.format(mark, other), r"^\d\d?\.\d\d?\.\d"
+    firsts = (cells[0] for cells in columns if len(cells))
+    if any(re.match(proof, c) and not re.match(date, c) for c in firsts):
+        return True
+    if not columns:
+        return False
+    cells = pl.concat(columns)
+    return (cells.str.contains(proof) & ~cells.str.contains(date)).any()
 
 
 def _usual_mark(marks: str, separator: str) -> str | None:
@@ -117,15 +128,21 @@ def _usual_mark(marks: str, separator: str) -> str | None:
 
 
 def infer_type(
-    name: str, cells: pl.Series, marks: str, separator: str, min_fraction: float
+    name: str,
+    cells: pl.Series,
+    values: pl.Series,
+    marks: str,
+    separator: str,
+    min_fraction: float,
 ) -> CellType:
     """The type that parses most cells, or text if that is less than `min_fraction` of them.
 
-    `marks` are the `decimal_marks` of the whole sample.
+    `values` are the cells as `numbers.plain` reads them, and `marks` the `decimal_marks` of the
+    whole sample.
     """
     comma_possible = _usual_mark(marks, separator) != "."
-    if len(cells) and not comma_possible and not numbers.plain(cells).has_nulls():
-        return _integer_type(name, cells) or CellType(("point",))
+    if len(cells) and not comma_possible and not values.has_nulls():
+        return _integer_type(name, cells, values) or CellType(("point",))
     cells = non_blank(cells)
     if not len(cells):
         return EMPTY
@@ -138,7 +155,8 @@ def infer_type(
         return TEXT
     if best.reader == "mixed":
         examples = numbers.format_examples(cells)
-        return _integer_type(name, cells) or decimal_type(examples, marks, separator)
+        whole = _integer_type(name, cells, numbers.with_either_mark(cells))
+        return whole or decimal_type(examples, marks, separator)
     return best
 
 
@@ -190,9 +208,8 @@ def peak(values: pl.Series) -> float:
     return max((abs(end) for end in ends if isinstance(end, float)), default=0)
 
 
-def _integer_type(name: str, cells: pl.Series) -> CellType | None:
+def _integer_type(name: str, cells: pl.Series, values: pl.Series) -> CellType | None:
     """Whole numbers stay integers where a float could round them, as with nanoseconds."""
-    values = numbers.with_either_mark(cells)
     nanoseconds = re.search(r"_ns\b", name)
     if not nanoseconds and peak(values) < FLOAT_EXACT_LIMIT // 8:
         return None

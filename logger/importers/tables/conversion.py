@@ -78,7 +78,7 @@ class Converter:
         self._marks, self._separator = marks, separator
         self._clocks: dict[str, ClockUnwrapper] = defaultdict(ClockUnwrapper)
         self.summer_time: dict[str, SummerTime] = defaultdict(SummerTime)
-        self._integral = {c.name for c in members if numbers.integers(c.sample).null_count() == 0}
+        self._integral = {c.name for c in members if numbers.are_integers(c.sample)}
         self._joined = self._split_times()
         self.heading: list[list[str]] = []
         """The file's rows above its data. They may be repeated further down."""
@@ -101,12 +101,14 @@ class Converter:
             unit = columns.unit_suffix(cells)
             stripped = columns.strip_unit(cells, unit) if unit else cells
             members.append(TableColumn(cells.name, title, TEXT, stripped, unit))
-        marks = columns.decimal_marks(pl.concat([column.sample for column in members]))
+        samples = [column.sample for column in members]
+        floats = list(map(numbers.plain, samples))
+        marks = columns.decimal_marks(samples, [not values.has_nulls() for values in floats])
         kept_texts = set(map(text_column, sample.columns))
-        for c in members:
+        for c, values in zip(members, floats, strict=True):
             given = TEXT if c.name in kept_texts else fixed.get(c.name)
             c.kind = given or columns.infer_type(
-                c.name, c.sample, marks, separator, _MIN_PARSED_FRACTION
+                c.name, c.sample, values, marks, separator, _MIN_PARSED_FRACTION
             )
             c.retyped = given == TEXT
         return cls(members, marks, separator)
@@ -318,7 +320,8 @@ class Converter:
             return TEXT  # The unit changes, as from 900 m to 1.2 km.
         conflicts = pl.Series(column.conflicts, dtype=pl.String)
         evidence = pl.concat([column.sample, conflicts])
-        kind = columns.infer_type(column.name, evidence, self._marks, self._separator, 0)
+        floats = numbers.plain(evidence)
+        kind = columns.infer_type(column.name, evidence, floats, self._marks, self._separator, 0)
         if kind.reader in ("integer", "unsigned") and column.name not in self._integral:
             return column.kind
         reader = "mixed" if kind.reader in columns.FLOAT_READERS else kind.reader

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, groupby, zip_longest
+from itertools import dropwhile, filterfalse, groupby, zip_longest
 
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.headers import PLACEHOLDER, is_unit, split_header, stated_unit, unique_names
@@ -13,6 +13,7 @@ Row = Sequence[str]
 
 MAX_COLUMNS = 20_000
 
+_is_decimal = re.compile(r"-?(?:\d+(?:\.\d*)?|\.\d+)").fullmatch
 _PLACEHOLDER = re.compile(PLACEHOLDER)
 _VALUE = re.compile(
     r"""[-+\u2212(\[']*(\d|[.,]\d)([\d.,:/'\s)\]+\-TZ\u2019]|e[-+]?\d|[ap]m$|utc$)*
@@ -26,7 +27,7 @@ _NAMES_LABEL = re.compile(r"#\s*names?:?", re.I)
 _UNITS_LABEL = re.compile(r"#?\s*(units?|einheit(en)?):?", re.I)
 _EMPTY, _WORD, _NUMBER = range(3)  # The kinds of cell
 _MAX_VALUE_LENGTH, _MAX_MEASURE_LENGTH = 200, 80  # The patterns see no more of a cell.
-_UNIT_ROWS, _BODY_ROWS, _SIZING_ROWS = 8, 30, 200  # How many last rows each estimate uses
+_UNIT_ROWS, BODY_ROWS, SIZING_ROWS = 8, 30, 200  # How many last rows each estimate uses
 _CONFIRMING_ROWS = 3  # This many rows of figures in sequence are data, not a title.
 _SUMMARY_ROWS = 5  # A title block's own table has no more rows than this.
 
@@ -52,7 +53,7 @@ class TableLayout:
 
 
 def _cell_kind(cell: str) -> int:
-    if cell.removeprefix("-").replace(".", "", 1).isdecimal():
+    if _is_decimal(cell):
         return _NUMBER
     if not cell or _PLACEHOLDER.match(cell):
         return _EMPTY
@@ -70,6 +71,8 @@ def _without_units(rows: Sequence[Row]) -> Sequence[Row]:
     units = {}
     last_rows = [row for row in rows if any(row)][-_UNIT_ROWS:]
     for at, cells in enumerate(zip_longest(*last_rows, fillvalue="")):
+        if not any(map(unit_after_number, filterfalse(_is_decimal, cells))):
+            continue
         found = Counter(unit_after_number(cell) for cell in cells if _cell_kind(cell) != _EMPTY)
         unit, count = max(found.items(), key=lambda pair: (pair[1], pair[0]), default=("", 0))
         if unit and 2 * count >= found.total():
@@ -106,8 +109,8 @@ def find_layout(rows: Sequence[Row]) -> TableLayout | None:
     stretches = [list(members) for has_number, members in groups if has_number]
     if not stretches:
         return None
-    largest = max(stretches, key=lambda s: sum(_filled_count(rows[at]) for at in s[-_SIZING_ROWS:]))
-    body = [rows[at] for at in largest[len(largest) // 3 :][-_BODY_ROWS:]]
+    largest = max(stretches, key=lambda s: sum(_filled_count(rows[at]) for at in s[-SIZING_ROWS:]))
+    body = [rows[at] for at in largest[len(largest) // 3 :][-BODY_ROWS:]]
     columns = [Counter(map(_cell_kind, cells)) for cells in zip_longest(*body, fillvalue="")]
     numeric = [at for at, kinds in enumerate(columns) if kinds[_NUMBER] > kinds[_WORD]]
     if not numeric:

@@ -14,6 +14,10 @@ def integers(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.Int64, strict=False)
 
 
+def are_integers(cells: pl.Series) -> bool:
+    return not (len(cells) and "." in cells[0]) and not integers(cells).has_nulls()
+
+
 def unsigned(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.UInt64, strict=False)
 

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 from simlog.logger.importers.drafts.names import time_columns
 from simlog.logger.importers.tables.columns import EMPTY
 from simlog.logger.importers.tables.conversion import ROW_TEXT, Converter
-from simlog.logger.importers.tables.delimited import DelimitedFile, NoTableError
+from simlog.logger.importers.tables.delimited import DelimitedFile
+from simlog.logger.importers.tables.detection import NoTableError
 from simlog.logger.importers.tables.dialect import Dialect
 from simlog.logger.importers.tables.known import Columns
 from simlog.logger.importers.tables.laps import DERIVED_LAP, beacon_times
@@ -98,8 +99,10 @@ def _write(table: DelimitedFile, stream: str, staged: StagedRun, progress: Progr
     stored: list[str] = []
     title = table.layout.title_lines
     for frame in table.frames(progress):
-        rows = _with_laps(frame.drop(unused), title).to_arrow()
-        staged.write(stream, rows.cast(pa.schema(map(_small_string_field, rows.schema))))
+        rows = _with_laps(frame.drop(unused) if unused else frame, title).to_arrow()
+        if pa.large_string() in rows.schema.types:
+            rows = rows.cast(pa.schema(map(_small_string_field, rows.schema)))
+        staged.write(stream, rows)
         stored = rows.column_names
     return stored
 

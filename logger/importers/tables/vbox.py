@@ -29,6 +29,8 @@ _PADDED_MINUTES = re.compile(r"[-+]?\d{4,}[.,]")
 
 def read_layout(lines: Sequence[str]) -> TableLayout | None:
     """The layout of a VBOX file that starts with these lines, or None for any other file."""
+    if "[" not in "".join(lines):
+        return None
     sections: dict[str, list[str]] = {}
     section: list[str] = []
     for number, line in enumerate(map(str.strip, lines), 1):
