@@ -11,11 +11,18 @@ from numpy.typing import NDArray
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """Numbers with nulls become floats with NaN."""
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     plain = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    if not plain or column.null_count or not len(column):
+    if not plain or not len(column):
         return np.asarray(column.to_numpy(zero_copy_only=False))
-    return np.from_dlpack(chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks))
+    array = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    if not array.null_count:
+        return np.from_dlpack(array)
+    (mask, data), start = array.buffers(), array.offset
+    values = pa.Array.from_buffers(array.type, len(array), [None, data], offset=start)
+    valid = np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")
+    return np.where(valid[start : start + len(array)], np.from_dlpack(values), np.nan)
 
 
 def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:

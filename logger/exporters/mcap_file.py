@@ -40,7 +40,7 @@ from simlog.logger.ros.rows import (
     stored_type,
 )
 from simlog.logger.ros.run_record import RECORD_NAME, RunRecord
-from simlog.logger.ros.standard_messages import encode
+from simlog.logger.ros.standard_messages import encode_array
 from simlog.logger.ros.topics import PUBLISHER, RAW, SEQUENCE
 from simlog.logger.ros.types import MessageType, TypeLibrary, parse_definition
 from simlog.logger.runs.run import Run
@@ -82,7 +82,7 @@ class _TopicWriter:
         """One for each publisher."""
         self._writer = writer
 
-    def write(self, payloads: list[bytes], times: Ints, rows: pa.RecordBatch | None = None) -> None:
+    def write(self, payloads: pa.Array, times: Ints, rows: pa.RecordBatch | None = None) -> None:
         """Log the messages at `times`, or with the stamps that their stored `rows` have."""
         stamps = {_RECEIVE: times, _SOURCE: np.zeros_like(times), SEQUENCE: np.zeros_like(times)}
         stamps[PUBLISHER] = np.ones_like(times)
@@ -93,7 +93,7 @@ class _TopicWriter:
         while len(self.channels) < publisher.max(initial=1):
             self.channels.append(self._new_channel())
         channels, sent = np.array(self.channels)[publisher - 1], np.where(publish, publish, log)
-        array = pa.array(payloads, pa.large_binary())
+        array = payloads.cast(pa.large_binary())
         self._writer.add_messages(Messages(array, channels, log, sent, sequence % 2**32))
 
 
@@ -204,8 +204,8 @@ def _end_to_end(lines: list[Timeline]) -> list[Ints]:
     return logged
 
 
-def _compressed_images(times: Ints, images: pa.Array) -> list[bytes]:
-    return encode(COMPRESSED, header_columns(times) | picture_columns(images.to_pylist()))
+def _compressed_images(times: Ints, images: pa.Array) -> pa.Array:
+    return encode_array(COMPRESSED, header_columns(times) | picture_columns(images.to_pylist()))
 
 
 def _write_numbers(writer: McapWriter, run: Run, table: pa.Table, logged: Ints) -> None:
@@ -295,7 +295,7 @@ def _write_ros_topic(
         {OFFERED_QOS: profiles_text(offered_profiles(info))},
     )
     for stored in small_batches(run.reader.batches(stream, rows=_ROWS)):
-        payloads = encoder.encode(stored) if encoder else stored[RAW].to_pylist()
+        payloads = encoder.encode_array(stored) if encoder else stored[RAW]
         topic.write(payloads, to_times(stored[_RECEIVE]), stored)
 
 
@@ -330,7 +330,7 @@ def _write_table(
     for batch, rows in _with_row_ranges(run.reader.batches(stream, columns, _ROWS)):
         values = header_columns(times[rows])
         values |= {name: _filled(batch[column], kind) for name, (column, kind) in fields.items()}
-        topic.write(encoder.encode(pa.RecordBatch.from_pydict(values)), times[rows], batch)
+        topic.write(encoder.encode_array(pa.RecordBatch.from_pydict(values)), times[rows], batch)
 
 
 def _field_names(columns: list[str]) -> dict[str, str]:

@@ -190,4 +190,5 @@ def _records(headers: NDArray[Any], payloads: pa.Array) -> pa.Array:
     edges = np.arange(len(headers) + 1, dtype=np.int64) * headers.itemsize
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(headers.view(np.uint8))]
     starts = pa.Array.from_buffers(pa.large_binary(), len(headers), buffers)
-    return pc.binary_join_element_wise(starts, payloads, pa.scalar(b"", pa.large_binary()))
+    nothing = from_numpy(np.array([""], object)).cast(pa.large_binary())[0]
+    return pc.binary_join_element_wise(starts, payloads, nothing)

@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.ros.groups import POSITIONS
 from simlog.logger.ros.named_channels import CHANNELS_TOPIC
-from simlog.logger.ros.rows import header_columns
+from simlog.logger.ros.rows import header_columns, repeated
 from simlog.logger.ros.standard_messages import (
     BODY_FRAME,
     IMU,
@@ -90,12 +91,12 @@ def _imu_with_gravity(times: Ints, values: Values) -> Columns:
 def _transform(times: Ints, values: Values) -> Columns:
     level = np.zeros(len(times))
     child = BODY_FRAME if "z" in values else _FOOTPRINT_FRAME
-    fields = header_columns(times, WORLD_FRAME) | {"child_frame_id": pa.repeat(child, len(times))}
+    fields = header_columns(times, WORLD_FRAME) | {"child_frame_id": repeated(child, len(times))}
     for axis in POSITIONS:
-        fields[f"transform.translation.{axis}"] = pa.array(values.get(axis, level))
+        fields[f"transform.translation.{axis}"] = from_numpy(values.get(axis, level))
     rotation = quaternion(*(values.get(name, level) for name in ANGLES))
     for axis, part in zip("xyzw", rotation, strict=True):
-        fields[f"transform.rotation.{axis}"] = pa.array(part)
+        fields[f"transform.rotation.{axis}"] = from_numpy(part)
     return {
         f"transforms.{name}": pa.FixedSizeListArray.from_arrays(column, 1)
         for name, column in fields.items()
@@ -105,11 +106,11 @@ def _transform(times: Ints, values: Values) -> Columns:
 def _fix(times: Ints, values: Values) -> Columns:
     """The zeros of its other fields say: a fix, by an unknown service, of unknown covariance."""
     return header_columns(times, BODY_FRAME) | {
-        "latitude": pa.array(np.degrees(values["latitude"])),
-        "longitude": pa.array(np.degrees(values["longitude"])),
-        "altitude": pa.array(values.get("altitude", np.full(len(times), np.nan))),
+        "latitude": from_numpy(np.degrees(values["latitude"])),
+        "longitude": from_numpy(np.degrees(values["longitude"])),
+        "altitude": from_numpy(values.get("altitude", np.full(len(times), np.nan))),
     }
 
 
 def _number(_: Ints, values: Values) -> Columns:
-    return {"data": pa.array(*values.values())}
+    return {"data": from_numpy(*values.values())}

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from simlog.logger.arrays import to_numpy
 from simlog.logger.ros import layout
 from simlog.logger.ros.cdr import UNDECODED
 from simlog.logger.ros.layout import BLOCK, COUNT, TEXT, VALUES, Bytes, CdrProgram, Ints, LeafColumn
@@ -17,17 +18,19 @@ class Encoder:
         self._program = CdrProgram(message)
 
     def encode(self, batch: pa.RecordBatch) -> list[bytes]:
-        """One little-endian message a row. A row with bytes in `_undecoded` gives those."""
-        if UNDECODED not in batch.schema.names or batch[UNDECODED].null_count == len(batch):
-            return self._encode(batch)
-        encoded = iter(self._encode(batch.filter(batch[UNDECODED].is_null())))
-        return [next(encoded) if raw is None else raw for raw in batch[UNDECODED].to_pylist()]
-
-    def _encode(self, batch: pa.RecordBatch) -> list[bytes]:
         return list(self.encode_array(batch).to_pylist())
 
     def encode_array(self, batch: pa.RecordBatch) -> pa.Array:
-        """Each row's fields as a message, in an array of the type `large_binary`."""
+        """One little-endian message a row, as `large_binary`. A row with bytes in `_undecoded`
+        gives those."""
+        if UNDECODED not in batch.schema.names or batch[UNDECODED].null_count == len(batch):
+            return self._encode(batch)
+        import pyarrow.compute as pc
+
+        raw = batch[UNDECODED].cast(pa.large_binary())
+        return pc.replace_with_mask(raw, raw.is_null(), self._encode(batch.filter(raw.is_null())))
+
+    def _encode(self, batch: pa.RecordBatch) -> pa.Array:
         steps = self._program.steps
         # For each step, the count at each of its visits.
         counts: list[Ints] = [np.empty(0, np.int64)] * len(steps)
@@ -69,8 +72,7 @@ class Encoder:
         else:
             if field.many:
                 lengths, array = _lengths(array), array.flatten()
-            numbers = array.to_numpy(zero_copy_only=False)
-            values = numbers.astype(column.dtype()).view(np.uint8)
+            values = to_numpy(array).astype(column.dtype(), copy=False).view(np.uint8)
         counts[column.step] = lengths + 1 if opcode == TEXT else lengths  # Text ends in a zero.
         if opcode == VALUES:
             counts[column.step - 1] = lengths
@@ -79,7 +81,7 @@ class Encoder:
 
 
 def _lengths(lists: pa.Array) -> Ints:
-    return np.asarray(lists.value_lengths().to_numpy(), np.int64)
+    return np.asarray(to_numpy(lists.value_lengths()), np.int64)
 
 
 def _put_rows(data: Bytes, offsets: Ints, values: Bytes) -> None:

@@ -177,6 +177,10 @@ class CdrProgram:
 
     def lay_out(self, counts: list[Ints], rows: int) -> tuple[list[Ints], Ints]:
         """The inverse of `walk`: each step's positions, and where each message ends."""
+        if rows > 1 and all(_repeats(visits, rows) for visits in counts):
+            at, (size,) = self.lay_out([visits[: len(visits) // rows] for visits in counts], 1)
+            starts = np.arange(rows) * size
+            return [(starts[:, None] + first).ravel() for first in at], starts + size
         cursors = np.cumsum([0, *map(len, counts)], dtype=np.int64)
         edges, flat = cursors.tolist(), np.concatenate(counts)
         positions, ends = np.empty(len(flat), np.int64), np.empty(rows, np.int64)
@@ -184,6 +188,12 @@ class CdrProgram:
         if _lay_out(self._program, flat, cursors, remaining, positions, ends, steps=len(flat)):
             raise ValueError("the columns of one sequence differ in length")
         return [positions[start:end] for start, end in pairwise(edges)], ends
+
+
+def _repeats(counts: Ints, rows: int) -> bool:
+    """Whether each of the messages has the first one's counts."""
+    each, rest = divmod(len(counts), rows)
+    return not rest and np.array_equal(counts[each:], counts[: len(counts) - each])
 
 
 @Kernel

@@ -30,10 +30,14 @@ def header_columns(times: Ints, frame_id: str = "") -> dict[str, pa.Array]:
     """A `std_msgs/Header` for each time. One that a stamp cannot hold becomes zero."""
     seconds, rest = np.divmod(np.where(np.abs(times // 10**9) < 2**31, times, 0), 10**9)
     return {
-        "header.stamp.sec": pa.array(seconds),
-        "header.stamp.nanosec": pa.array(rest),
-        "header.frame_id": pa.repeat(frame_id, len(times)),
+        "header.stamp.sec": from_numpy(seconds),
+        "header.stamp.nanosec": from_numpy(rest),
+        "header.frame_id": repeated(frame_id, len(times)),
     }
+
+
+def repeated(text: str, count: int) -> pa.Array:
+    return pa.repeat(from_numpy(np.array([text], object))[0], count)
 
 
 def picture_columns(images: Sequence[bytes | None]) -> dict[str, pa.Array]:
@@ -62,6 +66,9 @@ class TopicEncoder:
         self._encoder = Encoder(message)
 
     def encode(self, stored: pa.RecordBatch) -> list[bytes]:
+        return list(self.encode_array(stored).to_pylist())
+
+    def encode_array(self, stored: pa.RecordBatch) -> pa.Array:
         batch = from_frames(stored, self._message.name) if self._frames else stored
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))
         renamed = [f.name for f in self._message.fields if column_name(f.name) != f.name]
@@ -71,4 +78,4 @@ class TopicEncoder:
             unfit = batch.column(batch.schema.get_field_index(PUBLISHER) + 1).is_null()
             rows = from_numpy(np.arange(len(batch)), to_numpy(unfit))
             columns[UNDECODED] = batch[UNDECODED].take(rows)
-        return self._encoder.encode(pa.RecordBatch.from_pydict(columns))
+        return self._encoder.encode_array(pa.RecordBatch.from_pydict(columns))

@@ -11,11 +11,12 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
+from simlog.logger.arrays import from_numpy
 from simlog.logger.ros.cdr import UNDECODED, Decoder
 from simlog.logger.ros.encode import Encoder
 from simlog.logger.ros.groups import POSITIONS
 from simlog.logger.ros.mappings import NAMED_CHANNELS
-from simlog.logger.ros.rows import header_columns
+from simlog.logger.ros.rows import header_columns, repeated
 from simlog.logger.ros.types import TypeLibrary
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.schemas.channels import ACCELERATIONS
@@ -79,7 +80,7 @@ def encode_array(type_name: str, columns: dict[str, pa.Array]) -> pa.Array:
     """Messages with these fields, and zero in the others."""
     encoder, zeros = _codec(type_name)
     rest = zeros.select([name for name in zeros.schema.names if name not in columns])
-    rest = rest.take(np.zeros(len(next(iter(columns.values()))), np.int64))
+    rest = rest.take(from_numpy(np.zeros(len(next(iter(columns.values()))), np.int64)))
     complete = dict(zip(rest.schema.names, rest.columns, strict=True)) | columns
     return encoder.encode_array(pa.RecordBatch.from_pydict(complete))
 
@@ -153,7 +154,7 @@ def message_columns(type_name: str, times: Ints, values: dict[str, Floats]) -> d
 
 
 def _lists(table: Floats) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1])
+    return pa.FixedSizeListArray.from_arrays(from_numpy(table.ravel()), table.shape[1])
 
 
 def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, pa.Array]:
@@ -174,12 +175,12 @@ def _fields(type_name: str, values: dict[str, Floats], rows: int) -> dict[str, p
         absent[path] = np.isnan(rotation).any(axis=0)
         parts[path] = np.where(absent[path], 0, rotation)
     columns = {
-        f"{path}.{axis}": pa.array(series)
+        f"{path}.{axis}": from_numpy(series)
         for path, part in parts.items()
         for axis, series in zip("xyzw", part, strict=False)
     }
     if type_name == ODOMETRY:
-        columns["child_frame_id"] = pa.repeat(BODY_FRAME, rows)
+        columns["child_frame_id"] = repeated(BODY_FRAME, rows)
         for name, halves in _ODOMETRY_COVARIANCES.items():
             covariance = np.zeros((rows, 36))
             for path, diagonal in halves.items():
