@@ -3,16 +3,17 @@
 import os
 from collections import abc
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta, timezone
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
-
-import xxhash
 
 from simlog.logger.importers.drafts.draft import write_draft
 from simlog.logger.importers.earlier import EarlierRun, EarlierRuns
 from simlog.logger.importers.finding import find_recordings
+from simlog.logger.importers.jobs import Job, in_workers, small_jobs
 from simlog.logger.importers.protocol import (
     DbcFile,
     ImportContext,
@@ -36,6 +37,7 @@ from simlog.logger.runs.run import Run
 from simlog.logger.runs.staged import StagedRun
 from simlog.logger.store.manifests import lock_run, read_manifest
 from simlog.logger.store.reader import RunReader
+from simlog.logger.workers import Workers
 from simlog.schemas.errors import DamagedRunError, SimlogError
 from simlog.schemas.mapping import MappingLike
 from simlog.schemas.progress import Notify, Progress, quiet
@@ -47,6 +49,7 @@ PathLike = str | os.PathLike[str]
 Outcome = Literal["new", "known", "replaced"]
 MERGED = "merged"
 _MAX_FILE_NAMES = 100
+_TICK = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -114,16 +117,23 @@ def import_paths(
         ]
     names = log_names([recording.path for _, recording in found])
     own_tags = tags_for(names, tags_from_name, tags_from_table, notify)
-    with context.worker:
-        for (importer, recording), log, its_tags in zip(found, names, own_tags, strict=True):
-            own = context.reporting_to(progress, recording)
-            its = replace(given, tags=its_tags | given.tags)
+    began = datetime.now(timezone.utc)
+    jobs = [
+        Job(importer, recording, replace(given, tags=its_tags | given.tags), log.name)
+        for (importer, recording), log, its_tags in zip(found, names, own_tags, strict=True)
+    ]
+    if small := small_jobs(jobs):  # Workers finish in any order, and the runs keep their files'.
+        jobs = [replace(job, created=began + n * _TICK) for n, job in enumerate(jobs)]
+    store = partial(_store, logs=Path(logs), earlier_runs=earlier_runs)
+    elsewhere = partial(store, context=replace(context, worker=Workers(0)))
+    with context.worker, closing(in_workers(elsewhere, jobs, small, Path(logs))) as results:
+        for job, result in zip(jobs, results, strict=True):
+            own = context.reporting_to(progress, job.recording)
+            own.progress(0.0)
             try:
-                report.imported.append(
-                    import_one(importer, recording, Path(logs), its, own, earlier_runs, log.name)
-                )
+                report.imported.append(_with_draft(result or store(job, context=own)))
             except (SimlogError, OSError) as error:
-                report.failed[recording.path] = error_with_path(recording.path, error)
+                report.failed[job.recording.path] = error_with_path(job.recording.path, error)
     return report
 
 
@@ -134,18 +144,6 @@ def make_context(
     folders = as_paths(msg_paths)
     TypeLibrary(folders)
     return ImportContext(None, folders, dbc=[DbcFile.read(path) for path in as_paths(dbc)])
-
-
-def content_id(source: str, files: Iterable[Path]) -> str:
-    """An id that depends on what the files hold, and not on their names or place."""
-    combined, buffer = xxhash.xxh3_64(), memoryview(bytearray(2**18))
-    for path in files:
-        digest = xxhash.xxh3_128()
-        with path.open("rb", buffering=0) as file:
-            while size := file.readinto(buffer):
-                digest.update(buffer[:size])
-        combined.update(digest.digest())
-    return f"{source}-{combined.hexdigest()}"
 
 
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -159,12 +157,16 @@ def import_one(
     given: Overrides,
     context: ImportContext,
     earlier_runs: EarlierRuns,
-    name: str = "",
 ) -> Imported:
     """Store one recording in `logs`, with the user's work on its run among `earlier_runs`."""
-    context = replace(context, mapping=given.mapping)
     context.progress(0.0)
-    run_id = content_id(importer.source, recording.files)
+    return _with_draft(_store(Job(importer, recording, given), logs, context, earlier_runs))
+
+
+def _store(job: Job, logs: Path, context: ImportContext, earlier_runs: EarlierRuns) -> Imported:
+    importer, recording, given = job.importer, job.recording, job.given
+    context = replace(context, mapping=given.mapping)
+    run_id = job.run_id()
     run = find_run(logs, run_id)
     stored = run.manifest if run else None
     with suppress(DamagedRunError):  # Damaged Parquet is repaired by reading the source again.
@@ -172,12 +174,13 @@ def import_one(
             run.reader.verify(pages=True)
             if not importer.can_improve(recording, run.manifest, context):
                 _update(run, given)
-                return _result(recording, run, "known", _kept(run, given))
+                return Imported(recording.path, run, "known", kept=_kept(run, given))
     manifest = RunManifest(id=run_id, source=importer.source, edits=Edits())
+    manifest.created = job.created or manifest.created
     with StagedRun(logs, manifest) as staged, ExitStack() as locks:
         importer.fill(recording, staged, replace(context, stored=stored))
         manifest.details["name"] = json_safe(recording.path.absolute().name)
-        manifest.name = name or log_names([recording.path])[0].name
+        manifest.name = job.name or log_names([recording.path])[0].name
         manifest.details["folder_hash"] = earlier_runs.folder_hash(recording.path)
         manifest.details["files"] = [json_safe(f.name) for f in recording.files[:_MAX_FILE_NAMES]]
         manifest.details["own_mapping"] = manifest.mapping.model_dump(
@@ -205,7 +208,7 @@ def import_one(
             f"Run {run.name} had been removed, and starts afresh. For your earlier work on it: "
             f"`simlog rm --undo {run_id}`. To keep a log out of datasets, tag it rejected=REASON."
         )
-    return _result(recording, run, "replaced" if stored else "new", kept)
+    return Imported(recording.path, run, "replaced" if stored else "new", kept=kept)
 
 
 def _update(run: Run, given: Overrides) -> None:
@@ -250,5 +253,5 @@ def _kept(run: Run, given: Overrides) -> str | None:
     )
 
 
-def _result(recording: SourceFiles, run: Run, outcome: Outcome, kept: str | None) -> Imported:
-    return Imported(recording.path, run, outcome, write_draft(run, recording.path.stem), kept)
+def _with_draft(imported: Imported) -> Imported:
+    return replace(imported, draft=write_draft(imported.run, imported.path.stem))

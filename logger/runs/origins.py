@@ -5,9 +5,10 @@ of an empty file. A run that would get another origin than its nearest neighbour
 """
 
 import math
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from simlog.logger.fs.locks import name_lock
 from simlog.logger.signals.geodesy import Place, middle_of, origin_near
 from simlog.logger.signals.series import derived_channels, read_fixes
 from simlog.logger.store.reader import RunReader
@@ -30,13 +31,22 @@ def share_origin(reader: RunReader, logs: Path) -> None:
     if (found := read_fixes(reader.head(share) if share < 1 else reader)) is None:
         return
     place = middle_of(*found[1:])
-    origin = _nearest_origin(logs / _FOLDER, place) or origin_near(place)
+    origin = _origin_for(logs / _FOLDER, place)
     if origin != origin_near(place) or share < 1:
         mapping.origin, manifest.details[_SHARED] = origin, origin.model_dump()
-    name = f"{place[0]:.2f}_{place[1]:.2f}_{origin.latitude_deg:g}_{origin.longitude_deg:g}"
-    with suppress(OSError):
-        (logs / _FOLDER).mkdir(exist_ok=True)
-        (logs / _FOLDER / name).touch()
+
+
+def _origin_for(folder: Path, place: Place) -> Origin:
+    """Of two processes that are first at a place, the second takes the origin of the first."""
+    with ExitStack() as locks:
+        with suppress(OSError):
+            folder.mkdir(exist_ok=True)
+            locks.enter_context(name_lock(folder, wait_s=60))
+        origin = _nearest_origin(folder, place) or origin_near(place)
+        name = f"{place[0]:.2f}_{place[1]:.2f}_{origin.latitude_deg:g}_{origin.longitude_deg:g}"
+        with suppress(OSError):
+            (folder / name).touch()
+    return origin
 
 
 def _nearest_origin(folder: Path, place: Place) -> Origin | None:

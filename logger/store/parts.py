@@ -92,7 +92,7 @@ def write_part(path: Path, table: pa.Table, kind: str, quick: bool = False) -> i
     row_bytes = max(1, table.nbytes // max(1, table.num_rows))
     plain = [f.name for f in table.schema if pa.types.is_primitive(f.type)]
     text = [f.name for f in table.schema if pa.types.is_string(f.type)]
-    with pa.OSFile(str(path), "wb") as file:
+    with pa.BufferedOutputStream(pa.OSFile(str(path), "wb"), 2**18) as file:
         pq.write_table(
             table,
             file,

@@ -9,7 +9,7 @@ import polars as pl
 
 from simlog.logger.importers.tables import numbers, times
 from simlog.logger.importers.tables.layout import NUMBER, unit_after_number
-from simlog.schemas.headers import PLACEHOLDER
+from simlog.schemas.headers import PLACEHOLDER, text_column
 
 Reader = Callable[[pl.Series], pl.Series]
 
@@ -71,7 +71,7 @@ class CellType:
         )
 
 
-TEXT, EMPTY = CellType(("text",)), CellType(("empty",))
+TEXT, EMPTY, POINT = CellType(("text",)), CellType(("empty",)), CellType(("point",))
 BOTH_MARKS = CellType(("point", "comma"))
 
 
@@ -142,7 +142,7 @@ def infer_type(
     """
     comma_possible = _usual_mark(marks, separator) != "."
     if len(cells) and not comma_possible and not values.has_nulls():
-        return _integer_type(name, cells, values) or CellType(("point",))
+        return _integer_type(name, cells, values) or POINT
     cells = non_blank(cells)
     if not len(cells):
         return EMPTY
@@ -208,10 +208,21 @@ def peak(values: pl.Series) -> float:
     return max((abs(end) for end in ends if isinstance(end, float)), default=0)
 
 
+def _floats_are_exact(name: str, values: pl.Series) -> bool:
+    return not re.search(r"_ns\b", name) and peak(values) < FLOAT_EXACT_LIMIT // 8
+
+
+def are_floats(frame: pl.DataFrame) -> bool:
+    """Whether columns that were parsed as floats are whole, and `infer_type` would agree."""
+    texts = set(map(text_column, frame.columns))
+    return frame.height > 0 and all(
+        not c.has_nulls() and c.name not in texts and _floats_are_exact(c.name, c) for c in frame
+    )
+
+
 def _integer_type(name: str, cells: pl.Series, values: pl.Series) -> CellType | None:
     """Whole numbers stay integers where a float could round them, as with nanoseconds."""
-    nanoseconds = re.search(r"_ns\b", name)
-    if not nanoseconds and peak(values) < FLOAT_EXACT_LIMIT // 8:
+    if _floats_are_exact(name, values):
         return None
     readers = (r for r in ("integer", "unsigned") if READERS[r](cells).count() == values.count())
     return next((CellType((reader,)) for reader in readers), None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from simlog.logger.importers.tables import columns, numbers
-from simlog.logger.importers.tables.columns import BOTH_MARKS, EMPTY, READERS, TEXT, CellType
+from simlog.logger.importers.tables.columns import BOTH_MARKS, EMPTY, POINT, READERS, TEXT, CellType
 from simlog.logger.importers.tables.layout import is_header
 from simlog.logger.importers.tables.split_times import SplitTime, names_time, split_times
 from simlog.logger.importers.tables.times import ClockUnwrapper, SummerTime
@@ -112,6 +112,12 @@ class Converter:
             )
             c.retyped = given == TEXT
         return cls(members, marks, separator)
+
+    @classmethod
+    def of_numbers(cls, table: pl.DataFrame, header: Sequence[str]) -> "Converter":
+        """For a whole table whose columns `are_floats`."""
+        members = zip(table, header, strict=True)
+        return cls([TableColumn(c.name, title, POINT, c) for c, title in members], ".", ",")
 
     @property
     def decimal_comma(self) -> bool:

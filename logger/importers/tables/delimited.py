@@ -11,13 +11,14 @@ import numpy as np
 import polars as pl
 
 from simlog.logger.importers.tables import haltech, vbox
-from simlog.logger.importers.tables.columns import TEXT, CellType
+from simlog.logger.importers.tables.columns import TEXT, CellType, are_floats
 from simlog.logger.importers.tables.conversion import LONG_ROW, Converter
 from simlog.logger.importers.tables.detection import HEAD_LINES, NoTableError, detect_table
 from simlog.logger.importers.tables.dialect import Dialect, split_lines
-from simlog.logger.importers.tables.layout import column_names, padded, used_width
+from simlog.logger.importers.tables.layout import column_names, is_decimal, padded, used_width
 from simlog.logger.importers.tables.text import HEAD_BYTES, TruncatedTextError, text_blocks
 from simlog.logger.workers.threads import in_threads
+from simlog.schemas.headers import unique_names
 from simlog.schemas.progress import quiet
 
 _MAX_HEAD_BYTES = 4 * 2**20
@@ -41,21 +42,16 @@ class DelimitedFile:
         if described:
             self.dialect, self.layout, self._skip = Dialect(separator), described, described.start
         else:
-            self.dialect, self.layout, self._skip, _ = detect_table(lines, dialect)
+            self.dialect, self.layout, self._skip, first_row = detect_table(lines, dialect)
         width = len(self.layout.header)
         above = self.dialect.rows(lines[: self._skip])
         self._heading = [padded(row, width) for _, row in above]
-        body = lines[self._skip :][:HEAD_LINES]
-        cells = _sample(body, self.dialect, width)
-        self.names = column_names(self.layout.header, [not column.count() for column in cells])
-        cells.columns = self.names
-        self.converter = Converter.infer(cells, self.layout.header, self.dialect.separator, given)
-        if all(column.kind == TEXT for column in self.converter.columns):
-            example = " ".join(cell or "" for cell in cells.row(0))[:60].rstrip()
-            raise NoTableError(
-                f'its lines cannot be divided into numbers, like "{example}".',
-                "Export it as CSV, with a row of names above the rows of numbers.",
-            )
+        self.names = unique_names(self.layout.header)
+        self._numbers = None if described else self._read_plain(first_row)
+        if self._numbers is not None:
+            self.converter = Converter.of_numbers(self._numbers, self.layout.header)
+        else:
+            self.converter = self._infer(lines[self._skip :][:HEAD_LINES], given)
         self.short_rows = self.long_rows = 0
         """Rows with fields missing at their end, and rows with too many, which give no values."""
         self._count_lock = Lock()
@@ -64,9 +60,40 @@ class DelimitedFile:
         self.cut_row = ""
         """The unfinished last row, which is left out."""
 
+    def _read_plain(self, first_row: list[str]) -> pl.DataFrame | None:
+        """All rows of a short file whose cells are all floats, and so need no sample of text."""
+        numeric = self.dialect.separator in ",\t" and all(map(is_decimal, first_row))
+        if not numeric or self.dialect.wrapped or self.path.stat().st_size > HEAD_BYTES:
+            return None
+        try:
+            text = b"".join(islice(text_blocks(self.path), 2))
+        except TruncatedTextError:
+            return None
+        if len(text) >= HEAD_BYTES or b'"' in (rows := _below(text, self._skip)[0]):
+            return None
+        frame = _read_csv(rows, self.dialect, dict.fromkeys(self.names, pl.Float64()))
+        return frame if frame is not None and are_floats(frame) else None
+
+    def _infer(self, lines: list[str], given: dict[str, CellType]) -> Converter:
+        header = self.layout.header
+        cells = _sample(lines, self.dialect, len(header))
+        cells.columns = self.names = column_names(header, [not column.count() for column in cells])
+        converter = Converter.infer(cells, header, self.dialect.separator, given)
+        if all(column.kind == TEXT for column in converter.columns):
+            example = " ".join(cell or "" for cell in cells.row(0))[:60].rstrip()
+            raise NoTableError(
+                f'its lines cannot be divided into numbers, like "{example}".',
+                "Export it as CSV, with a row of names above the rows of numbers.",
+            )
+        return converter
+
     def frames(self, progress: Callable[[float], None] = quiet) -> Iterator[pl.DataFrame]:
         self.short_rows = self.long_rows = 0
         self.converter.heading = self._heading
+        if self._numbers is not None:
+            progress(1.0)
+            yield self.converter.convert(self._numbers, first=True, last=True)
+            return
         # Each block is converted and stored while the next ones are parsed.
         each = in_threads if self.path.stat().st_size > HEAD_BYTES else map
         parsed = each(self._parse, self._blocks(progress))
@@ -81,8 +108,7 @@ class DelimitedFile:
         try:
             for block in text_blocks(self.path, progress, min_bytes):
                 if skip:
-                    ends = [line.end() for line in islice(_LINE.finditer(block), skip)]
-                    block, skip = block[ends[-1] :], skip - len(ends)
+                    block, skip = _below(block, skip)
                 if not block.endswith(b"\n"):
                     pending += self._last_line(block, pending)
                 else:
@@ -153,6 +179,12 @@ class DelimitedFile:
                 pl.Series(LONG_ROW, list(map(long.get, range(len(rows)))), pl.String)
             )
         return frame
+
+
+def _below(block: bytes, skip: int) -> tuple[bytes, int]:
+    """A block without its first lines, and how many are left to skip."""
+    ends = [0, *(line.end() for line in islice(_LINE.finditer(block), skip))]
+    return block[ends[-1] :], skip + 1 - len(ends)
 
 
 def _read_csv(

@@ -13,7 +13,7 @@ Row = Sequence[str]
 
 MAX_COLUMNS = 20_000
 
-_is_decimal = re.compile(r"-?(?:\d+(?:\.\d*)?|\.\d+)").fullmatch
+is_decimal = re.compile(r"-?(?:\d+(?:\.\d*)?|\.\d+)").fullmatch
 _PLACEHOLDER = re.compile(PLACEHOLDER)
 _VALUE = re.compile(
     r"""[-+\u2212(\[']*(\d|[.,]\d)([\d.,:/'\s)\]+\-TZ\u2019]|e[-+]?\d|[ap]m$|utc$)*
@@ -53,7 +53,7 @@ class TableLayout:
 
 
 def _cell_kind(cell: str) -> int:
-    if _is_decimal(cell):
+    if is_decimal(cell):
         return _NUMBER
     if not cell or _PLACEHOLDER.match(cell):
         return _EMPTY
@@ -71,7 +71,7 @@ def _without_units(rows: Sequence[Row]) -> Sequence[Row]:
     units = {}
     last_rows = [row for row in rows if any(row)][-_UNIT_ROWS:]
     for at, cells in enumerate(zip_longest(*last_rows, fillvalue="")):
-        if not any(map(unit_after_number, filterfalse(_is_decimal, cells))):
+        if not any(map(unit_after_number, filterfalse(is_decimal, cells))):
             continue
         found = Counter(unit_after_number(cell) for cell in cells if _cell_kind(cell) != _EMPTY)
         unit, count = max(found.items(), key=lambda pair: (pair[1], pair[0]), default=("", 0))

@@ -15,7 +15,10 @@ def integers(cells: pl.Series) -> pl.Series:
 
 
 def are_integers(cells: pl.Series) -> bool:
-    return not (len(cells) and "." in cells[0]) and not integers(cells).has_nulls()
+    """Whether each cell is text that spells a whole number."""
+    if cells.dtype != pl.String or (len(cells) and "." in cells[0]):
+        return False
+    return not integers(cells).has_nulls()
 
 
 def unsigned(cells: pl.Series) -> pl.Series:
