@@ -82,6 +82,16 @@ class StreamInfo(Stored):
         return sum(self.losses.causes.values()) if self.losses else self.lost or 0
 
 
+def describe_lost(infos: list[StreamInfo]) -> str:
+    known = [info for info in infos if info.lost is not None]
+    total = sum(info.lost_at_least for info in infos)
+    at_least = "at least " if not known or len(known) < len(infos) else ""
+    if at_least and not total:
+        return "unknown"
+    estimated = any(info.losses and info.losses.basis == "estimated" for info in known)
+    return f"{at_least}{total:,}{' estimated' if estimated else ''}"
+
+
 class TimeBase(Stored):
     """The clock that gives a run's `t_ns`."""
 

@@ -25,20 +25,12 @@ def run_label(run_id: str, *logs: Path) -> str:
     return run_id if name == run_id else f"{name} ({run_id})"
 
 
-def lost(infos: "list[StreamInfo]") -> str:
-    known = [info for info in infos if info.lost is not None]
-    total = sum(info.lost_at_least for info in infos)
-    at_least = "at least " if not known or len(known) < len(infos) else ""
-    if at_least and not total:
-        return "unknown"
-    estimated = any(info.losses and info.losses.basis == "estimated" for info in known)
-    return f"{at_least}{total:,}{' estimated' if estimated else ''}"
-
-
 def lost_and_why(info: "StreamInfo") -> str:
-    causes = info.losses.causes if info.losses else {}
+    from simlog.schemas.run import describe_lost
+
+    causes, lost = info.losses.causes if info.losses else {}, describe_lost([info])
     why = ", ".join(f"{cause} {count:,}" for cause, count in causes.items() if count)
-    return f"{lost([info])} ({why})" if why else lost([info])
+    return f"{lost} ({why})" if why else lost
 
 
 def describe_run(run: "Run", notes: bool = True, tables: bool = True) -> None:

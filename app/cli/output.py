@@ -3,9 +3,10 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -40,10 +41,22 @@ def reserve_stdout(as_json: bool) -> bool:
 
 def print_json(value: object) -> None:
     """Takes dataclasses, pydantic models and paths too. What is not a finite number is null."""
+    print(_as_json(value), file=_json_stream(), flush=True)
+
+
+def print_json_list(items: Iterable[object]) -> None:
+    """The same text as `print_json` gives for a list, of which little is in memory at a time."""
+    stream, items, before = _json_stream(), iter(items), "["
+    while some := list(islice(items, 256)):
+        stream.write(before + _as_json(some)[1:-2])
+        before = ","
+    print("[]" if before == "[" else "\n]", file=stream, flush=True)
+
+
+def _as_json(value: object) -> str:
     from pydantic_core import to_jsonable_python
 
-    plain = to_jsonable_python(value, inf_nan_mode="null")
-    print(json.dumps(plain, indent=2), file=_json_stream(), flush=True)
+    return json.dumps(to_jsonable_python(value, inf_nan_mode="null"), indent=2)
 
 
 @cache

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simlog.cli.describing import describe_run, lost
+from simlog.cli.describing import describe_run
 from simlog.cli.options import (
     DEFAULT_LOGS,
     Json,
@@ -20,7 +19,7 @@ from simlog.cli.options import (
     Where,
     names_one,
 )
-from simlog.cli.output import counted, notify, print_json, say, show, table, warn
+from simlog.cli.output import counted, notify, print_json, print_json_list, say, show, table, warn
 
 if TYPE_CHECKING:
     from simlog.logger.bridges.ros2.replay import Replay
@@ -28,7 +27,9 @@ if TYPE_CHECKING:
 
 
 def _tags(tags: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={value}" for name, value in tags.items())
+    from simlog.logger.runs.rows import tag_line
+
+    return tag_line(tags)
 
 
 def _print_summaries(runs: "list[Run]", one: bool) -> None:
@@ -39,48 +40,17 @@ def ls(
     runs: RunIds = None, where: Where = None, logs: Logs = DEFAULT_LOGS, as_json: Json = False
 ) -> None:
     """List the runs, and seal any whose recorder died."""
-    from simlog.logger.runs.catalog import list_runs
-    from simlog.logger.runs.selecting import have_tags, locate_runs
-    from simlog.logger.runs.versions import labelled_tags
-    from simlog.schemas.errors import NoMatchError
+    from simlog.logger.runs.listing import overview
     from simlog.schemas.tags import parse_conditions
 
-    conditions, listing = parse_conditions(where), list_runs(logs)
-    is_empty = not listing.runs and not listing.damaged
-    tags = {} if as_json else labelled_tags(run.manifest for run in listing.runs)
-    if runs:
-        named = {folder.resolve().name for folder in locate_runs(runs, logs)}
-        listing.runs = [run for run in listing.runs if run.folder.resolve().name in named]
-        listing.damaged = {name: e for name, e in listing.damaged.items() if name in named}
-    damaged = list(listing.damaged.values())
-    if conditions:
-        try:
-            kept = have_tags([run.manifest for run in listing.runs], conditions)
-        except NoMatchError as error:
-            warn(error)
-            kept = []
-        listing.runs, listing.damaged = list(compress(listing.runs, kept)), {}
+    listing = overview(runs or (), logs, parse_conditions(where), notify)
     if as_json:
-        print_json(listing.summary())
-    elif is_empty:
+        print_json_list(listing.summaries())
+    elif listing.is_empty:
         say(f"No runs in {logs}. Add some with `simlog import` or `simlog record`.")
     else:
-        # Padded by hand: a rich table takes seconds for ten thousand rows.
-        rows = [("id", "name", "status", "source", "streams", "rows", "lost", "tags")]
-        for run in listing.runs:
-            infos = list(run.manifest.streams.values())
-            counts = (str(len(infos)), f"{sum(info.rows for info in infos):,}", lost(infos))
-            source = run.manifest.source
-            rows.append(
-                (run.id, run.manifest.name, run.status, source, *counts, _tags(tags[run.id]))
-            )
-        rows += [(run_id, "", "damaged", "", "", "", "", "") for run_id in listing.damaged]
-        line = "  ".join(
-            f"{{:{side}{max(len(row[column]) for row in rows)}}}"
-            for column, side in enumerate("<<<<>>>")
-        )
-        say("\n".join(f"{line}  {{}}".format(*row).rstrip() for row in rows))
-    for failure in damaged:
+        say("\n".join(listing.lines()))
+    for failure in listing.table.damaged.values():
         warn(failure)
 
 

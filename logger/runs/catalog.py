@@ -15,13 +15,16 @@ from typing import Any
 from simlog.logger.fs.locks import TEMPORARY, TEMPORARY_NAME, clear_abandoned
 from simlog.logger.runs.current import superseded
 from simlog.logger.runs.finishing import recover
+from simlog.logger.runs.index import RunTable, scan_runs
+from simlog.logger.runs.rows import damage_summary
 from simlog.logger.runs.run import Run
 from simlog.logger.store.manifests import (
     LOCK,
     MANIFEST,
-    RUN_ID,
     STAGING,
+    TRASH,
     entries,
+    is_run,
     lock_run,
     read_header,
     read_manifest,
@@ -32,8 +35,6 @@ from simlog.schemas.mapping import Mapping
 from simlog.schemas.names import NEWEST, name_key
 from simlog.schemas.run import RunHeader
 
-TRASH = ".trash"
-_RUN_CONTENTS = (MANIFEST, "streams", "000000.journal")
 _STARTING_S = 60
 _FEW_RUNS, _MAX_CANDIDATES = 5, 20
 
@@ -49,27 +50,8 @@ class Listing:
 
     def summary(self) -> list[dict[str, Any]]:
         """What `simlog ls --json` prints."""
-        blank: dict[str, Any] = {"status": "damaged", "source": None, "tags": {}, "streams": {}}
-        return [run.summary() for run in self.runs] + [
-            {"id": run_id, "name": run_id, **blank, "error": error.problem}
-            for run_id, error in self.damaged.items()
-        ]
-
-
-def is_run(folder: str | Path) -> bool:
-    """Whether a folder is a run, even one that has lost its `run.json` or cannot be listed."""
-    name = os.path.basename(folder)  # noqa: PTH119
-    if name.startswith("."):
-        return False
-    for content in _RUN_CONTENTS:
-        try:
-            os.stat(f"{folder}/{content}")  # noqa: PTH116
-        except PermissionError:
-            return bool(re.fullmatch(RUN_ID, name))  # Not a disk's lost+found.
-        except OSError:
-            continue
-        return True
-    return False
+        damaged = [damage_summary(run_id, error) for run_id, error in self.damaged.items()]
+        return [run.summary() for run in self.runs] + damaged
 
 
 def run_ids(logs: str | Path) -> list[str]:
@@ -174,7 +156,7 @@ class RunFinder:
         if ("*" in key or "?" in key) and key not in self._by_name:
             names = fnmatch.filter(sorted(self._by_name), key.replace("[", "[[]"))
             if names:
-                return [Path(self._logs, each.id) for name in names for each in self._by_name[name]]
+                return [Path(self._logs, each) for name in names for each in self._by_name[name]]
         return [self.one(run)]
 
     def handle(self, run_id: str) -> str:
@@ -186,21 +168,31 @@ class RunFinder:
         return run_id
 
     @cached_property
-    def _ids(self) -> list[str]:
-        return run_ids(self._logs)
+    def _table(self) -> RunTable:
+        return scan_runs(self._logs, ["name"])
 
     @cached_property
-    def _by_name(self) -> dict[str, list[RunHeader]]:
-        found: dict[str, list[RunHeader]] = {}
-        for run_id in self._ids:
-            with suppress(DamagedRunError):
-                header = named_header(Path(self._logs, run_id))
-                found.setdefault(name_key(header.name), []).append(header)
-        return found
+    def _ids(self) -> list[str]:
+        return sorted({*self._table["id"], *self._table.damaged})
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {run.id: run.name for runs in self._by_name.values() for run in runs}
+        named = sorted(zip(self._table["id"], self._table["name"], strict=True))
+        return {run_id: name or run_id for run_id, name in named}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for run_id, name in self._names.items():
+            found.setdefault(name_key(name), []).append(run_id)
+        return found
+
+    def _headers(self, ids: list[str]) -> list[RunHeader]:
+        headers = []
+        for run_id in ids:
+            with suppress(DamagedRunError):
+                headers.append(named_header(Path(self._logs, run_id)))
+        return headers
 
     @cached_property
     def _trash(self) -> list["RunFinder"]:
@@ -212,11 +204,11 @@ class RunFinder:
 
     def _id(self, text: str) -> str:
         if text == NEWEST and (newest := _newest(self._logs)):
-            return newest.id
+            return newest
         if text in self._ids:
             return text
         started = [run_id for run_id in self._ids if text and run_id.startswith(text)]
-        namesakes = self._by_name.get(name_key(text), [])
+        namesakes = self._headers(self._by_name.get(name_key(text), []))
         older = superseded(namesakes)
         named = [run.id for run in namesakes if run.id not in older]
         # A name such as "1" starts many ids by chance, but the start of just one may be meant.
@@ -228,7 +220,7 @@ class RunFinder:
         raise self._ambiguous(text, found, bool(named)) if found else self._unknown(text)
 
     def _ambiguous(self, text: str, found: list[str], named: bool) -> SimlogError:
-        headers = {run.id: run for runs in self._by_name.values() for run in runs}
+        headers = {run.id: run for run in self._headers(found[:_MAX_CANDIDATES])}
         lines = []
         for run_id in found[:_MAX_CANDIDATES]:
             run = headers.get(run_id)
@@ -262,12 +254,13 @@ class RunFinder:
         return SimlogError(f'{self._logs}: there is no run "{text}".', remedy)
 
 
-def _newest(logs: str | Path) -> Run | None:
+def _newest(logs: str | Path) -> str | None:
     """A run that cannot be opened may be the newest, and an older one must not stand in for it."""
-    listing = list_runs(logs, verify=False)
-    newest = listing.runs[-1] if listing.runs else None
-    for run_id, error in listing.damaged.items():
+    table = scan_runs(logs)
+    ids = table["id"]
+    last = next((at for at in reversed(range(len(ids))) if ids[at] not in table.damaged), None)
+    for run_id, error in table.damaged.items():
         changed = Path(logs, run_id).stat().st_mtime
-        if newest is None or changed > newest.manifest.created.timestamp():
+        if last is None or changed > table["created"][last] / 1e6:
             raise DamagedRunError(error.problem, f"It may be the newest run. {error.remedy}")
-    return newest
+    return None if last is None else str(ids[last])

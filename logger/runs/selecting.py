@@ -1,12 +1,16 @@
 """Which runs `[RUN...] [--where K=V]` means. Every command over several runs asks here."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import compress
 from pathlib import Path
 
 from simlog.logger.runs.catalog import RunFinder, run_ids
+from simlog.logger.runs.index import RunTable, scan_runs
 from simlog.logger.runs.run import Run
-from simlog.logger.runs.versions import labelled_tags
+from simlog.logger.runs.versions import changed_labels, labelled_tags
 from simlog.logger.store.manifests import read_header, read_manifest
 from simlog.schemas.errors import DamagedRunError, NoMatchError, SimlogError, suggest
 from simlog.schemas.mapping import Mapping as ChannelMapping
@@ -20,6 +24,7 @@ Runs = Run | str | Path | Iterable[Run | str | Path]
 Tags = Mapping[str, TagValue]
 Where = Mapping[str, object] | None
 
+TAG_COLUMNS = ("tags", "labelling", "source", "origin")
 _MAX_VALUES_SHOWN = 20
 
 
@@ -53,11 +58,20 @@ def locate_runs(runs: Runs = (), logs: str | Path = "logs", where: Where = None)
     for run in as_list(runs):
         for folder in [run.folder] if isinstance(run, Run) else finder.matching(run):
             named.setdefault(folder.resolve(), folder)
-    folders = list(named.values()) or [Path(logs, name) for name in run_ids(logs)]
-    if not folders:
+    if named:
+        return _with_tags(list(named.values()), where) if where else list(named.values())
+    if where:
+        table = scan_runs(logs, TAG_COLUMNS)
+        unknown = table.damaged.keys() - table["id"]
+        ids = sorted([*compress(table["id"], rows_with_tags(table, where)), *unknown])
+    else:
+        ids = run_ids(logs)
+    if not ids:
         raise SimlogError(f"{logs} holds no runs.", "Import some, or name another with --logs.")
-    if not where:
-        return folders
+    return [Path(logs, name) for name in ids]
+
+
+def _with_tags(folders: list[Path], where: Where) -> list[Path]:
     headers = {}
     for folder in folders:
         with suppress(DamagedRunError):
@@ -72,15 +86,33 @@ def as_list(runs: Runs) -> list[Run | str | Path]:
 
 def have_tags(runs: Sequence[RunHeader], where: Where) -> list[bool]:
     """Whether each run meets `where`, by its own tags or as `ls` spells them. One run must."""
-    match = validate(Select, {"tags": where or {}}, "where").tags
     labelled = labelled_tags(runs)
     listed = [{"source": r.source, **labelled[r.id], "origin": r.state.origin} for r in runs]
-    stored = [r.tags | {"origin": r.state.origin} for r in runs]
-    kept = [
-        all(any(holds(wanted, tags.get(name)) for tags in both) for name, wanted in match.items())
-        for both in zip(listed, stored, strict=True)
+    return _meet(where, listed, [run.tags for run in runs])
+
+
+def rows_with_tags(table: RunTable, where: Where) -> list[bool]:
+    """As `have_tags`, for a table with `TAG_COLUMNS`."""
+    stored, labels = json.loads(f"[{','.join(table['tags'])}]"), changed_labels(table["labelling"])
+    rows = zip(stored, table["labelling"], table["source"], table["origin"], strict=True)
+    listed = [
+        {"source": source, **tags, **labels[keys], "origin": origin}
+        for tags, keys, source, origin in rows
     ]
-    if runs and not any(kept):
+    return _meet(where, listed, stored)
+
+
+def _meet(where: Where, listed: Sequence[Tags], stored: Sequence[Tags]) -> list[bool]:
+    match = validate(Select, {"tags": where or {}}, "where").tags
+    kept = [True] * len(listed)
+    for name, wanted in match.items():
+        fits = lru_cache(maxsize=4096, typed=True)(partial(holds, wanted))
+        own = listed if name == "origin" else stored  # That tag has other spellings.
+        kept = [
+            so_far and (fits(shown.get(name)) or fits(tags.get(name)))
+            for so_far, shown, tags in zip(kept, listed, own, strict=True)
+        ]
+    if listed and not any(kept):
         require_match("--where", match, listed)
     return kept
 

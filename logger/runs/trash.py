@@ -14,7 +14,6 @@ from pathlib import Path
 from simlog.logger.fs.atomic import disk_errors, rename, sync_folder
 from simlog.logger.fs.locks import clear_abandoned, name_lock, temporary_name
 from simlog.logger.runs.catalog import (
-    TRASH,
     RunFinder,
     named_header,
     run_ids,
@@ -25,7 +24,7 @@ from simlog.logger.runs.current import superseded
 from simlog.logger.runs.dataset_users import datasets_using
 from simlog.logger.runs.run import Run
 from simlog.logger.runs.selecting import Runs, Where, as_list, locate_runs
-from simlog.logger.store.manifests import lock_run, read_manifest
+from simlog.logger.store.manifests import TRASH, lock_run, read_manifest
 from simlog.schemas.errors import (
     DamagedRunError,
     RemovedRunError,

@@ -7,6 +7,7 @@ versions of one name are told apart by the start of their hashes, as in `van.tom
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from pathlib import PureWindowsPath
 
 from simlog.schemas.run import RunHeader
@@ -126,6 +127,35 @@ def labelled_tags(runs: Iterable[RunHeader]) -> dict[str, dict[str, TagValue]]:
     """By id, each run's tags as a listing of all of `runs` shows them."""
     versions = Versions(runs := list(runs))
     return versions.tags(versions.labels(runs))
+
+
+def labelling_keys(run: RunHeader) -> dict[str, object]:
+    """The part of a header that decides its labels. Runs in which it is equal get the same."""
+    tags = {
+        name: value
+        for name, value in run.tags.items()
+        if isinstance(value, str) or name == CAR or name in run.versions
+    }
+    keys: dict[str, object] = {"source": run.source, "versions": run.versions, "tags": tags}
+    if lacks_values(run):  # Its version depends on the runs before it.
+        return keys | {"cell": run.cell, "created": run.created}
+    return keys | {"cell": run.cell and "any"}
+
+
+def changed_labels(labelling: Iterable[str]) -> dict[str, dict[str, TagValue]]:
+    """For the JSON of each of some runs' `labelling_keys`, the tags that a listing spells anew.
+
+    The runs are oldest first. Only one of each kind is looked at, as `labelled_tags` is slow.
+    """
+    runs = {keys: RunHeader.model_validate_json(keys) for keys in dict.fromkeys(labelling)}
+    now = datetime.now(timezone.utc)
+    for number, run in enumerate(runs.values()):
+        run.created, run.id = now, f"{number:012d}"
+    labelled = labelled_tags(runs.values())
+    return {
+        keys: {name: value for name, value in labelled[run.id].items() if value != run.tags[name]}
+        for keys, run in runs.items()
+    }
 
 
 def without_folders(name: str) -> str:

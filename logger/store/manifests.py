@@ -24,6 +24,8 @@ RUN_FILES = r"run\.json|\.lock|\d+\.journal|streams/[^/]+/\d+\.parquet|cache/.*"
 """Any other file in a run's folder is the user's."""
 STAGING = ".staging"
 """In a logs folder, the parent of the scratch folders of imports and sweeps."""
+TRASH = ".trash"
+_RUN_CONTENTS = (MANIFEST, "streams", "000000.journal")
 RESTORE = "Restore it from a copy, or delete the run's folder and import or drive it again."
 
 
@@ -33,21 +35,41 @@ def run_folder(logs: str | Path, run_id: str) -> Path:
     return Path(logs) / run_id
 
 
+def is_run(folder: str | Path) -> bool:
+    """Whether a folder is a run, even one that has lost its `run.json` or cannot be listed."""
+    name = os.path.basename(folder)  # noqa: PTH119
+    if name.startswith("."):
+        return False
+    for content in _RUN_CONTENTS:
+        try:
+            os.stat(f"{folder}/{content}")  # noqa: PTH116
+        except PermissionError:
+            return bool(re.fullmatch(RUN_ID, name))  # Not a disk's lost+found.
+        except OSError:
+            continue
+        return True
+    return False
+
+
 def entries(logs: str | Path) -> list[str]:
+    return sorted(names_in(logs))
+
+
+def names_in(logs: str | Path) -> set[str]:
     """The names in a logs folder, with any run put back whose replacement was killed."""
     try:
         names = set(os.listdir(logs))  # noqa: PTH208
     except FileNotFoundError:
-        return []
+        return set()
     except OSError as error:
         raise SimlogError(f"{logs}: {error.strerror}.", "Name a folder of runs.") from None
-    for name in [name for name in names if name.startswith(".") and name.endswith(PREVIOUS)]:
+    for name in [name for name in names if name[0] == "." and name.endswith(PREVIOUS)]:
         target = Path(logs, name[1:].removesuffix(PREVIOUS))
         with suppress(OSError):
             if (Path(logs, name) / MANIFEST).exists():
                 await_swap(target, RUN_FILES)
                 names.add(target.name)
-    return sorted(names)
+    return names
 
 
 def read_manifest(folder: Path, mappings: dict[bytes, Mapping] | None = None) -> RunManifest:

@@ -37,8 +37,13 @@ class HasFolder(Protocol):
     folder: str
 
 
+def part_name(info: HasFolder, part: int) -> str:
+    """Its path from the run's folder."""
+    return f"streams/{info.folder}/{part:06d}.parquet"
+
+
 def part_path(run_folder: Path, info: HasFolder, part: int) -> Path:
-    return run_folder.joinpath("streams", info.folder, f"{part:06d}.parquet")
+    return run_folder / part_name(info, part)
 
 
 def conform(name: str, rows: Rows, schemas: dict[str, pa.Schema]) -> pa.Table:

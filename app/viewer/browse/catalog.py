@@ -1,14 +1,14 @@
 """A searchable listing of runs. Each `run.json` is read once, and again when a file changes."""
 
 import itertools
+import json
 import os
 import re
 import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import cached_property
 from operator import ge, gt, le, lt
@@ -17,17 +17,15 @@ from typing import Any
 
 from pydantic import Field, JsonValue
 
-from simlog.logger.runs.catalog import is_run
 from simlog.logger.runs.current import recency, superseded
-from simlog.logger.runs.finishing import recover
-from simlog.logger.store.manifests import MANIFEST, read_manifest
-from simlog.logger.store.reader import verify_part
+from simlog.logger.runs.index import RunTable, scan_runs
+from simlog.logger.runs.rows import DAMAGED
+from simlog.logger.store.manifests import MANIFEST
 from simlog.schemas.errors import SimlogError, suggest
-from simlog.schemas.run import RUN_FORMAT, RunHeader
-from simlog.schemas.stored import parse_stored
+from simlog.schemas.run import RunHeader
 from simlog.schemas.tags import TagValue, tag_key, tag_value
-from simlog.viewer.browse.stamps import file_stamp, files_stamp, part_paths
 
+_COLUMNS = ("id", "outline", "tags", "status", "stamp", "parts_stamp")
 _TERM = re.compile(r"([^=<>!]+)(<=|>=|!=|=|<|>)(.*)")
 _SPACED_OPERATOR = re.compile(r'("[^"]*")|\s*([<>!]?=|<|>)\s*')
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"|"')
@@ -43,8 +41,6 @@ _UNKNOWN_TIME = datetime.fromtimestamp(0, timezone.utc)
 
 @dataclass(slots=True)  # A model takes ten times the memory, and every run has several.
 class _Stream:
-    folder: str = ""
-    parts: tuple[int, ...] = ()
     lost: int | None = None
 
 
@@ -60,7 +56,7 @@ class _Mapping:
 
 
 class _ListedKeys(RunHeader):
-    """The part of `run.json` that a listing needs. Parsing all of it takes ten times as long."""
+    """The part of `run.json` that the index keeps as its `outline`."""
 
     streams: dict[str, _Stream] = Field(default_factory=dict)
     details: _Details = Field(default_factory=_Details)
@@ -82,7 +78,6 @@ class RunEntry:
     status: str
     """As `simlog ls` gives it."""
     error: str | None = None
-    parts: tuple[str, ...] = ()
     stamp: str = ""
     """Of `run.json` and the parts."""
 
@@ -115,6 +110,7 @@ class Catalog:
         self.version = next(_VERSIONS)
         """It changes with any run, and no two catalogues have the same."""
         self._allowed = allowed
+        self._table: RunTable | None = None
         self._known: dict[str, RunEntry] = {}
         self._entries: list[RunEntry] = []
         self._tags: dict[str, list[TagValue]] | None = None
@@ -136,44 +132,33 @@ class Catalog:
         return self._entries
 
     def _scan(self) -> None:
-        known = {}
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.logs) as items:
-            for item in items:
-                if item.name[0] == "." or (item.is_symlink() and not self._allowed(Path(item))):
-                    continue
-                entry = self._known.get(item.name)
-                stamp = file_stamp(f"{item.path}{os.sep}{MANIFEST}")
-                if stamp or is_run(Path(item)):
-                    # A damaged run may be one that is still being copied in.
-                    if not entry or entry.error or entry.stamp != stamp + files_stamp(entry.parts):
-                        entry = self._read(item, stamp)
-                    if entry.header.status == "recording" and not entry.error:
-                        with suppress(SimlogError):
-                            entry = replace(entry, status=recover(Path(item)))
-                    known[item.name] = entry
+        try:
+            self._table = table = scan_runs(
+                self.logs, _COLUMNS, verify=True, earlier=self._table, guard=self._stays_inside
+            )
+        except SimlogError:  # It is no folder.
+            table = RunTable({name: [] for name in _COLUMNS})
+        errors, known = {name: error.problem for name, error in table.damaged.items()}, {}
+        for name, outline, tags, status, *stamps in zip(*(table[c] for c in _COLUMNS), strict=True):
+            entry, error, stamp = self._known.get(name), errors.pop(name, None), str(stamps)
+            status = DAMAGED if error else status
+            if entry and (entry.stamp, entry.status, entry.error) == (stamp, status, error):
+                known[name] = entry
+            elif self._stays_inside(self.logs / name):
+                header = _ListedKeys.model_validate_json(outline)
+                header.id, header.tags = name, json.loads(tags)
+                known[name] = RunEntry(header, status, error, stamp)
+        for name, error in errors.items():
+            header = _ListedKeys(id=name, source="", created=_UNKNOWN_TIME)
+            known[name] = RunEntry(header, DAMAGED, error)
         if known != self._known:
             entries = sorted(known.values(), key=lambda entry: entry.header.created, reverse=True)
             self._known, self._entries, self._tags = known, entries, None
             self.version = next(_VERSIONS)
 
-    def _read(self, item: "os.DirEntry[str]", stamp: str) -> RunEntry:
-        path = (folder := Path(item.path)) / MANIFEST
-        header = None
-        try:
-            if path.is_symlink() and not self._allowed(path):
-                raise SimlogError(f"{path} leads out of the logs folder.", "Copy it in.")
-            header = parse_stored(_ListedKeys, path, RUN_FORMAT, SimlogError, "")
-            header.id = item.name
-            if not header.name and (header.cell or header.details.name):
-                header.name = read_manifest(folder).name
-            parts = part_paths(folder, header.streams)
-            stamp += files_stamp(names := tuple(map(str, parts)))
-            for part in parts:
-                verify_part(part)
-        except SimlogError as error:
-            header = header or _ListedKeys(id=item.name, source="", created=_UNKNOWN_TIME)
-            return RunEntry(header, "damaged", error.problem, stamp=stamp)
-        return RunEntry(header, header.status, None, names, stamp)
+    def _stays_inside(self, folder: Path) -> bool:
+        links = filter(os.path.islink, (folder, f"{folder}{os.sep}{MANIFEST}"))
+        return all(self._allowed(Path(link)) for link in links)
 
     def get(self, run_id: str | None) -> RunEntry | None:
         self.entries()

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
-from simlog.logger.runs.catalog import is_run
 from simlog.logger.store import manifests as runs
+from simlog.logger.store.manifests import is_run
 from simlog.logger.store.reader import RunReader
 from simlog.scenarios.grid.cells import PRESETS, load_grid
 from simlog.schemas import dataset as datasets
