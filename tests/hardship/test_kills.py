@@ -9,6 +9,7 @@ other moments.
 
 import json
 import os
+import pickle
 import random
 import shutil
 import signal
@@ -22,12 +23,15 @@ import pytest
 
 import simlog
 from simlog.logger.runs.catalog import recover_all, run_ids
+from support import other_cars, unknown_cars
 from support.hardship import (
+    KEPT_FIT,
     Command,
     check_recording,
     counting_steps,
     run,
     snapshot,
+    with_kept_fit,
     without_sealing,
 )
 from support.sweeps import alive, until
@@ -47,6 +51,7 @@ class Stage:
     """A job that is run again after the kill, and must then leave what an undisturbed one does."""
 
     words = again = ""
+    shortcut = None
 
     def prepare(self, folder):
         pass
@@ -67,7 +72,7 @@ class Stage:
         assert kept(state, prefix) in (kept(self.before, prefix), kept(self.after, prefix))
 
     def finish(self, folder):
-        run(folder, self.again or self.words)
+        run(folder, self.again or self.words, self.shortcut)
         assert snapshot(folder) == self.after
 
 
@@ -171,15 +176,77 @@ class Export(Stage):
         self.is_old_or_new(snapshot(folder), "laps/out.csv")
 
 
+class Push(Stage):
+    """The dataset goes to a store, which gives all of it or nothing."""
+
+    words = "push data file://{folder}/store"
+
+    def check(self, folder, command, killed_at):
+        with suppress(simlog.SimlogError):
+            simlog.pull(f"file://{folder}/store", folder / "back")
+        assert kept(snapshot(folder / "back"), "") in ({}, kept(snapshot(folder / "data"), ""))
+
+
+class Pull(Stage):
+    """Runs come from a store, and each appears whole."""
+
+    words = "pull file://{folder}/store logs"
+
+    def prepare(self, folder):
+        simlog.push(folder / "logs", f"file://{folder}/store")
+        for name in run_ids(folder / "logs")[1:]:
+            shutil.rmtree(folder / "logs" / name)
+
+
+class FitCar(Stage):
+    """The car is fitted once: that takes most of the time, and writes nothing."""
+
+    words = "fit-car --logs car-logs {facts} --out car.toml"
+    shortcut = staticmethod(with_kept_fit)
+    fit = None
+
+    def prepare(self, folder):
+        car, logs = unknown_cars.random_car("compact", 1), folder / "car-logs"
+        log, facts = unknown_cars.winding_road(car, 70, seed=1, share=0.7), unknown_cars.facts(car)
+        other_cars.store_part(logs, log, 0, 1, labelled_s=0)
+        (logs / run_ids(logs)[0]).rename(logs / "drive")
+        if FitCar.fit is None:
+            fit = simlog.fit_car(**facts, logs=logs)
+            FitCar.fit = pickle.dumps((fit, fit.report()))
+        (folder.parent / KEPT_FIT).write_bytes(FitCar.fit)
+        typed = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in facts.items())
+        self.words = self.words.replace("{facts}", typed)
+
+    def check(self, folder, command, killed_at):
+        self.is_old_or_new(snapshot(folder), "car.toml")
+
+
+class SimToReal(FitCar):
+    """With a small grid of its user's."""
+
+    words = "sim-to-real --logs car-logs {facts} --out mine --epochs 1 --workers 0"
+
+    def prepare(self, folder):
+        super().prepare(folder)
+        (folder / "mine").mkdir()
+        (folder / "mine/sim-to-real.json").write_text('{"written": {}}')
+        vary = "car = 'car.toml'\nmaneuver = 'sine-sweep'\nmu = [0.7, 1]\nspeed_kph = [50, 70, 90]"
+        (folder / "mine/grid.toml").write_text(f"[vary]\n{vary}\n")
+
+    def check(self, folder, command, killed_at):
+        for name in ("mine/car.toml", "mine/grid.toml", "mine/model/weights.safetensors"):
+            self.is_old_or_new(snapshot(folder), name)
+
+
 STAGES = [Recording, Sealing, Recovery, Import, ImportAgain, Sweep, SweepWithWorkers, Build]
-STAGES += [Training, Export]
+STAGES += [Training, Export, Push, Pull, FitCar, SimToReal]
 KILLS = int(os.environ.get("SIMLOG_KILLS", 2 * len(STAGES)))
 
 
 def start(stage, folder, die_at=None):
     """Start the job on a copy of its folder, and return when its work has begun."""
     shutil.copytree(stage.start, folder)
-    command = Command(folder, stage.words, partial(counting_steps, die_at))
+    command = Command(folder, stage.words, partial(counting_steps, die_at, shortcut=stage.shortcut))
     while not stage.begun(command, folder) and command.process.is_alive():
         time.sleep(0.001)
     return command

@@ -10,6 +10,7 @@ import hashlib
 import json
 import multiprocessing
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
@@ -39,6 +41,7 @@ _CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 _NEW_MOUNTS, _OWN_FOLDER = 0x20000, 0x200
 DEMO_GRID = {"vary": {"maneuver": ["j-turn", "race-track"], "mu": 0.8, "speed_kph": [60, 70]}}
 STREAMS = 4
+KEPT_FIT = "fit.pickle"
 
 
 class Command:
@@ -83,7 +86,7 @@ def _main(folder, words, said, hardship):
     if hardship:
         hardship(said)
     os.chdir(folder)
-    sys.argv = ["simlog", *words.split()]
+    sys.argv = ["simlog", *(word.format(folder=folder) for word in words.split())]
     try:
         {"record": _record, "seal": _seal}.get(words, main)()
     except SimlogError as error:
@@ -137,7 +140,7 @@ def _seal():
             print(number[-1], 0, flush=True)  # A batch is safe at once.
 
 
-def counting_steps(die_at, said):
+def counting_steps(die_at, said, shortcut=None):
     """Log the time of each change to the file system, and be killed just before one of them."""
     log, steps = os.open(said / "steps", os.O_WRONLY | os.O_CREAT), iter(range(10**9))
 
@@ -149,7 +152,18 @@ def counting_steps(die_at, said):
             if next(steps) == die_at:
                 os.kill(os.getpid(), signal.SIGKILL)
 
+    if shortcut:
+        shortcut(said)
     sys.addaudithook(hear)
+
+
+def with_kept_fit(said):
+    """The fit of a car and its report come from a file beside the folder."""
+    from simlog.scenarios.identification import fitting
+
+    fit, report = pickle.loads(said.with_name(KEPT_FIT).read_bytes())
+    type(fit).report = lambda _: report
+    fitting.identification = lambda *_: SimpleNamespace(run=lambda _: fit)
 
 
 def without_sealing(_):
