@@ -10,6 +10,7 @@ from simlog.schemas.stored import Declaring, Stored, Versioned
 from simlog.schemas.timing import ChannelTiming
 
 MODEL_FORMAT = 1
+MANIFEST = "model.json"
 MODEL_FILES = (
     r"model\.json|(weights|checkpoint)\.safetensors|seen\.arrow|curves\.jsonl|\.lock|"
     r"evaluations/[^/]+/(evaluation\.json|[^/]+\.(png|jpg))"

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from simlog.logger.fs.outputs import output_file
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
+from simlog.schemas.model import MANIFEST
 from simlog.schemas.progress import Notify, WarningText, quiet
 from simlog.trainers import live
-from simlog.trainers.folder import MANIFEST, WEIGHTS, Model, open_model
+from simlog.trainers.folder import WEIGHTS, Model, open_model
 from simlog.trainers.registry import family_of
 from simlog.trainers.user_models import blaming
 

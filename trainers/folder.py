@@ -11,13 +11,12 @@ from simlog.logger.fs.atomic import replacing
 from simlog.logger.fs.locks import is_locked
 from simlog.schemas.dataset import MANIFEST as DATASET_MANIFEST
 from simlog.schemas.errors import SimlogError, require_extra
-from simlog.schemas.model import MODEL_FORMAT, CurvePoint, Evaluation, ModelManifest
+from simlog.schemas.model import MANIFEST, MODEL_FORMAT, CurvePoint, Evaluation, ModelManifest
 from simlog.schemas.stored import Stored, parse_stored
 
 if TYPE_CHECKING:
     from simlog.logger.dataset.loading import Dataset
 
-MANIFEST = "model.json"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 SEEN = "seen.arrow"

@@ -1,14 +1,17 @@
 """Finding the driving that a model trained on in any dataset, under whatever ids and clocks."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from simlog.logger.dataset.folder import FINGERPRINTS, file_crc
 from simlog.logger.dataset.loading import Dataset
 from simlog.logger.fs.atomic import replacing
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.recipe import Split
 from simlog.trainers.folder import RETRAIN, SEEN, Model, dataset_digest
+from simlog.trainers.sampled import SampledDataset
 from simlog.trainers.seen import RunSpan
 
 # The modules of `copies` load numba, which scoring a model on its own dataset may not need.
@@ -24,11 +27,23 @@ def training_fingerprints(dataset: Dataset, parent: Model | None) -> "Trained":
     return inherited | {own: spans for own, spans in dataset_fingerprints(dataset).items() if spans}
 
 
-def save_fingerprints(folder: Path, fingerprints: "Trained") -> None:
+def fingerprints_to_save(dataset: Dataset, parent: Model | None) -> "Trained | Path":
+    """Those of a dataset that is too large to read stay in its file, which is then copied."""
+    if isinstance(dataset, SampledDataset) and parent is None:
+        path = dataset.folder / FINGERPRINTS
+        if path.is_file() and file_crc(path) == dataset.manifest.file_crcs.get(FINGERPRINTS):
+            return path
+    return training_fingerprints(dataset, parent)
+
+
+def save_fingerprints(folder: Path, fingerprints: "Trained | Path") -> None:
     from simlog.logger.dataset.fingerprint_file import write_fingerprints
 
     with replacing(folder / SEEN) as temporary:
-        write_fingerprints(temporary, fingerprints)
+        if isinstance(fingerprints, Path):
+            shutil.copyfile(fingerprints, temporary)
+        else:
+            write_fingerprints(temporary, fingerprints)
 
 
 def _model_fingerprints(model: Model) -> "Trained":
@@ -36,7 +51,8 @@ def _model_fingerprints(model: Model) -> "Trained":
     from simlog.logger.dataset.fingerprint_file import read_fingerprints
 
     if (model.folder / SEEN).exists():
-        return read_fingerprints(model.folder / SEEN, RETRAIN)
+        stored = read_fingerprints(model.folder / SEEN, RETRAIN)
+        return {own: spans for own, spans in stored.items() if spans}
     with suppress(SimlogError):
         dataset = Dataset(model.manifest.dataset)
         if dataset_digest(dataset) == model.manifest.dataset_digest:

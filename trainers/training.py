@@ -12,7 +12,7 @@ from simlog.logger.fs.locks import clear_abandoned, try_lock
 from simlog.logger.fs.outputs import refuse_foreign_folder, refuse_loss
 from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.errors import SimlogError, UsageError, require_extra
-from simlog.schemas.model import InputMeaning, ModelManifest
+from simlog.schemas.model import MANIFEST, InputMeaning, ModelManifest
 from simlog.schemas.progress import Notify, Progress, quiet
 from simlog.schemas.userfiles import UserModel, validate
 from simlog.trainers import folder as names
@@ -22,11 +22,14 @@ from simlog.trainers.folder import Model, dataset_digest, digest, open_model, wr
 from simlog.trainers.job import Request, Training
 from simlog.trainers.predictions import read_rows, typed_names
 from simlog.trainers.registry import family_name, family_of, model_name
+from simlog.trainers.sampled import SampledDataset, within_memory
 from simlog.trainers.scores import refuse_reserved
 from simlog.trainers.scoring.baselines import fit_baselines
 from simlog.trainers.seen import seen_runs
-from simlog.trainers.seen_copies import save_fingerprints, training_fingerprints
+from simlog.trainers.seen_copies import fingerprints_to_save, save_fingerprints
 from simlog.trainers.user_models import MODELS, UserClass, blaming, registered
+
+_MAX_ROWS = "max_rows"
 
 
 def _identity(manifest: ModelManifest) -> dict[str, object]:
@@ -40,6 +43,7 @@ def _identity(manifest: ModelManifest) -> dict[str, object]:
         "starting model": manifest.parent_digest,
         "input": manifest.inputs.channels,
         "target": manifest.outputs,
+        "limit of rows": manifest.details.get(_MAX_ROWS),
     }
 
 
@@ -99,6 +103,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     start_from: Model | str | Path | None = None,
     device: str = "auto",
+    max_rows: int | None = None,
     force: bool = False,
     progress: Progress = quiet,
     notify: Notify = quiet,
@@ -111,6 +116,7 @@ def train(
     estimator for any other. `inputs` and `targets` name channels, and a target may be a numeric
     tag. `settings` are those of `--set`, such as `{"epochs": 30}`.
     `device` is auto, cpu, cuda, cuda:N or mps, and matters to the driving models alone.
+    The others read a sample of a train split with over `max_rows` rows, by default 4 million.
 
     The same call again resumes a training that was cut short, or returns the finished model.
     Another model in `out` is replaced only with `force`.
@@ -138,6 +144,10 @@ def train(
     family = family_of(name)
     own = None if name in MODELS else registered()[name]
     chosen = _settings(name, own, settings or {}, parent)
+    if family_name(name) != "driving":  # Frames are read from a memory map, batch by batch.
+        read = inputs or (parent.manifest.inputs.channels if parent else [])
+        learnt = targets or (parent.manifest.outputs if parent else ["roll", "sideslip"])
+        source = within_memory(source, read, learnt, max_rows)
     inputs, outputs = family.channels(Request(name, source, chosen, parent, inputs, targets))
     refuse_reserved(outputs)
     source.refuse_swapped([*inputs, *outputs])
@@ -158,6 +168,9 @@ def train(
         normalization={key: statistics[key] for key in (*inputs, *outputs) if key in statistics},
         seen=seen_runs(source, parent.manifest.seen if parent else ()),
     )
+    if isinstance(source, SampledDataset):
+        manifest.details[_MAX_ROWS], whole = source.max_rows, source.manifest.splits["train"].rows
+        notify(f"reading up to {source.max_rows:,} of train's {whole:,} rows, from random runs")
     with _claimed(folder, manifest, force) as begin:
         if begin is None:
             Model(folder).weights()
@@ -166,7 +179,7 @@ def train(
             training = Training(
                 folder, source, manifest, chosen, parent, device, progress, notify, begin
             )
-            driving = training_fingerprints(source, parent)
+            driving = fingerprints_to_save(source, parent)
             with blaming(manifest):
                 weights = family.train(training)
             save_arrays(folder / names.WEIGHTS, weights)
@@ -175,7 +188,7 @@ def train(
             save_fingerprints(folder, driving)
             manifest.status = "done"
             manifest.weights_digest = digest((folder / names.WEIGHTS).read_bytes())
-            write_stored(folder / names.MANIFEST, manifest)
+            write_stored(folder / MANIFEST, manifest)
         (folder / names.CHECKPOINT).unlink(missing_ok=True)
     return Model(folder)
 
@@ -185,7 +198,7 @@ def _claimed(
     folder: Path, manifest: ModelManifest, force: bool
 ) -> Iterator[Callable[[], None] | None]:
     """Lock the folder, and yield `Training.begin`, or None if this training has finished."""
-    path = folder / names.MANIFEST
+    path = folder / MANIFEST
     with disk_errors(folder, "The last checkpoint is kept."):
         if path.is_file():
             Model(folder)  # Another program's model.json is refused before a lock is left there.

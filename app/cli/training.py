@@ -73,6 +73,10 @@ def train(
         Path | None, typer.Option("--from", metavar="MODEL", help="A model to fine-tune.")
     ] = None,
     device: Device = "auto",
+    max_rows: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Read a sample of a larger split. Default: 4 million."),
+    ] = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -95,6 +99,7 @@ def train(
             settings=_settings(settings, named),
             start_from=start_from,
             device=device,
+            max_rows=max_rows,
             force=force,
             progress=progress,
             notify=notify,

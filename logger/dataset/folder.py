@@ -12,6 +12,7 @@ from zlib_ng import zlib_ng
 
 from simlog.logger.fs import swap
 from simlog.logger.fs.atomic import disk_errors, replacing, sync_tree
+from simlog.logger.fs.blocks import file_blocks
 from simlog.logger.fs.locks import name_lock, scratch_folder
 from simlog.logger.fs.outputs import holds_current_folder, refuse_foreign_folder, refuse_loss
 from simlog.schemas.dataset import BUILT_FILES, DATASET_FILES, MANIFEST, DatasetManifest, is_dataset
@@ -29,9 +30,8 @@ def finish_swap(out: Path) -> None:
 
 def file_crc(path: Path) -> int:
     crc = 0
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            crc = zlib_ng.crc32(block, crc)
+    for block in file_blocks(path):
+        crc = zlib_ng.crc32(block, crc)
     return crc
 
 

@@ -8,6 +8,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from simlog.logger.fs.atomic import disk_errors, sync_tree
+from simlog.logger.fs.blocks import file_blocks
 from simlog.logger.fs.locks import is_locked, name_lock, scratch_folder
 from simlog.logger.fs.outputs import holds_current_folder, refuse_foreign_folder
 from simlog.logger.fs.swap import finish_swap, swap
@@ -15,7 +16,6 @@ from simlog.logger.remote.files import (
     OWN_FILES,
     checksum,
     each,
-    file_blocks,
     first_conflict,
     index_of,
     kind_of,

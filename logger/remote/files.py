@@ -3,22 +3,26 @@
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from simlog.logger.store.manifests import RUN_FILES
-from simlog.schemas.dataset import DATASET_FILES
+from simlog.logger.fs.blocks import file_blocks
+from simlog.logger.store.manifests import MANIFEST, RUN_FILES
+from simlog.schemas import dataset, model
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.model import MODEL_FILES
 from simlog.schemas.transfer import INDEX, FileSum, Index, Kind
 from simlog.schemas.userfiles import describe_invalid
 
-MANIFESTS: dict[Kind, str] = {"run": "run.json", "dataset": "dataset.json", "model": "model.json"}
-OWN_FILES: dict[Kind, str] = {"run": RUN_FILES, "dataset": DATASET_FILES, "model": MODEL_FILES}
+MANIFESTS: dict[Kind, str] = {"run": MANIFEST, "dataset": dataset.MANIFEST, "model": model.MANIFEST}
+OWN_FILES: dict[Kind, str] = {
+    "run": RUN_FILES,
+    "dataset": dataset.DATASET_FILES,
+    "model": model.MODEL_FILES,
+}
 """What goes when a copy is replaced. Any other file there is the user's, and stays."""
 _THREADS = 8
 
@@ -36,12 +40,6 @@ def checksum(blocks: Iterable[bytes]) -> FileSum:
         digest.update(block)
         size += len(block)
     return FileSum(size=size, sha256=digest.hexdigest())
-
-
-def file_blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            yield block
 
 
 def index_of(folder: Path, kind: Kind) -> Index:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 import xxhash
 
 from simlog.logger.fs.atomic import replacing
+from simlog.logger.fs.blocks import file_blocks
 from simlog.logger.runs.versions import CAR
 from simlog.schemas.run import RunManifest
 from simlog.schemas.tags import TagValue
@@ -15,7 +16,6 @@ from simlog.schemas.tags import TagValue
 FOLDER = "inputs"
 MAX_COPY_BYTES = 2**20
 """Of a larger file a run keeps only the hash."""
-_BLOCK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,8 @@ def version_of(values: object) -> str:
 
 def file_version(path: Path) -> str:
     digest = xxhash.xxh3_64()
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK_BYTES):
-            digest.update(block)
+    for block in file_blocks(path):
+        digest.update(block)
     return digest.hexdigest()
 
 

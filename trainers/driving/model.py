@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simlog.logger.dataset.frame_cache import Pixels, sample_frames
 from simlog.logger.dataset.loading import Dataset
 from simlog.schemas.errors import SimlogError, UsageError
-from simlog.schemas.model import ModelManifest
+from simlog.schemas.model import MANIFEST, ModelManifest
 from simlog.schemas.userfiles import validate
 from simlog.trainers.driving.batches import image_tensor, make_batch
 from simlog.trainers.driving.controls import DEGREES_PER_UNIT
@@ -30,7 +30,7 @@ from simlog.trainers.driving.settings import (
 )
 from simlog.trainers.driving.user import UserDriver
 from simlog.trainers.driving.view import MAX_SIDE, View, foveated_view
-from simlog.trainers.folder import MANIFEST, RETRAIN, Model
+from simlog.trainers.folder import RETRAIN, Model
 from simlog.trainers.user_models import user_model
 
 PAPER_SIZE = (320, 180)

@@ -8,8 +8,9 @@ from pathlib import Path
 from simlog.logger.fs.atomic import disk_errors, replacing
 from simlog.logger.fs.outputs import refuse_foreign_folder
 from simlog.schemas.errors import SimlogError
+from simlog.schemas.model import MANIFEST
 from simlog.schemas.progress import Notify
-from simlog.trainers.folder import MANIFEST, Model, digest
+from simlog.trainers.folder import Model, digest
 
 RECORD = "sim-to-real.json"
 _OF_FIT_CAR = r"car\.toml|car-report\.html"
