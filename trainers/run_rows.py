@@ -8,11 +8,11 @@ import polars as pl
 
 from simlog.logger.check.masking import apply_findings
 from simlog.logger.check.runs import cached_findings, findings
-from simlog.logger.dataset.frames import kept_frames
-from simlog.logger.dataset.prepare import (
+from simlog.logger.dataset.checked_run import (
     delayed,
     with_recipes_findings,
 )
+from simlog.logger.dataset.frames import kept_frames
 from simlog.logger.dataset.rules import MAX_STEP_PERIODS
 from simlog.logger.dataset.selection import includes_gravity
 from simlog.logger.runs.run import Run

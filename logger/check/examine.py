@@ -1,13 +1,16 @@
 """The order of the check's steps for one run."""
 
+import math
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
+from simlog.logger.check import thresholds as th
 from simlog.logger.check.diagnosis.explanations import explain
 from simlog.logger.check.diagnosis.fixes import MappedRun
 from simlog.logger.check.diagnosis.search import diagnose
+from simlog.logger.check.merging import Checked, merged
 from simlog.logger.check.reporting import report
 from simlog.logger.check.validation import physics, sensors
 from simlog.logger.check.validation.custom import check_custom
@@ -17,8 +20,9 @@ from simlog.logger.check.validation.motion import Motion
 from simlog.logger.check.validation.timing import check_timing, losses
 from simlog.logger.check.validation.values import ValueCheck, check_values, report_impossible
 from simlog.logger.signals.position import FROM_FIX
-from simlog.logger.signals.series import Signals, derived_channels, read_signals
+from simlog.logger.signals.series import Signals, derived_channels
 from simlog.logger.signals.timeline import Series
+from simlog.logger.signals.windows import MARGIN_NS, Window, windows_of
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.findings import SEVERITIES, Finding
@@ -27,16 +31,40 @@ from simlog.schemas.mapping import Mapping
 
 def examine(reader: RunReader, signals: Signals | None = None) -> list[Finding]:
     """Check a run, errors first. Pass all of its `signals` if they have been read already."""
-    manifest, run = reader.manifest, MappedRun(reader)
-    mapping = manifest.mapping
+    manifest, mapping = reader.manifest, reader.manifest.mapping
     if not mapping.entries:
         message = (
             "no standard channel is mapped, so no value was checked. "
             "Give the run a mapping with `simlog map RUN FILE`."
         )
         return [report("warning", None, "unmapped", message), *losses(manifest)]
-    signals = signals or read_signals(reader, mapping.entries)
-    found = [*check_timing(signals, manifest), *_mixed(reader)]
+    windows, mixed = windows_of(reader), list(_mixed(reader))
+    if windows[0].is_whole:
+        signals = signals or windows[0].read(mapping.entries)
+    if len(windows) < (needed := _windows_needed(signals or windows[0].outline())):
+        windows = windows_of(reader, at_least=needed)
+    if signals is not None and windows[0].is_whole:
+        found = _examine_window(windows[0], signals, mixed)
+    else:
+        checked = [Checked(w, _examine_window(w, w.read(mapping.entries), mixed)) for w in windows]
+        found = merged(checked)
+    found += list(_inherited(found, mapping))
+    # A sensor's table ends the [channels] table, so its lines come after all others.
+    return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.code == "mounting"))
+
+
+def _windows_needed(signals: Signals) -> int:
+    """So many that the grid of each, with its margins, covers all of it."""
+    lines = (line for line in signals.spacing.values() if line.period <= th.MAX_PERIOD_S * 1e9)
+    seconds = max((line.stride * line.regular.sum() for line in lines), default=0) / 1e9
+    grid_s = th.MAX_CELLS * th.STEP_S
+    return 1 if seconds <= grid_s else math.ceil(seconds / (grid_s - 4 * MARGIN_NS / 1e9))
+
+
+def _examine_window(window: Window, signals: Signals, mixed: list[Finding]) -> list[Finding]:
+    manifest, run = window.reader.manifest, MappedRun(window)
+    mapping = manifest.mapping
+    found = [*check_timing(signals, manifest), *mixed]
     custom = [name for name in mapping.entries if name not in run.entries]
     found += check_custom(signals, mapping, custom)
     skipped = {"frame", *custom, *(finding.channel for finding in found)}
@@ -53,10 +81,7 @@ def examine(reader: RunReader, signals: Signals | None = None) -> list[Finding]:
     is_export = manifest.details.get("recognised") == "simlog"
     holed = {str(f.channel) for f in found if f.code == "non-finite"} & signals.measured.keys()
     expected = {n for n in holed if has_only_expected_holes(n, signals.measured, is_export)}
-    found = [f for f in found if f.code != "non-finite" or f.channel not in expected]
-    found += list(_inherited(found, run.mapping))
-    # A sensor's table ends the [channels] table, so its lines come after all others.
-    return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.code == "mounting"))
+    return [f for f in found if f.code != "non-finite" or f.channel not in expected]
 
 
 def _mixed(reader: RunReader) -> Iterator[Finding]:

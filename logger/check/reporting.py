@@ -3,6 +3,8 @@
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.findings import Finding, Severity
 
+LEFT_OUT = "Datasets leave out these"
+"""Comes before the seconds that a local fault masks."""
 OTHER_CAUSES = {
     "spin": "A spin may look the same.",
     "drift": "A long drift may look the same.",

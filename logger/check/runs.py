@@ -58,12 +58,14 @@ def check_mapping(reader: RunReader, mapping: Mapping) -> list[Finding]:
 def first_findings(reader: RunReader) -> list[Finding]:
     """Check at most the first `SUMMARY_ROWS` rows, so that memory stays flat.
 
-    Where that is not the whole run, a warning says so, and nothing is cached.
+    Where that is not the whole run, and no earlier check has read it all, a warning says so.
     """
     mapped = {binding.stream for binding in bindings(reader)}
     rows = sum(reader.info(stream).rows for stream in mapped)
     if rows <= SUMMARY_ROWS:
         return findings(reader)
+    if (found := cached_findings(reader)) is not None:
+        return found
     from simlog.logger.check.examine import examine
     from simlog.logger.check.validation.timing import losses
 

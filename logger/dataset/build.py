@@ -200,7 +200,7 @@ def _resample(
 ) -> tuple[list[tuple[Run, PreparedRun]], set[str]]:
     """Fill the spool. Returns the runs that gave rows, and the ids of those that are damaged."""
     usable, damaged = [], set()
-    for index, outcome in enumerate(prepare_all(runs, recipe, frames, cluster)):
+    for index, outcome in enumerate(prepare_all(runs, recipe, frames, cluster, spool.folder)):
         if isinstance(outcome, str):
             log.leave_out(runs[index].id, outcome)
             if isinstance(outcome, Damage):
@@ -236,8 +236,7 @@ def _write_rows(
             pictures = None
             if "frame" in plan.channels and selections:
                 # One pass over the run's pictures serves all its laps.
-                frames = rows.values[prepared.channels.index("frame")]
-                wanted = frames[np.concatenate([indices for *_, indices in selections])]
+                wanted = np.concatenate([rows.read(["frame"], own)[0] for *_, own in selections])
                 pictures = each_picture(run.reader.copy(), wanted.astype(np.int64))
             digest = xxhash.xxh3_64()
             for number, unit, split, indices in selections:
@@ -284,13 +283,12 @@ def _blocks(
     pictures: Iterator[bytes | None] | None,
 ) -> Iterator[RowBlock]:
     """A unit's rows in blocks that fit in memory, with the recipe's noise and their pictures."""
-    order = [unit.prepared.channels.index(name) for name in channels]
     size = _BLOCK_ROWS if pictures is None else BATCH_PICTURES
     for start in range(0, len(indices), size):
         chunk = indices[start : start + size]
         contiguous = chunk[-1] - chunk[0] == len(chunk) - 1
         where = slice(chunk[0], chunk[-1] + 1) if contiguous else chunk
-        block = RowBlock(number, rows.moments.where(where), rows.values[:, where][order])
+        block = RowBlock(number, rows.moments.where(where), rows.read(channels, where))
         for name, noise in recipe.noise.items():
             error = sensor_error(noise, recipe.seed, unit.run.id, name, block.moments)
             block.values[channels.index(name)] += error

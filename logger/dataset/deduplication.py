@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from simlog.logger.dataset.checked_run import fingerprints_of
 from simlog.logger.dataset.copies.fingerprints import Fingerprint
 from simlog.logger.dataset.copies.matches import Match, find_matches, spread
 from simlog.logger.dataset.gather import Spool
 from simlog.logger.dataset.parts import Mask, ResampledRows
-from simlog.logger.dataset.prepare import PreparedRun, fingerprints_of
+from simlog.logger.dataset.prepare import PreparedRun
 from simlog.logger.dataset.rules import marked_spans
 from simlog.logger.dataset.selection import BuildLog
 from simlog.logger.dataset.splits import SplitUnit

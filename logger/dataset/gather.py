@@ -21,12 +21,12 @@ class Spool:
     """Holds rows in memory up to a limit, and spills the rest to files."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._in_memory: dict[str, ResampledRows] = {}
         self._bytes = 0
 
     def put(self, run_id: str, rows: ResampledRows) -> None:
-        self._bytes += rows.values.nbytes + 2 * rows.moments.time.nbytes  # With time and episode.
+        self._bytes += rows.bytes_in_memory
         if self._bytes <= MEMORY_BYTES:
             self._in_memory[run_id] = rows
         else:
@@ -54,7 +54,7 @@ class Spool:
             self._write(run_id, rows)
 
     def _path(self, run_id: str) -> Path:
-        return self._folder / f"{run_id}.rows"
+        return self.folder / f"{run_id}.rows"
 
     def _write(self, run_id: str, rows: ResampledRows) -> None:
         with self._path(run_id).open("wb") as file:
@@ -62,7 +62,7 @@ class Spool:
 
 
 def prepare_all(
-    runs: Sequence[Run], recipe: Recipe, frames: bool, cluster: str | None
+    runs: Sequence[Run], recipe: Recipe, frames: bool, cluster: str | None, scratch: Path
 ) -> Iterator[Outcome]:
     """Each run's outcome, in order."""
     if cluster is not None:
@@ -73,7 +73,7 @@ def prepare_all(
         for finished in map_items(work, folders, cluster=cluster, ordered=True):
             yield finished.result()
         return
-    for outcome in map_runs(lambda run: prepare(run.reader.copy(), recipe, frames), runs):
+    for outcome in map_runs(lambda run: prepare(run.reader.copy(), recipe, frames, scratch), runs):
         assert not isinstance(outcome, SimlogError)  # These runs are open already.
         yield outcome
 

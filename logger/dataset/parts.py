@@ -1,9 +1,11 @@
 """A run's resampled rows, and the parts of them that are split as a whole."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import compress, pairwise
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,18 +35,62 @@ class ResampledRows:
 
     moments: Timeline
     channels: list[str]
-    values: Floats
-    """Channels by rows, NaN where missing."""
+    values: Floats | Path
+    """Channels by rows, NaN where missing. A long run's are in a file, row after row."""
+    missing: dict[str, Mask]
+    """For each channel that lacks any value, the rows that do."""
     kept: Mask
+
+    @staticmethod
+    def gathered(
+        pieces: Iterable[Aligned], channels: list[str], file: Path | None
+    ) -> "ResampledRows":
+        """The pieces' values go to `file`, if one is given."""
+        lines, blocks, holes = [], [], []
+        with nullcontext() if file is None else file.open("wb") as opened:
+            for aligned in pieces:
+                values = np.array([aligned.values[name] for name in channels])
+                lines.append(aligned.moments)
+                finite = np.isfinite(values)
+                holes.append({channels[i]: ~finite[i] for i in np.flatnonzero(~finite.all(axis=1))})
+                if opened is None:
+                    blocks.append(values)
+                else:
+                    opened.write(np.ascontiguousarray(values.T).data)
+        missing = {
+            name: np.concatenate(
+                [
+                    own.get(name, np.zeros(len(line), bool))
+                    for own, line in zip(holes, lines, strict=True)
+                ]
+            )
+            for name in channels
+            if any(name in own for own in holes)
+        }
+        moments = Timeline.joined(lines)
+        stored = file or (blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1))
+        return ResampledRows(moments, channels, stored, missing, np.ones(len(moments), bool))
+
+    @property
+    def bytes_in_memory(self) -> int:
+        values = 0 if isinstance(self.values, Path) else self.values.nbytes
+        return values + 2 * self.moments.time.nbytes  # With time and episode.
+
+    def read(self, names: list[str], rows: Ints | slice) -> Floats:
+        """A copy of these channels by these rows."""
+        values = self.values
+        if isinstance(values, Path):  # Its pages leave memory with the map.
+            values = np.memmap(values, np.float64, "r").reshape(-1, len(self.channels)).T
+        return np.array([values[self.channels.index(name), rows] for name in names])
 
     def has(self, name: str, rows: Ints | slice = slice(None)) -> Mask:
         """Whether each of these rows has a value of one of its channels."""
-        return np.asarray(np.isfinite(self.values[self.channels.index(name), rows]))
+        return ~self.missing.get(name, np.broadcast_to(False, len(self.kept)))[rows]
 
     def has_all(self, names: Collection[str]) -> Mask:
         complete = np.ones(len(self.kept), bool)
-        for name in names:
-            complete &= self.has(name)
+        for name in self.missing.keys() & names:
+            complete &= ~self.missing[name]
         return complete
 
     def drop(self, where: Mask, cause: str, dropped: dict[str, int]) -> None:
@@ -71,18 +117,19 @@ class RunPart:
 
     def count(self, rows: ResampledRows) -> None:
         self.patterns, kept = Counter(), rows.kept[self.rows]
-        missing = ~np.isfinite(rows.values[:, self.rows])
-        sparse = np.flatnonzero(missing.any(axis=1))
-        missing, total = missing[sparse][:, kept], int(np.count_nonzero(kept))
-        if not total:
+        if not (total := int(np.count_nonzero(kept))):
             return
+        if not rows.missing:
+            self.patterns[frozenset()] = total
+            return
+        missing = np.array([lacks[self.rows][kept] for lacks in rows.missing.values()])
         # Rows mostly lack what the one before them lacks, so each such stretch is counted at once.
         firsts = np.append(0, np.flatnonzero((missing[:, 1:] != missing[:, :-1]).any(axis=0)) + 1)
         lengths: Counter[bytes] = Counter()
         for first, length in zip(firsts, np.diff(firsts, append=total).tolist(), strict=True):
             lengths[missing[:, first].tobytes()] += length
         for lacking, length in lengths.items():
-            self.patterns[frozenset(rows.channels[i] for i in compress(sparse, lacking))] = length
+            self.patterns[frozenset(compress(rows.missing, lacking))] = length
 
 
 def cut_into_parts(aligned: Aligned, rows: ResampledRows, recipe: Recipe) -> list[RunPart]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from simlog.logger.dataset.parts import Mask
 from simlog.logger.signals.lowpass import reach_back
-from simlog.logger.signals.resample import Aligned, held
+from simlog.logger.signals.resample import Aligned, Declared, held
 from simlog.logger.signals.series import Signals
 from simlog.logger.signals.timeline import GAP_PERIODS, Series, Timeline
 from simlog.schemas.findings import Span
@@ -25,9 +25,8 @@ class Reach(NamedTuple):
     after_ns: int = 0
 
     @classmethod
-    def of(cls, signals: Signals, recipe: Recipe) -> "Reach":
+    def of(cls, series: dict[str, Series], declared: Declared, recipe: Recipe) -> "Reach":
         """The low-pass's span, and the step to the next sample of the slowest channel."""
-        series, declared = signals.series, signals.declared
         continuous = (s.known().timeline for n, s in series.items() if declared[n].continuous)
         step_ns = max(map(_longest_step, {id(t): t for t in continuous}.values()), default=0)
         before_s = reach_back(recipe.lookahead) / recipe.rate

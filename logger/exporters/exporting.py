@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,13 +20,15 @@ from simlog.logger.exporters.run_state import (
     header_cells,
     stream_flags,
 )
+from simlog.logger.exporters.staging import StagedTables, staged
 from simlog.logger.fs.outputs import output_file, output_files
 from simlog.logger.runs.catalog import open_run
 from simlog.logger.runs.run import Run
 from simlog.logger.runs.selecting import Runs, Where, open_runs
 from simlog.logger.signals.clocks import SIM
+from simlog.logger.signals.fields import Ints
 from simlog.logger.signals.pictures import each_picture
-from simlog.logger.signals.tables import channel_table, simulation_times, with_named
+from simlog.logger.signals.tables import channel_tables, simulation_times, with_named
 from simlog.logger.signals.timeline import Timeline
 from simlog.schemas import exports
 from simlog.schemas.errors import NoMatchError, SimlogError, UsageError, suggest
@@ -165,54 +167,50 @@ def _file_stems(runs: Sequence[Run]) -> list[str]:
 
 
 def _write(run: Run, path: Path, ending: str, content: _Content, notify: Notify) -> int:
-    stream, table = None, None
     if content.stream is not None:
         stream = run.reader.stream_name(content.stream)
-    else:
-        run, table = _channels(run, content)
-    if ending == ".mcap":
-        from simlog.logger.exporters.mcap_file import write_mcap
-
-        write_mcap(run, path, stream, table, content.rate, content.whole)
-    else:
-        _write_table(path, ending, run, stream, table, content, notify)
-    return run.reader.info(str(stream)).rows if table is None else len(table)
-
-
-def _channels(run: Run, content: _Content) -> tuple[Run, pa.Table]:
-    """The table to export, and the run with the extra channels that it has."""
+        _write_file(path, ending, run, stream, None, content, notify)
+        return run.reader.info(stream).rows
     names, widened = content.channels, copy(run)
     if names is not None:
         widened.reader, names = with_named(run.reader, names)
-    table = channel_table(widened.reader, names, content.rate)
-    if not content.whole:
-        from simlog.logger.analysis.choosing import chosen_spans
+    tables = channel_tables(widened.reader, names, content.rate)
+    with staged(tables if content.whole else _chosen(run, tables, content), path.parent) as rows:
+        _write_file(path, ending, widened, None, rows, content, notify)
+    return rows.rows
 
+
+def _chosen(run: Run, tables: Iterable[pa.Table], content: _Content) -> Iterator[pa.Table]:
+    from simlog.logger.analysis.choosing import chosen_spans
+
+    spans = list(chosen_spans(run, content.laps, content.maneuvers))
+    for table in tables:
         moments = Timeline(to_numpy(table["t_ns"]), to_numpy(table["episode"]))
-        table = table.filter(moments.within(chosen_spans(run, content.laps, content.maneuvers)))
-    return widened, table
+        yield table.filter(moments.within(spans))
 
 
-def _write_table(
+def _write_file(
     path: Path,
     ending: str,
     run: Run,
     stream: str | None,
-    table: pa.Table | None,
+    tables: StagedTables | None,
     content: _Content,
     notify: Notify,
 ) -> None:
     """The rows, and what a later import needs to know of their run."""
-    if table is None:
+    if ending == ".mcap":
+        from simlog.logger.exporters.mcap_file import write_mcap
+
+        write_mcap(run, path, stream, tables and tables.whole(), content.rate, content.whole)
+        return
+    if tables is None:
         added = stream_flags(run.reader, str(stream))
+        schema, batches = _with_columns(_stream_batches(run, str(stream)), added)
     else:
-        added = channel_flags(run.reader, table, content.rate)
-        if ending != ".parquet":
-            times = to_numpy(table["t_ns"])
-            added = {exports.SECONDS: from_numpy((times - times[:1]) / 1e9)} | added
-    schema, batches = _with_columns(_rows(run, stream, table), added)
+        schema, batches = _channel_batches(run, tables, content.rate, ending != ".parquet")
     header = export_header(run.manifest, stream, schema.names)
-    header.rows = run.reader.info(str(stream)).rows if table is None else len(table)
+    header.rows = run.reader.info(str(stream)).rows if tables is None else tables.rows
     if ending == ".csv":
         from simlog.logger.exporters.csv_file import write_csv
 
@@ -224,7 +222,7 @@ def _write_table(
     elif ending == ".mat":
         from simlog.logger.exporters.mat_file import write_mat
 
-        if table is not None:
+        if tables is not None:
             header.units = {"t_ns": "ns", exports.SECONDS: "s"} | header.units
         write_mat(path, pa.Table.from_batches(batches, schema), header, run.name, notify)
     else:
@@ -246,12 +244,23 @@ def _with_columns(rows: Batches, added: dict[str, pa.Array]) -> Batches:
     return pa.schema([*schema, *((name, column.type) for name, column in added.items())]), widened()
 
 
-def _rows(run: Run, stream: str | None, table: pa.Table | None) -> Batches:
-    if table is None:
-        return _stream_batches(run, str(stream))
-    if "frame" in table.column_names:
-        return _with_pictures(run, table)
-    return table.schema, table.to_batches(_BATCH_ROWS)
+def _channel_batches(
+    run: Run, tables: StagedTables, rate: float | None, with_seconds: bool
+) -> Batches:
+    def pieces() -> Iterator[Batches]:
+        start_ns = to_numpy(next(iter(tables))["t_ns"])[:1].copy()
+        shown = ((table.schema, table.to_batches(_BATCH_ROWS)) for table in tables)
+        rows = _with_pictures(run, tables) if "frame" in tables.schema.names else shown
+        for table, own, added in zip(
+            tables, rows, channel_flags(run.reader, tables, rate), strict=True
+        ):
+            if with_seconds:
+                seconds = (to_numpy(table["t_ns"]) - start_ns) / 1e9
+                added = {exports.SECONDS: from_numpy(seconds)} | added
+            yield _with_columns(own, added)
+
+    schema, first = next(remaining := pieces())
+    return schema, chain(first, (batch for _, batches in remaining for batch in batches))
 
 
 def _stream_batches(run: Run, stream: str) -> Batches:
@@ -262,21 +271,25 @@ def _stream_batches(run: Run, stream: str) -> Batches:
     return _with_columns(rows, {} if times is None else {SIM: times})
 
 
-def _with_pictures(run: Run, table: pa.Table) -> Batches:
+def _with_pictures(run: Run, tables: StagedTables) -> Iterator[Batches]:
     """`frame` holds each picture in the first row that shows it, and is null in the others."""
-    place = table.schema.get_field_index("frame")
-    field = table.schema.field(place).with_type(pa.binary())
-    shown = to_numpy(table["frame"].fill_null(-1))
-    is_first = np.zeros(len(table), np.bool_)
-    is_first[np.unique(shown, return_index=True)[1]] = True
-    is_first &= shown >= 0
+    place = tables.schema.get_field_index("frame")
+    field = tables.schema.field(place).with_type(pa.binary())
+    firsts, wanted = [], np.zeros(0, np.int64)
+    for table in tables:
+        shown = to_numpy(table["frame"].fill_null(-1))
+        numbers, rows = np.unique(shown, return_index=True)
+        firsts.append(np.sort(rows[(numbers >= 0) & ~np.isin(numbers, wanted)]))
+        wanted = np.append(wanted, shown[firsts[-1]])
+    pictures = each_picture(run.reader, wanted)
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        pictures = each_picture(run.reader, shown[is_first])
-        cuts = np.flatnonzero(is_first)[_BATCH_PICTURES::_BATCH_PICTURES]
-        for start, end in pairwise([0, *cuts, len(table)]):
+    def batches(table: pa.Table, rows: Ints) -> Iterator[pa.RecordBatch]:
+        is_first = np.zeros(len(table), np.bool_)
+        is_first[rows] = True
+        for start, end in pairwise([0, *rows[_BATCH_PICTURES::_BATCH_PICTURES], len(table)]):
             images = [next(pictures) if first else None for first in is_first[start:end].tolist()]
             column = pa.array(images, pa.binary())
             yield from table[start:end].set_column(place, field, column).to_batches(_BATCH_ROWS)
 
-    return table.schema.set(place, field), batches()
+    for table, rows in zip(tables, firsts, strict=True):
+        yield tables.schema.set(place, field), batches(table, rows)

@@ -130,7 +130,8 @@ def write_mcap(
         mapping, prefix = run.manifest.mapping, f"{CHANNELS_TOPIC}:"
         if custom := custom_entries(mapping, channels.column_names, prefix):
             header.mapping = {"custom": custom}
-        record = RunRecord.of(header, CHANNELS_TOPIC, channel_flags(run.reader, channels, rate))
+        (flags,) = channel_flags(run.reader, [channels], rate)
+        record = RunRecord.of(header, CHANNELS_TOPIC, flags)
     else:
         record = RunRecord.of(header, "", stream_flags(run.reader, stream))
     with Path(path).open("wb") as file:

@@ -1,19 +1,22 @@
 """What an export says of its run, so that it is treated alike when it is imported again."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from simlog.logger.arrays import flagged_slices, from_numpy, to_numpy
 from simlog.logger.runs.versions import without_folders
+from simlog.logger.signals.cells import Mask
 from simlog.logger.signals.clocks import StreamClock
 from simlog.logger.signals.fields import bindings, invalid_bindings
 from simlog.logger.signals.mounting import needed_for
 from simlog.logger.signals.resample import Rate
-from simlog.logger.signals.series import order_rows, read_signals
+from simlog.logger.signals.series import order_rows
+from simlog.logger.signals.survey import Survey
 from simlog.logger.signals.timeline import Series, Timeline
+from simlog.logger.signals.windows import windows_of
 from simlog.logger.store.reader import RunReader
 from simlog.schemas import exports
 from simlog.schemas.channels import CHANNELS
@@ -137,9 +140,13 @@ def header_cells(header: ExportHeader, stream: bool) -> dict[str, int | str]:
     return cells | dict.fromkeys(header.column_names(), 1)
 
 
-def channel_flags(reader: RunReader, table: pa.Table, rate: float | None) -> dict[str, pa.Array]:
-    """The columns that say which rows of a table of channels are marked, invalid or unknown."""
-    moments = Timeline(to_numpy(table["t_ns"]), to_numpy(table["episode"]))
+def channel_flags(
+    reader: RunReader, tables: Iterable[pa.Table], rate: float | None
+) -> Iterator[dict[str, pa.Array]]:
+    """For each table of channels, the columns that say which rows are marked, invalid or unknown.
+
+    It goes through `tables` twice.
+    """
     before = after = 0
     if rate is not None and (reader.manifest.marks or reader.manifest.mapping.invalid):
         from simlog.logger.signals.lowpass import reach_back
@@ -147,18 +154,29 @@ def channel_flags(reader: RunReader, table: pa.Table, rate: float | None) -> dic
         grid = Rate(rate)
         before = round(grid.lookahead * grid.period_ns)
         after = round(reach_back(grid.lookahead) * grid.period_ns)
-    flags = {
-        name: from_numpy(moments.within((e, a - before, b + after) for e, a, b in spans).view("i1"))
+    excluded = {
+        name: [(episode, start - before, end + after) for episode, start, end in spans]
         for name, spans in _excluded(reader).items()
     }
-    # An empty cell of a held channel would be filled by holding when it is read again.
-    declared = reader.manifest.mapping.declared
-    for name in table.column_names[2:]:
-        if declared[name].resample == "hold" and table[name].null_count:
+    holed = {name for lost in _lost_holds(reader, tables) for name in lost if lost[name].any()}
+    for table, lost in zip(tables, _lost_holds(reader, tables), strict=True):
+        moments = Timeline(to_numpy(table["t_ns"]), to_numpy(table["episode"]))
+        flags = {name: from_numpy(moments.within(own).view("i1")) for name, own in excluded.items()}
+        for name in (name for name in lost if name in holed):
+            flags[text_column(name)] = pa.array(np.full(len(table), "?"), mask=~lost[name])
+        yield flags
+
+
+def _lost_holds(reader: RunReader, tables: Iterable[pa.Table]) -> Iterator[dict[str, Mask]]:
+    """The empty cells of held channels that holding would fill, when they are read again."""
+    declared, started = reader.manifest.mapping.declared, set[str]()
+    for table in tables:
+        lost = {}
+        for name in (name for name in table.column_names[2:] if declared[name].resample == "hold"):
             known = to_numpy(table[name].is_valid().cast(pa.int8())) > 0
-            if (lost := np.logical_or.accumulate(known) & ~known).any():
-                flags[text_column(name)] = pa.array(np.full(len(lost), "?"), mask=~lost)
-    return flags
+            lost[name] = (np.logical_or.accumulate(known) | (name in started)) & ~known
+            started |= {name} if known.any() else set()
+        yield lost
 
 
 def stream_flags(reader: RunReader, stream: str) -> dict[str, pa.Array]:
@@ -187,7 +205,7 @@ def _excluded(reader: RunReader) -> dict[str, list[Span]]:
     if manifest.marks:
         spans[exports.MARKED] = [(m.episode, m.start_ns, m.end_ns) for m in manifest.marks]
     if manifest.mapping.invalid:
-        for name, state in read_signals(reader, []).invalid.items():
+        for name, state in Survey(windows_of(reader), lambda w: w.read(())).outline.invalid.items():
             spans[exports.INVALID + name] = list(_while_set(state))
     return {name: found for name, found in spans.items() if found}
 

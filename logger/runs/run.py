@@ -10,7 +10,8 @@ from simlog.logger.fs.atomic import disk_errors
 from simlog.logger.runs.edits import Overrides, apply_all
 from simlog.logger.runs.finishing import doubt_counts, recover, remapping
 from simlog.logger.signals.clocks import time_base
-from simlog.logger.signals.series import Timing, read_signals
+from simlog.logger.signals.series import Timing
+from simlog.logger.signals.windows import windows_of
 from simlog.logger.store.manifests import lock_run, read_manifest, write_manifest
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.errors import RunBusyError, UsageError
@@ -117,11 +118,11 @@ class Run:
 
     def timing(self) -> dict[str, Timing]:
         """Each mapped stream's rate, gaps and faults of time."""
-        return read_signals(self.reader, ()).timing
+        return windows_of(self.reader)[0].outline().timing
 
     def episodes(self) -> dict[int, tuple[int, int]]:
         """Each episode's first and last `t_ns`."""
-        return read_signals(self.reader, ()).spans
+        return windows_of(self.reader)[0].outline().spans
 
     @contextmanager
     def edit(self) -> Iterator[RunManifest]:

@@ -69,7 +69,7 @@ class Ticks:
         known = (time != NO_TIME) & (receive != NO_TIME)
         return Ticks(arrival_order(receive)[known], time[known])
 
-    @property
+    @cached_property
     def pace(self) -> float:
         """The real-time factor: this clock's seconds per real second, without pauses and resets."""
         steps = np.diff(self.time, prepend=self.time[:1])
@@ -81,19 +81,25 @@ class Ticks:
         moving = (real > 0) & (shown > 0)
         return float(np.median(shown[moving] / real[moving])) if moving.any() else 1.0
 
+    @cached_property
+    def _steps(self) -> tuple[Ints, Ints, int]:
+        """The wait for each next tick, the step to it or -1, and the longest wait for a tick."""
+        intervals = np.diff(self.arrival, append=self.arrival[-1])
+        timeout = _STOPPED_INTERVALS * max(1, int(np.quantile(intervals, 0.9)))
+        return intervals, np.append(np.diff(self.time), -1), timeout
+
     def at(self, arrival: Ints) -> Ints:
         """The clock at each arrival. NO_TIME before its first tick, and once it has stopped."""
         if not len(self.time):
             return np.full(len(arrival), NO_TIME)
-        intervals, steps = np.diff(self.arrival, append=self.arrival[-1]), np.diff(self.time)
-        timeout = _STOPPED_INTERVALS * max(1, int(np.quantile(intervals, 0.9)))
-        last = np.append(steps < 0, True)
+        intervals, steps, timeout = self._steps
         before = np.searchsorted(self.arrival, arrival, "right") - 1
         tick = np.maximum(before, 0)
+        last = steps[tick] < 0
         since = arrival - self.arrival[tick]
         share = np.minimum(since / np.maximum(intervals[tick], 1), 1)
-        elapsed = np.where(last[tick], since * self.pace, share * np.append(steps, 0)[tick])
-        unknown = (before < 0) | (last[tick] & (since > timeout))
+        elapsed = np.where(last, since * self.pace, share * steps[tick])
+        unknown = (before < 0) | (last & (since > timeout))
         time = self.time[tick] + np.where(unknown, 0, elapsed).astype(int)
         return np.where(unknown, NO_TIME, time)
 
@@ -232,6 +238,8 @@ class StreamClock:
         self._mapping = reader.manifest.mapping
         self.base = time_base(reader)
         self.reference = self.base.reference
+        self._arrivals: dict[str, Ints] = {}
+        self._steady: dict[str, bool] = {}
         self._time_columns: dict[tuple[object, ...], str] = {}
 
     @cached_property
@@ -249,13 +257,34 @@ class StreamClock:
         """The receive clock's jumps, from the stream that shows the most, and most precisely."""
         reader = self._reader
         streams = [*_mapped_streams(reader), *filter(None, [self.reference])]
-        found = [Jumps.find(self._received(s)) for s in streams if RECEIVE in reader.columns(s)]
+        received = (stream for stream in streams if RECEIVE in reader.columns(stream))
+        found = [Jumps.find(self._received(s)) for s in received if not self._is_steady(s)]
         none = Jumps.find(np.zeros(0, np.int64))
         return max(found, key=lambda jumps: (len(jumps), -jumps.step), default=none)
 
-    def arrivals(self, stream: str) -> Ints:
-        """When each row arrived, on one monotonic time axis that all streams share."""
-        return self._jumps.arrivals(self._received(stream))
+    def _is_steady(self, stream: str) -> bool:
+        """Whether each row has a receive time, and none is earlier than the one before."""
+        if stream not in self._steady:
+            steady, last = True, NO_TIME + 1
+            for batch in filter(len, self._reader.batches(stream, [RECEIVE], 2**20)):
+                times = to_times(batch[0])
+                steady = steady and times[0] >= last and bool((times[1:] >= times[:-1]).all())
+                last = times[-1]
+            self._steady[stream] = steady
+        return self._steady[stream]
+
+    def arrivals(self, stream: str, rows: slice | None = None) -> Ints:
+        """When each row arrived, or each of `rows`, on one monotonic axis that all streams share.
+
+        A receive clock that goes back must be read whole, and is then kept.
+        """
+        if rows is None:
+            return self._jumps.arrivals(self._received(stream))
+        if self._is_steady(stream) and not len(self._jumps):
+            return to_times(self._reader.read_rows(stream, rows, [RECEIVE])[RECEIVE])
+        if stream not in self._arrivals:
+            self._arrivals[stream] = self.arrivals(stream)
+        return self._arrivals[stream][rows]
 
     def _named_column(self, stream: str) -> TimeSource | None:
         time = self._mapping.time_of(stream)
@@ -283,29 +312,40 @@ class StreamClock:
 
     def times(self, stream: str, table: pa.Table, own: TimeSource | None = None) -> Ints:
         """The time of each row of a whole stream, in stored order. NO_TIME where it has none."""
-        column = self.column(stream, own)
-        if (time := own or self._named_column(stream)) is not None:
-            unit_s = partial(seconds_per_count, self._reader, stream, column, time)
-            counts = table[column] if time.source else pa.chunked_array([np.arange(len(table))])
-            times = _column_times(counts, unit_s)
-        elif self.base.clock == "sim" and column == RECEIVE:
-            times = self.ticks.at(self._jumps.arrivals(to_times(table[RECEIVE])))
-        else:
-            times = header_times(table[column]) if column == HEADER else to_times(table[column])
-            if times.min(initial=0) <= -_END or times.max(initial=0) >= _END:
-                times = np.where((times > -_END) & (times < _END), times, NO_TIME)
-        correction = self._mapping.streams.get(stream)
+        times, correction = self.uncorrected(stream, table, own), self._mapping.streams.get(stream)
         return times if correction is None else corrected_times(times, correction)
 
+    def uncorrected(
+        self, stream: str, table: pa.Table, own: TimeSource | None, start: int = 0
+    ) -> Ints:
+        """`times` before the stream's shift and drift, for its rows from `start` on."""
+        column, rows = self.column(stream, own), slice(start, start + len(table))
+        if (time := own or self._named_column(stream)) is not None:
+            unit_s = partial(seconds_per_count, self._reader, stream, column, time)
+            if time.source:
+                return _column_times(table[column], unit_s)
+            return _column_times(pa.chunked_array([np.arange(rows.start, rows.stop)]), unit_s)
+        if self.base.clock == "sim" and column == RECEIVE:
+            if len(table) == self._reader.info(stream).rows:
+                return self.ticks.at(self._jumps.arrivals(to_times(table[RECEIVE])))
+            return self.ticks.at(self.arrivals(stream, rows))
+        times = header_times(table[column]) if column == HEADER else to_times(table[column])
+        if times.min(initial=0) <= -_END or times.max(initial=0) >= _END:
+            times = np.where((times > -_END) & (times < _END), times, NO_TIME)
+        return times
 
-def corrected_times(times: Ints, stream: StreamTime) -> Ints:
-    """A whole stream's times on the run's clock: without their drift, and shifted."""
+
+def corrected_times(times: Ints, stream: StreamTime, first: int | None = None) -> Ints:
+    """A stream's times on the run's clock: without their drift, and shifted.
+
+    `first` is the stream's first time, if these are only some of them.
+    """
     if not (stream.shift_s or stream.drift_ppm) or not len(times):
         return times
     timed = times != NO_TIME
     corrected = times + round(stream.shift_s * _SECOND)
     if stream.drift_ppm:
-        elapsed = np.where(timed, times - times[timed.argmax()], 0)
+        elapsed = np.where(timed, times - (times[timed.argmax()] if first is None else first), 0)
         gained = elapsed * (stream.drift_ppm / (1e6 + stream.drift_ppm))
         corrected -= np.rint(gained).astype(np.int64)
     return np.where(timed, corrected, NO_TIME)

@@ -22,15 +22,34 @@ _MAX_STEP_NS = 2**60  # A few such steps still fit an int64.
 
 def find_resets(times: Ints) -> Ints:
     """The rows at which a clock starts again, or is set back."""
-    back = np.flatnonzero(times[1:] < times[:-1]) + 1
-    if not len(back) or len(back) > max(_CONTEXT_ROWS, _REVERSED_SHARE * (len(times) - 1)):
-        return back[:0]
+    back = times[1:] < times[:-1]
+    if not (count := int(np.count_nonzero(back))) or is_reversed(count, len(back)):
+        return np.zeros(0, np.int64)
     steps = np.diff(times)
-    period = int(np.median(steps[steps > 0])) if (steps > 0).any() else 0
-    period = min(period, _MAX_STEP_NS)
+    period, sizes = usual_step(steps[steps > 0]), -steps[back]
+    return resets_among(times, period, int(np.sum((sizes > 2 * period) & (sizes <= RESET_NS))))
+
+
+def is_reversed(steps_back: int, steps: int) -> bool:
+    return steps_back > max(_CONTEXT_ROWS, _REVERSED_SHARE * steps)
+
+
+def usual_step(forward: Ints) -> int:
+    return min(int(np.median(forward)), _MAX_STEP_NS) if len(forward) else 0
+
+
+def context_rows(period: int) -> int:
+    """How far from a step back `resets_among` may look."""
+    return 2 * RESET_NS // max(1, period) + 2 * _CONTEXT_ROWS
+
+
+def resets_among(times: Ints, period: int, small_steps: int) -> Ints:
+    """`find_resets` for some rows of a stream with this period, and so many short steps back."""
+    steps = np.diff(times)
+    back = np.flatnonzero(times[1:] < times[:-1]) + 1
     sizes = -steps[back - 1]
     small = back[(sizes > 2 * period) & (sizes <= RESET_NS)]
-    if not period or len(small) > _MAX_SMALL_RESETS:
+    if not period or small_steps > _MAX_SMALL_RESETS:
         small = small[:0]
     set_back = np.array([_is_set_back(steps, row - 1, period) for row in small], bool)
     return np.union1d(_restarts(times, steps, back[sizes > RESET_NS], period), small[set_back])
@@ -145,16 +164,15 @@ def assign_episodes(times: dict[str, Ints], arrivals: dict[str, Ints]) -> dict[s
     if len(counts) == 1 or len(arrivals) < len(times):
         return episodes
 
-    edges, crossed = _edges(times, arrivals, resets)
-    for name, stretch in episodes.items():
-        own = np.array(crossed[name], np.int64)
-        earliest, latest = np.append(0, own + 1), np.append(own, len(edges))
-        estimate = _by_arrival(times[name], arrivals[name], edges)
-        episodes[name] = np.clip(estimate, earliest[stretch], latest[stretch])
-    return episodes
+    observed = {name: edges_at(resets[name], times[name], arrivals[name]) for name in times}
+    edges, crossed = shared_edges(observed)
+    return {
+        name: by_arrival(times[name], arrivals[name], own_resets, edges, crossed[name])
+        for name, own_resets in episodes.items()
+    }
 
 
-class _Edge(NamedTuple):
+class Edge(NamedTuple):
     """The first row after a reset and the last row before it: arrival, and time on the clock."""
 
     after: int
@@ -163,18 +181,16 @@ class _Edge(NamedTuple):
     old_time: int
 
 
-def _edges(
-    times: dict[str, Ints], arrivals: dict[str, Ints], resets: dict[str, Ints]
-) -> tuple[list[_Edge], dict[str, list[int]]]:
+def edges_at(rows: Ints, time: Ints, arrival: Ints) -> list[Edge]:
+    around = np.stack([arrival[rows], time[rows], arrival[rows - 1], time[rows - 1]], axis=1)
+    return [Edge(*values) for values in around.tolist()]
+
+
+def shared_edges(observed: dict[str, list[Edge]]) -> tuple[list[Edge], dict[str, list[int]]]:
     """The fewest edges that explain every stream's resets, and which each stream crosses."""
-    observed = []
-    for name, rows in resets.items():
-        arrival, time = arrivals[name], times[name]
-        around = np.stack([arrival[rows], time[rows], arrival[rows - 1], time[rows - 1]], axis=1)
-        observed += [(_Edge(*values), name) for values in around.tolist()]
-    edges: list[_Edge] = []
-    crossed: dict[str, list[int]] = {name: [] for name in times}
-    for reset, name in sorted(observed):
+    edges: list[Edge] = []
+    crossed: dict[str, list[int]] = {name: [] for name in observed}
+    for reset, name in sorted((edge, name) for name, own in observed.items() for edge in own):
         unused = crossed[name][-1] + 1 if crossed[name] else 0
         index = max(bisect_left(edges, reset.before, key=lambda edge: edge.after), unused)
         if index == len(edges) > unused and edges[-1].after >= reset.before - _SKEW_NS:
@@ -187,8 +203,13 @@ def _edges(
     return edges, crossed
 
 
-def _by_arrival(time: Ints, arrival: Ints, edges: list[_Edge]) -> Ints:
-    """The episode in which each row arrived. Right at an edge, its own time decides."""
+def by_arrival(
+    time: Ints, arrival: Ints, own_resets: Ints, edges: list[Edge], crossed: list[int]
+) -> Ints:
+    """The episode in which each row arrived. Right at an edge, its own time decides.
+
+    `own_resets` says how many of the edges that its stream `crossed` lie before each row.
+    """
     after, new_time, before, old_time = np.array(edges).T
     episode = np.searchsorted(after, arrival, "right")
     following, previous = np.minimum(episode, len(edges) - 1), np.maximum(episode - 1, 0)
@@ -212,5 +233,5 @@ def _by_arrival(time: Ints, arrival: Ints, edges: list[_Edge]) -> Ints:
     first, stop = episode.searchsorted(episode), episode.searchsorted(episode, "right")
     late &= np.maximum.accumulate(np.where(late, -1, rows)) < first
     early &= np.minimum.accumulate(np.where(early, len(rows), rows)[::-1])[::-1] >= stop
-    estimate: Ints = episode + early - late
-    return estimate
+    earliest, latest = np.array([-1, *crossed]) + 1, np.array([*crossed, len(edges)])
+    return np.asarray(np.clip(episode + early - late, earliest[own_resets], latest[own_resets]))

@@ -12,7 +12,7 @@ def channel_timings(
 ) -> dict[str, ChannelTiming]:
     """The wait for the low-pass, plus that for a late sensor or for another stream."""
     timings, derived = {}, derived_channels(mapping)
-    for name in aligned.values:
+    for name in signals.series:
         filtered_ns = aligned.latencies_ns.get(name, 0)
         sources = derived.get(name, (name,))  # A derived channel has the times of the first.
         source = mapping.entry(sources[0])

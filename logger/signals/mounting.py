@@ -51,18 +51,14 @@ def implied_angles(mapping: Mapping) -> dict[str, tuple[str, str]]:
     return implied
 
 
-def measures_vy(series: dict[str, Series], mapping: Mapping) -> bool:
-    """Whether the field behind the car's vy varies. A constant is a model's assumption.
-
-    `series` is not corrected yet, since a mounting makes even a constant vary.
-    """
+def vy_source(mapping: Mapping) -> str | None:
+    """The channel whose field is mostly the car's vy. None if that is computed from world axes."""
     if in_world_axes(mapping):
-        return True
+        return None
     name = "vy"
     for sensor in (sensor for sensor in mapping.sensors.values() if "vy" in sensor.channels):
         name = VELOCITIES[np.abs(rotation(*np.radians(sensor.orientation_deg))[1]).argmax()]
-    values = series[name].known().values if name in series else np.zeros(0)
-    return bool((values != values[:1]).any())
+    return name
 
 
 def to_car(series: dict[str, Series], mapping: Mapping) -> None:

@@ -10,7 +10,15 @@ from typing import TypeVar
 import numpy as np
 
 from simlog.logger.signals.fields import Floats, Ints
-from simlog.logger.signals.timeline import GAP_PERIODS, NEARBY_STEPS, Series, Timeline
+from simlog.logger.signals.timeline import (
+    END,
+    GAP_PERIODS,
+    NEARBY_STEPS,
+    START,
+    Moment,
+    Series,
+    Timeline,
+)
 from simlog.schemas.channels import CHANNELS, Channel
 from simlog.schemas.errors import SimlogError, UsageError
 
@@ -19,7 +27,7 @@ MAX_ROWS = 200_000_000
 _ALWAYS_ALLOWED_ROWS, _MAX_ROWS_PER_SAMPLE = 1_000_000, 1000
 LOOKAHEAD = 2
 """In output periods."""
-_MAX_STACKED_VALUES = 2**24
+_MAX_STACKED_VALUES = 2**22
 
 Declared = Mapping[str, Channel]
 _Ticks = TypeVar("_Ticks", int, Ints)
@@ -46,6 +54,13 @@ class Rate:
         return int(self.lookahead * self.period_ns)
 
     @property
+    def reach_ns(self) -> int:
+        """No sample that a row draws on lies further from it, but for the next one on each side."""
+        from simlog.logger.signals.lowpass import reach_back  # Loads numba.
+
+        return math.ceil(reach_back(self.lookahead) * self.period_ns)
+
+    @property
     def bridge_ns(self) -> float:
         """A hole up to this long is no gap: the low-pass would hide what happened in it."""
         return self.period_ns / 2
@@ -69,9 +84,18 @@ class Rate:
         p, q = self.exact_period_ns.as_integer_ratio()
         return t_ns // p * q + (t_ns % p * q + p // 2) // p
 
-    def grid(self, timelines: Iterable[Timeline], filtered: bool = True) -> Timeline:
-        """The multiples of 1/rate at which any of the timelines could give a value."""
+    def grid(
+        self,
+        timelines: Iterable[Timeline],
+        filtered: bool = True,
+        between: tuple[Moment, Moment] = (START, END),
+    ) -> Timeline:
+        """The multiples of 1/rate at which any of the timelines could give a value.
+
+        Only those from the first moment of `between` until before the second.
+        """
         margin = self.lookahead_ns if filtered else 0
+        low, high = ((e, self.ticks(time, time).start) for e, time in between)
         spans, samples = set(), 0
         for line in timelines:
             samples += len(line)
@@ -81,7 +105,9 @@ class Rate:
                 line.episode[firsts].tolist(), starts, ends, strict=True
             ):
                 span = self.ticks(start + margin, end - margin)
-                spans.add((episode, span.start, span.stop))
+                first, stop = max((episode, span.start), low), min((episode, span.stop), high)
+                if first[0] == stop[0] == episode:
+                    spans.add((episode, first[1], stop[1]))
         merged: list[list[int]] = []
         for episode, start, stop in sorted(span for span in spans if span[1] < span[2]):
             if merged and merged[-1][0] == episode and start <= merged[-1][2]:
@@ -90,15 +116,18 @@ class Rate:
                 merged.append([episode, start, stop])
         episodes, begins, stops = np.array(merged, np.int64).reshape(-1, 3).T
         counts = stops - begins
+        self.check_rows(total := int(counts.sum()), samples)
+        ticks = np.arange(total) + np.repeat(stops - counts.cumsum(), counts)
+        return Timeline(self.moment(ticks), np.repeat(episodes, counts))
+
+    def check_rows(self, total: int, samples: int) -> None:
         limit = min(MAX_ROWS, max(_ALWAYS_ALLOWED_ROWS, _MAX_ROWS_PER_SAMPLE * samples))
-        if (total := counts.sum()) > limit:
+        if total > limit:
             raise SimlogError(
                 f"{self.hz:g} Hz would give {total:,} rows; the limit for a run of {samples:,} "
                 f"samples is {limit:,}.",
                 "Choose a lower rate, or check the unit of the run's time.",
             )
-        ticks = np.arange(total) + np.repeat(stops - counts.cumsum(), counts)
-        return Timeline(self.moment(ticks), np.repeat(episodes, counts))
 
 
 @dataclass
@@ -116,9 +145,19 @@ def on_grid(
     declared: Declared = CHANNELS,
 ) -> Aligned:
     """All channels at the multiples of 1/rate. See `align` for `causal`."""
+    return align(series, grid_of(series, rate, declared), rate, causal, declared)
+
+
+def grid_of(
+    series: dict[str, Series],
+    rate: Rate,
+    declared: Declared,
+    between: tuple[Moment, Moment] = (START, END),
+) -> Timeline:
+    """Where continuous channels have values, or else where any channel has."""
     continuous = {id(s.timeline): s.timeline for n, s in series.items() if declared[n].continuous}
     lines = continuous.values() or [channel.timeline for channel in series.values()]
-    return align(series, rate.grid(lines, filtered=bool(continuous)), rate, causal, declared)
+    return rate.grid(lines, bool(continuous), between)
 
 
 def at_frames(
@@ -152,7 +191,7 @@ def align(
     A channel in `causal` uses no sample beyond the look-ahead, and so is held if it is slow.
     """
     aligned = Aligned(moments, {})
-    groups: dict[tuple[int, bool], tuple[Timeline, Ints | None, dict[str, Floats]]] = {}
+    groups: dict[tuple[int, bool], tuple[Timeline, Ints | None, dict[str, Series]]] = {}
     for name, channel in series.items():
         rule = declared[name].resample
         if channel.timeline is moments and (rate is None or rule == "frame"):
@@ -164,12 +203,14 @@ def align(
         elif rate is None:
             known = channel.known()
             between = Series(known.timeline, unwrapped(declared[name], known)).between(moments)
-            aligned.values[name] = in_range(declared[name], between, known.values, keep_turns=False)
+            aligned.values[name] = in_range(
+                declared[name], between, known.bounding, keep_turns=False
+            )
         else:
             known = channel.known()
             line, key = known.timeline, (id(known.timeline), name in causal)
             cuts = None if known is channel else _unusable_steps(channel, line, rate)
-            groups.setdefault(key, (line, cuts, {}))[2][name] = unwrapped(declared[name], known)
+            groups.setdefault(key, (line, cuts, {}))[2][name] = known
     for (_, is_causal), (line, cuts, members) in groups.items():
         from simlog.logger.signals.lowpass import Stretches, lowpass  # Loads numba.
 
@@ -180,13 +221,13 @@ def align(
         names, size = list(members), max(1, _MAX_STACKED_VALUES // max(1, len(line)))
         for start in range(0, len(names), size):
             batch = names[start : start + size]
-            stacked = np.array([members[name] for name in batch])
+            stacked = np.array([unwrapped(declared[name], members[name]) for name in batch])
             filtered, latency = lowpass(
                 line, stacked, stretches, moments, rate.period_ns, rate.lookahead, is_causal
             )
             for name, values in zip(batch, filtered, strict=True):
                 aligned.values[name] = in_range(
-                    declared[name], values, members[name], keep_turns=True
+                    declared[name], values, members[name].bounding, keep_turns=True
                 )
                 aligned.latencies_ns[name] = latency
     aligned.values = {name: aligned.values[name] for name in series}
@@ -225,8 +266,10 @@ def _held_while_reported(series: Series, moments: Timeline) -> Floats:
     """
     values, known = held(series, moments), series.known()
     line = known.timeline
-    changes = np.count_nonzero(known.values[1:] != known.values[:-1])
-    if len(line) <= NEARBY_STEPS or not 0 < changes < len(line) / 2:
+    samples, changes = len(line), int(np.count_nonzero(known.values[1:] != known.values[:-1]))
+    if series.whole is not None:
+        samples, changes = series.whole.samples, series.whole.changes
+    if samples <= NEARBY_STEPS or not 0 < changes < samples / 2:
         return values
     firsts, lasts = line.stretches()
     ends = line.time[lasts] + int(GAP_PERIODS * line.period)
@@ -239,12 +282,16 @@ def _held_while_reported(series: Series, moments: Timeline) -> Floats:
 def unwrapped(channel: Channel, series: Series) -> Floats:
     """A channel's values, without the jumps of a whole turn if it is an angle."""
     values = series.values
-    if channel.resample == "linear" or len(values) < 2 or values.max() - values.min() <= np.pi:
+    if channel.resample == "linear" or len(values) < 2 or np.ptp(series.bounding) <= np.pi:
         return values
     # Whole turns are counted, not summed as floats, so that no rounding builds up.
     turns = np.concatenate(([0], np.rint(np.diff(values) / (2 * np.pi)).cumsum()))
     for rows in series.timeline.episodes.values():
         turns[rows] -= turns[rows.start]
+    if series.whole is not None and series.whole.turns is not None:
+        (episode, time), before = series.whole.turns
+        last = series.timeline.rows_before((episode, time + 1)) - 1
+        turns[series.timeline.episodes[episode]] += before - turns[last]
     return values - 2 * np.pi * turns
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ from simlog.logger.signals.fields import (
     bindings,
     invalid_bindings,
 )
-from simlog.logger.signals.mounting import implied_angles, measures_vy, needed_for, to_car
+from simlog.logger.signals.mounting import implied_angles, needed_for, to_car, vy_source
 from simlog.logger.signals.position import (
     COORDINATES,
     FROM_FIX,
@@ -29,11 +30,12 @@ from simlog.logger.signals.position import (
     local_position,
     mask_without_fix,
 )
+from simlog.logger.signals.spacing import Spacing
 from simlog.logger.signals.timeline import Series, Timeline
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import CHANNELS, Channel
 from simlog.schemas.errors import SimlogError
-from simlog.schemas.mapping import Invalid, Mapping
+from simlog.schemas.mapping import Invalid, Mapping, Origin
 
 # A stream extends an episode only if it has this many rows in it, and is not this much shorter.
 _SPAN_MIN_ROWS, _SPAN_MAX_RATIO = 10, 10
@@ -73,17 +75,24 @@ class Signals:
     """How long after its own time a channel's value may first be known, in nanoseconds."""
     measured: dict[str, Series] = field(default_factory=dict)
     """The mapped channels. Here sideslip has its source's values at rest and in reverse too."""
+    whole: dict[str, Spacing] | None = None
+    """Where these are one window's signals, the `spacing` of the whole run."""
+
+    @cached_property
+    def spacing(self) -> dict[str, Spacing]:
+        return self.whole or {key: Spacing.of(line) for key, line in self.timelines.items()}
 
     @cached_property
     def spans(self) -> dict[int, tuple[int, int]]:
         """Each episode's first and last moment. A setting latched long before does not count."""
+        lines = [spacing.episodes for spacing in (self.whole or {}).values()]
+        lines = lines or [line.extents for line in self.timelines.values()]
         spans: dict[int, tuple[int, int]] = {}
-        for line in sorted(self.timelines.values(), key=len, reverse=True):
-            for episode, rows in line.episodes.items():
-                start, end = int(line.time[rows.start]), int(line.time[rows.stop - 1])
+        for extents in sorted(lines, key=lambda own: -sum(e.rows for e in own.values())):
+            for episode, (start, end, rows) in extents.items():
                 first, last = spans.setdefault(episode, (start, end))
                 long = end - start >= (last - first) / _SPAN_MAX_RATIO
-                if long and rows.stop - rows.start >= _SPAN_MIN_ROWS:
+                if long and rows >= _SPAN_MIN_ROWS:
                     spans[episode] = min(start, first), max(end, last)
         return dict(sorted(spans.items()))
 
@@ -92,13 +101,23 @@ class Signals:
         return {
             stream: replace(
                 self.faults[stream],
-                gaps=int(np.count_nonzero(line.breaks() & (line.steps >= 0))),
-                episodes=len(line.episodes),
-                rate_hz=1e9 / line.period if line.period else 0.0,
-                duration_s=float(line.steps[line.steps > 0].sum()) / 1e9,
+                gaps=len(spacing.gaps),
+                episodes=len(spacing.episodes),
+                rate_hz=1e9 / spacing.period if spacing.period else 0.0,
+                duration_s=spacing.duration_ns / 1e9,
             )
-            for stream, line in self.timelines.items()
+            for stream, spacing in self.spacing.items()
         }
+
+
+class Excerpt(Protocol):
+    """Some of a long run's rows, with what only all of them tell. See `windows.py`."""
+
+    def read_mapped(self, channels: dict[str, Binding]) -> tuple[Signals, dict[str, Floats]]: ...
+
+    def origin(self) -> Origin | None: ...
+
+    def varies(self, binding: Binding) -> bool: ...
 
 
 def derived_channels(mapping: Mapping) -> dict[str, tuple[str, ...]]:
@@ -142,10 +161,13 @@ def implied_bindings(bound: dict[str, Binding], mapping: Mapping) -> dict[str, B
     }
 
 
-def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signals:
+def read_signals(
+    reader: RunReader, names: Iterable[str] | None = None, excerpt: Excerpt | None = None
+) -> Signals:
     """Read the named channels, or all that are mapped.
 
     Times and episodes are the same whichever are named, unless an extra one adds its stream.
+    The `series` of an `excerpt` include those that have no value in it.
     """
     if names is not None:
         reader = with_channels(reader, names := set(names))
@@ -160,28 +182,37 @@ def read_signals(reader: RunReader, names: Iterable[str] | None = None) -> Signa
     implied = implied_bindings({name: bound[name] for name in needed & bound.keys()}, mapping)
     bound, needed = bound | implied, needed | implied.keys()
 
-    signals, series = _read_mapped(reader, bound, needed)
-    signals.declared = declared
-    if "sideslip" in derived and not measures_vy(series, mapping):
-        del derived["sideslip"]
+    channels = {name: binding for name, binding in bound.items() if name in needed}
+    signals, read = (
+        excerpt.read_mapped(channels) if excerpt else _read_mapped(reader, bound, channels)
+    )
+    signals.declared, series = declared, _as_series(read, channels, signals.timelines)
+    # A constant vy is a model's assumption. It is tested first, since a mounting makes it vary.
+    if "sideslip" in derived and (name := vy_source(mapping)) is not None:
+        known = series[name].known().values if name in series else np.zeros(0)
+        varies = bool((known != known[:1]).any())
+        if not (varies or (excerpt and name in channels and excerpt.varies(channels[name]))):
+            del derived["sideslip"]
     to_car(series, mapping)
     for name, state in mapping.invalid.items():
-        if state is not None and (read := series.get(STATE_PREFIX + name)) is not None:
-            signals.invalid[name] = _state(read, state)
+        if state is not None and (flag := series.get(STATE_PREFIX + name)) is not None:
+            signals.invalid[name] = _state(flag, state)
     if series.keys() >= set(COORDINATES):
         mask_without_fix(series)
     measured = dict(series)
-    _derive(series, derived, mapping)
+    needs_origin = mapping.origin is None and derived.keys() & {"x", "y"}
+    _derive(series, derived, excerpt.origin() if excerpt and needs_origin else mapping.origin)
     if "sideslip" in series and "sideslip" in wanted:
         series["sideslip"] = sideslip.where_defined(series["sideslip"], measured)
 
     for name in (name for name in declared if name in wanted and name in series):
         values = series[name].values
-        if (len(values) and math.isfinite(values[-1])) or np.isfinite(values).any():
+        has_values = (len(values) and math.isfinite(values[-1])) or np.isfinite(values).any()
+        if has_values or excerpt:
             signals.series[name] = series[name]
             if latency_ns := _latency(name, {*derived.get(name, [name])}, series, mapping):
                 signals.latencies_ns[name] = latency_ns
-        if name in measured and (name in signals.series or len(measured[name].known().values)):
+        if name in measured and (has_values or len(measured[name].known().values)):
             signals.measured[name] = measured[name]
     return signals
 
@@ -197,13 +228,13 @@ def read_fixes(reader: RunReader) -> tuple[Timeline, Floats, Floats] | None:
 
 
 def _derive(
-    series: dict[str, Series], derived: dict[str, tuple[str, ...]], mapping: Mapping
+    series: dict[str, Series], derived: dict[str, tuple[str, ...]], origin: Origin | None
 ) -> None:
     """Add the derived channels whose sources are there."""
     possible = {name for name, needs in derived.items() if series.keys() >= set(needs)}
     found: dict[str, Series] = {}
     if possible & {"x", "y"}:
-        found = local_position(series["latitude"], series["longitude"], mapping.origin)
+        found = local_position(series["latitude"], series["longitude"], origin)
     if "z" in possible:
         found["z"] = series["altitude"]
     if possible & {"speed", "sideslip"}:
@@ -227,9 +258,9 @@ def _latency(name: str, sources: set[str], series: dict[str, Series], mapping: M
 
 
 def _read_mapped(
-    reader: RunReader, bound: dict[str, Binding], needed: set[str]
-) -> tuple[Signals, dict[str, Series]]:
-    """The timelines of all of `bound`, and the series of those that are needed."""
+    reader: RunReader, bound: dict[str, Binding], needed: dict[str, Binding]
+) -> tuple[Signals, dict[str, Floats]]:
+    """The timelines of all of `bound`, and the values of those that are needed, in their order."""
     clock = StreamClock(reader)
     parts = {binding.timeline: binding for binding in bound.values()}
     signals = Signals(streams={key: binding.stream for key, binding in parts.items()})
@@ -238,7 +269,7 @@ def _read_mapped(
     foreign: dict[str, int] = {}
     for stream in dict.fromkeys(signals.streams.values()):
         own = {key: binding for key, binding in parts.items() if binding.stream == stream}
-        channels = {n: b for n, b in bound.items() if n in needed and b.stream == stream}
+        channels = {n: b for n, b in needed.items() if b.stream == stream}
         stamps, selected, read_values = _read_stream(reader, clock, stream, own, channels)
         values |= read_values
         for key, binding in own.items():
@@ -249,17 +280,26 @@ def _read_mapped(
             if any(other.entry.time for other in own.values()):  # Its time columns end unevenly.
                 foreign[key] = int(np.count_nonzero(times[key] == NO_TIME))
 
-    series = {}
     for key, (rows, timeline, faults) in order_rows(reader, clock, times, signals.streams).items():
         faults.rows -= foreign.get(key, 0)
         faults.untimed -= foreign.get(key, 0)
         signals.timelines[key], signals.faults[key] = timeline, faults
-        by_shift = {0: timeline}  # Channels that are equally late keep one timeline.
-        for name in [name for name in values if bound[name].timeline == key]:
-            if (shift_ns := round(bound[name].entry.shift_s * 1e9)) not in by_shift:
-                by_shift[shift_ns] = Timeline(timeline.time + shift_ns, timeline.episode)
-            series[name] = Series(by_shift[shift_ns], values.pop(name)[rows])
-    return signals, series
+        for name in (name for name in values if bound[name].timeline == key):
+            values[name] = values[name][rows]
+    return signals, values
+
+
+def _as_series(
+    values: dict[str, Floats], channels: dict[str, Binding], timelines: dict[str, Timeline]
+) -> dict[str, Series]:
+    """Channels that are equally late keep one timeline."""
+    lines, series = {(key, 0): line for key, line in timelines.items()}, {}
+    for name, binding in channels.items():
+        key, shift_ns = binding.timeline, round(binding.entry.shift_s * 1e9)
+        if (key, shift_ns) not in lines:
+            lines[key, shift_ns] = timelines[key].shifted(shift_ns)
+        series[name] = Series(lines[key, shift_ns], values.pop(name))
+    return series
 
 
 def _read_stream(
@@ -338,8 +378,7 @@ def order_rows(
         timeline = Timeline(time, episodes[stream] if episodes else np.zeros(len(time), np.int64))
         faults = Timing(rows=len(all_times), untimed=len(all_times) - len(time))
         if not in_order[stream]:
-            same_episode = timeline.episode[1:] == timeline.episode[:-1]
-            faults.reordered = int(np.count_nonzero((time[1:] < time[:-1]) & same_episode))
+            faults.reordered = timeline.reordered
             if faults.reordered:
                 order = np.lexsort((time, timeline.episode))
                 rows, timeline = np.arange(len(all_times))[rows][order], timeline.where(order)
@@ -351,7 +390,7 @@ def order_rows(
 def _state(field: Series, state: Invalid) -> Series:
     """Where the field could not be read, the driving is not known to be valid."""
     if (empty := np.isnan(field.values)).any():
-        field = Series(field.timeline.where(~empty), field.values[~empty])
+        field = field.where(~empty)
     low = -np.inf if state.min is None else state.min
     high = np.inf if state.max is None else state.max
     holds = (field.values >= low) & (field.values <= high)

@@ -1,6 +1,6 @@
 """A run as Arrow tables: one stream as recorded, or its channels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from simlog.logger.signals.clocks import RECEIVE, SIM, Ticks, clock_stream, to_t
 from simlog.logger.signals.episodes import NO_TIME, Jumps
 from simlog.logger.signals.extras import how_to_get, with_channels
 from simlog.logger.signals.fields import find_column
-from simlog.logger.signals.resample import Rate, align, on_grid
-from simlog.logger.signals.series import offered_channels, read_signals
+from simlog.logger.signals.resample import Rate
+from simlog.logger.signals.series import offered_channels
+from simlog.logger.signals.survey import Survey
+from simlog.logger.signals.windows import Window, windows_of
 from simlog.logger.store.reader import RunReader
 from simlog.schemas.channels import CHANNELS, Channel, channel_names
 from simlog.schemas.errors import SimlogError
@@ -43,6 +45,14 @@ def channel_table(
     reader: RunReader, names: Sequence[str] | None = None, rate: float | None = None
 ) -> pa.Table:
     """`t_ns`, `episode` and channels, at `rate` or else at the fastest mapped stream's rows."""
+    # At the stream's own rows, the table is as large as the whole run.
+    return pa.concat_tables(channel_tables(reader, names, rate, at_once=rate is None))
+
+
+def channel_tables(
+    reader: RunReader, names: Sequence[str] | None, rate: float | None, at_once: bool = False
+) -> Iterator[pa.Table]:
+    """`channel_table` in pieces, of which there is at least one."""
     grid = None if rate is None else Rate(rate)
     reader, wanted = (reader, None) if names is None else with_named(reader, names)
     offered = offered_channels(reader.manifest.mapping)
@@ -53,31 +63,27 @@ def channel_table(
             f"Give it a mapping with `simlog map {reader.manifest.id} FILE`, "
             "or read one stream as recorded.",
         )
-    signals = read_signals(reader, wanted)
+    windows = (
+        [Window(reader)] if at_once else windows_of(reader, reach_ns=grid.reach_ns if grid else 0)
+    )
+    survey = Survey(windows, lambda window: window.read(wanted))
+    signals = survey.outline
     if absent := [name for name in wanted or () if name not in signals.series]:
-        has = ", ".join(read_signals(reader).series) or "none"
+        has = ", ".join(Survey(windows, Window.read).outline.series) or "none"
         remedy = how_to_get(reader, absent[0]) if absent[0] not in signals.declared else ""
         raise SimlogError(
             f"run {run} has no values for {', '.join(absent)}.", f"{remedy} It has: {has}.".strip()
         )
-    series = {name: signals.series[name] for name in wanted or signals.series}
-    if grid is not None:
-        aligned = on_grid(series, grid, declared=signals.declared)
-    elif signals.timelines:
-        # The stream with the most rows, and not the shortest period: a brief burst does not win.
-        aligned = align(
-            series, max(signals.timelines.values(), key=len), None, declared=signals.declared
-        )
-    else:
+    if grid is None and not signals.streams:
         raise SimlogError(f"run {run} has no mapped rows yet.", "Try again in a moment.")
-    moments = aligned.moments
+    channels = [signals.declared[name] for name in wanted or signals.series]
     fields = [pa.field("t_ns", pa.int64()), pa.field("episode", pa.int32())]
-    arrays = [from_numpy(moments.time), from_numpy(moments.episode.astype(np.int32))]
-    fields += [channel_field(signals.declared[name]) for name in series]
-    arrays += [
-        channel_array(signals.declared[name], values) for name, values in aligned.values.items()
-    ]
-    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+    schema = pa.schema([*fields, *map(channel_field, channels)])
+    for aligned in survey.at_fastest_rows() if grid is None else survey.on_grid(grid):
+        moments = aligned.moments
+        arrays = [from_numpy(moments.time), from_numpy(moments.episode.astype(np.int32))]
+        arrays += [channel_array(channel, aligned.values[channel.name]) for channel in channels]
+        yield pa.Table.from_arrays(arrays, schema=schema)
 
 
 def simulation_times(reader: RunReader, stream: str) -> pa.Array | None:

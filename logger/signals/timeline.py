@@ -1,8 +1,9 @@
 """When a stream's rows happened (sorted, in episodes, split at gaps), and values at those times."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,8 +18,22 @@ NEARBY_STEPS, COMMON_STEPS = 60, 6
 """A wait is common if, among so many steps in a row, so many are at least as long."""
 MAX_COMMON_WAIT_NS = 300_000_000
 """A longer wait is a dropout however common it is, since a car's motion changes within it."""
-_BURST_ROWS = 16
+BURST_ROWS = 16
+"""A period is averaged over so many rows, since messages may come in bursts or share a stamp."""
+FEW_STEPS = 8 * BURST_ROWS
 _CHUNK_ROWS = 2**16
+
+Moment = tuple[int, int]
+"""An episode, and a time in it."""
+START, END = (-(2**62), 0), (2**62, 0)
+
+
+class Extent(NamedTuple):
+    """Of a timeline's rows in one episode."""
+
+    first: int
+    last: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -27,12 +42,58 @@ class Timeline:
 
     time: Ints
     episode: Ints
+    whole_period: float | None = None
+    """Where these are one window's rows, the period of the whole run's."""
+    whole_starts: dict[int, int] | None = None
+    """And the first time of each of its episodes."""
+
+    @staticmethod
+    def joined(lines: Sequence["Timeline"]) -> "Timeline":
+        time, episode = zip(*((line.time, line.episode) for line in lines), strict=True)
+        return Timeline(np.concatenate(time), np.concatenate(episode))
 
     def __len__(self) -> int:
         return len(self.time)
 
     def where(self, keep: NDArray[np.bool_] | Ints | slice) -> "Timeline":
-        return Timeline(self.time[keep], self.episode[keep])
+        return Timeline(self.time[keep], self.episode[keep], None, self.whole_starts)
+
+    def shifted(self, nanoseconds: int) -> "Timeline":
+        return replace(self, time=self.time + nanoseconds)
+
+    def moment(self, row: int) -> Moment:
+        return int(self.episode[row]), int(self.time[row])
+
+    def rows_before(self, moment: Moment) -> int:
+        first, stop = self.episode.searchsorted([moment[0], moment[0] + 1]).tolist()
+        return int(first + self.time[first:stop].searchsorted(moment[1]))
+
+    def at_or_after(self, moment: Moment) -> NDArray[np.bool_]:
+        """For rows in any order."""
+        episode, time = moment
+        return np.asarray(
+            (self.episode > episode) | ((self.episode == episode) & (self.time >= time))
+        )
+
+    @property
+    def reordered(self) -> int:
+        """Of rows that are not sorted yet, how many come before the last one of their episode."""
+        back = np.flatnonzero(self.time[1:] < self.time[:-1])
+        return int(np.count_nonzero(self.episode[back] == self.episode[back + 1]))
+
+    @property
+    def extents(self) -> dict[int, Extent]:
+        return {
+            episode: Extent(
+                int(self.time[rows.start]), int(self.time[rows.stop - 1]), rows.stop - rows.start
+            )
+            for episode, rows in self.episodes.items()
+        }
+
+    @property
+    def starts(self) -> dict[int, int]:
+        """The first time of each of the run's episodes."""
+        return self.whole_starts or {number: own.first for number, own in self.extents.items()}
 
     @cached_property
     def episodes(self) -> dict[int, slice]:
@@ -71,12 +132,13 @@ class Timeline:
     @cached_property
     def period(self) -> float:
         """The usual time between rows, in nanoseconds. Zero if there is none."""
+        if self.whole_period is not None:
+            return self.whole_period
         if (longest := self._extremes[1]) == 0 or self.even:
             return float(longest)
         whole = len(self.episodes) == 1
         time = self.time if whole else np.append(0, self.steps[self.steps >= 0].cumsum())
-        # Averaged over a few rows, since messages may arrive in bursts or share a stamp.
-        span = max(1, min(_BURST_ROWS, (len(time) - 1) // 8))
+        span = max(1, min(len(time) - 1, FEW_STEPS) * BURST_ROWS // FEW_STEPS)
         means = np.diff(time[::span]) / span
         return _median(means[means > 0]) if (means > 0).any() else float(longest)
 
@@ -156,25 +218,62 @@ class Timeline:
         return slice(rows.start + first, rows.start + stop)
 
 
+class Turns(NamedTuple):
+    """How many whole turns unwrapping takes from an angle's last sample at a moment."""
+
+    moment: Moment
+    turns: float
+
+
+class Summary(NamedTuple):
+    """Of a channel's known values in a whole run."""
+
+    period: float
+    low: float
+    high: float
+    samples: int
+    changes: int
+    turns: Turns | None
+    """At the last sample before the window."""
+
+
 @dataclass(frozen=True)
 class Series:
     """One channel in SI. NaN is a row with no sample, and infinity an unusable sample."""
 
     timeline: Timeline
     values: Floats
+    whole: Summary | None = None
+    """Where these are one window's samples, what resampling must know of the rest."""
+
+    @staticmethod
+    def joined(pieces: Sequence["Series"]) -> "Series":
+        values = np.concatenate([piece.values for piece in pieces])
+        return Series(Timeline.joined([piece.timeline for piece in pieces]), values)
+
+    def where(self, keep: NDArray[np.bool_] | Ints | slice) -> "Series":
+        return Series(self.timeline.where(keep), self.values[keep])
 
     def known(self) -> "Series":
         """Without the missing values, so that a long run of them is a gap."""
         finite = np.isfinite(self.values)
-        return self if finite.all() else Series(self.timeline.where(finite), self.values[finite])
+        known = self if finite.all() else self.where(finite)
+        if self.whole is None or known.timeline.whole_period == self.whole.period:
+            return known
+        line = replace(known.timeline, whole_period=self.whole.period)
+        return Series(line, known.values, self.whole)
+
+    @property
+    def bounding(self) -> Floats:
+        """Values that have the whole channel's least and greatest among them."""
+        return self.values if self.whole is None else np.array([self.whole.low, self.whole.high])
 
     def at(self, moments: Timeline) -> Floats:
         """The values at `moments`, interpolated unless those are the channel's own."""
         return self.values if moments is self.timeline else self.known().between(moments)
 
     def shifted(self, nanoseconds: int) -> "Series":
-        line = self.timeline
-        return Series(Timeline(line.time + nanoseconds, line.episode), self.values)
+        return Series(self.timeline.shifted(nanoseconds), self.values)
 
     def between(self, moments: Timeline, hold: bool = False) -> Floats:
         """Interpolated linearly, or held. NaN outside the channel's span and across its gaps."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import pyarrow as pa
@@ -29,6 +30,7 @@ class RunReader:
         self._footers: dict[tuple[str, int], pq.FileMetaData] = {}
         self._row_limits: dict[tuple[str, int], int] = {}
         self._columns: dict[str, list[str]] = {}
+        self._sizes: dict[tuple[str, int], list[int]] = {}
         if manifest is None and self.manifest.status == "recording":
             self._read_journals()
 
@@ -64,7 +66,7 @@ class RunReader:
             info.rows = left = math.ceil(info.rows * share)
             info.lost = info.losses = None
             for count, part in enumerate(info.parts, 1):
-                size = self.read_part(name, part, self.columns(name)[:1]).num_rows
+                size = sum(self._group_sizes(name, part))
                 if size >= left:
                     other._row_limits[name, part], info.parts = left, info.parts[:count]
                     break
@@ -74,6 +76,7 @@ class RunReader:
     def hold(self, name: str, part: int, table: pa.Table) -> None:
         """Serve a part from memory."""
         self._held[name, part] = table
+        self._sizes.pop((name, part), None)
 
     def stream_name(self, name: str) -> str:
         """The stream that `name` means. A topic's leading slash and case may differ."""
@@ -106,7 +109,10 @@ class RunReader:
             table = _select(self._held[name, part], columns)
         else:
             with self._open(name, part) as file:
-                table = _select(file.read(columns, use_threads=False), columns)
+                groups = range(file.num_row_groups)
+                if (name, part) in self._row_limits:
+                    groups = range(len(self._group_sizes(name, part)))
+                table = _select(file.read_row_groups(groups, columns, use_threads=False), columns)
         return table.slice(0, self._row_limits.get((name, part)))
 
     def read_parts(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
@@ -129,6 +135,46 @@ class RunReader:
         tables = list(self.read_parts(name, columns))
         with _as_damage(part_path(self.folder, self.info(name), 0).parent):
             return pa.concat_tables(tables) if tables else pa.table({})
+
+    def read_rows(self, name: str, rows: slice, columns: Sequence[str]) -> pa.Table:
+        """Some of a stream's rows. There is at least one."""
+        return pa.concat_tables(table for _, table in self.row_groups(name, rows, columns))
+
+    def row_groups(
+        self, name: str, rows: slice, columns: Sequence[str]
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """Those rows, a row group at a time, each with the number of its first row."""
+        sizes = {part: self._group_sizes(name, part) for part in self.info(name).parts}
+        self._check_rows(name, sum(map(sum, sizes.values())))
+        stop = 0
+        for part, own in sizes.items():
+            for group, size in enumerate(own):
+                start, stop = stop, stop + size
+                first, last = max(start, rows.start), min(stop, rows.stop)
+                if first < last:
+                    table = self._read_group(name, part, group, columns)
+                    yield first, table.slice(first - start, last - first)
+
+    def _read_group(self, name: str, part: int, group: int, columns: Sequence[str]) -> pa.Table:
+        if (name, part) in self._held:
+            return _select(self._held[name, part], columns)
+        with self._open(name, part) as file:
+            return _select(file.read_row_group(group, columns, use_threads=False), columns)
+
+    def _group_sizes(self, name: str, part: int) -> list[int]:
+        """The rows of each of a part's row groups that are in this view."""
+        if (name, part) not in self._sizes:
+            if (name, part) in self._held:
+                sizes = [self._held[name, part].num_rows]
+            else:
+                with self._open(name, part) as file:
+                    sizes = [
+                        file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)
+                    ]
+            limit = self._row_limits.get((name, part), math.inf)
+            starts = zip(accumulate(sizes, initial=0), sizes, strict=False)
+            self._sizes[name, part] = [int(min(n, limit - at)) for at, n in starts if at < limit]
+        return self._sizes[name, part]
 
     def batches(
         self, name: str, columns: Sequence[str] | None = None, rows: int = 65536

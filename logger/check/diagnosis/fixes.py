@@ -12,7 +12,7 @@ from simlog.logger.check.validation.values import check_values
 from simlog.logger.signals.clocks import choose_clock
 from simlog.logger.signals.fields import bindings, unit_of
 from simlog.logger.signals.mapping_validation import validate_mapping
-from simlog.logger.signals.series import read_signals
+from simlog.logger.signals.windows import Window
 from simlog.logger.store.reader import RunReader
 from simlog.schemas import units
 from simlog.schemas.channels import CHANNELS
@@ -35,8 +35,9 @@ def with_mapping(reader: RunReader, mapping: Mapping) -> RunReader:
 class MappedRun:
     """A run's mapping, and what its channels would be under another."""
 
-    def __init__(self, reader: RunReader) -> None:
-        self.reader, self.mapping = reader, reader.manifest.mapping
+    def __init__(self, window: Window) -> None:
+        self.window, self.reader = window, window.reader
+        self.mapping = self.reader.manifest.mapping
         self.entries: Entries = {n: entry for n, entry in self.mapping.channels.items() if entry}
 
     @cached_property
@@ -60,7 +61,8 @@ class MappedRun:
                 *(s.channels for s in mapping.sensors.values())
             )
             names |= {name for name, entry in self.entries.items() if entry.axes == "world"}
-            series = read_signals(with_mapping(self.reader, mapping), names).measured
+            window = replace(self.window, reader=with_mapping(self.reader, mapping))
+            series = window.read(names).measured
         except (SimlogError, ValidationError):  # A fix may overflow an offset.
             return None
         checks = {name: check_values(name, series[name]) for name in names & series.keys()}

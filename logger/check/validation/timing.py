@@ -8,7 +8,8 @@ from simlog.logger.check import thresholds as th
 from simlog.logger.check.reporting import report
 from simlog.logger.signals.position import FROM_FIX
 from simlog.logger.signals.series import Signals, Timing
-from simlog.logger.signals.timeline import Series, Timeline
+from simlog.logger.signals.spacing import Spacing
+from simlog.logger.signals.timeline import Series
 from simlog.schemas.findings import Finding
 from simlog.schemas.run import RunManifest
 
@@ -36,11 +37,11 @@ def check_timing(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
     fast = {id(s.timeline) for name, s in signals.measured.items() if name not in FROM_FIX}
     for stream, line in signals.timelines.items():
         yield from _order(stream, signals.faults[stream])
-        if id(line) in sampled and len(line) > 1:
-            for code, message in _spacing(stream, line, id(line) in fast):
+        if id(line) in sampled and len(spacing := signals.spacing[stream]) > 1:
+            for code, message in _spacing(stream, spacing, id(line) in fast):
                 yield report("warning", None, code, message)
     yield from _time_column(signals, manifest)
-    episodes = max((len(line.episodes) for line in signals.timelines.values()), default=0)
+    episodes = max((len(spacing.episodes) for spacing in signals.spacing.values()), default=0)
     if episodes > 1:
         message = f"the clock jumps back, which makes {episodes:,} episodes."
         yield report("note", None, "reset", message)
@@ -48,7 +49,7 @@ def check_timing(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
 
 def _time_column(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
     """Detect a time column that is the wrong one, or in the wrong unit."""
-    lines = signals.timelines
+    lines = signals.spacing
     enough = any(signals.faults[stream].rows > th.NO_TIME_MIN_ROWS for stream in lines)
     if enough and not any(len(line) > 1 and line.period for line in lines.values()):
         message = "no mapped row has a time that advances. Name the time's column under [time]."
@@ -60,7 +61,7 @@ def _time_column(signals: Signals, manifest: RunManifest) -> Iterator[Finding]:
             continue
         period_s = line.period / 1e9
         too_slow = period_s > th.DECORRELATION_S and any(
-            _is_smooth(series) for series in motion if series.timeline is line
+            _is_smooth(series) for series in motion if series.timeline is signals.timelines[stream]
         )
         too_fast = 0 < period_s < 1 / th.TOO_FAST_HZ and len(line) * period_s < th.TOO_BRIEF_S
         if too_slow or too_fast:
@@ -90,29 +91,25 @@ def _order(stream: str, faults: Timing) -> Iterator[Finding]:
             yield report("warning" if serious else "note", None, code, message)
 
 
-def _spacing(stream: str, line: Timeline, needs_rate: bool) -> Iterator[tuple[str, str]]:
+def _spacing(stream: str, line: Spacing, needs_rate: bool) -> Iterator[tuple[str, str]]:
     """The code and message of each fault in the time between rows."""
     if not line.period:
         yield "rate", f"time never advances in {stream}."
         return
     if needs_rate and (rate := 1e9 / line.period) < th.MIN_RATE_HZ:
         yield "rate", f"{stream} runs at {rate:.3g} Hz, too slow for a car's motion."
-    if line.even:
-        return
-    steps, broken = line.steps, line.breaks()
-    gaps = np.flatnonzero(broken & (steps > 0))
-    jumps = steps[gaps] > th.TIME_JUMP_S * 10**9
-    for code, noun, rows in (("gap", "gap", gaps[~jumps]), ("time-jump", "time jump", gaps[jumps])):
-        if len(rows):
-            longest = rows[steps[rows].argmax()]
-            start = line.time[longest] - line.time[line.episodes[int(line.episode[longest])].start]
-            count = f"1 {noun}" if len(rows) == 1 else f"{len(rows):,} {noun}s"
+    jumps = line.gaps[:, 2] > th.TIME_JUMP_S * 10**9
+    for code, noun, own in (("gap", "gap", ~jumps), ("time-jump", "time jump", jumps)):
+        if len(gaps := line.gaps[own]):
+            episode, start, longest = gaps[gaps[:, 2].argmax()].tolist()
+            start -= line.episodes[episode].first
+            count = f"1 {noun}" if len(gaps) == 1 else f"{len(gaps):,} {noun}s"
             message = (
-                f"{stream} has {count} of {steps[rows].sum() / 1e9:,.2f} s in all; the longest "
-                f"lasts {steps[longest] / 1e9:,.2f} s, from {start / 1e9:.2f} s."
+                f"{stream} has {count} of {gaps[:, 2].sum() / 1e9:,.2f} s in all; the longest "
+                f"lasts {longest / 1e9:,.2f} s, from {start / 1e9:.2f} s."
             )
             yield code, message
-    regular = steps[~broken]
+    regular = line.regular
     if len(regular) >= th.RATE_DRIFT_MIN_ROWS:
         tenths = regular[: len(regular) // 10 * 10].reshape(10, -1)
         rates = 1e9 / np.maximum(tenths.mean(axis=1), 1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from simlog.logger.arrays import flagged_slices
 from simlog.logger.check import thresholds as th
-from simlog.logger.check.reporting import quantity, report
+from simlog.logger.check.reporting import LEFT_OUT, quantity, report
 from simlog.logger.check.validation.excursions import Mask, Readings, excursions, has_step
 from simlog.logger.signals.fields import Floats
 from simlog.logger.signals.timeline import GAP_PERIODS, Series, Timeline
@@ -61,15 +61,15 @@ def report_local(
     """A warning that masks the `bad` rows, and a margin around them."""
     spans = _spans(line, bad, margin_s)
     episode, start, _ = spans[0]
-    where = f"from {max(0, start - line.time[line.episodes[episode].start]) / 1e9:.2f} s"
-    if len(line.episodes) > 1:
+    where = f"from {max(0, start - line.starts[episode]) / 1e9:.2f} s"
+    if len(line.starts) > 1:
         where += f" of episode {episode}"
     if len(spans) > 1:
         where = f"in {len(spans):,} stretches, the first {where}"
     seconds = sum(end - begin + line.period for _, begin, end in spans) / 1e9
     if not masks:
         return report("warning", name, code, f"{name} {problem} {where}, for {seconds:.2f} s.")
-    message = f"{name} {problem} {where}. Datasets leave out these {seconds:.2f} s."
+    message = f"{name} {problem} {where}. {LEFT_OUT} {seconds:.2f} s."
     return Finding(severity="warning", channel=name, code=code, message=message, spans=spans)
 
 

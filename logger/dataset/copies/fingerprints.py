@@ -93,14 +93,24 @@ def make_fingerprints(
     swept: bool,
     tags: dict[str, TagValue],
     exported_from: int | None = None,
+    before: Fingerprint | None = None,
 ) -> list[Fingerprint]:
-    """A run's fingerprints, from its channels at their own times."""
+    """A run's fingerprints, from its channels at their own times.
+
+    A trace that overlaps that of `before`, from the previous window, gets its points in step.
+    """
     usable = [name for name in series if name not in _UNSUITED]
     names = [name for name in dict.fromkeys((*_PREFERRED, *usable)) if name in usable]
     names = names[:_MAX_CHANNELS] + [name for name in series if name == FRAME]
     known = {name: series[name].known() for name in names}
     fingerprints = []
     for episode, start_ns, end_ns in _extents(known):
+        if (
+            before is not None
+            and before.episode == episode
+            and before.start_ns < start_ns <= before.end_ns
+        ):
+            start_ns -= (start_ns - before.start_ns) % STEP_NS
         channels, synthetic = {}, not swept
         for name, channel in known.items():
             rows = channel.timeline.rows_between(episode, start_ns, end_ns)

@@ -1,0 +1,62 @@
+"""A long run is checked a window at a time, and all of it."""
+
+import numpy as np
+import pytest
+
+from simlog.logger.check.examine import examine
+from support.long_runs import small_windows, steady_drive
+from support.runs import store, ticks
+
+T = ticks(480, 25)
+
+
+def _found(logs, t=T, **changes):
+    """In four windows, and whole."""
+    drive = steady_drive(t)
+    drive |= {name: change(drive[name]) for name, change in changes.items()}
+    reader = store(logs, {"car": drive}).reader
+    with small_windows(rows=2700, block_rows=5000, margin_s=5):
+        windowed = examine(reader)
+    return (
+        {f.key: f for f in found if f.severity != "note"} for found in (windowed, examine(reader))
+    )
+
+
+def test_a_clean_run_has_no_finding_and_its_gaps_are_counted_once(tmp_path):
+    windowed, whole = _found(tmp_path, T[(abs(T - 100) > 1) & (abs(T - 400) > 2)])
+    assert windowed == whole and list(whole) == ["gap"]
+
+
+def test_a_fault_of_the_whole_run_is_one_error_with_its_fix(tmp_path):
+    windowed, whole = _found(tmp_path, ay=np.negative)
+    assert list(windowed) == list(whole) == ["ay:sign"]
+    assert windowed["ay:sign"].fails and windowed["ay:sign"].mend == whole["ay:sign"].mend
+
+
+def test_local_faults_are_one_finding_with_the_stretches_of_all_windows(tmp_path):
+    spikes = np.isin(T, [200, 240, 470])  # The second lies in two windows' margins.
+    windowed, whole = _found(tmp_path, ay=lambda ay: np.where(spikes, 900, ay))
+    assert windowed.keys() == whole.keys()
+    (finding,) = windowed.values()
+    assert finding.spans == whole[finding.key].spans and len(finding.spans) == 3
+    assert "from 200.00 s" in finding.message and "in 1 later stretch." in finding.message
+
+
+@pytest.mark.parametrize("fault", [np.negative, np.zeros_like])
+def test_a_fault_of_some_windows_is_masked_there_and_has_no_fix(tmp_path, fault):
+    windowed, _ = _found(tmp_path, ay=lambda ay: np.where(T > 290, fault(ay), ay))
+    assert {f.channel for f in windowed.values()} == {"ay"}
+    assert not any(f.fails or f.mend for f in windowed.values())
+    masked = np.zeros(len(T), bool)
+    for _, start, end in (span for f in windowed.values() for span in f.spans):
+        masked |= (start / 1e9 <= T) & (end / 1e9 >= T)
+    assert masked[T > 291].all() and not masked[T < 270].any()
+
+
+def test_physics_covers_every_minute_of_three_hours(tmp_path):
+    t = ticks(3 * 3600, 10)
+    drive, start_s = steady_drive(t), 7325  # One block in three would pass over it.
+    drive["ay"] = np.where((t > start_s - 60) & (t < start_s + 50), -drive["ay"], drive["ay"])
+    (finding,) = (f for f in examine(store(tmp_path, {"car": drive}).reader) if f.spans)
+    ((_, start, end),) = finding.spans
+    assert finding.key == "ay:sign" and start < start_s * 1e9 < end < start + 200e9
