@@ -1,6 +1,7 @@
 """`simlog import`."""
 
 import importlib
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -60,6 +61,8 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Store recordings as runs. Importing one again keeps your later fixes, tags and marks."""
+    # No import multiplies large matrices, and OpenBLAS's threads spin for 0.1 s each as they start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from simlog.logger.importers.importing import ImportReport, import_paths
     from simlog.schemas.tags import parse_tags
 

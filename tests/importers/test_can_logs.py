@@ -10,7 +10,8 @@ import polars as pl
 import pytest
 
 from simlog import SimlogError, import_paths
-from simlog.logger.importers.can import asc, blf, candump, mdf_frames, traces
+from simlog.logger.importers.can import asc, blf, mdf_frames, storing, traces
+from simlog.logger.importers.can import frames as can_frames
 from simlog.logger.importers.can.frames import TIME, Unread
 from simlog.logger.importers.tables import text
 from support.can_logs import CAR, WIDE_ID, chassis, decoded, frame, write_dbc, write_log
@@ -67,10 +68,9 @@ def test_every_container_gives_the_same_signals(ending, dbc, tmp_path):
 def test_a_long_log_is_read_in_pieces_and_its_buses_stay_apart(ending, dbc, tmp_path, monkeypatch):
     for module, name, size in [
         (text, "HEAD_BYTES", 2000),
-        (text, "BLOCK_BYTES", 2000),
-        (candump, "_BLOCK_BYTES", 2000),
+        (can_frames, "BLOCK_BYTES", 2000),
+        (storing, "_BATCH_FRAMES", 100),
         (traces, "_BATCH_FRAMES", 64),
-        (blf, "_BLOCK_BYTES", 2000),
         (mdf_frames, "_FRAMES_IN_MEMORY", 64),
         (mdf_frames, "_MIN_BATCH_FRAMES", 1),
     ]:
@@ -246,6 +246,18 @@ def test_fuzzed_logs_and_dbc_files(dbc, tmp_path):
         options = {"compression_level": 0} if ending == ".blf" else {}
         path = write_log(tmp_path / f"a{ending}", mixed_frames(), **options)
         originals[path.name] = path.read_bytes()
+    originals["packed.blf"] = write_log(tmp_path / "b.blf", mixed_frames()).read_bytes()
+    originals["printed.log"] = b"".join(
+        b" (00%d.500000)  can0  RX - -  100   [3]  10 0E FF   '...'\n" % n for n in range(5)
+    )
+    originals["decimal.asc"] = b"base dec  timestamps relative\n" + b" 0.5 1 256 Rx d 2 16 14\n" * 5
+    originals["old.trc"] = b";$FILEVERSION=1.1\n;$STARTTIME=45000.5\n" + b"".join(
+        b"  %d)  1%d.5  Rx  0100  2  10 0E\n" % (n, n) for n in range(1, 6)
+    )
+    truck = 'BO_ 2364540158 EEC1: 8 ECU\n SG_ Rpm : 24|16@1+ (0.125,0) [0|8031] "rpm" ECU\n'
+    truck += 'BA_DEF_ "ProtocolType" STRING ;\nBA_ "ProtocolType" "J1939";\n'
+    originals["car.dbc"] += truck.encode()
+    originals["a.log"] += b"(1700000001.0) can0 0CF00400#FFFFFF00FEFFFFFF\n"
     names = list(originals)
 
     def read(data, folder):
@@ -272,7 +284,7 @@ def test_the_page_can_be_followed(dbc, tmp_path):
 
 @pytest.mark.parametrize("ending", [".asc", ".blf"])
 def test_random_frames_are_those_that_python_can_reads(ending, tmp_path, monkeypatch):
-    monkeypatch.setattr(blf, "_BLOCK_BYTES", 3000)
+    monkeypatch.setattr(can_frames, "BLOCK_BYTES", 3000)
     rng, sent = np.random.default_rng(0), []
     for number in range(500):
         size, extended = int(rng.choice([*range(9), 12, 48, 64])), bool(rng.random() < 0.3)

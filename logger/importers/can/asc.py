@@ -69,8 +69,7 @@ def read_asc(path: Path, unread: Unread, progress: traces.Progress) -> Iterator[
 
 
 def _nanoseconds(texts: pl.Series) -> pl.Series:
-    parts = texts.str.splitn(".", 2).struct.unnest().to_dict().values()
-    return pl.select(frames.nanoseconds(*map(pl.lit, parts))).to_series()
+    return frames.nanoseconds(*texts.str.splitn(".", 2).struct.unnest())
 
 
 def _data_frames(

@@ -24,7 +24,7 @@ from simlog.schemas.errors import SimlogError
 
 Places = NDArray[np.int64]
 
-_BLOCK_BYTES = 8 * 2**20
+_MAX_OBJECT_BYTES = 8 * 2**20
 _SIGNATURE = b"LOBJ"
 _CONTAINER, _CONTAINER_TYPE = struct.Struct("<4s4xIIH14x"), 10  # Signature, size, type, method
 _STORED, _DEFLATED = 0, 2
@@ -81,7 +81,7 @@ def read_blf(
                 count += len(batch)
                 yield batch
             progress(file.tell() / size)
-            if len(rest) > _BLOCK_BYTES:  # No object is that long.
+            if len(rest) > _MAX_OBJECT_BYTES:
                 break
     unread.cut_short |= len(rest) >= _BASE_BYTES or size < header.file_size
     if not unread.cut_short:
@@ -101,7 +101,7 @@ def _blocks(file: BinaryIO, unread: Unread) -> Iterator[list[bytes]]:
             if kind == _CONTAINER_TYPE and method in (_STORED, _DEFLATED):
                 block.append(zlib_ng.decompressobj().decompress(content) if method else content)
                 total += len(block[-1])
-            if total > _BLOCK_BYTES:
+            if total > frames.BLOCK_BYTES:
                 yield block
                 block, total = [], 0
     except _DAMAGE:

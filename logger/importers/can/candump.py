@@ -14,7 +14,6 @@ from simlog.logger.importers.can.frames import DATA, ERROR, REMOTE, TIME, Unread
 from simlog.logger.importers.tables.text import TruncatedTextError, text_blocks
 from simlog.schemas.errors import SimlogError
 
-_BLOCK_BYTES = 16 * 2**20
 _ERROR_FLAG = 2**29
 _STANDARD_ID_DIGITS = 3
 _MAX_FALLING_SHARE = 0.25  # Of the steps of time. Under -td, about half fall.
@@ -31,9 +30,12 @@ def read_candump(
 ) -> Iterator[pl.DataFrame]:
     found = False
     try:
-        for block in text_blocks(path, progress, _BLOCK_BYTES):
+        for block in text_blocks(path, progress, frames.BLOCK_BYTES):
+            logged = (mark := block.find(b"#")) >= 0 and block.find(b"[", 0, mark) < 0
+            while logged and b"  " in block:  # The names of several buses are aligned.
+                block = block.replace(b"  ", b" ")
             lines = frames.lines_of(block)
-            batch = _parse(lines if b"#" in block.partition(b"[")[0] else _as_logged(lines))
+            batch = _parse(lines if logged else _as_logged(lines))
             if block.endswith(b"\n"):
                 unread.damaged += len(lines) - len(batch)
             else:
@@ -60,41 +62,32 @@ def _as_logged(lines: pl.Series) -> pl.Series:
 
 def _parse(lines: pl.Series) -> pl.DataFrame:
     """The frames of the lines that hold one."""
-    stamp, frame, digits = pl.col("stamp"), pl.col("frame"), pl.col("digits")
-    number = pl.col("number").str.to_integer(base=16, strict=False)
-    remote = digits.str.starts_with("R")
-    payload = (
-        pl.when(remote)
-        .then(pl.lit(""))
-        .when(digits.str.starts_with("#"))
-        .then(digits.str.slice(2))
-        .otherwise(digits.str.splitn("_", 2).struct[0])  # A raw length code may follow.
+    stamp, bus, frame, _ = _split(lines, " ", 4)
+    seconds, fraction = _split(stamp.str.strip_prefix("(").str.strip_suffix(")"), ".", 2)
+    written_id, digits = _split(frame, "#", 2)
+    number = written_id.str.to_integer(base=16, strict=False)
+    data, remote = digits.str.decode("hex", strict=False), digits.str.starts_with("R")
+    if data.has_nulls():
+        payload = pl.when(remote).then(pl.lit("")).when(digits.str.starts_with("#"))
+        # CAN FD's flags come before the data, and a raw length code may follow it.
+        plain = payload.then(digits.str.slice(2)).otherwise(_split(digits, "_", 2)[0])
+        data = pl.select(plain.str.decode("hex", strict=False)).to_series()
+    kinds = remote.cast(pl.UInt32).set((number >= _ERROR_FLAG).fill_null(False), 2)
+    batch = pl.DataFrame(
+        {
+            TIME: frames.nanoseconds(seconds, fraction),
+            "bus": bus,
+            "id": (number & frames.ID_MASK).cast(pl.UInt32),
+            "extended": written_id.str.len_bytes() > _STANDARD_ID_DIGITS,
+            "kind": pl.Series([DATA, REMOTE, ERROR]).gather(kinds),
+            "data": data,
+        }
     )
-    kind = pl.when(remote).then(pl.lit(REMOTE)).otherwise(pl.lit(DATA))
-    return (
-        pl.LazyFrame({"line": lines})
-        .select(_split(pl.col("line"), " ", "stamp", "rest"))
-        .select(
-            _split(stamp.str.strip_prefix("(").str.strip_suffix(")"), ".", "seconds", "fraction"),
-            _split(pl.col("rest").str.strip_chars_start(), " ", "bus", "frame", "direction"),
-        )
-        .with_columns(_split(frame, "#", "number", "digits"))
-        .select(
-            frames.nanoseconds(pl.col("seconds"), pl.col("fraction")).alias(TIME),
-            "bus",
-            id=(number & frames.ID_MASK).cast(pl.UInt32),
-            extended=pl.col("number").str.len_bytes() > _STANDARD_ID_DIGITS,
-            kind=pl.when(number >= _ERROR_FLAG).then(pl.lit(ERROR)).otherwise(kind),
-            data=payload.str.decode("hex", strict=False),
-        )
-        .drop_nulls()
-        .filter(pl.col("data").bin.size() <= frames.MAX_PAYLOAD_BYTES)
-        .collect()
-    )
+    return batch.drop_nulls().filter(pl.col("data").bin.size() <= frames.MAX_PAYLOAD_BYTES)
 
 
-def _split(text: pl.Expr, separator: str, *names: str) -> pl.Expr:
-    return text.str.splitn(separator, len(names)).struct.rename_fields(names).struct.unnest()
+def _split(text: pl.Series, separator: str, count: int) -> list[pl.Series]:
+    return text.str.splitn(separator, count).struct.unnest().get_columns()
 
 
 def _refuse_intervals(times: pl.Series) -> None:

@@ -27,6 +27,8 @@ MAX_STANDARD_ID = 2**11 - 1
 CLASSIC_BYTES, MAX_PAYLOAD_BYTES = 8, 64
 ORDER = "order"
 """A further column that gives a frame's place in its file."""
+BLOCK_BYTES = 4 * 2**20
+"""Parsed at a time. Larger blocks fall out of the cache, and each takes fresh memory."""
 COPY_AGAIN = "Copy it from the logger again."
 _TO_ASCII = bytes(range(128)).ljust(256, b"?")
 
@@ -64,17 +66,22 @@ def lines_of(block: bytes) -> pl.Series:
     """The lines that are not empty."""
     ends = np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n"))
     edges = np.concatenate([[0], ends, [len(block)]])
-    buffers = [None, pa.py_buffer(edges), pa.py_buffer(block.translate(_TO_ASCII))]
+    text = block if block.isascii() else block.translate(_TO_ASCII)
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
     lines = pl.Series(pa.Array.from_buffers(pa.large_string(), len(ends) + 1, buffers))
     lines = lines.str.strip_chars()
     return lines.filter(lines != "")
 
 
-def nanoseconds(seconds: pl.Expr, fraction: pl.Expr) -> pl.Expr:
+def nanoseconds(seconds: pl.Series, fraction: pl.Series) -> pl.Series:
     """From the digits before and after the point. Null if they are no time."""
-    whole = seconds.cast(pl.Int64, strict=False)
-    part = fraction.str.pad_end(9, "0").str.head(9).cast(pl.UInt32, strict=False)
-    return pl.when(whole.is_between(0, MAX_SECONDS)).then(whole * 10**9 + part)
+    whole, digits = seconds.cast(pl.Int64, strict=False), fraction.str.len_bytes()
+    if (width := digits.max()) == digits.min() and isinstance(width, int) and 0 < width <= 9:
+        part = fraction.cast(pl.UInt32, strict=False) * 10 ** (9 - width)
+    else:
+        part = fraction.str.pad_end(9, "0").str.head(9).cast(pl.UInt32, strict=False)
+    in_range = pl.when(whole.is_between(0, int(MAX_SECONDS)))
+    return pl.select(in_range.then(whole * 10**9 + part)).to_series()
 
 
 def payload_series(content: NDArray[np.uint8], lengths: NDArray[np.int64]) -> pl.Series:

@@ -6,7 +6,7 @@ sends its message too, and its columns on whether any frame holds a code for no 
 
 import pickle
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -25,6 +25,7 @@ from simlog.schemas.run import RunManifest
 
 RAW_STREAM = "raw_frames"
 _MAX_STREAMS = 5000
+_BATCH_FRAMES = 2**18
 _KEY = ["bus", "id", "extended"]
 
 
@@ -52,16 +53,14 @@ class FrameStore:
     def store(self, batches: Iterable[pl.DataFrame], unread: Unread) -> None:
         """Write the streams, and note what could not be decoded."""
         with (self._staged.scratch / "frames").open("w+b") as spool:
-            pieces = sum(self._sort(batch, spool) for batch in batches)
+            pieces = sum(self._sort(batch, spool) for batch in _joined(batches))
             names = self._declare()
             spool.seek(0)
             for _ in range(pieces):
-                number, piece = pickle.load(spool)
+                number, times, payloads = pickle.load(spool)
                 stream = self._streams[number]
-                columns = stream.decoder.columns(piece["data"], stream.coded)
-                self._staged.write(
-                    names[number], pa.table({TIME: piece[TIME].to_arrow()} | columns)
-                )
+                columns = stream.decoder.columns(payloads, stream.coded)
+                self._staged.write(names[number], pa.table({TIME: times.to_arrow()} | columns))
         _note_unread(self._staged.manifest, unread)
         self._note_frames()
         self._note_signals(names)
@@ -89,21 +88,21 @@ class FrameStore:
         self._staged.write(RAW_STREAM, batch.to_arrow())
         self._kinds.update(dict(batch["kind"].value_counts().iter_rows()))
         data = batch.filter(pl.col("kind") == DATA)
-        senders = data.group_by(_KEY, maintain_order=True).len()
-        numbers = []
-        for bus, identifier, extended, count in senders.iter_rows():
-            numbers.append(self._stream_number(bus, identifier, extended))
-            if numbers[-1] is None:
-                self._unknown[bus, identifier] += count
-        routes = senders.with_columns(stream=pl.Series(numbers, dtype=pl.UInt16)).drop_nulls()
-        routed = data.join(routes, _KEY, maintain_order="left").select("stream", TIME, "data")
-        pieces = routed.partition_by("stream")
-        for piece in pieces:
-            stream = self._streams[piece["stream"][0]]
-            stream.coded |= stream.decoder.coded_signals(piece["data"], stream.coded)
-            stream.short += int((piece["data"].bin.size() < stream.match.message.length).sum())
-            pickle.dump((stream.number, piece.drop("stream")), spool)
-        return len(pieces)
+        rows = data.select(_KEY).with_row_index().group_by(_KEY, maintain_order=True).all()
+        senders: dict[int, list[pl.Series]] = {}
+        for key, own in zip(rows.select(_KEY).iter_rows(), rows["index"], strict=True):
+            if (number := self._stream_number(*key)) is None:
+                self._unknown[key[:2]] += len(own)
+            else:
+                senders.setdefault(number, []).append(own)
+        times, payloads = data[TIME].rechunk(), data["data"].rechunk()
+        for number, lists in senders.items():
+            stream, own = self._streams[number], pl.concat(lists).sort()
+            piece = payloads.gather(own)
+            stream.coded |= stream.decoder.coded_signals(piece, stream.coded)
+            stream.short += int((piece.bin.size() < stream.match.message.length).sum())
+            pickle.dump((number, times.gather(own), piece), spool)
+        return len(senders)
 
     def _stream_number(self, bus: str, identifier: int, extended: bool) -> int | None:
         key = (bus, identifier, extended)
@@ -194,6 +193,18 @@ class FrameStore:
                 f"These are not numbers of up to 64 bits within one frame, so their bytes are only "
                 f"in {RAW_STREAM}: {listed(odd)}."
             )
+
+
+def _joined(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Each stream's piece of a batch costs some time in Python, so small batches are joined."""
+    held: list[pl.DataFrame] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= _BATCH_FRAMES:
+            yield pl.concat(held)
+            held = []
+    if held:
+        yield pl.concat(held)
 
 
 def dbc_needed() -> SimlogError:

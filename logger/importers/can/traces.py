@@ -43,7 +43,7 @@ def whole_blocks(path: Path, unread: Unread, progress: Progress) -> Iterator[byt
     """Blocks of lines. A last entry without a line end may have been cut."""
     digits_of_a_byte = 2
     try:
-        for block in text_blocks(path, progress):
+        for block in text_blocks(path, progress, frames.BLOCK_BYTES):
             if _ASC_DECIMAL.search(block[:_HEADING_BYTES]):
                 digits_of_a_byte = 3
             unfinished = not block.endswith(b"\n") and block.lstrip()[:1].isdigit()

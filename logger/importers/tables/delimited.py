@@ -10,7 +10,7 @@ from threading import Lock
 import numpy as np
 import polars as pl
 
-from simlog.logger.importers.tables import haltech, vbox
+from simlog.logger.importers.tables import haltech, text, vbox
 from simlog.logger.importers.tables.columns import TEXT, CellType, are_floats
 from simlog.logger.importers.tables.conversion import LONG_ROW, Converter
 from simlog.logger.importers.tables.detection import HEAD_LINES, NoTableError, detect_table
@@ -66,10 +66,10 @@ class DelimitedFile:
         if not numeric or self.dialect.wrapped or self.path.stat().st_size > HEAD_BYTES:
             return None
         try:
-            text = b"".join(islice(text_blocks(self.path), 2))
+            whole = b"".join(islice(text_blocks(self.path), 2))
         except TruncatedTextError:
             return None
-        if len(text) >= HEAD_BYTES or b'"' in (rows := _below(text, self._skip)[0]):
+        if len(whole) >= HEAD_BYTES or b'"' in (rows := _below(whole, self._skip)[0]):
             return None
         frame = _read_csv(rows, self.dialect, dict.fromkeys(self.names, pl.Float64()))
         return frame if frame is not None and are_floats(frame) else None
@@ -104,9 +104,9 @@ class DelimitedFile:
     def _blocks(self, progress: Callable[[float], None]) -> Iterator[bytes]:
         """The lines below the header."""
         skip, pending = self._skip, b""
-        min_bytes = _BLOCK_BYTES_PER_COLUMN * len(self.names)
+        block_bytes = max(text.BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(self.names))
         try:
-            for block in text_blocks(self.path, progress, min_bytes):
+            for block in text_blocks(self.path, progress, block_bytes):
                 if skip:
                     block, skip = _below(block, skip)
                 if not block.endswith(b"\n"):

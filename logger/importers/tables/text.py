@@ -29,15 +29,15 @@ class TruncatedTextError(Exception):
 
 
 def text_blocks(
-    path: Path, progress: Callable[[float], None] = quiet, min_bytes: int = 0
+    path: Path, progress: Callable[[float], None] = quiet, block_bytes: int | None = None
 ) -> Iterator[bytes]:
-    """The first block is small, and the others have about `min_bytes` or more. Only the last may
+    """The first block is small, and the others have about `block_bytes`. Only the last may
     lack its line end."""
     size = max(1, path.stat().st_size)
     with path.open("rb") as file:
         read = _gzip_chunks if file.peek(2).startswith(_GZIP_MAGIC) else _chunks
         rest = b""
-        chunks = _as_utf8(read(file, max(BLOCK_BYTES, min_bytes)), path)
+        chunks = _as_utf8(read(file, block_bytes or BLOCK_BYTES), path)
         for chunk in _normalised(chunks, path):
             block = rest + chunk
             end = _end_of_rows(block)
