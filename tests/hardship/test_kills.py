@@ -18,12 +18,15 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
 import psutil
 import pytest
 
 import simlog
 from simlog.logger.runs.catalog import recover_all, run_ids
 from support import other_cars, unknown_cars
+from support.bags import IMU, ros1, write_ros1
+from support.can_logs import chassis, write_dbc, write_log
 from support.hardship import (
     KEPT_FIT,
     Command,
@@ -34,6 +37,7 @@ from support.hardship import (
     with_kept_fit,
     without_sealing,
 )
+from support.mat_files import write_mat
 from support.sweeps import alive, until
 
 BOUND_S = 0.25
@@ -52,6 +56,8 @@ class Stage:
 
     words = again = ""
     shortcut = None
+    by_steps = True
+    """False where the changes are made by its workers. It is then killed only by time."""
 
     def prepare(self, folder):
         pass
@@ -130,14 +136,50 @@ class ImportAgain(Stage):
         super().is_old_or_new(state, prefix)
 
 
+class ImportFormats(Stage):
+    """The formats that need a spool, a worker or a second pass, and a logger with a position."""
+
+    words = "import day --dbc car.dbc"
+
+    def prepare(self, folder):
+        (day := folder / "day").mkdir()
+        write_dbc(folder / "car.dbc")
+        for ending in ("log", "asc", "blf"):
+            write_log(day / f"bus.{ending}", [chassis(1.7e9 + n / 50, n) for n in range(50)])
+        write_mat(day / "drive.mat", {"t": np.arange(999) / 50, "v": np.ones(999)})
+        write_ros1(day / "old.bag", [("/imu", IMU, n, ros1(IMU)) for n in range(1, 9)], "lz4")
+        rows = "".join(f"1359{n:02}.10 +2689.8{n:02} -0673.4 +01.5\n" for n in range(30))
+        (day / "lap.vbo").write_text(f"[column names]\ntime lat long velocity\n[data]\n{rows}")
+
+
+class ImportMerged(Stage):
+    words = "import first.csv late.csv --merge --mapping first.toml --mapping late.toml"
+
+    def prepare(self, folder):
+        rows = np.loadtxt(folder / "first.csv", delimiter=",", skiprows=1) + np.array([3, 0, 0, 0])
+        np.savetxt(folder / "late.csv", rows, "%.5f", ",", header="t,v,r,a", comments="")
+        for name in ("first.toml", "late.toml"):
+            shutil.copy(folder / "log.toml", folder / name)
+
+
+class ImportWithWorkers(Stage):
+    words, by_steps = "import many", False
+
+    def prepare(self, folder):
+        (folder / "many").mkdir()
+        for number in range(40):
+            (folder / "many" / f"{number:02}.csv").write_text(f"t,v\n0,{number}\n1,2\n")
+
+    def begun(self, command, folder):
+        return len(run_ids(folder / "logs")) > len(run_ids(self.start / "logs"))
+
+
 class Sweep(Stage):
     words = "scenarios run more.toml --workers 0"
 
 
 class SweepWithWorkers(Stage):
-    """Only by time, from the first run on: the changes are made by its workers."""
-
-    words = "scenarios run wide.toml --workers 2"
+    words, by_steps = "scenarios run wide.toml --workers 2", False
     again = "scenarios run wide.toml --workers 0"
 
     def prepare(self, folder):
@@ -240,6 +282,7 @@ class SimToReal(FitCar):
 
 STAGES = [Recording, Sealing, Recovery, Import, ImportAgain, Sweep, SweepWithWorkers, Build]
 STAGES += [Training, Export, Push, Pull, FitCar, SimToReal]
+STAGES += [ImportFormats, ImportMerged, ImportWithWorkers]
 KILLS = int(os.environ.get("SIMLOG_KILLS", 2 * len(STAGES)))
 
 
@@ -265,12 +308,13 @@ def test_a_kill_loses_nothing_and_leaves_nothing_behind(kind, project, tmp_path)
     command = start(stage, folder)
     began = time.monotonic()
     steps = steps_of(command.wait(0))
-    stage.after, span, counts = snapshot(folder), steps[-1] - began, Counter()
+    span = (steps[-1] if stage.by_steps else time.monotonic()) - began
+    stage.after, counts = snapshot(folder), Counter()
 
     for number in range(-(-KILLS // len(STAGES))):
         shutil.rmtree(folder)
         rng = random.Random(f"{os.environ.get('SIMLOG_KILL_SEED', 0)}/{kind.__name__}/{number}")
-        by_step = number % 2 == 0 and kind is not SweepWithWorkers
+        by_step = number % 2 == 0 and stage.by_steps
         command = start(stage, folder, rng.randrange(1, len(steps)) if by_step else None)
         workers = []
         if not by_step:

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 import scipy.io
 
-from simlog import import_paths
+from simlog import export_run, import_paths
 from simlog.logger.importers.matlab import variables
 from simlog.logger.importers.matlab.importer import MatlabImporter
 from simlog.logger.importers.protocol import ImportContext, SourceFiles
 from simlog.logger.runs.staged import StagedRun
+from simlog.schemas.exports import MAT_RECORD
 from simlog.schemas.run import RunManifest
 from support.fuzzing import fuzz
 from support.mat_files import write_mat
+from support.tables import imported, write_csv
 
 SCIPY_FILES = Path(scipy.io.matlab.__file__).parent / "tests" / "data"
 T, SLOW = np.arange(1000) / 100, np.arange(100) / 10
@@ -227,6 +229,15 @@ def test_fuzzed_files(tmp_path):
     }
     originals = [write_mat(tmp_path / "a.mat", small, v).read_bytes() for v in ("6", "7", "7.3")]
     originals.append(write_mat(tmp_path / "a.mat", {"t": T[:20], "a": "b"}, "4").read_bytes())
+    signal, short = controldesk_signal("Out1", "Root/vx", 1, T[:5]), np.stack([T[:5]] * 2, 1)
+    desk = {"X": {"Name": "", "Unit": "s", "Data": T[:5]}, "Y": (signal,) * 2}
+    others = {"rec": desk, "sheet": {"data": short, "names": ["time", "v"], "units": ["s", "g"]}}
+    originals.append(write_mat(tmp_path / "a.mat", others, "6").read_bytes())
+    table = write_csv(tmp_path / "a.csv", {"t": T[:5], "v": T[:5], "note": [*"abcde"]})
+    export_run(imported(table, tmp_path / "logs"), tmp_path / "out.mat", stream="table")
+    exported = scipy.io.loadmat(tmp_path / "out.mat", variable_names=["t", "v", "note", MAT_RECORD])
+    scipy.io.savemat(tmp_path / "a.mat", {k: v for k, v in exported.items() if k[0] != "_"})
+    originals.append((tmp_path / "a.mat").read_bytes())
     contexts = []  # One worker serves all rounds, as it does all files of a folder.
 
     def read(data, folder):
@@ -235,4 +246,4 @@ def test_fuzzed_files(tmp_path):
         with StagedRun(folder, RunManifest(id="a", source="matlab")) as staged:
             MatlabImporter().fill(SourceFiles(path, [path]), staged, contexts[0])
 
-    fuzz(read, originals, 80)
+    fuzz(read, originals, 100)

@@ -77,10 +77,11 @@ def run(folder, words, hardship=None):
 def _main(folder, words, said, hardship):
     from simlog import SimlogError, demo
     from simlog.cli.main import main
+    from simlog.logger.importers import jobs
 
     for number, name in ((1, "output"), (2, "errors")):
         os.dup2(os.open(said / name, os.O_WRONLY | os.O_CREAT), number)
-    demo.GRIDS = [DEMO_GRID]
+    demo.GRIDS, jobs.MIN_JOBS = [DEMO_GRID], 30
     sys.dont_write_bytecode = True
     os.chdir(folder.parent)
     if hardship:

@@ -2,12 +2,14 @@
 
 import gzip
 import io
+import re
+from zipfile import ZipFile
 
 import numpy as np
 import polars as pl
 
 from simlog import import_paths
-from support.fuzzing import fuzz
+from support.fuzzing import fuzz, mutate
 from support.tables import jpeg, write_ld, write_tub
 
 
@@ -45,11 +47,51 @@ def test_text_tables():
         "%DataLog%\nChannel : Vehicle Speed\n" + "".join(f"10:00:{n:02}.0,{n}\n" for n in rows),
         "t_ns,episode,vx,t_s,simlog_simulated,simlog_marked,simlog_invalid_pit\n"
         + "".join(f"{n}000,0,1.5,{n / 4},1,{n % 2},{n // 9}\n" for n in rows),
+        "time,sec,nanosec,v\n" + "".join(f"1359{n:02}.5,7,{n}000,-{n}e-3\n" for n in range(60)),
         "t_ns\twhen\tok\n" + "".join(f"{2**60 + n}\t02/05/2024 1:{n:02}\ttrue\n" for n in rows),
     ]
     originals = [table.encode() for table in tables]
     originals += [tables[0].encode("utf-16"), gzip.compress(originals[1], mtime=0)]
     fuzz(importing("a.csv"), originals, 150)
+
+
+def test_tables_with_several_time_columns():
+    rows = "".join(f"{n / 20},{36 + n}" + f",{n},0.{n}" * (n < 4) + "\n" for n in range(20))
+    known = "Format,AiM CSV File\n\nTime,GPS Speed,Time,GPS LonAcc\ns,km/h,s,g\n" + rows
+    own = {"from": "GPS LonAcc", "time": {"from": "Time#2", "unit": "ms"}}
+    mapping = {"time": {"from": "Time"}, "channels": {"speed": "GPS Speed", "ax": own}}
+
+    def read(data, folder):
+        (folder / "a.csv").write_bytes(data)
+        for logs, given in (("known", None), ("mapped", mapping)):
+            import_paths(folder / "a.csv", folder / logs, given).check().runs[0].channels()
+
+    fuzz(read, [known.encode()], 15)
+
+
+def test_workbooks_and_test_plans():
+    plan = pl.DataFrame({"File": ["a.csv", "b"], "Speed [km/h]": [50.0, 7.5], "Wet": ["yes", None]})
+    plan.write_excel(book := io.BytesIO())
+    with ZipFile(book) as packed:
+        parts = {name: packed.read(name) for name in packed.namelist()}
+
+    def change_a_part(data, rng):
+        """A zip file's checksums would hide most other damage."""
+        if not data.startswith(b"PK") or rng.random() < 0.2:
+            return mutate(data, rng)
+        changed = rng.choice([name for name in parts if re.search("sheet|Str|book|style", name)])
+        with ZipFile(file := io.BytesIO(), "w") as archive:
+            for name, part in parts.items():
+                archive.writestr(name, mutate(part, rng) if name == changed else part)
+        return file.getvalue()
+
+    def read(data, folder):
+        (folder / "a.csv").write_text("t,v\n0,1\n1,2\n")
+        (path := folder / ("plan.xlsx" if data.startswith(b"PK") else "plan.csv")).write_bytes(data)
+        import_paths(path, folder / "logs")
+        import_paths(folder / "a.csv", folder / "logs", tags_from_table=path)
+
+    fuzz(read, [book.getvalue(), plan.write_csv(separator=";").encode()], 30, change=change_a_part)
 
 
 def test_parquet_tables():
