@@ -1,8 +1,8 @@
-"""A 1 GB CSV log to Parquet: `simlog import` beside pandas, as whole processes.
+"""A 1 GB CSV log to Parquet: `simlog import` beside Polars and pandas, as whole processes.
 
 python benchmarks/run.py import_csv [MEGABYTES]
 
-simlog is timed twice: storing the table, which is all that pandas does, and with a mapping,
+simlog is timed twice: storing the table, which is all that the peers do, and with a mapping,
 when it also checks the run.
 """
 
@@ -15,9 +15,10 @@ import numpy as np
 import polars as pl
 from measuring import command, figure, run, seconds
 
-SPEED_TARGET, MEMORY_TARGET = 3.0, 0.25
+SPEED_TARGET, MEMORY_TARGET = 1.0, 0.25
 ROUNDS = 3
-PEER = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_parquet(sys.argv[2])"
+PANDAS = "import sys, pandas; pandas.read_csv(sys.argv[1]).to_parquet(sys.argv[2])"
+POLARS = "import sys, polars; polars.scan_csv(sys.argv[1]).sink_parquet(sys.argv[2])"
 MAPPING = """\
 [time]
 from = "Time"
@@ -64,24 +65,29 @@ def compare(folder: Path, megabytes: float) -> None:
     importing = ("import", log, "--logs", logs)
     rounds = []
     for _ in range(ROUNDS):
-        table.unlink(missing_ok=True)
-        used = [run(sys.executable, "-c", PEER, log, table)]
+        used = []
+        for peer in (PANDAS, POLARS):
+            table.unlink(missing_ok=True)
+            used.append(run(sys.executable, "-c", peer, log, table))
         for more in ((), ("--mapping", mapping)):
             shutil.rmtree(logs, ignore_errors=True)
             used.append(command(*importing, *more))
         rounds.append(used)
     assert np.allclose(totals(sorted(logs.glob("*/streams/*/*.parquet"))), totals(table), rtol=1e-9)
 
-    peer, stored, checked = map(min, zip(*rounds, strict=True))
-    given = f"A {log.stat().st_size / 1e9:.1f} GB CSV"
-    for work, ours, target in (
-        (given, stored, SPEED_TARGET),
-        ("Mapped and checked", checked, None),
+    pandas, polars, stored, checked = map(min, zip(*rounds, strict=True))
+    for work, ours, name, peer, target in (
+        (f"A {log.stat().st_size / 1e9:.1f} GB CSV", stored, "Polars", polars, SPEED_TARGET),
+        ("The same", stored, "pandas", pandas, None),
+        ("The same, mapped and checked", checked, "Polars", polars, None),
     ):
-        times = seconds(ours.wall_s), f"pandas: {seconds(peer.wall_s)}"
+        times = seconds(ours.wall_s), f"{name}: {seconds(peer.wall_s)}"
         figure(work, *times, peer.wall_s / ours.wall_s, at_least=target)
-        memory = f"{ours.peak_mb:,.0f} MB", f"{peer.peak_mb:,.0f} MB"
-        figure("Its peak memory", *memory, ours.peak_mb / peer.peak_mb, at_most=MEMORY_TARGET)
+    times = seconds(stored.cpu_s), f"Polars: {seconds(polars.cpu_s)}"
+    figure("Storing it, CPU", *times, polars.cpu_s / stored.cpu_s)
+    peak_mb = max(stored.peak_mb, checked.peak_mb)
+    memory = f"{peak_mb:,.0f} MB", f"pandas: {pandas.peak_mb:,.0f} MB"
+    figure("Its peak memory", *memory, peak_mb / pandas.peak_mb, at_most=MEMORY_TARGET)
 
 
 if __name__ == "__main__":

@@ -63,6 +63,10 @@ COMMON: dict[str, dict[str, float]] = {
     "rad/s": {"deg/s": math.pi / 180, "°/s": math.pi / 180, "rpm": math.pi / 30},
     "": {"%": 0.01},
 }
+# Most logs have some of these, which are none of the above. In lower case, pint would take A for a
+# year, C for the speed of light and Nm for a length.
+_OF_OTHER_QUANTITIES = {"V", "mV", "A", "mA", "W", "kW", "N", "Nm", "kg", "l", "bar", "Pa", "kPa"}
+_OF_OTHER_QUANTITIES |= {"psi", "°C", "degC", "C"}
 
 
 @cache
@@ -94,6 +98,8 @@ def nmea_minutes(values: Any) -> Any:
 
 
 def converts(unit: str | None, target: str) -> bool:
+    if unit in _OF_OTHER_QUANTITIES and target in COMMON:
+        return False
     try:
         factor(unit, target)
     except ValueError:

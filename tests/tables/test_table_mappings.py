@@ -120,6 +120,11 @@ def test_the_common_factors_agree_with_pint():
             assert units.factor(f" {unit} ", target) == pytest.approx(factor, rel=1e-14)
 
 
+def test_amperes_are_no_years_and_a_torque_is_no_length():
+    assert not any(map(units.converts, ("A", "Nm", "C"), ("s", "m", "m/s")))
+    assert units.converts("mV", "mV") and units.converts("bar", "bar")
+
+
 def test_a_rate_stands_in_for_a_time_column(tmp_path, logs):
     run = imported(write_csv(tmp_path / "a.csv", {"v": [1, 2, 3]}), logs)
     run.update(mapping={"time": {"rate_hz": 50}, "channels": {"speed": "v"}})
