@@ -234,6 +234,13 @@ def test_columns_of_unequal_length_are_stored_whole(lengths, trimmed, tmp_path, 
     assert [[c.name, *(f"{v:g}" for v in c.drop_nulls())] for c in stored] == columns
 
 
+@pytest.mark.parametrize(("first", "time"), [("about 0.0", None), ("\uff10\uff0e\uff10", 0)])
+def test_a_narrow_tables_first_row_is_kept_although_a_cell_is_odd(first, time, tmp_path, logs):
+    rows = "".join(f"{n}.5,{n}.25\n" for n in range(30))
+    (path := tmp_path / "a.csv").write_text(f"t,v\n{first},36.25\n{rows}", "utf-8")
+    assert imported(path, logs).stream("table").row(0)[:2] == (time, 36.25)
+
+
 def test_rows_below_a_list_of_settings_are_not_taken_for_one_column(tmp_path, logs):
     title = "".join(f"Channel : Signal {n}\nID : {n}\n" for n in range(3)) + "Log : one\n"
     rows = "".join(f"10:00:{n:02}.5,{n},20,30\n" for n in range(30))

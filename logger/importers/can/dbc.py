@@ -29,6 +29,8 @@ def parse_dbc(file: DbcFile) -> Any:
     require_extra("cantools", "formats")
     import cantools
 
+    if not file.text.strip():
+        raise SimlogError(f"{file.name}: this DBC file is empty.", _REMEDY)
     if huge := _HUGE_SIZE.search(file.text):
         raise SimlogError(f"{file.name}: a size is far too large: {huge[1]:.80}", _REMEDY)
     try:

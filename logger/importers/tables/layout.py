@@ -22,6 +22,7 @@ _VALUE = re.compile(
     re.I | re.X,
 )
 NUMBER = r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*"
+_FRACTION = re.compile(r"[-+]?\d+[.,]\d+")
 _NUMBER_WITH_UNIT = re.compile(rf"{NUMBER}([^\d\s.,].{{0,9}})")
 _NAMES_LABEL = re.compile(r"#\s*names?:?", re.I)
 _UNITS_LABEL = re.compile(r"#?\s*(units?|einheit(en)?):?", re.I)
@@ -49,7 +50,7 @@ class TableLayout:
     @property
     def title_lines(self) -> list[str]:
         """The title, with blanks between its cells."""
-        return [" ".join(filter(None, row)) for row in self.title]
+        return [" ".join(filter(None, row)).replace("\u00a0", " ") for row in self.title]
 
 
 def _cell_kind(cell: str) -> int:
@@ -131,7 +132,8 @@ def find_layout(rows: Sequence[Row]) -> TableLayout | None:
         if numeric[0] >= len(row) or _cell_kind(row[numeric[0]]) != _WORD:
             return kinds[_NUMBER] > 0
         has_header = any(_is_names(rows[above], typical) for above in non_empty if above < at)
-        return has_header and not is_units(row) and kinds[_NUMBER] > kinds[_WORD]
+        measured = any(_FRACTION.fullmatch(cell) for cell in row)  # As no name or unit is
+        return has_header and not is_units(row) and kinds[_NUMBER] + measured > kinds[_WORD]
 
     heading, start = _find_heading(rows, non_empty, is_data, typical, largest[0], numeric)
     if start is None:
