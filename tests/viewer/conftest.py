@@ -4,7 +4,17 @@ import pytest
 
 import simlog
 from support.browser import chromium
+from support.runs import drive, store
 from support.viewing import Api
+
+GRID = """
+[vary]
+maneuver = "j-turn"
+mu = [0.5, 0.9]
+speed_kph = [30, 50, 70]
+steer_deg = [40, 80]
+"""
+CHANNELS = ["ax", "ay", "roll_rate", "yaw_rate", "steering_wheel_angle", "vx", "roll", "sideslip"]
 
 
 @pytest.fixture
@@ -57,3 +67,14 @@ def visit(browser, serve):
     yield open_page
     context.close()
     assert errors == []
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    (folder / "turns.toml").write_text(GRID)
+    simlog.run_sweep(folder / "turns.toml", folder / "logs", workers=0)
+    (folder / "turns.toml").write_text(GRID.replace("70]", "70, 90]"))
+    store(folder / "logs", {"s": drive(0)}, "no-roll")
+    simlog.build_dataset({"channels": CHANNELS}, out=folder / "dataset", logs=folder / "logs")
+    return folder
