@@ -90,6 +90,8 @@ class Lap:
     """From the start of its episode."""
     time_s: float
     kind: LapKind = "flying"
+    timed: bool = True
+    """Whether it is timed from the line to the line, as a comparison needs."""
     best: bool = False
     distance_m: float | None = None
     sectors_s: list[float | None] = field(default_factory=list)

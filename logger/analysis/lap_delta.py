@@ -59,13 +59,6 @@ def compare_laps(
     return pl.DataFrame(columns)
 
 
-def timed_laps(run: Run | str | Path, logs: str | Path = "logs") -> list[int]:
-    """The numbers of the laps that are timed from the line to the line, as a comparison needs."""
-    _, found = _laps_of(run, None, logs)
-    pairs = zip(found.laps, found.cuts, strict=True)
-    return [lap.lap for lap, cut in pairs if cut.whole and cut.sure]
-
-
 def _laps_of(
     run: Run | str | Path, start_line: StartLine | None, logs: str | Path
 ) -> tuple[Run, Laps]:
@@ -78,7 +71,7 @@ def _whole_lap(run: Run, found: Laps, choice: int | str) -> Cut:
     if len(chosen) > 1:
         raise UsageError(f'"{choice}" is {len(chosen)} laps of {run.name}.', "Give one's number.")
     cut = found.cuts[found.laps.index(chosen[0])]
-    if not (cut.whole and cut.sure):
+    if not chosen[0].timed:
         raise SimlogError(
             f"lap {chosen[0].lap} of {run.name} is not timed from the line to the line.",
             "Choose a flying lap.",

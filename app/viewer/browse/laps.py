@@ -35,13 +35,6 @@ def laps_of(folder: Path, stamp: str) -> tuple[list[Lap], list[str]]:
     return analysis.laps, analysis.notes
 
 
-@lru_cache(maxsize=16)
-def timed_laps_of(folder: Path, stamp: str) -> list[int]:
-    from simlog.logger.analysis.lap_delta import timed_laps
-
-    return timed_laps(folder, folder.parent)
-
-
 @lru_cache(maxsize=64)
 def aligned_lap(folder: Path, stamp: str, number: int, reference: int) -> AlignedLap:
     from simlog.logger.analysis.lap_delta import compare_laps

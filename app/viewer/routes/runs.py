@@ -15,7 +15,7 @@ from simlog.schemas.errors import RunBusyError
 from simlog.viewer.browse import comparisons
 from simlog.viewer.browse.catalog import run_title
 from simlog.viewer.browse.frames import encoded_frame
-from simlog.viewer.browse.laps import aligned_lap, laps_of, timed_laps_of
+from simlog.viewer.browse.laps import aligned_lap, laps_of
 from simlog.viewer.browse.loader import plottable_units
 from simlog.viewer.browse.plots import MAX_POSITION, Axis, EpisodePlot
 from simlog.viewer.browse.stamps import file_stamp, folder_stamp
@@ -150,10 +150,8 @@ def findings(workspace: Workspace, query: PlotQuery) -> list[dict[str, Any]]:
 
 
 def laps(workspace: Workspace, run: str) -> dict[str, Any]:
-    ended = _ended(workspace, run)
-    found, notes = laps_of(*ended)
-    timed = timed_laps_of(*ended)
-    return {"laps": [asdict(lap) | {"timed": lap.lap in timed} for lap in found], "notes": notes}
+    found, notes = laps_of(*_ended(workspace, run))
+    return {"laps": [asdict(lap) for lap in found], "notes": notes}
 
 
 def comparison(workspace: Workspace, query: PlotQuery) -> dict[str, Any]:

@@ -72,6 +72,7 @@ def find_laps(
                 start_s=round(max(cut.start_s, 0), _DIGITS),
                 time_s=round(cut.end_s - cut.start_s, _DIGITS),
                 kind=kind,
+                timed=cut.whole and cut.sure,
                 distance_m=None if metres is None else round(metres, 1),
             )
         )
