@@ -95,6 +95,8 @@ def draw(kind, series, rng):
         seconds = rng.uniform(0.2, 1.0)
         return Plant(kind, f"{name} {seconds:.2f} s", {name: own.shifted(round(seconds * 1e9))})
     is_sign = kind == "sign" or (kind == "part" and rng.random() < 0.5)
+    if kind == "sign" and name == "course":  # It turns the wrong way because it is a compass's.
+        return Plant(kind, "compass", {name: Series(own.timeline, math.pi / 2 - own.values)})
     gain = -1 if is_sign else rng.choice(UNITS[name])
     if kind != "part":
         return Plant(kind, f"{name} x {gain:.3g}", {name: scaled(own, gain)})
@@ -203,10 +205,12 @@ def _error(name, version, truth):
         return math.inf
     truth, version = truth.known(), version.known()
     lines = [s.timeline.time + s.timeline.episode * 10**15 for s in (truth, version)]
-    difference = np.interp(*lines, version.values) - truth.values
+    is_heading = CHANNELS[name].resample == "heading"
+    values = np.unwrap(version.values) if is_heading else version.values
+    difference = np.interp(*lines, values) - truth.values
     timed = np.append(True, truth.timeline.steps != 0)  # A logger may repeat its last row for ever.
     difference, true = difference[timed], truth.values[timed]
-    if CHANNELS[name].resample == "heading":
+    if is_heading:
         return float(np.sqrt(np.mean(np.angle(np.exp(1j * difference)) ** 2)))
     size = 1.0 if name in ACCELERATIONS else 0.05 if name in RATES else 1e-9
     return float(np.sqrt(np.mean(difference**2) / (np.mean(true**2) + size**2)))
@@ -214,6 +218,8 @@ def _error(name, version, truth):
 
 def _outcome(plant, found):
     names, codes = plant.series.keys(), CODES.get(plant.kind, (plant.kind,))
+    if names == {"x", "y"}:  # That is the same mirror image as a reversed y, in turned axes.
+        codes = ("swap", "sign")
     right = [f for f in found if f.channel in names and f.code in codes]
     rivals = {name for f in right for name in f.rivals}
     innocent = [f for f in found if f.channel not in {*names, *rivals} and f.code != "derived"]
@@ -276,6 +282,7 @@ class Tally:
         self.counts, self.say, self.misses = {kind: Counter() for kind in KINDS}, say, misses
 
     def add(self, label, copy, plants):
+        """Returns the findings of the copy with nothing planted."""
         baseline = copy.check(copy.series)
         for plant in plants:
             result, right, harmful, new = copy.judge(plant, baseline)
@@ -287,6 +294,7 @@ class Tally:
                 reported = [f"{f.severity} {f.key}" for f in new if f.severity != "note"]
                 result += ", with a harmful fix" if harmful else ""
                 self.say(f"  {result}: {plant.kind} {plant.label} in {label}: {reported}")
+        return baseline
 
     def report(self):
         """Print the table, and return the totals."""

@@ -4,8 +4,8 @@
 
 real_logs.py describes the folder. An error on a channel that is listed neither under a log's
 `faults` nor as `unsure` is false, and its fix is harmful. Faults are planted in those channels,
-and the others are left out of the copy, so that they witness nothing. With --excerpt, the copy is
-a part of the log, in which a wrong fix has less to contradict it.
+and the others are left out of the copy, so that they witness nothing. With --excerpts, the copies
+are random parts of the log, where chance has more room. An error in one before planting is false.
 """
 
 import argparse
@@ -29,6 +29,7 @@ from simlog.schemas.channels import CHANNELS
 TARGET = 98
 SEED = 31_415
 """Nothing was tuned on this seed. Develop on others."""
+EXCERPT_S = (10, 15, 20, 30, 45, 60, 120, 300)
 LOCAL_CODES = ("non-finite", "derived")
 TIME_CODES = {"gap": {"gap", "time-jump"}, "repeated": {"repeat"}}
 """The findings that report a fault of `time`. They are of a stream, and name no channel."""
@@ -71,9 +72,10 @@ def as_it_is(log, run, series, doubted, counts, verbose):
     counts["values"] += sum(len(own.values) for name, own in series.items() if name not in doubted)
 
 
-def excerpt(series, seconds, rng):
-    """A random stretch of a random two thirds of the channels. A position stays whole."""
-    kept = {name: rng.random() < 2 / 3 for name in series}
+def excerpt(series, rng):
+    """A random stretch of a random 50 to 85% of the channels. A position stays whole."""
+    seconds, share = rng.choice(EXCERPT_S), rng.uniform(0.5, 0.85)
+    kept = {name: rng.random() < share for name in series}
     kept |= {"y": kept.get("x"), "longitude": kept.get("latitude")}
     lines = [own.timeline for own in series.values()]
     if not lines:
@@ -96,7 +98,7 @@ def main():
     parser.add_argument("--plants", type=int, default=3, help="of each kind in a log")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the logs to measure")
-    parser.add_argument("--excerpt", type=float, metavar="S", help="plant in so many seconds")
+    parser.add_argument("--excerpts", type=int, default=0, metavar="N", help="of each log")
     parser.add_argument("--misses", action="store_true", help="list all that is not named")
     args = parser.parse_args()
     if args.folder is None:
@@ -118,14 +120,15 @@ def main():
             series = read_signals(run.reader, CHANNELS.keys() - {"frame"}).measured
             correct = {n: own for n, own in series.items() if n not in doubted}
             rng = random.Random(f"{args.seed} {name}")
-            if args.excerpt:
-                correct = excerpt(correct, args.excerpt, rng)
-            plants = drawn(correct, args.plants, rng, args.kinds)
             try:
                 as_it_is(log, run, series, doubted, counts, args.misses)
-                if plants:
-                    gravity = run.manifest.mapping.with_gravity
-                    tally.add(name, Copy(correct, gravity, plants, logs), plants)
+                for part in [excerpt(correct, rng) for _ in range(args.excerpts)] or [correct]:
+                    if plants := drawn(part, args.plants, rng, args.kinds):
+                        copy = Copy(part, run.manifest.mapping.with_gravity, plants, logs)
+                        false = [f.message for f in tally.add(name, copy, plants) if f.fails]
+                        counts.update(["copies", *["false in copies"] * bool(false)])
+                        if false:
+                            say(f"  false error in a copy of {name}: {false[0]}")
                 counts["logs"] += 1
             except Exception:  # One log must not end an unattended run.
                 counts["crashes"] += 1
@@ -134,7 +137,8 @@ def main():
         f"{counts['logs']} logs as they are: {counts['false errors']} false errors, "
         f"{counts['harmful fixes']} harmful fixes, {counts['reported']} of their own "
         f"{counts['faults']} faults reported, {counts['masked'] / max(1, counts['values']):.3%} "
-        f"of other values masked; {counts['unread']} not read, {counts['crashes']} crashes"
+        f"of other values masked; {counts['unread']} not read, {counts['crashes']} crashes; "
+        f"false errors in {counts['false in copies']} of {counts['copies']} copies"
     )
     say(f"\n{as_they_are}")
     share, details = summary(tally.report())
