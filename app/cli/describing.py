@@ -91,7 +91,7 @@ def print_check(run: "Run") -> None:
 def describe_finding(finding: "Finding") -> None:
     label = "waived" if finding.waived else finding.severity
     say(f"  {typer.style(label, fg=_COLOURS.get(label))} [{finding.key}] {finding.message}")
-    if not finding.waived:
+    if not (finding.waived or finding.follows):  # The fix of its cause is its own.
         for heading, lines in ("mend", finding.mend), ("if confirmed", finding.unsure_mend):
             for line in (lines or "").splitlines():
                 say(f"      {heading}: {line}")

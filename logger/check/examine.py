@@ -128,7 +128,7 @@ def _check_physics(checks: dict[str, ValueCheck], run: MappedRun) -> list[Findin
     stored = physics.Validation({n: c.valid for n, c in checks.items()}, grid, Motion.of(grid))
     diagnoses, fixed = diagnose(stored, run)
     found = list(explain(diagnoses, stored, run))
-    moved = {str(f.channel) for f in found if f.code in ("swap", "mounting", "axes")}
+    moved = {str(f.channel) for f in found if f.code in ("swap", "mounting", "axes", "source")}
     found += sensors.check_constants(fixed, moved)
     found += sensors.check_plateaus(fixed, moved)
     found += sensors.check_upright(fixed)

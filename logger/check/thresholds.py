@@ -46,10 +46,13 @@ class Tolerance(NamedTuple):
 
 
 class Gain(NamedTuple):
-    """A factor by which a misfit falls: a base, and a part that shrinks with the run's length."""
+    """How far a misfit must fall: a base, and a part for chance, which does less in a long run."""
 
     always: float
     per_root_s: float
+
+    def after(self, seconds: float) -> float:
+        return self.always + self.per_root_s / math.sqrt(seconds + 1e-9)
 
 
 # validation/timing.py
@@ -175,7 +178,8 @@ ARM_TURN_SQUARED = 0.1  # If the squared rate of turn varies more, ax shows its 
 ARM_MARGIN_M = 0.3  # to within this and its noise.
 MAX_SIDESLIP, MAX_TILT = 1.3, 1  # Larger angles are clipped, to keep their tangents small.
 SLIDE_RATIO, SLIDE_MARGIN = 0.25, 0.5  # A car slides once |vy| exceeds ratio x |vx| + margin.
-DRIFT_RATIO, DRIFT_MARGIN = 0.04, 0.1  # With so much vy out of the turn, drivers countersteer.
+DRIFT_RATIO, DRIFT_MARGIN = 0.04, 0.1  # With so much vy, drivers countersteer.
+DRIFT_ARM_M = 1.0  # Times the rate of turn, so much of vy is the sensor's place.
 LINEAR_SLIP_RATIO = 0.15  # The |vy| / vx up to which the single-track model holds.
 REVERSE_SPEED = -0.5
 UNDERSTEER_SPEED_SQUARED = 1000  # The square of a typical characteristic speed, 114 km/h.
@@ -231,7 +235,7 @@ HOLDS_MISFIT, MIN_EVIDENCE_S = _by_kind(0.2, 0.3), _by_kind(1.5, 2.5)
 ROUGH_MISFIT, LONG_EVIDENCE_S = 0.4, 30  # Less time may be one maneuver, which can fit by chance.
 FAINT_FLOORS = 0.02
 LENIENT_MISFIT = 0.04
-SAME_SHAPE_CORRELATION = 0.95
+SAME_SHAPE_CORRELATION, SAME_VY_CORRELATION = 0.95, 0.9
 UNRELATED_CORRELATION, WEAK_RATIO = 0.4, 2.5
 CHANCE_STANDARD_ERRORS = 4  # Chance exceeds this once in 30,000 runs.
 MIN_CORRELATION = 0.3  # The road may correlate with the drive so much, however long the run.
@@ -283,7 +287,7 @@ SIGN_PENALTIES = {"x": 0.3, "longitude": 1.5, "latitude": 2}  # East and north a
 NORTH_ERROR = math.radians(15)  # Magnetic north and the mean sideslip turn a compass by less.
 PENALTY_PER_UNIT_RANK = 0.02  # The more common unit wins a tie.
 UNLIKELY_UNIT_PENALTY = 0.3  # For a unit with a sign, or undoing a conversion that was never made.
-SWAP_PENALTY, SCALE_PENALTY = 0.2, 0.4
+SWAP_PENALTY, SCALE_PENALTY = 0.15, 0.4
 ANY_GAIN, MAX_WRONG_SCALE = (0.01, 100), 1.9  # A speed in mph is 2.24 times too large.
 
 # diagnosis/delays.py
@@ -310,26 +314,30 @@ MIN_MOUNTING_ANGLE, SQUARE_ANGLE = math.radians(10), math.radians(2)
 MAX_HEADING_ERROR, MAX_SQUARE_HEADING_ERROR = math.radians(5), math.radians(15)
 STANDARD_ERRORS = 2
 
+# diagnosis/sources.py
+SOURCE_PENALTY = 1.5
+
 # diagnosis/trials.py and diagnosis/search.py
 MAX_FAULTS = 12
 PART_PENALTY = 0.55  # Less likely faults are not sought in a part of a run, where more fits.
 TIE_SCORE = 0.18
 PLAUSIBLE_BONUS = 1.5  # For each channel that a fix brings within a car's limits.
 TIGHT_MISFIT, TIGHT_S = 0.1, 3
-WORSENED_MISFIT, MATCHED_MISFIT = 0.1, 0.03
+WORSENED_MISFIT = 0.1
+MATCHED_RATIO, MATCHED_MISFIT = 1.2, 0.02  # Within ratio x misfit + this, two fits are alike.
 IMPROVED_RATIO = 0.55  # Of the misfit after a fix to that before.
 GAIN_MARGIN, UNIT_GAIN_MARGIN = 2, 1.2  # The most by which a repaired relation's sides differ.
 GROSS_FACTOR = 5  # No slide, banking or sensor's position imitates a larger one.
-GROSS_EXCESS = 2.5  # Of a value to a car's limit.
-STRONG_EXCESS = 1.6  # The same, against a stated unit. The roll of a sensor on its side gives 1.4.
+GROSS_EXCESS = 1.6  # Of a value to a car's limit. The roll of a sensor on its side gives 1.4.
 ROUGH_EVIDENCE_S, ROUGH_CORRELATION = _by_kind(5, 20), 0.5
 STRONG_MISFIT, STRONG_EVIDENCE_S = 0.2, 5  # What it takes to go against a stated unit.
-MIN_OVERLAP = 0.6
+MIN_OVERLAP = 0.6  # Of a relation's evidence, which a fix must leave.
 SPOILT_SHARE = 0.25  # Of the time that a fix repairs, for which it may break what held.
 LATE_RESIDUAL = _by_kind(0.35, 0.3)
 DELAY_GAIN, ONE_TURN_DELAY_GAIN = Gain(1.04, 1.0), Gain(2.0, 0.0)
 
 # diagnosis/ambiguity.py
+SURE_SCORE = Gain(0.0, 2.2)  # The least by which an error must outweigh its penalty.
 SURE_DELAY_GAIN, SURELY_LATE_RESIDUAL = Gain(1.05, 3.0), 0.25
 MAX_SHIFTED_SHARE = 1 / 15  # Of a run. A longer shift may fit by moving a faulty end out of it.
 ERROR_DELAY_S, DELAY_PERIODS = 0.185, 1.5  # A filter may account for less.

@@ -261,3 +261,53 @@ def test_a_channel_that_may_look_reversed_decides_no_blame(logs, name):
     run = store(logs, drive | {"ay": -drive["ay"]})
     assert finding(run, "ay:sign").rivals == ["yaw_rate"]
     assert not simlog.fix_runs([run])
+
+
+def test_a_broken_stream_is_named_and_the_other_source_offered(logs):
+    drive = with_noise(simulated())
+    velocity = (drive["vx"] + 1j * drive["vy"]) * np.exp(1j * drive["yaw"])
+    broken = {"t": drive["t"], "vx": velocity.real, "vy": velocity.imag, "yaw": drive["yaw_rate"]}
+    run = store(logs, broken, only(drive, "ax", "ay", "yaw_rate", "vx", "vy", "yaw"))
+    assert keys(run) >= {"vx:source", "vy:source", "yaw:source"}
+    assert not {key.partition(":")[0] for key in keys(run)} & {"ax", "ay", "yaw_rate"}
+    assert not simlog.fix_runs([run])
+    simlog.fix_runs([run], confirm="vx:source")
+    assert_reads(run, drive, ("vx", "vy", "yaw"))
+    assert not keys(run)
+
+
+def test_a_wrong_sign_is_fixed_in_place_although_another_source_is_right(logs):
+    drive = only(with_noise(winding()), "ax", "ay", "yaw_rate", "vx", "steering_wheel_angle")
+    run = store(logs, {"t": drive["t"], "ay": -drive["ay"]}, drive)
+    assert [found.mend for found in simlog.fix_runs([run])] == ["ay = { sign = -1 }"]
+
+
+@pytest.mark.parametrize("scaled", [("vx",), ("vx", "vy")])
+def test_a_unit_is_not_fixed_if_the_run_does_not_show_whether_vy_shares_it(logs, scaled):
+    drive = only(with_noise(simulated()), "ax", "vx", "vy")
+    run = store(logs, drive | {name: 3.6 * drive[name] for name in scaled})
+    found = finding(run, "vx:unit")
+    assert found.fails and not found.mend and 'vx = { unit = "km/h" }' in found.unsure_mend
+
+
+def test_a_mirrored_path_is_not_blamed_on_the_roll(logs):
+    drive = only(simulated(), "vx", "x", "y", "roll")
+    run = store(logs, drive | {"y": -drive["y"]})
+    assert "y" in finding(run, "roll:sign").rivals and not simlog.fix_runs([run])
+
+
+def test_swapped_accelerations_are_not_turned_where_nothing_shows_left(logs):
+    drive = only(with_noise(winding()), "ax", "ay", "vx")
+    run = store(logs, drive | {"ax": drive["ay"], "ay": drive["ax"]})
+    assert keys(run, "error", "warning")
+    assert all(found.code == "swap" for found in simlog.fix_runs([run]))
+
+
+def test_vy_in_kilometres_an_hour_is_named(logs):
+    drive = only(with_noise(simulated()), "ay", "vx", "vy", "yaw_rate")
+    assert "vy:unit" in keys(store(logs, drive | {"vy": 3.6 * drive["vy"]}), "error", "warning")
+
+
+def test_an_ay_that_is_far_beyond_any_car_is_an_error_with_no_witness(logs):
+    drive = only(winding(ay=12), "ay")
+    assert keys(store(logs, drive | {"ay": 130 * drive["ay"] / abs(drive["ay"]).max()}))

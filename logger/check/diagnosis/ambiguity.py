@@ -14,6 +14,7 @@ from simlog.logger.check.validation.physics import Validation
 from simlog.logger.check.validation.values import is_ramp, is_test_signal
 
 _INVERTED_IN_REVERSE = {"speed", "ax", "ay", "yaw_rate", "yaw", *STEERING}
+_WEAK = "The evidence is weak, though."
 _FILTERED = "A shift fixes it only in part, as behind a slow filter."
 _UNSURE = "A sensor's position, a slide or the car's own response may account for it."
 LONG_LAG = "It is surely late, but the shift is only an estimate."
@@ -35,7 +36,10 @@ def other_cause(trial: Trial, state: Validation) -> str:
         causes = [_cause_of_misfit(repair, trial, state) for repair in trial.repairs]
     else:
         return ""
-    return causes[0] if all(causes) else ""
+    if all(causes):
+        return causes[0]
+    needed = th.SURE_SCORE.after(max(repair.after.faint_s for repair in trial.repairs))
+    return _WEAK if -min(trial.score, trial.firm_score) < needed else ""
 
 
 def _may_be_test_signal(trial: Trial, state: Validation) -> bool:
@@ -66,15 +70,17 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     # Any faint signal can be blown up to the right size, so that needs a reason or an exact fit.
     unlikely = gain > th.MAX_LIKELY_GAIN and fault.penalty >= th.UNLIKELY_UNIT_PENALTY
     unlikely |= gain > 1 and not before.either_s
-    loose |= unlikely and trial.repairs[0].after.misfit > th.EXACT_MISFIT
-    if loose or not after.holds:
-        return "The evidence is weak, though."
-    factor = max(gain, 1 / gain) if is_unit else math.inf
+    loose |= fault.penalty >= th.UNLIKELY_UNIT_PENALTY and after.both_s < th.TIGHT_S
+    loose |= unlikely and trial.repairs[0].after.residual > th.EXACT_MISFIT
     brief = after.both_s < th.LONG_EVIDENCE_S
-    rough = brief and after.misfit > th.SPIN_RATIO * before.misfit
     slight = brief and before.misfit < th.VIOLATED_MISFIT[relation.kind]
-    if slight and fault.code == "sign":  # In a nearly steady signal, the bias takes up either sign.
-        return "The evidence is weak, though."
+    # In a nearly steady signal the bias takes up either sign, and the means fit roughly by chance.
+    loose |= slight and fault.code == "sign"
+    loose |= brief and after.misfit > th.EXACT_MISFIT and after.residual > th.ROUGH_MISFIT
+    if loose or not after.holds:
+        return _WEAK
+    factor = max(gain, 1 / gain) if is_unit else math.inf
+    rough = brief and after.misfit > th.SPIN_RATIO * before.misfit
     low, high = -after.fitted.min(), after.fitted.max()
     one_way = min(low, high) < th.BOTH_WAYS_SHARE * max(low, high)
     # What the relation itself is open to,
@@ -89,7 +95,10 @@ def _cause_of_misfit(repair: Repair, trial: Trial, state: Validation) -> str:
     # and what imitates this kind of fault in any relation.
     minor = set(fault.channels).isdisjoint(relation.main)
     banked = measured == "ay" in trial.grid.with_gravity and factor < th.BANKING_FACTOR
+    # Any gain fits the steering, so it shows neither a speed's unit nor which channel is the turn.
+    free = fault.code == "swap" or (is_unit and fault.channels[0] in relation.factors)
     imitations = {
+        "drift": free and relation.unless == "drift",
         "spin": minor or (fault.code == "mounting" and brief and measured != "az"),
         "reverse": _may_be_reversing(repair, trial, state),
         "gain": factor < th.GAIN_MARGIN and not before.is_off_scale,
@@ -132,13 +141,18 @@ def _is_filtered(repair: Repair, shift_s: float) -> bool:
     return inexact and before.residual < th.FILTERED_GAIN * after.residual
 
 
+def _is_long_enough(trial: Trial) -> bool:
+    run_s = len(trial.grid.moments) * th.STEP_S
+    return abs(trial.fault.changes[0].shift_s) < th.MAX_SHIFTED_SHARE * run_s
+
+
 def _is_long_lag(repair: Repair, trial: Trial, state: Validation) -> bool:
     """Whether the channel is later than the car's own motion or a sensor's place can make it."""
     relation, _, after = repair
     if relation.unless == "position":  # While the tyres grip, vy follows the turn at once.
         certain = not state.car.drifting(trial.grid).any()
     else:
-        certain = relation.kinematic and after.is_conclusive
+        certain = relation.kinematic and after.is_conclusive and _is_long_enough(trial)
     late = -trial.fault.changes[0].shift_s > th.PLACEMENT_DELAY_S
     return certain and late and repair.gain_exceeds(th.LONG_LAG_GAIN)
 
@@ -170,5 +184,5 @@ def _cause_of_lag(repair: Repair, trial: Trial) -> str:
     sure &= after.is_conclusive and (
         relation.unless != "position" or shift_s > th.PLACEMENT_DELAY_S
     )
-    sure &= shift_s < th.MAX_SHIFTED_SHARE * len(trial.grid.moments) * th.STEP_S
+    sure &= _is_long_enough(trial)
     return "" if sure and relation.unless not in ("road", "wheel slip") else _UNSURE

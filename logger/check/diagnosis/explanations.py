@@ -20,7 +20,7 @@ from simlog.schemas.channels import ACCELERATIONS
 from simlog.schemas.findings import Finding, Severity
 
 _CITED_RELATIONS = 2
-_OF_A_SENSOR = ("gravity", "mounting", "axes")
+_OF_A_SENSOR = ("gravity", "mounting", "axes", "source")
 
 
 def explain(diagnoses: list[Diagnosis], stored: Validation, run: MappedRun) -> Iterator[Finding]:
@@ -37,7 +37,7 @@ def explain(diagnoses: list[Diagnosis], stored: Validation, run: MappedRun) -> I
         leads = first.channel in STEERING and 0 < first.shift_s < th.STEERING_LEAD_S
         brief = leads or 0 < abs(first.shift_s) < th.ERROR_DELAY_S
         severity: Severity = "error" if caveat in ("", LONG_LAG) else "note" if brief else "warning"
-        if caveat and not brief:
+        if (caveat or len(ties) > 1) and not brief:
             guessed.update(ties[0].fault.channels)
         for trial in ties:
             fault, lines = trial.fault, fixes.get(id(trial))
@@ -132,7 +132,7 @@ def _in_stretch(
 def _claim(change: Change, fault: Fault) -> str:
     name, source, gain, shift_s, toggle = change
     if fault.code in _OF_A_SENSOR:
-        return f"{fault.claim}, contrary to the mapping"
+        return fault.claim if fault.code == "source" else f"{fault.claim}, contrary to the mapping"
     if source != name:
         return f"is swapped with {source}"
     if shift_s:

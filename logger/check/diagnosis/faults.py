@@ -65,7 +65,7 @@ class Fault:
     whole_entries: bool = False
     """For a swap: the conversions change places together with the fields."""
     override: Override | None = None
-    """For a rotation, which only the mapping's own code applies. Its changes are empty."""
+    """For a rotation or another source, which only the mapping's own code can read."""
     half_turn: bool = False
     """For a mounting: the sensor is level, and faces backwards."""
     incomplete: str = ""
@@ -74,6 +74,11 @@ class Fault:
     @property
     def channels(self) -> Names:
         return tuple(change.channel for change in self.changes)
+
+
+def unchanged(names: Names) -> tuple[Change, ...]:
+    """The changes of a fault that has an `override`."""
+    return tuple(Change(name, name) for name in names)
 
 
 def other_units(name: str) -> list[OtherUnit]:
@@ -187,9 +192,10 @@ def swaps(suspects: set[str], state: Validation, entries: Entries) -> Iterator[F
             continue
         if ((a in WHEELS or b in WHEELS) and (a, b) not in AXLES) or (a, b) == ("vx", "speed"):
             continue  # Too similar to tell apart.
+        penalty = th.SWAP_PENALTY + min(th.SIGN_PENALTIES.get(name, 0) for name in (a, b))
         if same_unit:
-            yield Fault("swap", (Change(a, b), Change(b, a)), th.SWAP_PENALTY, whole_entries=True)
+            yield Fault("swap", (Change(a, b), Change(b, a)), penalty, whole_entries=True)
         gain_a, gain_b = gain_of(a, entries[a]), gain_of(b, entries[b])
         if gain_a and gain_b and not (same_unit and gain_a == gain_b):
             changes = Change(a, b, gain_a / gain_b), Change(b, a, gain_b / gain_a)
-            yield Fault("swap", changes, th.SWAP_PENALTY)
+            yield Fault("swap", changes, penalty)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simlog.logger.check import thresholds as th
-from simlog.logger.check.diagnosis.faults import Fault, Override, gain_of
+from simlog.logger.check.diagnosis.faults import Fault, Override, gain_of, unchanged
 from simlog.logger.check.validation.fits import TINY
 from simlog.logger.check.validation.grid import Change, averaged, slope
 from simlog.logger.check.validation.motion import Motion, Names
@@ -44,7 +44,7 @@ def orientations(
         if np.nanmean(np.abs(turned.imag)) < np.nanmean(np.abs(velocity.imag)):
             override = {"channels": {name: {"axes": axes} for name in velocities}}
             claim = f"is in {'the car' if axes == 'car' else 'the world'}'s axes"
-            changes = _unchanged(velocities)
+            changes = unchanged(velocities)
             yield Fault("axes", changes, th.ROTATION_PENALTY, claim, override=override)
 
 
@@ -53,10 +53,6 @@ def _shows_left(state: Validation, sensor: Names) -> bool:
     car = Motion(state.car.names.difference(sensor), state.car.top_speed)
     turns = (np.abs(car.turn(state.grid, source)) > th.YAW_RATE.floor for source in car.turns)
     return any(np.count_nonzero(cells) > th.MIN_CELLS for cells in turns)
-
-
-def _unchanged(names: Names) -> tuple[Change, ...]:
-    return tuple(Change(name, name) for name in names)
 
 
 def _is_gravity(size: float) -> bool:
@@ -97,7 +93,8 @@ def _mountings(force: Floats, sign: int, state: Validation, mapping: Mapping) ->
     if has_gravity and names >= set(RATES) and slow:
         turn = mean / np.linalg.norm(mean) @ [grid[name] for name in RATES]
     else:
-        turn = car.turn(grid) if car.turn_from else grid.values.get("yaw_rate", 0 * force[0])
+        gyro = grid.values.get("yaw_rate", np.zeros_like(force[0]))
+        turn = car.turn(grid) if car.turn_from else gyro
     speed = car.vx(grid) if car.vx_from else np.full_like(turn, th.TYPICAL_SPEED)
     drive = slope(speed), speed * turn, np.full_like(turn, STANDARD_GRAVITY * has_gravity)
     rows = np.array([averaged(row, th.PROOF_AVERAGED_S) for row in (*drive, *force)])
@@ -116,9 +113,9 @@ def _mountings(force: Floats, sign: int, state: Validation, mapping: Mapping) ->
     turned, known = _squared(turned, heading_error)
     # The axes of a negated sensor that is square with the car need only their signs.
     by_signs = np.diag(np.sign(turned.diagonal())) if sign < 0 else np.eye(3)
-    if _angle(by_signs @ turned) < th.MIN_MOUNTING_ANGLE:
-        return
     level = turned[2, 2] > math.cos(th.MIN_MOUNTING_ANGLE)
+    if _angle(by_signs @ turned) < th.MIN_MOUNTING_ANGLE or (level and not known):
+        return
     half_turn = sign > 0 and level and turned[0, 0] < -math.cos(th.HALF_TURN_MARGIN)
     accelerations = tuple(name for name in ACCELERATIONS if name in names)
     rates, angles = (tuple(name for name in triple if name in names) for triple in (RATES, ANGLES))
@@ -135,13 +132,14 @@ def _mountings(force: Floats, sign: int, state: Validation, mapping: Mapping) ->
             claim, penalty = f"negates its accelerations and {claim}", penalty + th.NEGATED_PENALTY
         face_up = sign > 0 and turned[2, 2] > math.cos(th.FACE_UP_ANGLE)
         incomplete = "" if known else "Its yaw is a guess: that needs braking or turning."
-        if known and has_gravity and not (face_up or _shows_left(state, channels)):
+        may_negate = has_gravity and not (face_up or _shows_left(state, channels))
+        if known and (may_negate or not turn.any()):
             incomplete = (
-                "Nothing shows which way is left: if the accelerometer negates the force, as an "
-                "iPhone's does, this rotation mirrors the drive."
+                "Nothing shows which way is left: if two axes are swapped, or the accelerometer "
+                "negates the force as an iPhone's does, this rotation mirrors the drive."
             )
         yield Fault(
-            "mounting", _unchanged(channels), penalty, f"is from a sensor that {claim}",
+            "mounting", unchanged(channels), penalty, f"is from a sensor that {claim}",
             override=override, half_turn=bool(half_turn), incomplete=incomplete,
         )  # fmt: skip
 

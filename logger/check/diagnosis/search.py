@@ -6,6 +6,7 @@ wins. The search then repeats on the fixed grid.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from simlog.logger.check.diagnosis.delays import delays
 from simlog.logger.check.diagnosis.faults import Fault, gains, scalings, swaps
 from simlog.logger.check.diagnosis.fixes import MappedRun
 from simlog.logger.check.diagnosis.orientation import orientations
+from simlog.logger.check.diagnosis.sources import sources
 from simlog.logger.check.diagnosis.trials import Trial, try_fault
 from simlog.logger.check.groups import GEOGRAPHIC
 from simlog.logger.check.reporting import OTHER_CAUSES
@@ -23,6 +25,8 @@ from simlog.logger.check.validation.physics import Validation
 from simlog.logger.check.validation.stretches import violated_stretches
 
 _LOCAL = (th.VY_RATE, th.AHEAD)
+_SIMPLER = {"mounting": ("sign", "swap"), "source": ("sign", "swap", "unit", "mounting", "axes")}
+"""Three free angles, or another sensor, may fit a little better than the fix that is right."""
 
 
 class Diagnosis(NamedTuple):
@@ -41,22 +45,24 @@ def diagnose(state: Validation, run: MappedRun) -> tuple[list[Diagnosis], Valida
     found: list[Diagnosis] = []
     for _ in range(th.MAX_FAULTS):
         part, diagnosis = _in_part(state, run), _throughout(state, run, found)
-        if part and not (diagnosis and (part.caveat or _covers(diagnosis, state, run))):
+        if part and not (diagnosis and _outweighs(diagnosis, part, state, run)):
             diagnosis = part
         if not diagnosis:
             break
         ties, _, cells = diagnosis
         names = {name for trial in ties for name in trial.fault.channels}
         grid = state.grid.without(cells, names) if cells else ties[0].grid
-        if ties[0].fault.code == "mounting":  # It reads the channels afresh, without earlier fixes.
+        if ties[0].fault.code in _SIMPLER:  # It reads the channels afresh, without earlier fixes.
             found = [d for d in found if not names.issuperset(d.ties[0].fault.channels)]
         found.append(diagnosis)
         state = state.of(grid)
     return found, state
 
 
-def _covers(whole: Diagnosis, state: Validation, run: MappedRun) -> bool:
-    """Whether a sure fault of the whole run explains what looked like one of a part."""
+def _outweighs(whole: Diagnosis, part: Diagnosis, state: Validation, run: MappedRun) -> bool:
+    """Whether a fault of the whole run is surer than that of a part, or explains it."""
+    if part.caveat:
+        return not whole.caveat or whole.ties[0].score < part.ties[0].score
     return not whole.caveat and not _in_part(state.of(whole.ties[0].grid), run)
 
 
@@ -68,6 +74,7 @@ def _throughout(state: Validation, run: MappedRun, earlier: list[Diagnosis]) -> 
         _misread(suspects, state, run),
         gains(state),
         orientations(suspects, state, run.mapping, undone["unit"]),
+        sources(state, run),
         delays(state, run.entries, undone["delay"]),
     )
     ties = _best(candidates, state, run)
@@ -100,21 +107,40 @@ def _best(candidates: Iterable[Fault], state: Validation, run: MappedRun) -> lis
     """The best trial, and those of other channels that repair the same relation as well."""
     grids = ((fault, run.undone(fault, state.grid)) for fault in candidates)
     tried = (try_fault(fault, state, grid) for fault, grid in grids if grid)
-    trials, ties = sorted(filter(None, tried), key=lambda trial: trial.score), list[Trial]()
+    trials = sorted(filter(None, tried), key=lambda trial: trial.score)
+    ties: list[Trial] = []
     for trial in trials:
-        if trial.fault.code == "mounting" and any(map(trial.is_matched_by, trials)):
-            continue  # Three free angles always fit a little better than a sign or a swap.
-        against_file = trial.fault.code == "unit" and trial.fault.channels[0] in run.stated_units
-        if against_file and not trial.is_strong:
+        fault = trial.fault
+        simpler = (other for other in trials if other.fault.code in _SIMPLER.get(fault.code, ()))
+        if any(other.repairs_like(trial) for other in simpler):
             continue
-        taken = {name for tie in ties for name in tie.fault.channels}
-        if not ties or (
-            min(trial.score - ties[0].score, trial.firm_score - ties[0].firm_score) < th.TIE_SCORE
-            and {r.relation for r in trial.repairs} & {r.relation for r in ties[0].repairs}
-            and taken.isdisjoint(trial.fault.channels)
-        ):
+        if fault.code == "unit" and fault.channels[0] in run.stated_units and not trial.is_strong:
+            continue
+        if not ties:
             ties.append(trial)
+        elif all({*tie.fault.channels}.isdisjoint(fault.channels) for tie in ties):
+            ties += [trial] if _is_rival(trial, ties[0]) else []
+        elif _is_other_unit(trial, ties[0]) and not ties[0].fault.incomplete:
+            doubt = f"Reading {', '.join(fault.channels)} as {fault.claim} fits as well."
+            ties[0].fault = replace(ties[0].fault, incomplete=doubt)
     return ties
+
+
+def _is_rival(trial: Trial, best: Trial) -> bool:
+    """Whether a fault of other channels scores about as well, or is as likely and fits alike."""
+    if {r.relation for r in trial.repairs}.isdisjoint(r.relation for r in best.repairs):
+        return False
+    close = min(trial.score - best.score, trial.firm_score - best.firm_score) < th.TIE_SCORE
+    likely = trial.fault.penalty < best.fault.penalty + th.TIE_SCORE
+    return close or (likely and trial.fits_like(best))
+
+
+def _is_other_unit(trial: Trial, best: Trial) -> bool:
+    """Whether another likely unit fits as well, or the same unit in more or fewer channels."""
+    own, theirs = trial.fault, best.fault
+    likely = own.penalty < theirs.penalty + th.TIE_SCORE
+    likely |= own.changes[0].gain == theirs.changes[0].gain
+    return own.code == theirs.code == "unit" and likely and trial.fits_like(best)
 
 
 def _in_part(state: Validation, run: MappedRun) -> Diagnosis | None:

@@ -31,9 +31,8 @@ class Repair(NamedTuple):
         return bool(spoilt > max(th.VIOLATED_S / th.STEP_S, th.SPOILT_SHARE * repaired))
 
     def gain_exceeds(self, needed: th.Gain) -> bool:
-        """Whether the misfit falls by more than chance, which does less in a longer run."""
         gain = np.exp(self.before.cost(timing=True) - self.after.cost(timing=True))
-        return bool(gain > needed.always + needed.per_root_s / np.sqrt(self.after.faint_s + 1e-9))
+        return bool(gain > needed.after(self.after.faint_s))
 
 
 @dataclass
@@ -49,6 +48,8 @@ class Trial:
     """The clearest first."""
     restored: dict[str, float]
     """The extreme values that it brings back within a car's limits."""
+    fits: dict[Relation, Fit]
+    """Of all relations, with the fault undone."""
 
     @property
     def is_strong(self) -> bool:
@@ -56,16 +57,31 @@ class Trial:
         own = (r for r in self.repairs if not set(self.fault.channels).isdisjoint(r.relation.main))
         fits = (after for r, _, after in own if r.kind != "weak" and r.unless != "road")
         close = (f.both_s > th.STRONG_EVIDENCE_S and f.misfit < th.STRONG_MISFIT for f in fits)
-        return any(close) or _are_beyond(self.restored, th.STRONG_EXCESS)
+        return any(close) or _are_far_beyond(self.restored)
 
-    def is_matched_by(self, other: "Trial") -> bool:
-        """Whether `other` is a sign or a swap that repairs the same constraints about as well."""
-        misfits = {repair.relation: repair.after.misfit for repair in other.repairs}
-        return other.fault.code in ("sign", "swap") and all(
-            misfits.get(relation, np.inf) < after.misfit + th.MATCHED_MISFIT
-            for relation, _, after in self.repairs
-            if relation.kinematic
-        )
+    def repairs_like(self, best: "Trial") -> bool:
+        """Whether it repairs all that `best` does, and about as well."""
+        worse = (self._is_worse(repair.relation, best) for repair in best.repairs)
+        return not any(worse) and self.restored.keys() >= best.restored.keys()
+
+    def fits_like(self, best: "Trial") -> bool:
+        """Whether, besides, no other relation speaks against it."""
+        for relation, theirs in best.fits.items():
+            own = self.fits[relation]
+            sized = self.fault.code == "unit" and relation.kinematic and theirs.is_related
+            if sized and own.faint_s and own.differs and not theirs.differs:
+                return False
+            telling = own.suspect if relation.kind == "weak" else theirs.holds or own.violated
+            telling &= own.faint_s > 0
+            if telling and theirs.misfit < th.IGNORED_MISFIT and self._is_worse(relation, best):
+                return False
+        return self.repairs_like(best)
+
+    def _is_worse(self, relation: Relation, other: "Trial") -> bool:
+        timing = "delay" in (self.fault.code, other.fault.code)
+        fits = self.fits[relation], other.fits[relation]
+        own, theirs = (result.residual if timing else result.misfit for result in fits)
+        return own > th.MATCHED_RATIO * theirs + th.MATCHED_MISFIT
 
 
 def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | None:
@@ -93,7 +109,8 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
     by_constraint = any(repair.relation.kinematic for repair in repairs)
     for relation, result in after.items():
         before = state.fits[relation]
-        binding = relation.kinematic or (relation.kind == "empirical" and not by_constraint)
+        firm = relation.kind == "empirical" or before.residual < th.EXACT_MISFIT
+        binding = relation.kinematic or (firm and not by_constraint)
         worse = result.suspect and result.misfit > before.misfit + th.WORSENED_MISFIT
         broken = worse and (result.violated or before.misfit < th.TIGHT_MISFIT)
         if binding and before.holds and broken and not timing:
@@ -109,8 +126,8 @@ def try_fault(fault: Fault, state: Validation, grid: ChannelGrid) -> Trial | Non
     if not (fault.code == "sign" and by_constraint):
         firm_score = score
     repairs.sort(key=lambda r: (not r.relation.kinematic, r.before.change_to(r.after, timing)))
-    is_better = min(score, firm_score) < 0
-    return Trial(fault, grid, score, firm_score, repairs, restored) if is_better else None
+    trial = Trial(fault, grid, score, firm_score, repairs, restored, state.fits | after)
+    return trial if min(score, firm_score) < 0 else None
 
 
 def _is_doubtful(before: Fit, after: Fit, names: set[str]) -> bool:
@@ -130,8 +147,9 @@ def _direction(grid: ChannelGrid, name: str) -> float:
 
 def _is_repaired(repair: Repair, fault: Fault) -> bool:
     relation, before, after = repair
+    if relation.kind != "weak" and after.known_s < th.MIN_OVERLAP * before.known_s:
+        return False  # It has moved the misfit out of the run, or below the speed that counts.
     if fault.code == "delay":
-        # A shift that moves the misfit off the end of the run removes none.
         whole = np.abs(after.fitted).sum() > th.MIN_OVERLAP * np.abs(before.fitted).sum()
         own = not set(fault.channels).isdisjoint(relation.channels)
         late = th.LATE_RESIDUAL[relation.kind]
@@ -156,15 +174,15 @@ def _is_repaired(repair: Repair, fault: Fault) -> bool:
     return fits and after.misfit < th.IMPROVED_RATIO * before.misfit
 
 
-def _are_beyond(extremes: dict[str, float], excess: float) -> bool:
-    """Whether there are any, and all are negative or `excess` times a car's limit."""
-    far = [value < 0 or value > excess * th.LIMITS[n].sustained for n, value in extremes.items()]
+def _are_far_beyond(extremes: dict[str, float]) -> bool:
+    """Whether there are any, and all are negative or far beyond a car's limit."""
+    far = [v < 0 or v > th.GROSS_EXCESS * th.LIMITS[name].sustained for name, v in extremes.items()]
     return bool(far) and all(far)
 
 
 def _is_gross(fault: Fault, restored: dict[str, float], after: dict[Relation, Fit]) -> bool:
     """Whether a range alone shows the fault, and no constraint contradicts that."""
-    far = _are_beyond(restored, th.GROSS_EXCESS)
+    far = _are_far_beyond(restored)
     contradicted = any(result.violated and r.kinematic for r, result in after.items())
     all_restored = len(restored) == len(fault.changes)
     return fault.code in ("sign", "unit") and all_restored and far and not contradicted

@@ -149,16 +149,17 @@ def body_of(car: Motion) -> Iterator[Relation]:
         return ax, grid[name]
 
     ax_from = car.first("ax") or car.vx_from
+    turn = car.first("ay") or car.turn_from
     ay_from = car.first("ay") or (car.turn_from and car.vx_from and car.turn_from + car.vx_from)
     if "roll" in car.names and ay_from:
         yield Relation(
-            "roll", "the lateral acceleration", ("roll", ay_from[0]),
+            "roll", "the lateral acceleration", ("roll", *turn),
             lambda grid: (grid["roll"], car.ay(grid), grid.rate("roll")), th.ROLL, "empirical",
             minor=ay_from, unless="road",
         )  # fmt: skip
         # A road is banked for its bends. Only the body follows the driver's quick corrections.
         yield Relation(
-            "the roll acceleration", "that of ay", ("roll", ay_from[0]),
+            "the roll acceleration", "that of ay", ("roll", *turn),
             lambda grid: (slope(grid.rate("roll")), slope(slope(car.ay(grid)))), th.ROLL_CHANGE,
             "weak", minor=ay_from, detects=("sign",),
         )  # fmt: skip

@@ -47,6 +47,8 @@ class Fit(NamedTuple):
     faint_s: float
     """For how long either side exceeds `FAINT_FLOORS`."""
     broken_s: float
+    known_s: float
+    """For how long both sides have a value."""
 
     @property
     def residual(self) -> float:
@@ -105,19 +107,27 @@ class Fit(NamedTuple):
             return self.misfit > th.HOLDS_MISFIT[kind] or self.is_off_scale
         # A weak relation is often poor. It points to a fault only by its sign or its size.
         off = "unit" in self.relation.detects and not 1 / th.WEAK_RATIO < self.ratio < th.WEAK_RATIO
-        off |= self.correlation < 0
+        off |= self.correlation < 0 or self.is_off_scale
         return self.misfit > th.HOLDS_MISFIT[kind] and off and self.is_related
 
     @property
+    def differs(self) -> bool:
+        """Whether the sides differ in size by more than the allowed gain explains."""
+        return not 1 / th.OFF_SCALE_RATIO < self.ratio < th.OFF_SCALE_RATIO
+
+    @property
     def is_off_scale(self) -> bool:
-        """Whether the sides differ in size where no road or slide can make them."""
-        if 1 / th.OFF_SCALE_RATIO < self.ratio < th.OFF_SCALE_RATIO:
+        """Whether they do so where no road or slide can make them."""
+        if not self.differs:
             return False
         if self.relation.tolerance is th.LONGITUDINAL:
             alike = self.correlation > th.SAME_SHAPE_CORRELATION
             error = np.abs(self.measured - self.fitted).max(initial=0, where=self.fitted != 0)
             no_hill = error > th.SLOPE_ERROR or self.swings  # No road follows each use of a pedal.
             return alike and self.both_s > th.STRONG_EVIDENCE_S and no_hill
+        if self.relation.tolerance is th.VY_RATE:
+            alike = self.correlation > th.SAME_VY_CORRELATION
+            return alike and self.either_s > th.STRONG_EVIDENCE_S
         return self.relation.tolerance in (th.SPEED, th.VERTICAL) and self.both_s > th.VIOLATED_S
 
     @property
@@ -244,8 +254,8 @@ def _fit(relations: Sequence[Relation], grid: ChannelGrid) -> list[Fit]:
     importance = np.minimum(size, cap[:, None])
     misfit = (_dot(importance, error) + TINY) / (_dot(importance, size) + TINY)
     broken = error > np.maximum(floors, th.BROKEN_MISFIT * size)
-    lasting = (size - larger > floors, larger > floors, larger > th.FAINT_FLOORS * floors, broken)
-    seconds = (np.count_nonzero(cells, axis=1) * th.STEP_S for cells in lasting)
+    lasting = (size - larger > floors, larger > floors, larger > th.FAINT_FLOORS * floors)
+    seconds = (np.count_nonzero(cells, axis=1) * th.STEP_S for cells in (*lasting, broken, known))
     ratio = _dot(importance, np.abs(a)) / (_dot(importance, np.abs(b)) + TINY)
     figures = np.array(
         [misfit, variation, weights[:, 0], ratio, correlation, lag_s, resolution_s, *seconds]

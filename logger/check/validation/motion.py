@@ -74,10 +74,10 @@ class Motion:
         return np.abs(self.vy(grid)) > th.SLIDE_RATIO * np.abs(self.vx(grid)) + th.SLIDE_MARGIN
 
     def drifting(self, grid: ChannelGrid) -> NDArray[np.bool_]:
-        """Where it slides, or moves out of the turn by so much that drivers countersteer."""
-        vx = self.vx(grid)
-        outwards = -self.vy(grid) * np.sign(self.turn(grid) * vx)
-        return self.sliding(grid) | (outwards > th.DRIFT_RATIO * np.abs(vx) + th.DRIFT_MARGIN)
+        """Where drivers countersteer. No sign counts, or a wrong one would hide its evidence."""
+        slip = np.abs(self.vy(grid)) - th.DRIFT_ARM_M * np.abs(self.turn(grid))
+        limit = th.DRIFT_RATIO * np.abs(self.vx(grid)) + th.DRIFT_MARGIN
+        return self.sliding(grid) | (slip > limit)
 
     def may_reverse(self, grid: ChannelGrid) -> bool:
         """Whether it may be in reverse throughout, since its speed is low and has no sign."""

@@ -10,7 +10,7 @@ from simlog.logger.signals.fields import Floats
 
 Sides = tuple[Floats, ...]
 """The measured side, the expected side, and a term for each of `Tolerance.terms`."""
-VALUES = ("sign", "unit", "swap", "gravity", "mounting", "axes")
+VALUES = ("sign", "unit", "swap", "gravity", "mounting", "axes", "source")
 ALL_FAULTS = (*VALUES, "delay")
 
 
