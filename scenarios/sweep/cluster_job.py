@@ -1,7 +1,8 @@
-"""A cell on a cluster that shares no disk: its files go to a worker, and its run comes back.
+"""A cell on a cluster: its files go to a worker, and its run comes back.
 
-Each thread of a Dask worker drives in a process of its own, as a local sweep does, and into a
-temporary logs folder. So a cell that hangs or crashes fails alone, and the Dask worker lives on.
+Each thread of a Dask worker drives in a process of its own, as a local sweep does. So a cell that
+hangs or crashes fails alone, and the Dask worker lives on. That process stores the run in a
+temporary logs folder, from which it is sent back, or in the real one if it sees that.
 """
 
 import os
@@ -58,9 +59,13 @@ class Request:
 
 
 class ClusterJob:
-    """Sent to each Dask worker, which leaves it to its own processes to unpickle the simulator."""
+    """Sent to each Dask worker, which leaves it to its own processes to unpickle the simulator.
 
-    def __init__(self, simulator: Simulator) -> None:
+    `token` is a folder that the sweep has made below `logs`, by which a worker knows that disk.
+    """
+
+    def __init__(self, simulator: Simulator, logs: Path, token: Path) -> None:
+        self._logs, self._token = logs, token
         self._job = cloudpickle.dumps(CellJob(simulator))
         self._modules = modules_beside_plugins()
         self._timeout_s = simulator.timeout_s
@@ -71,7 +76,8 @@ class ClusterJob:
             if driver is not None:
                 driver.close()
             driver = _THREAD.driver = _Driver(self._modules)
-        return driver.drive(self._job, request, self._timeout_s)
+        shared = self._logs if os.access(self._token, os.W_OK) else None
+        return driver.drive(self._job, request, self._timeout_s, shared)
 
 
 class _Driver:
@@ -91,7 +97,9 @@ class _Driver:
     def close(self) -> None:
         self._exit.close()
 
-    def drive(self, job: bytes, request: Request, timeout_s: float) -> tuple[Driven, Files]:
+    def drive(
+        self, job: bytes, request: Request, timeout_s: float, shared: Path | None
+    ) -> tuple[Driven, Files]:
         # The same name for each cell, so that a track or a policy is loaded once.
         place, status = self._folder / "cell", request.status
         run, limit = place / "logs" / str(status.run), TimeLimit(timeout_s, place)
@@ -100,12 +108,14 @@ class _Driver:
             stack.callback(shutil.rmtree, place)
             _write(run, request.earlier)
             parameters, originals = with_copies(request, place / "files")
-            work = partial(_drive, job, self._folder / "modules", run.parent, limit, parameters)
+            work = partial(
+                _drive, job, self._folder / "modules", shared or run.parent, limit, parameters
+            )
             (finished,) = self._process.map(work, [status])
             driven = outcome(finished, limit)
             for copy, original in originals.items():
                 driven.status.reason = driven.status.reason.replace(copy, original)
-            return driven, _read(run) if driven.stored else {}
+            return driven, _read(run) if driven.stored and not shared else {}
 
 
 _load = lru_cache(maxsize=2)(pickle.loads)
@@ -154,7 +164,7 @@ def store(logs: Path, finished: Finished[Request, tuple[Driven, Files]]) -> Driv
     if finished.error is not None:
         return failed(requested, finished.error, finished.trace)
     driven, files = finished.result()
-    if not driven.stored:
+    if not files:
         return driven
     manifest = RunManifest.model_validate_json(files.pop(MANIFEST))
     manifest.created = datetime.now(timezone.utc)  # Workers' clocks may disagree.

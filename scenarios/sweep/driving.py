@@ -78,14 +78,11 @@ def run_sweep(
         waiting = missing()
         if (first := next(waiting, None)) is not None:
             with disk_errors(index.logs):
-                stacks = stack.enter_context(scratch_folder(index.logs / STAGING))
+                token = stack.enter_context(scratch_folder(index.logs / STAGING))
             stack.enter_context(simulator.session())
-            stack.enter_context(pool)  # Workers end before the session and their stacks do.
-            waiting = chain([first], waiting)
-            if cluster is None:
-                results = _drive_here(waiting, simulator, index.logs, pool, stacks)
-            else:
-                results = _drive_on_cluster(waiting, simulator, index.logs, pool)
+            stack.enter_context(pool)  # Workers end before the session and the token do.
+            drive = _drive_here if cluster is None else _drive_on_cluster
+            results = drive(chain([first], waiting), simulator, index.logs, pool, token)
             for status, stored, trace in stack.enter_context(closing(results)):
                 driven += stored
                 index.record_failure(status, trace)
@@ -100,17 +97,18 @@ def run_sweep(
 
 
 def _drive_here(
-    cells: Iterator[CellStatus], simulator: Simulator, logs: Path, pool: Workers, stacks: Path
+    cells: Iterator[CellStatus], simulator: Simulator, logs: Path, pool: Workers, token: Path
 ) -> Generator[Driven, None, None]:
-    limit = TimeLimit(simulator.timeout_s, stacks)
+    limit = TimeLimit(simulator.timeout_s, token)
     for finished in pool.map(partial(CellJob(simulator), logs, limit), cells):
         yield outcome(finished, limit)
 
 
 def _drive_on_cluster(
-    cells: Iterator[CellStatus], simulator: Simulator, logs: Path, pool: Workers
+    cells: Iterator[CellStatus], simulator: Simulator, logs: Path, pool: Workers, token: Path
 ) -> Generator[Driven, None, None]:
     from simlog.scenarios.sweep.cluster_job import ClusterJob, Request, store
 
     requests = (Request.of(status, simulator, logs) for status in cells)
-    yield from in_threads(partial(store, logs), pool.map(ClusterJob(simulator), requests))
+    finished = pool.map(ClusterJob(simulator, logs, token), requests)
+    yield from in_threads(partial(store, logs), finished)

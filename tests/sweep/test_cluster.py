@@ -16,6 +16,7 @@ from simlog.logger.workers import Workers, map_items
 from simlog.scenarios import cars
 from simlog.scenarios.grid.cells import expand
 from simlog.scenarios.simulators import get_simulator
+from simlog.scenarios.sweep import cluster_job, driving
 from simlog.scenarios.sweep.cluster_job import Request, with_copies
 from simlog.scenarios.sweep.driving import run_sweep
 from simlog.scenarios.sweep.status import WRITTEN, CellStatus, files_stamp
@@ -109,14 +110,18 @@ def test_workers_that_see_no_file_give_the_local_runs_though_one_is_killed(cli, 
 
 
 def test_a_run_that_is_driven_again_keeps_its_edits_and_datasets_are_the_same(
-    cli, cluster, tmp_path, logs
+    cli, cluster, tmp_path, logs, monkeypatch
 ):
     address, _ = cluster(1)
     grid = {"vary": {"maneuver": "step-steer", "speed_kph": [40, 50, 60]}}
-    first = open_run(run_sweep(grid, logs, cluster=address).cells[0].run, logs)
+    with monkeypatch.context() as patch:  # A worker that sees the logs stores its runs itself.
+        patch.delattr(cluster_job, "make_room")
+        first = open_run(run_sweep(grid, logs, cluster=address).cells[0].run, logs)
     first.update(tags={"liked": True})
     whole = contents(logs)
     next(first.folder.rglob("*.parquet")).unlink()
+    drive = driving._drive_on_cluster
+    monkeypatch.setattr(driving, "_drive_on_cluster", lambda *a: drive(*a[:-1], logs / "unseen"))
     assert run_sweep(grid, logs, cluster=address).driven == 1
     assert contents(logs) == whole
     assert len(list((logs / ".replaced").iterdir())) == 1

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import threading
 import time
@@ -157,8 +156,7 @@ class Catalog:
             self.version = next(_VERSIONS)
 
     def _stays_inside(self, folder: Path) -> bool:
-        links = filter(os.path.islink, (folder, f"{folder}{os.sep}{MANIFEST}"))
-        return all(self._allowed(Path(link)) for link in links)
+        return all(self._allowed(path) for path in (folder, folder / MANIFEST) if path.is_symlink())
 
     def get(self, run_id: str | None) -> RunEntry | None:
         self.entries()
