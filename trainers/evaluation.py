@@ -11,11 +11,10 @@ from simlog.logger.dataset.loading import Dataset, open_dataset
 from simlog.logger.fs.atomic import disk_errors
 from simlog.logger.fs.outputs import output_files
 from simlog.schemas.errors import DiskError, SimlogError, UsageError
-from simlog.schemas.model import Evaluation
+from simlog.schemas.model import MANIFEST, Evaluation
 from simlog.trainers.folder import (
     EVALUATION,
     EVALUATIONS,
-    MANIFEST,
     WEIGHTS,
     Model,
     dataset_digest,

@@ -13,9 +13,9 @@ from simlog.logger.store.manifests import is_run
 from simlog.logger.store.reader import RunReader
 from simlog.scenarios.grid.cells import PRESETS, load_grid
 from simlog.schemas import dataset as datasets
+from simlog.schemas import model as models
 from simlog.schemas.errors import NotFoundError, SimlogError, UsageError
 from simlog.schemas.userfiles import decode_text
-from simlog.trainers import folder as models
 from simlog.viewer.browse.catalog import Catalog
 from simlog.viewer.browse.loader import SeriesLoader
 from simlog.viewer.browse.open_run import OpenRun
