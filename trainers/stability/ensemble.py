@@ -23,12 +23,12 @@ from simlog.trainers.stability.drives import (
     STEERING,
     Drives,
     six_sensors,
-    steering_gain,
     straight_ahead,
 )
 from simlog.trainers.stability.members import Ensemble, history_features
 from simlog.trainers.stability.observer import FEATURE_SOURCES, FEATURES, MIRROR
 from simlog.trainers.stability.settings import EstimatorSettings
+from simlog.trainers.stability.steering import steering_factor
 from simlog.trainers.streaming.labelled import RESTARTED_SHARE
 
 _RIDGE, _FINE_TUNING_RIDGE = 0.01, 0.1
@@ -42,7 +42,7 @@ _ROBUST_MEMBERS, _ROBUST_ROWS, _ROBUST_STEPS = 2, 100_000, 600
 """A smaller train split is disturbed several times, up to these rows. The steps are an epoch's."""
 _MAX_COPIES = 8
 _SAME_STEERING = 1.5
-"""Within this factor, the steering for a curve differs by the speeds driven, and not by the car."""
+"""Within this factor, the steering for a curve differs by the road and the tyres, not the car."""
 
 
 def examples(drives: Drives, random: np.random.Generator) -> tuple[Singles, Floats]:
@@ -92,13 +92,12 @@ def converted(ensemble: Ensemble, parent: Model, drives: Drives) -> Ensemble:
     kept, gone = ensemble.whiten[~missing], ensemble.whiten[missing]
     whiten = np.zeros_like(ensemble.whiten)
     whiten[~missing] = kept - kept @ np.linalg.pinv(gone) @ gone
-    gain, parent_gain = steering_gain(drives)[0], parent.weights()["steering_gain"][0]
-    if gain and parent_gain:
+    if factor := steering_factor(drives, parent.weights()["steering_gain"]):
         same_channel = set(drives.inputs) & set(ROLES["steering"]) <= {
             *parent.manifest.inputs.channels
         }
-        if not (same_channel and 1 / _SAME_STEERING < parent_gain / gain < _SAME_STEERING):
-            whiten[sources == "steering"] *= parent_gain / gain
+        if not (same_channel and 1 / _SAME_STEERING < factor < _SAME_STEERING):
+            whiten[sources == "steering"] /= factor
 
     outputs = parent.manifest.outputs
     indices = [outputs.index(name) for name in drives.outputs]

@@ -13,10 +13,11 @@ from simlog.trainers.job import Training
 from simlog.trainers.mlp.fitting import COVERAGE
 from simlog.trainers.stability import adaptation, calibration, ensemble, few_labels, observer
 from simlog.trainers.stability.corrections import TERMS
-from simlog.trainers.stability.drives import Drives, read_drives, sideslip_index, steering_gain
+from simlog.trainers.stability.drives import Drives, read_drives, sideslip_index
 from simlog.trainers.stability.estimator import Estimator
 from simlog.trainers.stability.fallback import MIN_LIMIT, Fallback
 from simlog.trainers.stability.members import Ensemble, history_features
+from simlog.trainers.stability.steering import steering_gradients
 from simlog.trainers.streaming.fitness import MIN_TRAINING_ROWS, check_enough, models_sensors
 from simlog.trainers.streaming.labelled import Flags
 
@@ -157,7 +158,7 @@ def train(training: Training) -> dict[str, Any]:
         arrays = _keep_precise(parent, drives)
     else:
         arrays, fallback = _learn_labels(training, drives, fallback, errors, state)
-    arrays["steering_gain"] = steering_gain(drives)
+    arrays["steering_gain"] = steering_gradients(drives)
     manifest.details["band_coverage"] = COVERAGE
     for key, row in zip(("keen_filter", "wary_filter"), arrays["noises"].tolist(), strict=True):
         manifest.details[key] = dict(zip(observer.NOMINAL_NOISES, row, strict=True))
