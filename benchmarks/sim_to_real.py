@@ -100,8 +100,8 @@ def main():
     parser.add_argument("--moved", type=Path)
     options = parser.parse_args()
 
-    print("| Log | Model | RMS error, deg | Of always zero | Coverage | Half width over error |")
-    print("|---|---|--:|--:|--:|--:|")
+    figures = "RMS error, deg | Of always zero | Coverage | Half width over error | Unfamiliar"
+    print(f"| Log | Model | {figures} |\n|---|---|--:|--:|--:|--:|--:|")
     for name in options.cars.split(","):
         prepare(name, options.samples, folder := options.out / name)
         jobs = {"no labels": partial(transferred, name, folder / "unlabelled")}
@@ -120,6 +120,7 @@ def main():
                 [f"{r['rmse_deg'] / r['zero_deg']:.2f}" for r in results],
                 [f"{r['coverage']:.0%}" for r in results if "coverage" in r],
                 [f"{r['band'] / r['rmse']:.1f}" for r in results if "band" in r],
+                [f"{r['unfamiliar']:.0%}" for r in results if "unfamiliar" in r],
             ]
             print(f"| {name} | {title} |", " | ".join(map(", ".join, columns)), "|", flush=True)
     print("Targets: 0.30 and 0.22 degrees for the Ferrari, and 0.17 of always zero for the others.")

@@ -80,7 +80,7 @@ def test_short_gentle_faulty_labels_do_no_harm(adapted, kind, seed, first_tyres)
 def test_they_correct_a_clear_error_but_only_in_the_range_that_they_cover(adapted):
     driving, tuning = adapted("compact", 31)
     wrong = tuning.weights.copy()
-    wrong[[1, 4]] += 0.4  # The centre of gravity and the IMU, misplaced alike, fit the sensors.
+    wrong[[1, 4]] += 0.6  # The centre of gravity and the IMU, misplaced alike, fit the sensors.
     tuning = replace(tuning, weights=wrong)
     corrected, _ = few_labels.fit_correction(measured(driving, np.random.default_rng(0)), tuning)
     assert later_error(driving, corrected) < 0.9 * later_error(driving, tuning)

@@ -6,7 +6,14 @@ import numpy as np
 
 from simlog.logger.signals.fields import Floats
 from simlog.trainers.stability import adaptive
-from simlog.trainers.stability.corrections import ADDS_TO, FORWARD, LIVE_TERMS, TERM_COUNT, TERMS
+from simlog.trainers.stability.corrections import (
+    ADDS_TO,
+    AY_SCALE,
+    FORWARD,
+    LIVE_TERMS,
+    TERM_COUNT,
+    TERMS,
+)
 from simlog.trainers.stability.drives import (
     AX,
     AY,
@@ -22,9 +29,7 @@ from simlog.trainers.stability.drives import (
 from simlog.trainers.stability.observer import MEAN
 
 _UNLABELLED = np.array([term.unlabelled for term in TERMS.values()])
-_SLIP_SCALE, _AY_SCALE, _SLIP_OFFSET = map(
-    list(TERMS).index, ("slip_scale", "ay_scale", "slip_offset")
-)
+_SLIP_SCALE, _SLIP_OFFSET = map(list(TERMS).index, ("slip_scale", "slip_offset"))
 _OF_UNKNOWN_CAR = {"rear_length": 0.1, "imu_ahead": 0.12, "understeer": 0.0}
 """The spreads that differ from those of `TERMS` where train was not of the car, as fitted."""
 _NOISES = list(adaptive.PARAMETERS)[: list(adaptive.PARAMETERS).index("rear_length")]
@@ -33,16 +38,21 @@ _FITTED_CAR = np.array([0.2, 0.02, 0.04, 0.03, 0.03])
 _SAME_CAR = np.array([0.03, 0.01, 0.003, 0.003, 0.01])
 """The live weights' spreads on any car, on the one that train simulates, and on another day."""
 _NOISE_WITHOUT_AX = 3.0
-_QUIET_AY_NOISE = 0.012
+_QUIET_AY_NOISE, _QUIET_LIVE_AY_NOISE = 0.012, 0.03
 """The noise of ay reaches the ensemble, and a smaller slip_scale explains it away. That bias grows
-with the noise's square, so above this a fitted car keeps more and more of its own tyres."""
+with the noise's square, so above these a fitted car keeps more and more of its own tyres: in the
+fit, and while it predicts."""
 _GENTLE_AY, _MAX_REAR_LENGTH = 3.0, 5.0  # m/s^2, m
 _REWEIGHTINGS, _SMALL_ERROR = 12, 1e-4  # rad
 _MEASURING_S = 0.25
 """Over this time a sensor's noise is white, whatever the dataset's low-pass has done to it."""
 _MAX_LOG_FACTOR, _NOISE_PRIOR = 4, 3.0
 """The limit and the penalty on the logarithm of the factor by which a fit changes a noise."""
-_BAND_FACTOR = 2.8
+_BAND_FACTOR, _FITTED_BAND_FACTOR = 2.8, 2.0
+"""The first allows for the model's own error, which a fitted filter has in its deviation."""
+_SHORT_FIT_S = 200
+"""The model's error is in proportion to the ensemble's, as fitted. A fit on this much driving
+doubles its variance."""
 _SMOOTHING_S, _MAX_FITTED_SIDESLIP, _AY_ERROR = 0.15, 0.2, 1.0  # s, rad, m/s^2
 _ACCELEROMETER = {"ay_delay": 0.03, "imu_ahead": 0.5, "imu_above": 0.3, "ay_from_ax": 0.02}
 """How far these weights may be from 0 in train."""
@@ -86,7 +96,7 @@ class Driving:
         added = rows[:, adaptive.WITHIN_LABELS] * (
             rows[:, adaptive.FIRST_TERM :] @ tuning.correction
         )
-        return rows[:, adaptive.SIDESLIP] + added, rows[:, adaptive.DEVIATION]
+        return rows[:, adaptive.SIDESLIP] + added, rows[:, adaptive.TOTAL_DEVIATION]
 
     def misfit(self, tuning: Tuning) -> float:
         return float(self._run(tuning, np.empty(0), self.stride)[0][:, adaptive.MISFIT].sum())
@@ -159,7 +169,7 @@ def _accelerometer(driving: Driving) -> tuple[float, dict[str, float]]:
     ay = change(u * np.tan(sideslip)) + sensors[YAW_RATE] * u
     signals = change(ay), change(sensors[YAW_RATE]), change(sensors[ROLL_RATE]), sensors[AX]
     terms = np.column_stack([*map(smooth, (ay, *signals)), np.ones(len(u))])[usable]
-    spreads = np.array([_ANOTHER_CAR[_AY_SCALE], *_ACCELEROMETER.values(), 1.0])
+    spreads = np.array([_ANOTHER_CAR[AY_SCALE], *_ACCELEROMETER.values(), 1.0])
     gram = terms.T @ terms + np.diag(_AY_ERROR / spreads) ** 2
     scale, *weights = np.linalg.solve(gram, terms.T @ smooth(sensors[AY] - ay)[usable])
     gain = float(1 / (1 + scale))
@@ -219,14 +229,20 @@ def fit_unlabelled(driving: Driving, start: Tuning) -> Tuning:
     inputs, spreads = driving.drives.inputs, _UNLABELLED.copy()
     if unknown_car := np.array_equal(start.spreads, _ANOTHER_CAR):
         spreads = np.array([_OF_UNKNOWN_CAR.get(n, term.unlabelled) for n, term in TERMS.items()])
-    start = Tuning(
-        start.parameters | _default_noises(inputs) | _handling(driving.drives), start.weights
-    )
+    parameters = start.parameters | _default_noises(inputs) | _handling(driving.drives)
+    start = Tuning(parameters, start.weights, band_factor=_FITTED_BAND_FACTOR)
     start = _without_offset(driving, start)
     for _ in range(2):  # The term ay_scale leaves v itself unscaled, so it moves into the gain.
-        scale = driving.reweighted(start, spreads).weights[_AY_SCALE]
+        scale = driving.reweighted(start, spreads).weights[AY_SCALE]
         start = start.changed(ay_gain=start.parameters["ay_gain"] / (1 - np.clip(scale, -0.5, 0.5)))
     best = _with_best_noises(driving, driving.reweighted(start, spreads))
-    if not unknown_car:
-        spreads[_SLIP_SCALE] *= min(1, _QUIET_AY_NOISE / best.parameters["ay_noise"]) ** 2
-    return driving.reweighted(replace(best, weights=start.weights), spreads)
+    ay_noise = 0.0 if unknown_car else best.parameters["ay_noise"]
+    in_fit, live = ((q / max(q, ay_noise)) ** 2 for q in (_QUIET_AY_NOISE, _QUIET_LIVE_AY_NOISE))
+    spreads[_SLIP_SCALE] *= in_fit
+    best = driving.reweighted(replace(best, weights=start.weights), spreads)
+    best.spreads[_SLIP_SCALE] *= live
+    seconds = len(driving.drives) / driving.drives.rate_hz
+    return best.changed(
+        slip_drift=live * adaptive.PARAMETERS["slip_drift"],
+        model_error=best.parameters["error_scale"] * (1 + _SHORT_FIT_S / seconds) ** 0.5,
+    )

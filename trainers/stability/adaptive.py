@@ -20,6 +20,7 @@ import numpy as np
 from simlog.logger.compiling import compiled, traceable
 from simlog.logger.signals.fields import Floats, Ints
 from simlog.trainers.stability.corrections import (
+    AY_SCALE,
     FORWARD,
     LATERAL,
     LIVE_TERMS,
@@ -65,6 +66,8 @@ PARAMETERS = {
     "ay_gain": 1.0,
     "curvature_gain": 0.0,  # 1/m for each unit of steering
     "understeer_gradient": 0.0,  # 1/m for each m/s^2
+    "slip_drift": 0.007,  # Of the tyres' slip, over the root of a second. They warm up and wear.
+    "model_error": 0.0,  # Scales what `total_deviation` adds.
     "labelled_slip": 1.0,  # The rear slip angle at which half of the labels' correction is left.
 }
 """Standard deviations and correlation times for a real road and low-cost sensors, and then what is
@@ -74,10 +77,10 @@ PARAMETER_RECORD = np.dtype((np.record, [(name, float) for name in PARAMETERS]))
 _OWN_STATES = 7
 _U, _V, _ERROR, _SLOPE, _BANKING, _AX_BIAS, _AY_BIAS = range(_OWN_STATES)
 # What is carried from row to row, in one flat array. The estimate and its covariance follow.
-_STARTED, _GAP, _PEAK, _FIRST_MEAN = range(4)
+_STARTED, _GAP, _DEPARTURE, _PEAK, _FIRST_MEAN = range(5)
 _LAST_SENSORS = slice(_FIRST_MEAN + MEANS, _MEMORY := _FIRST_MEAN + MEANS + SENSORS)
 SCRATCH_SIZE = 2 * TERM_COUNT + _OWN_STATES
-SIDESLIP, DEVIATION, MISFIT, WITHIN_LABELS, FIRST_TERM = range(5)
+SIDESLIP, DEVIATION, MISFIT, TOTAL_DEVIATION, WITHIN_LABELS, FIRST_TERM = range(6)
 """The columns of the rows that `run_filter` gives."""
 
 # The ensemble's expected error is the root of the sum of the squares of these.
@@ -92,8 +95,11 @@ _SYSTEMATIC_SHARE, _SYSTEMATIC_LEVER, _SYSTEMATIC_GAP = 0.02, 0.05, 0.3
 """Errors that the filter does not model: of the rear slip angle, in the IMU's place (m), and of the
 gap between the ensemble and the kinematics."""
 _ZERO_ERROR, _ZERO_BY_BANKING = 0.0004, 0.004  # rad, and rad for each m/s^2
-_SLIP_DRIFT = 0.007
-"""Of the first weight, the tyres' slip, over the root of a second. They warm up and wear."""
+_MODEL_SLIP_SHARE, _MODEL_OFFSET = 0.15, 0.007  # The last in rad.
+_SMALL_SLIP = 0.01  # rad
+_OTHER_COMPLIANCE, _OTHER_SLIP_SHARE, _OTHER_LENGTH = 0.008, 0.3, 0.55
+"""By how much another car's sideslip differs, at 95%: in rad for each m/s^2, as a share of the rear
+slip angle, and in metres from the centre of gravity to the rear axle."""
 _DEGREES_OF_FREEDOM = 8.0
 
 
@@ -117,7 +123,7 @@ def _advance(vector: Any, step: Any, r: Any, decays: Any, terms: Any, estimated:
 
 
 @traceable
-def _unexplained(vector: Any, speed: Any, error: Any, terms: Any, estimated: int) -> Any:
+def _observed(vector: Any, speed: Any, error: Any, terms: Any, estimated: int) -> Any:
     """H times a vector, where the ensemble is the measurement: v less what other states add."""
     added = corrected(error * vector[_ERROR], SLIP, terms, vector[_OWN_STATES:], estimated)
     return vector[_V] - speed * added
@@ -188,7 +194,7 @@ def _predict(
     for term in range(estimated):
         variance[_OWN_STATES + term] = variance[_OWN_STATES + term] + first * spreads[term] ** 2
     if estimated == LIVE_TERMS:
-        variance[_OWN_STATES] = variance[_OWN_STATES] + step * _SLIP_DRIFT**2
+        variance[_OWN_STATES] = variance[_OWN_STATES] + step * known.slip_drift**2
 
 
 @traceable
@@ -200,6 +206,36 @@ def _expected_error(prediction: Any, slide: Any, dt: float, known: Any, state: A
     share = _SLIP_SHARE * means[SMOOTH_SLIP]
     variance = std * std + uncertainty * uncertainty + share * share + state[_PEAK]
     return np.sqrt(known.error_scale**2 * variance + _MIN_ERROR**2)
+
+
+@traceable
+def total_deviation(std: Any, known: Any, state: Any) -> Any:
+    """The filter's standard deviation, with the error of its model, which no innovation shows."""
+    slip = _MODEL_SLIP_SHARE * state[_FIRST_MEAN + SMOOTH_SLIP]
+    return np.sqrt(std * std + known.model_error**2 * (slip * slip + _MODEL_OFFSET**2))
+
+
+@traceable
+def other_cars_band(sensors: Any, state: Any) -> Any:
+    """What to expect of a filter that was fitted to one car, on another."""
+    means = state[_FIRST_MEAN:]
+    tyres, slip = _OTHER_COMPLIANCE * means[SMOOTH_AY], _OTHER_SLIP_SHARE * means[SMOOTH_SLIP]
+    length = _OTHER_LENGTH * sensors[YAW_RATE] / np.maximum(sensors[VX], MIN_SPEED)
+    return np.sqrt(tyres * tyres + slip * slip + length * length)
+
+
+@traceable
+def unexplained(state: Any) -> tuple[Any, Any]:
+    """The lateral acceleration that the filter puts down to banking, and the ensemble's error."""
+    return state[_MEMORY + _BANKING], state[_GAP]
+
+
+@traceable
+def departures(spreads: Floats, state: Any) -> tuple[Any, Any]:
+    """How far the innovations have moved the filter from its fit: its sideslip from the ensemble's,
+    as a share of the rear slip angle, and the scale of ay, in standard deviations."""
+    slip, scale = state[_FIRST_MEAN + SMOOTH_SLIP], state[_MEMORY + _OWN_STATES + AY_SCALE]
+    return state[_DEPARTURE] / np.sqrt(slip * slip + _SMALL_SLIP**2), scale / spreads[AY_SCALE]
 
 
 @traceable
@@ -249,13 +285,14 @@ def filter_step(
     if period:
         misfit = _measure(x, p, ph, _U, sensors[VX], known.vx_noise**2 / period)
         for index in range(size):
-            ph[index] = _unexplained(p[index * size :], speed, error, terms, estimated)
+            ph[index] = _observed(p[index * size :], speed, error, terms, estimated)
         white = known.white_share * error * speed
-        variance = _unexplained(ph, speed, error, terms, estimated) + white * white / period
-        innovation = measured - _unexplained(x, speed, error, terms, estimated)
+        variance = _observed(ph, speed, error, terms, estimated) + white * white / period
+        innovation = measured - _observed(x, speed, error, terms, estimated)
         misfit = misfit + _update(x, p, ph, innovation, variance)
-    gap = (measured - _unexplained(x, speed, 0.0, terms, estimated)) / speed
+    gap = (measured - _observed(x, speed, 0.0, terms, estimated)) / speed
     follow(state, _GAP, state[_STARTED] * gap, dt, _GAP_S, first)
+    follow(state, _DEPARTURE, (measured - x[_V]) / speed, dt, _GAP_S, 0.0)
 
     state[_STARTED] = 1.0
     for role in range(SENSORS):
@@ -280,8 +317,8 @@ def run_filter(
     weights: Floats,
     spreads: Floats,
 ) -> tuple[Floats, Floats, Floats]:
-    """By rows, what `filter_step` gives, `within_labels`, and the terms. Then the last changes to
-    the weights, and their variances.
+    """By rows, what `filter_step`, `total_deviation` and `within_labels` give, and the terms. Then
+    the last changes to the weights, and their variances.
 
     Every `stride`th row is a measurement. A filter that estimates all weights keeps them from one
     drive to the next.
@@ -304,6 +341,7 @@ def run_filter(
         out[row, SIDESLIP], out[row, DEVIATION], out[row, MISFIT] = filter_step(
             sensors, predictions[row], dt, period, known, weights, spreads, state, scratch
         )
+        out[row, TOTAL_DEVIATION] = total_deviation(out[row, DEVIATION], known, state)
         out[row, WITHIN_LABELS] = within_labels(known, state)
         out[row, FIRST_TERM:] = scratch[:TERM_COUNT]
     return out, estimate[_OWN_STATES:].copy(), np.diag(covariance)[_OWN_STATES:].copy()

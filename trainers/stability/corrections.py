@@ -49,6 +49,7 @@ TERMS = {
 """Stored models fix their names and order."""
 TERM_COUNT = len(TERMS)
 ADDS_TO = np.array([term.adds_to for term in TERMS.values()])
+AY_SCALE = list(TERMS).index("ay_scale")
 LIVE_TERMS = 5
 """A model goes on estimating this many of the first weights while it predicts."""
 

@@ -41,6 +41,8 @@ _INITIAL = 1  # Sets the first weights' random numbers apart.
 _ROBUST_MEMBERS, _ROBUST_ROWS, _ROBUST_STEPS = 2, 100_000, 600
 """A smaller train split is disturbed several times, up to these rows. The steps are an epoch's."""
 _MAX_COPIES = 8
+_FITTED_CAR_DECAY = 0.2
+"""The robust networks' weight decay. With less, the seed matters more on the real car."""
 _SAME_STEERING = 1.5
 """Within this factor, the steering for a curve differs by the road and the tyres, not the car."""
 
@@ -198,15 +200,14 @@ def train_robust(
     ensemble = _new_ensemble(features, y, settings, [seed, _ROBUST, _INITIAL])
     (x, targets), features = _mirrored_residuals(ensemble, features, y), _sample(features)
     steps = min(max(len(y) // settings.batch, 1), _ROBUST_STEPS)
+    decay = _FITTED_CAR_DECAY if sensors_known else settings.weight_decay
     for epoch in range(settings.epochs):
         rates = settings.learning_rate * schedule(
             (epoch + np.arange(steps) / steps) / settings.epochs
         )
         for network in ensemble.members:
             order = random.integers(0, len(x), steps * settings.batch)
-            network.train_epoch(
-                x, targets, order, settings.batch, rates, settings.weight_decay, GAUSSIAN
-            )
+            network.train_epoch(x, targets, order, settings.batch, rates, decay, GAUSSIAN)
     _set_usual(ensemble, features)
     ensemble.centre += biases
     return ensemble

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from simlog.trainers.streaming.tracing import Graph, Symbols
 
 _THREAD_ROWS = 2**14
+_IF_NOT_STORED = {"band_guards": observer.NO_BAND_GUARDS, "ensemble_tolerance": np.array([np.inf])}
 _FALLBACK_AT = HISTORY_SIZE + observer.FILTER_SIZE
 _HISTORY, _FILTERS = slice(HISTORY_SIZE), slice(HISTORY_SIZE, _FALLBACK_AT)
 
@@ -27,6 +28,7 @@ _HISTORY, _FILTERS = slice(HISTORY_SIZE), slice(HISTORY_SIZE, _FALLBACK_AT)
 class Estimator(AnglePredictor):
     def __init__(self, manifest: ModelManifest, arrays: Arrays) -> None:
         super().__init__(manifest)
+        arrays = {**_IF_NOT_STORED, **arrays}
         self._ensembles = [Ensemble.from_arrays(arrays, len(self.outputs))]
         noises = checked_array(arrays, "noises", 2, len(observer.NOMINAL_NOISES))
         self._fusion = observer.Fusion(
@@ -34,7 +36,8 @@ class Estimator(AnglePredictor):
             checked_array(arrays, "motion", observer.MOTION_TERMS),
             noises.ravel().view(NOISE_RECORD),
             checked_array(arrays, "band_factors", len(self.outputs)),
-            checked_array({"band_guards": observer.NO_BAND_GUARDS, **arrays}, "band_guards", 2),
+            checked_array(arrays, "band_guards", 2),
+            float(checked_array(arrays, "ensemble_tolerance", 1)[0]),
         )
         self._blend, self.state_size = None, _FALLBACK_AT
         if robust := fallback.Fallback.from_arrays(arrays, len(self.outputs)):
@@ -45,7 +48,9 @@ class Estimator(AnglePredictor):
 
     def advance(self, x: Floats, starts: Flags, state: Floats) -> Advanced:
         values, bands, residuals = self.with_residuals(x, starts, state)
-        return values, bands, None if self._blend is None else residuals > self._blend.limit
+        if self._blend is None:
+            return values, bands, None
+        return values, bands, np.asarray((residuals > self._blend.limits).any(axis=1))
 
     def with_residuals(self, x: Floats, starts: Flags, state: Floats) -> tuple[Floats, ...]:
         """Values, bands, and the residuals by which a row counts as unfamiliar."""
@@ -59,7 +64,7 @@ class Estimator(AnglePredictor):
             predictions = [np.concatenate(part) for part in parts]
         values, bands = observer.fuse(*rows, predictions[0], self._fusion, state[_FILTERS])
         if self._blend is None:
-            return values, bands, np.zeros(len(x))
+            return values, bands, np.empty((len(x), 0))
         robust = predictions[1], self._blend, state[_FALLBACK_AT:]
         return values, bands, fallback.blend_rows(*rows, *robust, values, bands)
 
@@ -77,5 +82,6 @@ class Estimator(AnglePredictor):
             return values, bands, None
         robust = others[0], self._dt, self._blend, state[_FALLBACK_AT:]
         scratch = np.empty(adaptive.SCRATCH_SIZE, object)
-        residual = fallback.blend_row(sensors, *robust, scratch, values, bands)
-        return values, bands, residual > self._blend.limit
+        residuals = np.empty(len(self._blend.limits), object)
+        excess = fallback.blend_row(sensors, *robust, scratch, values, bands, residuals)
+        return values, bands, excess > 1

@@ -15,7 +15,8 @@ from simlog.trainers.stability import adaptation, calibration, ensemble, few_lab
 from simlog.trainers.stability.corrections import TERMS
 from simlog.trainers.stability.drives import Drives, read_drives, sideslip_index
 from simlog.trainers.stability.estimator import Estimator
-from simlog.trainers.stability.fallback import MIN_LIMIT, Fallback
+from simlog.trainers.stability.fallback import Fallback
+from simlog.trainers.stability.familiarity import least_limits
 from simlog.trainers.stability.members import Ensemble, history_features
 from simlog.trainers.stability.steering import steering_gradients
 from simlog.trainers.streaming.fitness import MIN_TRAINING_ROWS, check_enough, models_sensors
@@ -51,9 +52,10 @@ def _adapted(inherited: Fallback, parent: Model, drives: Drives) -> tuple[Fallba
     has_labels, errors = drives.labelled.sum() >= MIN_TRAINING_ROWS, np.full(len(drives), np.nan)
     if has_labels and inherited.adapted and _knows_the_car(parent, drives):
         # That parent may have seen far more of the car, so its filter stays just as it is.
-        robust.whiten, limit = inherited.ensemble.whiten, inherited.limit
+        robust.whiten = inherited.ensemble.whiten
+        steering, limits = inherited.steering, inherited.limits
     else:
-        limit = MIN_LIMIT
+        steering, limits = steering_gradients(drives), least_limits(adapted=True)
         robust.centre = np.where(observer.MIRROR < 0, ensemble.offsets(drives), robust.centre)
         everywhere = replace(drives, y=np.zeros_like(drives.y)).thinned(_MAX_ADAPTING_ROWS)
         tuning = adaptation.fit_unlabelled(_driving(robust, everywhere), tuning)
@@ -62,7 +64,7 @@ def _adapted(inherited: Fallback, parent: Model, drives: Drives) -> tuple[Fallba
         tuning, errors[drives.positions(rows)] = few_labels.fit_correction(
             _driving(robust, rows), tuning
         )
-    return Fallback(robust, tuning, share=1.0, limit=limit, adapted=True), errors
+    return Fallback(robust, tuning, steering, limits, share=1.0, adapted=True), errors
 
 
 def _new_fallback(training: Training, drives: Drives, sampled: Flags) -> tuple[Fallback, Floats]:
@@ -74,7 +76,8 @@ def _new_fallback(training: Training, drives: Drives, sampled: Flags) -> tuple[F
     rows = drives.labelled_at(sampled).thinned(calibration.MAX_ROWS)
     driving, errors = _driving(robust, rows), np.full(len(drives), np.nan)
     errors[drives.positions(rows)] = driving.estimate(tuning)[0] - driving.labels
-    return Fallback(robust, tuning, adapted=few_labels.evidence(drives) < 1), errors
+    steering, adapted = steering_gradients(drives), few_labels.evidence(drives) < 1
+    return Fallback(robust, tuning, steering, least_limits(adapted), adapted=adapted), errors
 
 
 def _robust_share(precise: Floats, robust: Floats) -> float:
@@ -158,6 +161,7 @@ def train(training: Training) -> dict[str, Any]:
         arrays = _keep_precise(parent, drives)
     else:
         arrays, fallback = _learn_labels(training, drives, fallback, errors, state)
+    arrays["ensemble_tolerance"] = np.array([observer.ENSEMBLE_TOLERANCE])
     arrays["steering_gain"] = steering_gradients(drives)
     manifest.details["band_coverage"] = COVERAGE
     for key, row in zip(("keen_filter", "wary_filter"), arrays["noises"].tolist(), strict=True):
@@ -166,12 +170,13 @@ def train(training: Training) -> dict[str, Any]:
         return arrays
 
     rows = drives.thinned(calibration.MAX_ROWS) if has_labels else drives
-    model = Estimator(manifest, arrays | replace(fallback, limit=np.inf).arrays())
+    unlimited = replace(fallback, limits=np.inf * fallback.limits)
+    model = Estimator(manifest, arrays | unlimited.arrays())
     *_, residuals = model.with_residuals(rows.x, rows.starts, np.zeros(model.state_size))
     fallback = fallback.limited(residuals)
     manifest.details["adaptive_filter"] = {
         "share": fallback.share,
-        "residual_limit": fallback.limit,
+        "residual_limits": fallback.limits.tolist(),
         "parameters": {**fallback.tuning.parameters},
         "weights": dict(zip(TERMS, fallback.tuning.weights.tolist(), strict=True)),
         "correction": dict(zip(TERMS, fallback.tuning.correction.tolist(), strict=True)),

@@ -28,14 +28,17 @@ _RANGE_QUANTILE, _REACH, _MIN_RANGE = 0.95, 1.5, 1e-3  # The last in rad.
 # Standard deviations in SI, and the seconds for which each error stays alike.
 _LABEL_NOISE, _LABEL_POSITION, _LABEL_DELAY = 0.0009, 0.05, 0.02
 _LABEL_OFFSET, _OFFSET_S = 0.005, 40.0
-_TYRE_CHANGE, _TYRE_S = 0.12, 100.0
-"""A share of the rear slip angle. Tyres warm up, and the road changes."""
+_TYRE_CHANGE, _TYRE_S = 0.2, 100.0
+"""A share of the rear slip angle. Tyres warm up, and the road changes. On a real race car's first
+lap they slipped a quarter less than its fit to all laps says."""
 _FILTER_ERROR_S, _FILTER_WHITE_SHARE = 1.5, 0.1
 
 _ERROR_SCALES, _PRIOR_SCALES = (0.25, 0.5, 1.0, 2.0, 4.0), (0.0, 0.3, 1.0, 3.0)
 """The filter's errors and the weights may be this many times what is expected."""
 _BLOCK_ROWS = 300  # Blocks count as independent.
 _ONE_SIDED_95 = 1.645
+_LEAST_COVERAGE = 0.9
+"""Of a minute of labels, a twentieth is one bend, so only a larger share outside shows much."""
 _NO_EVIDENCE_S, _FULL_EVIDENCE_S = _TYRE_S, 3 * _TYRE_S
 
 
@@ -104,8 +107,9 @@ def _safe_share(terms: Floats, mean: Floats, covariance: Floats) -> float:
 
 def _band_factor(driving: Driving, errors: Floats, stds: Floats, unlabelled: float) -> float:
     """Any labels may widen the band, but only many may narrow it."""
-    needed = float(np.nanquantile(np.abs(errors) / stds, COVERAGE))
-    return max(needed, unlabelled + evidence(driving.drives) * (needed - unlabelled))
+    least, needed = np.nanquantile(np.abs(errors) / stds, [_LEAST_COVERAGE, COVERAGE]).tolist()
+    factor = max(least, unlabelled)
+    return float(factor + evidence(driving.drives) * (needed - factor))
 
 
 def fit_correction(driving: Driving, tuning: Tuning) -> tuple[Tuning, Floats]:
@@ -128,5 +132,6 @@ def fit_correction(driving: Driving, tuning: Tuning) -> tuple[Tuning, Floats]:
     correction = mean * np.clip(best_on_labels, 0, _safe_share(terms, mean, covariance))
 
     errors = terms @ correction - missing
-    factor = _band_factor(driving, errors, filtered[:, adaptive.DEVIATION], tuning.band_factor)
+    stds = filtered[:, adaptive.TOTAL_DEVIATION]
+    factor = _band_factor(driving, errors, stds, tuning.band_factor)
     return replace(tuning, correction=correction, band_factor=factor), errors

@@ -50,7 +50,8 @@ _U, _V, _AX_BIAS, _AY_BIAS, _RATE_BIAS = range(_STATES)
 _STARTED, _PEAK_AY_SQUARED, _LAST_SENSORS = 0, 1, slice(2, 8)
 _ESTIMATE, _COVARIANCE, _SCRATCH, _ONE_FILTER = slice(8, 13), slice(13, 38), slice(38, 43), 43
 NOMINAL, CONSERVATIVE = range(2)
-FILTER_SIZE = 2 * _ONE_FILTER
+_PEAK_MISS = 2 * _ONE_FILTER
+FILTER_SIZE = _PEAK_MISS + 1
 MOTION_TERMS, X_TERMS = 7, 2
 
 NOMINAL_NOISES = {
@@ -77,6 +78,8 @@ CONSERVATIVE_NOISES = NOMINAL_NOISES | {
 NOISE_RECORD = np.dtype((np.record, [(name, float) for name in NOMINAL_NOISES]))
 TOLERANCE = 2.5
 """The nominal filter is used within about this many standard deviations of the conservative one."""
+ENSEMBLE_TOLERANCE, _MISS_DECAY_S = 4.0, 0.6
+"""Nor is it used for a while after the ensemble was this many from the conservative one."""
 NO_BAND_GUARDS = np.array([0, np.inf])
 
 INITIAL_U_VARIANCE, INITIAL_V_VARIANCE = 1e4, 25.0  # (m/s)^2
@@ -103,6 +106,7 @@ class Fusion(NamedTuple):
     band_guards: Floats
     """For other driving: how many of the conservative filter's deviations the sideslip's band may
     grow by, and by how much the roll's band may exceed the roll."""
+    ensemble_tolerance: float = ENSEMBLE_TOLERANCE
 
 
 @traceable
@@ -270,17 +274,17 @@ def _blend_filters(
     That biases the nominal filter, but not the conservative one. Returns the angle, its standard
     deviation on familiar driving, and a share of the conservative one's, by the uncertainty.
     """
-    nominal, nominal_std = _filter_step(
-        sensors, prediction, dt, fusion.motion, fusion.noises[NOMINAL], state[:_ONE_FILTER]
-    )
-    conservative, conservative_std = _filter_step(
-        sensors, prediction, dt, fusion.motion, fusion.noises[CONSERVATIVE], state[_ONE_FILTER:]
-    )
+    row, noises = (sensors, prediction, dt, fusion.motion), fusion.noises
+    nominal, nominal_std = _filter_step(*row, noises[NOMINAL], state[:_ONE_FILTER])
+    conservative, conservative_std = _filter_step(*row, noises[CONSERVATIVE], state[_ONE_FILTER:])
     nominal_variance = nominal_std * nominal_std
     conservative_variance = conservative_std * conservative_std
     squared_gap = (nominal - conservative) * (nominal - conservative)
     excess = squared_gap / (TOLERANCE**2 * (conservative_variance + nominal_variance) + 1e-20)
-    weight = 1 - 1 / (1 + excess * excess * excess)
+    miss = (prediction[MEAN] - conservative) / fusion.ensemble_tolerance
+    miss = miss * miss / (conservative_variance + prediction[STD] * prediction[STD] + 1e-20)
+    miss = state[_PEAK_MISS] = np.maximum(state[_PEAK_MISS] * np.exp(-dt / _MISS_DECAY_S), miss)
+    weight = 1 - 1 / (1 + excess * excess * excess + miss * miss * miss)
     variance = nominal_variance + weight * (conservative_variance + (1 - weight) * squared_gap)
     uncertainty, half = prediction[UNCERTAINTY], _HALF_WIDENING * conservative_std
     widening = conservative_std * uncertainty / (uncertainty + half + 1e-20)
