@@ -75,19 +75,31 @@ def test_estimates_are_causal_and_nearly_mirror(data, models, name):
     assert np.degrees(np.abs(predictor.estimate(mirrored).values + whole)).mean() < 0.05
 
 
-def test_kinematics_carry_a_slide_that_the_ensemble_misses():
-    t = np.arange(300) / 20
-    turning = np.clip(t - 5, 0, 1)
-    rate, v = 0.4 * turning, -3 * np.clip((t - 6) / 2, 0, 1)
+def errors_in_a_missed_slide(t, v, **options):
+    """In degrees, where the ensemble is sure of no sideslip in a bend from 5 s on."""
+    rate = 0.4 * np.clip(t - 5, 0, 1)
     x = np.column_stack([-rate * v, np.gradient(v, t) + rate * 15, 0 * t, rate, 0 * t, 15 + 0 * t])
     confident = np.tile([0, 3e-4, 1e-4], (len(t), 1, 1))
     defaults = observer.NOMINAL_NOISES, observer.CONSERVATIVE_NOISES
     noises = np.array([tuple(default.values()) for default in defaults], observer.NOISE_RECORD)
     motion = np.array([1.0, 0, 1, 0, 0, 0, 0])
-    fusion = observer.Fusion(0, motion, noises, np.ones(1), observer.NO_BAND_GUARDS)
+    fusion = observer.Fusion(0, motion, noises, np.ones(1), observer.NO_BAND_GUARDS, **options)
     state = np.zeros(observer.FILTER_SIZE)
     values, _ = observer.fuse(x, t == 0, np.arange(6), 0.05, confident, fusion, state)
-    assert np.degrees(np.abs(values[:, 0] - np.arctan2(v, 15)))[t > 8].max() < 1  # Of 11 degrees.
+    return np.degrees(np.abs(values[:, 0] - np.arctan2(v, 15)))
+
+
+def test_kinematics_carry_a_slide_that_the_ensemble_misses():
+    t = np.arange(300) / 20
+    errors = errors_in_a_missed_slide(t, -3 * np.clip((t - 6) / 2, 0, 1))
+    assert errors[t > 8].max() < 1  # Of 11 degrees.
+
+
+def test_the_ensemble_is_not_trusted_again_as_soon_as_that_slide_eases():
+    t = np.arange(200) / 20
+    v = np.interp(t, [6, 7, 8, 8.5], [0, -3, -3, -0.2])
+    wary, trusting = (errors_in_a_missed_slide(t, v, ensemble_tolerance=k) for k in (4.0, np.inf))
+    assert wary[t > 8.5].mean() < trusting[t > 8.5].mean() / 2
 
 
 @pytest.mark.parametrize(

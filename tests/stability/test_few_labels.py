@@ -95,6 +95,17 @@ def test_they_correct_a_clear_error_but_only_in_the_range_that_they_cover(adapte
     assert outside < covered / 20
 
 
+def test_the_band_allows_for_the_models_error_and_more_after_a_short_fit(models, adapted):
+    driving, tuning = adapted("suv", 32, 0.9)
+    sideslip, std = driving.estimate(tuning)
+    assert np.mean(np.abs(sideslip - driving.labels) < tuning.band_factor * std) > 0.9
+    first = np.arange(len(std)) < 40 * RATE_HZ
+    parts = driving.drives.where(first), driving.predictions[first], driving.labels[first]
+    parent = parents_fallback(models("estimator"))
+    short = adaptation.fit_unlabelled(adaptation.Driving(*parts), parent.tuning)
+    assert driving.estimate(short)[1].mean() > 1.2 * std.mean()
+
+
 def test_a_shaking_accelerometer_does_not_bias_its_fitted_place_and_delay(models):
     values = {"imu.x": 0.4, "sensors.ay.delay_s": 0.02}
     found = []

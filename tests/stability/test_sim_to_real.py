@@ -4,11 +4,14 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import simlog
+from simlog.trainers.stability.family import load_predictor
 from support import other_cars, unknown_cars
 from support.manual import follow
+from support.stability import opened
 
 SMALL_GRID = """
 [vary]
@@ -41,10 +44,28 @@ def test_without_labels_the_error_is_a_small_part_of_the_sideslip(made):
     assert "with no labels" in made.printed and "warning" not in made.printed
     result = simlog.evaluate(made.folder / "my-car/model", made.rest, plots=False)
     found, zero = result.metrics["sideslip"], result.baselines["sideslip"]["zero"]["rmse"]
-    assert found["rmse"] < zero / 3 and found["coverage"] > 0.85
+    assert found["rmse"] < zero / 3 and found["coverage"] > 0.9 and found["unfamiliar"] < 0.02
     driven = simlog.open_dataset(made.folder / "my-car/simulated")
     assert min(run.tags["mu"] for run in driven.manifest.runs) < 0.35
     assert driven.manifest.statistics["sideslip"].max > 0.2
+
+
+def test_the_model_notices_another_car_also_in_onnx_and_its_band_still_covers(made, tmp_path):
+    predictor = load_predictor(model := simlog.open_model(made.folder / "my-car/model"))
+    log = unknown_cars.laps(unknown_cars.random_car("race", 2), 1, seed=2)
+    rows = np.flatnonzero(log["vx"] > 2)[::5]
+    x = np.column_stack([log[name][rows] for name in predictor.inputs])
+    state = np.zeros(predictor.state_size)
+    values, bands, unfamiliar = predictor.advance(x, np.arange(len(x)) == 0, state)
+    assert unfamiliar.mean() > 0.7 and unfamiliar[:400].any() and not unfamiliar[0]
+    assert np.mean(np.abs(values[:, 0] - log["sideslip"][rows]) < bands[:, 0]) > 0.9
+
+    session = opened(simlog.export_onnx(model, tmp_path / "m.onnx", resampled=True))
+    state = np.zeros(predictor.state_size)
+    for index, row in enumerate(x[:400]):
+        given = {"sensors": np.float32(row), "state": state}
+        band, flag, state = session.run(["bands", "unfamiliar", "next_state"], given)
+        assert flag[0] == unfamiliar[index] and band == pytest.approx(bands[index], rel=0.01)
 
 
 def test_a_rerun_keeps_edits_and_uses_labels_of_some_runs(made, tmp_path):

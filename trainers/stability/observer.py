@@ -79,7 +79,7 @@ NOISE_RECORD = np.dtype((np.record, [(name, float) for name in NOMINAL_NOISES]))
 TOLERANCE = 2.5
 """The nominal filter is used within about this many standard deviations of the conservative one."""
 ENSEMBLE_TOLERANCE, _MISS_DECAY_S = 4.0, 0.6
-"""Nor is it used for a while after the ensemble was this many from the conservative one."""
+"""Nor is it used soon after the ensemble was this many deviations from the conservative one."""
 NO_BAND_GUARDS = np.array([0, np.inf])
 
 INITIAL_U_VARIANCE, INITIAL_V_VARIANCE = 1e4, 25.0  # (m/s)^2
