@@ -60,10 +60,12 @@ def peer(bag, out):
             writers[topic].close()
 
 
-def write(folder, messages, varied=False):
+def write(folder, messages, varied=False, ros1=False):
+    from ros1_to_arrow import write_ros1
     from synthetic_bag import drive, write_bag
 
-    bag = write_bag(folder / "bench.mcap", drive(messages, varied))
+    sent = drive(messages, varied)
+    bag = write_ros1(folder / "a.bag", sent, "none") if ros1 else write_bag(folder / "a.mcap", sent)
     os.sync()
     return bag
 
@@ -82,13 +84,14 @@ def compare(logs, out):
 
 def main():
     peak_mb = None
-    for work, varied in (
-        ("The whole command, 1 million messages", False),
-        ("The same with messages of varied sizes", True),
+    for work, varied, ros1 in (
+        ("The whole command, 1 million messages", False, False),
+        ("The same with messages of varied sizes", True, False),
+        ("A ROS 1 bag of 1 million messages", False, True),
     ):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            bag = write(folder, MESSAGES, varied)
+            bag = write(folder, MESSAGES, varied, ros1)
             cost = min(command("import", bag, "--logs", folder / f"logs{n}") for n in range(3))
             peer_cost = run(sys.executable, __file__, "peer", bag, folder / "peer")
             compare(folder / "logs0", folder / "peer")
