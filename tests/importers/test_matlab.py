@@ -1,7 +1,5 @@
 """MATLAB's files, in the layouts that people and programs save."""
 
-import os
-import struct
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -11,9 +9,8 @@ import pytest
 import scipy.io
 
 from simlog import export_run, import_paths
-from simlog.logger.importers.matlab import importer, variables
+from simlog.logger.importers.matlab import variables
 from simlog.logger.importers.matlab.importer import MatlabImporter
-from simlog.logger.importers.matlab.version_5 import read_version_5
 from simlog.logger.importers.protocol import ImportContext, SourceFiles
 from simlog.logger.runs.staged import StagedRun
 from simlog.schemas.exports import MAT_RECORD
@@ -206,77 +203,21 @@ def test_real_drives(field_logs, logs):
     assert found == expected
 
 
-def test_a_cut_or_damaged_file_keeps_its_whole_variables(tmp_path, logs):
+def test_a_cut_file_keeps_its_whole_variables_and_a_crash_costs_only_its_file(tmp_path, logs):
     plain = {"t": T, "v": 2 * T, "w": np.sin(T)}
     for version in ("4", "7", "7.3"):
         path = write_mat(tmp_path / f"cut{version}.mat", plain, version)
         path.write_bytes(path.read_bytes()[:-100])
-    for version, place in (("6", -8008), ("7", -100)):  # The type of w's numbers, and some of them
-        data = bytearray(write_mat(tmp_path / "a.mat", plain, version).read_bytes())
-        data[place] ^= 9
-        (tmp_path / "a.mat").rename(path := tmp_path / f"flipped{version}.mat")
-        path.write_bytes(data)
+    data = bytearray(write_mat(tmp_path / "a.mat", plain, "6").read_bytes())
+    data[176] = 0  # The first array's type of number, on which scipy reads a null pointer
+    (tmp_path / "a.mat").write_bytes(data)
     (tmp_path / "material.mat").write_text("%YAML 1.1")
     report = import_paths(tmp_path, logs)
-    assert sorted(path.name for path in report.failed) == ["cut4.mat", "cut7.3.mat"]
+    assert sorted(path.name for path in report.failed) == ["a.mat", "cut4.mat", "cut7.3.mat"]
     assert all("damaged" in error.problem for error in report.failed.values())
     assert report.skipped == [tmp_path / "material.mat"]
-    kept = [(run.status, run.stream("workspace").columns) for run in report.runs]
-    assert kept == [("truncated", ["t", "v"])] * 3
-    assert all("w cannot be read" in run.manifest.notes[0] for run in report.runs[1:])
-
-
-def test_a_crash_of_the_library_costs_only_its_file(tmp_path, logs, monkeypatch):
-    monkeypatch.setattr(importer, "read_variables", lambda _: os._exit(1))
-    for version in ("7", "7.3"):
-        write_mat(tmp_path / f"{version}.mat", {"t": T, "v": T}, version)
-    report = import_paths(tmp_path, logs)
-    assert len(report.runs) == 1 and "damaged" in report.failed[tmp_path / "7.3.mat"].problem
-
-
-def assert_same(ours, theirs, spool):
-    """`theirs` is scipy's."""
-    if isinstance(ours, variables.Unreadable):
-        assert type(theirs) is not np.ndarray or theirs.dtype.kind == "c"
-    elif theirs.dtype.kind == "U":
-        texts = [ours] if isinstance(ours, str) else ours
-        assert [text.rstrip() for text in texts] == [
-            text.rstrip() for text in [*theirs.flat] or [""]
-        ]
-    elif theirs.dtype.names:
-        for element, other in zip([ours] if theirs.size == 1 else ours, theirs.T.flat, strict=True):
-            assert tuple(element) == theirs.dtype.names
-            for name, value in element.items():
-                assert_same(value, other[name], spool)
-    elif theirs.dtype == object:
-        flat = ours if min(theirs.shape) <= 1 else [item for items in ours for item in items]
-        for item, other in zip(flat, filter(lambda v: v is not None, theirs.T.flat), strict=True):
-            assert_same(item, other, spool)
-    else:
-        if isinstance(ours, variables.Spooled):
-            ours = np.ndarray(ours.shape, ours.dtype, spool, ours.offset, order="F")
-        assert ours.dtype.str[1:] == theirs.dtype.str[1:]
-        np.testing.assert_array_equal(ours, theirs)
-
-
-def test_versions_5_to_7_give_what_scipy_reads_from_matlabs_own_files(tmp_path):
-    files = [*SCIPY_FILES.glob("test*_[567].*.mat"), *SCIPY_FILES.glob("*_endian.mat")]
-    files = [path for path in files if importer._version(path) == "5"]
-    assert len(files) > 60
-    for path in [*files, SCIPY_FILES / "nasty_duplicate_fieldnames.mat"]:
-        ours = read_version_5(path, tmp_path / "spool").variables
-        theirs = {k: v for k, v in scipy.io.loadmat(path).items() if not k.startswith("__")}
-        assert ours.keys() == theirs.keys()
-        for name, value in ours.items():
-            assert_same(value, theirs[name], (tmp_path / "spool").read_bytes())
-
-
-def test_a_long_array_in_the_other_byte_order_keeps_its_values(tmp_path, logs):
-    array = struct.pack(">4I4II4s2I", 6, 8, 6, 0, 5, 8, 1000, 1, 0x10001, b"t", 9, 8000)
-    array += T.astype(">f8").tobytes()
-    header = b"MATLAB 5.0".ljust(124) + b"\1\0MI" + struct.pack(">2I", 14, len(array))
-    (tmp_path / "a.mat").write_bytes(header + array)
-    assert imported(tmp_path / "a.mat", logs).stream("workspace")["t"].to_list() == T.tolist()
+    (run,) = report.runs
+    assert (run.status, run.stream("workspace").columns) == ("truncated", ["t", "v"])
 
 
 def test_fuzzed_files(tmp_path):

@@ -43,7 +43,7 @@ def _column(value: Any, spool: NDArray[np.uint8], kind: str) -> pa.Array | None:
         value = np.ndarray(value.shape, value.dtype, spool, value.offset, order="F")
     if not isinstance(value, np.ndarray) or value.ndim != 2 or not value.size:
         return None
-    flat = value.ravel().astype(value.dtype.newbyteorder("="))  # A copy: the spool goes.
+    flat = value.flatten()  # A copy: the spool goes.
     if "list<" in kind:
         edges = np.arange(0, flat.size + 1, value.shape[1], dtype=np.int32)
         return pa.ListArray.from_arrays(edges, pa.array(flat.astype(np.float64)))

@@ -19,7 +19,6 @@ from simlog.logger.importers.matlab.variables import (
     Contents,
     read_variables,
 )
-from simlog.logger.importers.matlab.version_5 import read_version_5
 from simlog.logger.importers.protocol import (
     FileImporter,
     ImportContext,
@@ -119,8 +118,6 @@ def _read(path: Path, spool: Path, context: ImportContext) -> Contents:
             "this is not a binary MATLAB file.",
             "Save it with save(FILE, '-v7'), in Octave too. If it is a table, rename it to .txt.",
         )
-    if version == "5":
-        return read_version_5(path, spool)
     if version == "7.3":
         require_extra("h5py", "formats")
     try:
@@ -150,9 +147,8 @@ def _to_arrow(values: NDArray[Any]) -> pa.Array:
     """MATLAB stores doubles as small integers where they fit, so those are doubles again here."""
     if values.dtype == object:
         return pa.array(map(_json_value, values), pa.string())
-    dtype = values.dtype.newbyteorder("=")
-    exact = dtype.itemsize == 8 or dtype == np.float32
-    dtype = dtype if exact else np.dtype(np.float64)
+    exact = values.dtype.itemsize == 8 or values.dtype == np.float32
+    dtype = values.dtype if exact else np.dtype(np.float64)
     # A copy, since the spool goes. Arrow's pool reuses memory, and numpy would ask for more.
     copy = np.frombuffer(pa.allocate_buffer(len(values) * dtype.itemsize), dtype)
     copy[:] = values
