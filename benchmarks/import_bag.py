@@ -1,5 +1,6 @@
 """The whole `simlog import` command beside a rosbags + pyarrow script, both from a cold start.
 
+The bag holds noise, so the check tries every fault on it, and takes longer than on a sound drive.
 The bag of ten times the size needs 7 GB of temporary disk; `--no-memory` leaves it out.
 """
 
@@ -93,6 +94,7 @@ def main():
             folder = Path(name)
             bag = write(folder, MESSAGES, varied, ros1)
             cost = min(command("import", bag, "--logs", folder / f"logs{n}") for n in range(3))
+            unchecked = command("import", bag, "--logs", folder / "unchecked", "--json")
             peer_cost = run(sys.executable, __file__, "peer", bag, folder / "peer")
             compare(folder / "logs0", folder / "peer")
         peer_s, ratio = (
@@ -100,6 +102,8 @@ def main():
             peer_cost.wall_s / cost.wall_s,
         )
         figure(work, seconds(cost.wall_s), peer_s, ratio, at_least=6)
+        ratio = peer_cost.wall_s / unchecked.wall_s
+        figure("The same with `--json`, unchecked", seconds(unchecked.wall_s), peer_s, ratio)
         peak_mb = peak_mb or cost.peak_mb
     if "--no-memory" not in sys.argv:
         with tempfile.TemporaryDirectory() as name:

@@ -310,6 +310,7 @@ FACE_UP_ANGLE = math.radians(45)  # A sensor that reads +1 g this near to its z 
 HALF_TURN_MARGIN = math.radians(30)  # The sideslip at a sensor biases its yaw in slow, tight turns.
 TYPICAL_SPEED = 10  # Stands in where no speed is mapped.
 MAX_HEADING_PERIOD_S = 0.25  # The gyro stands in for a slower heading.
+MIN_TURNED_CORRELATION = 0.3  # Of the turned force with the drive's. Below it, none is tried.
 MIN_MOUNTING_ANGLE, SQUARE_ANGLE = math.radians(10), math.radians(2)
 MAX_HEADING_ERROR, MAX_SQUARE_HEADING_ERROR = math.radians(5), math.radians(15)
 STANDARD_ERRORS = 2

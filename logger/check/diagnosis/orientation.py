@@ -102,7 +102,10 @@ def _mountings(force: Floats, sign: int, state: Validation, mapping: Mapping) ->
     if expected.shape[1] < th.MIN_CELLS:
         return
     axes = 3 if "az" in names else 2
-    left, _, right = np.linalg.svd(expected[:axes] @ measured[:axes].T)  # Kabsch's algorithm.
+    left, shared, right = np.linalg.svd(expected[:axes] @ measured[:axes].T)  # Kabsch's algorithm.
+    sizes = np.linalg.norm(expected[:axes]) * np.linalg.norm(measured[:axes])
+    if shared.sum() < th.MIN_TURNED_CORRELATION * sizes:
+        return
     left[:, -1] *= np.linalg.det(left @ right)
     turned = np.eye(3)
     turned[:axes, :axes] = left @ right
