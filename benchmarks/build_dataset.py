@@ -4,7 +4,7 @@
 
 Each run is a minute of three ROS topics with jittered stamps. Both are whole commands, and the
 best of three counts. An import leaves its check's findings in the run's cache and a sweep does not,
-so the build is timed both ways.
+so the build is timed both ways. From Python it is timed with its imports too, as the peer is.
 """
 
 import sys
@@ -17,7 +17,7 @@ from measuring import command, figure, run, seconds
 
 from support.runs import WALL, ros, store, ticks, wander
 
-TARGET = 3
+TARGET, UNCHECKED_TARGET = 4, 3
 CHANNELS = ["ax", "ay", "roll_rate", "yaw_rate", "road_wheel_angle", "vx", "vy"]
 
 
@@ -55,22 +55,26 @@ def main(count):
         write_runs(logs, count)
         build = ["build-dataset", "--logs", logs, "--out", ours, "--channels", ",".join(CHANNELS)]
         script = [Path(__file__).with_name("dataset_peer.py"), logs, theirs, *CHANNELS]
+        paths = f"logs={str(logs)!r}, out={str(ours)!r}"
+        code = f"import simlog; simlog.build_dataset({paths}, channels={CHANNELS})"
         rounds = []
         for _ in range(3):
             for cached in logs.glob("*/cache/check"):
                 cached.unlink()
-            rounds.append((command(*build), command(*build), run(sys.executable, *script)))
-        first, again, peer = (min(each).wall_s for each in zip(*rounds, strict=True))
+            builds = command(*build), command(*build), run(sys.executable, "-c", code)
+            rounds.append((*builds, run(sys.executable, *script)))
+        first, again, called, peer = (min(each).wall_s for each in zip(*rounds, strict=True))
         a, b = (
             pl.read_parquet(out / "*/*.parquet").sort("run_id", "t_ns") for out in (ours, theirs)
         )
         assert a["t_ns"].equals(b["t_ns"]) and (a["ay"] - b["ay"]).abs().max() < 0.05
-    for work, spent in (
-        (f"{count} imported runs of three topics", again),
-        ("The same if none has been checked yet, as after a sweep", first),
+    for work, spent, target in (
+        (f"{count} imported runs of three topics", again, TARGET),
+        ("The same from Python", called, TARGET),
+        ("The same if none has been checked yet, as after a sweep", first, UNCHECKED_TARGET),
     ):
         pandas = f"A pandas script: {seconds(peer)}"
-        figure(work, seconds(spent), pandas, peer / spent, at_least=TARGET)
+        figure(work, seconds(spent), pandas, peer / spent, at_least=target)
 
 
 if __name__ == "__main__":

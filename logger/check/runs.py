@@ -203,7 +203,8 @@ def _override(lines: str | None) -> Mapping:
 
 def _check(run: Run) -> list[Finding] | SimlogError:
     try:
-        return findings(run.reader.copy())
+        with run.reader.keeping_files_open() as reader:
+            return findings(reader)
     except SimlogError as error:
         return error
 

@@ -73,7 +73,7 @@ def prepare_all(
         for finished in map_items(work, folders, cluster=cluster, ordered=True):
             yield finished.result()
         return
-    for outcome in map_runs(lambda run: prepare(run.reader.copy(), recipe, frames, scratch), runs):
+    for outcome in map_runs(lambda run: prepare(run.reader, recipe, frames, scratch), runs):
         assert not isinstance(outcome, SimlogError)  # These runs are open already.
         yield outcome
 

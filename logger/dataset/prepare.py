@@ -61,7 +61,8 @@ def prepare(
 ) -> Outcome:
     """A long run's values go to a file in `scratch`, if that is given."""
     try:
-        return _prepare(reader, recipe, frames, scratch)
+        with reader.keeping_files_open() as opened:
+            return _prepare(opened, recipe, frames, scratch)
     except SimlogError as error:
         # No paths: a dataset's bytes do not depend on where its runs lie.
         problem = error.problem.replace(str(reader.folder), reader.manifest.id)

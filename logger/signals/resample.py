@@ -105,9 +105,9 @@ class Rate:
                 line.episode[firsts].tolist(), starts, ends, strict=True
             ):
                 span = self.ticks(start + margin, end - margin)
-                first, stop = max((episode, span.start), low), min((episode, span.stop), high)
-                if first[0] == stop[0] == episode:
-                    spans.add((episode, first[1], stop[1]))
+                opens, closes = max((episode, span.start), low), min((episode, span.stop), high)
+                if opens[0] == closes[0] == episode:
+                    spans.add((episode, opens[1], closes[1]))
         merged: list[list[int]] = []
         for episode, start, stop in sorted(span for span in spans if span[1] < span[2]):
             if merged and merged[-1][0] == episode and start <= merged[-1][2]:

@@ -83,10 +83,11 @@ class RowIndex:
                 own = _as_slice(wanted[low:high] - first)
                 for name, binding in unpicked.items():
                     pieces[name].append(binding.read(table, table.num_rows, first)[own])
-        line, order = Timeline.joined(lines), slice(None)
-        if line.reordered:
-            line = line.where(order := np.lexsort((line.time, line.episode)))
-        return line, {name: np.concatenate(pieces.pop(name))[order] for name in channels}
+        line = Timeline.joined(lines)
+        order = np.lexsort((line.time, line.episode)) if line.reordered else slice(None)
+        return line.where(order), {
+            name: np.concatenate(pieces.pop(name))[order] for name in channels
+        }
 
     def _touching(self, start: Moment, stop: Moment) -> Iterator[slice]:
         """The stream's rows among which those lie, at most a block at a time."""

@@ -71,7 +71,7 @@ class Window:
         assert self.run is not None
         shifts = (abs(binding.entry.shift_s) for binding in channels.values())
         margin_ns = self.margin_ns + round(max(shifts, default=0) * 1e9)
-        outline, values = self.run.outline, {}
+        outline, values = self.run.outline, dict[str, Floats]()
         signals = Signals(streams=outline.streams, faults=outline.faults, whole=outline.whole)
         for key, spacing in outline.spacing.items():
             own = {name: binding for name, binding in channels.items() if binding.timeline == key}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -18,6 +18,7 @@ from simlog.schemas.errors import DamagedRunError, SimlogError, suggest
 from simlog.schemas.run import RunManifest, StreamInfo
 
 _as_damage = partial(read_errors, kind=DamagedRunError, remedy=RESTORE)
+_MAX_OPEN_FILES = 16
 
 
 class RunReader:
@@ -31,6 +32,8 @@ class RunReader:
         self._row_limits: dict[tuple[str, int], int] = {}
         self._columns: dict[str, list[str]] = {}
         self._sizes: dict[tuple[str, int], list[int]] = {}
+        self._kept: ExitStack | None = None
+        self._files: dict[tuple[str, int], tuple[Path, pq.ParquetFile]] = {}
         if manifest is None and self.manifest.status == "recording":
             self._read_journals()
 
@@ -57,6 +60,14 @@ class RunReader:
         other = RunReader(self.folder, self.manifest)
         other._held, other._row_limits = self._held, self._row_limits
         return other
+
+    @contextmanager
+    def keeping_files_open(self) -> Iterator["RunReader"]:
+        """A `copy` for one thread. Opening a short run's file takes as long as reading it."""
+        other = self.copy()
+        with ExitStack() as other._kept:
+            yield other
+        other._kept, other._files = None, {}
 
     def head(self, share: float) -> "RunReader":
         """A view of the first share of each stream's rows, in which losses are unknown."""
@@ -208,8 +219,15 @@ class RunReader:
 
     @contextmanager
     def _open(self, name: str, part: int) -> Iterator[pq.ParquetFile]:
+        if (name, part) in self._files:
+            path, file = self._files[name, part]
+            with _as_damage(path):
+                yield file
+            return
         path = part_path(self.folder, self.info(name), part)
-        with _as_damage(path), pa.OSFile(str(path)) as source:
+        with _as_damage(path), ExitStack() as own:
+            keeper = self._kept if len(self._files) < _MAX_OPEN_FILES else None
+            source = (keeper or own).enter_context(pa.OSFile(str(path)))
             known = self.info(name).footers.get(part)
             if (name, part) not in self._footers and known not in (None, footer_sum(source)):
                 raise ValueError("its footer is damaged")
@@ -221,6 +239,8 @@ class RunReader:
             )
             if part == self.info(name).parts[0]:
                 self._footers[name, part] = file.metadata
+            if keeper is not None:
+                self._files[name, part] = path, file
             yield file
 
 

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+import simlog
 from simlog.logger.check.examine import examine
 from support.long_runs import small_windows, steady_drive
-from support.runs import store, ticks
+from support.runs import sim, store, ticks, wander
 
 T = ticks(480, 25)
 
@@ -51,6 +52,29 @@ def test_a_fault_of_some_windows_is_masked_there_and_has_no_fix(tmp_path, fault)
     for _, start, end in (span for f in windowed.values() for span in f.spans):
         masked |= (start / 1e9 <= T) & (end / 1e9 >= T)
     assert masked[T > 291].all() and not masked[T < 270].any()
+
+
+def _day_out(logs, seed, **signs):
+    """Parked, bends, a straight road, parked again and more bends, with a real sensor's noise."""
+    t, rng = ticks(960, 20), np.random.default_rng(seed)
+    moving = np.interp(t, [150, 170, 590, 610, 800, 820], [0, 1, 1, 0, 0, 1])
+    bends = np.interp(t, [170, 175, 290, 295, 820, 825], [0, 1, 1, 0, 0, 1])
+    vx, yaw_rate = moving * (20 + 3 * wander(t / 3, seed + 1)), bends * 0.2 * wander(t, seed)
+    truth = {"yaw_rate": yaw_rate, "ay": vx * yaw_rate, "ax": np.gradient(vx, t)}
+    truth["steering_wheel_angle"] = 2.5 * yaw_rate
+    noise = {"yaw_rate": 0.002, "ay": 0.05, "ax": 0.05, "steering_wheel_angle": 0}
+    values = {n: signs.get(n, 1) * v + rng.normal(0, noise[n], len(t)) for n, v in truth.items()}
+    return store(logs, {"car": sim(t, vx=vx.round(2), **values)})
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_parked_and_straight_windows_neither_give_a_fault_nor_hide_one(tmp_path, seed):
+    clean, wrong = _day_out(tmp_path, seed), _day_out(tmp_path, seed, ay=-1)
+    with small_windows(rows=2000, block_rows=20_000, margin_s=5):
+        assert [f.message for f in simlog.check_runs([clean]) if f.severity != "note"] == []
+        assert [(f.key, f.spans) for f in simlog.fix_runs([wrong])] == [("ay:sign", [])]
+        assert [f.message for f in simlog.check_runs([wrong]) if f.severity != "note"] == []
+    assert wrong.manifest.mapping.channels["ay"].sign == -1
 
 
 def test_physics_covers_every_minute_of_three_hours(tmp_path):

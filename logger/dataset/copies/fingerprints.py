@@ -239,13 +239,22 @@ def _keys(time: Ints, values: Floats) -> tuple[Hashes, Ints]:
             least_before, kept[index] = hashes[index], True
         if hashes[count - 1 - index] < least_after:
             least_after, kept[count - 1 - index] = hashes[count - 1 - index], True
-        is_least, other = True, index - 1
-        while is_least and other >= 0 and times[index] - times[other] <= _WINNOW_NS:
-            is_least, other = hashes[index] < hashes[other], other - 1
+    index = 0
+    while index < count:
         other = index + 1
-        while is_least and other < count and times[other] - times[index] <= _WINNOW_NS:
-            is_least, other = hashes[index] <= hashes[other], other + 1
-        kept[index] |= is_least
+        while other < count and times[other] - times[index] <= _WINNOW_NS:
+            if hashes[other] < hashes[index]:
+                break
+            other += 1
+        else:
+            before = index - 1
+            while before >= 0 and times[index] - times[before] <= _WINNOW_NS:
+                if hashes[before] <= hashes[index]:
+                    break
+                before -= 1
+            else:
+                kept[index] = True
+        index = other  # Those that were passed over are no less than this one, and near it.
     signs = (values[rows[:count][kept]] < 0).astype(np.uint64)
     return hashes[:count][kept] | signs, times[kept]
 
