@@ -7,7 +7,7 @@ and the local frame. A run that fits in memory is one window, and is read once.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -50,7 +50,8 @@ class Window:
 
     def read(self, names: Iterable[str] | None = None) -> Signals:
         """As `read_signals`, for the window and its margins."""
-        return read_signals(self.reader, names, None if self.is_whole else self)
+        excerpt = self.run and _Excerpt(self.run, self.start, self.stop, self.margin_ns)
+        return read_signals(self.reader, names, excerpt)
 
     def outline(self) -> Signals:
         """Signals that give the whole run's `timing` and `spans`."""
@@ -66,9 +67,18 @@ class Window:
         """Without the margins."""
         return series if self.is_whole else series.where(self.rows(series.timeline))
 
+
+@dataclass(frozen=True)
+class _Excerpt:
+    """What `read_signals` asks of a long run's window."""
+
+    run: "LongRun"
+    start: Moment
+    stop: Moment
+    margin_ns: int
+
     def read_mapped(self, channels: dict[str, Binding]) -> tuple[Signals, dict[str, Floats]]:
         """The run's timelines, and each channel's values at the rows of its own."""
-        assert self.run is not None
         shifts = (abs(binding.entry.shift_s) for binding in channels.values())
         margin_ns = self.margin_ns + round(max(shifts, default=0) * 1e9)
         outline, values = self.run.outline, dict[str, Floats]()
@@ -82,13 +92,9 @@ class Window:
         return signals, values
 
     def origin(self) -> Origin | None:
-        """The local frame that the whole run would get. A very long one names it in its mapping."""
-        assert self.run is not None
         return self.run.origin
 
     def varies(self, binding: Binding) -> bool:
-        """Whether a field changes anywhere in the run."""
-        assert self.run is not None
         return self.run.varies(binding)
 
 
@@ -140,21 +146,22 @@ class LongRun:
 
     @cached_property
     def origin(self) -> Origin | None:
+        """Of the local frame. A run of over two million rows has one in its mapping already."""
         found = read_fixes(self._reader)
         return found and origin_near(middle_of(*found[1:]))
 
     def varies(self, binding: Binding) -> bool:
+        """Whether a field changes anywhere in the run."""
         if (key := repr(binding)) not in self._varying:
-            self._varying[key] = any(len(seen) > 1 for seen in self._extremes(binding))
+            index, seen = self.indices[binding.timeline], set[float]()
+            for start, stop in self._bounds:
+                (values,) = index.read(start, stop, {binding.name: binding})[1].values()
+                if len(known := values[np.isfinite(values)]):
+                    seen |= {known.min(), known.max()}
+                if len(seen) > 1:
+                    break
+            self._varying[key] = len(seen) > 1
         return self._varying[key]
-
-    def _extremes(self, binding: Binding) -> Iterator[set[float]]:
-        """After each window, the least and the greatest value of each one so far."""
-        seen: set[float] = set()
-        for bounds in self._bounds:
-            values = self.indices[binding.timeline].read(*bounds, {"": binding})[1][""]
-            if len(values := values[np.isfinite(values)]):
-                yield (seen := seen | {values.min(), values.max()})
 
 
 def windows_of(reader: RunReader, *, at_least: int = 1, reach_ns: int = 0) -> list[Window]:

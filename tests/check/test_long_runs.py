@@ -81,6 +81,8 @@ def test_physics_covers_every_minute_of_three_hours(tmp_path):
     t = ticks(3 * 3600, 10)
     drive, start_s = steady_drive(t), 7325  # One block in three would pass over it.
     drive["ay"] = np.where((t > start_s - 60) & (t < start_s + 50), -drive["ay"], drive["ay"])
-    (finding,) = (f for f in examine(store(tmp_path, {"car": drive}).reader) if f.spans)
+    reader = store(tmp_path, {"car": drive}).reader
+    (finding,) = (f for f in examine(reader) if f.spans)
+    assert not any(f.spans for f in examine(reader.head(0.5)))
     ((_, start, end),) = finding.spans
     assert finding.key == "ay:sign" and start < start_s * 1e9 < end < start + 200e9
