@@ -72,6 +72,7 @@ def _examine_window(window: Window, signals: Signals, mixed: list[Finding]) -> l
     found += [report("warning", name, "empty", f"{name} has no values.") for name in empty]
     # numpy warns of stretches that are all NaN. catch_warnings is not thread-safe.
     warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"simlog\.logger\.check")
+    warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning)
     standard = {name: series for name, series in signals.measured.items() if name not in skipped}
     with np.errstate(all="ignore"):
         found += _check_channels(standard, run) if run.entries else []

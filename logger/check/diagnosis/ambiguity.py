@@ -152,7 +152,8 @@ def _is_long_lag(repair: Repair, trial: Trial, state: Validation) -> bool:
     if relation.unless == "position":  # While the tyres grip, vy follows the turn at once.
         certain = not state.car.drifting(trial.grid).any()
     else:
-        certain = relation.kinematic and after.is_conclusive and _is_long_enough(trial)
+        close = after.residual < th.CLEAR_RESIDUAL["kinematic"] and not relation.uses(th.AVERAGED_S)
+        certain = relation.kinematic and after.is_conclusive and (close or _is_long_enough(trial))
     late = -trial.fault.changes[0].shift_s > th.PLACEMENT_DELAY_S
     return certain and late and repair.gain_exceeds(th.LONG_LAG_GAIN)
 
