@@ -11,7 +11,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from simlog.trainers.driving import scoring
-from simlog.trainers.driving.batches import augmented, make_batch
+from simlog.trainers.driving.batches import augmented, image_tensor, make_batch, pitched
 from simlog.trainers.driving.controls import pedal_class, steering_bucket
 from simlog.trainers.driving.examples import read_examples
 from simlog.trainers.driving.optimizer import orthogonalized
@@ -144,3 +144,20 @@ def test_muon_evens_out_the_singular_values(shape):
     matrix = torch.tensor(noise(*shape)).float()
     values = torch.linalg.svdvals(orthogonalized(matrix))
     assert values.min() > 0.6 and values.max() < 1.25
+
+
+def test_a_pitched_image_is_that_of_a_frame_whose_horizon_has_moved():
+    rows = [0, 40, 60, 66, 70, 71, 72, 73, 75, 78, 82, 90, 105, 120, 150, 180]
+    view = View(camera=(8, 180), size=(8, 180), rows=rows, columns=[0, 4, 8])
+
+    def cells(dip):
+        line = 130 + 100 * np.tanh((np.arange(180) + dip - 74) / 8)
+        line[150:] = 20  # The bonnet.
+        return view(np.broadcast_to(line.round()[:, None, None], (180, 8, 3)).astype(np.uint8))
+
+    dips = np.array([-4, -0.7, 0, 1.5, 4])
+    level = image_tensor(np.stack([cells(0)] * len(dips)), torch.device("cpu"))
+    expected = image_tensor(np.stack([cells(dip) for dip in dips]), torch.device("cpu"))
+    result = pitched(level, rows, dips)
+    assert (result - expected)[:, :, :-3].abs().max() < 3 < (level - expected).abs().max() / 10
+    assert torch.allclose(result[:, :, -2:], level[:, :, -2:], atol=1e-3)

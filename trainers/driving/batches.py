@@ -1,13 +1,14 @@
 """Examples as tensors, with the paper's jitter, blur and mirroring."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline
 
 from simlog.logger.compiling import compiled
 from simlog.logger.dataset.frame_cache import Pixels
@@ -15,6 +16,8 @@ from simlog.trainers.driving.controls import STEERING, classify
 from simlog.trainers.driving.examples import HORIZONS_S, Examples
 from simlog.trainers.driving.networks import FrameBatch
 from simlog.trainers.driving.settings import ImitationSettings
+
+_ABOVE_BONNET = 0.7  # The share of a frame's height, from the top, that moves when the car pitches.
 
 
 def image_tensor(pixels: NDArray[Any], device: torch.device) -> torch.Tensor:
@@ -55,6 +58,25 @@ def make_batch(
     return FrameBatch(
         image_tensor(pixels, device), *(torch.from_numpy(a).to(device) for a in arrays)
     )
+
+
+def pitched(image: torch.Tensor, edges: Sequence[int], shifts: NDArray[Any]) -> torch.Tensor:
+    """Each image as if the nose dipped, which raises the horizon by its shift, in pixels.
+
+    A car's pitch shows which pedal is pressed. A network that can read it learns to keep that
+    pedal, and so brakes late (causal confusion: de Haan et al., 2019).
+
+    `edges` bound the rows of cells. The integral of a column is interpolated at the shifted edges,
+    which blurs far less than interpolating the cells. The bonnet stays where it is.
+    """
+    rows, heights = np.array(edges), np.diff(edges)
+    integral = CubicSpline(rows, np.tri(len(rows), len(heights), -1) * heights)
+    moves = rows[1:] <= _ABOVE_BONNET * rows[-1]
+    tops = (rows[:-1] + shifts[:, None] * moves).clip(0, rows[-1] - heights)
+    weights = (integral(tops + heights) - integral(tops)) / heights[:, None]
+    pixels = image.permute(0, 2, 3, 1)
+    lines = torch.from_numpy(weights).to(image) @ pixels.flatten(2)
+    return lines.view(pixels.shape).permute(0, 3, 1, 2)
 
 
 def augmented(

@@ -10,6 +10,7 @@ from torch.nn import functional
 from simlog.trainers.driving.controls import BRAKE, PEDALS, STEERING, THROTTLE
 from simlog.trainers.driving.examples import HORIZONS_S
 from simlog.trainers.driving.networks import DrivingNetwork, FrameBatch
+from simlog.trainers.driving.settings import DriverSettings
 
 _STEERING_SCALE_DEG = 30.0
 """Steering is learned as asinh(degrees / this): finely near straight, coarsely near lock."""
@@ -33,14 +34,17 @@ _CONVOLUTIONS: list[tuple[int, int, Any, Any]] = [
 
 class DriverNetwork(DrivingNetwork):
     pedal_bounds: Tensor
+    driving_bias: Tensor
+    mirror_signs: Tensor
 
-    def __init__(self, shape: tuple[int, int, int], width: int, caution: float) -> None:
+    def __init__(self, shape: tuple[int, int, int], settings: DriverSettings) -> None:
         rows, columns, colours = shape
         super().__init__(colours)
-        self.caution = caution
+        self.caution = settings.caution
+        self.mirror_average = settings.mirror_average and settings.mirror
         layers: list[nn.Module] = []
         for halves, kernel, stride, padding in _CONVOLUTIONS:
-            out = halves * width // 2
+            out = halves * settings.width // 2
             convolution = nn.Conv2d(colours, out, kernel, stride, padding, bias=False)
             layers += [convolution, nn.BatchNorm2d(out), nn.ReLU(inplace=True)]
             colours = out
@@ -63,6 +67,11 @@ class DriverNetwork(DrivingNetwork):
         # The minimum and maximum of throttle minus brake, in each pedal class.
         bounds = torch.tensor([[-1, -0.499, 0.5], [-0.5, 0.499, 1]])
         self.register_buffer("pedal_bounds", bounds, persistent=False)
+        bias, signs = torch.zeros(_FUTURE.stop), torch.ones(_FUTURE.stop)
+        bias[_CLASSES][BRAKE], bias[_CLASSES][THROTTLE] = settings.brake_bias, -settings.brake_bias
+        signs[STEERING] = signs[_FUTURE][: len(HORIZONS_S)] = -1
+        self.register_buffer("driving_bias", bias, persistent=False)
+        self.register_buffer("mirror_signs", signs, persistent=False)
 
     def hidden_weights(self) -> list[Tensor]:
         """The matrices and kernels between the first layer and the last."""
@@ -75,18 +84,22 @@ class DriverNetwork(DrivingNetwork):
     def drive(self, image: Tensor, speed: Tensor) -> Tensor:
         """Steer for the true speed, and use the pedals for a speed that is higher by `caution`.
 
-        The expert drives at the limit of grip, where any imitation error leaves the road.
+        The expert drives at the limit of grip, where any imitation error leaves the road. Braking
+        too late costs far more than braking too early, so `brake_bias` settles doubtful frames.
         """
         scene = self._encode(self.scaled_image(image))
         nominal, cautious = (
-            self.controls(self._decode(scene, self.scaled_speed(assumed)))
+            self.controls(self._decode(scene, self.scaled_speed(assumed)) + self.driving_bias)
             for assumed in (speed, speed * (1 + self.caution))
         )
         return torch.cat([nominal[:, :1], cautious[:, 1:]], 1)
 
     def _encode(self, image: Tensor) -> Tensor:
-        scene: Tensor = self.scene(self.features(image).permute(0, 2, 3, 1).flatten(1))
-        return scene.float()
+        """(rows, features), or when averaging (2, rows, features), with the mirror image second."""
+        averaging = self.mirror_average and not self.training
+        images = torch.cat([image, image.flip(3)]) if averaging else image
+        scene: Tensor = self.scene(self.features(images).permute(0, 2, 3, 1).flatten(1)).float()
+        return scene.view(2, -1, _HIDDEN) if averaging else scene
 
     def _decode(self, scene: Tensor, speed: Tensor) -> Tensor:
         with torch.autocast(scene.device.type, enabled=False):
@@ -96,7 +109,7 @@ class DriverNetwork(DrivingNetwork):
             for block in self.blocks:
                 hidden = hidden + block(hidden)
             outputs: Tensor = self.head(functional.layer_norm(hidden, [_HIDDEN]))
-            return outputs
+        return (outputs[0] + outputs[1] * self.mirror_signs) / 2 if scene.ndim == 3 else outputs
 
     def loss(self, outputs: Tensor, batch: FrameBatch) -> Tensor:
         steering, throttle, brake = batch.controls.unbind(1)

@@ -24,7 +24,13 @@ from simlog.trainers.driving.examples import row_frames
 from simlog.trainers.driving.fitting import fit
 from simlog.trainers.driving.model import DrivingModel, build_network, choose_view, one_thread
 from simlog.trainers.driving.resnet import PaperResNet
-from simlog.trainers.driving.settings import SETTINGS, ImitationSettings, UserSettings
+from simlog.trainers.driving.settings import (
+    BONNET_DEFAULTS,
+    SETTINGS,
+    DriverSettings,
+    ImitationSettings,
+    UserSettings,
+)
 from simlog.trainers.folder import Model
 from simlog.trainers.job import Request, Training
 from simlog.trainers.predictions import Predict, Predictions, Rows
@@ -60,6 +66,9 @@ def channels(request: Request) -> tuple[list[str], list[str]]:
                 f"{dataset.folder} has no {' or '.join(names)}, which {model} needs.",
                 "Build it from runs with frames and controls: simlog build-dataset ignition",
             )
+    if isinstance(settings, DriverSettings) and str(_camera_tag(dataset)).endswith("bonnet"):
+        for name in BONNET_DEFAULTS.keys() - settings.model_fields_set:
+            setattr(settings, name, BONNET_DEFAULTS[name])
     if parent:
         for name in _INHERITED & parent.manifest.settings.keys():
             value = parent.manifest.settings[name]
@@ -148,7 +157,7 @@ def load(model: Model) -> Predict:
 
 
 def assess(model: Model, scored: Scored, scores: Scores, plots: Path | None) -> None:
-    """The paper's figures, which are of the controls before `caution` is applied."""
+    """The paper's figures, which are of the controls before `caution` and `brake_bias`."""
     loaded, dataset = DrivingModel.load(model).to(choose_device().name), scored.dataset
     examples = loaded.examples(dataset, scored.split)
     examples = replace(examples, rows=examples.rows[scored.counted[examples.rows]])
@@ -157,7 +166,7 @@ def assess(model: Model, scored: Scored, scores: Scores, plots: Path | None) -> 
         raise SimlogError(problem, "Record more.")
     truth, table = examples.controls[examples.rows], examples.table[examples.rows]
     predicted = sent = as_controls(scored.predictions.values)[examples.rows]
-    if cautious := model.manifest.settings.get("caution"):
+    if cautious := any(map(model.manifest.settings.get, ("caution", "brake_bias"))):
         predicted, _ = loaded.predict(examples)
     paper = scoring.figures(truth, predicted, matrices=True) | scoring.baseline_figures(truth)
     if cautious:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from simlog.schemas.errors import SimlogError
 from simlog.schemas.model import CurvePoint, Sample
-from simlog.trainers.driving.batches import make_batch, prefetched
+from simlog.trainers.driving.batches import make_batch, pitched, prefetched
 from simlog.trainers.driving.controls import in_channels
 from simlog.trainers.driving.driver import DriverNetwork
 from simlog.trainers.driving.examples import Examples
@@ -21,7 +21,12 @@ from simlog.trainers.driving.model import DrivingModel, has_bfloat16
 from simlog.trainers.driving.networks import DrivingNetwork, FrameBatch
 from simlog.trainers.driving.optimizer import Muon
 from simlog.trainers.driving.scoring import main_figures
-from simlog.trainers.driving.settings import FRAME_BUDGET, MAX_EPOCHS, ImitationSettings
+from simlog.trainers.driving.settings import (
+    FRAME_BUDGET,
+    MAX_EPOCHS,
+    DriverSettings,
+    ImitationSettings,
+)
 from simlog.trainers.job import Training
 
 CHECKPOINT_S = 60.0  # Between checkpoints. At an epoch's end, a twelfth of it is enough.
@@ -108,8 +113,12 @@ def fit(
 
     def load_batch(step: int) -> FrameBatch:
         rows = epoch_batches(step // per_epoch)[step % per_epoch]
-        augment = settings, np.random.default_rng([seed, 1, step])
-        return make_batch(examples, rows, model.device, augment)
+        rng = np.random.default_rng([seed, 1, step])
+        batch = make_batch(examples, rows, model.device, (settings, rng))
+        if isinstance(settings, DriverSettings) and settings.pitch and model.view.rows:
+            shifts = rng.uniform(-settings.pitch, settings.pitch, len(rows))
+            return batch._replace(image=pitched(batch.image, model.view.rows, shifts))
+        return batch
 
     saved_at = time.monotonic()
     threads = 0 if model.device.type == "cpu" else min(_PREFETCH_THREADS, os.cpu_count() or 1)

@@ -82,7 +82,7 @@ def build_network(
     if manifest.plugin:
         return UserDriver(manifest, view.shape)
     if isinstance(settings, DriverSettings):
-        return DriverNetwork(view.shape, settings.width, settings.caution)
+        return DriverNetwork(view.shape, settings)
     if isinstance(settings, CnnSettings):
         low, high = (0, 1) if settings.targets == "unit" else (-100, 100)
         return PaperCnn(view.shape, len(manifest.inputs.channels) > 1, low, high)
@@ -173,7 +173,7 @@ class DrivingModel:
         speed: NDArray[Any],
         rows: NDArray[np.int64],
     ) -> NDArray[np.float32]:
-        """The controls to send to a car at `rows`, with the setting `caution` applied."""
+        """The controls to send to a car at `rows`, with `caution` and `brake_bias` applied."""
         self.network.eval()
         controls = [np.empty((0, 3), np.float32)]
         for batch in self._batches(rows):

@@ -52,6 +52,12 @@ class DriverSettings(ImitationSettings):
     """The size of the model's input."""
     caution: float = Field(default=0.1, ge=0, le=1)
     """When driving, the pedals are predicted for a speed that is higher by this share."""
+    pitch: float = Field(default=0.0, ge=0, le=15)
+    """The most that the horizon is shifted up or down in training, in rows of a frame of 180."""
+    brake_bias: float = Field(default=0.0, ge=0, le=10)
+    """When driving, this is added to the brake's logit and taken from the throttle's."""
+    mirror_average: bool = False
+    """With `mirror`, a prediction is the mean of those for the frame and for its mirror image."""
 
 
 class UserSettings(ImitationSettings):
@@ -67,6 +73,8 @@ class UserSettings(ImitationSettings):
 
 FRAME_BUDGET = 2_000_000
 MAX_EPOCHS = 15
+BONNET_DEFAULTS = {"pitch": 4.0, "caution": 0.13, "brake_bias": 2.0, "mirror_average": True}
+"""Those of `driver` for a bonnet camera. Another may look from above, and has no horizon."""
 
 SETTINGS: dict[str, type[ImitationSettings]] = {
     "driver": DriverSettings,
