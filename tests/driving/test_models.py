@@ -12,7 +12,9 @@ from PIL import Image
 import simlog
 from simlog.logger.dataset.frame_cache import FrameCache
 from simlog.trainers.driving import fitting, load_policy
+from simlog.trainers.driving.driver import DriverNetwork
 from simlog.trainers.driving.resnet import PaperResNet
+from simlog.trainers.driving.settings import DriverSettings
 from support import posts
 
 TINY = {"epochs": 1, "frames": 4}
@@ -169,3 +171,31 @@ def test_evaluate_prints_json_with_the_baseline_beside_the_model(driver, dataset
         cli("evaluate", driver.folder, dataset.folder, "--json", "--no-plots").stdout
     )
     assert result["steering"]["accuracy"] > 2 * result["always_straight"]["accuracy"]
+
+
+def test_only_a_bonnet_camera_gets_its_defaults_and_typed_settings_win(dataset, tmp_path):
+    def chosen(frames, out, **typed):
+        settings = simlog.train(frames, out=tmp_path / out, settings=TINY | typed).manifest.settings
+        return [settings[name] for name in ("pitch", "caution", "brake_bias", "mirror_average")]
+
+    (tmp_path / "above").mkdir()
+    from_above = posts.build(tmp_path / "above", tags={"view": "car-racing"})
+    assert chosen(from_above, "a") == [0, 0.1, 0, False]
+    assert chosen(dataset, "b") == [4, 0.13, 2, True]
+    assert chosen(dataset, "c", pitch=0, caution=0.1) == [0, 0.1, 2, True]
+
+
+def test_the_mirror_image_gets_the_mirrored_controls(driver):
+    policy, frame = load_policy(driver), posts.post(0.3, (320, 180))
+    steering, *pedals = policy.act(frame, 17.0)
+    assert policy.act(frame[:, ::-1], 17.0) == pytest.approx((-steering, *pedals), abs=1e-5)
+
+
+@pytest.mark.parametrize(("bias", "pedals"), [(0, [1, 0]), (1.4, [1, 0]), (1.6, [0, 1])])
+def test_the_brake_bias_settles_doubt_in_driving_and_not_in_a_prediction(bias, pedals):
+    network = DriverNetwork((16, 32, 3), DriverSettings(width=2, brake_bias=bias)).eval()
+    # Steering, logits that prefer the throttle to the brake by 3, and each class's travel.
+    network.head.bias.data[:7] = torch.tensor([0, 0, 0, 3, -1, 0, 1])
+    inputs = torch.zeros(1, 3, 16, 32), torch.tensor([10.0])
+    assert network.drive(*inputs).tolist() == [[0, *pedals]]
+    assert network.controls(network(*inputs)).tolist() == [[0, 1, 0]]
