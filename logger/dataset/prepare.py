@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from simlog.logger.dataset.checked_run import CheckedRun
 from simlog.logger.dataset.copies.fingerprints import Fingerprint
@@ -84,6 +85,9 @@ def _prepare(
     resampling = _Resampling(run, survey, recipe, frames)
     file = scratch / f"{reader.manifest.id}.values" if scratch and len(run.windows) > 1 else None
     rows = ResampledRows.gathered(resampling.pieces(), prepared.channels, file)
+    if len(run.windows) > 1:  # Allocators keep what the windows took, and for this thread alone.
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
     if not len(moments := rows.moments):
         raise SimlogError(f"no stretch without a gap is long enough for a row at {rate.hz:g} Hz")
     prepared.step_ns, prepared.reach = resampling.step_ns, resampling.reach

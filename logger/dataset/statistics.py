@@ -44,7 +44,8 @@ def histograms(files: Iterable[Path], statistics: dict[str, Statistics]) -> dict
         return counts
     for path in files:
         with pa.OSFile(str(path)) as source:
-            for batch in pq.ParquetFile(source).iter_batches(65536, columns=list(counts)):
+            file = pq.ParquetFile(source, pre_buffer=False)  # Or it keeps all that it has read.
+            for batch in file.iter_batches(65536, columns=list(counts)):
                 for name, bins in counts.items():
                     low, high = statistics[name].min, statistics[name].max
                     column = batch[name].drop_null() if batch[name].null_count else batch[name]

@@ -36,7 +36,8 @@ class Survey:
                 n: channels[n].completed(window, signals.series.get(n)) for n in self.outline.series
             }
             yield window, signals, series
-            del signals, series
+            for own in (series, signals.series, signals.measured, signals.timelines):
+                own.clear()  # The caller's names for them would keep them beside the next window.
 
     def on_grid(self, rate: Rate, causal: Collection[str] = ()) -> Iterator[Aligned]:
         """`resample.on_grid` in pieces, of which there is at least one."""

@@ -50,7 +50,9 @@ class Window:
 
     def read(self, names: Iterable[str] | None = None) -> Signals:
         """As `read_signals`, for the window and its margins."""
-        excerpt = self.run and _Excerpt(self.run, self.start, self.stop, self.margin_ns)
+        if self.run is None:
+            return read_signals(self.reader, names)
+        excerpt = _Excerpt(self.run, self.start, self.stop, self.margin_ns)
         return read_signals(self.reader, names, excerpt)
 
     def outline(self) -> Signals:
