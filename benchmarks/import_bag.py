@@ -79,7 +79,8 @@ def compare(logs, out):
     for topic, name in CHECKED.items():
         (folder,) = Path(logs).glob(f"*/streams/{topic.strip('/')}-*")
         table, peer = pq.read_table(folder), pq.read_table(Path(out, f"{topic[1:]}.parquet"))
-        assert len(table) == len(peer) and set(peer.column_names) <= set(table.column_names)
+        missing = set(peer.column_names) - set(table.column_names) - {"header.seq"}  # `_sequence`
+        assert len(table) == len(peer) and not missing
         assert math.isclose(pc.sum(table[name]).as_py(), pc.sum(peer[name]).as_py(), rel_tol=1e-9)
 
 
