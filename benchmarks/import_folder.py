@@ -55,7 +55,7 @@ def compare(folder: Path, count: int) -> None:
     figure(work, taken, f"pandas: {seconds(pandas.wall_s)}", ratio, at_least=TARGET)
     figure("The same", taken, f"Polars: {seconds(polars.wall_s)}", polars.wall_s / ours.wall_s)
     times = seconds(ours.cpu_s), f"pandas: {seconds(pandas.cpu_s)}"
-    figure("The same, CPU", *times, pandas.cpu_s / ours.cpu_s)
+    figure(f"{work}, CPU", *times, pandas.cpu_s / ours.cpu_s)
 
 
 if __name__ == "__main__":

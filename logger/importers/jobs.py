@@ -3,7 +3,7 @@
 A large recording keeps the cores busy with threads. For a small one, most of the work is Python's.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import xxhash
 
 from simlog.logger.fs.locks import clear_abandoned
+from simlog.logger.importers.matlab.importer import MatlabImporter
 from simlog.logger.importers.protocol import Importer, SourceFiles
 from simlog.logger.runs.edits import Overrides
 from simlog.logger.store.manifests import STAGING
@@ -58,14 +59,15 @@ def small_jobs(jobs: Sequence[Job]) -> list[int]:
     for place, job in enumerate(jobs):
         with suppress(OSError):
             size = sum(file.stat().st_size for file in job.recording.files)
-            if size <= _MAX_SMALL_BYTES and not job.importer.uses_worker:
+            # MATLAB's files are read in a worker of their own.
+            if size <= _MAX_SMALL_BYTES and not isinstance(job.importer, MatlabImporter):
                 firsts.setdefault(job.run_id(), place)
     return list(firsts.values()) if len(firsts) >= MIN_JOBS else []
 
 
 def in_workers(
     store: Callable[[Job], Value], jobs: Sequence[Job], places: list[int], logs: Path
-) -> Iterator[Value | None]:
+) -> Generator[Value | None, None, None]:
     """Each job's result, in order. None leaves a job to the caller, who also meets its error."""
     starts, chosen = range(0, len(places), _JOBS_PER_BATCH), set(places)
     batches = [[jobs[place] for place in places[at : at + _JOBS_PER_BATCH]] for at in starts]

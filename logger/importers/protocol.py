@@ -94,8 +94,6 @@ class Importer(Protocol[Files]):
     """The `source` of its runs, and the start of their ids."""
     description: str
     """The files that it reads, as an error message lists them."""
-    uses_worker: bool = False
-    """Whether it needs `ImportContext.worker`."""
 
     def find(self, files: Sequence[Path], whole_folder: bool) -> Sequence[Files]:
         """Its recordings among files of one folder: all of them, or those that a user named."""

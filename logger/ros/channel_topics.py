@@ -113,4 +113,5 @@ def _fix(times: Ints, values: Values) -> Columns:
 
 
 def _number(_: Ints, values: Values) -> Columns:
-    return {"data": from_numpy(*values.values())}
+    (series,) = values.values()
+    return {"data": from_numpy(series)}

@@ -3,11 +3,16 @@
 import os
 import random
 
+import numpy as np
 import pytest
 
 from simlog import import_paths, list_runs
-from simlog.logger.importers import jobs
+from simlog.logger.importers import importing, jobs
 from simlog.logger.importers.tables import delimited, detection
+from support.bags import imu_messages, write_mcap
+from support.can_logs import chassis, write_dbc, write_log
+from support.mat_files import write_mat
+from support.tables import write_tub
 
 
 def table(rng):
@@ -76,6 +81,26 @@ def test_workers_give_what_one_process_gives_and_in_the_same_order(tmp_path, wit
 
     with_workers.undo()
     assert contents(import_paths(folder, tmp_path / "b", tags={"car": "mule"})) == contents(shared)
+
+
+def test_workers_take_the_other_formats_too(tmp_path, with_workers):
+    (day := tmp_path / "day").mkdir()
+    for n in (1, 2):
+        write_mcap(day / f"bag{n}.mcap", imu_messages(n + 5))
+        write_log(day / f"bus{n}.log", [chassis(1, n), chassis(2, n)])
+        write_tub(day / f"tub{n}", n + 2)
+    write_mat(day / "drive.mat", {"t": np.arange(30.0)})
+    by_workers = []
+
+    def noted(*arguments):
+        for done in jobs.in_workers(*arguments):
+            by_workers.extend([done.path.stem[:3]] if done else [])
+            yield done
+
+    with_workers.setattr(importing, "in_workers", noted)
+    report = import_paths(day, tmp_path / "logs", dbc=write_dbc(tmp_path / "car.dbc")).check()
+    assert len(report.runs) == 7
+    assert sorted(by_workers) == ["bag", "bag", "bus", "bus", "tub", "tub"]
 
 
 def test_a_dead_workers_files_are_left_to_the_caller(tmp_path, with_workers):

@@ -63,7 +63,6 @@ class MatlabImporter(FileImporter):
     source = "matlab"
     description = "MATLAB files (.mat)"
     endings = (".mat",)
-    uses_worker = True
 
     def find(self, files: Sequence[Path], whole_folder: bool) -> list[SourceFiles]:
         """Other programs end their files in .mat too."""
