@@ -3,15 +3,16 @@
 import math
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from simlog.logger.check import thresholds as th
 from simlog.logger.check.diagnosis.explanations import explain
-from simlog.logger.check.diagnosis.fixes import MappedRun
+from simlog.logger.check.diagnosis.fixes import MappedRun, with_mapping
 from simlog.logger.check.diagnosis.search import diagnose
 from simlog.logger.check.merging import Checked, merged
-from simlog.logger.check.reporting import report
+from simlog.logger.check.reporting import parse_fix, report
 from simlog.logger.check.validation import physics, sensors
 from simlog.logger.check.validation.custom import check_custom
 from simlog.logger.check.validation.expected_holes import has_only_expected_holes
@@ -46,8 +47,7 @@ def examine(reader: RunReader, signals: Signals | None = None) -> list[Finding]:
     if signals is not None and windows[0].is_whole:
         found = _examine_window(windows[0], signals, mixed)
     else:
-        checked = [Checked(w, _examine_window(w, w.read(mapping.entries), mixed)) for w in windows]
-        found = merged(checked)
+        found = merged([_checked(window, mixed) for window in windows])
     found += list(_inherited(found, mapping))
     # A sensor's table ends the [channels] table, so its lines come after all others.
     return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.code == "mounting"))
@@ -59,6 +59,17 @@ def _windows_needed(signals: Signals) -> int:
     seconds = max((line.stride * line.regular.sum() for line in lines), default=0) / 1e9
     grid_s = th.MAX_CELLS * th.STEP_S
     return 1 if seconds <= grid_s else math.ceil(seconds / (grid_s - 4 * MARGIN_NS / 1e9))
+
+
+def _checked(window: Window, mixed: list[Finding]) -> Checked:
+    mapping = window.reader.manifest.mapping
+
+    def found_with(lines: str) -> list[Finding]:
+        fixed = mapping.overridden_by(parse_fix(lines))
+        other = replace(window, reader=with_mapping(window.reader, fixed))
+        return _examine_window(other, other.read(fixed.entries), mixed)
+
+    return Checked(window, _examine_window(window, window.read(mapping.entries), mixed), found_with)
 
 
 def _examine_window(window: Window, signals: Signals, mixed: list[Finding]) -> list[Finding]:

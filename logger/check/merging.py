@@ -1,7 +1,7 @@
 """The findings of a long run, from those of its windows, each of which is checked like a run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from simlog.logger.check.reporting import LEFT_OUT
@@ -19,6 +19,8 @@ _EVIDENCE = {"delay": "timing", "unit": "unit"}
 class Checked(NamedTuple):
     window: Window
     found: list[Finding]
+    found_with: Callable[[str], list[Finding]]
+    """The findings once these lines of a mapping are applied."""
 
 
 def merged(windows: Sequence[Checked]) -> list[Finding]:
@@ -27,8 +29,8 @@ def merged(windows: Sequence[Checked]) -> list[Finding]:
         return windows[0].found
     outline = windows[0].window.outline()
     groups: dict[tuple[object, ...], dict[int, list[Finding]]] = defaultdict(dict)
-    for number, (_, found) in enumerate(windows):
-        for finding in found:
+    for number, window in enumerate(windows):
+        for finding in window.found:
             # The faults of time are judged on the whole run, so every window has the same ones.
             own = finding.message if finding.channel is None and finding.code != "quiet-end" else ""
             groups[finding.key, bool(finding.spans), own].setdefault(number, []).append(finding)
@@ -63,19 +65,31 @@ def _merged(
         if unchecked and all(_cannot_tell(windows[n].found, first) for n in others):
             yield min(every, key=lambda finding: len(finding.unchecked))
     else:
-        doubtful = (
-            []
-            if first.code == "empty"
-            else [n for n in others if _cannot_tell(windows[n].found, first)]
+        fault = _commonest(every)
+        free = {
+            n for n in others if fault.code == "empty" or not _cannot_tell(windows[n].found, fault)
+        }
+        unfixed = [] if free else [n for n, w in enumerate(windows) if _is_not_fixed(w, fault)]
+        if not (free or unfixed):
+            yield fault
+            return
+        free |= {n for n in unfixed if not _has_error(windows[n].found, fault)}
+        found_in, masked = (
+            _joined([span for n in numbers - free for span in _spans(windows[n].window, outline)])
+            for numbers in ({*group}, {*group, *others})
         )
-        if len(doubtful) == len(others):
-            yield _commonest(every)
-        else:
-            found_in, masked = (
-                _joined([span for n in numbers for span in _spans(windows[n].window, outline)])
-                for numbers in (group, [*group, *doubtful])
-            )
-            yield _in_part(_commonest(every), found_in, masked, outline)
+        yield _in_part(fault, found_in, masked, outline)
+
+
+def _is_not_fixed(window: Checked, fault: Finding) -> bool:
+    """Whether another window's fix leaves or causes that error here, as another delay's does."""
+    if not (fault.fixable and fault.mend) or any(f.mend == fault.mend for f in window.found):
+        return False
+    return _has_error(window.found_with(fault.mend), fault)
+
+
+def _has_error(found: list[Finding], fault: Finding) -> bool:
+    return any(finding.key == fault.key and finding.excludes for finding in found)
 
 
 def _cannot_tell(found: list[Finding], fault: Finding) -> bool:

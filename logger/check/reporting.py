@@ -1,7 +1,10 @@
 """Building findings and their messages."""
 
+import tomli
+
 from simlog.schemas.channels import CHANNELS
 from simlog.schemas.findings import Finding, Severity
+from simlog.schemas.mapping import Mapping
 
 LEFT_OUT = "Datasets leave out these"
 """Comes before the seconds that a local fault masks."""
@@ -33,3 +36,8 @@ def quantity(channel: str, value: float) -> str:
 def in_unit(value: float, unit: str) -> str:
     number = f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
     return f"{number} {unit}".rstrip()
+
+
+def parse_fix(lines: str | None) -> Mapping:
+    """A finding's `mend` as a mapping."""
+    return Mapping.model_validate(tomli.loads(f"[channels]\n{lines}"))

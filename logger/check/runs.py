@@ -4,11 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import tomli
-
 from simlog.logger.check import cache
 from simlog.logger.check.parallel import map_runs
-from simlog.logger.check.reporting import report
+from simlog.logger.check.reporting import parse_fix, report
 from simlog.logger.runs.catalog import locate_run, open_run, run_ids
 from simlog.logger.runs.run import Run
 from simlog.logger.signals.fields import bindings
@@ -148,7 +146,7 @@ def fix_runs(
             run = open_run(given, logs)
             applied = fixed_mapping(run.reader, run.manifest.mapping, confirmed=confirmed).applied
             for lines in dict.fromkeys(found.mend for found in applied):
-                run.update(mapping=_override(lines))
+                run.update(mapping=parse_fix(lines))
             fixed += applied
     return fixed
 
@@ -185,7 +183,7 @@ def fixed_mapping(
             # Each fix was shown to work on the entries as they were.
             if changed.isdisjoint(names := changed_by(lines)):
                 changed |= names
-                mapping = mapping.overridden_by(_override(lines))
+                mapping = mapping.overridden_by(parse_fix(lines))
                 applied += [f for f in fixable if f.mend == lines]
         if not changed:
             return Fixed(mapping, applied, found)
@@ -193,12 +191,8 @@ def fixed_mapping(
 
 def changed_by(lines: str | None) -> set[str]:
     """The channels that a `mend` changes."""
-    fix = _override(lines)
+    fix = parse_fix(lines)
     return set(fix.channels).union(*(sensor.channels for sensor in fix.sensors.values()))
-
-
-def _override(lines: str | None) -> Mapping:
-    return Mapping.model_validate(tomli.loads(f"[channels]\n{lines}"))
 
 
 def _check(run: Run) -> list[Finding] | SimlogError:

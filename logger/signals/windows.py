@@ -52,7 +52,8 @@ class Window:
         """As `read_signals`, for the window and its margins."""
         if self.run is None:
             return read_signals(self.reader, names)
-        excerpt = _Excerpt(self.run, self.start, self.stop, self.margin_ns)
+        run = self.run.for_mapping_of(self.reader)
+        excerpt = _Excerpt(run, self.start, self.stop, self.margin_ns)
         return read_signals(self.reader, names, excerpt)
 
     def outline(self) -> Signals:
@@ -108,6 +109,19 @@ class LongRun:
         self._timelines = {binding.timeline: binding for binding in bound}
         self.indices = index_rows(reader, self._timelines)
         self._varying: dict[str, bool] = {}
+        self._with_timelines: dict[frozenset[str], LongRun] = {}
+
+    def for_mapping_of(self, reader: RunReader) -> "LongRun":
+        """Itself, unless the reader has another mapping, which takes a stream that it lacks."""
+        if reader is self._reader:
+            return self
+        bound = bindings(reader) + invalid_bindings(reader)
+        keys = frozenset(binding.timeline for binding in bound)
+        if keys.issubset(self._timelines):
+            return self
+        if keys not in self._with_timelines:
+            self._with_timelines[keys] = LongRun(reader, bound)
+        return self._with_timelines[keys]
 
     def cut(self, count: int) -> list[tuple[Moment, Moment]]:
         """The bounds of at most so many windows, which hold equally many values."""

@@ -54,6 +54,21 @@ def test_a_fault_of_some_windows_is_masked_there_and_has_no_fix(tmp_path, fault)
     assert masked[T > 291].all() and not masked[T < 270].any()
 
 
+def test_a_shift_that_leaves_another_window_late_is_no_fix(tmp_path):
+    windowed, _ = _found(tmp_path, ay=lambda ay: np.interp(T - np.where(T > 240, 1.5, 0.5), T, ay))
+    assert not any(f.fails or f.mend for f in windowed.values())
+    assert windowed["ay:delay"].spans == [(0, 0, round(T[-1] * 1e9))]
+
+
+def test_another_source_is_tried_although_no_channel_is_mapped_from_its_stream(tmp_path):
+    drive = steady_drive(T)
+    streams = {"spare": sim(T, ay=drive["ay"]), "car": drive | {"ay": 4 * wander(T, 9)}}
+    reader = store(tmp_path, streams, alternatives={"ay": ["spare:ay"]}).reader
+    with small_windows(rows=5400, block_rows=20_000, margin_s=5):
+        found = {f.key: f for f in examine(reader)}
+    assert "spare:ay" in found["ay:source"].unsure_mend
+
+
 def _day_out(logs, seed, **signs):
     """Parked, bends, a straight road, parked again and more bends, with a real sensor's noise."""
     t, rng = ticks(960, 20), np.random.default_rng(seed)
