@@ -3,7 +3,7 @@
 python benchmarks/steering_ceiling.py DATASET LOGS [SPLIT]
 
 A small network learns the steering of a dataset of the built-in world from the exact speed, pose
-and curvature of the centre line. It has the rows, mirroring, loss and optimizer of `driver`, and
+and shape of the centre line. It has the rows, mirroring, loss and optimizer of `driver`, and
 is given three stretches of the road in turn. SPLIT is scored, by default validation.
 """
 
@@ -27,12 +27,12 @@ from simlog.trainers.driving.optimizer import Muon
 STEP_M = 2
 STATIONS = np.arange(-60, 101, STEP_M)  # Along the centre line from the car, m.
 POSE = ["x", "y", "yaw", "roll", "pitch", "progress", "path_offset"]
-STEPS, BATCH, HIDDEN, RATE = 5000, 512, 192, 0.01
+STEPS, BATCH, HIDDEN, RATE = 5000, 512, 128, 0.01
 SCALE_DEG = 30
 
 
 def run_features(run, rows):
-    """The features that mirroring negates, the others, the curvature, and what is in view."""
+    """The features that mirroring negates, the others, the road's shape, and what is in view."""
     track = load_track(int(run.tags["track"]))
     track = track.reversed() if run.tags["direction"] == "cw" else track
     state = run.stream("state", [TIME, *POSE])
@@ -52,7 +52,10 @@ def run_features(run, rows):
     heading = np.angle(tangent[:, STATIONS == 0])[:, 0]
     signed = np.column_stack([offset / 2, heading * 10, roll * 50])
     unsigned = np.column_stack([rows["speed"].to_numpy() / 10 - 2.5, pitch * 100])
-    return signed, unsigned, along(track.curvature) * 30, in_view
+    curvature = along(track.curvature)
+    turned = np.cumsum(curvature, 1) * STEP_M
+    road = np.hstack([np.arcsinh(curvature * 100) / 2, turned - turned[:, STATIONS == 0]])
+    return signed, unsigned, road.astype(np.float32), in_view
 
 
 def read(dataset, logs, split):
@@ -67,9 +70,10 @@ def read(dataset, logs, split):
 
 
 def inputs(features, stretch, side=1):
-    signed, unsigned, curvature, in_view = features
+    signed, unsigned, road, in_view = features
     known = {"in view": in_view, "ahead": STATIONS >= 0, "ahead and behind": True}[stretch]
-    columns = side * signed, unsigned, side * curvature * known, in_view.mean(1, keepdims=True)
+    known = np.tile(np.broadcast_to(known, in_view.shape), 2)
+    columns = side * signed, unsigned, side * road * known, in_view.mean(1, keepdims=True)
     return torch.tensor(np.hstack(columns), dtype=torch.float32)
 
 
@@ -77,16 +81,22 @@ class Network(nn.Module):
     def __init__(self, size):
         super().__init__()
         self.first, self.last = nn.Linear(size, HIDDEN), nn.Linear(HIDDEN, 1)
+        nn.init.zeros_(self.last.weight)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(HIDDEN, HIDDEN), nn.SiLU(), nn.Linear(HIDDEN, HIDDEN))
-            for _ in range(2)
+            nn.Sequential(
+                nn.LayerNorm(HIDDEN),
+                nn.Linear(HIDDEN, HIDDEN),
+                nn.SiLU(),
+                nn.Linear(HIDDEN, HIDDEN),
+            )
+            for _ in range(3)
         )
 
     def forward(self, x):
         x = self.first(x)
         for block in self.blocks:
             x = x + block(x)
-        return self.last(x)[:, 0]
+        return self.last(functional.layer_norm(x, [HIDDEN]))[:, 0]
 
 
 def fit(x, y):
