@@ -17,7 +17,7 @@ def record(logs, track, **parameters):
 def test_preset_is_varied_and_keeps_clear_of_the_test_tracks():
     setups = [camera_laps(cell.parameters) for cell in simlog.expand("ignition")]
     tracks = {int(setup.track) for setup in setups}
-    assert len(tracks) == len(setups) >= 50 and max(tracks) < 900
+    assert len(tracks) == len(setups) >= 50 and max(tracks) < 801
     assert {setup.lighting for setup in setups} == set(LIGHTS)
     assert len({(setup.direction, setup.disturbance) for setup in setups}) == 4
 
