@@ -386,7 +386,8 @@ def _check_time(reader: RunReader, stream: str, time: TimeSource | None) -> None
         if not has_clock(reader, stream):
             raise SimlogError(
                 f'the time of stream "{stream}" is not given.',
-                'Name its column under [time], like from = "Time" and unit = "s", or give rate_hz.',
+                'Name its column under [time], like from = "Time" and unit = "s", or give rate_hz. '
+                "In a draft, take the # away from its line.",
             )
     elif time.clock is None:
         time_column(reader, stream, time)

@@ -73,3 +73,9 @@ def test_gy_is_the_y_of_g_unless_it_has_an_axis():
 )
 def test_a_unit_gives_the_quantity_of_a_name_that_is_only_a_direction(name, unit, channels):
     assert [m.channel for m in matches_by_unit(name, unit) if m.doubt < VAGUE] == channels
+
+
+def test_a_topic_of_commands_names_a_control_and_no_motion():
+    assert "speed" in {match.channel for match in matches("data", "/vehicle/speed")}
+    assert not matches("data", "/commands/vehicle/speed")
+    assert [match.channel for match in matches("data", "/commands/throttle")] == ["throttle"]

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from scipy.io import savemat
 from scipy.spatial.transform import Rotation
 
 import simlog
@@ -388,3 +389,23 @@ def test_a_clock_that_stands_still_for_a_while_is_not_the_time(confirmed):
     t = np.arange(200.0)
     columns = {"Time": t, "Time_Race_s": (t - 50).clip(0), "speed [m/s]": 5 + np.sin(t / 9)}
     assert '"Time"' in line(confirmed(columns, unsure=True)[1], "time")
+
+
+@pytest.mark.parametrize("sideways", [False, True])
+def test_an_x_axis_that_follows_the_turns_is_no_ax_although_no_speed_shows_it(confirmed, sideways):
+    true = with_noise(drive())
+    x, y = (true["ay"], true["ax"]) if sideways else (true["ax"], true["ay"])
+    columns = {"t": true["t"], "Yaw [rad]": true["yaw"], "G-Force(X)": x / G, "G-Force(Y)": y / G}
+    found, _ = confirmed(columns, unsure=True)
+    assert_equal(found, true, *{"ax", "ay"}.intersection(found.columns))
+    assert sideways or {"ax", "ay"} <= set(found.columns)
+
+
+def test_a_stream_with_no_time_does_not_keep_a_draft_from_loading(tmp_path, logs):
+    true = drive()
+    signals = {"t": true["t"], "speed_kph": true["vx"] * 3.6}
+    savemat(tmp_path / "a.mat", {"car": signals, "road": {"roll_deg": np.sin(np.arange(500) / 50)}})
+    (result,) = simlog.import_paths(tmp_path / "a.mat", logs).check().imported
+    assert "Needs" in line(result.draft.read_text(), "roll")
+    result.run.update(mapping=result.draft)
+    assert list(result.run.manifest.mapping.channels) == ["speed"]

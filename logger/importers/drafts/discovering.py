@@ -26,6 +26,7 @@ _MAX_STEP_SHARE = 0.02  # Of a coordinate's extent, for all but a few of its ste
 _STEP_QUANTILE = 0.99
 _CHORD_ROWS, _MAX_CHORDS, _PATH_CORRELATION = 10, 1000, 0.95
 _MIN_BREADTH = 0.2  # Of the steps along one axis, to those along the other
+_TURN_CORRELATION = 0.5  # The least of a lateral acceleration with the rate of turn
 _ANY_CHANNEL = "x"
 
 
@@ -94,6 +95,15 @@ def discovered(
                 found[name] += [(likeness, candidate)] * (likeness > _MIN_CORRELATION)
     best = (sorted(pairs, key=lambda pair: -pair[0]) for pairs in found.values())
     return [candidate for pairs in best for _, candidate in pairs[:_MAX_FOR_A_CHANNEL]]
+
+
+def ax_follows_turns(grid: ChannelGrid) -> bool:
+    """Whether an x axis points sideways. With a speed, the check's relations show that."""
+    car = Motion.of(grid)
+    if car.vx_from or not (car.turn_from and car.names >= {"ax", "ay"}):
+        return False
+    along, across = (_likeness(grid[name], car.turn(grid)) for name in ("ax", "ay"))
+    return along > max(_TURN_CORRELATION, 2 * across)
 
 
 def _predictions(grid: ChannelGrid) -> Iterator[tuple[str, tuple[bool, Floats]]]:

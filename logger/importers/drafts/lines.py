@@ -65,6 +65,7 @@ class Proposal:
     def doubt_dependants(self) -> None:
         """Lines that are right only together are on only together."""
         lines = self.channels
+        self._doubt_untimed()
         world = [name for name in VELOCITIES if name in lines and lines[name].entry.axes == "world"]
         for names in (["latitude", "longitude"], ["x", "y"]):
             self._limit(names, by=names)
@@ -74,6 +75,18 @@ class Proposal:
         self._limit(world, by=[*world, "yaw"])
         if all(n in lines and lines[n].standing is Standing.CONTRADICTED for n in ("ax", "ay")):
             self._limit(["az"], by=["ax"])
+
+    def _doubt_untimed(self) -> None:
+        """A stream whose time is open must not keep the other streams' lines from loading."""
+        times = {
+            name: time.standing
+            for name, line in self.channels.items()
+            for stream, time in self.times.items()
+            if str(line.entry.source).startswith(f"{stream}:")
+        }
+        best = min((times.get(name, Standing.SURE).rank for name in self.channels), default=0)
+        for name in (name for name, time in times.items() if time.rank > best):
+            self.channels[name] = self.channels[name].no_surer_than("its time", times[name])
 
     def _limit(self, names: list[str], by: list[str]) -> None:
         lines = self.channels

@@ -139,6 +139,7 @@ def matches(
         both = read_name(f"{stream.rpartition('/')[2]} {column}")
         found = _matching(both._replace(unknown=own.unknown), _BY_STREAM) if stream else []
         found = found or _matching(read_name(f"{stream} {column}"), _BY_STREAM)
+        found = [m for m in found if "command" not in around.meanings or m.channel in CONTROLS]
         found = found or _matching(_without_letters(own), doubt + _LETTER)
         if not found and _MESSAGE.match(column):
             found = [m._replace(doubt=m.doubt + _LABEL) for m in matches(_MESSAGE.sub("", column))]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pyarrow as pa
 
+from simlog.logger.ros.topics import PUBLISHER, SEQUENCE
 from simlog.logger.signals.fields import Floats, to_floats
 from simlog.logger.store.reader import RunReader
 
@@ -46,4 +47,5 @@ def cells_of(reader: RunReader, stream: str, column: str) -> Floats:
 
 def numeric_columns(reader: RunReader, stream: str) -> list[str]:
     numeric = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal)
-    return [f.name for f in reader.schema(stream) if any(check(f.type) for check in numeric)]
+    fields = (f for f in reader.schema(stream) if f.name not in (SEQUENCE, PUBLISHER))
+    return [f.name for f in fields if any(check(f.type) for check in numeric)]

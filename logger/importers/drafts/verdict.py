@@ -8,6 +8,7 @@ from simlog.logger.check.groups import LATERAL, STEERING
 from simlog.logger.check.runs import fixed_mapping
 from simlog.logger.check.thresholds import GAIN_MARGIN
 from simlog.logger.importers.drafts.choosing import AHEAD, MAX_DOUBT, Search, Shown
+from simlog.logger.importers.drafts.discovering import ax_follows_turns
 from simlog.logger.importers.drafts.evidence import IMU, MappingFor
 from simlog.logger.importers.drafts.lines import Line, Standing
 from simlog.logger.importers.drafts.names import VAGUE
@@ -55,6 +56,8 @@ class Verdict:
         self._shown = search.shown(self._rescaled | {str(f.channel) for f in self._left if f.fails})
         self._tied, self._reversing = search.mirror_is_as_likely, search.flipped_by_reversing
         self._proven = search.proven
+        turned = any(f.code in ("mounting", "swap") for f in self._fixed)
+        self._sideways = not turned and ax_follows_turns(search.grid)
 
     @cached_property
     def _untrusted(self) -> Collection[str]:
@@ -82,6 +85,8 @@ class Verdict:
         if reading.at_the_tread or (against and against.code == "unit" and name in WHEEL_SPEEDS):
             example = f"this is for {reading.unit} and {WHEEL_RADIUS_M} m"
             return line(Standing.NEEDS, f"the wheel's radius; {example}")
+        if self._sideways and name in ACCELERATIONS[:2]:
+            return line(Standing.CONTRADICTED, "it is the x axis that follows the turns, and not y")
         if against:
             return line(Standing.CONTRADICTED, re.split(r"[.?] ", against.message)[0].rstrip("."))
         if name in self._rescaled:
