@@ -17,7 +17,7 @@ from sizes.training import frames
 
 from support.runs import sim, store, ticks, wander
 
-RUNS, RUN_S, FRAMES = 900, 1000, 250_000
+RUNS, RUN_S, FRAMES = 900, 1000, 300_000
 CAP_MB, SMALL_CAP_MB = 3600, 2400
 REGRESSION = "--inputs", "ay,yaw_rate,steering_wheel_angle,vx", "--targets", "sideslip"
 
