@@ -106,3 +106,13 @@ def test_a_folder_of_other_files_and_a_log_without_ay_are_refused(made, tmp_path
     with pytest.raises(simlog.SimlogError, match="sideslip estimator needs ay"):
         simlog.sim_to_real(**made.facts, out=tmp_path / "out", logs=logs)
     assert not (tmp_path / "out").exists()
+
+
+def test_one_long_bend_gets_a_warning_that_it_does_not_show_the_sideslip(tmp_path):
+    car, said = unknown_cars.random_car("compact", 1), []
+    other_cars.store_part(logs := tmp_path / "logs", unknown_cars.ramp(car, 19), labelled_s=0)
+    with pytest.raises(simlog.SimlogError, match="an estimator needs 20"):
+        simlog.sim_to_real(
+            **unknown_cars.facts(car), out=tmp_path / "out", logs=logs, notify=said.append
+        )
+    assert any("rear tyres' stiffness" in text and "corners both ways" in text for text in said)

@@ -101,6 +101,14 @@ def _log(t, columns):
     return {name: np.asarray(values, float)[driven] for name, values in log.items()}
 
 
+def ramp(car, seconds):
+    """One bend that slowly tightens, at 10 m/s."""
+    t = np.arange(0, seconds, 0.01)
+    speed = np.full(len(t), 10.0)
+    steering = car.steering_for(4 * t / seconds, speed)
+    return _log(t, simlog.simulate_log(car, t, steering, speed, 1.0, road=_road(0)))
+
+
 def winding_road(car, seconds, seed, mu=1.0, share=0.5):
     """Random steering that uses up to about `share` of the grip, at a changing speed."""
     random, t = np.random.default_rng(seed), np.arange(0, seconds, 0.01)

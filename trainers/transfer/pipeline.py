@@ -32,6 +32,7 @@ from simlog.trainers.transfer.workspace import Workspace
 
 _RATE_HZ, _MIN_RATE_HZ = 20, 5
 _ROUNDING = 1e-3
+_REAR_STIFFNESS = "rear.tyre.cornering_stiffness"
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,9 @@ def sim_to_real(
     inputs = [name for name in inputs if not all(name in w.driving.faults for w in fit.windows)]
     rate_hz = _rate_hz(list(by_id.values()))
     real_logs = list(dict.fromkeys(run.folder.parent for run in by_id.values()))
+    for drive in (drive for drive, keys in fit.advice.items() if _REAR_STIFFNESS in keys):
+        problem = "the driving does not show the rear tyres' stiffness, which scales the sideslip."
+        notify(WarningText(f"{problem} The model may err by far more than its band. Add {drive}."))
 
     def build(name: str, recipe: Path | dict[str, Any], logs: Sequence[Path]) -> Dataset:
         with space.own_remedy(name):
