@@ -71,7 +71,7 @@ def cautions(meaning: InputMeaning) -> Iterator[str]:
     if differing := [name for name, entry in meaning.timing.items() if entry.shift_s is None]:
         yield (
             f"the training runs shift {', '.join(differing)} by different times, so samples are "
-            "taken to be on time. Name a late sensor with shift_s"
+            "taken to be on time. Name a late sensor with shift_s, or with --shift of export-onnx"
         )
     if mounted := [name for name, entry in meaning.timing.items() if entry.mounted]:
         yield (
