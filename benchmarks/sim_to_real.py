@@ -2,9 +2,10 @@
 
 python benchmarks/sim_to_real.py --out DIR [--samples DIR] [--seeds 0,1,2] [--cars ferrari,...]
 
-Each log's first 70% is given with no sideslip, and the Ferrari's also with that of its first 55 s.
-The last 30% is scored. `--moved DATASET` also scores the plain `estimator` and `paper-mlp` of a
-simulated dataset there. Run it again with the same folder to resume.
+Each log's first 70% is given with no sideslip, and the last 30% is scored. The Ferrari's model then
+learns from the sideslip of the first 55 s, as in the command's last step. `--moved DATASET` also
+scores the plain `estimator` and `paper-mlp` of a simulated dataset there. Run it again with the
+same folder to resume. docs/studies.md says where the logs are from.
 """
 
 import argparse
@@ -64,24 +65,31 @@ def prepare(name, samples, folder):
     (folder / "ready").touch()
 
 
-def score(model, logs):
+def dataset_for(model, logs, **recipe):
     inputs = model.manifest.inputs
-    recipe = {
-        "rate": inputs.rate_hz,
-        "channels": [*inputs.channels, "sideslip"],
-        "split": {"test": 1},
-    }
-    dataset = simlog.build_dataset(recipe, out=logs.with_name(f"{logs.name}-dataset"), logs=logs)
-    result = simlog.evaluate(model, dataset, plots=False)
+    recipe |= {"rate": inputs.rate_hz, "channels": [*inputs.channels, "sideslip"]}
+    return simlog.build_dataset(recipe, out=logs.with_name(f"{logs.name}-dataset"), logs=logs)
+
+
+def score(model, logs):
+    result = simlog.evaluate(model, dataset_for(model, logs, split={"test": 1}), plots=False)
     return result.metrics["sideslip"] | {
         "zero_deg": result.baselines["sideslip"]["zero"]["rmse_deg"]
     }
 
 
-def transferred(name, logs, seed):
-    out, began = logs.with_name(f"{logs.name}-{seed}"), time.process_time()
+def transferred(name, folder, seed):
+    logs, out, began = folder / "unlabelled", folder / f"unlabelled-{seed}", time.process_time()
     model = simlog.sim_to_real(logs=logs, out=out, seed=seed, workers=0, **CARS[name][1]).model
-    return {"cpu_s": time.process_time() - began} | score(model, logs.with_name("scored"))
+    return {"cpu_s": time.process_time() - began} | score(model, folder / "scored")
+
+
+def with_labels(folder, seed):
+    """From the model of `transferred`. A second simulation would differ by more than labels add."""
+    parent = simlog.open_model(folder / f"unlabelled-{seed}/model")
+    dataset = dataset_for(parent, folder / "labelled", missing="keep", split={"train": 1})
+    model = simlog.train(dataset, start_from=parent, out=folder / f"labelled-{seed}", seed=seed)
+    return score(model, folder / "scored")
 
 
 def moved(dataset, kind, folder, seed):
@@ -103,10 +111,13 @@ def main():
     figures = "RMS error, deg | Of always zero | Coverage | Half width over error | Unfamiliar"
     print(f"| Log | Model | {figures} |\n|---|---|--:|--:|--:|--:|--:|")
     for name in options.cars.split(","):
-        prepare(name, options.samples, folder := options.out / name)
-        jobs = {"no labels": partial(transferred, name, folder / "unlabelled")}
+        try:
+            prepare(name, options.samples, folder := options.out / name)
+        except FileNotFoundError as error:
+            parser.error(f"{error.filename} is missing. docs/studies.md says where it is from.")
+        jobs = {"no labels": partial(transferred, name, folder)}
         if name == "ferrari":
-            jobs[f"{LABELLED_S} s of labels"] = partial(transferred, name, folder / "labelled")
+            jobs[f"{LABELLED_S} s of labels"] = partial(with_labels, folder)
         for kind in ("estimator", "paper-mlp") if options.moved else ():
             jobs[f"moved {kind}"] = partial(moved, options.moved, kind, folder)
         for title, job in jobs.items():

@@ -66,7 +66,7 @@ def commonroad_drive(vehicle, seconds=300, seed=0, max_ay=7.0):
 
 
 def imported(path, logs, names, mapping=None):
-    (one,) = simlog.import_paths([path], logs, mapping).imported
+    (one,) = simlog.import_paths([path.resolve(strict=True)], logs, mapping).imported
     table = one.run.channels(names)
     return {"t": table["t_ns"].to_numpy() / 1e9} | {n: table[n].to_numpy() for n in names}
 
