@@ -311,3 +311,10 @@ def test_vy_in_kilometres_an_hour_is_named(logs):
 def test_an_ay_that_is_far_beyond_any_car_is_an_error_with_no_witness(logs):
     drive = only(winding(ay=12), "ay")
     assert keys(store(logs, drive | {"ay": 130 * drive["ay"] / abs(drive["ay"]).max()}))
+
+
+def test_a_yaw_rate_that_changes_its_unit_is_not_swapped_with_ay(logs):
+    drive = only(with_noise(winding(speed=8, ay=3)), "ay", "vx", "yaw_rate", "steering_wheel_angle")
+    late = drive["t"] > 0.66 * drive["t"][-1]
+    run = store(logs, drive | {"yaw_rate": np.where(late, DEG, 1) * drive["yaw_rate"]})
+    assert finding(run, "yaw_rate:unit").masks and not simlog.fix_runs([run])

@@ -32,7 +32,7 @@ def other_cause(trial: Trial, state: Validation) -> str:
         )
         if all(causes) and any(_is_long_lag(repair, trial, state) for repair in inexact):
             return LONG_LAG
-    elif not trial.restored:
+    elif not trial.restored or trial.fault.code == "swap":  # Any smaller signal is within limits.
         causes = [_cause_of_misfit(repair, trial, state) for repair in trial.repairs]
     else:
         return ""
