@@ -76,6 +76,9 @@ def factor(unit: str | None, target: str) -> float:
         return 1.0
     if unit in COMMON.get(target, ()):
         return COMMON[target][unit]
+    other_quantity = ValueError(f'"{unit}" cannot be converted to {target or "a plain number"}.')
+    if unit in _OF_OTHER_QUANTITIES and target in COMMON:
+        raise other_quantity
     try:
         # Lower case, because KM/H and Deg are typed often and no channel is in mega-anything.
         given = registry().Quantity(
@@ -86,7 +89,7 @@ def factor(unit: str | None, target: str) -> float:
         raise ValueError(f'the unit "{unit}" is not known. Write it like "{target}".') from error
     # Root units keep the radian, so that 1/s is not taken for rad/s, nor percent for an angle.
     if given.to_root_units().units != wanted.to_root_units().units:
-        raise ValueError(f'"{unit}" cannot be converted to {target or "a plain number"}.')
+        raise other_quantity
     return float(given.to(wanted.units).magnitude)
 
 
@@ -98,8 +101,6 @@ def nmea_minutes(values: Any) -> Any:
 
 
 def converts(unit: str | None, target: str) -> bool:
-    if unit in _OF_OTHER_QUANTITIES and target in COMMON:
-        return False
     try:
         factor(unit, target)
     except ValueError:

@@ -123,6 +123,8 @@ def test_the_common_factors_agree_with_pint():
 def test_amperes_are_no_years_and_a_torque_is_no_length():
     assert not any(map(units.converts, ("A", "Nm", "C"), ("s", "m", "m/s")))
     assert units.converts("mV", "mV") and units.converts("bar", "bar")
+    with pytest.raises(ValueError, match="cannot be converted to m"):
+        units.factor("Nm", "m")
 
 
 def test_a_rate_stands_in_for_a_time_column(tmp_path, logs):
