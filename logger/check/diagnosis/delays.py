@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from simlog.logger.check import thresholds as th
 from simlog.logger.check.diagnosis.faults import Entries, Fault, groups
@@ -74,7 +75,9 @@ def _lags(result: Fit, state: Validation) -> set[int]:
     a, b = np.where(known, sides - sides[:, known].mean(axis=1, keepdims=True), 0)
 
     def sums(first: Floats, second: Floats) -> Floats:
-        return np.correlate(np.pad(first, th.MAX_LAG_CELLS), second)
+        # np.correlate would wake BLAS's threads for each lag.
+        shifted = sliding_window_view(np.pad(first, th.MAX_LAG_CELLS), len(second))
+        return np.asarray(np.einsum("ij,j->i", shifted, second))
 
     powers = sums(a * a, known * 1.0) * sums(known * 1.0, b * b)
     correlations = np.nan_to_num(sums(a, b) / np.sqrt(powers), posinf=0)
