@@ -10,7 +10,7 @@ NAMES = {
     "dpsi_radps|ESP_Gierrate|Gyro Yaw Velocity|field.angular_velocity.z|VehYaw_W_Actl|横摆角速度",
     "ay": "GPS LatAcc|latacc-calc|G Force Lat|ayCG|Acceleration Yv|acceleration_laterale|"
     "Querbeschleunigung|linear_acceleration.y|a_lat",
-    "ax": "Longitud Accel|ACCEL_LONG|Längsbeschleunigung|ax_mps2|InlineAcc|G(x)|ALgt1",
+    "ax": "Longitud Accel|ACCEL_LONG|Längsbeschleunigung|ax_mps2|InlineAcc|G(x)|ALgt1|imu_linear_x",
     "speed": "total_v|Speed 2D|Скорость|"
     "Vehicle Speed Sensor [km/h]|WheelBasedVehicleSpeed|Geschw.|speed_kph|v|vCar|vitesse",
     "vx": "linear.x|long_vel|Ux_mps|twist.twist.linear.x|longitudinal_velocity",

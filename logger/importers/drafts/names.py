@@ -194,6 +194,8 @@ def _matching(name: Words, doubt: float) -> list[Match]:
     meanings = name.meanings - {"secondary", "command"}
     if not meanings and name.unit in ("km/h", "mph"):
         meanings = frozenset(["vel"])
+    if "imu" in name.words and "linear" in meanings and "vel" not in meanings:
+        meanings |= {"acc"}  # A twist's `linear` is a velocity.
     channels = _BY_MEANINGS.get(meanings) or _BY_MEANINGS.get(meanings - {"centre"}, {})
     return [
         Match(channel, doubt + vagueness, name.unit, sensor)
