@@ -19,8 +19,8 @@ _EVIDENCE = {"delay": "timing", "unit": "unit"}
 class Checked(NamedTuple):
     window: Window
     found: list[Finding]
-    found_with: Callable[[str], list[Finding]]
-    """The findings once these lines of a mapping are applied."""
+    found_with: Callable[[str], list[Finding]] = lambda _: []
+    """The findings once these lines of a mapping are applied. Only a check with fixes needs it."""
 
 
 def merged(windows: Sequence[Checked]) -> list[Finding]:
