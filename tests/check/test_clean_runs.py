@@ -274,3 +274,10 @@ def test_roll_that_follows_one_spin_is_not_the_steering(logs):
 def test_the_straight_before_a_sudden_turn_is_not_stuck(logs):
     drive = simulated("sine-with-dwell", car="race", mu=0.92, speed_kph=85)
     assert not keys(store(logs, only(drive, "vx", "yaw", "ay")), "warning")
+
+
+def test_a_roll_that_the_road_may_explain_is_not_blamed_on_ay(logs):
+    drive = only(winding(), "ay")
+    roll = 0.15 * np.sin(drive["t"] / 3)
+    run = store(logs, drive | {"roll": roll, "roll_rate": np.gradient(roll, drive["t"])})
+    assert keys(run, "error", "warning") == {"roll:mismatch"}

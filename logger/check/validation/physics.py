@@ -97,7 +97,9 @@ def mismatches(state: Validation, reported: set[str]) -> Iterator[Finding]:
         relation = result.relation
         if not result.violated or {"sign", "unit"}.isdisjoint(relation.detects):
             continue
-        name = next((n for n in relation.channels if n not in confirmed), relation.channels[0])
+        # A road explains the roll, whatever else confirms it.
+        open_ = relation.channels[: 1 if relation.unless == "road" else None]
+        name = next((n for n in open_ if n not in confirmed), relation.channels[0])
         if reported.intersection(relation.main) or name == "az" not in state.grid.with_gravity:
             continue
         reported = reported | {name}
