@@ -171,7 +171,9 @@ def train(
     if isinstance(source, SampledDataset):
         manifest.details[_MAX_ROWS], whole = source.max_rows, source.manifest.splits["train"].rows
         notify(f"reading up to {source.max_rows:,} of train's {whole:,} rows, from random runs")
-    with _claimed(folder, manifest, force) as begin:
+    given = chosen.model_dump(exclude_defaults=True)
+    defaults = {name: value for name, value in manifest.settings.items() if name not in given}
+    with _claimed(folder, manifest, defaults, force) as begin:
         if begin is None:
             Model(folder).weights()
             notify(f"{folder} already holds this model, trained to the end")
@@ -195,9 +197,12 @@ def train(
 
 @contextmanager
 def _claimed(
-    folder: Path, manifest: ModelManifest, force: bool
+    folder: Path, manifest: ModelManifest, defaults: dict[str, Any], force: bool
 ) -> Iterator[Callable[[], None] | None]:
-    """Lock the folder, and yield `Training.begin`, or None if this training has finished."""
+    """Lock the folder, and yield `Training.begin`, or None if this training has finished.
+
+    A setting that an earlier release lacked is no change while it is among `defaults`.
+    """
     path = folder / MANIFEST
     with disk_errors(folder, "The last checkpoint is kept."):
         if path.is_file():
@@ -212,6 +217,7 @@ def _claimed(
             clear_abandoned(folder)
             earlier = Model(folder).manifest if path.is_file() else None
             before = _identity(earlier or manifest)
+            before["setting"] = defaults | (earlier or manifest).settings
             changed = [word for word, part in _identity(manifest).items() if part != before[word]]
             # A training that was killed before its first checkpoint has nothing to lose.
             has_work = any((folder / name).exists() for name in (names.WEIGHTS, names.CHECKPOINT))

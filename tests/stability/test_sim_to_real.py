@@ -116,3 +116,24 @@ def test_one_long_bend_gets_a_warning_that_it_does_not_show_the_sideslip(tmp_pat
             **unknown_cars.facts(car), out=tmp_path / "out", logs=logs, notify=said.append
         )
     assert any("rear tyres' stiffness" in text and "corners both ways" in text for text in said)
+
+
+def test_the_band_is_wider_if_the_driving_does_not_show_the_tyres(made, tmp_path):
+    steps, found = made.folder / "my-car", {}
+    for shown in (True, False):
+        options = {"start_from": steps / "simulated-model", "settings": {"tyres_shown": shown}}
+        model = simlog.train(steps / "real", out=tmp_path / str(shown), **options)
+        found[shown] = simlog.evaluate(model, made.rest, plots=False).metrics["sideslip"]
+    assert found[False]["rmse"] == found[True]["rmse"]
+    assert found[False]["band"] > 2 * found[True]["band"]
+
+
+def test_a_setting_that_an_earlier_release_lacked_is_no_change_at_its_default(made, tmp_path):
+    shutil.copytree(made.folder / "my-car/simulated-model", out := tmp_path / "model")
+    manifest = json.loads((out / "model.json").read_text())
+    del manifest["settings"]["tyres_shown"]
+    (out / "model.json").write_text(json.dumps(manifest))
+    again = {"dataset": made.folder / "my-car/simulated", "out": out}
+    assert simlog.train(**again, settings={"epochs": 3}).manifest.settings == manifest["settings"]
+    with pytest.raises(simlog.SimlogError, match="another setting"):
+        simlog.train(**again, settings={"epochs": 3, "tyres_shown": False})

@@ -68,6 +68,7 @@ PARAMETERS = {
     "understeer_gradient": 0.0,  # 1/m for each m/s^2
     "slip_drift": 0.007,  # Of the tyres' slip, over the root of a second. They warm up and wear.
     "model_error": 0.0,  # Scales what `total_deviation` adds.
+    "unknown_tyres": 0.0,  # 1 if the fit cannot know them, and 0 if it can.
     "labelled_slip": 1.0,  # The rear slip angle at which half of the labels' correction is left.
 }
 """Standard deviations and correlation times for a real road and low-cost sensors, and then what is

@@ -46,7 +46,9 @@ def _knows_the_car(parent: Model, drives: Drives) -> bool:
     return unfamiliar is not None and unfamiliar.mean() < _MAX_UNFAMILIAR
 
 
-def _adapted(inherited: Fallback, parent: Model, drives: Drives) -> tuple[Fallback, Floats]:
+def _adapted(
+    inherited: Fallback, parent: Model, drives: Drives, tyres_shown: bool
+) -> tuple[Fallback, Floats]:
     """The parent's fallback, fitted to these rows, and its errors, or NaN."""
     robust, tuning = ensemble.converted(inherited.ensemble, parent, drives), inherited.tuning
     has_labels, errors = drives.labelled.sum() >= MIN_TRAINING_ROWS, np.full(len(drives), np.nan)
@@ -59,8 +61,10 @@ def _adapted(inherited: Fallback, parent: Model, drives: Drives) -> tuple[Fallba
         robust.centre = np.where(observer.MIRROR < 0, ensemble.offsets(drives), robust.centre)
         everywhere = replace(drives, y=np.zeros_like(drives.y)).thinned(_MAX_ADAPTING_ROWS)
         tuning = adaptation.fit_unlabelled(_driving(robust, everywhere), tuning)
+        tuning = tuning.changed(unknown_tyres=float(not tyres_shown))
     if has_labels:
-        rows = drives.thinned(_MAX_ADAPTING_ROWS)
+        unknown = tuning.parameters["unknown_tyres"] * (1 - few_labels.evidence(drives))
+        rows, tuning = drives.thinned(_MAX_ADAPTING_ROWS), tuning.changed(unknown_tyres=unknown)
         tuning, errors[drives.positions(rows)] = few_labels.fit_correction(
             _driving(robust, rows), tuning
         )
@@ -156,7 +160,7 @@ def train(training: Training) -> dict[str, Any]:
     if parent and fallback:
         seconds, labelled = (n / drives.rate_hz for n in (len(drives), drives.labelled.sum()))
         training.notify(f"adapting to {seconds:,.0f} s of driving, {labelled:,.0f} s with labels")
-        fallback, errors = _adapted(fallback, parent, drives)
+        fallback, errors = _adapted(fallback, parent, drives, training.settings.tyres_shown)
     if parent and not has_labels:
         arrays = _keep_precise(parent, drives)
     else:

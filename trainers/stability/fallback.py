@@ -194,7 +194,8 @@ def blend_row(
         sideslip, other = sideslip + added, adaptive.other_cars_band(sensors, filter_state)
         share = 1 - (1 - blend.share) * adaptive.within_labels(known, filter_state)
         own = blend.band_factor * adaptive.total_deviation(std, known, filter_state)
-        bands[index] = bands[index] + share * (own - bands[index])
+        familiar_band = np.sqrt(own * own + known.unknown_tyres * other * other)
+        bands[index] = bands[index] + share * (familiar_band - bands[index])
         unfamiliar_band = np.sqrt(own * own + other * other)
     else:  # The two part in a deep slide. On clean sensors and roads, the precise is right.
         parting = (sideslip - values[index]) / (_PARTING * std)

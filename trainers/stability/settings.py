@@ -49,6 +49,8 @@ class EstimatorSettings(SensorSettings):
     batch: int = Field(default=128, ge=1, le=16_384)
     learning_rate: float = Field(default=3e-3, gt=0, le=1)
     weight_decay: float = Field(default=0.02, ge=0, le=1)
+    tyres_shown: bool = True
+    """False if the driving that it adapts to does not show the rear tyres' stiffness."""
 
 
 class FilterSettings(SensorSettings):

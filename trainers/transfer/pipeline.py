@@ -93,7 +93,8 @@ def sim_to_real(
     real_logs = list(dict.fromkeys(run.folder.parent for run in by_id.values()))
     for drive in (drive for drive, keys in fit.advice.items() if _REAR_STIFFNESS in keys):
         problem = "the driving does not show the rear tyres' stiffness, which scales the sideslip."
-        notify(WarningText(f"{problem} The model may err by far more than its band. Add {drive}."))
+        notify(WarningText(f"{problem} The band is widened, and may still miss. Add {drive}."))
+        settings = {"tyres_shown": False, **(settings or {})}
 
     def build(name: str, recipe: Path | dict[str, Any], logs: Sequence[Path]) -> Dataset:
         with space.own_remedy(name):
