@@ -40,6 +40,8 @@ class Cluster:
                 "Give the address that `dask scheduler` printed, such as tcp://127.0.0.1:8786",
             ) from None
         logging.getLogger("tornado.application").addFilter(_is_not_comm_closed)
+        for handler in logging.getLogger("distributed").handlers:  # Each Dask module's records.
+            handler.addFilter(_is_not_comm_closed)
         self._counted_at = self._last_had_workers = time.monotonic()
         self._threads = self._count()
 
@@ -134,7 +136,7 @@ def _release_if_cancelled(task: Any, ended: Future[Any]) -> None:
 
 
 def _is_not_comm_closed(record: logging.LogRecord) -> bool:
-    """Each result on its way from a lost scheduler logs a traceback. simlog raises one error."""
+    """Each message to or from a lost scheduler logs a traceback. simlog raises one error."""
     from distributed.comm import CommClosedError
 
     return not (record.exc_info and isinstance(record.exc_info[1], CommClosedError))

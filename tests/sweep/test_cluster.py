@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import time
 import tracemalloc
 from contextlib import ExitStack
@@ -208,6 +209,23 @@ def test_a_sweep_that_loses_its_scheduler_says_so_and_keeps_its_runs(cluster, to
     assert "scheduler is gone" in errors
     assert "Traceback" not in errors, errors
     assert contents(logs).keys() >= set(stored)
+
+
+def test_no_dask_module_prints_the_traceback_of_a_closed_connection(cluster):
+    script = f"""
+import logging
+from distributed.comm import CommClosedError
+from simlog.logger.workers.cluster import Cluster
+
+joined = Cluster({cluster(0)[0]!r})
+for module in ("batched", "client", "core"):
+    logging.getLogger(f"distributed.{{module}}").error("closed", exc_info=CommClosedError())
+logging.getLogger("distributed.batched").error("another fault")
+joined.close()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "another fault" in done.stderr
+    assert "CommClosedError" not in done.stderr
 
 
 def test_a_malformed_address_is_named(cli):

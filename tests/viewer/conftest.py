@@ -78,3 +78,15 @@ def project(tmp_path_factory):
     store(folder / "logs", {"s": drive(0)}, "no-roll")
     simlog.build_dataset({"channels": CHANNELS}, out=folder / "dataset", logs=folder / "logs")
     return folder
+
+
+@pytest.fixture(scope="module")
+def circuit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("circuit")
+    simlog.run_sweep(
+        {"vary": {"maneuver": "camera-laps", "track": 101}}, folder / "logs", workers=0
+    )
+    channels = ["frame", "speed", "steering_wheel_angle", "throttle", "brake"]
+    recipe = {"rate": 10, "channels": channels, "split": {"by": "time"}}
+    simlog.build_dataset(recipe, out=folder / "frames", logs=folder / "logs")
+    return folder

@@ -19,18 +19,6 @@ from support.pages import (
 from support.sweeps import until
 
 
-@pytest.fixture(scope="module")
-def circuit(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("circuit")
-    simlog.run_sweep(
-        {"vary": {"maneuver": "camera-laps", "track": 101}}, folder / "logs", workers=0
-    )
-    channels = ["frame", "speed", "steering_wheel_angle", "throttle", "brake"]
-    recipe = {"rate": 10, "channels": channels, "split": {"by": "time"}}
-    simlog.build_dataset(recipe, out=folder / "frames", logs=folder / "logs")
-    return folder
-
-
 def test_driving_shows_live_and_a_pause_keeps_every_frame(circuit, serve, visit):
     pytest.importorskip("torch")
     simlog.train(circuit / "frames", out=circuit / "driver", settings={"epochs": 1, "width": 2})
