@@ -164,8 +164,7 @@ def with_recipes_findings(
     def checked() -> Iterator[Checked]:
         for window in [Window(reader)] if signals else windows_of(reader):
             read = signals or window.read(changed)
-            found = list(check_custom(read, mapping, changed))
-            yield Checked(window, found, found_with=lambda _: [])  # None of them has a fix.
+            yield Checked(window, list(check_custom(read, mapping, changed)))
 
     added = merged(list(checked()))
     for finding in added:

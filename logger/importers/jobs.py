@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import xxhash
 
+from simlog.logger.fs.blocks import file_blocks
 from simlog.logger.fs.locks import clear_abandoned
 from simlog.logger.importers.matlab.importer import MatlabImporter
 from simlog.logger.importers.protocol import Importer, SourceFiles
@@ -44,9 +45,8 @@ class Job:
         combined = xxhash.xxh3_64()
         for path in self.recording.files:
             digest = xxhash.xxh3_128()
-            with path.open("rb", buffering=0) as file:
-                while block := file.read(2**18):
-                    digest.update(block)
+            for block in file_blocks(path):
+                digest.update(block)
             combined.update(digest.digest())
         return f"{self.importer.source}-{combined.hexdigest()}"
 

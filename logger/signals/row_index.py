@@ -28,7 +28,7 @@ class RowIndex:
         """Its rows, and those that are untimed or reordered."""
         self._ranges: list[tuple[slice, Moment, Moment]] = []  # With the first and last moment.
         samples, weights = [], []
-        last = Timeline(*np.zeros((2, 0), np.int64))
+        last = Timeline.empty()
         for rows in stored.ranges():
             times, foreign = stored.all_times(rows)
             block = stored.timed(rows, times)
@@ -66,7 +66,7 @@ class RowIndex:
         self, start: Moment, stop: Moment, channels: dict[str, Binding]
     ) -> tuple[Timeline, dict[str, Floats]]:
         """The rows from `start` until before `stop`, in order, and the channels' values."""
-        stored, lines = self._stored, [Timeline(*np.zeros((2, 0), np.int64))]
+        stored, lines = self._stored, [Timeline.empty()]
         unpicked = {name: replace(binding, only=()) for name, binding in channels.items()}
         columns = sorted({column for binding in unpicked.values() for column in binding.columns})
         pieces: dict[str, list[Floats]] = {name: [np.zeros(0)] for name in channels}

@@ -15,7 +15,7 @@ class PeriodMeter:
     """Gives the `period` of a timeline whose successive stretches are added."""
 
     def __init__(self) -> None:
-        self._last = Timeline(*np.zeros((2, 0), np.int64))
+        self._last = Timeline.empty()
         self._first_steps = self._spare_steps = np.zeros(0, np.int64)
         self._sums, self._longest = Tally(), 0
 

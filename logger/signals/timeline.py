@@ -48,6 +48,10 @@ class Timeline:
     """And the first time of each of its episodes."""
 
     @staticmethod
+    def empty() -> "Timeline":
+        return Timeline(*np.zeros((2, 0), np.int64))
+
+    @staticmethod
     def joined(lines: Sequence["Timeline"]) -> "Timeline":
         time, episode = zip(*((line.time, line.episode) for line in lines), strict=True)
         return Timeline(np.concatenate(time), np.concatenate(episode))

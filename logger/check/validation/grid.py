@@ -126,7 +126,7 @@ def build_grid(
     series = {name: channel for name, channel in series.items() if len(channel.values) > 1}
     constants = {name: checks[name].low for name in series if checks[name].low == checks[name].high}
     if moments is None:
-        none = Timeline(*np.zeros((2, 0), np.int64))
+        none = Timeline.empty()
         moments = _cells(
             max((channel.timeline for channel in series.values()), key=len, default=none)
         )
